@@ -1,0 +1,51 @@
+"""Fit a trained model to an NPU, and show that it is still the same model."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from npufit.errors import NpufitError
+from npufit.version import __version__
+
+if TYPE_CHECKING:
+    from npufit.stages.build import build
+    from npufit.stages.catalog import sdk_install, sdk_list, targets
+    from npufit.stages.check import check
+    from npufit.stages.fix import fix
+    from npufit.stages.run import load, run, verify
+
+__all__ = [
+    "NpufitError",
+    "__version__",
+    "build",
+    "check",
+    "fix",
+    "load",
+    "run",
+    "sdk_install",
+    "sdk_list",
+    "targets",
+    "verify",
+]
+
+# Imported on first use: `--help` and a board must not pay for onnx.
+_STAGE_OF = {
+    "build": "build",
+    "check": "check",
+    "fix": "fix",
+    "load": "run",
+    "run": "run",
+    "verify": "run",
+    "sdk_install": "catalog",
+    "sdk_list": "catalog",
+    "targets": "catalog",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _STAGE_OF:
+        raise AttributeError(f"module 'npufit' has no attribute {name!r}")
+    return getattr(import_module(f"npufit.stages.{_STAGE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

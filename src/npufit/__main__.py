@@ -1,0 +1,3 @@
+from npufit.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""One folder a compiler or engine, behind one protocol."""

@@ -1,0 +1,66 @@
+"""Results of compilers, kept by the content of what went in."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+
+from npufit.errors import NpufitError
+from npufit.files import sha256, staging
+from npufit.tensors.spec import Array
+
+_MOST_BYTES = 2 << 30
+_SEAL = "seal"
+
+
+def key_of(files: Iterable[Path], feeds: Iterable[Iterable[Array]], *settings: object) -> str:
+    digest = hashlib.sha256(repr((sha256(*files), settings)).encode())
+    for feed in feeds:
+        for array in feed:
+            digest.update(array.tobytes())
+    return digest.hexdigest()
+
+
+def _root() -> Path:
+    return (
+        Path(os.environ.get("NPUFIT_CACHE") or platformdirs.user_cache_path("npufit")) / "compiles"
+    )
+
+
+def _seal_of(folder: Path) -> str:
+    return sha256(*sorted(path for path in folder.iterdir() if path.name != _SEAL))
+
+
+def fetch(key: str, folder: Path) -> bool:
+    """Copies an entry into the empty `folder`. A damaged one is dropped, and is a miss."""
+    entry = _root() / key
+    with suppress(OSError):
+        shutil.copytree(entry, folder, dirs_exist_ok=True)
+        if (folder / _SEAL).read_bytes() == _seal_of(folder).encode():
+            os.utime(entry)
+            return True
+    shutil.rmtree(entry, ignore_errors=True)
+    for stray in folder.iterdir():
+        stray.unlink()
+    return False
+
+
+def store(key: str, folder: Path) -> None:
+    """A cache that cannot be written, or that another build wrote first, is no fault."""
+    with suppress(OSError, NpufitError), staging(_root() / key) as stage:
+        entry = shutil.copytree(folder, stage / key)
+        (entry / _SEAL).write_bytes(_seal_of(entry).encode())
+        entry.rename(_root() / key)
+        _drop_least_used()
+
+
+def _drop_least_used() -> None:
+    total = 0
+    for entry in sorted(_root().glob("[!.]*"), key=lambda path: -path.stat().st_mtime):
+        total += sum(file.stat().st_size for file in entry.iterdir())
+        if total > _MOST_BYTES:
+            shutil.rmtree(entry, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""onnxruntime on the host's CPU."""

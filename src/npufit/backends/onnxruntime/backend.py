@@ -1,0 +1,65 @@
+"""onnxruntime as a backend: loading the model is its compilation."""
+
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from functools import cache
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from npufit.backends.onnx_part import write_onnx_part
+from npufit.backends.protocol import REFUSAL, Compilation
+from npufit.errors import NpufitError
+from npufit.model.io import OLDEST_OPSET, to_proto
+from npufit.model.lineage import origins
+from npufit.results import Engine, Finding
+from npufit.runtime.executor import Executor, part_inputs, with_part_outputs
+from npufit.runtime.manifest import Manifest, Part, Settings
+from npufit.runtime.onnxruntime_executor import VERSION, OnnxruntimeExecutor, open_session
+from npufit.tensors.spec import Sample
+
+
+@cache
+def _newest_opset() -> int:
+    for opset in range(onnx.defs.onnx_opset_version(), OLDEST_OPSET, -1):
+        header = f'<ir_version: 8, opset_import: ["": {opset}]>'
+        probe = ir.from_onnx_text(f"{header} probe (float[1] x) => (float[1] y) {{y = Relu(x)}}")
+        with suppress(Exception):  # it has no other way to say which opsets it takes
+            open_session(to_proto(probe).SerializeToString(), optimise=False, threads=1)
+            return opset
+    return OLDEST_OPSET
+
+
+class OnnxruntimeBackend:
+    toolchain = "onnxruntime"
+    engine: Engine = "onnxruntime"
+    recipe = None
+
+    def installed_version(self, wanted: str | None) -> str | None:
+        return VERSION if wanted in (None, VERSION) else None
+
+    def newest_opset(self) -> int | None:
+        return _newest_opset()
+
+    def compile(
+        self, model: ir.Model, settings: Settings, samples: Sequence[Sample], folder: Path
+    ) -> Compilation:
+        part = write_onnx_part(model, folder)
+        try:
+            with closing(OnnxruntimeExecutor(folder / part.file, part, settings)) as executor:
+                outputs = [
+                    with_part_outputs(part, {}, executor.run(part_inputs(part, sample)), {})
+                    for sample in samples
+                ]
+        except NpufitError as error:
+            named = [node for node in model.graph if f"'{node.name}'" in str(error)]
+            refusal = Finding(REFUSAL, "refused", origins(*named), str(error), source="onnxruntime")
+            return Compilation([refusal])
+        return Compilation([], part, outputs)
+
+    def simulate(self, folder: Path, manifest: Manifest, part: Part) -> Executor:
+        return OnnxruntimeExecutor(folder / part.file, part, manifest.settings)
+
+
+BACKEND = OnnxruntimeBackend()

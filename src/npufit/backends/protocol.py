@@ -1,0 +1,65 @@
+"""What every compiler or engine offers to the stages."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from npufit.errors import NpufitError
+from npufit.results import Engine, Finding, Layers
+from npufit.runtime.executor import Executor
+from npufit.runtime.manifest import Manifest, Part, Settings
+from npufit.tensors.spec import Sample
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from npufit.backends.sdk import Recipe
+
+# Findings that any compiler can give.
+CPU_LAYER, REFUSAL, ERROR_LINE, CRASH = "NF201", "NF202", "NF203", "NF204"
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """`part` and `outputs` are there if it built and ran; a finding says why not."""
+
+    findings: Sequence[Finding]
+    part: Part | None = None
+    outputs: Sequence[Sample] = ()
+    layers: Layers | None = None
+
+
+class Backend(Protocol):
+    toolchain: str
+    # What executes the samples in `compile`.
+    engine: Engine
+    # How `npufit sdk install` gets the toolchain. None: it comes with npufit.
+    recipe: "Recipe | None"
+
+    def installed_version(self, wanted: str | None) -> str | None:
+        """The version that would be used, or None if `wanted` (None: any) is not installed."""
+
+    def newest_opset(self) -> int | None:
+        """Where the installed version decides this, and not the profile."""
+
+    def compile(
+        self, model: "ir.Model", settings: Settings, samples: Sequence[Sample], folder: Path
+    ) -> Compilation:
+        """Writes the part's files for a bundle into `folder`, and runs the samples."""
+
+    def simulate(self, folder: Path, manifest: Manifest, part: Part) -> Executor:
+        """Runs a bundle's part on this machine."""
+
+
+def get_backend(name: str) -> Backend:
+    """A backend is a folder here with a `backend.py` that defines `BACKEND`."""
+    if name not in backend_names():
+        raise NpufitError(f"this npufit has no backend {name!r}. Upgrade it, or correct the name.")
+    backend: Backend = import_module(f"{__package__}.{name}.backend").BACKEND
+    return backend
+
+
+def backend_names() -> list[str]:
+    return sorted(path.parent.name for path in Path(__file__).parent.glob("*/backend.py"))

@@ -1,0 +1,1 @@
+"""Rockchip's rknn-toolkit2."""

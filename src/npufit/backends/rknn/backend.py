@@ -1,0 +1,49 @@
+"""rknn-toolkit2 as a backend. Running a bundle needs no onnx, so the compiler loads late."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from npufit.backends import sdk
+from npufit.backends.protocol import Compilation
+from npufit.backends.rknn.recipe import RECIPE
+from npufit.backends.rknn.simulator import SIMULATOR_MODEL, Simulator
+from npufit.results import Engine
+from npufit.runtime.executor import Executor
+from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part, Settings
+from npufit.tensors.spec import Sample
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+
+class RknnBackend:
+    toolchain = RECIPE.distribution
+    engine: Engine = "simulator"
+    recipe = RECIPE
+
+    def installed_version(self, wanted: str | None) -> str | None:
+        environment = sdk.find(RECIPE, wanted)
+        return environment.version if environment else None
+
+    def newest_opset(self) -> int | None:
+        return None
+
+    def compile(
+        self, model: "ir.Model", settings: Settings, samples: Sequence[Sample], folder: Path
+    ) -> Compilation:
+        from npufit.backends.rknn.compiler import compile_model
+
+        return compile_model(
+            sdk.require(RECIPE, settings.toolkit), model, settings, samples, folder
+        )
+
+    def simulate(self, folder: Path, manifest: Manifest, part: Part) -> Executor:
+        environment = sdk.find(RECIPE, manifest.toolkit) or sdk.require(RECIPE, None)
+        for name in {SIMULATOR_MODEL, *manifest.files}:
+            if name.startswith(f"{SIMULATOR_FOLDER}/"):
+                manifest.checked_file(folder, name)
+        return Simulator(environment, folder / SIMULATOR_MODEL, manifest)
+
+
+BACKEND = RknnBackend()

@@ -1,0 +1,83 @@
+"""The inputs and outputs that the toolkit can take, and how the rest is served around it.
+
+It silently drops unused inputs, and outputs that are constant or repeat another tensor. It crashes
+on scalar inputs and on a Cast from uint8.
+"""
+
+from dataclasses import dataclass
+
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+from npufit.model.edit import Editor
+from npufit.model.graph import attribute, constant, given, made_by, name_of, static_shape
+from npufit.tensors.spec import Sample
+
+_BYTES = (ir.DataType.UINT8, ir.DataType.INT8)
+
+
+@dataclass(frozen=True)
+class Boundary:
+    model: ir.Model
+    copies: dict[str, str]
+    constants: Sample
+
+
+def fit_boundary(model: ir.Model) -> Boundary:
+    model = model.clone()
+    graph = model.graph
+    copies, constants = {}, {}
+    kept: dict[ir.Value, ir.Value] = {}
+    for output in graph.outputs:
+        source = output
+        while identity := made_by(source, "Identity"):
+            source = given(identity.inputs)[0]
+        if (array := constant(source)) is not None:
+            constants[name_of(output)] = array
+        elif source.is_graph_input() or source in kept:
+            copies[name_of(output)] = name_of(kept.get(source, source))
+        else:
+            kept[source] = output
+    graph.outputs.clear()
+    graph.outputs.extend(kept.values())
+    RemoveUnusedNodesPass()(model)
+    inputs = [value for value in graph.inputs if value.uses()]
+    graph.inputs.clear()
+    graph.inputs.extend(inputs)
+    editor = Editor(model)
+    for value in inputs:
+        _widen_bytes(editor, value)
+        _give_an_axis(editor, value)
+    return Boundary(model, copies, constants)
+
+
+def _widen_bytes(editor: Editor, value: ir.Value) -> None:
+    """Where bytes are only moved and then cast to float, they can arrive as floats."""
+    moved, casts = [value], []
+    for tensor in moved:
+        for node in tensor.consumers():
+            if node.op_type == "Cast" and attribute(node, "to") == ir.DataType.FLOAT:
+                casts.append(node)
+            elif node.op_type in ("Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"):
+                moved.append(node.outputs[0])
+            else:
+                return
+    if value.dtype in _BYTES and not any(tensor.is_graph_output() for tensor in moved):
+        for tensor in moved:
+            tensor.type = ir.TensorType(ir.DataType.FLOAT)
+        for cast in casts:
+            editor.draft(cast).commit(given(cast.inputs))
+
+
+def _give_an_axis(editor: Editor, value: ir.Value) -> None:
+    if static_shape(value) != ():
+        return
+    uses = list(value.uses())
+    value.shape = ir.Shape([1])
+    for node, place in uses:
+        # Broadcasting makes one value of a vector as good as a scalar.
+        if node.op_type in ("Add", "Div", "Mul", "Sub") and static_shape(node.outputs[0]):
+            continue
+        draft = editor.draft(node)
+        node.replace_input_with(place, draft.op("Reshape", value, []))
+        draft.keep_node()

@@ -1,0 +1,72 @@
+"""The compiler's log as findings under the user's node names."""
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from npufit.backends.protocol import CPU_LAYER, CRASH, ERROR_LINE, REFUSAL
+from npufit.backends.rknn import log as logs
+from npufit.backends.worker import JobDied, JobError
+from npufit.model.graph import given, name_of
+from npufit.model.lineage import origins
+from npufit.results import Finding, Layers
+
+
+class LogReader:
+    """`basis` says who spoke, as "rknn-toolkit2 1.2, fp16"."""
+
+    def __init__(self, graph: ir.Graph, log: str, basis: str) -> None:
+        self._log, self._basis = logs.plain(log), basis
+        self._layers = logs.layers(self._log)
+        # Layers that the compiler adds are named after tensors, so those stand for nodes too.
+        self._nodes = {name_of(value): list(value.consumers()[:1]) for value in graph.inputs}
+        self._nodes |= {name_of(value): [node] for node in graph for value in given(node.outputs)}
+        self._nodes |= {name_of(node): [node] for node in graph}
+        for removed, added in logs.fusions(self._log):
+            sources = list(dict.fromkeys(node for name in removed for node in self._find(name)))
+            for name in added if sources else ():
+                self._nodes[name] = list(dict.fromkeys([*self._find(name), *sources]))
+
+    def _find(self, name: str) -> list[ir.Node]:
+        """The compiler makes names by appending to ours, as in `conv#2` and `x_rs`."""
+        ends = (end for end in range(len(name), 0, -1) if not name[end : end + 1].isalnum())
+        return next((self._nodes[name[:end]] for end in ends if name[:end] in self._nodes), [])
+
+    def counts(self) -> Layers | None:
+        if self._layers is None:
+            return None
+        cpu = sum(layer.device == "CPU" for layer in self._layers)
+        return Layers(npu=len(self._layers) - cpu, cpu=cpu)
+
+    def of_build(self) -> Iterator[Finding]:
+        for line in logs.error_lines(self._log):
+            message = f'the compiler logs the error "{line}" ({self._basis})'
+            yield self._refusal(ERROR_LINE, message, logs.suspects("", line))
+        for layer in self._layers or ():
+            if layer.device == "CPU":
+                nodes = self._find(layer.name)
+                own = bool(nodes) and nodes[0].op_type == layer.operator
+                what = "it" if own else f"its {layer.operator} layer {layer.name!r}"
+                message = f"the compiler puts {what} on the CPU ({self._basis})"
+                operator = nodes[0].op_type if nodes else layer.operator
+                yield Finding(
+                    CPU_LAYER, "cpu", origins(*nodes), message, None, operator, "compiler"
+                )
+        if self._layers is None:
+            message = (
+                f"the compiler printed no layer table, so placement is unknown ({self._basis})"
+            )
+            yield Finding(CPU_LAYER, "unknown", (), message, source="compiler")
+
+    def of_failure(self, failure: JobError | JobDied, actor: str) -> Finding:
+        if isinstance(failure, JobDied):
+            last = "".join(f', after "{line}"' for line in logs.error_lines(self._log)[-1:])
+            return self._refusal(CRASH, f"the {actor} {failure}{last} ({self._basis})", [])
+        reason = logs.last_words(str(failure))
+        message = f'the {actor} stops with "{reason}" ({self._basis})'
+        return self._refusal(REFUSAL, message, logs.suspects(self._log, reason))
+
+    def _refusal(self, code: str, message: str, names: list[str]) -> Finding:
+        nodes = [node for name in names for node in self._find(name)]
+        operator = nodes[0].op_type if nodes else None
+        return Finding(code, "refused", origins(*nodes), message, None, operator, "compiler")

@@ -1,0 +1,43 @@
+"""The calls to rknn-toolkit2. This runs in its environment, and imports nothing of npufit."""
+
+import inspect
+from typing import Any
+
+import numpy as np
+from rknn.api import RKNN
+
+
+class UnknownOption(Exception):
+    """The message is the name, then the names that the toolkit takes."""
+
+
+class Job:
+    def configure(self, chip: str, options: dict[str, Any]) -> None:
+        parameters = inspect.signature(RKNN.config).parameters.values()
+        known = [each.name for each in parameters if each.default is not each.empty]
+        known.append("disable_rules")  # documented, but not in the signature
+        for name in options:
+            if name not in known:
+                raise UnknownOption(" ".join([name, *known]))
+        self._rknn = RKNN(verbose=True)
+        _succeed("config", self._rknn.config(target_platform=chip, **options))
+
+    def build(self, model: str) -> None:
+        _succeed("load_onnx", self._rknn.load_onnx(model))
+        _succeed("build", self._rknn.build(do_quantization=False))
+
+    def export(self, file: str) -> None:
+        _succeed("export_rknn", self._rknn.export_rknn(file))
+
+    def start_simulator(self) -> None:
+        _succeed("init_runtime", self._rknn.init_runtime())
+
+    def simulate(self, inputs: str, outputs: str) -> None:
+        with np.load(inputs) as archive:
+            arrays = [archive[name] for name in archive.files]
+        np.savez(outputs, *self._rknn.inference(arrays, data_format=["nchw"] * len(arrays)))
+
+
+def _succeed(call: str, status: int | None) -> None:
+    if status:
+        raise RuntimeError(f"{call} returned {status}")

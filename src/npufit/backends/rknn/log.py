@@ -1,0 +1,66 @@
+"""Reading what rknn-toolkit2 prints."""
+
+import re
+from dataclasses import dataclass
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_TABLE_TITLE = "Network Layer Information Table"
+_ROW = re.compile(
+    r"^D RKNN: \[[^]]*\] +\d+ +(?P<operator>\S+) +\S+ +(?P<device>CPU|NPU|GPU) .*?"
+    r" \d+/\d+/\d+ .*? (?:\w+:)(?P<name>.*?) *$"
+)
+_FUSION = re.compile(r"^D +\w+: remove node = \[(.*?)\], add node = \[(.*)\]$", re.MULTILINE)
+_QUOTED = re.compile(r"'([^']*)'|\"([^\"]*)\"")
+_ERROR = re.compile(r"^E RKNN: \[[^]]*\] (.*)$", re.MULTILINE)
+# Printed in builds that are sound.
+_HARMLESS_ERRORS = ("Unkown op target",)
+_MATCHED_NODE = re.compile(r"^Op name: (.*)$", re.MULTILINE)
+_BOUNDARY_LAYERS = ("InputOperator", "OutputOperator")
+
+
+@dataclass(frozen=True)
+class Layer:
+    operator: str
+    device: str
+    name: str
+
+
+def plain(log: str) -> str:
+    """Without colours, and with progress bars on lines of their own."""
+    return _COLOUR.sub("", log).replace("\r", "\n")
+
+
+def layers(log: str) -> list[Layer] | None:
+    """The rows of the last layer table, without inputs and outputs. None: there is no table."""
+    _, title, table = log.rpartition(_TABLE_TITLE)
+    rows = [found for line in table.splitlines() if (found := _ROW.match(line))]
+    if not title or not rows:
+        return None
+    return [Layer(**row.groupdict()) for row in rows if row["operator"] not in _BOUNDARY_LAYERS]
+
+
+def fusions(log: str) -> list[tuple[list[str], list[str]]]:
+    """The names that each of the compiler's rewrites removed and added, in order."""
+    return [(_names(removed), _names(added)) for removed, added in _FUSION.findall(log)]
+
+
+def _names(listed: str) -> list[str]:
+    return [single or double for single, double in _QUOTED.findall(listed)]
+
+
+def error_lines(log: str) -> list[str]:
+    lines = dict.fromkeys(line.strip() for line in _ERROR.findall(log))
+    return [line for line in lines if not line.startswith(_HARMLESS_ERRORS)]
+
+
+def suspects(log: str, reason: str) -> list[str]:
+    """Names that a failure points at: quoted in its reason, or in the rewrite that it broke."""
+    _, title, matched = log.rpartition("Show op fuse match nodes")
+    return _names(reason) + (_MATCHED_NODE.findall(matched) if title else [])
+
+
+def last_words(error: str) -> str:
+    """The toolkit's exceptions hold whole tracebacks, whose last entry is the reason."""
+    text = plain(error).strip()
+    frames = list(re.finditer(r'^  File ".*$(\n    .*$)*', text, re.MULTILINE))
+    return " ".join(text[frames[-1].end() if frames else 0 :].split())[:500].rstrip(".")

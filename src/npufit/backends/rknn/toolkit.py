@@ -1,0 +1,54 @@
+"""One model in rknn-toolkit2: built, exported and simulated."""
+
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+from npufit.backends.rknn.log import last_words
+from npufit.backends.worker import Job, JobError
+from npufit.errors import NpufitError, choices
+from npufit.runtime.manifest import Settings
+from npufit.tensors.archive import read_npz, write_npz
+from npufit.tensors.spec import Array
+
+JOB_SCRIPT = Path(__file__).with_name("job.py")
+
+
+class Toolkit:
+    """Its methods raise JobError and JobDied where the toolkit fails."""
+
+    def __init__(self, python: Path) -> None:
+        self._job = Job(python, JOB_SCRIPT)
+        self._lock = threading.Lock()
+        self.log = self._job.log
+        self.close = self._job.close
+
+    def build(self, model: Path, settings: Settings) -> None:
+        if "target_platform" in settings.vendor_options:
+            raise NpufitError("--vendor-option cannot set target_platform. Use --target.")
+        try:
+            self._job.call("configure", chip=settings.chip, options=settings.vendor_options)
+        except JobError as error:
+            if error.kind == "UnknownOption":
+                name, *known = str(error).split()
+                raise NpufitError(
+                    f"--vendor-option: RKNN.config has no {name!r}. {choices(name, known, 50)}"
+                ) from error
+            reason = last_words(str(error))
+            raise NpufitError(
+                f"rknn-toolkit2 rejects its settings ({reason}). Correct --vendor-option, or the "
+                "profile's chip."
+            ) from error
+        self._job.call("build", model=str(model.absolute()))
+
+    def export(self, file: Path) -> None:
+        self._job.call("export", file=str(file.absolute()))
+
+    def start_simulator(self) -> None:
+        self._job.call("start_simulator")
+
+    def simulate(self, inputs: Sequence[Array]) -> list[Array]:
+        with self._lock:
+            write_npz(self._job.folder / "in.npz", {str(i): each for i, each in enumerate(inputs)})
+            self._job.call("simulate", inputs="in.npz", outputs="out.npz")
+            return list(read_npz(self._job.folder / "out.npz").values())

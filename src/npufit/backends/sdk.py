@@ -1,0 +1,163 @@
+"""Vendor toolchains, each in a Python environment of its own."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import platformdirs
+
+from npufit import progress
+from npufit.backends.worker import vendor_environment
+from npufit.errors import NpufitError, choices
+
+# Written last, so an environment without it is one whose installation was interrupted.
+_COMPLETE = "npufit-complete"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    distribution: str
+    # Newest first.
+    versions: Sequence[str]
+    pythons: Sequence[str]
+    # Whose software it is, and how large.
+    disclosure: str
+    # The arguments of each `pip install`, for a version.
+    installs: Callable[[str], Sequence[Sequence[str]]]
+    # A statement that works only in a sound environment.
+    proof: str
+
+    @property
+    def variable(self) -> str:
+        return f"NPUFIT_{self.name.upper()}_PYTHON"
+
+
+@dataclass(frozen=True)
+class Environment:
+    python: Path
+    version: str
+
+
+def find(recipe: Recipe, version: str | None) -> Environment | None:
+    """The environment that the user names, else the newest that npufit made."""
+    if named := os.environ.get(recipe.variable):
+        python = Path(shutil.which(named) or named).absolute()
+        own = _version_in(python, recipe.distribution)
+        if own is None:
+            raise NpufitError(
+                f"{recipe.variable} is {named}, which is no Python with {recipe.distribution}. "
+                f"Correct it, or unset it and run: npufit sdk install {recipe.name}"
+            )
+        if version in (None, own):
+            return Environment(python, own)
+    made = (_made(recipe, each) for each in recipe.versions if version in (None, each))
+    return next(filter(None, made), None)
+
+
+def require(recipe: Recipe, version: str | None) -> Environment:
+    if found := find(recipe, version):
+        return found
+    which, option = (f" {version}", f" --toolkit {version}") if version else ("", "")
+    raise NpufitError(
+        f"{recipe.distribution}{which} is not installed. "
+        f"Install it with: npufit sdk install {recipe.name}{option}"
+    )
+
+
+def install(recipe: Recipe, version: str | None) -> Environment:
+    from filelock import FileLock
+
+    version = version or recipe.versions[0]
+    if version not in recipe.versions:
+        raise NpufitError(f"there is no recipe for {version}. {choices(version, recipe.versions)}")
+    folder = _folder(recipe, version)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if _made(recipe, version) and _works(recipe, folder):
+            return Environment(_python(folder), version)
+        base = _base_python(recipe)
+        progress.announce(f"{recipe.disclosure} It goes to {folder}")
+        if folder.exists():
+            # pip takes a half-written package for a whole one, so nothing of it is kept. What
+            # pip had downloaded is in its cache.
+            progress.announce("An earlier installation is incomplete; starting it again.")
+            (folder / _COMPLETE).unlink(missing_ok=True)
+            shutil.rmtree(folder)
+        progress.step("making a Python environment")
+        _run([base, "-m", "venv", folder])
+        for arguments in recipe.installs(version):
+            progress.step(f"pip install {' '.join(arguments)}")
+            _run([_python(folder), "-m", "pip", "install", "--no-input", *arguments])
+        progress.step(f"starting {recipe.distribution} once")
+        _run([_python(folder), "-c", recipe.proof])
+        (folder / _COMPLETE).touch()
+    return Environment(_python(folder), version)
+
+
+def _folder(recipe: Recipe, version: str) -> Path:
+    home = os.environ.get("NPUFIT_HOME") or platformdirs.user_data_path("npufit")
+    return Path(home).absolute() / "sdk" / f"{recipe.name}-{version}"
+
+
+def _python(folder: Path) -> Path:
+    return folder / "bin" / "python"
+
+
+def _made(recipe: Recipe, version: str) -> Environment | None:
+    folder = _folder(recipe, version)
+    complete = (folder / _COMPLETE).exists() and _python(folder).exists()
+    return Environment(_python(folder), version) if complete else None
+
+
+def _works(recipe: Recipe, folder: Path) -> bool:
+    return _ask(_python(folder), recipe.proof) is not None
+
+
+@cache
+def _version_in(python: Path, distribution: str) -> str | None:
+    code = f"from importlib.metadata import version; print(version({distribution!r}))"
+    return _ask(python, code)
+
+
+def _base_python(recipe: Recipe) -> str:
+    if platform.system() != "Linux":
+        raise NpufitError(f"{recipe.distribution} runs on Linux only. Use WSL or a container.")
+    for python in (sys.executable, *(f"python{each}" for each in recipe.pythons)):
+        if _ask(python, "import sys; print('%d.%d' % sys.version_info[:2])") in recipe.pythons:
+            return python
+    raise NpufitError(
+        f"{recipe.distribution} needs Python {' or '.join(recipe.pythons)}. Put one of them on "
+        f"PATH as python{recipe.pythons[0]} or the like; npufit itself can stay where it is."
+    )
+
+
+def _ask(python: Path | str, code: str) -> str | None:
+    """What the code prints, or None if it fails."""
+    try:
+        return _run([python, "-I", "-c", code]).strip()
+    except (OSError, NpufitError):
+        return None
+
+
+def _run(command: Sequence[str | Path]) -> str:
+    done = subprocess.run(
+        command,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        env=vendor_environment(),
+    )
+    if done.returncode:
+        tail = "\n".join((done.stdout + done.stderr).strip().splitlines()[-8:])
+        raise NpufitError(
+            f"`{' '.join(map(str, command))}` failed:\n{tail}\nMend that, and install again."
+        )
+    return done.stdout

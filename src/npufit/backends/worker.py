@@ -1,0 +1,148 @@
+"""Jobs in a vendor's own environment, each in a scratch folder and under a time limit."""
+
+import atexit
+import json
+import os
+import queue
+import select
+import signal
+import subprocess
+import tempfile
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from npufit.errors import NpufitError
+
+_SERVER = Path(__file__).with_name("fork_server.py")
+_DEFAULT_SECONDS = 1800.0
+_SECONDS_TO_START = 300.0
+
+
+class JobError(Exception):
+    """The toolchain raised an exception, whose class was `kind`."""
+
+    def __init__(self, message: str, kind: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+class JobDied(Exception):
+    """The toolchain crashed or hung. The message completes "the compiler ..."."""
+
+
+def vendor_environment() -> dict[str, str]:
+    """The caller's variables, without those that would mix its Python into the vendor's."""
+    kept = {key: value for key, value in os.environ.items() if not key.startswith("PYTHON")}
+    return {"ORT_DISABLE_TELEMETRY": "1"} | kept | {"PYTHONUTF8": "1"}
+
+
+def _time_limit() -> float:
+    setting = os.environ.get("NPUFIT_TIMEOUT") or _DEFAULT_SECONDS
+    with suppress(ValueError):
+        if 0 < float(setting) < 1e9:
+            return float(setting)
+    raise NpufitError(f"NPUFIT_TIMEOUT is {setting!r}. Set it to a number of seconds.")
+
+
+class _Server:
+    def __init__(self, python: Path, script: Path) -> None:
+        # Isolated mode keeps this folder's modules from shadowing the vendor's.
+        self.process = subprocess.Popen(
+            [python, "-I", "-u", "-X", "utf8", _SERVER, script],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=vendor_environment(),
+            bufsize=0,
+            start_new_session=True,
+        )
+        atexit.register(self.kill)
+        try:
+            self.exchange(None, _SECONDS_TO_START)
+        except (JobError, JobDied) as error:
+            self.kill()
+            raise NpufitError(
+                f"the toolchain in {python} does not start ({error}). "
+                "Repair that environment, or make a new one with `npufit sdk install`."
+            ) from error
+
+    def exchange(self, request: dict[str, Any] | None, seconds: float) -> dict[str, Any]:
+        assert self.process.stdin and self.process.stdout
+        try:
+            if request is not None:
+                with suppress(BrokenPipeError):
+                    self.process.stdin.write(json.dumps(request).encode() + b"\n")
+            if not select.select([self.process.stdout], [], [], seconds)[0]:
+                raise JobDied(f"gave no answer in {seconds:g} s (NPUFIT_TIMEOUT sets the limit)")
+            if not (line := self.process.stdout.readline()):
+                raise JobDied("was killed")
+        except BaseException:  # Ctrl-C too: a late reply would answer the next request
+            self.kill()
+            raise
+        reply: dict[str, Any] = json.loads(line)
+        if "error" in reply:
+            raise JobError(reply["error"], reply["kind"])
+        return reply
+
+    def kill(self) -> None:
+        atexit.unregister(self.kill)
+        if self.process.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+            with self.process:
+                pass  # closes the pipes and waits
+
+
+# Importing a toolchain takes seconds, so a server outlives its job and serves the next.
+_idle: dict[tuple[Path, Path], queue.SimpleQueue[_Server]] = defaultdict(queue.SimpleQueue)
+
+
+class Job:
+    """One fork of the toolchain. Files pass through `folder`."""
+
+    def __init__(self, python: Path, script: Path) -> None:
+        self._seconds = _time_limit()
+        self._pool = _idle[python, script]
+        self._scratch = tempfile.TemporaryDirectory(prefix="npufit-job-")
+        self.folder = Path(self._scratch.name)
+        self._server = self._start(python, script)
+        self._running, self._closed = True, False
+
+    def _start(self, python: Path, script: Path) -> _Server:
+        request = {"folder": str(self.folder)}
+        with suppress(queue.Empty, JobDied):  # an idle one may have been killed meanwhile
+            server = self._pool.get_nowait()
+            server.exchange(request, _SECONDS_TO_START)
+            return server
+        server = _Server(python, script)
+        server.exchange(request, _SECONDS_TO_START)
+        return server
+
+    def call(self, method: str, **arguments: object) -> None:
+        if not self._alive():
+            raise JobDied("has ended")
+        reply = self._server.exchange({"call": method, "arguments": arguments}, self._seconds)
+        if (status := reply.get("exit")) is not None:
+            self._running = False
+            how = signal.Signals(-status).name if status < 0 else f"exit status {status}"
+            raise JobDied(f"crashed with {how}")
+
+    def log(self) -> str:
+        return (self.folder / "log.txt").read_text(encoding="utf-8", errors="replace")
+
+    def _alive(self) -> bool:
+        return self._running and self._server.process.returncode is None
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        if self._alive():
+            with suppress(JobDied):
+                self._server.exchange({"call": None}, _SECONDS_TO_START)
+        self._running = False
+        if self._server.process.returncode is None:
+            self._pool.put(self._server)
+        self._scratch.cleanup()

@@ -1,0 +1,149 @@
+"""The command line. Each option's destination is an argument of the function of the same name."""
+
+import argparse
+import ast
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from npufit.errors import NpufitError
+from npufit.version import __version__
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        # Options that are not given take the Python function's defaults.
+        super().__init__(**settings, allow_abbrev=False, argument_default=argparse.SUPPRESS)
+
+    def error(self, message: str) -> NoReturn:
+        raise NpufitError(f"{message}. See `{self.prog} --help`.")
+
+
+class _Collect(argparse.Action):
+    """Repeated NAME=VALUE options, as one mapping."""
+
+    def __call__(
+        self, parser: object, namespace: argparse.Namespace, values: Any, option: object = None
+    ) -> None:
+        setattr(namespace, self.dest, getattr(namespace, self.dest, {}) | dict([values]))
+
+
+def _shape(text: str) -> tuple[str, list[int]]:
+    name, _, sizes = text.rpartition("=")
+    if not name or not re.fullmatch(r"[\[(]? *\d+( *[,x] *\d+)* *[\])]?", sizes):
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=1,3,224,224")
+    return name, [int(size) for size in re.findall(r"\d+", sizes)]
+
+
+def _vendor_option(text: str) -> tuple[str, object]:
+    key, equals, value = text.partition("=")
+    if not key or not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form KEY=VALUE")
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError):
+            return key, parse(value)
+    return key, value
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+_INPUTS = "samples: a .npz by input name, a .npy, or a folder of them"
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "model": {"metavar": "MODEL", "help": "an ONNX file"},
+    "bundle": {"metavar": "DIR", "help": "a bundle from `npufit build`"},
+    "name": {"metavar": "SDK", "help": "rknn"},
+    "--target": {"required": True, "help": "a name from `npufit targets`, or a profile file"},
+    "--inputs": {"metavar": "PATH", "help": f"{_INPUTS} (default: seeded random values)"},
+    "--shape": {
+        "dest": "shapes",
+        "type": _shape,
+        "action": _Collect,
+        "metavar": "NAME=1,3,224,224",
+        "help": "pin an input's symbolic sizes; may be repeated",
+    },
+    "--outputs": {
+        "type": _names,
+        "action": "extend",
+        "metavar": "A,B",
+        "help": "end the model at these tensors",
+    },
+    "--precision": {"help": "default: fp32 on cpu, else the target's float type"},
+    "--toolkit": {"metavar": "V", "help": "the version of the vendor's toolchain"},
+    "--tolerance": {
+        "type": float,
+        "metavar": "X",
+        "help": "the largest error, as a share of an output's range (fp32: 0.001, fp16: 0.02)",
+    },
+    "--disable-rule": {
+        "dest": "disable_rules",
+        "type": _names,
+        "action": "extend",
+        "metavar": "CODE",
+        "help": "keep a rule from firing, by its code or its finding's; may be repeated",
+    },
+    "--strict": {"action": "store_true", "help": "fail the build if a layer runs on the CPU"},
+    "--threads": {"type": int, "metavar": "N", "help": "threads of the CPU engine (default: all)"},
+    "--vendor-option": {
+        "dest": "vendor_options",
+        "type": _vendor_option,
+        "action": _Collect,
+        "metavar": "K=V",
+        "help": "pass a setting to the compiler or engine; may be repeated",
+    },
+    "--core-mask": {"metavar": "CORES", "help": "NPU cores: auto, 0, 1, 2, 0_1, 0_1_2 or all"},
+    "--json": {"action": "store_true", "help": "print one JSON object and nothing else"},
+}
+_MODEL_OPTIONS = (
+    *("model", "--target", "--inputs", "--shape", "--outputs"),
+    *("--precision", "--toolkit", "--tolerance", "--disable-rule"),
+)
+
+
+def _command(
+    commands: Any, function: str, summary: str, options: Sequence[str] = (), output: str = ""
+) -> argparse.ArgumentParser:
+    name = function.rpartition("_")[2]
+    parser: argparse.ArgumentParser = commands.add_parser(name, help=summary, description=summary)
+    parser.set_defaults(function=function)
+    if output:
+        parser.add_argument("-o", "--output", required=True, metavar=output, help="what to write")
+    for option in (*options, "--json"):
+        parser.add_argument(option, **_OPTIONS[option])
+    return parser
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="npufit",
+        description="Fit a trained model to an NPU, and show that it is still the same model.",
+        epilog="Exit status: 0 done, 1 it does not fit or differs, 2 bad input, 3 npufit's fault.",
+    )
+    parser.add_argument("--version", action="version", version=f"npufit {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    check = _command(
+        commands, "check", "say what will not run on the chip, and why", _MODEL_OPTIONS
+    )
+    fix = _command(commands, "fix", "write an equal model that fits", _MODEL_OPTIONS, "OUT.onnx")
+    build_options = (*_MODEL_OPTIONS, "--strict", "--threads", "--vendor-option")
+    build = _command(commands, "build", "fit, compile and verify a model", build_options, "DIR")
+    for command, default in ((check, "no"), (fix, "if it is installed"), (build, "yes")):
+        command.add_argument(
+            "--compiler",
+            action=argparse.BooleanOptionalAction,
+            help=f"whether to ask the vendor's compiler (default: {default})",
+        )
+    run_options = ("bundle", "--threads", "--core-mask")
+    run = _command(commands, "run", "run a bundle on samples", run_options, "OUT.npz")
+    run.add_argument("--inputs", required=True, metavar="PATH", help=_INPUTS)
+    verify_options = ("bundle", "--tolerance", "--core-mask")
+    _command(commands, "verify", "compare a bundle with the original, here", verify_options)
+    _command(commands, "targets", "list the targets")
+    sdk = commands.add_parser("sdk", help="install or list vendor toolchains")
+    actions = sdk.add_subparsers(required=True, metavar="ACTION")
+    _command(actions, "sdk_install", "install a vendor's toolchain", ("name", "--toolkit"))
+    _command(actions, "sdk_list", "list the vendor toolchains")
+    return parser

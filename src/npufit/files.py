@@ -1,0 +1,52 @@
+"""Outputs that appear whole or not at all, and never in an input's place."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from npufit.errors import NpufitError
+
+StrPath = str | os.PathLike[str]
+
+
+@contextmanager
+def staging(output: Path) -> Iterator[Path]:
+    """An empty folder beside `output`, so that a rename can publish what is made in it."""
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        folder = tempfile.TemporaryDirectory(prefix=".npufit-", dir=output.parent)
+    except OSError as error:
+        raise NpufitError(
+            f"cannot write {output}: {error.strerror}. Give -o a place that you can write to."
+        ) from error
+    with folder:
+        yield Path(folder.name)
+
+
+@contextmanager
+def whole_file(output: Path) -> Iterator[Path]:
+    """A path to write to, which becomes `output` if the block ends well."""
+    with staging(output) as folder:
+        yield folder / output.name
+        (folder / output.name).replace(output)
+
+
+def require_file_output(output: Path, inputs: Iterable[Path]) -> None:
+    if output.is_dir():
+        raise NpufitError(f"{output} is a folder. Give -o a file name.")
+    if output.exists() and not output.is_file():
+        raise NpufitError(f"{output} is not a regular file. Give -o another name.")
+    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
+        raise NpufitError(f"{output} is an input, and inputs are never changed. Choose another -o.")
+
+
+def sha256(*paths: Path) -> str:
+    digest = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            while block := file.read(1 << 20):
+                digest.update(block)
+    return digest.hexdigest()

@@ -1,0 +1,1 @@
+"""Loading, normalising, editing and running ONNX graphs."""

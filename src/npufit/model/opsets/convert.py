@@ -1,0 +1,106 @@
+"""Bringing a model to another opset, node by node, or naming the nodes that cannot go."""
+
+from dataclasses import dataclass
+
+import onnx
+import onnx_ir as ir
+
+from npufit.model.edit import Editor
+from npufit.model.graph import opset_of, schema_at
+from npufit.model.lineage import origins
+from npufit.model.opsets.down import DOWN
+from npufit.model.opsets.expansions import EXPANSIONS
+from npufit.model.opsets.functions import call_schema_function
+from npufit.model.opsets.step import Declined
+from npufit.model.opsets.up import UP
+from npufit.model.simplify import simplify
+
+# Rules and limits are written against this opset alone, so that each sees one spelling.
+WORKING_OPSET = 19
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    nodes: tuple[str, ...]
+    operator: str
+    reason: str
+
+
+def convert(model: ir.Model, opset: int) -> tuple[ir.Model, list[Obstacle]]:
+    """A simplified model at `opset` (19 or later); or `model` itself and what is in the way."""
+    source = opset_of(model)
+    if source == opset:
+        return model, []
+    converted = model.clone()
+    while _expand_by_schema(converted, opset):
+        simplify(converted)
+    converted.opset_imports[""] = opset
+    editor = Editor(converted)
+    obstacles = []
+    for node in list(converted.graph.all_nodes()):
+        if node.domain or node.graph is None:
+            continue
+        try:
+            _convert_node(editor, node, source, opset)
+        except Declined as declined:
+            obstacles.append(Obstacle(origins(node), node.op_type, str(declined)))
+    if obstacles:
+        return model, obstacles
+    simplify(converted)
+    return converted, []
+
+
+def _exists(op_type: str, opset: int) -> bool:
+    schema = schema_at(op_type, opset)
+    return schema is not None and not schema.deprecated
+
+
+def _expand_by_schema(model: ir.Model, opset: int) -> bool:
+    """Operators with no expansion of ours get the one that ONNX defines them by."""
+    missing = [
+        node
+        for node in model.graph.all_nodes()
+        if not node.domain and node.op_type not in EXPANSIONS and not _exists(node.op_type, opset)
+    ]
+    return sum(call_schema_function(model, node) for node in missing) > 0
+
+
+def _convert_node(editor: Editor, node: ir.Node, source: int, opset: int) -> None:
+    old, new = schema_at(node.op_type, source), schema_at(node.op_type, opset)
+    if old is None:
+        return  # not ONNX's, such as ATen: the profile reports it
+    draft = editor.draft(node)
+    if new is None or new.deprecated:
+        if node.op_type not in EXPANSIONS:
+            raise Declined(f"{node.op_type} has no equal form at opset {opset}")
+        draft.commit([EXPANSIONS[node.op_type](draft)])
+        return
+    steps = UP if opset > source else DOWN
+    versions = range(source + 1, opset + 1) if opset > source else range(source, opset, -1)
+    for version in versions:
+        step = steps.get((node.op_type, version))
+        if step and (result := step(draft)) is not None:
+            draft.commit([result])
+            return
+    draft.keep_node()
+    _hold_to_schema(node, old, new)
+
+
+def _hold_to_schema(node: ir.Node, old: onnx.defs.OpSchema, new: onnx.defs.OpSchema) -> None:
+    """Most versions only add types, or attributes whose defaults keep the old meaning."""
+    for name in [name for name in node.attributes if name not in new.attributes]:
+        value = node.attributes[name].value
+        default = old.attributes[name].default_value if name in old.attributes else None
+        if default is None or not default.name or value != ir.from_proto(default).value:
+            raise Declined(f"{name}={value!r} has no equal form at that opset")
+        del node.attributes[name]
+    if any(node.inputs[new.max_input :]):
+        raise Declined(f"at that opset it takes {new.max_input} inputs")
+    allowed = {each.type_param_str: each.allowed_type_strs for each in new.type_constraints}
+    for values, formals in ((node.inputs, new.inputs), (node.outputs, new.outputs)):
+        for index, value in enumerate(values):
+            if value is not None and isinstance(value.type, ir.TensorType):
+                formal = formals[min(index, len(formals) - 1)].type_str
+                dtype = value.type.dtype.name.lower()
+                if f"tensor({dtype})" not in allowed.get(formal, [formal]):
+                    raise Declined(f"at that opset it does not take {dtype}")

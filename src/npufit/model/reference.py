@@ -1,0 +1,117 @@
+"""The original's answers: the user's own file, run with no graph optimisation."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from npufit.errors import NpufitError, summary
+from npufit.model.cut import upstream
+from npufit.model.graph import RANDOM_OPERATORS, attribute, given, made_by, name_of
+from npufit.model.lineage import origins
+from npufit.runtime.onnxruntime_executor import VERSION, open_session
+from npufit.tensors.compare import Answer, Decision
+from npufit.tensors.spec import Sample
+
+_KEEP_ORDER = ("Cast", "Flatten", "Identity", "Not", "Reshape", "Squeeze", "Unsqueeze")
+_COMPARISONS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+_EXTERNAL_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
+
+
+class Runner:
+    """Runs an ONNX file as it stands, for the tensors asked."""
+
+    def __init__(self, path: Path, tensors: Sequence[str]) -> None:
+        self._tensors = list(dict.fromkeys(tensors))
+        self.notice: str | None = None
+        proto = onnx.load(path, format="protobuf", load_external_data=False)
+        declared = {output.name for output in proto.graph.output}
+        proto.graph.output.extend(
+            onnx.ValueInfoProto(name=name) for name in self._tensors if name not in declared
+        )
+        config = {_EXTERNAL_DATA_FOLDER: path.absolute().parent}
+        self._run: Callable[..., Any]
+        try:
+            self._run = open_session(proto.SerializeToString(), optimise=False, config=config).run
+        except Exception as error:  # its errors share no base class
+            self._refusal = f"onnxruntime {VERSION} cannot load it: {summary(error)}"
+            self._run = self._by_specification(proto, path)
+
+    def _by_specification(self, proto: onnx.ModelProto, path: Path) -> Callable[..., Any]:
+        """ONNX's own evaluator is slow, but knows opsets and types that onnxruntime lacks."""
+        from onnx.reference import ReferenceEvaluator
+
+        try:
+            onnx.load_external_data_for_model(proto, str(path.parent))
+            evaluator = ReferenceEvaluator(proto)
+        except Exception as error:
+            raise NpufitError(self._refusal) from error
+        self.notice = f"the reference is ONNX's own evaluator, since {self._refusal}"
+        return evaluator.run
+
+    def run(self, sample: Sample) -> Sample:
+        try:
+            with np.errstate(all="ignore"):
+                arrays = self._run(self._tensors, sample)
+        except Exception as error:
+            raise NpufitError(self._refusal if self.notice else summary(error)) from error
+        return {name: np.asarray(array) for name, array in zip(self._tensors, arrays, strict=True)}
+
+
+class Reference:
+    """`graph` is the file's own graph as loaded, ended at the outputs that are wanted."""
+
+    def __init__(self, path: Path, graph: ir.Graph) -> None:
+        _require_repeatable(graph)
+        self._outputs = [name_of(value) for value in graph.outputs]
+        self._deciders = {
+            name_of(value): node for value in graph.outputs if (node := _decider(value))
+        }
+        taps = [name_of(tap) for node in self._deciders.values() for tap in _scores(node)]
+        try:
+            self._runner = Runner(path, [*self._outputs, *taps])
+        except NpufitError as error:
+            raise NpufitError(
+                f"{path} does not run, so there is nothing to compare with. {error} "
+                "Export it with standard operators, so that onnxruntime runs it."
+            ) from error
+        self.notice = self._runner.notice
+
+    def answer(self, sample: Sample) -> Answer:
+        tensors = self._runner.run(sample)
+        decisions = {}
+        for name, node in self._deciders.items():
+            scores = [tensors[name_of(value)] for value in _scores(node)]
+            if scores[0].dtype.kind != "f" or tensors[name].dtype.kind == "f":
+                continue
+            if node.op_type in _COMPARISONS:
+                decisions[name] = Decision(np.stack(np.broadcast_arrays(*scores)), None)
+            else:
+                default_axis = -1 if node.op_type == "TopK" else 0
+                decisions[name] = Decision(scores[0], attribute(node, "axis", default_axis))
+        return Answer({name: tensors[name] for name in self._outputs}, decisions)
+
+
+def _decider(value: ir.Value) -> ir.Node | None:
+    """The node that turned floats into this output's integers, if there is one."""
+    while node := made_by(value, *_KEEP_ORDER):
+        value = given(node.inputs)[0]
+    if value.index() == 1:
+        return made_by(value, "TopK")
+    return made_by(value, "ArgMax", "ArgMin", *_COMPARISONS)
+
+
+def _scores(node: ir.Node) -> list[ir.Value]:
+    return given(node.inputs)[: 2 if node.op_type in _COMPARISONS else 1]
+
+
+def _require_repeatable(graph: ir.Graph) -> None:
+    for node in upstream(graph.outputs):
+        if node.op_type in RANDOM_OPERATORS and "seed" not in node.attributes:
+            raise NpufitError(
+                f"node {origins(node)[0]!r} ({node.op_type}) draws new random numbers in each "
+                "run, so no two runs can be compared. Export the model with the noise as an input."
+            )

@@ -1,0 +1,18 @@
+"""Results as JSON."""
+
+import json
+from dataclasses import asdict, replace
+
+from npufit.results import Result, RunResult
+
+
+def to_json(result: Result) -> str:
+    if isinstance(result, RunResult):  # the values are in the file
+        content = asdict(replace(result, outputs={}))
+        content["outputs"] = {
+            name: {"dtype": array.dtype.name, "shape": array.shape}
+            for name, array in result.outputs.items()
+        }
+    else:
+        content = asdict(result)
+    return json.dumps(content, indent=2, default=str)

@@ -1,0 +1,56 @@
+"""A result's outcome in one sentence."""
+
+from collections import Counter
+
+from npufit.results import BuildResult, CheckResult, FixResult, RunResult, VerifyResult
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def headline(result: CheckResult | RunResult | VerifyResult) -> str:
+    if isinstance(result, RunResult):
+        ran = f"Ran {count(result.samples, 'sample')} ({result.engine})"
+        return f"{ran} and wrote {result.output}." if result.output else f"{ran}."
+    if isinstance(result, VerifyResult):
+        verb = "agrees with" if result.ok else "DIFFERS from"
+        return f"The {result.target} bundle {verb} the original ({result.comparisons[0].engine})."
+    if isinstance(result, BuildResult):
+        return _of_build(result)
+    if isinstance(result, FixResult):
+        if result.output is None:
+            return "Nothing was written: the fitted model was not shown to be equal."
+        return f"Wrote {result.output}, equal to the original. {_standing(result)}"
+    return _standing(result)
+
+
+def _standing(result: CheckResult) -> str:
+    tally = Counter(finding.verdict for finding in result.findings)
+    found = ", ".join(f"{number} {verdict}" for verdict, number in tally.items()) or "no findings"
+    source = "the compiler" if result.compiled else "the profile"
+    return f"On {result.target}, by {source}: {found}{_layers(result)}."
+
+
+def _layers(result: CheckResult) -> str:
+    if result.layers is None:
+        return ""
+    return f"; {count(result.layers.npu, 'layer')} on the NPU and {result.layers.cpu} on the CPU"
+
+
+def _of_build(result: BuildResult) -> str:
+    if result.ok and not result.compiled:
+        return f"Wrote {result.bundle}: fitted to {result.target} and verified, but not compiled."
+    if result.ok:
+        engine = result.comparisons[-1].engine
+        return f"Built {result.bundle} for {result.target}, verified ({engine}){_layers(result)}."
+    verdicts = {finding.verdict for finding in result.findings}
+    if not all(comparison.agrees for comparison in result.comparisons):
+        cause = "its answers differ from the original's"
+    elif result.compiled and "refused" in verdicts:
+        cause = "the compiler refuses the model"
+    elif result.comparisons:
+        cause = "--strict allows none of these findings"
+    else:
+        cause = "the fitted model does not run"
+    return f"No bundle for {result.target}: {cause}. The report is {result.report}"

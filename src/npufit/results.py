@@ -1,0 +1,142 @@
+"""What the commands return. Field names are the JSON keys."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from npufit.tensors.spec import Sample
+
+Verdict = Literal["cpu", "refused", "wrong", "risk", "unknown"]
+Engine = Literal["onnxruntime", "simulator", "board"]
+
+# How bad each verdict is. One of a worse kind outweighs many of a milder one.
+SEVERITY: dict[Verdict, int] = {"unknown": 0, "risk": 1, "cpu": 2, "refused": 3, "wrong": 4}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something that does not fit, at nodes of the user's own file (none: the whole model)."""
+
+    code: str
+    verdict: Verdict
+    nodes: tuple[str, ...]
+    message: str
+    fix: str | None = None
+    operator: str | None = None
+    source: Literal["profile", "compiler", "simulator", "onnxruntime"] = "profile"
+
+
+def fits(findings: Iterable[Finding]) -> bool:
+    return all(finding.verdict in ("risk", "unknown") for finding in findings)
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    code: str
+    nodes: tuple[str, ...]
+    description: str
+
+
+@dataclass(frozen=True)
+class OutputComparison:
+    """`error` is relative to the range; for integers it is the share of values that differ."""
+
+    name: str
+    agrees: bool
+    error: float | None
+    detail: str | None = None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    agrees: bool
+    engine: Engine
+    tolerance: float
+    samples: int
+    outputs: tuple[OutputComparison, ...]
+
+
+@dataclass(frozen=True)
+class Layers:
+    """Counted in the compiler's layer table, without its input and output rows."""
+
+    npu: int
+    cpu: int
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    ok: bool
+    target: str
+    compiled: bool
+    findings: tuple[Finding, ...]
+    layers: Layers | None
+    comparisons: tuple[Comparison, ...]
+    notices: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class FixResult(CheckResult):
+    rewrites: tuple[Rewrite, ...]
+    output: Path | None
+
+
+@dataclass(frozen=True)
+class BuildResult(CheckResult):
+    rewrites: tuple[Rewrite, ...]
+    bundle: Path | None
+    report: Path
+
+
+@dataclass(frozen=True)
+class RunResult:
+    ok: bool
+    engine: Engine
+    samples: int
+    outputs: Sample = field(repr=False)
+    output: Path | None
+    notices: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class VerifyResult:
+    ok: bool
+    target: str
+    comparisons: tuple[Comparison, ...]
+    notices: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    description: str
+    precisions: tuple[str, ...]
+    toolchain: str
+    installed: str | None
+
+
+@dataclass(frozen=True)
+class TargetsResult:
+    ok: bool
+    targets: tuple[Target, ...]
+
+
+@dataclass(frozen=True)
+class Sdk:
+    name: str
+    version: str
+    installed: bool
+    python: Path | None
+
+
+@dataclass(frozen=True)
+class SdkResult:
+    ok: bool
+    sdks: tuple[Sdk, ...]
+
+
+Result = CheckResult | RunResult | VerifyResult | TargetsResult | SdkResult

@@ -1,0 +1,1 @@
+"""Rules that replace nodes with equal ones, and the driver that tries them."""

@@ -1,0 +1,1 @@
+"""The bundle format, and one small executor an engine."""

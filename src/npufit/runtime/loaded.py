@@ -1,0 +1,95 @@
+"""A bundle, opened and ready to run."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy.typing as npt
+
+from npufit.errors import NpufitError
+from npufit.results import Engine
+from npufit.runtime import rknn_executor
+from npufit.runtime.executor import Executor, part_inputs, with_part_outputs
+from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part, read_manifest
+from npufit.tensors.archive import read_npz
+from npufit.tensors.spec import Sample, TensorSpec, accept_sample
+
+Simulate = Callable[[Path, Manifest, Part], Executor]
+
+
+class LoadedModel:
+    """Takes and gives arrays in the original model's names, shapes and types."""
+
+    def __init__(
+        self, folder: Path, simulate: Simulate, core_mask: str | None, threads: int | None
+    ) -> None:
+        rknn_executor.require_core_mask(core_mask)
+        require_threads(threads)
+        manifest = read_manifest(folder)
+        if threads is not None:
+            manifest = replace(manifest, settings=replace(manifest.settings, threads=threads))
+        for name in manifest.files:
+            # A board does without the simulator's files; the simulator checks its own.
+            if not name.startswith(f"{SIMULATOR_FOLDER}/"):
+                manifest.checked_file(folder, name)
+        self._steps = [
+            (
+                part,
+                _open_part(folder, manifest, part, simulate, core_mask),
+                read_npz(folder / part.constants) if part.constants else {},
+            )
+            for part in manifest.parts
+        ]
+        executors = [executor for _, executor, _ in self._steps]
+        self.inputs: tuple[TensorSpec, ...] = manifest.inputs
+        self.outputs: tuple[TensorSpec, ...] = manifest.outputs
+        self.engine: Engine = next(
+            (each.engine for each in executors if each.engine != "onnxruntime"), "onnxruntime"
+        )
+        notices = [notice for executor in executors for notice in executor.notices]
+        if not manifest.compiled:
+            notices.append(
+                f"this bundle is not compiled for {manifest.target}: its ONNX runs in onnxruntime"
+            )
+        self.notices: tuple[str, ...] = tuple(dict.fromkeys(notices))
+
+    def run(self, inputs: Mapping[str, npt.ArrayLike]) -> Sample:
+        if not self._steps:
+            raise NpufitError("this model is closed. Load it again.")
+        if not isinstance(inputs, Mapping):
+            example = ", ".join(f"{spec.name!r}: array" for spec in self.inputs)
+            raise NpufitError(f"run takes arrays by input name, as in run({{{example}}}).")
+        tensors = accept_sample(inputs, self.inputs)
+        for part, executor, constants in self._steps:
+            outputs = executor.run(part_inputs(part, tensors))
+            tensors = with_part_outputs(part, tensors, outputs, constants)
+        return {spec.name: tensors[spec.name] for spec in self.outputs}
+
+    def close(self) -> None:
+        while self._steps:
+            self._steps.pop()[1].close()
+
+    def __enter__(self) -> "LoadedModel":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def require_threads(threads: int | None) -> None:
+    if threads is not None and threads < 1:
+        raise NpufitError(f"--threads is {threads}. Give 1 or more, or leave it out for all cores.")
+
+
+def _open_part(
+    folder: Path, manifest: Manifest, part: Part, simulate: Simulate, core_mask: str | None
+) -> Executor:
+    if part.file not in manifest.files or part.constants not in (None, *manifest.files):
+        raise NpufitError(f"the manifest of {folder} names a foreign file. Build the bundle again.")
+    if part.engine == "onnxruntime":
+        from npufit.runtime.onnxruntime_executor import OnnxruntimeExecutor
+
+        return OnnxruntimeExecutor(folder / part.file, part, manifest.settings)
+    if part.engine == "rknn" and rknn_executor.on_board():
+        return rknn_executor.RknnExecutor(folder / part.file, manifest.toolkit, core_mask)
+    return simulate(folder, manifest, part)

@@ -1,0 +1,105 @@
+"""`manifest.json`. docs/bundle.md describes each key."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from npufit.errors import NpufitError, summary
+from npufit.files import sha256
+from npufit.tensors.spec import TensorSpec
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+REPORT = "report.html"
+SIMULATOR_FOLDER = "sim"
+
+
+@dataclass(frozen=True)
+class Part:
+    """One file for one engine, and the tensors that it really takes and gives.
+
+    Compilers drop outputs that they need not compute. Those are `copies` (name to source) of
+    other tensors, or lie in the `constants` file.
+    """
+
+    file: str
+    engine: str
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    copies: dict[str, str] = field(default_factory=dict)
+    constants: str | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a build was asked for, which a later run needs again."""
+
+    chip: str
+    precision: str
+    toolkit: str | None = None
+    threads: int | None = None
+    vendor_options: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    npufit_version: str
+    source: dict[str, str]
+    target: str
+    toolkit: str | None
+    compiled: bool
+    settings: Settings
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    parts: tuple[Part, ...]
+    tolerance: float
+    verification: list[dict[str, Any]]
+    files: dict[str, str]
+
+    def write(self, folder: Path) -> None:
+        content = {"format_version": FORMAT_VERSION, **asdict(self)}
+        (folder / MANIFEST).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+    def checked_file(self, folder: Path, name: str) -> Path:
+        """The path of one of the bundle's files, once it has proved to be what was built."""
+        path = folder / name
+        if name not in self.files or not path.resolve().is_relative_to(folder.resolve()):
+            raise NpufitError(f"{name} is not a file of the bundle {folder}. Build it again.")
+        if not path.is_file():
+            raise NpufitError(f"{path} is missing. Copy the whole bundle again.")
+        if sha256(path) != self.files[name]:
+            raise NpufitError(f"{path} has changed since the build. Copy or build it again.")
+        return path
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise NpufitError(
+            f"{folder} is not a bundle: it has no {MANIFEST}. Give a folder from `npufit build`."
+        )
+    try:
+        content = json.loads(path.read_bytes())
+        version = content.pop("format_version")
+        if version > FORMAT_VERSION:
+            raise NpufitError(
+                f"{folder} has bundle format {version}, and this npufit reads up to "
+                f"{FORMAT_VERSION}. Upgrade npufit."
+            )
+        content["settings"] = Settings(**content["settings"])
+        content["parts"] = tuple(Part(**_with_specs(part)) for part in content["parts"])
+        return Manifest(**_with_specs(content))
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise NpufitError(
+            f"{path} is damaged ({summary(error)}). Copy or build the bundle again."
+        ) from error
+
+
+def _with_specs(entry: dict[str, Any]) -> dict[str, Any]:
+    def spec(name: str, dtype: str, shape: list[Any] | None) -> TensorSpec:
+        return TensorSpec(name, dtype, None if shape is None else tuple(shape))
+
+    return entry | {
+        key: tuple(spec(**item) for item in entry[key]) for key in ("inputs", "outputs")
+    }

@@ -1,0 +1,67 @@
+"""onnxruntime on the CPU. Every session of npufit's starts here."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from npufit.errors import NpufitError, summary
+from npufit.results import Engine
+from npufit.runtime.manifest import Part, Settings
+from npufit.tensors.spec import Array
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+import onnxruntime
+
+VERSION: str = onnxruntime.__version__
+_FATAL_ONLY = 4  # errors reach us as exceptions, and a library prints nothing
+
+
+def open_session(
+    model: Path | bytes,
+    *,
+    optimise: bool,
+    threads: int | None = None,
+    config: Mapping[str, object] | None = None,
+) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY
+    options.intra_op_num_threads = threads or 0
+    if not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    for key, value in (config or {}).items():
+        options.add_session_config_entry(key, str(value))
+    return onnxruntime.InferenceSession(
+        model, options, providers=["CPUExecutionProvider"], enable_fallback=False
+    )
+
+
+class OnnxruntimeExecutor:
+    engine: Engine = "onnxruntime"
+    notices: tuple[str, ...] = ()
+
+    def __init__(self, file: Path, part: Part, settings: Settings) -> None:
+        self._inputs = [spec.name for spec in part.inputs]
+        self._outputs = [spec.name for spec in part.outputs]
+        try:
+            self._session = open_session(
+                file, optimise=True, threads=settings.threads, config=settings.vendor_options
+            )
+        except Exception as error:  # its errors share no base class
+            raise NpufitError(
+                f"onnxruntime {VERSION} cannot load the model: {summary(error)}"
+            ) from error
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        try:
+            return list(
+                self._session.run(self._outputs, dict(zip(self._inputs, inputs, strict=True)))
+            )
+        except Exception as error:
+            raise NpufitError(
+                f"onnxruntime cannot run the model on these inputs: {summary(error)}"
+            ) from error
+
+    def close(self) -> None:
+        self._session = None

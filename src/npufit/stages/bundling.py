@@ -1,0 +1,96 @@
+"""Completing a bundle, and putting it in place without losing anything."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from npufit.errors import NpufitError
+from npufit.files import sha256
+from npufit.model.graph import specs_of
+from npufit.results import BuildResult
+from npufit.runtime.manifest import MANIFEST, REPORT, Manifest, Part, read_manifest
+from npufit.runtime.stored_sample import write_sample
+from npufit.stages.evidence import Evidence
+from npufit.stages.source import Source
+from npufit.stages.target import Target
+from npufit.tensors.compare import compare
+from npufit.tensors.spec import Sample
+from npufit.version import __version__
+
+
+def require_replaceable(bundle: Path, inputs: Iterable[Path]) -> None:
+    if bundle.exists() and not bundle.is_dir():
+        raise NpufitError(f"{bundle} is a file, and a bundle is a folder. Choose another -o.")
+    if Path.cwd().is_relative_to(bundle.resolve()):
+        raise NpufitError(f"{bundle} holds the working folder. Give -o a new folder's name.")
+    if not bundle.exists() or not any(bundle.iterdir()):
+        return
+    try:
+        own = {MANIFEST, REPORT, *read_manifest(bundle).files}
+    except NpufitError:
+        raise NpufitError(
+            f"{bundle} is not a bundle, so it is not replaced. Choose another -o."
+        ) from None
+    for path in inputs:
+        if path.resolve().is_relative_to(bundle.resolve()):
+            raise NpufitError(f"the input {path} lies in {bundle}. Choose another -o.")
+    if foreign := sorted(set(_files_in(bundle)) - own):
+        raise NpufitError(
+            f"{bundle} holds {foreign[0]}, which a new build would delete. Move it, or choose "
+            "another -o."
+        )
+
+
+def _files_in(folder: Path) -> list[str]:
+    files = (path for path in folder.rglob("*") if not path.is_dir())
+    return sorted(path.relative_to(folder).as_posix() for path in files)
+
+
+def complete_bundle(
+    folder: Path,
+    part: Part,
+    results: Sequence[Sample],
+    source: Source,
+    target: Target,
+    evidence: Evidence,
+    build: BuildResult,
+) -> None:
+    """Adds the sample and the manifest to the part's files."""
+    last = build.comparisons[-1]
+    # `verify` has one sample only, so it must be one that agrees without the others' range.
+    alone = (
+        index
+        for index, result in enumerate(results)
+        if compare([evidence.answers[index]], [result], last.tolerance, last.engine).agrees
+    )
+    index = next(alone, 0)
+    write_sample(folder, evidence.samples[index], evidence.answers[index])
+    graph = source.as_given.graph
+    Manifest(
+        npufit_version=__version__,
+        source={"file": source.files[0].name, "sha256": sha256(*source.files)},
+        target=target.profile.name,
+        toolkit=target.installed if build.compiled else None,
+        compiled=build.compiled,
+        settings=target.settings,
+        inputs=specs_of(graph.inputs),
+        outputs=specs_of(graph.outputs),
+        parts=(part,),
+        tolerance=last.tolerance,
+        verification=[asdict(comparison) for comparison in build.comparisons],
+        files={name: sha256(folder / name) for name in _files_in(folder)},
+    ).write(folder)
+
+
+def publish(folder: Path, bundle: Path) -> None:
+    """An earlier bundle moves beside `folder`, and is deleted with the staging area."""
+    require_replaceable(bundle, ())
+    earlier = folder.with_name("earlier")
+    if bundle.exists():
+        bundle.rename(earlier)
+    try:
+        folder.rename(bundle)
+    except BaseException:
+        if earlier.exists() and not bundle.exists():
+            earlier.rename(bundle)
+        raise

@@ -1,0 +1,96 @@
+"""The samples that a model is verified on, and the original's answers to them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import onnx_ir as ir
+
+from npufit import progress
+from npufit.errors import NpufitError
+from npufit.model.graph import specs_of
+from npufit.model.reference import Reference
+from npufit.model.seeded import SYMBOLIC_SIZE, seeded_samples
+from npufit.results import Comparison, Engine
+from npufit.stages.source import Source
+from npufit.tensors.compare import TOLERANCES, Answer, compare, require_tolerance
+from npufit.tensors.samples import Inputs, read_samples
+from npufit.tensors.spec import Sample
+
+_SEEDED_SAMPLES = 3
+# A simulator takes seconds a sample, and a calibration folder holds hundreds.
+_MOST_SAMPLES = 16
+
+
+@dataclass(frozen=True)
+class Evidence:
+    samples: Sequence[Sample]
+    answers: Sequence[Answer]
+    notices: Sequence[str]
+    # The user's, which replaces every default.
+    tolerance: float | None
+    # The original's own precision, finer than which nothing can be asked.
+    precision: str
+
+    def compare(self, results: Sequence[Sample], engine: Engine, precision: str) -> Comparison:
+        default = max(TOLERANCES[precision], TOLERANCES[self.precision])
+        tolerance = default if self.tolerance is None else self.tolerance
+        return compare(self.answers, results, tolerance, engine)
+
+
+def gather_evidence(source: Source, inputs: Inputs | None, tolerance: float | None) -> Evidence:
+    require_tolerance(tolerance)
+    graph = source.simplified.graph
+    if inputs is None:
+        samples = seeded_samples(graph, _SEEDED_SAMPLES)
+        notices = ["the samples are seeded random values; --inputs verifies on real ones"]
+        if any(spec.static_shape is None for spec in specs_of(graph.inputs)):
+            notices.append(f"in them a symbolic batch is 1, other symbolic sizes {SYMBOLIC_SIZE}")
+    else:
+        samples = list(islice(read_samples(inputs, specs_of(graph.inputs)), _MOST_SAMPLES + 1))
+        more = len(samples) > _MOST_SAMPLES
+        notices = [f"only the first {_MOST_SAMPLES} samples are used"] if more else []
+        del samples[_MOST_SAMPLES:]
+
+    progress.step("running the original")
+    reference = Reference(source.files[0], source.as_given.graph)
+    answers = _answers(reference, samples, seeded=inputs is None)
+    if inputs is None and any(map(_nan_outputs, answers)):
+        samples = seeded_samples(graph, _SEEDED_SAMPLES, positive=True)
+        answers = _answers(reference, samples, seeded=True)
+    notices += _weak_outputs(answers)
+    if reference.notice:
+        notices.append(reference.notice)
+    halves = any(value.dtype == ir.DataType.FLOAT16 for node in graph for value in node.outputs)
+    return Evidence(samples, answers, notices, tolerance, "fp16" if halves else "fp32")
+
+
+def _answers(reference: Reference, samples: Sequence[Sample], *, seeded: bool) -> list[Answer]:
+    try:
+        return [reference.answer(sample) for sample in samples]
+    except NpufitError as error:
+        kind = "seeded values" if seeded else "these samples"
+        raise NpufitError(
+            f"the original does not run on {kind} ({error}). Give --inputs samples that it "
+            "takes, and check any --shape."
+        ) from error
+
+
+def _nan_outputs(answer: Answer) -> bool:
+    return any(np.isnan(array).any() for array in answer.outputs.values())
+
+
+def _weak_outputs(answers: Sequence[Answer]) -> list[str]:
+    """A comparison of nothing but NaN would pass any model, and one of zeros many."""
+    notices = []
+    for name in answers[0].outputs:
+        arrays = [answer.outputs[name] for answer in answers if answer.outputs[name].size]
+        if arrays and all(np.isnan(array).all() for array in arrays):
+            raise NpufitError(
+                f"the original's output {name!r} is all NaN on every sample, so nothing can be "
+                "compared. Give --inputs samples that the model is made for."
+            )
+        if not any(array.any() for array in arrays):
+            notices.append(f"output {name!r} is zero or empty on every sample, which shows little")
+    return notices

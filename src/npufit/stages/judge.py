@@ -1,0 +1,68 @@
+"""The real compiler's word on a model, which outranks the profile's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import onnx_ir as ir
+
+from npufit.backends.protocol import Compilation
+from npufit.results import Comparison, Finding
+from npufit.stages import codes
+from npufit.stages.evidence import Evidence
+from npufit.stages.target import Target
+
+
+@dataclass(frozen=True)
+class Judgement:
+    compilation: Compilation
+    findings: list[Finding]
+    comparisons: list[Comparison]
+
+
+def judge(
+    model: ir.Model, foreseen: Sequence[Finding], target: Target, evidence: Evidence, folder: Path
+) -> Judgement:
+    compilation = target.backend.compile(model, target.settings, evidence.samples, folder)
+    findings = _explained(compilation.findings, foreseen)
+    if compilation.part is None:
+        # The compiler stops at its first complaint, so the profile's are still worth knowing.
+        confirmed = {replace(each, source="profile") for each in findings}
+        rest = [each for each in foreseen if each not in confirmed]
+        return Judgement(compilation, rest + findings, [])
+    engine = target.backend.engine
+    comparison = evidence.compare(compilation.outputs, engine, target.settings.precision)
+    findings += [each for each in foreseen if each.verdict == "risk"]
+    if not comparison.agrees:
+        known = [each for each in foreseen if each.verdict == "wrong"]
+        findings += [*known, _difference(comparison, explained=bool(known))]
+    return Judgement(compilation, findings, [comparison])
+
+
+def _explained(reported: Sequence[Finding], foreseen: Sequence[Finding]) -> list[Finding]:
+    """A compiler rarely says why. Where the profile foresaw its verdict, that gives the reason."""
+    reasons = {(each.verdict, each.nodes[0]): each for each in foreseen if each.nodes}
+    findings = []
+    for finding in reported:
+        keys = ((finding.verdict, name) for name in finding.nodes)
+        reason = next((reasons[key] for key in keys if key in reasons), None)
+        findings.append(replace(reason, source=finding.source) if reason else finding)
+    return list(dict.fromkeys(findings))
+
+
+def _difference(comparison: Comparison, *, explained: bool) -> Finding:
+    names = ", ".join(repr(output.name) for output in comparison.outputs if not output.agrees)
+    where = "the simulator" if comparison.engine == "simulator" else comparison.engine
+    fix = (
+        "see the finding above"
+        if explained
+        else "none known; try real --inputs, or end the model earlier with --outputs to find where"
+    )
+    return Finding(
+        codes.COMPILED_DIFFERS,
+        "wrong",
+        (),
+        f"in {where}, the built model's answers differ from the original's at {names}",
+        fix,
+        source="simulator" if comparison.engine == "simulator" else "onnxruntime",
+    )

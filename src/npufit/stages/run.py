@@ -1,0 +1,91 @@
+"""`npufit.load`, `npufit run` and `npufit verify`: all that a board needs."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from npufit import progress
+from npufit.errors import NpufitError
+from npufit.files import StrPath, require_file_output, whole_file
+from npufit.results import RunResult, VerifyResult
+from npufit.runtime.executor import Executor
+from npufit.runtime.loaded import LoadedModel
+from npufit.runtime.manifest import MANIFEST, Manifest, Part, read_manifest
+from npufit.runtime.stored_sample import read_sample
+from npufit.tensors.archive import write_npz
+from npufit.tensors.compare import compare, require_tolerance
+from npufit.tensors.samples import Inputs, read_samples, sample_files
+from npufit.tensors.spec import Sample
+
+
+def load(
+    bundle: StrPath, *, core_mask: str | None = None, threads: int | None = None
+) -> LoadedModel:
+    """Opens a bundle: on the chip where there is one, else in the simulator, with a warning.
+
+    `core_mask` picks the NPU's cores: "auto", "0", "1", "2", "0_1", "0_1_2" or "all".
+    """
+    model = LoadedModel(Path(bundle), _simulate, core_mask, threads)
+    for notice in model.notices:
+        warnings.warn(notice, stacklevel=2)
+    return model
+
+
+def run(
+    bundle: StrPath,
+    inputs: Inputs,
+    output: StrPath | None = None,
+    *,
+    core_mask: str | None = None,
+    threads: int | None = None,
+) -> RunResult:
+    """Runs a bundle on samples. With several, each output gains a first axis that counts them."""
+    folder, path = Path(bundle), None if output is None else Path(output)
+    if path:
+        own = [folder / name for name in (MANIFEST, *read_manifest(folder).files)]
+        require_file_output(path, [*own, *sample_files(inputs)])
+    # Reading one sample first finds most mistakes before a simulator's slow start.
+    next(read_samples(inputs, read_manifest(folder).inputs))
+    results = []
+    with LoadedModel(folder, _simulate, core_mask, threads) as model:
+        for index, sample in enumerate(read_samples(inputs, model.inputs)):
+            progress.step(f"running sample {index + 1}")
+            results.append(model.run(sample))
+    arrays = results[0] if len(results) == 1 else _stacked(results)
+    if path:
+        with whole_file(path) as file:
+            write_npz(file, arrays)
+    return RunResult(True, model.engine, len(results), arrays, path, model.notices)
+
+
+def verify(
+    bundle: StrPath, *, tolerance: float | None = None, core_mask: str | None = None
+) -> VerifyResult:
+    """Runs the bundle's stored sample here, and compares it with the original's stored answer."""
+    require_tolerance(tolerance)
+    folder = Path(bundle)
+    manifest = read_manifest(folder)
+    with LoadedModel(folder, _simulate, core_mask, None) as model:
+        stored = read_sample(folder)
+        progress.step("running the stored sample")
+        result = stored.subset(model.run(stored.inputs))
+    limit = manifest.tolerance if tolerance is None else tolerance
+    comparison = compare([stored.answer], [result], limit, model.engine)
+    return VerifyResult(comparison.agrees, manifest.target, (comparison,), model.notices)
+
+
+def _simulate(folder: Path, manifest: Manifest, part: Part) -> Executor:
+    from npufit.backends.protocol import get_backend
+
+    return get_backend(part.engine).simulate(folder, manifest, part)
+
+
+def _stacked(results: list[Sample]) -> Sample:
+    try:
+        return {name: np.stack([result[name] for result in results]) for name in results[0]}
+    except ValueError as error:
+        raise NpufitError(
+            "the samples give outputs of different shapes, which one file cannot stack. "
+            "Run them one at a time."
+        ) from error

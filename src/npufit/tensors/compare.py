@@ -1,0 +1,153 @@
+"""Whether a model's outputs are the original's. docs/verification.md gives the method."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from npufit.errors import NpufitError
+from npufit.results import Comparison, Engine, OutputComparison
+from npufit.tensors.spec import Array, Sample, show_shape
+
+TOLERANCES = {"fp32": 1e-3, "fp16": 2e-2}
+# Slices have a range of their own when they are this many times smaller than all the others...
+_RANGE_GAP = 8.0
+# ...and hold this many nonzero values. Fewer can be small by chance, as a logit near zero is.
+_VALUES_IN_A_RANGE = 8
+# fp16's smallest normal number. Below it the type itself cannot keep a relative error.
+_FP16_FLOOR = float(np.finfo(np.float16).smallest_normal)
+
+
+@dataclass(frozen=True)
+class Decision:
+    """The floats from which an integer output was decided; they tell a near-tie from a fault.
+
+    With an axis, the output holds indices into `scores` along it. Without, it holds the result
+    of a comparison, and `scores` is the two sides stacked.
+    """
+
+    scores: Array
+    axis: int | None
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What the original gives for one sample."""
+
+    outputs: Sample
+    decisions: dict[str, Decision] = field(default_factory=dict)
+
+
+def require_tolerance(tolerance: float | None) -> None:
+    if tolerance is not None and not 0 <= tolerance < math.inf:
+        raise NpufitError(f"--tolerance is {tolerance}. Give a share of the range, such as 0.02.")
+
+
+def compare(
+    answers: Sequence[Answer], results: Sequence[Sample], tolerance: float, engine: Engine
+) -> Comparison:
+    """Each output's worst sample."""
+    outputs = []
+    for name, first in answers[0].outputs.items():
+        # A handful of values has no range within one sample, so the samples lend it theirs.
+        few = first.size < _VALUES_IN_A_RANGE and first.dtype.kind == "f"
+        least_range = max(_magnitude(answer.outputs[name]) for answer in answers) if few else 0.0
+        verdicts = [
+            _compare_output(name, answer, result[name], tolerance, least_range)
+            for answer, result in zip(answers, results, strict=True)
+        ]
+        outputs.append(max(verdicts, key=_badness))
+    agrees = all(output.agrees for output in outputs)
+    return Comparison(agrees, engine, tolerance, len(answers), tuple(outputs))
+
+
+def _badness(output: OutputComparison) -> tuple[bool, float, bool]:
+    error = math.inf if output.error is None else output.error
+    return not output.agrees, error, output.detail is not None
+
+
+def _magnitude(array: Array) -> float:
+    return float(np.abs(array[np.isfinite(array)]).max(initial=0))
+
+
+def _compare_output(
+    name: str, answer: Answer, got: Array, tolerance: float, least_range: float
+) -> OutputComparison:
+    wanted = answer.outputs[name]
+    if got.shape != wanted.shape:
+        detail = f"shape is {show_shape(got.shape)}, not {show_shape(wanted.shape)}"
+        return OutputComparison(name, False, None, detail)
+    if got.dtype != wanted.dtype:
+        return OutputComparison(name, False, None, f"type is {got.dtype}, not {wanted.dtype}")
+    if wanted.dtype.kind != "f":
+        return _compare_exact(name, wanted, got, answer.decisions.get(name), tolerance)
+
+    finite = np.isfinite(wanted)
+    if count := np.count_nonzero(finite & ~np.isfinite(got)):
+        return OutputComparison(name, False, None, f"{count:,} new NaN or infinite values")
+    if not np.array_equal(wanted[~finite], got[~finite], equal_nan=True):
+        return OutputComparison(name, False, None, "differs where the original is NaN or infinite")
+    wide = np.promote_types(wanted.dtype, np.float32)
+    wanted = np.where(finite, wanted, 0).astype(wide, copy=False)
+    difference = np.abs(np.where(finite, got, 0) - wanted)
+    # An output of zeros has no range, so its error is absolute.
+    whole = float(difference.max(initial=0)) / (max(_magnitude(wanted), least_range) or 1.0)
+    errors: list[tuple[float, str | None]] = [(whole, None), *_slice_errors(wanted, difference)]
+    error, where = max(errors, key=lambda pair: pair[0])
+    return OutputComparison(name, error <= tolerance, error, where)
+
+
+def _slice_errors(wanted: Array, difference: Array) -> Iterator[tuple[float, str]]:
+    """The error of each group of slices that has a range of its own, as scores beside boxes do."""
+    sizes = np.abs(wanted)
+    for axis in range(wanted.ndim if wanted.size else 0):
+        others = tuple(other for other in range(wanted.ndim) if other != axis)
+        peaks = sizes.max(axis=others)
+        order = np.argsort(-peaks)
+        gaps = np.flatnonzero(peaks[order][:-1] / _RANGE_GAP > peaks[order][1:]) + 1
+        for group in np.split(order, gaps)[1:]:
+            values = wanted.take(group, axis)
+            if np.count_nonzero(values) >= _VALUES_IN_A_RANGE:
+                error = float(difference.take(group, axis).max()) / _slice_range(values)
+                span = f"{group.min()}..{group.max()}" if len(group) > 1 else f"{group[0]}"
+                yield error, f"in the smaller values at {span} of axis {axis}"
+
+
+def _slice_range(values: Array) -> float:
+    peak = _magnitude(values)
+    if values.min() > 0 and peak < 1:
+        # A small probability p is the exponential of a logit of size ln(1/p), and its relative
+        # error is that logit's absolute error. This holds the logit to the tolerance.
+        peak *= max(1.0, -math.log(peak))
+    return max(peak, _FP16_FLOOR)
+
+
+def _compare_exact(
+    name: str, wanted: Array, got: Array, decision: Decision | None, tolerance: float
+) -> OutputComparison:
+    differs = np.asarray(wanted != got)
+    if not differs.any():
+        return OutputComparison(name, True, 0.0)
+    faults = differs & ~_near_ties(wanted, got, decision, tolerance) if decision else differs
+    if count := int(np.count_nonzero(faults)):
+        detail = f"{count:,} of {wanted.size:,} values differ"
+        return OutputComparison(name, False, count / wanted.size, detail)
+    detail = f"{np.count_nonzero(differs):,} of {wanted.size:,} values differ, all at near-ties"
+    return OutputComparison(name, True, 0.0, detail)
+
+
+def _near_ties(wanted: Array, got: Array, decision: Decision, tolerance: float) -> Array:
+    scores, axis = decision.scores, decision.axis
+    if axis is None:
+        margin, valid = np.abs(scores[0] - scores[1]), np.isin(got, (0, 1))
+    else:
+        shape = list(scores.shape)
+        shape[axis] = -1
+        valid = (got >= 0) & (got < scores.shape[axis])
+        ours, theirs = (
+            np.take_along_axis(scores, indices.reshape(shape).astype(np.int64), axis)
+            for indices in (wanted, np.where(valid, got, 0))
+        )
+        margin = np.abs(ours - theirs)
+    return np.asarray(valid & (margin.reshape(wanted.shape) <= tolerance * _magnitude(scores)))

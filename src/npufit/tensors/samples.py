@@ -1,0 +1,91 @@
+"""The samples that `--inputs` names, one at a time."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import numpy.typing as npt
+
+from npufit.errors import NpufitError
+from npufit.files import StrPath
+from npufit.tensors.archive import read_arrays
+from npufit.tensors.spec import Array, Sample, TensorSpec, accept_sample, require_names
+
+Arrays = Mapping[str, npt.ArrayLike]
+Inputs = StrPath | Arrays | Sequence[Arrays]
+
+
+def read_samples(source: Inputs, inputs: Sequence[TensorSpec]) -> Iterator[Sample]:
+    """At least one sample, each in the types and shapes of `inputs`."""
+    empty = True
+    for label, arrays in _labelled_arrays(source, inputs):
+        try:
+            for sample in _split(arrays, inputs):
+                empty = False
+                yield sample
+        except NpufitError as error:
+            raise NpufitError(f"{label}: {error}") from None
+    if empty:
+        raise NpufitError("--inputs holds no sample. Give at least one, as .npy or .npz.")
+
+
+def sample_files(source: Inputs | None) -> list[Path]:
+    if not isinstance(source, str | os.PathLike):
+        return []
+    path = Path(source)
+    if not path.exists():
+        raise NpufitError(f"{path} does not exist. Give --inputs a .npz, a .npy or a folder.")
+    if not path.is_dir():
+        return [path]
+    return sorted(
+        file
+        for file in path.iterdir()
+        if file.suffix.lower() in (".npy", ".npz") and not file.name.startswith(".")
+    )
+
+
+def _labelled_arrays(
+    source: Inputs, inputs: Sequence[TensorSpec]
+) -> Iterator[tuple[str, Arrays | Array]]:
+    if isinstance(source, Mapping | np.ndarray):
+        yield "inputs", source
+    elif isinstance(source, str | os.PathLike):
+        files = sample_files(source)
+        if len(inputs) > 1 and {file.stem for file in files} == {spec.name for spec in inputs}:
+            yield str(source), {file.stem: np.asarray(read_arrays(file)) for file in files}
+        else:
+            yield from ((str(file), read_arrays(file)) for file in files)
+    else:
+        yield from ((f"inputs[{index}]", arrays) for index, arrays in enumerate(source))
+
+
+def _split(arrays: Arrays | Array, inputs: Sequence[TensorSpec]) -> Iterator[Sample]:
+    if isinstance(arrays, Mapping) and list(arrays) == ["arr_0"]:  # numpy.savez(path, array)
+        arrays = np.asarray(arrays["arr_0"])
+    if not isinstance(arrays, Mapping):
+        if len(inputs) != 1:
+            names = ", ".join(spec.name for spec in inputs)
+            raise NpufitError(f"one unnamed array cannot feed {names}. Save a .npz by input name.")
+        arrays = {inputs[0].name: arrays}
+    require_names(arrays, inputs)
+    stacks = {spec.name: _stack(np.asarray(arrays[spec.name]), spec) for spec in inputs}
+    counts = {len(stack) for stack in stacks.values()}
+    if len(counts) > 1:
+        held = ", ".join(f"{name}: {len(stack)}" for name, stack in stacks.items())
+        raise NpufitError(f"the inputs hold different numbers of samples ({held}). Give the same.")
+    for index in range(max(counts, default=1)):
+        yield accept_sample({name: stack[index] for name, stack in stacks.items()}, inputs)
+
+
+def _stack(array: Array, spec: TensorSpec) -> Array:
+    """`array` with a first axis that counts samples."""
+    if spec.takes(array.shape):
+        return array[None]
+    if spec.takes((1, *array.shape)):  # no batch axis
+        return array[None, None]
+    if array.ndim and spec.takes(array.shape[1:]):  # stacked samples
+        return array
+    if array.ndim and spec.takes((1, *array.shape[1:])):  # a batch, for a model that takes one
+        return array[:, None]
+    return array[None]

@@ -1,0 +1,83 @@
+"""The name, type and shape of a model's input or output."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from npufit.errors import NpufitError, choices
+
+Array = npt.NDArray[Any]
+Sample = dict[str, Array]
+# A size is a number, the name of a symbolic size, or None.
+Size = int | str | None
+
+
+def show_shape(shape: Sequence[Size] | None) -> str:
+    if shape is None:
+        return "of unknown rank"
+    return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    name: str
+    dtype: str
+    shape: tuple[Size, ...] | None
+
+    @property
+    def static_shape(self) -> tuple[int, ...] | None:
+        sizes = tuple(size for size in self.shape or () if isinstance(size, int))
+        return sizes if sizes == self.shape else None
+
+    def takes(self, shape: Sequence[int]) -> bool:
+        if self.shape is None:
+            return True
+        return len(shape) == len(self.shape) and all(
+            size == wanted or not isinstance(wanted, int)
+            for size, wanted in zip(shape, self.shape, strict=True)
+        )
+
+    def accept(self, values: npt.ArrayLike) -> Array:
+        """A user's array in this type, or an error that says how it does not fit."""
+        array = np.asarray(values)
+        if not self.takes(array.shape):
+            raise NpufitError(
+                f"input {self.name!r} takes shape {show_shape(self.shape)}, "
+                f"not {show_shape(array.shape)}. {self._shape_cure(array.shape)}"
+            )
+        if array.dtype == self.dtype:
+            return array
+        if array.dtype.kind in "biuf":
+            with np.errstate(invalid="ignore"):
+                converted = array.astype(self.dtype)
+            if converted.dtype.kind == "f" or np.array_equal(converted, array):
+                return converted
+        raise NpufitError(
+            f"input {self.name!r} takes {self.dtype}, which cannot hold these {array.dtype} "
+            f"values. Save them as {self.dtype}."
+        )
+
+    def _shape_cure(self, shape: tuple[int, ...]) -> str:
+        if len(shape) >= 3:
+            channels_first = (shape[-1], *shape[-3:-1])
+            if self.takes((*shape[:-3], *channels_first)) or self.takes((1, *channels_first)):
+                return "That looks like NHWC for an NCHW input: use numpy.moveaxis(x, -1, -3)."
+        return "Give samples of the model's shape."
+
+
+def accept_sample(arrays: Mapping[str, npt.ArrayLike], inputs: Sequence[TensorSpec]) -> Sample:
+    require_names(arrays, inputs)
+    return {spec.name: spec.accept(arrays[spec.name]) for spec in inputs}
+
+
+def require_names(arrays: Mapping[str, object], inputs: Sequence[TensorSpec]) -> None:
+    names = [spec.name for spec in inputs]
+    for name in arrays:
+        if name not in names:
+            raise NpufitError(f"the model has no input {name!r}. {choices(name, names)}")
+    for name in names:
+        if name not in arrays:
+            raise NpufitError(f"input {name!r} is missing. Give each of: {', '.join(names)}")
