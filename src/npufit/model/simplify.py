@@ -35,12 +35,22 @@ def _simplify_graph(graph: ir.Graph, editor: Editor, folder: Folder) -> None:
             continue
         for inner in subgraphs(node):
             _simplify_graph(inner, editor, folder)
+        if node.op_type == "Range":
+            _make_scalars(editor.draft(node))
         infer(node, editor.model.opset_imports)
         if node.domain or (node.op_type == "Identity" and _must_stay(node)):
             continue
         draft = editor.draft(node)
         if (results := _plainer(draft, folder)) is not None:
             draft.commit(results)
+
+
+def _make_scalars(draft: Draft) -> None:
+    """Engines take a vector of one value for Range's scalars; shape inference does not."""
+    for index, value in enumerate(draft.node.inputs):
+        if (array := constant(value)) is not None and array.shape == (1,):
+            draft.node.replace_input_with(index, draft.constant(array[0]))
+    draft.keep_node()
 
 
 def _must_stay(identity: ir.Node) -> bool:

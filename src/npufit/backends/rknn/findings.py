@@ -23,9 +23,10 @@ class LogReader:
         self._nodes |= {name_of(value): [node] for node in graph for value in given(node.outputs)}
         self._nodes |= {name_of(node): [node] for node in graph}
         for removed, added in logs.fusions(self._log):
-            sources = list(dict.fromkeys(node for name in removed for node in self._find(name)))
-            for name in added if sources else ():
-                self._nodes[name] = list(dict.fromkeys([*self._find(name), *sources]))
+            staying = {node for name in added for node in self._find(name)}
+            merged = [node for name in removed for node in self._find(name) if node not in staying]
+            for name in added if merged else ():
+                self._nodes[name] = list(dict.fromkeys([*self._find(name), *merged]))
 
     def _find(self, name: str) -> list[ir.Node]:
         """The compiler makes names by appending to ours, as in `conv#2` and `x_rs`."""
@@ -46,7 +47,8 @@ class LogReader:
             if layer.device == "CPU":
                 nodes = self._find(layer.name)
                 own = bool(nodes) and nodes[0].op_type == layer.operator
-                what = "it" if own else f"its {layer.operator} layer {layer.name!r}"
+                what = "it" if own else f"a {layer.operator} layer of its own here"
+                what = what if nodes else f"its {layer.operator} layer {layer.name!r}"
                 message = f"the compiler puts {what} on the CPU ({self._basis})"
                 operator = nodes[0].op_type if nodes else layer.operator
                 yield Finding(

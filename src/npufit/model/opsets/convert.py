@@ -32,7 +32,7 @@ def convert(model: ir.Model, opset: int) -> tuple[ir.Model, list[Obstacle]]:
     if source == opset:
         return model, []
     converted = model.clone()
-    while _expand_by_schema(converted, opset):
+    while _expand(converted, opset):
         simplify(converted)
     converted.opset_imports[""] = opset
     editor = Editor(converted)
@@ -55,14 +55,19 @@ def _exists(op_type: str, opset: int) -> bool:
     return schema is not None and not schema.deprecated
 
 
-def _expand_by_schema(model: ir.Model, opset: int) -> bool:
-    """Operators with no expansion of ours get the one that ONNX defines them by."""
-    missing = [
-        node
-        for node in model.graph.all_nodes()
-        if not node.domain and node.op_type not in EXPANSIONS and not _exists(node.op_type, opset)
-    ]
-    return sum(call_schema_function(model, node) for node in missing) > 0
+def _expand(model: ir.Model, opset: int) -> bool:
+    """Expands the operators that `opset` lacks: in our form, else in the one ONNX defines."""
+    editor, expanded = Editor(model), False
+    for node in list(model.graph.all_nodes()):
+        if node.domain or _exists(node.op_type, opset):
+            continue
+        draft = editor.draft(node)
+        if node.op_type in EXPANSIONS and (result := EXPANSIONS[node.op_type](draft)):
+            draft.commit([result])
+            expanded = True
+        else:
+            expanded |= call_schema_function(model, node)
+    return expanded
 
 
 def _convert_node(editor: Editor, node: ir.Node, source: int, opset: int) -> None:
@@ -70,11 +75,6 @@ def _convert_node(editor: Editor, node: ir.Node, source: int, opset: int) -> Non
     if old is None:
         return  # not ONNX's, such as ATen: the profile reports it
     draft = editor.draft(node)
-    if new is None or new.deprecated:
-        if node.op_type not in EXPANSIONS:
-            raise Declined(f"{node.op_type} has no equal form at opset {opset}")
-        draft.commit([EXPANSIONS[node.op_type](draft)])
-        return
     steps = UP if opset > source else DOWN
     versions = range(source + 1, opset + 1) if opset > source else range(source, opset, -1)
     for version in versions:
@@ -82,6 +82,8 @@ def _convert_node(editor: Editor, node: ir.Node, source: int, opset: int) -> Non
         if step and (result := step(draft)) is not None:
             draft.commit([result])
             return
+    if new is None or new.deprecated:
+        raise Declined(f"{node.op_type} has no equal form at that opset")
     draft.keep_node()
     _hold_to_schema(node, old, new)
 

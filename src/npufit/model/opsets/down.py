@@ -117,6 +117,28 @@ def _wide_indices_29(new: Draft) -> None:
         set_input(new.node, 1, new.op("Cast", indices, to=ir.DataType.INT64))
 
 
+def _scatter_29(new: Draft) -> None:
+    if attribute(new.node, "reduction") == "mean":
+        raise Declined("before opset 29 it has no reduction by the mean")
+    _wide_indices_29(new)
+
+
+def _hamming_window_29(new: Draft) -> ir.Value:
+    """Its default coefficients changed, so it becomes the constant that it stands for."""
+    node, size = new.node, int(need_constant(new.node.inputs[0]).item())
+    phase = 2 * np.pi * np.arange(size) / (size if attribute(node, "periodic", 1) else size - 1)
+    window = attribute(node, "alpha", 0.54) - attribute(node, "beta", 0.46) * np.cos(phase)
+    return new.constant(window.astype(ir.DataType(attribute(node, "output_datatype", 1)).numpy()))
+
+
+def _mean_variance_29(new: Draft) -> ir.Value:
+    """It gained an epsilon, and a variance that cannot come out negative."""
+    x, axes = new.node.inputs[0], list(attribute(new.node, "axes", [0, 2, 3])) or None
+    centred = new.op("Sub", x, new.op("ReduceMean", x, axes))
+    spread = new.op("Sqrt", new.op("ReduceMean", new.op("Mul", centred, centred), axes))
+    return new.op("Div", centred, new.op("Add", spread, attribute(new.node, "epsilon", 1e-9)))
+
+
 DOWN: dict[tuple[str, int], Step] = {
     ("DFT", 20): _dft_20,
     ("GridSample", 20): _grid_sample_20,
@@ -132,5 +154,8 @@ DOWN: dict[tuple[str, int], Step] = {
     ("SpaceToDepth", 28): _space_to_depth_28,
     ("GatherND", 29): _wide_indices_29,
     ("Gemm", 29): _gemm_29,
-    ("ScatterND", 29): _wide_indices_29,
+    ("HammingWindow", 29): _hamming_window_29,
+    ("MeanVarianceNormalization", 29): _mean_variance_29,
+    ("ScatterElements", 29): _scatter_29,
+    ("ScatterND", 29): _scatter_29,
 }

@@ -10,9 +10,8 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.model.edit import Draft
-from npufit.model.graph import attribute, given
-from npufit.model.opsets.resize import legacy_resize
-from npufit.model.opsets.step import need_shape
+from npufit.model.graph import attribute, constant, given, static_shape
+from npufit.model.opsets.attention import attention
 
 
 def _gelu(new: Draft) -> ir.Value:
@@ -26,12 +25,14 @@ def _gelu(new: Draft) -> ir.Value:
     return new.op("Mul", new.op("Mul", x, new.op("Add", gate, 1.0)), 0.5)
 
 
-def _group_normalization(new: Draft) -> ir.Value:
+def _group_normalization(new: Draft) -> ir.Value | None:
     x, scale, bias = given(new.node.inputs)
-    groups, shape = attribute(new.node, "num_groups"), need_shape(x)
+    groups, shape = attribute(new.node, "num_groups"), static_shape(x)
+    if shape is None:
+        return None
     epsilon = attribute(new.node, "epsilon", 1e-5)
     grouped = new.op("Reshape", x, [shape[0], groups, -1])
-    if need_shape(scale) == (groups,):  # opset 18 has one scale a group
+    if static_shape(scale) == (groups,):  # opset 18 has one scale a group
         normal = new.op("InstanceNormalization", grouped, scale, bias, epsilon=epsilon)
         return new.op("Reshape", normal, shape)
     ones = np.ones(groups, (x.dtype or ir.DataType.FLOAT).numpy())
@@ -41,13 +42,54 @@ def _group_normalization(new: Draft) -> ir.Value:
     return new.op("Add", scaled, new.op("Reshape", bias, by_channel))
 
 
-def _upsample(new: Draft) -> ir.Value:
-    scales = attribute(new.node, "scales")
-    return legacy_resize(new, new.node.inputs[1] if scales is None else np.array(scales, "float32"))
+def _affine_grid(new: Draft) -> ir.Value | None:
+    theta, size = new.node.inputs[0], constant(new.node.inputs[1])
+    if theta is None or theta.dtype is None or size is None:
+        return None
+    batch, _, *extent = size.tolist()
+    if attribute(new.node, "align_corners"):
+        axes = [np.linspace(-1, 1, count) for count in extent]
+    else:
+        axes = [(2 * np.arange(count) + 1) / count - 1 for count in extent]
+    places = [*np.meshgrid(*axes, indexing="ij")[::-1], np.ones(extent)]
+    base = np.stack(places).reshape(len(places), -1).astype(theta.dtype.numpy())
+    points = new.op("Transpose", new.op("MatMul", theta, base), perm=[0, 2, 1])
+    return new.op("Reshape", points, [batch, *extent, len(extent)])
 
 
-def _scatter(new: Draft) -> ir.Value:
-    return new.op("ScatterElements", *new.node.inputs, axis=attribute(new.node, "axis", 0))
+def _tensor_scatter(new: Draft) -> ir.Value | None:
+    cache, update, *start = given(new.node.inputs)
+    shape, whole = static_shape(update), static_shape(cache)
+    if shape is None or whole is None:
+        return None
+    axis = attribute(new.node, "axis", -2) % len(shape)
+    places = new.constant(np.arange(shape[axis]).reshape(-1, *[1] * (len(shape) - axis - 1)))
+    if start:
+        places = new.op("Add", places, new.op("Reshape", start[0], [-1] + [1] * (len(shape) - 1)))
+    if attribute(new.node, "mode") == "circular":
+        places = new.op("Mod", places, whole[axis])
+    return new.op("ScatterElements", cache, new.op("Expand", places, shape), update, axis=axis)
+
+
+def _cumulative_product(new: Draft) -> ir.Value | None:
+    """By doubling: after step k, each place holds the product of the 2**k places up to it."""
+    x, along = new.node.inputs[0], constant(new.node.inputs[1])
+    shape = static_shape(x)
+    if x is None or x.dtype is None or shape is None or along is None:
+        return None
+    axis, dtype = int(along.item()) % len(shape), x.dtype.numpy()
+    length, reverse = shape[axis], attribute(new.node, "reverse")
+
+    def shifted(value: ir.Value, by: int) -> ir.Value:
+        ones = np.ones((*shape[:axis], by, *shape[axis + 1 :]), dtype)
+        if reverse:
+            return new.op("Concat", new.op("Slice", value, [by], [length], [axis]), ones, axis=axis)
+        return new.op("Concat", ones, new.op("Slice", value, [0], [length - by], [axis]), axis=axis)
+
+    x = shifted(x, 1) if attribute(new.node, "exclusive") else x
+    for step in range((length - 1).bit_length()):
+        x = new.op("Mul", x, shifted(x, 2**step))
+    return x
 
 
 def _expm1(new: Draft) -> ir.Value:
@@ -66,11 +108,14 @@ def _log1p(new: Draft) -> ir.Value:
     return new.op("Where", small, series, new.op("Log", new.op("Add", x, 1.0)))
 
 
-EXPANSIONS: dict[str, Callable[[Draft], ir.Value]] = {
+# Each is valid at any opset from 18 on. One that returns None leaves the node to ONNX's body.
+EXPANSIONS: dict[str, Callable[[Draft], ir.Value | None]] = {
+    "AffineGrid": _affine_grid,
+    "Attention": attention,
+    "CumProd": _cumulative_product,
     "Expm1": _expm1,
     "Gelu": _gelu,
     "GroupNormalization": _group_normalization,
     "Log1p": _log1p,
-    "Scatter": _scatter,
-    "Upsample": _upsample,
+    "TensorScatter": _tensor_scatter,
 }

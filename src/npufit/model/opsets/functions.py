@@ -20,6 +20,10 @@ def call_schema_function(model: ir.Model, node: ir.Node) -> bool:
     body = _body(schema, node, opset_of(model))
     if body is None or not body.node:
         return False
+    # A body declares every optional output, and computes only those that the node has.
+    del body.output[len(node.outputs) :]
+    for name in sorted(set(body.output).difference(*(inner.output for inner in body.node))):
+        body.node.append(onnx.helper.make_node("Identity", body.input[:1], [name]))
     body.domain, body.name = _DOMAIN, f"{node.op_type}_{len(model.functions)}"
     function = ir.serde.deserialize_function(body)
     model.functions[function.identifier()] = function

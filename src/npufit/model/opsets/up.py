@@ -4,8 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.model.edit import Draft
-from npufit.model.graph import attribute, given, input_at, set_attribute, set_input
-from npufit.model.opsets.resize import legacy_resize
+from npufit.model.graph import attribute, constant, given, input_at, set_attribute, set_input
 from npufit.model.opsets.step import Declined, Step, drop
 
 _REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
@@ -44,6 +43,33 @@ def _split_18(new: Draft) -> None:
         set_attribute(new.node, "num_outputs", len(new.node.outputs))
 
 
+def _first_resize(new: Draft) -> ir.Value:
+    """Upsample and the first Resize, whose way of sampling later opsets must spell out."""
+    listed = attribute(new.node, "scales")
+    scales = new.node.inputs[1] if listed is None else new.constant(np.array(listed, np.float32))
+    mode = attribute(new.node, "mode", "nearest")
+    factors = constant(scales)
+    rounding = "floor"
+    # The old nearest mode rounds down when it enlarges, and up when it shrinks.
+    if mode == "nearest" and factors is not None and factors.min() < 1:
+        if factors.max() > 1:
+            raise Declined("it enlarges one axis and shrinks another, with the old rounding")
+        rounding = "ceil"
+    return new.op(
+        "Resize",
+        new.node.inputs[0],
+        None,
+        scales,
+        mode="linear" if mode == "bilinear" else mode,
+        coordinate_transformation_mode="asymmetric",
+        nearest_mode=rounding,
+    )
+
+
+def _scatter_11(new: Draft) -> ir.Value:
+    return new.op("ScatterElements", *new.node.inputs, axis=attribute(new.node, "axis", 0))
+
+
 def _resize_13(new: Draft) -> None:
     if attribute(new.node, "coordinate_transformation_mode") == "tf_half_pixel_for_nn":
         raise Declined("later opsets have no tf_half_pixel_for_nn")
@@ -65,9 +91,11 @@ UP: dict[tuple[str, int], Step] = {
     ("Scan", 9): _scan_9,
     ("Slice", 10): _to_inputs("starts", "ends", "axes"),
     ("TopK", 10): _to_inputs("k"),
+    ("Upsample", 10): _first_resize,
     ("Clip", 11): _to_inputs("min", "max"),
     ("Pad", 11): _to_inputs("pads", "value"),
-    ("Resize", 11): lambda new: legacy_resize(new, new.node.inputs[1]),
+    ("Resize", 11): _first_resize,
+    ("Scatter", 11): _scatter_11,
     ("Dropout", 12): drop("ratio"),
     ("Resize", 13): _resize_13,
     ("Split", 13): _to_inputs("split"),
