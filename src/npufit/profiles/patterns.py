@@ -58,6 +58,10 @@ def _conv_before(order: ChannelOrder) -> ir.Node | None:
     return made_by(value, "Conv")
 
 
+def _changes_rank(order: ChannelOrder) -> bool:
+    return len(order.shape) != len(static_shape(order.source) or ())
+
+
 def _grouped_conv_reorder(node: ir.Node) -> Match | None:
     order = channel_order(node)
     conv = _conv_before(order) if order else None
@@ -65,6 +69,8 @@ def _grouped_conv_reorder(node: ir.Node) -> Match | None:
         return None
     if node.op_type != "Concat" and sole_consumer(order.source) is None:
         return None  # a Conv with another reader is left as it is
+    if node.op_type == "Gather" and _changes_rank(order):
+        return None  # that one never builds
     # Permuting a grouped Conv's filters is right only while each stays in its own group.
     channels, count = (static_shape(order.source) or (0, 0))[1], len(order.channels)
     if count % groups == 0 and np.array_equal(
@@ -79,7 +85,7 @@ def _conv_gather_changes_rank(node: ir.Node) -> Match | None:
     conv = _conv_before(order) if order else None
     if order is None or conv is None or sole_consumer(order.source) is None:
         return None
-    if len(order.shape) == len(static_shape(order.source) or ()):
+    if not _changes_rank(order):
         return None
     return Match("it picks channels of the Conv before it, and changes the rank", (conv,))
 

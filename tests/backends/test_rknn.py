@@ -1,0 +1,109 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import npufit
+from npufit.backends.worker import Job
+
+from graphs import make, shuffled, small_net
+
+pytestmark = pytest.mark.rknn
+IMAGE = "(float[1,8,8,8] x) => (float[?,?,?,?] y)"
+
+
+def test_the_miscompile_is_cured_and_caught_without_its_cure(cli, save, tmp_path):
+    build = ("build", save(shuffled()), "--target", "rk3588", "--json", "-o")
+    cured = cli(*build, tmp_path / "cured")
+    assert cured.status == 0
+    assert (tmp_path / "cured" / "model.rknn").read_bytes().startswith(b"RKNN")
+
+    caught = cli(*build, tmp_path / "caught", "--disable-rule", cured.json["rewrites"][0]["code"])
+    assert caught.status == 1
+    assert [path.name for path in tmp_path.glob("*caught*")] == ["caught.report.html"]
+    assert not list(tmp_path.glob(".npufit*"))
+    assert caught.json["findings"][0]["nodes"] == ["swap", "grouped"]
+    assert caught.json["comparisons"][-1]["outputs"][0]["error"] > 0.1
+
+
+def test_a_vendor_option_reaches_the_compiler_and_later_runs(cli, save, tmp_path):
+    option = "disable_rules=['merge_conv_channel_inner_perm', 'fuse_conv_gather']"
+    build = ("build", save(shuffled()), "--target", "rk3588", "-o", tmp_path / "b")
+    assert cli(*build, "--disable-rule", "NF501", "--vendor-option", option).status == 0
+    assert cli("verify", tmp_path / "b").status == 0
+    misspelt = cli(*build, "--vendor-option", "optimisation_level=1")
+    assert misspelt.status == 2
+    assert "Did you mean 'optimization_level'" in misspelt.err
+
+
+def test_cpu_layers_are_listed_under_the_users_names_and_fail_strict(save, tmp_path):
+    model = make(IMAGE, "a = Relu(x) b = Atan(a) y = Sigmoid(b)")
+    model.graph.node[1].name = "层 1/it's:Atan"
+    path = save(model)
+    result = npufit.build(path, "rk3588", tmp_path / "b")
+    assert result.ok
+    assert [(each.verdict, each.nodes, each.source) for each in result.findings] == [
+        ("cpu", ("层 1/it's:Atan",), "compiler")
+    ]
+    assert (result.layers.npu, result.layers.cpu) == (2, 1)
+    assert not npufit.build(path, "rk3588", tmp_path / "strict", strict=True).ok
+    assert not (tmp_path / "strict").exists()
+
+
+def test_a_refusal_names_its_node(save, tmp_path):
+    model = make("(float[1,8] x) => (int64[2,?] y)", "a = Relu(x) [where] y = NonZero(a)")
+    result = npufit.build(save(model), "rk3588", tmp_path / "b")
+    assert (result.ok, result.bundle) == (False, None)
+    assert [(each.verdict, each.nodes) for each in result.findings] == [("refused", ("where",))]
+
+
+def test_an_error_line_is_a_refusal_though_the_build_succeeds(save):
+    model = make(IMAGE, "y = MaxPool<kernel_shape = [2, 2], dilations = [2, 2]>(x)")
+    result = npufit.check(save(model), "rk3588", compiler=True)
+    assert result.comparisons[0].agrees
+    assert any(each.code == "NF203" and "dilations" in each.message for each in result.findings)
+
+
+def test_a_crash_is_a_finding_and_the_next_build_works(save):
+    crashing = make("(uint8[1,3,8,8] x) => (float[1,3,8,8] y)", "a = Add(x, x) y = Cast<to = 1>(a)")
+    findings = npufit.check(save(crashing), "rk3588", compiler=True).findings
+    assert any(each.code == "NF204" and "crashed with SIG" in each.message for each in findings)
+    assert npufit.check(save(small_net()), "rk3588", compiler=True).ok
+
+
+def test_a_hang_is_a_finding(save, monkeypatch):
+    call = Job.call
+
+    def impatient(job, method, **arguments):
+        job._seconds = 0.001 if method == "build" else 60
+        call(job, method, **arguments)
+
+    monkeypatch.setattr(Job, "call", impatient)
+    (finding,) = npufit.check(save(small_net()), "rk3588", compiler=True).findings
+    assert finding.verdict == "refused"
+    assert "gave no answer" in finding.message
+
+
+def test_check_compiles_the_file_as_given(save):
+    result = npufit.check(save(make(IMAGE, "y = Gelu(x)", opset=20)), "rk3588", compiler=True)
+    assert [each.code for each in result.findings] == ["NF001", "NF202"]
+
+
+def test_a_compile_is_cached_by_content(save, tmp_path, monkeypatch):
+    first = npufit.build(save(small_net()), "rk3588", tmp_path / "a")
+    monkeypatch.setattr("npufit.backends.rknn.toolkit.Job", None)
+    again = npufit.build(save(small_net()), "rk3588", tmp_path / "b")
+    assert (again.comparisons, again.layers) == (first.comparisons, first.layers)
+    with pytest.raises(TypeError, match="NoneType"):  # other samples are other content
+        npufit.build(save(small_net()), "rk3588", tmp_path / "c", inputs=np.ones((1, 3, 8, 8)))
+
+
+def test_on_a_pc_it_says_simulator_and_needs_the_sim_folder(save, tmp_path):
+    bundle = npufit.build(save(small_net()), "rk3588", tmp_path / "b").bundle
+    assert json.loads((bundle / "manifest.json").read_text())["toolkit"]
+    with pytest.warns(UserWarning, match="simulator.*not executed"), npufit.load(bundle) as model:
+        assert model.engine == "simulator"
+    shutil.rmtree(bundle / "sim")
+    with pytest.raises(npufit.NpufitError, match="is missing"):
+        npufit.load(bundle)

@@ -1,0 +1,69 @@
+"""Faults that the real toolkit cannot be made to show, with a job of our own."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from npufit import NpufitError
+from npufit.backends.worker import Job, JobDied
+
+SCRIPT = """
+import os, pathlib, time
+class Job:
+    def hang(self, note):
+        pathlib.Path(note).write_text(str(os.getpid()))
+        time.sleep(600)
+"""
+
+
+@pytest.fixture
+def script(tmp_path):
+    (tmp_path / "job.py").write_text(SCRIPT)
+    return tmp_path / "job.py"
+
+
+def soon(condition):
+    deadline = time.monotonic() + 30
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return condition()
+
+
+def ended(note):
+    status = Path(f"/proc/{note.read_text()}/stat")
+    return not status.exists() or " Z " in status.read_text()
+
+
+def test_a_hang_leaves_no_process_and_no_folder(script, tmp_path, monkeypatch):
+    monkeypatch.setenv("NPUFIT_TIMEOUT", "1")
+    job = Job(Path(sys.executable), script)
+    with pytest.raises(JobDied, match="no answer in 1 s"):
+        job.call("hang", note=str(tmp_path / "pid"))
+    job.close()
+    assert soon(lambda: ended(tmp_path / "pid"))
+    assert not job.folder.exists()
+
+
+def test_a_hung_job_dies_with_npufit(script, tmp_path):
+    note = tmp_path / "pid"
+    program = f"""
+import sys
+from pathlib import Path
+from npufit.backends.worker import Job
+Job(Path(sys.executable), Path({str(script)!r})).call("hang", note={str(note)!r})"""
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen([sys.executable, "-c", program], env=environment) as owner:
+        assert soon(lambda: note.exists() and note.read_text())
+        owner.send_signal(signal.SIGKILL)
+    assert soon(lambda: ended(note))
+
+
+def test_a_broken_environment_is_named(tmp_path):
+    (tmp_path / "job.py").write_text("import no_such_toolkit")
+    with pytest.raises(NpufitError, match=r"does not start.*no_such_toolkit"):
+        Job(Path(sys.executable), tmp_path / "job.py")

@@ -1,0 +1,113 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+import npufit
+
+from graphs import make, shuffled, small_net
+
+
+def test_help_imports_neither_onnx_nor_an_engine():
+    command = [sys.executable, "-X", "importtime", "-m", "npufit", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "npufit.cli.parser" in imported
+    assert not {"onnx", "onnx_ir", "onnxruntime", "numpy"} & imported
+
+
+def test_the_public_names():
+    commands = ["build", "check", "fix", "load", "run", "sdk_install", "sdk_list", "targets"]
+    assert npufit.__all__ == ["NpufitError", "__version__", *commands, "verify"]
+    assert all(callable(getattr(npufit, name)) for name in commands)
+
+
+def test_the_functions_print_nothing(save, tmp_path, capfd):
+    npufit.build(save(shuffled()), "rk3588", tmp_path / "b", compiler=False)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_finding_reads_like_a_diagnostic(cli, save):
+    outcome = cli("check", save(shuffled()), "--target", "RK3588")
+    assert outcome.status == 1
+    assert outcome.out.splitlines()[:3] == [
+        "wrong  NF151  swap, grouped (Transpose)",
+        "       it moves channels between the 2 groups of the Conv before it; rk3588 builds that "
+        "with wrong answers and no warning (measured, rknn-toolkit2 2.5.0, fp16)",
+        "       fix: `npufit fix` picks the channels with a 1x1 Conv (rule NF501)",
+    ]
+
+
+def test_check_foretells_the_file_as_given(cli, save):
+    model = make("(float[n,4,4,4] x) => (float[n,4,4,4] y)", "y = Gelu(x)", opset=20)
+    outcome = cli("check", save(model), "--target", "rk3588", "--json")
+    assert outcome.status == 1
+    assert [(each["code"], each["verdict"]) for each in outcome.json["findings"]] == [
+        ("NF003", "refused"),
+        ("NF001", "refused"),
+    ]
+    assert {"code", "verdict", "nodes", "message", "fix"} <= outcome.json["findings"][0].keys()
+    assert "reading" in outcome.err
+
+
+def test_what_nobody_measured_is_unknown(cli, save):
+    model = make("(float[4] x) => (float[4] y)", "[mine] y = local.Thing(x)")
+    outcome = cli("check", save(model), "--target", "rk3588", "--json")
+    assert (outcome.status, outcome.json["findings"][0]["verdict"]) == (0, "unknown")
+
+
+@pytest.mark.usefixtures("no_toolkit")
+def test_without_the_toolchain(cli, save, tmp_path):
+    build = ("build", save(shuffled()), "--target", "rk3588", "-o", tmp_path / "b")
+    outcome = cli(*build)
+    assert outcome.status == 2
+    assert "npufit sdk install rknn" in outcome.err
+    assert not (tmp_path / "b").exists()
+
+    assert cli(*build, "--no-compiler").status == 0
+    manifest = json.loads((tmp_path / "b" / "manifest.json").read_text())
+    assert (manifest["compiled"], manifest["parts"][0]["file"]) == (False, "model.onnx")
+    assert "not compiled" in cli("verify", tmp_path / "b").out
+    assert cli("fix", *build[1:-1], tmp_path / "fixed.onnx").status == 0
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--target", "rk3588s"], "Did you mean 'rk3588'"),
+        (["--target", "cpu", "--precision", "fp16"], "no precision 'fp16'"),
+        (["--target", "cpu", "--shape", "x"], "NAME=1,3,224,224"),
+        (["--target", "cpu", "--threads", "0"], "1 or more"),
+        (["--target", "cpu", "--tolerance", "nan"], "--tolerance"),
+        (["--target", "cpu", "--inputs", "absent.npz"], "absent.npz does not exist"),
+        (["--target", "absent.toml"], "cannot read the profile"),
+        ([], "--target"),
+    ],
+)
+def test_bad_usage(cli, save, tmp_path, words, message):
+    outcome = cli("build", save(small_net()), "-o", tmp_path / "b", "--json", *words)
+    assert outcome.status == 2
+    assert message in outcome.json["error"]
+    assert [path.name for path in tmp_path.iterdir()] == ["model0.onnx"]
+
+
+def test_a_fault_of_ours_is_exit_3(cli, save, monkeypatch):
+    monkeypatch.setattr("npufit.stages.source.simplify", None)
+    outcome = cli("check", save(small_net()), "--target", "cpu")
+    assert outcome.status == 3
+    assert "Please report it" in outcome.err
+
+
+def test_targets(cli):
+    assert {"cpu", "rk3588"} <= {each["name"] for each in cli("targets", "--json").json["targets"]}
+
+
+def test_node_names_stay_text(cli, save, tmp_path):
+    model = make("(float[1,4,4,4] x) => (float[1,4,4,4] y)", "y = Atan(x)")
+    model.graph.node[0].name = "</pre><script>[red]\x1b[2J"
+    outcome = cli("build", save(model), "--target", "rk3588", "--no-compiler", "-o", tmp_path / "b")
+    assert "</pre><script>[red]\\x1b[2J" in outcome.out
+    page = (tmp_path / "b" / "report.html").read_text()
+    assert "&lt;/pre&gt;&lt;script&gt;[red]" in page
+    assert "<script>" not in page

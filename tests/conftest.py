@@ -1,0 +1,75 @@
+import itertools
+import json
+import os
+from dataclasses import dataclass
+
+import onnx
+import pytest
+
+import npufit
+from npufit.cli.main import main
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("rknn") and not any(s.installed for s in npufit.sdk_list().sdks):
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop("rknn-toolkit2 is not installed: run `npufit sdk install rknn`")
+
+
+@pytest.fixture(autouse=True)
+def _empty_cache(tmp_path_factory, monkeypatch):
+    """Each test meets the real compiler, not another test's results."""
+    monkeypatch.setenv("NPUFIT_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def no_toolkit(tmp_path, monkeypatch):
+    monkeypatch.setenv("NPUFIT_HOME", str(tmp_path / "home"))
+    monkeypatch.delenv("NPUFIT_RKNN_PYTHON", raising=False)
+
+
+@pytest.fixture
+def save(tmp_path):
+    numbers = itertools.count()
+
+    def save(model, name=None, **options):
+        path = tmp_path / (name or f"model{next(numbers)}.onnx")
+        onnx.save(model, path, **options)
+        return path
+
+    return save
+
+
+@pytest.fixture
+def fix(save):
+    """Fits a model without the compiler. Returns the original's path and the result."""
+
+    def fix(model, target="rk3588", **options):
+        path = save(model)
+        output = path.with_suffix(".fixed.onnx")
+        return path, npufit.fix(path, target, output, **{"compiler": False, **options})
+
+    return fix
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capfd):
+    def cli(*words):
+        capfd.readouterr()
+        status = main([str(word) for word in words])
+        return Outcome(status, *capfd.readouterr())
+
+    return cli

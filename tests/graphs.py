@@ -1,0 +1,90 @@
+"""Small models in ONNX's text syntax, and onnxruntime as their judge."""
+
+import re
+
+import numpy as np
+import onnx
+import onnxruntime
+
+
+def make(signature, body, opset=19, functions="", seed=0, **weights):
+    """A tuple among `weights` is the shape of seeded values; anything else is the values."""
+    header = f'<ir_version: 9, opset_import: ["": {opset}, "local": 1]>'
+    model = onnx.parser.parse_model(f"{header} graph {signature} {{ {body} }} {functions}")
+    if "local." not in body:
+        del model.opset_import[1]
+    random = np.random.default_rng(seed)
+    for name, given in weights.items():
+        if re.search(rf"\b{name}\b", body):
+            array = (
+                random.standard_normal(given) / 2 if isinstance(given, tuple) else np.asarray(given)
+            )
+            typed = isinstance(given, np.ndarray) or array.dtype.kind != "f"
+            array = array if typed else array.astype(np.float32)
+            model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    return model
+
+
+def dims(shape):
+    return "[" + ",".join(map(str, shape)) + "]"
+
+
+def operators(path):
+    return [node.op_type for node in onnx.load(path).graph.node]
+
+
+def run(path, feeds):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(path, options)
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(None, feeds), strict=True))
+
+
+def normal_inputs(path, seed=99):
+    random = np.random.default_rng(seed)
+    return {
+        value.name: np.asarray(
+            random.standard_normal([size.dim_value for size in value.type.tensor_type.shape.dim]),
+            np.float32,
+        )
+        for value in onnx.load(path, load_external_data=False).graph.input
+    }
+
+
+def assert_same(original, changed, feeds=None, tolerance=1e-5):
+    """Judged on other samples than npufit's, and by none of its code."""
+    onnx.checker.check_model(changed, full_check=True)
+    feeds = feeds or normal_inputs(changed)
+    wanted, got = run(original, feeds), run(changed, feeds)
+    assert list(got) == list(wanted)
+    for name, array in wanted.items():
+        assert (got[name].shape, got[name].dtype) == (array.shape, array.dtype)
+        scale = np.abs(np.nan_to_num(array.astype(float), posinf=0, neginf=0)).max(initial=0)
+        np.testing.assert_allclose(got[name], array, rtol=0, atol=tolerance * scale)
+
+
+def shuffled(groups=2, shuffle_groups=2, channels=16, between="c = Identity(a)"):
+    """A grouped Conv and a channel shuffle, which Rockchip's compiler builds wrongly."""
+    direct = between == "c = Identity(a)"
+    return make(
+        f"(float[1,{channels},8,8] x) => (float[1,{channels},8,8] y)",
+        f"""[grouped] a = Conv<group = {groups}>(x, w)
+            {"" if direct else between}
+            [split] r = Reshape({"a" if direct else "c"}, five)
+            [swap] t = Transpose<perm = [0, 2, 1, 3, 4]>(r)
+            [join] u = Reshape(t, four)
+            [relu] y = Relu(u)""",
+        w=(channels, channels // groups, 1, 1),
+        k=(1, channels, 1, 1),
+        five=[1, shuffle_groups, channels // shuffle_groups, 8, 8],
+        four=[1, channels, 8, 8],
+    )
+
+
+def small_net(batch=1):
+    return make(
+        f"(float[{batch},3,8,8] x) => (float[{batch},8,8,8] y)",
+        "[conv] features = Conv<pads = [1,1,1,1]>(x, w) [relu] y = Relu(features)",
+        w=(8, 3, 3, 3),
+    )
