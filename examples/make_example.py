@@ -13,7 +13,7 @@ import onnx
 
 MODEL = """
 <ir_version: 9, opset_import: ["": 20]>
-example (float[1, 3, 64, 64] image) => (float[1, 10] logits)
+example (float[1, 3, 64, 64] image) => (float[1, 16] logits)
 <int64[5] by_group = {1, 2, 16, 32, 32}, int64[4] by_channel = {1, 32, 32, 32}>
 {
     [stem] a = Conv<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>(image, stem_w)
@@ -33,7 +33,7 @@ WEIGHTS = {
     "stem_w": (32, 3, 3, 3),
     "grouped_w": (32, 16, 1, 1),
     "depthwise_w": (32, 1, 3, 3),
-    "classifier_w": (10, 32),
+    "classifier_w": (16, 32),
 }
 
 if __name__ == "__main__":

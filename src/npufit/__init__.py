@@ -10,7 +10,9 @@ if TYPE_CHECKING:
     from npufit.stages.build import build
     from npufit.stages.catalog import sdk_install, sdk_list, targets
     from npufit.stages.check import check
+    from npufit.stages.explain import explain
     from npufit.stages.fix import fix
+    from npufit.stages.probe import probe
     from npufit.stages.run import load, run, verify
 
 __all__ = [
@@ -18,8 +20,10 @@ __all__ = [
     "__version__",
     "build",
     "check",
+    "explain",
     "fix",
     "load",
+    "probe",
     "run",
     "sdk_install",
     "sdk_list",
@@ -31,7 +35,9 @@ __all__ = [
 _STAGE_OF = {
     "build": "build",
     "check": "check",
+    "explain": "explain",
     "fix": "fix",
+    "probe": "probe",
     "load": "run",
     "run": "run",
     "verify": "run",

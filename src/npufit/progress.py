@@ -1,14 +1,29 @@
 """Progress goes to the `npufit` logger, which is silent until a program listens."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 logger = logging.getLogger("npufit")
 logger.addHandler(logging.NullHandler())
+_muted = ContextVar("muted", default=False)
 
 
 def step(message: str) -> None:
     """Say which long step starts now."""
-    logger.info(message)
+    if not _muted.get():
+        logger.info(message)
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """For a step made of many small ones, which are not worth a line each."""
+    token = _muted.set(True)
+    try:
+        yield
+    finally:
+        _muted.reset(token)
 
 
 def announce(message: str) -> None:

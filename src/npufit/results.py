@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 Verdict = Literal["cpu", "refused", "wrong", "risk", "unknown"]
 Engine = Literal["onnxruntime", "simulator", "board"]
+Objection = Literal["cost", "compiler", "comparison"]
+Subject = Literal["fitted", "built"]
 
 # How bad each verdict is. One of a worse kind outweighs many of a milder one.
 SEVERITY: dict[Verdict, int] = {"unknown": 0, "risk": 1, "cpu": 2, "refused": 3, "wrong": 4}
@@ -34,11 +36,35 @@ def fits(findings: Iterable[Finding]) -> bool:
     return all(finding.verdict in ("risk", "unknown") for finding in findings)
 
 
+def weight(findings: Iterable[Finding]) -> list[int]:
+    """Orders sets of findings, the milder first."""
+    return sorted((SEVERITY[finding.verdict] for finding in findings), reverse=True)
+
+
+@dataclass(frozen=True)
+class Cost:
+    operations: int
+    bytes: int
+    cpu_round_trips: int
+    seconds: float
+    source: Literal["estimate"] = "estimate"
+
+
 @dataclass(frozen=True)
 class Rewrite:
+    """`error` is on its own subgraph, over `valid_range` where an approximation has one."""
+
     code: str
     nodes: tuple[str, ...]
     description: str
+    cures: Verdict
+    exact: bool
+    valid_range: tuple[float, float] | None
+    error: float | None
+    cost_before: Cost
+    cost_after: Cost
+    # Why it was not made after all.
+    declined: Objection | None = None
 
 
 @dataclass(frozen=True)
@@ -54,6 +80,7 @@ class OutputComparison:
 @dataclass(frozen=True)
 class Comparison:
     agrees: bool
+    subject: Subject
     engine: Engine
     tolerance: float
     samples: int
@@ -82,12 +109,14 @@ class CheckResult:
 @dataclass(frozen=True)
 class FixResult(CheckResult):
     rewrites: tuple[Rewrite, ...]
+    declined: tuple[Rewrite, ...]
     output: Path | None
 
 
 @dataclass(frozen=True)
 class BuildResult(CheckResult):
     rewrites: tuple[Rewrite, ...]
+    declined: tuple[Rewrite, ...]
     bundle: Path | None
     report: Path
 
@@ -108,6 +137,35 @@ class VerifyResult:
     target: str
     comparisons: tuple[Comparison, ...]
     notices: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class AllTargetsResult(CheckResult):
+    targets: tuple[CheckResult, ...]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    code: str
+    kind: Literal["finding", "exact rule", "approximate rule"]
+    summary: str
+    text: str
+
+
+@dataclass(frozen=True)
+class ExplainResult:
+    ok: bool
+    codes: tuple[Explanation, ...]
+
+
+@dataclass(frozen=True)
+class ProbeResult:
+    ok: bool
+    target: str
+    output: Path
+    operators: int
+    # Those that the written profile states, as they differ from the one it inherits.
+    changed: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -139,4 +197,5 @@ class SdkResult:
     sdks: tuple[Sdk, ...]
 
 
-Result = CheckResult | RunResult | VerifyResult | TargetsResult | SdkResult
+Outcome = CheckResult | RunResult | VerifyResult | ProbeResult
+Result = Outcome | ExplainResult | TargetsResult | SdkResult

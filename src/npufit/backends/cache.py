@@ -25,10 +25,12 @@ def key_of(files: Iterable[Path], feeds: Iterable[Iterable[Array]], *settings: o
     return digest.hexdigest()
 
 
+def folder_for(kind: str) -> Path:
+    return Path(os.environ.get("NPUFIT_CACHE") or platformdirs.user_cache_path("npufit")) / kind
+
+
 def _root() -> Path:
-    return (
-        Path(os.environ.get("NPUFIT_CACHE") or platformdirs.user_cache_path("npufit")) / "compiles"
-    )
+    return folder_for("compiles")
 
 
 def _seal_of(folder: Path) -> str:

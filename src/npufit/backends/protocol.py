@@ -22,6 +22,19 @@ CPU_LAYER, REFUSAL, ERROR_LINE, CRASH = "NF201", "NF202", "NF203", "NF204"
 
 
 @dataclass(frozen=True)
+class Request:
+    model: "ir.Model"
+    settings: Settings
+    samples: Sequence[Sample]
+    # Where the part's files for a bundle go.
+    folder: Path
+    # What an int8 build takes its scales from.
+    calibration: Sequence[Sample] = ()
+    # For one of many throwaway builds: a time limit of its own, and no place in the cache.
+    trial_seconds: float | None = None
+
+
+@dataclass(frozen=True)
 class Compilation:
     """`part` and `outputs` are there if it built and ran; a finding says why not."""
 
@@ -44,10 +57,8 @@ class Backend(Protocol):
     def newest_opset(self) -> int | None:
         """Where the installed version decides this, and not the profile."""
 
-    def compile(
-        self, model: "ir.Model", settings: Settings, samples: Sequence[Sample], folder: Path
-    ) -> Compilation:
-        """Writes the part's files for a bundle into `folder`, and runs the samples."""
+    def compile(self, request: Request) -> Compilation:
+        """Builds the model, and runs the samples."""
 
     def simulate(self, folder: Path, manifest: Manifest, part: Part) -> Executor:
         """Runs a bundle's part on this machine."""

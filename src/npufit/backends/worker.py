@@ -102,8 +102,8 @@ _idle: dict[tuple[Path, Path], queue.SimpleQueue[_Server]] = defaultdict(queue.S
 class Job:
     """One fork of the toolchain. Files pass through `folder`."""
 
-    def __init__(self, python: Path, script: Path) -> None:
-        self._seconds = _time_limit()
+    def __init__(self, python: Path, script: Path, seconds: float | None = None) -> None:
+        self._seconds = seconds or _time_limit()
         self._pool = _idle[python, script]
         self._scratch = tempfile.TemporaryDirectory(prefix="npufit-job-")
         self.folder = Path(self._scratch.name)

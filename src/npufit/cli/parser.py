@@ -56,7 +56,10 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "model": {"metavar": "MODEL", "help": "an ONNX file"},
     "bundle": {"metavar": "DIR", "help": "a bundle from `npufit build`"},
     "name": {"metavar": "SDK", "help": "rknn"},
-    "--target": {"required": True, "help": "a name from `npufit targets`, or a profile file"},
+    "--target": {
+        "required": True,
+        "help": "a name from `npufit targets`, or a profile file; check also takes all",
+    },
     "--inputs": {"metavar": "PATH", "help": f"{_INPUTS} (default: seeded random values)"},
     "--shape": {
         "dest": "shapes",
@@ -71,12 +74,12 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "A,B",
         "help": "end the model at these tensors",
     },
-    "--precision": {"help": "default: fp32 on cpu, else the target's float type"},
+    "--precision": {"help": "fp32, fp16 or int8 (default: the target's float type, else int8)"},
     "--toolkit": {"metavar": "V", "help": "the version of the vendor's toolchain"},
     "--tolerance": {
         "type": float,
         "metavar": "X",
-        "help": "the largest error, as a share of an output's range (fp32: 0.001, fp16: 0.02)",
+        "help": "the error allowed, as a share of the range (fp32 0.001, fp16 0.02, int8 0.1)",
     },
     "--disable-rule": {
         "dest": "disable_rules",
@@ -85,8 +88,19 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "CODE",
         "help": "keep a rule from firing, by its code or its finding's; may be repeated",
     },
+    "--approximate": {
+        "action": "store_true",
+        "help": "also allow rewrites that are approximate, or hold on a range of values only",
+    },
+    "code": {"metavar": "CODE", "nargs": "?", "help": "such as NF101 (default: list them all)"},
+    "--operators": {
+        "type": _names,
+        "action": "extend",
+        "metavar": "A,B",
+        "help": "probe these operators only",
+    },
     "--strict": {"action": "store_true", "help": "fail the build if a layer runs on the CPU"},
-    "--threads": {"type": int, "metavar": "N", "help": "threads of the CPU engine (default: all)"},
+    "--threads": {"type": int, "metavar": "N", "help": "how many cores to use (default: all)"},
     "--vendor-option": {
         "dest": "vendor_options",
         "type": _vendor_option,
@@ -127,8 +141,9 @@ def make_parser() -> argparse.ArgumentParser:
     check = _command(
         commands, "check", "say what will not run on the chip, and why", _MODEL_OPTIONS
     )
-    fix = _command(commands, "fix", "write an equal model that fits", _MODEL_OPTIONS, "OUT.onnx")
-    build_options = (*_MODEL_OPTIONS, "--strict", "--threads", "--vendor-option")
+    fix_options = (*_MODEL_OPTIONS, "--approximate")
+    fix = _command(commands, "fix", "write an equal model that fits", fix_options, "OUT.onnx")
+    build_options = (*fix_options, "--strict", "--threads", "--vendor-option")
     build = _command(commands, "build", "fit, compile and verify a model", build_options, "DIR")
     for command, default in ((check, "no"), (fix, "if it is installed"), (build, "yes")):
         command.add_argument(
@@ -142,6 +157,9 @@ def make_parser() -> argparse.ArgumentParser:
     verify_options = ("bundle", "--tolerance", "--core-mask")
     _command(commands, "verify", "compare a bundle with the original, here", verify_options)
     _command(commands, "targets", "list the targets")
+    _command(commands, "explain", "say what a finding's or a rule's code means", ("code",))
+    probe_options = ("--target", "--precision", "--toolkit", "--operators", "--threads")
+    _command(commands, "probe", "measure the installed compiler", probe_options, "OUT.toml")
     sdk = commands.add_parser("sdk", help="install or list vendor toolchains")
     actions = sdk.add_subparsers(required=True, metavar="ACTION")
     _command(actions, "sdk_install", "install a vendor's toolchain", ("name", "--toolkit"))

@@ -1,6 +1,6 @@
 """Replacing a node with new ones that keep its lineage and its tensors' names."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -81,8 +81,10 @@ class Draft:
         return self.constant(np.array(operand, types[0].numpy()))
 
     def discard(self) -> None:
+        """Lets go of the graph's tensors, unless the draft is in the graph by now."""
         for node in self.nodes:
-            _disconnect(node)
+            if node.graph is None:
+                _disconnect(node)
 
     def keep_node(self) -> None:
         """Adds what was drafted for new inputs of the node, which itself stays."""
@@ -97,12 +99,16 @@ class Draft:
                 graph.initializers.add(value)
 
     def commit(self, results: Sequence[ir.Value]) -> None:
-        """Makes `results` stand for the node's outputs, and drops what nothing reads then."""
+        """Makes `results` stand for the node's outputs."""
+        self.replace(dict(zip(given(self.node.outputs), results, strict=True)))
+
+    def replace(self, results: Mapping[ir.Value, ir.Value]) -> None:
+        """Makes new tensors stand for old ones, and drops what nothing reads then."""
         graph = self.node.graph
         assert graph is not None
         moves = []
         own = {*self._constants, *(output for node in self.nodes for output in node.outputs)}
-        for old, new in zip(given(self.node.outputs), results, strict=True):
+        for old, new in results.items():
             if old.is_graph_output() and (new not in own or new.producer() is None):
                 new = self.op("Identity", new)  # an output keeps its name and needs a node
                 own.add(new)
@@ -117,7 +123,8 @@ class Draft:
                     new.shape = old.shape
             old.replace_all_uses_with(new, replace_graph_outputs=True)
         self._register_constants(graph)
-        remove_if_dead(self.node)
+        for node in (*filter(None, (old.producer() for old in results)), *self.nodes):
+            remove_if_dead(node)
 
 
 def remove_if_dead(node: ir.Node) -> None:

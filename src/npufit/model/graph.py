@@ -81,7 +81,10 @@ def static_shape(value: ir.Value | None) -> tuple[int, ...] | None:
 
 
 def sole_consumer(value: ir.Value) -> ir.Node | None:
-    consumers = value.consumers()
+    # A draft's nodes read the graph's tensors, and are not its readers yet.
+    consumers = [
+        node for node in value.consumers() if (node.graph is None) == (value.graph is None)
+    ]
     return consumers[0] if len(consumers) == 1 and not value.is_graph_output() else None
 
 

@@ -46,6 +46,7 @@ def load_model(path: Path) -> ModelFile:
     model.graph.inputs.clear()
     model.graph.inputs.extend(inputs)
     _require_sound(model, path)
+    _free_negative_sizes(model)
     make_names_unique(model)
     return ModelFile(model, files)
 
@@ -95,6 +96,14 @@ def _external_files(model: ir.Model, path: Path) -> list[Path]:
                 f"Copy it whole to the folder of {path.name}."
             )
     return list(ends)
+
+
+def _free_negative_sizes(model: ir.Model) -> None:
+    """Paddle's and TensorFlow's exporters write -1 for a symbolic size."""
+    made = (value for node in model.graph.all_nodes() for value in node.outputs)
+    for value in (*model.graph.inputs, *made):
+        if value.shape is not None and -1 in value.shape:
+            value.shape = ir.Shape(None if size == -1 else size for size in value.shape)
 
 
 def _require_sound(model: ir.Model, path: Path) -> None:

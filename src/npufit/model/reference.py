@@ -49,7 +49,9 @@ class Runner:
             evaluator = ReferenceEvaluator(proto)
         except Exception as error:
             raise NpufitError(self._refusal) from error
-        self.notice = f"the reference is ONNX's own evaluator, since {self._refusal}"
+        self.notice = (
+            f"the reference is ONNX's own evaluator, as onnxruntime {VERSION} cannot load the file"
+        )
         return evaluator.run
 
     def run(self, sample: Sample) -> Sample:

@@ -18,18 +18,24 @@ _RECURRENT = ("LSTM", "GRU", "RNN")
 _LENGTHS_INPUT = 4
 
 
-def seeded_samples(graph: ir.Graph, count: int, *, positive: bool = False) -> list[Sample]:
-    """`positive` keeps floats in (0, 1), for models that take a root or logarithm of them."""
+def seeded_samples(
+    graph: ir.Graph, count: int, *, positive: bool = False, varied: bool = False
+) -> list[Sample]:
+    """`positive` keeps floats in (0, 1), for models that take a root or logarithm of them.
+
+    `varied` gives masks and other integers any small values, which tests more and may mean nothing.
+    """
     return [
         {
-            name_of(value): _values(value, np.random.default_rng([index, place]), index, positive)
+            name_of(value): _values(value, index, place, positive, varied)
             for place, value in enumerate(graph.inputs)
         }
         for index in range(count)
     ]
 
 
-def _values(value: ir.Value, random: np.random.Generator, index: int, positive: bool) -> Array:
+def _values(value: ir.Value, index: int, place: int, positive: bool, varied: bool) -> Array:
+    random = np.random.default_rng([index, place])
     spec = spec_of(value)
     shape = tuple(
         size if isinstance(size, int) else SYMBOLIC_SIZE if axis else 1
@@ -41,7 +47,11 @@ def _values(value: ir.Value, random: np.random.Generator, index: int, positive: 
         low = max(low for low, _ in bounds)
         high = min(high for _, high in bounds)
         values = random.integers(low, max(high, low + 1), shape)
-    elif dtype.kind == "f" and "mask" not in spec.name.lower():
+    elif dtype.kind != "f" and varied:
+        values = (
+            random.integers(-3, 4, shape) if dtype.kind == "i" else random.integers(0, 2, shape)
+        )
+    elif dtype.kind == "f" and (varied or "mask" not in spec.name.lower()):
         values = random.uniform(0.05, 1, shape) if positive else random.standard_normal(shape)
     elif dtype.kind != "b" and dtype.itemsize == 1 and "mask" not in spec.name.lower():  # pixels
         values = random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, endpoint=True)

@@ -19,6 +19,8 @@ _SHAPED_LIKE_THEIR_INPUT = ("GroupNormalization", "MeanVarianceNormalization")
 
 def pin_shapes(graph: ir.Graph, shapes: Shapes) -> None:
     """A size that is pinned for one input holds for every input that shares its symbol."""
+    if not isinstance(shapes, Mapping) or any(isinstance(each, str) for each in shapes.values()):
+        raise NpufitError(f"shapes is {shapes!r}. Give sizes by name, as {{'x': [1, 3, 224, 224]}}")
     inputs = {name_of(value): value for value in graph.inputs}
     symbols: dict[str | None, int] = {}
     for name, sizes in shapes.items():

@@ -1,7 +1,7 @@
 """Holding nodes against a profile."""
 
-from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 import onnx
 import onnx_ir as ir
@@ -9,24 +9,23 @@ import onnx_ir as ir
 from npufit.model.graph import is_constant, operator_of, reads
 from npufit.model.lineage import origins
 from npufit.profiles.measures import MEASURES, Quantity
-from npufit.profiles.patterns import PATTERNS
-from npufit.profiles.schema import Limit, Profile
+from npufit.profiles.patterns import PATTERNS, is_fused
+from npufit.profiles.schema import ANY, BOUNDARY, Limit, Profile
 from npufit.results import Finding, Verdict
 
-OPERATOR_CODES: dict[Verdict, str] = {"cpu": "NF101", "refused": "NF102", "unknown": "NF103"}
+OPERATOR_CODES = {"cpu": "NF101", "refused": "NF102", "unknown": "NF103", "wrong": "NF104"}
 CODES = (
     *OPERATOR_CODES.values(),
     *(measure.code for measure in MEASURES.values()),
     *(pattern.code for pattern in PATTERNS.values()),
 )
 _CONSEQUENCES = {
-    "cpu": "runs that on the CPU",
-    "refused": "does not build that",
-    "wrong": "builds that with wrong answers and no warning",
-    "risk": "may give other answers for that",
+    "cpu": "runs {} on the CPU",
+    "refused": "does not build {}",
+    "wrong": "builds {} with wrong answers and no warning",
+    "risk": "may give other answers for {}",
 }
 _STANDARD_DOMAINS = ("", "ai.onnx.ml")
-_ANY_OPERATOR = ""
 
 
 class Assessor:
@@ -35,69 +34,100 @@ class Assessor:
     def __init__(self, profile: Profile, conditions: str) -> None:
         self._profile = profile
         self._conditions = conditions
-        self._limits: dict[str, list[Limit]] = defaultdict(list)
-        for limit in profile.limits.values():
-            for operator in limit.operators or [_ANY_OPERATOR]:
-                self._limits[operator].append(limit)
+        self._general = [*profile.limits.get(ANY, []), *profile.limits.get(BOUNDARY, [])]
 
     def findings(self, node: ir.Node) -> list[Finding]:
         if not node.domain and all(map(is_constant, reads(node))):
             return []  # a compiler computes it once, ahead of time
-        limits = (*self._limits[_ANY_OPERATOR], *self._limits[operator_of(node)])
-        broken = [finding for limit in limits for finding in self._against(node, limit)]
-        if any(finding.verdict == "refused" for finding in broken):
-            return broken  # where it would run is beside the point
-        return [*broken, *self._placement(node)]
+        operator = operator_of(node)
+        found = [each for limit in self._general for each in self._against(node, limit)]
+        if not is_fused(node, self._profile.operators):
+            limits = self._profile.limits.get(operator, [])
+            own = [each for limit in limits for each in self._against(node, limit)]
+            if not any(each.verdict == "refused" for each in (*found, *own)):
+                own += self._placement(node)
+            # Probed limits overlap, and one reason for a verdict is enough.
+            found += {each.verdict: each for each in reversed(own)}.values()
+        return [self.on_board(each) for each in found]
+
+    def on_board(self, finding: Finding) -> Finding:
+        """A CPU layer that the board will not load is as good as refused."""
+        board = self._profile.board
+        listed = board.refuses_every_cpu_layer or finding.operator in board.refuses_on_cpu
+        if finding.verdict != "cpu" or not listed:
+            return finding
+        message = f"{finding.message}, and the board does not load that CPU layer (documented)"
+        return replace(finding, verdict="refused", message=message)
 
     def _placement(self, node: ir.Node) -> Iterator[Finding]:
-        operators, operator, target = self._profile.operators, operator_of(node), self._profile.name
-        basis = f"({operators.evidence}, {self._conditions})"
-        verdict: Verdict
-        advice = None
-        if operator in operators.cpu:
-            verdict, message = "cpu", f"{target} runs {operator} on the CPU {basis}"
-        elif operator in operators.refused:
-            verdict, message = "refused", f"{target} does not build {operator} {basis}"
-        elif operator in operators.supported or (operators.all_standard and _is_standard(node)):
+        profile, operator = self._profile, operator_of(node)
+        standard = node.domain in _STANDARD_DOMAINS and onnx.defs.has(node.op_type, node.domain)
+        runs = profile.operators.get(operator)
+        if runs == "npu" or (runs is None and standard and profile.all_standard_operators):
             return
-        else:
-            verdict, message = "unknown", f"nobody has measured {operator} on {target}"
+        verdict: Verdict = runs or "unknown"
+        if verdict == "unknown":
+            message = f"nobody has measured {operator} on {profile.name}"
             advice = "`npufit check --compiler` asks the compiler"
+        else:
+            message = f"{profile.name} {_CONSEQUENCES[verdict].format(operator)}"
+            message, advice = f"{message} ({profile.evidence}, {self._conditions})", None
         yield Finding(OPERATOR_CODES[verdict], verdict, origins(node), message, advice, operator)
 
     def _against(self, node: ir.Node, limit: Limit) -> Iterator[Finding]:
-        target, basis = self._profile.name, f"({limit.evidence}, {self._conditions})"
+        met = {name: MEASURES[name].read(node) for name in limit.when}
+        if any(met[name] not in values for name, values in limit.when.items()):
+            return
+        clauses = [f"{MEASURES[name].label} is {show(seen)}" for name, seen in met.items()]
+        nodes, advice = origins(node), None
+        consequence = _CONSEQUENCES[limit.verdict].format("that")
         if limit.pattern:
             pattern = PATTERNS[limit.pattern]
-            if match := pattern.match(node):
-                message = f"{match.seen}; {target} {_CONSEQUENCES[limit.verdict]} {basis}"
-                nodes = origins(node, *match.others)
-                yield Finding(
-                    pattern.code, limit.verdict, nodes, message, pattern.advice, operator_of(node)
-                )
+            if (match := pattern.match(node)) is None:
+                return
+            code, nodes, advice = pattern.code, origins(node, *match.others), pattern.advice
+            clauses.insert(0, match.seen)
         elif limit.measure:
             measure = MEASURES[limit.measure]
             seen = measure.read(node)
-            if seen is not None and (bound := _broken_bound(seen, limit)):
-                message = f"{measure.label} is {_show(seen)}; {target} takes {bound} {basis}"
-                yield Finding(
-                    measure.code, limit.verdict, origins(node), message, None, operator_of(node)
-                )
+            if seen is None or _within(seen, limit):
+                return
+            code, consequence = measure.code, f"takes {show_bound(limit)}"
+            advice = measure.advice
+            clauses.insert(0, f"{measure.label} is {show(seen)}")
+        else:
+            code = MEASURES[next(iter(limit.when))].code
+        message = (
+            f"{', and '.join(clauses)}; {self._profile.name} {consequence} "
+            f"({limit.evidence}, {self._conditions})"
+        )
+        yield Finding(code, limit.verdict, nodes, message, advice, operator_of(node))
 
 
-def _is_standard(node: ir.Node) -> bool:
-    return node.domain in _STANDARD_DOMAINS and onnx.defs.has(node.op_type, node.domain)
-
-
-def _broken_bound(seen: Quantity, limit: Limit) -> str | None:
+def _within(seen: Quantity, limit: Limit) -> bool:
     if limit.one_of is not None and seen not in limit.one_of:
-        return " or ".join(map(_show, limit.one_of))
-    if limit.max is not None and not isinstance(seen, str) and seen > limit.max:
-        return f"{_show(limit.max)} at most"
-    return None
+        return False
+    return isinstance(seen, str) or (
+        (limit.min is None or seen >= limit.min)
+        and (limit.max is None or seen <= limit.max)
+        and (limit.multiple_of is None or seen % limit.multiple_of == 0)
+    )
 
 
-def _show(quantity: Quantity) -> str:
-    if isinstance(quantity, str):
-        return quantity
-    return f"{quantity:,}" if isinstance(quantity, int) else f"{quantity:g}"
+def show_bound(limit: Limit) -> str:
+    parts = [" or ".join(map(show, limit.one_of))] if limit.one_of is not None else []
+    forms = {
+        "{} at least": limit.min,
+        "{} at most": limit.max,
+        "multiples of {}": limit.multiple_of,
+    }
+    parts += [form.format(show(bound)) for form, bound in forms.items() if bound is not None]
+    return ", ".join(parts)
+
+
+def show(quantity: Quantity | None) -> str:
+    if isinstance(quantity, int):
+        return f"{quantity:,}"
+    if isinstance(quantity, float):
+        return f"{quantity:g}"
+    return f"({quantity})" if quantity and "," in quantity else str(quantity)

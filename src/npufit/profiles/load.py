@@ -1,50 +1,122 @@
-"""Finding and reading profiles."""
+"""Finding profiles, and merging each with the ones that it inherits from."""
 
 import os
+import re
 import sys
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
 from npufit.errors import NpufitError, choices
 from npufit.files import StrPath
-from npufit.profiles.schema import FORMAT_VERSION, Profile
+from npufit.profiles.schema import FORMAT_VERSION, Limit, Profile
 
 if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
 
-_SHIPPED = Path(__file__).parent / "data"
+# A folder a target, and in it a file for each PRECISION-TOOLKIT.
+SHIPPED = Path(__file__).parent / "data"
+_FLOATS_FIRST = ("fp32", "fp16", "int8")
 
 
 def shipped_names() -> list[str]:
-    return sorted(path.stem for path in _SHIPPED.glob("*.toml"))
+    return sorted({path.parent.name for path in SHIPPED.glob("*/*.toml")})
 
 
-def load_profile(target: StrPath) -> Profile:
-    """`target` is a shipped name in any letter case, or the path of a profile."""
+def shipped_precisions(name: str) -> list[str]:
+    return [each for each in _FLOATS_FIRST if any((SHIPPED / name).glob(f"{each}*.toml"))]
+
+
+def locate(target: StrPath, precision: str | None, toolkit: str | None, folder: Path) -> Path:
+    """`target` is a shipped name in any letter case, or a path from `folder`."""
     name = os.fspath(target).lower()
-    if name in shipped_names():
-        return _read(_SHIPPED / f"{name}.toml")
     if name.endswith(".toml"):
-        return _read(Path(target))
-    raise NpufitError(f"there is no target {os.fspath(target)!r}. {choices(name, shipped_names())}")
+        return folder / target
+    if name not in shipped_names():
+        raise NpufitError(
+            f"there is no target {os.fspath(target)!r}. {choices(name, shipped_names())}"
+        )
+    precisions = shipped_precisions(name)
+    precision = precision or precisions[0]
+    if precision not in precisions:
+        known = choices(precision, precisions, guess=False)
+        raise NpufitError(f"{name} has no precision {precision!r}. {known}")
+    files = list((SHIPPED / name).glob(f"{precision}*.toml"))
+    return max(files, key=lambda path: (path.stem == f"{precision}-{toolkit}", _version(path)))
 
 
-def _read(path: Path) -> Profile:
+def _version(path: Path) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", path.stem)]
+
+
+def load_profile(
+    target: StrPath, precision: str | None = None, toolkit: str | None = None
+) -> Profile:
+    """Without a profile for `toolkit`, the newest one."""
+    path = locate(target, precision, toolkit, Path())
+    try:
+        profile = Profile.model_validate(_merged(path, precision, toolkit, ()))
+    except ValidationError as error:
+        faults = [f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()]
+        raise NpufitError(f"correct these keys of {path}: " + "; ".join(faults)) from error
+    if precision not in (None, profile.precision):
+        raise NpufitError(f"{path} is for {profile.precision}. Leave out --precision {precision}.")
+    return profile
+
+
+def inherited(
+    header: dict[str, Any], folder: Path
+) -> tuple[dict[str, str], dict[str, list[Limit]]]:
+    """The operators and limits that a profile with this header in `folder` starts from."""
+    if "inherits" not in header:
+        return {}, {}
+    precision, toolkit = header.get("precision"), header.get("toolkit")
+    parent = _merged(locate(header["inherits"], precision, toolkit, folder), precision, toolkit, ())
+    limits = parent.get("limits", {})
+    return parent.get("operators", {}), {
+        name: [Limit.model_validate(each) for each in limits[name]] for name in limits
+    }
+
+
+def read_toml(path: Path) -> dict[str, Any]:
     try:
         content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise NpufitError(f"cannot read the profile {path}: {error}. Give UTF-8 TOML.") from error
     version = content.get("format")
-    if isinstance(version, int) and version > FORMAT_VERSION:
+    if not isinstance(version, int):
+        raise NpufitError(f"{path} lacks the key format. Start it with: format = {FORMAT_VERSION}")
+    if version > FORMAT_VERSION:
         raise NpufitError(
             f"{path} has profile format {version}, and this npufit reads up to "
             f"{FORMAT_VERSION}. Upgrade npufit."
         )
+    return content
+
+
+def _merged(
+    path: Path, precision: str | None, toolkit: str | None, heirs: tuple[Path, ...]
+) -> dict[str, Any]:
+    if path.resolve() in heirs:
+        raise NpufitError(f"{path} inherits from itself. Correct the key inherits.")
+    own = read_toml(path)
+    if "inherits" not in own:
+        return own
+    parent_name = str(own.pop("inherits"))
+    precision, toolkit = own.get("precision", precision), own.get("toolkit", toolkit)
     try:
-        return Profile.model_validate(content)
-    except ValidationError as error:
-        faults = [f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()]
-        raise NpufitError(f"correct these keys of {path}: " + "; ".join(faults)) from error
+        parent_path = locate(parent_name, precision, toolkit, path.parent)
+    except NpufitError as error:
+        raise NpufitError(f"the key inherits of {path}: {error}") from None
+    parent = _merged(parent_path, precision, toolkit, (*heirs, path.resolve()))
+    operators, added = own.get("operators", {}), own.get("limits", {})
+    if not isinstance(operators, dict) or not isinstance(added, dict):
+        return parent | own  # validation names the key
+    # To state an operator again is to start it afresh; otherwise limits add up.
+    limits = {key: each for key, each in parent.get("limits", {}).items() if key not in operators}
+    for key, each in added.items():
+        limits[key] = limits.get(key, []) + each if isinstance(each, list) else each
+    return parent | own | {"operators": parent.get("operators", {}) | operators, "limits": limits}

@@ -1,30 +1,53 @@
 """The quantities of a node that a profile can put bounds on."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import onnx_ir as ir
 
-from npufit.model.graph import attribute, constant, given, is_constant, slice_ranges
+from npufit.model.axes import axes_of
+from npufit.model.graph import (
+    attribute,
+    constant,
+    given,
+    input_at,
+    is_constant,
+    slice_ranges,
+    static_shape,
+)
 
 Quantity = int | float | str
+# None: the node has no such quantity.
+Read = Callable[[ir.Node], Quantity | None]
+_ELEMENTWISE = frozenset(
+    {"Abs", "Add", "Clip", "Div", "Elu", "HardSigmoid", "HardSwish", "LeakyRelu", "Max", "Mish"}
+    | {"Mul", "Relu", "Sigmoid", "Softplus", "Sub", "Tanh"}
+)
 
 
 @dataclass(frozen=True)
 class Measure:
     code: str
     label: str
-    # None: the node has no such quantity.
-    read: Callable[[ir.Node], Quantity | None]
+    read: Read
+    advice: str | None = None
 
 
-def _dilation(node: ir.Node) -> int:
-    return int(max(attribute(node, "dilations", [1])))
+def _data(node: ir.Node) -> ir.Value | None:
+    return next((value for value in given(node.inputs) if not is_constant(value)), None)
 
 
-def _exponent(node: ir.Node) -> Quantity:
-    exponent = constant(node.inputs[1])
-    return "not one constant" if exponent is None or exponent.size != 1 else float(exponent.item())
+def _shape(node: ir.Node) -> tuple[int, ...]:
+    return static_shape(_data(node)) or ()
+
+
+def _type(node: ir.Node) -> str | None:
+    data = _data(node)
+    if data is None or data.dtype is None:
+        return None
+    return "float" if data.dtype.is_floating_point() else data.dtype.numpy().name
 
 
 def _float_type(node: ir.Node) -> str | None:
@@ -33,15 +56,179 @@ def _float_type(node: ir.Node) -> str | None:
     return max(floats, key=lambda dtype: dtype.bitwidth).numpy().name if floats else None
 
 
-def _step(node: ir.Node) -> int | None:
-    ranges = slice_ranges(node)
-    return max((abs(each.step) for each in ranges if len(each) > 1), default=1) if ranges else None
+def _at_edge(node: ir.Node) -> str:
+    data = _data(node)
+    reads_input = data is not None and data.is_graph_input()
+    return "alone" if reads_input and node.outputs[0].is_graph_output() else "among others"
+
+
+def _edge_width(node: ir.Node) -> int | None:
+    """The worst-aligned last size of the model's inputs and outputs here that are not images."""
+    edges = [value for value in given(node.inputs) if value.is_graph_input()]
+    edges += [value for value in node.outputs if value.is_graph_output()]
+    if node.op_type in ("Flatten", "Reshape") and len(edges) == 1:
+        # The compiler merges its own Reshape with this one, so the far side counts.
+        far = node.outputs[0] if edges[0].is_graph_input() else node.inputs[0]
+        long_sizes = [size for size in static_shape(far) or () if size > 1]
+        return long_sizes[-1] if long_sizes and len(static_shape(edges[0]) or ()) != 4 else None
+    floats = [value for value in edges if value.dtype and value.dtype.is_floating_point()]
+    widths = [shape[-1] for shape in map(static_shape, floats) if shape and len(shape) != 4]
+    if not widths or all(each.op_type in _ELEMENTWISE for each in node.graph or [node]):
+        return None  # with nothing but elementwise nodes, the layout never changes
+    return min(widths, key=lambda width: math.gcd(width, 64))
+
+
+def _operands(node: ir.Node) -> str | None:
+    output = static_shape(node.outputs[0])
+
+    def kind(value: ir.Value) -> str:
+        shape = static_shape(value) or ()
+        prefix = "constant " if is_constant(value) else ""
+        if math.prod(shape) == 1 and shape != output:
+            return f"{prefix}scalar"
+        return prefix + ("tensor" if math.prod(shape) == math.prod(output or ()) else "broadcast")
+
+    return ", ".join(map(kind, given(node.inputs)[:3])) if output else None
+
+
+def _constants(node: ir.Node) -> str:
+    return ", ".join("constant" if is_constant(each) else "data" for each in given(node.inputs)[:2])
+
+
+def _listed(values: object) -> str | None:
+    return ",".join(map(str, values)) if isinstance(values, list | tuple) else None
+
+
+def _axis_length(node: ir.Node) -> int | None:
+    axes, shape = axes_of(node), static_shape(input_at(node, 0))
+    return math.prod(shape[axis] for axis in axes) if axes and shape else None
+
+
+def _kernel(node: ir.Node) -> int | None:
+    weights = static_shape(input_at(node, 1)) or ()
+    return max(attribute(node, "kernel_shape", weights[2:]), default=None)
+
+
+def _grouping(node: ir.Node) -> str | None:
+    groups, shape = attribute(node, "group", 1), _shape(node)
+    return "dense" if groups == 1 else "depthwise" if shape[1:2] == (groups,) else "grouped"
+
+
+def _exponent(node: ir.Node) -> Quantity:
+    exponent = constant(input_at(node, 1))
+    return "not one constant" if exponent is None or exponent.size != 1 else float(exponent.item())
+
+
+def _step(node: ir.Node) -> str | None:
+    steps = {each.step for each in slice_ranges(node) or () if len(each) > 1} - {1}
+    return "1" if not steps else "-1" if steps == {-1} else "larger"
+
+
+def _scaling(node: ir.Node) -> str | None:
+    pairs = list(zip(_shape(node), static_shape(node.outputs[0]) or (), strict=False))
+    if not pairs or any(0 in pair for pair in pairs):
+        return None
+    if all(new % old == 0 for old, new in pairs):
+        return "whole, up"
+    return "whole, down" if all(old % new == 0 for old, new in pairs) else "fractional"
+
+
+def _indices(node: ir.Node) -> str:
+    indices = constant(input_at(node, 1))
+    if indices is None:
+        return "data"
+    if indices.ndim != 1:
+        return "a scalar" if indices.ndim == 0 else "a table"
+    return "a run" if (np.diff(indices) == 1).all() else "a list"
+
+
+def _inner_size(node: ir.Node) -> int | None:
+    shape = static_shape(input_at(node, 0))
+    return shape[0 if attribute(node, "transA") else -1] if shape else None
+
+
+def _columns(node: ir.Node) -> int | None:
+    shape = static_shape(node.outputs[0])
+    return shape[-1] if shape else None
+
+
+def _odd_stride(node: ir.Node) -> int:
+    return int(
+        max(stride // math.gcd(stride, 1 << 30) for stride in attribute(node, "strides", [1]))
+    )
+
+
+def _divisor(node: ir.Node) -> str:
+    pads_ignored = not attribute(node, "count_include_pad") and (
+        any(attribute(node, "pads", ())) or attribute(node, "auto_pad", "").startswith("SAME")
+    )
+    return "smaller at the border" if pads_ignored or _overhangs(node) else "fixed"
+
+
+def _overhangs(node: ir.Node) -> bool:
+    """Whether ceil_mode has added a window that reaches past the padding."""
+    kernel = attribute(node, "kernel_shape", ())
+    pads = np.reshape(attribute(node, "pads", [0] * 2 * len(kernel)), (2, -1)).sum(axis=0)
+    places = np.array((static_shape(node.outputs[0]) or ())[2:])
+    if len(places) != len(kernel) or not attribute(node, "ceil_mode"):
+        return False
+    reach = (places - 1) * attribute(node, "strides", 1) + kernel
+    return bool((reach > pads + _shape(node)[2:]).any())
+
+
+def _largest(name: str) -> Read:
+    return lambda node: int(max(attribute(node, name, [1])))
+
+
+def _setting(name: str, default: Quantity | None = None) -> Read:
+    return lambda node: attribute(node, name, default)
+
+
+def _mode(node: ir.Node) -> str | None:
+    default = {"Resize": "nearest", "Pad": "constant", "DepthToSpace": "DCR"}.get(node.op_type)
+    mode: str | None = attribute(node, "mode", default)
+    return mode
 
 
 MEASURES = {
     "float_type": Measure("NF110", "the type", _float_type),
-    "dilation": Measure("NF111", "the dilation", _dilation),
-    "exponent": Measure("NF112", "the exponent", _exponent),
-    "step": Measure("NF113", "the step", _step),
-    "interpolation": Measure("NF114", "the mode", lambda node: attribute(node, "mode", "nearest")),
+    "type": Measure("NF111", "the type", _type),
+    "rank": Measure("NF112", "the rank", lambda node: len(_shape(node))),
+    "batch": Measure(
+        "NF113", "the batch", lambda node: "1" if _shape(node)[:1] == (1,) else "over 1"
+    ),
+    "place": Measure("NF114", "its place in the model", _at_edge),
+    "edge_width": Measure(
+        "NF115",
+        "the last size of a model input or output here",
+        _edge_width,
+        "pad that size when you export, or give the tensor rank 4",
+    ),
+    "operands": Measure("NF116", "the form of its operands", _operands),
+    "constants": Measure("NF117", "the kind of its first two inputs", _constants),
+    "axes": Measure("NF118", "the axis", lambda node: _listed(axes_of(node))),
+    "axis_length": Measure("NF119", "the length along its axis", _axis_length),
+    "perm": Measure("NF120", "perm", lambda node: _listed(attribute(node, "perm"))),
+    "area": Measure("NF121", "H x W", lambda node: math.prod(_shape(node)[2:])),
+    "kernel": Measure("NF122", "the kernel size", _kernel),
+    "stride": Measure("NF123", "the stride", _largest("strides")),
+    "dilation": Measure("NF124", "the dilation", _largest("dilations")),
+    "grouping": Measure("NF125", "the grouping", _grouping),
+    "exponent": Measure("NF126", "the exponent", _exponent),
+    "step": Measure("NF127", "the step", _step),
+    "mode": Measure("NF128", "the mode", _mode),
+    "coordinates": Measure(
+        "NF129", "the coordinate mode", _setting("coordinate_transformation_mode", "half_pixel")
+    ),
+    "scaling": Measure("NF130", "the scaling", _scaling),
+    "indices": Measure("NF131", "the kind of indices", _indices),
+    "inner_size": Measure("NF132", "the number of input channels", _inner_size),
+    "columns": Measure("NF133", "the number of output columns", _columns),
+    "cast_to": Measure(
+        "NF134", "the new type", lambda node: ir.DataType(attribute(node, "to", 0)).name.lower()
+    ),
+    "direction": Measure("NF135", "the direction", _setting("direction", "forward")),
+    "odd_stride": Measure("NF136", "the stride without its factors of 2", _odd_stride),
+    "axis_count": Measure("NF137", "the number of its axes", lambda node: len(axes_of(node) or ())),
+    "divisor": Measure("NF138", "the divisor of the average", _divisor),
 }

@@ -1,17 +1,19 @@
 """Faults and limits that depend on a node's neighbours or spelling, not on one quantity."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 
+from npufit.model.axes import axes_of
 from npufit.model.channel_order import ChannelOrder, channel_order
 from npufit.model.graph import (
     attribute,
     constant,
     given,
+    input_at,
     is_constant,
     made_by,
     reads,
@@ -30,6 +32,7 @@ class Match:
 @dataclass(frozen=True)
 class Pattern:
     code: str
+    summary: str
     match: Callable[[ir.Node], Match | None]
     advice: str | None = None
 
@@ -95,24 +98,87 @@ def _omitted_norm_attributes(node: ir.Node) -> Match | None:
     return Match(f"it leaves {' and '.join(omitted)} to the default") if omitted else None
 
 
-def _erf_outside_gelu(node: ir.Node) -> Match | None:
-    division = made_by(node.inputs[0], "Div")
-    divisor = constant(division.inputs[1]) if division else None
-    after = sole_consumer(node.outputs[0])
-    by_root_two = divisor is not None and np.allclose(divisor, math.sqrt(2), rtol=1e-3, atol=0)
-    if by_root_two and after and after.op_type == "Add":
+def _explicit_layout(node: ir.Node) -> Match | None:
+    return Match("it has the attribute layout") if "layout" in node.attributes else None
+
+
+def _no_bias(node: ir.Node) -> Match | None:
+    return Match("it has no bias") if input_at(node, 3) is None else None
+
+
+def _after_zero_pad(node: ir.Node, *operators: str) -> ir.Node | None:
+    """The only reader of an image padded with zeros, into which a compiler merges the Pad."""
+    fill, after = constant(input_at(node, 2)), sole_consumer(node.outputs[0])
+    if attribute(node, "mode", "constant") != "constant" or (fill is not None and fill.any()):
         return None
-    return Match("it is not part of a Gelu spelled with Erf(Div(x, sqrt 2))")
+    is_image = len(static_shape(node.outputs[0]) or ()) == 4 and axes_of(node)
+    return after if is_image and after and after.op_type in operators else None
+
+
+def _pads_the_image_only(node: ir.Node) -> bool:
+    return min(axes_of(node) or (0,)) >= 2
+
+
+def _pad_before_window(node: ir.Node) -> Match | None:
+    windows = ("AveragePool", "Conv", "GlobalAveragePool", "ReduceMean")
+    after, pads = _after_zero_pad(node, *windows), given(node.inputs)[1].const_value
+    if after is None or (after.op_type == "ReduceMean" and axes_of(after) != (2, 3)):
+        return None
+    # The merge writes to the pads, which it cannot where they are stored as bytes, as is usual.
+    listed = isinstance(pads, ir.serde.TensorProtoTensor) and not pads.raw.raw_data
+    if listed and after.op_type == "Conv" and _pads_the_image_only(node):
+        return None
+    return Match(f"it adds zeros for the {after.op_type} after it", (after,))
+
+
+def _pad_before_max_pool(node: ir.Node) -> Match | None:
+    pool = _after_zero_pad(node, "MaxPool")
+    if pool is None:
+        return None
+    pads = constant(node.inputs[1])
+    narrow = pads is not None and pads.max() < min(attribute(pool, "kernel_shape"))
+    if narrow and _pads_the_image_only(node) and made_by(node.inputs[0], "Relu", "Sigmoid"):
+        return None  # a zero never wins there, so it is no fault to ignore it
+    return Match("its zeros can be the largest values for the MaxPool after it", (pool,))
+
+
+def is_fused(node: ir.Node, operators: Mapping[str, str]) -> bool:
+    """Whether it is part of a spelled-out operator that the target runs as one NPU layer."""
+    if node.op_type not in ("Div", "Erf") or operators.get("Gelu") != "npu":
+        return False
+    erf = node if node.op_type == "Erf" else sole_consumer(node.outputs[0])
+    division = made_by(erf.inputs[0], "Div") if erf and erf.op_type == "Erf" else None
+    divisor = constant(division.inputs[1]) if division else None
+    if erf is None or divisor is None or not np.allclose(divisor, math.sqrt(2), rtol=1e-3, atol=0):
+        return False
+    after = sole_consumer(erf.outputs[0])
+    return after is not None and after.op_type == "Add"
 
 
 PATTERNS = {
     "data_dependent_shape": Pattern(
         "NF150",
+        "the size of an output depends on the data",
         _data_dependent_shape,
         "end the model before this node with --outputs, and do the rest in your program",
     ),
-    "grouped_conv_reorder": Pattern("NF151", _grouped_conv_reorder),
-    "conv_gather_changes_rank": Pattern("NF152", _conv_gather_changes_rank),
-    "omitted_norm_attributes": Pattern("NF153", _omitted_norm_attributes),
-    "erf_outside_gelu": Pattern("NF154", _erf_outside_gelu),
+    "grouped_conv_reorder": Pattern(
+        "NF151", "channels are reordered across the groups of a Conv", _grouped_conv_reorder
+    ),
+    "conv_gather_changes_rank": Pattern(
+        "NF152", "a Gather of a Conv's channels changes the rank", _conv_gather_changes_rank
+    ),
+    "omitted_norm_attributes": Pattern(
+        "NF153", "a normalisation leaves attributes to their defaults", _omitted_norm_attributes
+    ),
+    "explicit_layout": Pattern(
+        "NF154", "a recurrent layer has the attribute layout", _explicit_layout
+    ),
+    "no_bias": Pattern("NF155", "a recurrent layer has no bias", _no_bias),
+    "pad_before_window": Pattern(
+        "NF156", "a Pad of zeros comes before a Conv or an average", _pad_before_window
+    ),
+    "pad_before_max_pool": Pattern(
+        "NF157", "a Pad of zeros comes before a MaxPool", _pad_before_max_pool
+    ),
 }

@@ -1,16 +1,41 @@
 """The profile format. docs/profiles.md describes each key."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
+import onnx
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from npufit.errors import choices
 from npufit.model.opsets.convert import WORKING_OPSET
-from npufit.profiles.measures import MEASURES
+from npufit.profiles.measures import MEASURES, Quantity
 from npufit.profiles.patterns import PATTERNS
 
 FORMAT_VERSION = 1
+# Keys of [limits] that hold for every node. The second is about the model's inputs and outputs.
+ANY, BOUNDARY = "Any", "Boundary"
 Evidence = Literal["measured", "documented"]
+Runs = Literal["npu", "cpu", "refused", "wrong", "unknown"]
+
+
+def _among(known: list[str]) -> AfterValidator:
+    def check(name: str) -> str:
+        if name not in known:
+            raise ValueError(f"{name!r} is unknown. {choices(name, known, most=len(known))}")
+        return name
+
+    return AfterValidator(check)
+
+
+def _operator(name: str) -> str:
+    if "." in name or name in (ANY, BOUNDARY) or onnx.defs.has(name):
+        return name
+    standard = sorted({schema.name for schema in onnx.defs.get_all_schemas()})
+    raise ValueError(f"{name!r} is no ONNX operator. {choices(name, standard, most=5)}")
+
+
+MeasureName = Annotated[str, _among(list(MEASURES))]
+PatternName = Annotated[str, _among(list(PATTERNS))]
+Operator = Annotated[str, AfterValidator(_operator)]
 
 
 class _Table(BaseModel):
@@ -18,40 +43,33 @@ class _Table(BaseModel):
 
 
 class Limit(_Table):
-    """Broken by a node whose `measure` is out of bounds, or which ends the `pattern`."""
+    """Broken by a node that meets `when`, and ends the `pattern` or has `measure` out of bounds."""
 
-    operators: list[str] = []
-    measure: str | None = None
-    max: int | float | None = None
-    one_of: list[int | float | str] | None = None
-    pattern: str | None = None
+    when: dict[MeasureName, list[Quantity]] = {}
+    pattern: PatternName | None = None
+    measure: MeasureName | None = None
+    min: int | None = None
+    max: int | None = None
+    multiple_of: int | None = Field(default=None, gt=0)
+    one_of: list[Quantity] | None = None
     verdict: Literal["cpu", "refused", "wrong", "risk"]
     evidence: Evidence
 
-    @field_validator("measure", "pattern")
-    @classmethod
-    def _known(cls, name: str, info: ValidationInfo) -> str:
-        known = MEASURES if info.field_name == "measure" else PATTERNS
-        if name not in known:
-            raise ValueError(f"{name!r} is unknown. {choices(name, known, most=len(known))}")
-        return name
-
     @model_validator(mode="after")
     def _complete(self) -> "Limit":
-        bounded = self.max is not None or self.one_of is not None
-        if (self.measure is None) == (self.pattern is None) or bounded != bool(self.measure):
-            raise ValueError("give either a pattern, or a measure with max or one_of")
+        bounds = (self.min, self.max, self.multiple_of, self.one_of)
+        if any(bound is not None for bound in bounds) != bool(self.measure):
+            raise ValueError("a measure and a bound (min, max, multiple_of, one_of) go together")
+        if not (self.measure or self.pattern or self.when):
+            raise ValueError("give a measure, a pattern or when")
         return self
 
 
-class Operators(_Table):
-    """Where each operator runs when it breaks no limit. One that is not listed is unknown."""
+class Board(_Table):
+    """CPU layers that build and simulate, and that the board's runtime is reported not to load."""
 
-    evidence: Evidence
-    all_standard: bool = False
-    supported: list[str] = []
-    cpu: list[str] = []
-    refused: list[str] = []
+    refuses_on_cpu: list[str] = []
+    refuses_every_cpu_layer: bool = False
 
 
 class Profile(_Table):
@@ -61,8 +79,12 @@ class Profile(_Table):
     backend: str
     chip: str
     toolkit: str | None = None
-    precisions: list[Literal["fp32", "fp16"]] = Field(min_length=1)
+    precision: Literal["fp32", "fp16", "int8"]
     static_shapes: bool
     opset: int | None = Field(default=None, ge=WORKING_OPSET, le=WORKING_OPSET)
-    operators: Operators
-    limits: dict[str, Limit] = {}
+    # Of `operators`; each limit has its own.
+    evidence: Evidence
+    all_standard_operators: bool = False
+    board: Board = Board()
+    operators: dict[Operator, Runs] = {}
+    limits: dict[Operator, list[Limit]] = {}

@@ -1,15 +1,32 @@
 """A result's outcome in one sentence."""
 
 from collections import Counter
+from collections.abc import Sequence
 
-from npufit.results import BuildResult, CheckResult, FixResult, RunResult, VerifyResult
+from npufit.results import (
+    AllTargetsResult,
+    BuildResult,
+    CheckResult,
+    Finding,
+    FixResult,
+    Outcome,
+    ProbeResult,
+    RunResult,
+    VerifyResult,
+)
 
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def headline(result: CheckResult | RunResult | VerifyResult) -> str:
+def headline(result: Outcome) -> str:
+    if isinstance(result, ProbeResult):
+        probed, changed = count(result.operators, "operator"), len(result.changed)
+        return f"Probed {probed} and wrote {result.output}: {changed} differ from what it inherits."
+    if isinstance(result, AllTargetsResult):
+        fitting = ", ".join(each.target for each in result.targets if each.ok)
+        return f"As given, it fits {fitting or 'none of them'}."
     if isinstance(result, RunResult):
         ran = f"Ran {count(result.samples, 'sample')} ({result.engine})"
         return f"{ran} and wrote {result.output}." if result.output else f"{ran}."
@@ -21,15 +38,19 @@ def headline(result: CheckResult | RunResult | VerifyResult) -> str:
     if isinstance(result, FixResult):
         if result.output is None:
             return "Nothing was written: the fitted model was not shown to be equal."
-        return f"Wrote {result.output}, equal to the original. {_standing(result)}"
+        likeness = "equal" if all(each.exact for each in result.rewrites) else "close"
+        return f"Wrote {result.output}, {likeness} to the original. {_standing(result)}"
     return _standing(result)
 
 
+def tally(findings: Sequence[Finding]) -> str:
+    verdicts = Counter(finding.verdict for finding in findings)
+    return ", ".join(f"{number} {verdict}" for verdict, number in verdicts.items()) or "no findings"
+
+
 def _standing(result: CheckResult) -> str:
-    tally = Counter(finding.verdict for finding in result.findings)
-    found = ", ".join(f"{number} {verdict}" for verdict, number in tally.items()) or "no findings"
     source = "the compiler" if result.compiled else "the profile"
-    return f"On {result.target}, by {source}: {found}{_layers(result)}."
+    return f"On {result.target}, by {source}: {tally(result.findings)}{_layers(result)}."
 
 
 def _layers(result: CheckResult) -> str:

@@ -1,26 +1,32 @@
 """Results as lines of styled text. Users' names are never read as markup."""
 
+import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from rich.cells import cell_len, set_cell_size
+from rich.filesize import decimal
 from rich.text import Text
 
-from npufit.report.headline import count, headline
+from npufit.report.headline import count, headline, tally
 from npufit.results import (
     SEVERITY,
+    AllTargetsResult,
     BuildResult,
     CheckResult,
     Comparison,
+    Cost,
+    ExplainResult,
     Finding,
     FixResult,
+    Outcome,
+    ProbeResult,
     Result,
     Rewrite,
     RunResult,
     SdkResult,
     TargetsResult,
-    VerifyResult,
 )
 from npufit.tensors.spec import show_shape
 
@@ -30,6 +36,11 @@ _PLACES = {
     "simulator": "in the simulator",
     "board": "on this board",
 }
+_DECLINED = {
+    "cost": "that would cost more than it saves",
+    "compiler": "the compiler did no better with it",
+    "comparison": "the whole model then differed from the original",
+}
 _MOST_NAMES = 4
 
 
@@ -37,6 +48,8 @@ def lines(result: Result) -> Iterator[Text]:
     """Paragraphs with an empty line between them, and the outcome last."""
     if isinstance(result, TargetsResult):
         yield from _table(_target_rows(result))
+    elif isinstance(result, ExplainResult):
+        yield from _explanations(result)
     elif isinstance(result, SdkResult):
         yield from _table(_sdk_rows(result))
     else:
@@ -45,13 +58,17 @@ def lines(result: Result) -> Iterator[Text]:
         yield outcome(result)
 
 
-def outcome(result: CheckResult | RunResult | VerifyResult) -> Text:
+def outcome(result: Outcome) -> Text:
     return Text(_printable(headline(result)), "bold green" if result.ok else "bold red")
 
 
-def _paragraphs(result: CheckResult | RunResult | VerifyResult) -> Iterator[list[Text]]:
+def _paragraphs(result: Outcome) -> Iterator[list[Text]]:
+    if isinstance(result, ProbeResult):
+        return
+    if isinstance(result, AllTargetsResult):
+        yield _target_lines(result)
     if isinstance(result, FixResult | BuildResult):
-        yield list(_rewrites(result.rewrites))
+        yield list(_rewrites([*result.rewrites, *result.declined]))
     if isinstance(result, CheckResult):
         yield from _findings(result.findings)
     if isinstance(result, RunResult):
@@ -78,12 +95,56 @@ def _names(names: Sequence[str]) -> str:
 
 
 def _rewrites(rewrites: Sequence[Rewrite]) -> Iterator[Text]:
-    groups: dict[tuple[str, str], list[str]] = defaultdict(list)
+    groups: dict[tuple[str, str | None], list[Rewrite]] = defaultdict(list)
     for rewrite in rewrites:
-        groups[rewrite.code, rewrite.description] += rewrite.nodes[:1]
-    for (code, description), nodes in groups.items():
-        yield Text.assemble(("fixed", "bold green"), f"  {code}  ", (_names(nodes), "bold"))
-        yield Text(f"       npufit {description}")
+        groups[rewrite.code, rewrite.declined].append(rewrite)
+    for (code, declined), group in groups.items():
+        label = ("left ", "bold yellow") if declined else ("fixed", "bold green")
+        nodes = _names([name for each in group for name in each.nodes[:1]])
+        yield Text.assemble(label, f"  {code}  ", (nodes, "bold"))
+        reason = f", but here {_DECLINED[declined]}" if declined else ""
+        yield Text(f"       {'the rule' if declined else 'npufit'} {group[0].description}{reason}")
+        if not declined and not group[0].exact:
+            ends = [end for each in group for end in each.valid_range or ()]
+            span = f" on [{min(ends):.3g}, {max(ends):.3g}]" if ends else ""
+            error = max(each.error or 0 for each in group)
+            yield Text(f"       approximate: error {error:.2g} of the result's range{span}")
+        if declined == "cost" or (not declined and group[0].cures == "cpu"):
+            before = _price([each.cost_before for each in group])
+            after = _price([each.cost_after for each in group])
+            yield Text(f"       estimate: from {before} to {after}", "dim")
+
+
+def _price(costs: Sequence[Cost]) -> str:
+    operations = sum(each.operations for each in costs)
+    moved = decimal(sum(each.bytes for each in costs))
+    trips = count(sum(each.cpu_round_trips for each in costs), "CPU round trip")
+    return f"({operations:,} operations, {moved}, {trips})"
+
+
+def _explanations(result: ExplainResult) -> list[Text]:
+    table = _table([[each.code, each.kind, each.summary] for each in result.codes])
+    if len(table) > 1:
+        return table
+    return [*table, Text(), Text(textwrap.fill(result.codes[0].text, 88))]
+
+
+def _target_lines(result: AllTargetsResult) -> list[Text]:
+    def curable(each: CheckResult) -> str:
+        cures = [(found.fix or "").startswith("`npufit fix`") for found in each.findings]
+        return f"`npufit fix` has a cure for {sum(cures)} of them" if any(cures) else ""
+
+    return _table(
+        [
+            [
+                each.target,
+                "fits" if each.ok else "does not fit",
+                tally(each.findings),
+                curable(each),
+            ]
+            for each in result.targets
+        ]
+    )
 
 
 def _findings(findings: Sequence[Finding]) -> Iterator[list[Text]]:
@@ -94,18 +155,19 @@ def _findings(findings: Sequence[Finding]) -> Iterator[list[Text]]:
     for finding, nodes in groups.items():
         place = _names(nodes) or "the whole model"
         operator = f" ({_printable(finding.operator)})" if finding.operator else ""
+        advice = f"none known; `npufit explain {finding.code}` says more"
         indent = " " * (len(finding.verdict) + 2)
         verdict = (finding.verdict, f"bold {_COLOURS[finding.verdict]}")
         yield [
             Text.assemble(verdict, f"  {finding.code}  ", (place, "bold"), operator),
             Text(indent + _printable(finding.message)),
-            Text(f"{indent}fix: {finding.fix or 'none known'}"),
+            Text(f"{indent}fix: {finding.fix or advice}"),
         ]
 
 
 def _comparison(comparison: Comparison) -> list[Text]:
     title = (
-        f"against the original, {_PLACES[comparison.engine]} "
+        f"the {comparison.subject} model against the original, {_PLACES[comparison.engine]} "
         f"({count(comparison.samples, 'sample')}, tolerance {comparison.tolerance:g}):"
     )
     rows = _table(

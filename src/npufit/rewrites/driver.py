@@ -1,93 +1,160 @@
 """Trying rules where findings ask for them, and keeping those that are equal and better."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from npufit.errors import NpufitError, choices
-from npufit.model.edit import Draft, Editor
+from npufit.errors import NpufitError
+from npufit.model.declined import Declined
+from npufit.model.edit import Editor
 from npufit.model.graph import operator_of, opset_of
+from npufit.model.lineage import origins, set_origins
 from npufit.model.opsets.convert import WORKING_OPSET
+from npufit.model.ranges import Ranges
 from npufit.profiles.assess import CODES, Assessor
-from npufit.results import SEVERITY, Finding, Rewrite
-from npufit.rewrites.equality import is_equal
+from npufit.profiles.overflow import OVERFLOW, overflow
+from npufit.results import Cost, Finding, Rewrite, weight
+from npufit.rewrites.attempt import Attempt
+from npufit.rewrites.cost import estimate
+from npufit.rewrites.equality import error_if_equal
+from npufit.rewrites.proposal import Proposal
 from npufit.rewrites.rule import Rule, all_rules
 
+# A CPU layer is not worth clearing at more than this many times its estimated price.
+_DEAREST = 2.0
 
-def disabled_codes(codes: Iterable[str]) -> frozenset[str]:
-    """A rule's code keeps that rule from firing; a finding's keeps every rule away from it."""
-    known = [*(each.code for each in all_rules()), *CODES]
+
+@dataclass(frozen=True)
+class Permissions:
+    """A rule's code in `disabled` stops that rule; a finding's keeps every rule away from it."""
+
+    disabled: frozenset[str] = frozenset()
+    approximate: bool = False
+    # Nodes of the user's file at which the compiler found the rewrites worse than the original.
+    taken_back: frozenset[str] = frozenset()
+
+
+def permissions(disable_rules: Iterable[str], *, approximate: bool) -> Permissions:
+    codes = [disable_rules] if isinstance(disable_rules, str) else disable_rules
     disabled = frozenset(code.upper() for code in codes)
-    for code in sorted(disabled.difference(known)):
-        raise NpufitError(f"--disable-rule: there is no {code}. {choices(code, known)}")
-    return disabled
+    for code in sorted(disabled - {*(each.code for each in all_rules()), *CODES, OVERFLOW}):
+        raise NpufitError(f"--disable-rule: there is no {code}. `npufit explain` lists the codes.")
+    return Permissions(disabled, approximate)
 
 
 class Driver:
-    def __init__(self, model: ir.Model, assessor: Assessor, disabled: Collection[str]) -> None:
-        self._model = model
-        self._editor = Editor(model)
-        self._assessor = assessor
-        self._disabled = disabled
+    """`fp16` says whether the target's arithmetic ends where fp16's does."""
+
+    def __init__(
+        self, model: ir.Model, assessor: Assessor, allowed: Permissions, ranges: Ranges, fp16: bool
+    ) -> None:
+        self._model, self._editor = model, Editor(model)
+        self._assessor, self._allowed = assessor, allowed
+        self._ranges, self._fp16 = ranges, fp16
         self._rules: dict[str, list[Rule]] = defaultdict(list)
         for each in all_rules() if opset_of(model) == WORKING_OPSET else ():
-            for operator in each.operators if each.code not in disabled else ():
+            for operator in each.operators if each.code not in allowed.disabled else ():
                 self._rules[operator].append(each)
+        self.too_dear: dict[ir.Node, Rewrite] = {}
 
-    def foresee(self) -> list[Finding]:
-        """The model's findings, each with the rule that would cure it. The model is unchanged."""
-        foreseen = []
+    def foresee(self, *, rewritten: bool = False) -> list[Finding]:
+        """The model's findings, each with a rule that would cure it. The model is unchanged.
+
+        Once `rewritten`, the rules that have had their turn are not named again.
+        """
+        foreseen, cures = [], dict[ir.Node, str]()
         for node in self._model.graph:
-            findings = self._assessor.findings(node)
-            cure = next((each for each, _, _ in self._improvements(node, findings)), None)
-            if cure:
-                fix = f"`npufit fix` {cure.description} (rule {cure.code})"
-                findings = [replace(finding, fix=fix) for finding in findings]
-            foreseen += findings
-        return foreseen
+            findings = self._findings(node)
+            for proposal, _ in self._improvements(node, findings) if node not in cures else ():
+                each = proposal.rule
+                if not (rewritten and self._permits(each)):
+                    command = "npufit fix" if each.exact else "npufit fix --approximate"
+                    cure = f"`{command}` {each.description} (rule {each.code})"
+                    cures |= dict.fromkeys([node, *proposal.removed_nodes], cure)
+                    break
+            foreseen += [(node, finding) for finding in findings]
+        return [replace(found, fix=cures.get(node, found.fix)) for node, found in foreseen]
 
     def rewrite(self) -> list[Rewrite]:
         """Runs until nothing improves. That ends, as each rewrite leaves milder findings."""
         made: list[Rewrite] = []
-        while True:
-            fresh = [done for node in list(self._model.graph) if (done := self._rewrite(node))]
-            if not fresh:
-                return made
+        while fresh := [done for node in list(self._model.graph) if (done := self._rewrite(node))]:
             made += fresh
+            self._model.graph.sort()  # a draft may read tensors that are made after its node
+        return made
 
-    def findings(self) -> list[Finding]:
-        return [found for node in self._model.graph for found in self._assessor.findings(node)]
+    def _permits(self, each: Rule) -> bool:
+        return each.exact or self._allowed.approximate
+
+    def _findings(self, node: ir.Node) -> list[Finding]:
+        risk = overflow(node, self._ranges) if self._fp16 else None
+        return self._assessor.findings(node) + ([risk] if risk else [])
 
     def _rewrite(self, node: ir.Node) -> Rewrite | None:
         if node.graph is None:
             return None
-        findings = self._assessor.findings(node)
-        for each, draft, result in self._improvements(node, findings):
-            if is_equal(draft, result, self._model.opset_imports):
-                draft.commit([result])
-                return Rewrite(each.code, findings[0].nodes, each.description)
+        for proposal, record in self._improvements(node, self._findings(node)):
+            if not self._permits(proposal.rule):
+                continue
+            error = error_if_equal(proposal, self._model.opset_imports)
+            if error is not None:
+                lineage = origins(node, *proposal.removed_nodes)
+                for new in proposal.attempt.nodes:
+                    set_origins(new, lineage)
+                proposal.attempt.replace(proposal.results)
+                self.too_dear.pop(node, None)
+                return replace(record, error=error)
         return None
 
     def _improvements(
         self, node: ir.Node, findings: list[Finding]
-    ) -> Iterator[tuple[Rule, Draft, ir.Value]]:
-        """Drafts with milder findings than the node's. One that is not committed is discarded."""
+    ) -> Iterator[tuple[Proposal, Rewrite]]:
+        """Proposals with milder findings at a fair price. One that is not applied is discarded."""
         asking = [each for each in findings if each.verdict != "unknown"]
-        if not asking or any(each.code in self._disabled for each in asking):
+        if not asking or any(each.code in self._allowed.disabled for each in asking):
+            return
+        if self._allowed.taken_back.intersection(origins(node)):
             return
         for each in self._rules[operator_of(node)]:
-            draft = self._editor.draft(node)
+            attempt = Attempt(self._editor, node, self._ranges)
             try:
-                result = each.write(draft)
-                after = [found for new in draft.nodes for found in self._assessor.findings(new)]
-                if result is not None and _weight(after) < _weight(findings):
-                    yield each, draft, result
+                written = each.write(attempt)
+                results = {node.outputs[0]: written} if isinstance(written, ir.Value) else written
+                proposal = Proposal(each, attempt, results)
+                if record := self._weigh(proposal, asking):
+                    yield proposal, record
+            except Declined:
+                continue
             finally:
-                if node.graph is not None:
-                    draft.discard()
+                attempt.discard()
 
+    def _weigh(self, proposal: Proposal, asking: list[Finding]) -> Rewrite | None:
+        node = proposal.attempt.node
+        (before, old_cost), (after, new_cost) = map(
+            self._price, (proposal.removed_nodes, proposal.attempt.nodes)
+        )
+        if weight(after) >= weight(before):
+            return None
+        covered = next(iter(proposal.attempt.covered.values()), None)
+        record = Rewrite(
+            code=proposal.rule.code,
+            nodes=tuple(dict.fromkeys([*asking[0].nodes, *origins(*proposal.removed_nodes)])),
+            description=proposal.rule.description,
+            cures=max(before, key=lambda finding: weight([finding])).verdict,
+            exact=proposal.rule.exact,
+            valid_range=covered,
+            error=None,
+            cost_before=old_cost,
+            cost_after=new_cost,
+        )
+        if record.cures == "cpu" and new_cost.seconds > _DEAREST * old_cost.seconds:
+            self.too_dear.setdefault(node, replace(record, declined="cost"))
+            return None
+        return record
 
-def _weight(findings: list[Finding]) -> list[int]:
-    return sorted((SEVERITY[finding.verdict] for finding in findings), reverse=True)
+    def _price(self, nodes: Sequence[ir.Node]) -> tuple[list[Finding], Cost]:
+        found = {node: self._findings(node) for node in nodes}
+        on_cpu = {node for node in nodes if any(each.verdict == "cpu" for each in found[node])}
+        return [each for node in nodes for each in found[node]], estimate(nodes, on_cpu)

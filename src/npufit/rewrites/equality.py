@@ -1,36 +1,44 @@
-"""Whether a drafted rewrite equals what it replaces, on that subgraph alone."""
+"""How far a proposal is from what it replaces, on that subgraph alone."""
 
+import numpy as np
 import onnx_ir as ir
 
-from npufit.model.cut import excerpt, free_inputs, upstream
-from npufit.model.edit import Draft
+from npufit.model.cut import excerpt
+from npufit.model.graph import name_of
 from npufit.model.io import to_proto
 from npufit.model.seeded import seeded_samples
+from npufit.rewrites.proposal import Proposal
 from npufit.tensors.compare import Answer, compare
 from npufit.tensors.spec import Sample
 
-_ROUNDING = {ir.DataType.FLOAT16: 4e-3}
-_FLOAT32_ROUNDING = 2e-5
+_FLOAT32_ROUNDING, _FLOAT16_ROUNDING, _APPROXIMATION = 2e-5, 4e-3, 5e-3
 
 
-def is_equal(draft: Draft, result: ir.Value, opsets: dict[str, int]) -> bool:
-    output = draft.node.outputs[0]
-    boundary = free_inputs(draft.nodes) if draft.nodes else [result]
-    old_nodes = upstream([output], stop=boundary)
-    inputs = list(dict.fromkeys([*boundary, *free_inputs(old_nodes)]))
-    old = excerpt(old_nodes, inputs, [output], opsets)
-    new = excerpt(draft.nodes, inputs, [result], opsets)
-    samples = seeded_samples(old.graph, 2)
+def error_if_equal(proposal: Proposal, opsets: dict[str, int]) -> float | None:
+    """The largest error as a share of the output's range, or None if that is too large."""
+    olds, news = list(proposal.results), list(proposal.results.values())
+    old = excerpt(proposal.old_nodes, proposal.inputs, olds, opsets)
+    new = excerpt(proposal.attempt.nodes, proposal.inputs, news, opsets)
+    samples = seeded_samples(old.graph, 2, varied=True)
+    random = np.random.default_rng(0)
+    for value, (low, high) in proposal.attempt.covered.items():
+        for sample in samples:
+            seeded = sample[name_of(value)]
+            sample[name_of(value)] = random.uniform(low, high, seeded.shape).astype(seeded.dtype)
     try:
         wanted, got = _run(old, samples), _run(new, samples)
     except Exception:  # what onnxruntime cannot run cannot be shown equal
-        return False
-    tolerance = _ROUNDING.get(output.dtype or ir.DataType.FLOAT, _FLOAT32_ROUNDING)
-    return compare([Answer(each) for each in wanted], got, tolerance, "onnxruntime").agrees
+        return None
+    halves = any(value.dtype == ir.DataType.FLOAT16 for value in olds)
+    rounding = _FLOAT16_ROUNDING if halves else _FLOAT32_ROUNDING
+    tolerance = rounding if proposal.rule.exact else _APPROXIMATION
+    result = compare([Answer(each) for each in wanted], got, tolerance, "onnxruntime")
+    return max(output.error or 0.0 for output in result.outputs) if result.agrees else None
 
 
 def _run(model: ir.Model, samples: list[Sample]) -> list[Sample]:
     from npufit.runtime.onnxruntime_executor import open_session
 
     session = open_session(to_proto(model).SerializeToString(), optimise=False)
-    return [{"result": session.run(None, sample)[0]} for sample in samples]
+    runs = (session.run(None, sample) for sample in samples)
+    return [{str(index): array for index, array in enumerate(run)} for run in runs]

@@ -1,18 +1,19 @@
 """What a rule is. A file in `rules/` that defines one is all the registration there is."""
 
+import inspect
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 
 import onnx_ir as ir
 
-from npufit.model.edit import Draft
 from npufit.rewrites import rules
+from npufit.rewrites.attempt import Attempt
 
-# Drafts an equal form of `draft.node` and returns its result, or None where it has none.
-Write = Callable[[Draft], ir.Value | None]
+# Returns what stands for the node's output, or for any tensors by a mapping; or raises Declined.
+Write = Callable[[Attempt], ir.Value | Mapping[ir.Value, ir.Value]]
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,18 @@ class Rule:
     # Completes "npufit fix ...".
     description: str
     write: Write
+    exact: bool = True
+
+    @property
+    def explanation(self) -> str:
+        return " ".join((inspect.getdoc(self.write) or "").split())
 
 
-def rule(code: str, operators: list[str], description: str) -> Callable[[Write], Rule]:
-    return lambda write: Rule(code, tuple(operators), description, write)
+def rule(
+    code: str, operators: str, description: str, *, exact: bool = True
+) -> Callable[[Write], Rule]:
+    """The function's docstring is what `npufit explain` says."""
+    return lambda write: Rule(code, tuple(operators.split()), description, write, exact)
 
 
 @cache

@@ -5,20 +5,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from npufit.backends.onnx_part import write_onnx_part
+from npufit.backends.onnx_part import ONNX_PART, onnx_part
 from npufit.backends.protocol import Compilation
+from npufit.errors import NpufitError
 from npufit.files import StrPath, staging, whole_file
 from npufit.model.shapes import Shapes
 from npufit.report.page import write_page
 from npufit.results import BuildResult, fits
-from npufit.rewrites.driver import disabled_codes
+from npufit.rewrites.driver import permissions
 from npufit.runtime.manifest import REPORT
 from npufit.stages.bundling import complete_bundle, publish, require_replaceable
-from npufit.stages.evidence import Evidence, gather_evidence
-from npufit.stages.fitting import Fitted, fit, verify_fitted
-from npufit.stages.judge import Judgement, judge
+from npufit.stages.candidates import Candidate, Search
+from npufit.stages.evidence import gather_evidence
 from npufit.stages.source import open_source
-from npufit.stages.target import Target, choose_target
+from npufit.stages.target import choose_target
 from npufit.tensors.samples import Inputs, sample_files
 
 
@@ -29,6 +29,7 @@ def build(
     *,
     compiler: bool = True,
     strict: bool = False,
+    approximate: bool = False,
     inputs: Inputs | None = None,
     shapes: Shapes | None = None,
     outputs: Sequence[str] | None = None,
@@ -44,61 +45,51 @@ def build(
     A failed build leaves `OUTPUT.report.html` alone. With `strict`, CPU layers fail it too.
     """
     chosen = choose_target(target, toolkit, precision, threads, vendor_options)
-    disabled = disabled_codes(disable_rules)
+    allowed = permissions(disable_rules, approximate=approximate)
     if compiler:
         chosen.require_compiler()
+    if compiler and chosen.settings.precision == "int8" and inputs is None:
+        raise NpufitError("an int8 build takes its scales from real samples. Give --inputs.")
     source = open_source(model, chosen.profile, shapes, outputs)
     bundle = Path(output)
     require_replaceable(bundle, [*source.files, *sample_files(inputs)])
     place = bundle.resolve()
     with staging(place) as stage:
-        evidence = gather_evidence(source, inputs, tolerance)
-        fitted = fit(source, chosen, disabled)
-        folder = stage / "bundle"
-        folder.mkdir()
-        judgement = _make_part(fitted, chosen, evidence, folder, compiler=compiler)
-        part, findings = judgement.compilation.part, judgement.findings
-        refused = compiler and any(each.verdict == "refused" for each in findings)
-        agrees = all(comparison.agrees for comparison in judgement.comparisons)
-        ok = part is not None and agrees and not refused and (fits(findings) or not strict)
+        evidence = gather_evidence(source, inputs, tolerance, chosen.settings.precision)
+        best = Search(source, chosen, evidence, compiler, stage, ONNX_PART).best(allowed)
+        folder, built = _built(best)
+        refused = compiler and any(each.verdict == "refused" for each in best.findings)
+        agrees = all(comparison.agrees for comparison in best.comparisons)
+        ok = bool(built.part) and agrees and not refused and (fits(best.findings) or not strict)
         result = BuildResult(
             ok=ok,
             target=chosen.profile.name,
             compiled=compiler,
-            findings=tuple(findings),
-            layers=judgement.compilation.layers,
-            comparisons=tuple(judgement.comparisons),
-            notices=(*chosen.notices, *source.notices, *fitted.notices, *evidence.notices),
-            rewrites=tuple(fitted.rewrites),
+            findings=tuple(best.findings),
+            layers=built.layers,
+            comparisons=tuple(best.comparisons),
+            notices=(*chosen.notices, *source.notices, *best.fitted.notices, *evidence.notices),
+            rewrites=tuple(best.fitted.rewrites),
+            declined=tuple(best.fitted.declined),
             bundle=bundle,
             report=bundle / REPORT,
         )
-        if part is None or not ok:
+        if folder is None or built.part is None or not ok:
             return _failed(result, bundle)
-        results = judgement.compilation.outputs
-        complete_bundle(folder, part, results, source, chosen, evidence, result)
+        complete_bundle(folder, built.part, built.outputs, source, chosen, evidence, result)
         write_page(folder / REPORT, result)
         publish(folder, place)
     _failure_page(bundle).unlink(missing_ok=True)
     return result
 
 
-def _make_part(
-    fitted: Fitted, target: Target, evidence: Evidence, folder: Path, *, compiler: bool
-) -> Judgement:
-    """Holds the fitted graph to fp32's tolerance first, as a coarser one could hide its faults."""
-    if compiler and target.settings.precision == "fp32":
-        return judge(fitted.model, fitted.findings, target, evidence, folder)
-    part = write_onnx_part(fitted.model, folder)
-    comparisons, faults = verify_fitted(folder / part.file, evidence)
-    if faults:
-        return Judgement(Compilation([]), fitted.findings + faults, comparisons)
-    if not compiler:
-        return Judgement(Compilation([], part), fitted.findings, comparisons)
-    for file in folder.iterdir():
-        file.unlink()
-    judgement = judge(fitted.model, fitted.findings, target, evidence, folder)
-    return replace(judgement, comparisons=comparisons + judgement.comparisons)
+def _built(best: Candidate) -> tuple[Path | None, Compilation]:
+    """The folder that holds the part. Without a compiler, the fitted ONNX is the part."""
+    if best.judgement:
+        return best.judgement.folder, best.judgement.compilation
+    if best.files:
+        return best.files[-1].parent, Compilation([], onnx_part(best.fitted.model))
+    return None, Compilation([])
 
 
 def _failure_page(bundle: Path) -> Path:

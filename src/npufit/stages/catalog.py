@@ -3,7 +3,7 @@
 from npufit.backends import sdk
 from npufit.backends.protocol import backend_names, get_backend
 from npufit.errors import NpufitError, choices
-from npufit.profiles.load import load_profile, shipped_names
+from npufit.profiles.load import load_profile, shipped_names, shipped_precisions
 from npufit.results import Sdk, SdkResult, Target, TargetsResult
 
 
@@ -16,7 +16,7 @@ def targets() -> TargetsResult:
             Target(
                 profile.name,
                 profile.description,
-                tuple(profile.precisions),
+                tuple(shipped_precisions(profile.name)),
                 backend.toolchain,
                 backend.installed_version(None),
             )

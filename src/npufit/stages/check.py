@@ -1,21 +1,31 @@
 """`npufit check`."""
 
+import os
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
+from itertools import islice
 from pathlib import Path
 
+import onnx_ir as ir
+
 from npufit.files import StrPath
-from npufit.model.graph import opset_of
+from npufit.model.graph import opset_of, specs_of, static_shape
+from npufit.model.ranges import Ranges, observe_ranges
+from npufit.model.seeded import seeded_samples
 from npufit.model.shapes import Shapes
-from npufit.results import CheckResult, Finding, fits
-from npufit.rewrites.driver import Driver, disabled_codes
+from npufit.profiles.load import load_profile, shipped_names, shipped_precisions
+from npufit.profiles.overflow import amplifies
+from npufit.results import AllTargetsResult, CheckResult, Finding, fits
+from npufit.rewrites.driver import Driver, Permissions, permissions
+from npufit.rewrites.rule import all_rules
 from npufit.stages import codes
-from npufit.stages.evidence import gather_evidence
+from npufit.stages.evidence import MOST_SAMPLES, Evidence, gather_evidence
 from npufit.stages.fitting import newest_opset, to_target_opset
 from npufit.stages.judge import judge
 from npufit.stages.source import Source, open_source
 from npufit.stages.target import Target, choose_target
-from npufit.tensors.samples import Inputs
+from npufit.tensors.samples import Inputs, read_samples
 
 
 def check(
@@ -34,29 +44,58 @@ def check(
     """What the target's compiler does with the file as given: what will not fit, and the fix.
 
     The profile foretells it. With `compiler`, the real one builds the file and runs the samples.
+    The target "all" stands for each shipped NPU, and gives their results as `targets`.
     """
-    chosen = choose_target(target, toolkit, precision)
-    disabled = disabled_codes(disable_rules)
-    if compiler:
-        chosen.require_compiler()
-    source = open_source(model, chosen.profile, shapes, outputs)
-    notices = [*chosen.notices, *source.notices]
-    findings = _foresee(source, chosen, disabled)
-    batch = list(_symbolic_batch(source, chosen))
+    everywhere = os.fspath(target).lower() == "all"
+    names = _npus(precision) if everywhere else [target]
+    chosen = [choose_target(name, toolkit, precision) for name in names]
+    allowed = permissions(disable_rules, approximate=False)
+    for each in chosen if compiler else ():
+        each.require_compiler()
+    source = open_source(model, chosen[0].profile, shapes, outputs)
+
+    @cache
+    def evidence(precision: str) -> Evidence:
+        return gather_evidence(source, inputs, tolerance, precision)
+
+    results = [
+        _check(source, each, allowed, inputs, evidence, compiler=compiler) for each in chosen
+    ]
+    if not everywhere:
+        return results[0]
+    notices = tuple(dict.fromkeys(notice for each in results for notice in each.notices))
+    ok = any(each.ok for each in results)
+    return AllTargetsResult(ok, "all", compiler, (), None, (), notices, tuple(results))
+
+
+def _npus(precision: str | None) -> list[str]:
+    names = [name for name in shipped_names() if load_profile(name).static_shapes]
+    return [name for name in names if precision in shipped_precisions(name)] or names
+
+
+def _check(
+    source: Source,
+    target: Target,
+    allowed: Permissions,
+    inputs: Inputs | None,
+    evidence: Callable[[str], Evidence],
+    *,
+    compiler: bool,
+) -> CheckResult:
+    notices = [*target.notices, *source.notices]
+    findings = _foresee(source, target, allowed, inputs)
     layers, comparisons = None, []
     if compiler:
-        evidence = gather_evidence(source, inputs, tolerance)
+        gathered = evidence(target.settings.precision)
         with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
-            judgement = judge(source.as_given, findings, chosen, evidence, Path(scratch))
+            judgement = judge(source.as_given, findings, target, gathered, Path(scratch))
         findings, comparisons = judgement.findings, judgement.comparisons
         layers = judgement.compilation.layers
-        notices += evidence.notices if comparisons else []
-    elif inputs is not None:
-        notices.append("--inputs is used only with --compiler")
-    findings = batch + findings
+        notices += gathered.notices if comparisons else []
+    findings = [*_symbolic_batch(source, target), *findings]
     return CheckResult(
         ok=fits(findings),
-        target=chosen.profile.name,
+        target=target.profile.name,
         compiled=compiler,
         findings=tuple(findings),
         layers=layers,
@@ -65,14 +104,34 @@ def check(
     )
 
 
-def _foresee(source: Source, target: Target, disabled: frozenset[str]) -> list[Finding]:
+def _foresee(
+    source: Source, target: Target, allowed: Permissions, inputs: Inputs | None
+) -> list[Finding]:
     own, newest = opset_of(source.simplified), newest_opset(target)
     converted, findings = to_target_opset(source.simplified, target)
     if newest and own > newest:
         message = f"the model has opset {own}; {target.profile.name} takes {newest} at most"
         fix = None if findings else f"`npufit fix` converts it to opset {newest}"
         findings.insert(0, Finding(codes.NEWER_OPSET, "refused", (), message, fix))
-    return findings + Driver(converted, target.assessor, disabled).foresee()
+    fp16 = target.settings.precision == "fp16"
+    ranges = _ranges(converted, target, inputs) if fp16 else {}
+    return findings + Driver(converted, target.assessor, allowed, ranges, fp16).foresee()
+
+
+def _ranges(model: ir.Model, target: Target, inputs: Inputs | None) -> Ranges:
+    """A run of the model takes longer than all the rest, so it is made only where it can tell."""
+    graph = model.graph
+    if inputs is not None:
+        return observe_ranges(
+            model, [*islice(read_samples(inputs, specs_of(graph.inputs)), MOST_SAMPLES)]
+        )
+    approximable = {name for each in all_rules() if not each.exact for name in each.operators}
+    telling = any(
+        amplifies(node) or (node.op_type in approximable and target.assessor.findings(node))
+        for node in graph
+    )
+    static = all(static_shape(value) is not None for value in graph.inputs)
+    return observe_ranges(model, seeded_samples(graph, 1)) if telling and static else {}
 
 
 def _symbolic_batch(source: Source, target: Target) -> Iterator[Finding]:

@@ -12,7 +12,7 @@ from npufit.errors import NpufitError
 from npufit.model.graph import specs_of
 from npufit.model.reference import Reference
 from npufit.model.seeded import SYMBOLIC_SIZE, seeded_samples
-from npufit.results import Comparison, Engine
+from npufit.results import Comparison, Engine, Subject
 from npufit.stages.source import Source
 from npufit.tensors.compare import TOLERANCES, Answer, compare, require_tolerance
 from npufit.tensors.samples import Inputs, read_samples
@@ -20,12 +20,14 @@ from npufit.tensors.spec import Sample
 
 _SEEDED_SAMPLES = 3
 # A simulator takes seconds a sample, and a calibration folder holds hundreds.
-_MOST_SAMPLES = 16
+MOST_SAMPLES = 16
+_MOST_CALIBRATION_SAMPLES = 100
 
 
 @dataclass(frozen=True)
 class Evidence:
     samples: Sequence[Sample]
+    calibration: Sequence[Sample]
     answers: Sequence[Answer]
     notices: Sequence[str]
     # The user's, which replaces every default.
@@ -33,25 +35,36 @@ class Evidence:
     # The original's own precision, finer than which nothing can be asked.
     precision: str
 
-    def compare(self, results: Sequence[Sample], engine: Engine, precision: str) -> Comparison:
+    def compare(
+        self, results: Sequence[Sample], engine: Engine, precision: str, subject: Subject
+    ) -> Comparison:
         default = max(TOLERANCES[precision], TOLERANCES[self.precision])
         tolerance = default if self.tolerance is None else self.tolerance
-        return compare(self.answers, results, tolerance, engine)
+        return compare(self.answers, results, tolerance, engine, subject)
 
 
-def gather_evidence(source: Source, inputs: Inputs | None, tolerance: float | None) -> Evidence:
+def gather_evidence(
+    source: Source, inputs: Inputs | None, tolerance: float | None, precision: str
+) -> Evidence:
     require_tolerance(tolerance)
     graph = source.simplified.graph
+    calibration: list[Sample] = []
     if inputs is None:
+        for spec in specs_of(graph.inputs):
+            if spec.shape is None:
+                raise NpufitError(f"input {spec.name!r} has no shape. Give --shape or --inputs.")
         samples = seeded_samples(graph, _SEEDED_SAMPLES)
         notices = ["the samples are seeded random values; --inputs verifies on real ones"]
         if any(spec.static_shape is None for spec in specs_of(graph.inputs)):
             notices.append(f"in them a symbolic batch is 1, other symbolic sizes {SYMBOLIC_SIZE}")
     else:
-        samples = list(islice(read_samples(inputs, specs_of(graph.inputs)), _MOST_SAMPLES + 1))
-        more = len(samples) > _MOST_SAMPLES
-        notices = [f"only the first {_MOST_SAMPLES} samples are used"] if more else []
-        del samples[_MOST_SAMPLES:]
+        most = _MOST_CALIBRATION_SAMPLES if precision == "int8" else MOST_SAMPLES
+        calibration = list(islice(read_samples(inputs, specs_of(graph.inputs)), most + 1))
+        notices = [f"only the first {most} samples are used"] if len(calibration) > most else []
+        del calibration[most:]
+        samples = calibration[:MOST_SAMPLES]
+        if precision == "int8":
+            notices.append("int8 is verified on samples that it was calibrated on")
 
     progress.step("running the original")
     reference = Reference(source.files[0], source.as_given.graph)
@@ -63,7 +76,9 @@ def gather_evidence(source: Source, inputs: Inputs | None, tolerance: float | No
     if reference.notice:
         notices.append(reference.notice)
     halves = any(value.dtype == ir.DataType.FLOAT16 for node in graph for value in node.outputs)
-    return Evidence(samples, answers, notices, tolerance, "fp16" if halves else "fp32")
+    return Evidence(
+        samples, calibration or samples, answers, notices, tolerance, "fp16" if halves else "fp32"
+    )
 
 
 def _answers(reference: Reference, samples: Sequence[Sample], *, seeded: bool) -> list[Answer]:
@@ -73,7 +88,7 @@ def _answers(reference: Reference, samples: Sequence[Sample], *, seeded: bool) -
         kind = "seeded values" if seeded else "these samples"
         raise NpufitError(
             f"the original does not run on {kind} ({error}). Give --inputs samples that it "
-            "takes, and check any --shape."
+            "takes, and check any --shape; if no sample will do, export the model again."
         ) from error
 
 

@@ -1,6 +1,5 @@
 """From the simplified model to one that fits the target, and the proof that it is still equal."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,9 +9,11 @@ from npufit import progress
 from npufit.errors import NpufitError
 from npufit.model.graph import opset_of
 from npufit.model.opsets.convert import convert
+from npufit.model.ranges import observe_ranges
 from npufit.model.reference import Runner
+from npufit.profiles.overflow import amplifies
 from npufit.results import Comparison, Finding, Rewrite
-from npufit.rewrites.driver import Driver
+from npufit.rewrites.driver import Driver, Permissions
 from npufit.stages import codes
 from npufit.stages.evidence import Evidence
 from npufit.stages.source import Source
@@ -24,6 +25,7 @@ class Fitted:
     model: ir.Model
     findings: list[Finding]
     rewrites: list[Rewrite]
+    declined: list[Rewrite]
     notices: list[str]
 
 
@@ -51,26 +53,34 @@ def to_target_opset(model: ir.Model, target: Target) -> tuple[ir.Model, list[Fin
     return converted, findings
 
 
-def fit(source: Source, target: Target, disabled: Collection[str]) -> Fitted:
+def fit(source: Source, target: Target, allowed: Permissions, evidence: Evidence) -> Fitted:
     progress.step(f"fitting the model to {target.profile.name}")
-    before = opset_of(source.simplified)
-    model, obstacles = to_target_opset(source.simplified, target)
-    driver = Driver(model, target.assessor, disabled)
+    model, obstacles = to_target_opset(source.simplified.clone(), target)
+    fp16 = target.settings.precision == "fp16"
+    ranges = observe_ranges(model, evidence.samples) if fp16 or allowed.approximate else {}
+    driver = Driver(model, target.assessor, allowed, ranges, fp16)
     rewrites = driver.rewrite()
-    after = opset_of(model)
+    if fp16 and rewrites and any(map(amplifies, model.graph)):
+        ranges.update(observe_ranges(model, evidence.samples))  # rules make squares too
+    declined = [each for node, each in driver.too_dear.items() if node.graph is not None]
+    declined = [each for each in declined if each.exact or allowed.approximate]
+    before, after = opset_of(source.simplified), opset_of(model)
     notices = [f"converted from opset {before} to {after}"] if after != before else []
-    return Fitted(model, obstacles + driver.findings(), rewrites, notices)
+    return Fitted(model, obstacles + driver.foresee(rewritten=True), rewrites, declined, notices)
 
 
-def verify_fitted(file: Path, evidence: Evidence) -> tuple[list[Comparison], list[Finding]]:
-    """Runs the very file that the user gets."""
+def verify_fitted(
+    file: Path, fitted: Fitted, evidence: Evidence
+) -> tuple[list[Comparison], list[Finding]]:
+    """Runs the very file that the user gets, at a tolerance finer than the chip's would be."""
     progress.step("comparing the fitted model with the original")
     try:
         runner = Runner(file, list(evidence.answers[0].outputs))
         results = [runner.run(sample) for sample in evidence.samples]
     except NpufitError as error:
         return [], [_unequal(f"the fitted model does not run: {error}")]
-    comparison = evidence.compare(results, "onnxruntime", "fp32")
+    precision = "fp32" if all(each.exact for each in fitted.rewrites) else "fp16"
+    comparison = evidence.compare(results, "onnxruntime", precision, "fitted")
     if comparison.agrees:
         return [comparison], []
     return [comparison], [_unequal("the fitted model's answers differ from the original's")]

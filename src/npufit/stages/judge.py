@@ -6,7 +6,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from npufit.backends.protocol import Compilation
+from npufit.backends.protocol import Compilation, Request
 from npufit.results import Comparison, Finding
 from npufit.stages import codes
 from npufit.stages.evidence import Evidence
@@ -18,25 +18,31 @@ class Judgement:
     compilation: Compilation
     findings: list[Finding]
     comparisons: list[Comparison]
+    # Holds the files of `compilation.part`.
+    folder: Path
 
 
 def judge(
     model: ir.Model, foreseen: Sequence[Finding], target: Target, evidence: Evidence, folder: Path
 ) -> Judgement:
-    compilation = target.backend.compile(model, target.settings, evidence.samples, folder)
-    findings = _explained(compilation.findings, foreseen)
+    compilation = target.backend.compile(
+        Request(model, target.settings, evidence.samples, folder, evidence.calibration)
+    )
+    findings = _explained([*map(target.assessor.on_board, compilation.findings)], foreseen)
     if compilation.part is None:
         # The compiler stops at its first complaint, so the profile's are still worth knowing.
         confirmed = {replace(each, source="profile") for each in findings}
-        rest = [each for each in foreseen if each not in confirmed]
-        return Judgement(compilation, rest + findings, [])
+        rest = [each for each in foreseen if each not in confirmed and each.verdict != "unknown"]
+        if any(each.verdict == "refused" for each in rest):
+            findings = [replace(each, fix=each.fix or "see the finding above") for each in findings]
+        return Judgement(compilation, rest + findings, [], folder)
     engine = target.backend.engine
-    comparison = evidence.compare(compilation.outputs, engine, target.settings.precision)
+    comparison = evidence.compare(compilation.outputs, engine, target.settings.precision, "built")
     findings += [each for each in foreseen if each.verdict == "risk"]
     if not comparison.agrees:
         known = [each for each in foreseen if each.verdict == "wrong"]
         findings += [*known, _difference(comparison, explained=bool(known))]
-    return Judgement(compilation, findings, [comparison])
+    return Judgement(compilation, findings, [comparison], folder)
 
 
 def _explained(reported: Sequence[Finding], foreseen: Sequence[Finding]) -> list[Finding]:

@@ -1,5 +1,6 @@
 """The user's model, with its shapes pinned and its outputs chosen."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,6 +38,8 @@ class Source:
 def open_source(
     model: StrPath, profile: Profile, shapes: Shapes | None, outputs: Sequence[str] | None
 ) -> Source:
+    if not isinstance(model, str | os.PathLike):
+        raise NpufitError(f"the model is a {type(model).__name__}. Save it, and give its path.")
     progress.step(f"reading {Path(model).name}")
     file = load_model(Path(model))
     graph = file.model.graph

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from npufit.backends.protocol import Backend, get_backend
-from npufit.errors import NpufitError, choices
+from npufit.errors import NpufitError
 from npufit.files import StrPath
 from npufit.profiles.assess import Assessor
 from npufit.profiles.load import load_profile
@@ -24,7 +24,7 @@ class Target:
     assessor: Assessor
     notices: tuple[str, ...]
 
-    def require_compiler(self) -> None:
+    def require_compiler(self, *, optional: bool = True) -> None:
         if self.installed:
             return
         wanted, recipe = self.settings.toolkit, self.backend.recipe
@@ -32,9 +32,10 @@ class Target:
         if recipe is None:
             raise NpufitError(f"{name} is not installed. Install it, or leave out --toolkit.")
         option = f" --toolkit {wanted}" if wanted else ""
+        otherwise = ", or go without it by --no-compiler" if optional else ""
         raise NpufitError(
             f"{self.profile.name} needs {name}, which is not installed. Install it with "
-            f"`npufit sdk install {recipe.name}{option}`, or go without it by --no-compiler."
+            f"`npufit sdk install {recipe.name}{option}`{otherwise}."
         )
 
 
@@ -45,19 +46,16 @@ def choose_target(
     threads: int | None = None,
     vendor_options: Mapping[str, Any] | None = None,
 ) -> Target:
-    profile = load_profile(target)
-    backend = get_backend(profile.backend)
-    precision = (precision or profile.precisions[0]).lower()
-    if precision not in profile.precisions:
-        known = choices(precision, profile.precisions, guess=False)
-        raise NpufitError(f"the {profile.name} profile has no precision {precision!r}. {known}")
+    precision = precision and precision.lower()
     require_threads(threads)
+    backend = get_backend(load_profile(target, precision, toolkit).backend)
     installed = backend.installed_version(toolkit)
+    profile = load_profile(target, precision, toolkit or installed)
+    precision = profile.precision
     notices = []
     if profile.toolkit and (toolkit or installed) not in (None, profile.toolkit):
         notices.append(
-            f"the profile was measured with {backend.toolchain} {profile.toolkit}, "
-            f"not {toolkit or installed}"
+            f"the profile is for {backend.toolchain} {profile.toolkit}, not {toolkit or installed}"
         )
     conditions = f"{backend.toolchain} {profile.toolkit or ''}".strip() + f", {precision}"
     settings = Settings(profile.chip, precision, toolkit, threads, dict(vendor_options or {}))

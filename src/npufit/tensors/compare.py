@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from npufit.errors import NpufitError
-from npufit.results import Comparison, Engine, OutputComparison
+from npufit.results import Comparison, Engine, OutputComparison, Subject
 from npufit.tensors.spec import Array, Sample, show_shape
 
-TOLERANCES = {"fp32": 1e-3, "fp16": 2e-2}
+TOLERANCES = {"fp32": 1e-3, "fp16": 2e-2, "int8": 1e-1}
 # Slices have a range of their own when they are this many times smaller than all the others...
 _RANGE_GAP = 8.0
 # ...and hold this many nonzero values. Fewer can be small by chance, as a logit near zero is.
@@ -45,7 +45,11 @@ def require_tolerance(tolerance: float | None) -> None:
 
 
 def compare(
-    answers: Sequence[Answer], results: Sequence[Sample], tolerance: float, engine: Engine
+    answers: Sequence[Answer],
+    results: Sequence[Sample],
+    tolerance: float,
+    engine: Engine,
+    subject: Subject = "built",
 ) -> Comparison:
     """Each output's worst sample."""
     outputs = []
@@ -59,7 +63,7 @@ def compare(
         ]
         outputs.append(max(verdicts, key=_badness))
     agrees = all(output.agrees for output in outputs)
-    return Comparison(agrees, engine, tolerance, len(answers), tuple(outputs))
+    return Comparison(agrees, subject, engine, tolerance, len(answers), tuple(outputs))
 
 
 def _badness(output: OutputComparison) -> tuple[bool, float, bool]:

@@ -13,7 +13,7 @@ from npufit.tensors.archive import read_arrays
 from npufit.tensors.spec import Array, Sample, TensorSpec, accept_sample, require_names
 
 Arrays = Mapping[str, npt.ArrayLike]
-Inputs = StrPath | Arrays | Sequence[Arrays]
+Inputs = StrPath | Arrays | Sequence[StrPath | Arrays]
 
 
 def read_samples(source: Inputs, inputs: Sequence[TensorSpec]) -> Iterator[Sample]:
@@ -31,6 +31,8 @@ def read_samples(source: Inputs, inputs: Sequence[TensorSpec]) -> Iterator[Sampl
 
 
 def sample_files(source: Inputs | None) -> list[Path]:
+    if isinstance(source, list | tuple):
+        return [file for each in source for file in sample_files(each)]
     if not isinstance(source, str | os.PathLike):
         return []
     path = Path(source)
@@ -56,8 +58,11 @@ def _labelled_arrays(
             yield str(source), {file.stem: np.asarray(read_arrays(file)) for file in files}
         else:
             yield from ((str(file), read_arrays(file)) for file in files)
+    elif isinstance(source, Sequence):
+        for each in source:
+            yield from _labelled_arrays(each, inputs)
     else:
-        yield from ((f"inputs[{index}]", arrays) for index, arrays in enumerate(source))
+        raise NpufitError(f"inputs holds {source!r}. Give a path, or arrays by input name.")
 
 
 def _split(arrays: Arrays | Array, inputs: Sequence[TensorSpec]) -> Iterator[Sample]:

@@ -1,6 +1,5 @@
 """onnxruntime as a backend: loading the model is its compilation."""
 
-from collections.abc import Sequence
 from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
@@ -8,16 +7,15 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
-from npufit.backends.onnx_part import write_onnx_part
-from npufit.backends.protocol import REFUSAL, Compilation
+from npufit.backends.onnx_part import onnx_part
+from npufit.backends.protocol import REFUSAL, Compilation, Request
 from npufit.errors import NpufitError
-from npufit.model.io import OLDEST_OPSET, to_proto
+from npufit.model.io import OLDEST_OPSET, save_model, to_proto
 from npufit.model.lineage import origins
 from npufit.results import Engine, Finding
 from npufit.runtime.executor import Executor, part_inputs, with_part_outputs
-from npufit.runtime.manifest import Manifest, Part, Settings
+from npufit.runtime.manifest import Manifest, Part
 from npufit.runtime.onnxruntime_executor import VERSION, OnnxruntimeExecutor, open_session
-from npufit.tensors.spec import Sample
 
 
 @cache
@@ -42,15 +40,15 @@ class OnnxruntimeBackend:
     def newest_opset(self) -> int | None:
         return _newest_opset()
 
-    def compile(
-        self, model: ir.Model, settings: Settings, samples: Sequence[Sample], folder: Path
-    ) -> Compilation:
-        part = write_onnx_part(model, folder)
+    def compile(self, request: Request) -> Compilation:
+        model, settings, folder = request.model, request.settings, request.folder
+        part = onnx_part(model)
+        save_model(model, folder / part.file)
         try:
             with closing(OnnxruntimeExecutor(folder / part.file, part, settings)) as executor:
                 outputs = [
                     with_part_outputs(part, {}, executor.run(part_inputs(part, sample)), {})
-                    for sample in samples
+                    for sample in request.samples
                 ]
         except NpufitError as error:
             named = [node for node in model.graph if f"'{node.name}'" in str(error)]

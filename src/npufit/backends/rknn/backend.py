@@ -1,20 +1,14 @@
 """rknn-toolkit2 as a backend. Running a bundle needs no onnx, so the compiler loads late."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from npufit.backends import sdk
-from npufit.backends.protocol import Compilation
+from npufit.backends.protocol import Compilation, Request
 from npufit.backends.rknn.recipe import RECIPE
 from npufit.backends.rknn.simulator import SIMULATOR_MODEL, Simulator
 from npufit.results import Engine
 from npufit.runtime.executor import Executor
-from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part, Settings
-from npufit.tensors.spec import Sample
-
-if TYPE_CHECKING:
-    import onnx_ir as ir
+from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part
 
 
 class RknnBackend:
@@ -29,14 +23,10 @@ class RknnBackend:
     def newest_opset(self) -> int | None:
         return None
 
-    def compile(
-        self, model: "ir.Model", settings: Settings, samples: Sequence[Sample], folder: Path
-    ) -> Compilation:
+    def compile(self, request: Request) -> Compilation:
         from npufit.backends.rknn.compiler import compile_model
 
-        return compile_model(
-            sdk.require(RECIPE, settings.toolkit), model, settings, samples, folder
-        )
+        return compile_model(sdk.require(RECIPE, request.settings.toolkit), request)
 
     def simulate(self, folder: Path, manifest: Manifest, part: Part) -> Executor:
         environment = sdk.find(RECIPE, manifest.toolkit) or sdk.require(RECIPE, None)

@@ -22,9 +22,9 @@ class Job:
         self._rknn = RKNN(verbose=True)
         _succeed("config", self._rknn.config(target_platform=chip, **options))
 
-    def build(self, model: str) -> None:
+    def build(self, model: str, dataset: str | None) -> None:
         _succeed("load_onnx", self._rknn.load_onnx(model))
-        _succeed("build", self._rknn.build(do_quantization=False))
+        _succeed("build", self._rknn.build(do_quantization=bool(dataset), dataset=dataset))
 
     def export(self, file: str) -> None:
         _succeed("export_rknn", self._rknn.export_rknn(file))

@@ -11,14 +11,16 @@ from npufit.runtime.manifest import Settings
 from npufit.tensors.archive import read_npz, write_npz
 from npufit.tensors.spec import Array
 
+# Lies beside the model, and lists the files that an int8 build is calibrated on.
+DATASET = "dataset.txt"
 JOB_SCRIPT = Path(__file__).with_name("job.py")
 
 
 class Toolkit:
     """Its methods raise JobError and JobDied where the toolkit fails."""
 
-    def __init__(self, python: Path) -> None:
-        self._job = Job(python, JOB_SCRIPT)
+    def __init__(self, python: Path, seconds: float | None = None) -> None:
+        self._job = Job(python, JOB_SCRIPT, seconds)
         self._lock = threading.Lock()
         self.log = self._job.log
         self.close = self._job.close
@@ -26,6 +28,11 @@ class Toolkit:
     def build(self, model: Path, settings: Settings) -> None:
         if "target_platform" in settings.vendor_options:
             raise NpufitError("--vendor-option cannot set target_platform. Use --target.")
+        if {"mean_values", "std_values"} & settings.vendor_options.keys():
+            raise NpufitError(
+                "mean_values and std_values make the build compute something other than the "
+                "original. Put the normalisation in the model, or in your program."
+            )
         try:
             self._job.call("configure", chip=settings.chip, options=settings.vendor_options)
         except JobError as error:
@@ -39,7 +46,8 @@ class Toolkit:
                 f"rknn-toolkit2 rejects its settings ({reason}). Correct --vendor-option, or the "
                 "profile's chip."
             ) from error
-        self._job.call("build", model=str(model.absolute()))
+        dataset = model.with_name(DATASET).absolute() if settings.precision == "int8" else None
+        self._job.call("build", model=str(model.absolute()), dataset=dataset and str(dataset))
 
     def export(self, file: Path) -> None:
         self._job.call("export", file=str(file.absolute()))

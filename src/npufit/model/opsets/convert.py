@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import onnx
 import onnx_ir as ir
 
+from npufit.model.declined import Declined
 from npufit.model.edit import Editor
 from npufit.model.graph import opset_of, schema_at
 from npufit.model.lineage import origins
 from npufit.model.opsets.down import DOWN
 from npufit.model.opsets.expansions import EXPANSIONS
 from npufit.model.opsets.functions import call_schema_function
-from npufit.model.opsets.step import Declined
 from npufit.model.opsets.up import UP
 from npufit.model.simplify import simplify
 

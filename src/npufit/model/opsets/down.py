@@ -3,9 +3,10 @@
 import numpy as np
 import onnx_ir as ir
 
+from npufit.model.declined import Declined, need_constant, need_shape
 from npufit.model.edit import Draft
 from npufit.model.graph import attribute, given, input_at, set_attribute, set_input
-from npufit.model.opsets.step import Declined, Step, drop, need_constant, need_shape
+from npufit.model.opsets.step import Step, drop
 
 
 def _grid_sample_20(new: Draft) -> None:

@@ -3,9 +3,10 @@
 import numpy as np
 import onnx_ir as ir
 
+from npufit.model.declined import Declined
 from npufit.model.edit import Draft
 from npufit.model.graph import attribute, constant, given, input_at, set_attribute, set_input
-from npufit.model.opsets.step import Declined, Step, drop
+from npufit.model.opsets.step import Step, drop
 
 _REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
 

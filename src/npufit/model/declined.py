@@ -1,0 +1,29 @@
+"""How a conversion step or a rule says that a node has no equal form of its kind."""
+
+import onnx_ir as ir
+
+from npufit.model.graph import constant, static_shape
+from npufit.tensors.spec import Array
+
+
+class Declined(Exception):
+    """The message says why."""
+
+
+def need(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise Declined(otherwise)
+
+
+def need_shape(value: ir.Value | None) -> tuple[int, ...]:
+    shape = static_shape(value)
+    if shape is None:
+        raise Declined("its equal form needs fixed shapes; pin them with --shape")
+    return shape
+
+
+def need_constant(value: ir.Value | None) -> Array:
+    array = constant(value)
+    if array is None:
+        raise Declined(f"its equal form needs a constant for {value and value.name!r}")
+    return array

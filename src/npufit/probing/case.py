@@ -1,0 +1,150 @@
+"""One operator as a small model, alone or between Convs."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from npufit.model.graph import static_shape
+from npufit.model.lineage import record_origins
+from npufit.model.opsets.convert import WORKING_OPSET, convert
+from npufit.model.simplify import simplify
+from npufit.tensors.spec import Array, Sample
+
+PROBED = "probed"
+IMAGE = (1, 16, 16, 16)
+
+
+@dataclass(frozen=True)
+class Data:
+    """An operand that arrives at run time. With `within`, its values are uniform in that range."""
+
+    shape: tuple[int, ...] = IMAGE
+    dtype: str = "float32"
+    within: tuple[float, float] | None = None
+
+    def draw(self, random: np.random.Generator) -> Array:
+        if self.within is None and self.dtype == "float32":
+            return random.standard_normal(self.shape, np.float32)
+        low, high = self.within or (0, 2)
+        values = random.uniform(low, high, self.shape)
+        return np.asarray(values if self.dtype == "float32" else np.floor(values), self.dtype)
+
+
+# A float is a float32 scalar and a list is int64.
+Operand = Data | Array | float | list[int] | None
+
+
+@dataclass(frozen=True)
+class Case:
+    operator: str
+    operands: Sequence[Operand]
+    attributes: dict[str, Any] = field(default_factory=dict)
+    between: bool = True
+    outputs: int = 1
+    # Gelu and its like are probed in the spelling that `fix` gives them.
+    opset: int = WORKING_OPSET
+    # Of the Conv before it.
+    groups: int = 1
+    # An operator that reads its output; the operands listed there come after that.
+    then: "Case | None" = None
+
+
+def case(operator: str, *operands: Operand, **attributes: Any) -> Case:
+    return Case(operator, operands, attributes)
+
+
+def weights(*shape: int) -> Array:
+    values = np.random.default_rng(shape).standard_normal(shape)
+    return np.asarray(values / math.sqrt(math.prod(shape[1:])), np.float32)
+
+
+def make_model(probed: Case) -> tuple[ir.Model, Sample]:
+    graph = ir.Graph([], [], nodes=[], opset_imports={"": probed.opset}, name="probe")
+    sample: Sample = {}
+
+    def constant(values: Any) -> ir.Value:
+        array = np.asarray(values, np.float32 if isinstance(values, float) else None)
+        value = ir.val(f"c{len(graph.initializers)}", const_value=ir.tensor(array))
+        value.type, value.shape = ir.TensorType(ir.tensor(array).dtype), ir.Shape(array.shape)
+        graph.register_initializer(value)
+        return value
+
+    def add(name: str, operator: str, inputs: list[Any], count: int = 1, **own: Any) -> ir.Node:
+        node = ir.node(operator, inputs, own, num_outputs=count, name=name)
+        for index, output in enumerate(node.outputs):
+            output.name = f"{name}_out{index}"
+        graph.append(node)
+        return node
+
+    def through_conv(value: ir.Value, gain: float, groups: int = 1) -> ir.Value:
+        shape = static_shape(value) or ()
+        fits = len(shape) in (3, 4) and shape[1] <= 1024 and value.dtype == ir.DataType.FLOAT
+        if not probed.between or not fits:
+            return value
+        # Near the identity and positive, so that values stay in the operator's domain.
+        width = shape[1] // groups
+        mix = np.tile(gain * np.eye(width) + 0.05 / width, (groups, 1)).astype(np.float32)
+        kernel = constant(mix.reshape(*mix.shape, *[1] * (len(shape) - 2)))
+        return add(f"around{len(graph)}", "Conv", [value, kernel], group=groups).outputs[0]
+
+    def operand(each: Operand) -> ir.Value | None:
+        if not isinstance(each, Data):
+            return None if each is None else constant(each)
+        name = f"x{len(sample)}"
+        sample[name] = each.draw(np.random.default_rng(len(sample)))
+        graph.inputs.append(ir.val(name, ir.tensor(sample[name]).dtype, each.shape))
+        return through_conv(graph.inputs[-1], 0.9, probed.groups)
+
+    inputs = [operand(each) for each in probed.operands]
+    node = add(PROBED, probed.operator, inputs, probed.outputs, **probed.attributes)
+    if then := probed.then:
+        inputs = [node.outputs[0], *map(operand, then.operands)]
+        node = add("then", then.operator, inputs, **then.attributes)
+    graph.outputs.extend(node.outputs)
+    model = ir.Model(graph, ir_version=9)
+    simplify(model)
+    for index, output in enumerate(graph.outputs):
+        graph.outputs[index] = through_conv(output, 0.8)
+    record_origins(model)
+    simplify(model)
+    return convert(model, WORKING_OPSET)[0], sample
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A size to bisect: `make` gives a case whose `measure` grows with its argument."""
+
+    measure: str
+    make: Callable[[int], Case]
+    low: int
+    high: int
+    # Measures whose values in these cases the limit is confined to.
+    when: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Family:
+    """All that is tried for one operator. `more` only if one of `first` runs on the NPU."""
+
+    first: Sequence[Case]
+    more: Sequence[Case] = ()
+    # The measures that may explain a verdict, likeliest first.
+    measures: tuple[str, ...] = ()
+    sweeps: Sequence[Sweep] = ()
+    patterns: dict[str, Case] = field(default_factory=dict)
+
+    @property
+    def operator(self) -> str:
+        return self.first[0].operator
+
+
+def alone(probed: Case) -> Case:
+    return replace(probed, between=False)
+
+
+def both(probed: Case) -> list[Case]:
+    return [probed, alone(probed)]

@@ -1,0 +1,113 @@
+"""Convolutions, pools, Resize and matrix products."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import product
+from typing import Any
+
+from npufit.probing.case import IMAGE, Case, Data, Family, Sweep, alone, both, case, weights
+
+_LINE, _VOLUME, _BATCH, _WIDE = (1, 16, 64), (1, 4, 8, 8, 16), (3, 16, 16, 16), (1, 8, 48, 48)
+
+
+def families() -> Iterator[Family]:
+    yield _convs()
+    yield _transposed_convs()
+    yield from map(_pools, ("AveragePool", "LpPool", "MaxPool"))
+    for name in ("GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool"):
+        more = [case(name, Data(shape)) for shape in (_LINE, _BATCH, (1, 8, 45, 45))]
+        yield Family(both(case(name, Data())), more, ("rank", "batch", "area"))
+    yield _resizes()
+    yield from _products()
+
+
+def _conv(
+    shape: tuple[int, ...] = IMAGE, kernel: int = 3, groups: int = 1, **attributes: Any
+) -> Case:
+    window = [kernel] * (len(shape) - 2)
+    filters = weights(shape[1], shape[1] // groups, *window)
+    return case("Conv", Data(shape), filters, group=groups, kernel_shape=window, **attributes)
+
+
+def _convs() -> Family:
+    more = [_conv(shape, 1) for shape in (_LINE, _VOLUME, _BATCH)]
+    more += [_conv(groups=groups) for groups in (4, 16)]
+    more.append(case("Conv", Data(), Data((16, 16, 1, 1))))
+
+    def strided(groups: int, n: int) -> Case:
+        return _conv(_WIDE, 3, groups, strides=[2 * n + 1] * 2)
+
+    sweeps = [Sweep("odd_stride", partial(strided, each), 1, 9, ("grouping",)) for each in (1, 8)]
+    sweeps += [
+        Sweep("kernel", partial(_conv, _WIDE, groups=each), 3, 41, ("grouping",)) for each in (1, 8)
+    ]
+    sweeps.append(Sweep("dilation", lambda n: _conv((1, 8, 88, 88), dilations=[n, n]), 2, 40))
+    return Family(both(_conv()), more, ("constants", "rank", "grouping", "batch"), sweeps)
+
+
+def _transposed_convs() -> Family:
+    def make(stride: int, shape: tuple[int, ...] = IMAGE, groups: int = 1) -> Case:
+        rank = len(shape) - 2
+        filters = weights(shape[1], shape[1] // groups, *[max(stride, 2)] * rank)
+        return case("ConvTranspose", Data(shape), filters, strides=[stride] * rank, group=groups)
+
+    more = [make(stride) for stride in (1, 3, 4, 5, 6, 7, 8)]
+    more += [
+        make(2, _LINE),
+        make(2, _VOLUME),
+        make(2, _BATCH),
+        make(2, groups=4),
+        make(2, groups=16),
+    ]
+    return Family(both(make(2)), more, ("stride", "grouping", "rank", "batch"))
+
+
+def _pools(name: str) -> Family:
+    def make(shape: tuple[int, ...] = IMAGE, kernel: int = 2, stride: int = 2, **own: Any) -> Case:
+        rank = len(shape) - 2
+        return case(name, Data(shape), kernel_shape=[kernel] * rank, strides=[stride] * rank, **own)
+
+    more = [make(shape) for shape in (_LINE, (1, 4, 8, 8, 32), _BATCH)]
+    sweeps = [
+        Sweep("kernel", lambda n: make(_WIDE, n, 1), 2, 33),
+        Sweep("odd_stride", lambda n: make(_WIDE, 2, 2 * n + 1), 1, 9),
+        Sweep("dilation", lambda n: make(dilations=[n, n]), 1, 3),
+    ]
+    if name != "AveragePool":
+        return Family(both(make()), more, ("rank", "batch"), sweeps)
+    more += [make(IMAGE, 3, 1, pads=[1] * 4, count_include_pad=each) for each in (0, 1)]
+    more.append(make(IMAGE, 3, 2, ceil_mode=1))
+    return Family(both(make()), more, ("divisor", "rank", "batch"), sweeps)
+
+
+def _resizes() -> Family:
+    def make(mode: str, size: int, coordinates: str, shape: tuple[int, ...] = IMAGE) -> Case:
+        sizes = [*shape[:2], *[size] * (len(shape) - 2)]
+        own = {"mode": mode, "coordinate_transformation_mode": coordinates}
+        return case("Resize", Data(shape), None, None, sizes, **own)
+
+    modes = ("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel")
+    more = [make(*each) for each in product(("nearest", "linear"), (32, 8, 25), modes)]
+    more += [make("cubic", size, "half_pixel") for size in (32, 25)]
+    more += [make(mode, 128, "half_pixel", _LINE) for mode in ("nearest", "linear")]
+    return Family(
+        both(make("nearest", 48, "asymmetric")), more, ("mode", "coordinates", "scaling", "rank")
+    )
+
+
+def _products() -> Iterator[Family]:
+    shapes = ((16, 32), (1, 16, 32), (3, 16, 32), (1, 4, 16, 32))
+    cases = [alone(case("MatMul", Data(shape), weights(32, 16))) for shape in shapes]
+    cases += [alone(case("MatMul", Data(shape), Data((*shape[:-2], 32, 16)))) for shape in shapes]
+    cases.append(case("MatMul", weights(32, 16), Data()))
+    wide = Sweep(
+        "columns", lambda n: alone(case("MatMul", Data((1, 32, 16)), weights(16, 16 * n))), 2, 3200
+    )
+    first = both(case("MatMul", Data(), weights(16, 32)))
+    yield Family(first, cases, ("constants", "rank", "batch"), [wide])
+    seconds = (weights(32, 16), Data((32, 16)))
+    gemms = [
+        case("Gemm", Data((rows, 32)), each, weights(16)) for rows in (1, 8) for each in seconds
+    ]
+    yield Family(gemms, measures=("constants", "batch"))
+    yield Family(both(case("Einsum", Data(), Data(), equation="bhid,bhjd->bhij")))

@@ -1,0 +1,96 @@
+"""From trials to what a profile says of one operator."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from npufit.probing.case import Case, Data, Family, Sweep, alone, case, weights
+from npufit.probing.explain import Record, explain, measured_limit
+from npufit.probing.trials import Trial, Trials
+from npufit.profiles.measures import MEASURES
+from npufit.profiles.patterns import PATTERNS
+from npufit.profiles.schema import Limit, Runs
+
+# The other spellings of a pattern that is probed in one.
+ALSO_AT = {"grouped_conv_reorder": ("Concat", "Transpose")}
+
+
+@dataclass(frozen=True)
+class Entry:
+    runs: Runs
+    limits: list[Limit]
+
+
+def survey_boundary(trials: Trials) -> Entry:
+    """What the last size of an input or output that is no image must be a multiple of."""
+
+    def trial(width: int) -> Runs:
+        return trials.run(alone(case("Conv", Data((1, 16, width)), weights(16, 16, 1)))).runs
+
+    for multiple in (16, 8, 4, 2):
+        if (runs := trial(3 * multiple // 2)) != "npu":
+            return Entry("npu", [measured_limit(runs, measure="edge_width", multiple_of=multiple)])
+    return Entry("npu", [])
+
+
+def survey(family: Family, trials: Trials, boundary: Entry, hints: Sequence[Limit]) -> Entry:
+    """`hints` are the limits known so far, which a sweep tries before it bisects."""
+    shown = {name: trials.run(each).runs for name, each in family.patterns.items()}
+    faults: dict[str, Runs] = {
+        name: runs for name, runs in shown.items() if runs in ("refused", "wrong")
+    }
+
+    def own(cases: Sequence[Case]) -> list[Trial]:
+        """Without the failures that a pattern or the boundary accounts for."""
+        done = [trials.run(each) for each in cases]
+        return [each for each in done if not _accounted_for(each, boundary, faults)] or done
+
+    done = own(family.first)
+    if all(trial.runs != "npu" for trial in done):
+        runs = Counter(trial.runs for trial in done).most_common(1)[0][0]
+        faults = {name: each for name, each in faults.items() if each != runs}
+        return Entry(runs, [measured_limit(each, pattern=name) for name, each in faults.items()])
+    records = [
+        Record({name: MEASURES[name].read(trial.node) for name in family.measures}, trial.runs)
+        for trial in (*done, *own(family.more))
+    ]
+    limits = [measured_limit(runs, pattern=name) for name, runs in faults.items()]
+    limits += explain(records, family.measures)
+    limits += [limit for sweep in family.sweeps if (limit := _bisect(sweep, trials, hints))]
+    return Entry("npu", limits)
+
+
+def _accounted_for(trial: Trial, boundary: Entry, faults: dict[str, Runs]) -> bool:
+    if any(
+        runs == trial.runs and PATTERNS[name].match(trial.node) for name, runs in faults.items()
+    ):
+        return True
+    widths = [MEASURES["edge_width"].read(node) for node in trial.node.graph or ()]
+    return any(
+        limit.verdict == trial.runs and isinstance(width, int) and width % (limit.multiple_of or 1)
+        for limit in boundary.limits
+        for width in widths
+    )
+
+
+def _bisect(sweep: Sweep, trials: Trials, hints: Sequence[Limit]) -> Limit | None:
+    failing = trials.run(sweep.make(sweep.high))
+    if failing.runs == "npu" or (passing := trials.run(sweep.make(sweep.low))).runs != "npu":
+        return None
+
+    def size(trial: Trial) -> int:
+        return int(MEASURES[sweep.measure].read(trial.node) or 0)
+
+    low, high = sweep.low, sweep.high
+    unit = size(passing) // low
+    known = [each.max // unit for each in hints if each.measure == sweep.measure and each.max]
+    guesses = [guess + step for guess in known for step in (0, 1)]
+    while high - low > 1:
+        middle = next((guess for guess in guesses if low < guess < high), (low + high) // 2)
+        trial = trials.run(sweep.make(middle))
+        if trial.runs == "npu":
+            low, passing = middle, trial
+        else:
+            high, failing = middle, trial
+    when = {name: [MEASURES[name].read(passing.node)] for name in sweep.when}
+    return measured_limit(failing.runs, when=when, measure=sweep.measure, max=size(passing))

@@ -1,0 +1,74 @@
+"""Compiling a case, and remembering its verdict so that a probe can resume."""
+
+import hashlib
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from npufit.backends import cache
+from npufit.backends.protocol import Backend, Request
+from npufit.files import whole_file
+from npufit.model.graph import name_of
+from npufit.model.io import to_proto
+from npufit.model.lineage import origins
+from npufit.probing.case import PROBED, Case, make_model
+from npufit.profiles.schema import Runs
+from npufit.runtime.manifest import Settings
+from npufit.runtime.onnxruntime_executor import open_session
+from npufit.tensors.spec import Sample
+
+_SECONDS_A_TRIAL = 20.0
+# A probe looks for another function, not for noise: a fifth of the values off by a tenth.
+_FAR, _MANY = 0.1, 0.2
+_VERDICTS: tuple[Runs, ...] = ("wrong", "refused", "cpu", "npu")
+
+
+@dataclass(frozen=True)
+class Trial:
+    node: ir.Node
+    runs: Runs
+
+
+class Trials:
+    def __init__(self, backend: Backend, settings: Settings) -> None:
+        self._backend, self._settings = backend, settings
+
+    def run(self, case: Case) -> Trial:
+        model, sample = make_model(case)
+        content = to_proto(model).SerializeToString()
+        key = hashlib.sha256(content + repr((self._settings, case.operands[0])).encode())
+        record = cache.folder_for("probes") / key.hexdigest()
+        known = record.read_text(encoding="ascii") if record.exists() else None
+        runs = next((each for each in _VERDICTS if each == known), None)
+        if runs is None:
+            runs = self._compile(model, content, sample)
+            with whole_file(record) as file:
+                file.write_text(runs, encoding="ascii")
+        return Trial(next(node for node in model.graph if PROBED in origins(node)), runs)
+
+    def _compile(self, model: ir.Model, content: bytes, sample: Sample) -> Runs:
+        with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
+            built = self._backend.compile(
+                Request(model, self._settings, [sample], Path(scratch), [sample], _SECONDS_A_TRIAL)
+            )
+        verdicts = {finding.verdict for finding in built.findings}
+        if built.part is None or "refused" in verdicts:
+            return "refused"
+        if _differs(model, content, sample, built.outputs[0]):
+            return "wrong"
+        return "cpu" if "cpu" in verdicts else "npu"
+
+
+def _differs(model: ir.Model, content: bytes, sample: Sample, got: Sample) -> bool:
+    try:
+        answers = open_session(content, optimise=False, threads=1).run(None, sample)
+    except Exception:  # onnxruntime has no kernel to compare with
+        return False
+    wanted, result = answers[0].astype(np.float64), got[name_of(model.graph.outputs[0])]
+    if result.shape != wanted.shape:
+        return True
+    near = np.abs(result - wanted) <= _FAR * np.abs(wanted).max()
+    return bool(1 - near.mean() > _MANY)

@@ -1,0 +1,39 @@
+"""Tensors past fp16's largest number. A simulator that computes in fp32 does not show them."""
+
+import numpy as np
+import onnx_ir as ir
+
+from npufit.model.graph import constant, given, name_of, operator_of
+from npufit.model.lineage import origins
+from npufit.model.ranges import Ranges
+from npufit.results import Finding
+
+OVERFLOW = "NF160"
+FP16_LARGEST = float(np.finfo(np.float16).max)
+# Attention masks add numbers below this on purpose, and any large one does as well.
+_MASKING = -1e8
+_AMPLIFIERS = ("Cosh", "Exp", "Pow", "ReduceProd", "ReduceSumSquare", "Sinh")
+
+
+def amplifies(node: ir.Node) -> bool:
+    """Whether ordinary inputs can take it out of range."""
+    return node.op_type in _AMPLIFIERS or (node.op_type == "Mul" and len(set(node.inputs)) == 1)
+
+
+def peak(value: ir.Value, ranges: Ranges) -> float:
+    return max(map(abs, ranges.get(name_of(value), (0.0, 0.0))))
+
+
+def overflow(node: ir.Node, ranges: Ranges) -> Finding | None:
+    """Only at the node where values first leave the range."""
+    reached = max((peak(value, ranges) for value in node.outputs), default=0.0)
+    if not reached > FP16_LARGEST:
+        return None
+    for value in given(node.inputs):
+        fixed = constant(value)
+        if fixed is not None and fixed.size and fixed.min() <= _MASKING:
+            return None
+        if peak(value, ranges) > FP16_LARGEST and not value.is_graph_input():
+            return None
+    message = f"it reaches {reached:,.0f} on the samples; fp16 ends at {FP16_LARGEST:,.0f}"
+    return Finding(OVERFLOW, "risk", origins(node), message, None, operator_of(node), "onnxruntime")

@@ -1,0 +1,63 @@
+"""What a rule writes with: a draft that knows its node's data and the sampled ranges."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import numpy.typing as npt
+import onnx_ir as ir
+
+from npufit.model.declined import Declined, need, need_shape
+from npufit.model.edit import Draft, Editor
+from npufit.model.graph import given, name_of, static_shape
+from npufit.model.ranges import Ranges
+from npufit.tensors.spec import Array
+
+MOST_NEW_WEIGHTS = 4 << 20
+
+
+class Attempt(Draft):
+    def __init__(self, editor: Editor, node: ir.Node, ranges: Ranges) -> None:
+        super().__init__(editor, node)
+        self.ranges = ranges
+        # The inputs on whose values an approximation depends, and the range that it covers.
+        self.covered: dict[ir.Value, tuple[float, float]] = {}
+
+    @property
+    def x(self) -> ir.Value:
+        """The node's first input, which must hold floats."""
+        return self.floats(given(self.node.inputs)[0])
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return need_shape(self.node.outputs[0])
+
+    def floats(self, value: ir.Value) -> ir.Value:
+        need(value.dtype and value.dtype.is_floating_point(), "it works on floats only")
+        need(math.prod(need_shape(value)), "the tensor is empty")
+        return value
+
+    def weights(self, values: npt.ArrayLike) -> Array:
+        """In the type of the node's floats."""
+        types = (value.dtype for value in given([*self.node.outputs, *self.node.inputs]))
+        floats = (dtype for dtype in types if dtype and dtype.is_floating_point())
+        return np.asarray(values, next(floats, ir.DataType.FLOAT).numpy())
+
+    def reshape(self, value: ir.Value, shape: Sequence[int]) -> ir.Value:
+        return value if static_shape(value) == tuple(shape) else self.op("Reshape", value, shape)
+
+    def slice(self, value: ir.Value, axis: int, start: int, end: int) -> ir.Value:
+        whole = (start, end) == (0, need_shape(value)[axis])
+        return value if whole else self.op("Slice", value, [start], [end], [axis])
+
+    def cover(self, value: ir.Value, *, positive: bool = False) -> tuple[float, float]:
+        """Twice the range that the samples give `value`; an approximation must hold on it."""
+        low, high = self.ranges.get(name_of(self.floats(value)), (math.nan, math.nan))
+        if not math.isfinite(high - low) or (positive and low <= 0):
+            raise Declined("the samples give it no range that the approximation can cover")
+        if positive:
+            self.covered[value] = low / 2, high * 2
+        else:
+            margin = (high - low) / 2
+            self.covered[value] = min(2 * low, low - margin), max(2 * high, high + margin)
+        return self.covered[value]

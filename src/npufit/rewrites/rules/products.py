@@ -1,0 +1,66 @@
+"""Matrix products whose sizes a chip does not take."""
+
+import math
+
+import numpy as np
+import onnx_ir as ir
+
+from npufit.model.declined import need, need_constant, need_shape
+from npufit.model.graph import constant, given
+from npufit.rewrites.attempt import MOST_NEW_WEIGHTS, Attempt
+from npufit.rewrites.rule import rule
+
+_ALIGNMENT, _COLUMNS = 8, 8192
+
+
+def _matrices(new: Attempt) -> tuple[ir.Value, ir.Value]:
+    left, right = map(new.floats, given(new.node.inputs))
+    need(len(need_shape(right)) >= 2, "it multiplies by a vector")
+    return left, right
+
+
+@rule("NF570", "MatMul", "pads its channels with zeros")
+def pad_channels(new: Attempt) -> ir.Value:
+    """Both operands get zeros along the axis that is summed over, up to a multiple of 8."""
+    left, right = _matrices(new)
+    missing = -need_shape(left)[-1] % _ALIGNMENT
+    need(missing, "its channels are a multiple of 8")
+
+    def padded(value: ir.Value, axis: int) -> ir.Value:
+        pads = np.zeros((2, len(need_shape(value))), np.int64)
+        pads[1, axis] = missing
+        fixed = constant(value)
+        return (
+            new.op("Pad", value, pads.ravel())
+            if fixed is None
+            else new.constant(np.pad(fixed, pads.T))
+        )
+
+    return new.op("MatMul", padded(left, -1), padded(right, -2))
+
+
+@rule("NF571", "MatMul", "multiplies several rows at once")
+def several_rows_at_once(new: Attempt) -> ir.Value:
+    """Neighbouring rows become one, against a block-diagonal copy of the weights, so that the
+    rows at the model's edge are a multiple of 8 long."""
+    left, right = _matrices(new)
+    weights = need_constant(right)
+    need(weights.ndim == 2, "its weights are batched")
+    inner, columns = weights.shape
+    together = _ALIGNMENT // math.gcd(inner, columns, _ALIGNMENT)
+    rows = math.prod(need_shape(left)[:-1])
+    need(together > 1 and rows % together == 0, "its rows do not divide")
+    need(weights.size * together**2 <= MOST_NEW_WEIGHTS, "the weights would be too large")
+    joined = new.op("Reshape", left, [1, rows // together, inner * together])
+    blocks = new.weights(np.kron(np.eye(together), weights))
+    return new.reshape(new.op("MatMul", joined, blocks), new.output_shape)
+
+
+@rule("NF572", "MatMul", "splits its columns into blocks")
+def columns_in_blocks(new: Attempt) -> ir.Value:
+    """Wide weights, as of a language model's head, become blocks of 8,192 columns and a Concat."""
+    left, right = _matrices(new)
+    weights = need_constant(right)
+    need(weights.shape[-1] > _COLUMNS, "it is narrow enough")
+    blocks = np.split(weights, range(_COLUMNS, weights.shape[-1], _COLUMNS), axis=-1)
+    return new.op("Concat", *(new.op("MatMul", left, each.copy()) for each in blocks), axis=-1)

@@ -1,0 +1,94 @@
+"""Fitting with the compiler in the loop: rewrites that it finds no better are taken back."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from npufit import progress
+from npufit.model.io import save_model
+from npufit.results import Comparison, Finding, Objection, Rewrite, weight
+from npufit.rewrites.driver import Permissions
+from npufit.stages.evidence import Evidence
+from npufit.stages.fitting import Fitted, fit, verify_fitted
+from npufit.stages.judge import Judgement, judge
+from npufit.stages.source import Source
+from npufit.stages.target import Target
+
+
+@dataclass(frozen=True)
+class Candidate:
+    fitted: Fitted
+    # The fitted ONNX, its own file last. Empty: it was not shown to be equal.
+    files: list[Path]
+    findings: list[Finding]
+    comparisons: list[Comparison]
+    judgement: Judgement | None = None
+
+
+@dataclass(frozen=True)
+class Search:
+    source: Source
+    target: Target
+    evidence: Evidence
+    compiler: bool
+    scratch: Path
+    file_name: str
+
+    def best(self, allowed: Permissions) -> Candidate:
+        first = self._make(allowed, "first")
+        if not first.files and any(not each.exact for each in first.fitted.rewrites):
+            allowed = replace(allowed, approximate=False)
+            first = self._make(allowed, "exact")
+            first.fitted.notices.append("the approximations added up to too much, so none is used")
+        if not first.files and (optional := _optional(first.fitted.rewrites)):
+            return self._without(optional, allowed, "comparison")
+        suspects = _suspects(first)
+        if not suspects:
+            return first
+        second = self._without(suspects, allowed, "compiler")
+        return first if not second.files or _badness(second) > _badness(first) else second
+
+    def _without(self, rewrites: list[Rewrite], allowed: Permissions, why: Objection) -> Candidate:
+        progress.step(f"trying again without {len(rewrites)} of the rewrites")
+        nodes = frozenset(name for each in rewrites for name in each.nodes)
+        candidate = self._make(replace(allowed, taken_back=nodes), "second")
+        candidate.fitted.declined.extend(replace(each, declined=why) for each in rewrites)
+        return candidate
+
+    def _make(self, allowed: Permissions, name: str) -> Candidate:
+        folder = self.scratch / name
+        (folder / "fitted").mkdir(parents=True)
+        fitted = fit(self.source, self.target, allowed, self.evidence)
+        files = save_model(fitted.model, folder / "fitted" / self.file_name)
+        comparisons, faults = verify_fitted(files[-1], fitted, self.evidence)
+        if faults or not self.compiler:
+            return Candidate(fitted, [] if faults else files, fitted.findings + faults, comparisons)
+        (folder / "built").mkdir()
+        judgement = judge(
+            fitted.model, fitted.findings, self.target, self.evidence, folder / "built"
+        )
+        comparisons += judgement.comparisons
+        return Candidate(fitted, files, judgement.findings, comparisons, judgement)
+
+
+def _optional(rewrites: list[Rewrite]) -> list[Rewrite]:
+    return [each for each in rewrites if each.cures in ("cpu", "risk")]
+
+
+def _suspects(candidate: Candidate) -> list[Rewrite]:
+    """Rewrites where the compiler still complains; all optional ones if it names no node."""
+    if candidate.judgement is None:
+        return []
+    rewrites = [each for each in candidate.fitted.rewrites if each.cures != "wrong"]
+    complaints = [each for each in candidate.findings if each.source != "profile"]
+    if any(not each.nodes and each.verdict in ("refused", "wrong") for each in complaints):
+        return _optional(rewrites) or rewrites
+    nodes = {name for each in complaints for name in each.nodes}
+    return [each for each in rewrites if nodes.intersection(each.nodes)]
+
+
+def _badness(candidate: Candidate) -> tuple[bool, list[int], int, int]:
+    assert candidate.judgement is not None
+    built, findings = candidate.judgement.compilation, candidate.findings
+    failures = weight(each for each in findings if each.verdict in ("refused", "wrong"))
+    risks = sum(each.verdict == "risk" for each in findings)
+    return built.part is None, failures, risks, built.layers.cpu if built.layers else 0

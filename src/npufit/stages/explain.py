@@ -1,0 +1,104 @@
+"""`npufit explain`, from the same tables that the findings and rules come from."""
+
+from npufit.backends import protocol
+from npufit.errors import NpufitError
+from npufit.profiles.assess import OPERATOR_CODES
+from npufit.profiles.measures import MEASURES
+from npufit.profiles.overflow import OVERFLOW
+from npufit.profiles.patterns import PATTERNS
+from npufit.results import ExplainResult, Explanation
+from npufit.rewrites.rule import all_rules
+from npufit.stages import codes
+
+_CHANGE_THE_MODEL = (
+    "Where no rule helps, use another operator when you export, or end the model before it with "
+    "--outputs and do the rest in your program."
+)
+_FINDINGS = {
+    codes.NEWER_OPSET: (
+        "the opset is newer than the target takes",
+        "`fix` and `build` convert the model, and expand the operators that the older opset lacks.",
+    ),
+    codes.NOT_CONVERTIBLE: (
+        "a node has no equal form at the target's opset",
+        "The model keeps its opset, and no rule runs. Export it at the target's opset.",
+    ),
+    codes.SYMBOLIC_BATCH: (
+        "the batch is symbolic",
+        "The target takes fixed shapes. `fix` and `build` set the batch to 1, or as --shape says.",
+    ),
+    codes.FITTED_DIFFERS: (
+        "the fitted model differs from the original",
+        "Nothing is written. Unless --tolerance is below rounding, this is a fault of npufit's.",
+    ),
+    codes.COMPILED_DIFFERS: (
+        "the built model differs from the original",
+        "The compiler changed the function, or the precision is too low for this model. Try real "
+        "--inputs, and end the model earlier with --outputs to find the place.",
+    ),
+    OPERATOR_CODES["cpu"]: (
+        "the operator runs on the CPU",
+        f"Each CPU layer costs a round trip of its tensors. {_CHANGE_THE_MODEL}",
+    ),
+    OPERATOR_CODES["refused"]: ("the operator does not build", _CHANGE_THE_MODEL),
+    OPERATOR_CODES["unknown"]: (
+        "nobody has measured the operator",
+        "`check --compiler` asks the compiler about this model.",
+    ),
+    OPERATOR_CODES["wrong"]: ("the operator builds with wrong answers", _CHANGE_THE_MODEL),
+    OVERFLOW: (
+        "a tensor passes 65,504, where fp16 ends",
+        "The simulator hides this, and a chip gives infinity. Scale the values down before this "
+        "node. `check` looks for it with --inputs, or where the model has a square or an Exp.",
+    ),
+    protocol.CPU_LAYER: (
+        "the compiler puts a layer on the CPU",
+        f"It gives no reason, and the profile knows none. {_CHANGE_THE_MODEL}",
+    ),
+    protocol.REFUSAL: ("the compiler stops with an error", "The finding quotes its last words."),
+    protocol.ERROR_LINE: (
+        "the compiler logs an error and goes on",
+        "Such a build can simulate well and fail on the chip, so it counts as refused.",
+    ),
+    protocol.CRASH: (
+        "the compiler crashes or hangs",
+        "End the model earlier with --outputs to find the node. NPUFIT_TIMEOUT limits the time.",
+    ),
+}
+
+
+def explain(code: str | None = None) -> ExplainResult:
+    """What a finding's or a rule's code means; without a code, all of them."""
+    known = {each.code: each for each in sorted(_explanations(), key=lambda each: each.code)}
+    if code is None:
+        return ExplainResult(True, tuple(known.values()))
+    if code.upper() not in known:
+        raise NpufitError(f"there is no code {code!r}. `npufit explain` lists them.")
+    return ExplainResult(True, (known[code.upper()],))
+
+
+def _explanations() -> list[Explanation]:
+    found = [Explanation(code, "finding", *texts) for code, texts in _FINDINGS.items()]
+    for name, measure in MEASURES.items():
+        text = f"A profile bounds it as the measure `{name}`."
+        text += f" To avoid it, {measure.advice}." if measure.advice else f" {_CHANGE_THE_MODEL}"
+        found.append(
+            Explanation(measure.code, "finding", f"{measure.label} is out of bounds", text)
+        )
+    for name, pattern in PATTERNS.items():
+        text = f"A profile names it as the pattern `{name}`."
+        text += (
+            f" To avoid it, {pattern.advice}." if pattern.advice else " `fix` has a rule for it."
+        )
+        found.append(Explanation(pattern.code, "finding", pattern.summary, text))
+    for each in all_rules():
+        summary = f"{', '.join(each.operators)}: {each.description}"
+        found.append(
+            Explanation(
+                each.code,
+                "exact rule" if each.exact else "approximate rule",
+                summary,
+                each.explanation,
+            )
+        )
+    return found

@@ -1,0 +1,107 @@
+"""`npufit probe`."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from npufit import progress
+from npufit.errors import NpufitError, choices
+from npufit.files import StrPath, require_file_output, whole_file
+from npufit.probing.case import Family
+from npufit.probing.families import all_families
+from npufit.probing.survey import ALSO_AT, Entry, survey, survey_boundary
+from npufit.probing.trials import Trials
+from npufit.profiles.load import inherited, read_toml
+from npufit.profiles.schema import BOUNDARY, FORMAT_VERSION
+from npufit.profiles.write import profile_text
+from npufit.results import ProbeResult
+from npufit.runtime.loaded import require_threads
+from npufit.stages.target import Target, choose_target
+
+
+def probe(
+    target: StrPath,
+    output: StrPath,
+    *,
+    precision: str | None = None,
+    toolkit: str | None = None,
+    operators: Sequence[str] | None = None,
+    threads: int | None = None,
+) -> ProbeResult:
+    """Measures the installed compiler, and writes a profile of how it differs from a known one.
+
+    For a shipped target that is the target's own profile; for a file, the one that it inherits.
+    """
+    chosen = choose_target(target, toolkit, precision)
+    chosen.require_compiler(optional=False)
+    require_threads(threads)
+    if chosen.backend.recipe is None:
+        raise NpufitError(f"{chosen.profile.name} has no compiler to probe. Give an NPU target.")
+    path = Path(output)
+    require_file_output(path, [Path(target)])
+    header = _header(target, chosen, path)
+    with whole_file(path) as file:
+        entries = _survey_all(_families(operators), chosen, threads)
+        runs, limits = inherited(header, path.parent)
+        changed = {
+            name: entry
+            for name, entry in entries.items()
+            if (entry.runs, entry.limits) != (runs.get(name), limits.get(name, []))
+        }
+        text = profile_text(
+            header,
+            {name: entry.runs for name, entry in changed.items()},
+            {name: entry.limits for name, entry in changed.items()},
+        )
+        file.write_text(text, encoding="utf-8")
+    return ProbeResult(True, chosen.profile.name, path, len(entries) - 1, tuple(sorted(changed)))
+
+
+def _families(operators: Sequence[str] | None) -> list[Family]:
+    families = {family.operator: family for family in all_families()}
+    for name in operators or ():
+        if name not in families:
+            raise NpufitError(f"there is no probe for {name!r}. {choices(name, families)}")
+    wanted = {*(operators or families)}
+    if any(wanted & {*others} for others in ALSO_AT.values()):
+        wanted.add("Gather")  # which shows the pattern that they share
+    return [family for name, family in families.items() if name in wanted]
+
+
+def _header(target: StrPath, chosen: Target, output: Path) -> dict[str, Any]:
+    header: dict[str, Any] = {"format": FORMAT_VERSION, "inherits": chosen.profile.name}
+    if os.fspath(target).lower().endswith(".toml"):
+        header = read_toml(Path(target))
+        header.pop("operators", None)
+        header.pop("limits", None)
+        if header.get("inherits", "").endswith(".toml"):
+            parent = Path(target).parent / header["inherits"]
+            header["inherits"] = os.path.relpath(parent, output.parent)
+    return header | {"precision": chosen.profile.precision, "toolkit": chosen.installed}
+
+
+def _survey_all(families: list[Family], chosen: Target, threads: int | None) -> dict[str, Entry]:
+    trials = Trials(chosen.backend, replace(chosen.settings, toolkit=chosen.installed))
+
+    def one(family: Family) -> Entry:
+        with progress.muted():
+            return survey(family, trials, boundary, chosen.profile.limits.get(family.operator, []))
+
+    progress.step("probing inputs and outputs")
+    with progress.muted():
+        boundary = survey_boundary(trials)
+    entries = {BOUNDARY: boundary}
+    pool = ThreadPoolExecutor(threads or os.cpu_count())
+    try:
+        for family, entry in zip(families, pool.map(one, families), strict=True):
+            progress.step(f"probed {family.operator} ({len(entries)} of {len(families)})")
+            entries[family.operator] = entry
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    for limit in [limit for entry in entries.values() for limit in entry.limits]:
+        for name in entries.keys() & ALSO_AT.get(limit.pattern or "", ()):
+            entries[name].limits.insert(0, limit)
+    return entries
