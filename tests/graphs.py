@@ -88,3 +88,24 @@ def small_net(batch=1):
         "[conv] features = Conv<pads = [1,1,1,1]>(x, w) [relu] y = Relu(features)",
         w=(8, 3, 3, 3),
     )
+
+
+def of(body, *shapes, dtype="float", **weights):
+    """Inputs x, z and u of these shapes (an image by default), and the output y."""
+    names = zip("xzu", shapes or [(1, 16, 8, 8)], strict=False)
+    inputs = ", ".join(f"{dtype}{dims(shape)} {name}" for name, shape in names)
+    inferred = onnx.shape_inference.infer_shapes(
+        make(f"({inputs}) => (float[] y)", body, **weights), strict_mode=True, data_prop=True
+    )
+    del inferred.graph.value_info[:]
+    return inferred
+
+
+def uniform_inputs(model, low=-2.0, high=2.0, seed=99):
+    random = np.random.default_rng(seed)
+    feeds = {}
+    for value in model.graph.input:
+        tensor = value.type.tensor_type
+        values = random.uniform(low, high, [size.dim_value for size in tensor.shape.dim])
+        feeds[value.name] = values.astype(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type))
+    return feeds

@@ -107,3 +107,16 @@ def test_on_a_pc_it_says_simulator_and_needs_the_sim_folder(save, tmp_path):
     shutil.rmtree(bundle / "sim")
     with pytest.raises(npufit.NpufitError, match="is missing"):
         npufit.load(bundle)
+
+
+@pytest.mark.parametrize("target", ["rk3588", "rv1106"])
+def test_int8_is_calibrated_on_the_inputs_and_runs_from_anywhere(cli, save, tmp_path, target):
+    samples = np.random.default_rng(0).uniform(-50, 50, (4, 3, 8, 8)).astype(np.float32)
+    np.save(tmp_path / "samples.npy", samples)
+    build = ("build", save(small_net()), "--target", target, "--precision", "int8", "--json")
+    assert "Give --inputs" in cli(*build, "-o", tmp_path / "b").json["error"]
+    built = cli(*build, "-o", tmp_path / "b", "--inputs", tmp_path / "samples.npy")
+    assert built.status == 0
+    assert 0.001 < built.json["comparisons"][-1]["outputs"][0]["error"] < 0.03  # 8 bits, not 16
+    moved = (tmp_path / "b").rename(tmp_path / "模型 one")
+    assert cli("verify", moved).status == 0

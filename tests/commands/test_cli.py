@@ -18,8 +18,9 @@ def test_help_imports_neither_onnx_nor_an_engine():
 
 
 def test_the_public_names():
-    commands = ["build", "check", "fix", "load", "run", "sdk_install", "sdk_list", "targets"]
-    assert npufit.__all__ == ["NpufitError", "__version__", *commands, "verify"]
+    commands = ["build", "check", "explain", "fix", "load", "probe", "run", "sdk_install"]
+    commands += ["sdk_list", "targets", "verify"]
+    assert npufit.__all__ == ["NpufitError", "__version__", *commands]
     assert all(callable(getattr(npufit, name)) for name in commands)
 
 
@@ -52,7 +53,7 @@ def test_check_foretells_the_file_as_given(cli, save):
 
 
 def test_what_nobody_measured_is_unknown(cli, save):
-    model = make("(float[4] x) => (float[4] y)", "[mine] y = local.Thing(x)")
+    model = make("(float[8] x) => (float[8] y)", "[mine] y = local.Thing(x)")
     outcome = cli("check", save(model), "--target", "rk3588", "--json")
     assert (outcome.status, outcome.json["findings"][0]["verdict"]) == (0, "unknown")
 

@@ -1,13 +1,14 @@
+import numpy as np
 import pytest
 
 import npufit
 from npufit.rewrites.rule import Rule, all_rules
 
-from graphs import assert_same, make, operators, shuffled
+from graphs import assert_same, make, of, operators, run, shuffled, uniform_inputs
 
 
-def only_rule(monkeypatch, write):
-    rules = (Rule("NF599", ("Atan",), "tries", write),)
+def only_rule(monkeypatch, write, operator="Atan"):
+    rules = (Rule("NF599", (operator,), "tries", write),)
     monkeypatch.setattr("npufit.rewrites.driver.all_rules", lambda: rules)
 
 
@@ -28,12 +29,54 @@ def test_an_equal_rewrite_that_is_no_better_is_not_kept(fix, monkeypatch):
     assert operators(fix(ATAN)[1].output) == ["Atan"]
 
 
-def test_an_unequal_model_is_never_written(fix, monkeypatch):
+def test_a_rewrite_that_changes_the_whole_model_is_taken_back(fix, monkeypatch):
     only_rule(monkeypatch, lambda new: new.op("Tanh", new.node.inputs[0]))
-    monkeypatch.setattr("npufit.rewrites.driver.is_equal", lambda *_: True)
-    path, result = fix(ATAN)
+    monkeypatch.setattr("npufit.rewrites.driver.error_if_equal", lambda *_: 0.0)
+    _, result = fix(ATAN)
+    assert operators(result.output) == ["Atan"]
+    assert [(each.code, each.declined) for each in result.declined] == [("NF599", "comparison")]
+
+
+def test_an_unequal_model_is_never_written(fix, monkeypatch):
+    only_rule(monkeypatch, lambda new: new.op("Tanh", new.x), "LayerNormalization")
+    monkeypatch.setattr("npufit.rewrites.driver.error_if_equal", lambda *_: 0.0)
+    path, result = fix(of("y = LayerNormalization(x, k)", k=(8,)))
     assert (result.ok, result.output, result.findings[-1].code) == (False, None, "NF004")
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_cheap_cpu_layer_is_not_cleared_at_a_large_price(cli, save, tmp_path):
+    model = of("y = SpaceToDepth<blocksize = 32>(x)", (1, 2, 32, 32))
+    command = ("fix", save(model), "--target", "rk3588", "--no-compiler", "-o", tmp_path / "f.onnx")
+    (declined,) = cli(*command, "--json").json["declined"]
+    before, after = declined["cost_before"], declined["cost_after"]
+    assert (declined["declined"], before["source"]) == ("cost", "estimate")
+    assert (before["cpu_round_trips"], after["cpu_round_trips"]) == (1, 0)
+    assert after["operations"] == 2 * 2048**2
+    assert operators(tmp_path / "f.onnx") == ["SpaceToDepth"]
+    assert "estimate: from (2,048 operations" in cli(*command).out
+
+
+@pytest.mark.rknn
+def test_a_rewrite_that_the_compiler_finds_worse_is_taken_back(fix, tmp_path):
+    mistaken = tmp_path / "mistaken.toml"
+    mistaken.write_text(
+        'format = 1\ninherits = "rk3588"\n[operators]\nReduceL2 = "cpu"\nReduceSum = "npu"'
+    )
+    _, result = fix(of("y = ReduceL2(x, a)", (1, 2, 2, 2048), a=[3]), mistaken, compiler=True)
+    assert [(each.code, each.declined) for each in result.declined] == [("NF531", "compiler")]
+    assert operators(result.output) == ["ReduceL2"]
+
+
+def test_an_approximation_covers_twice_the_range_and_holds_still_past_it(fix):
+    model = of("y = Sin(x)")
+    _, result = fix(model, approximate=True, inputs=uniform_inputs(model, -3, 3))
+    (rewrite,) = result.rewrites
+    assert rewrite.valid_range == pytest.approx((-6, 6), abs=0.05)
+    assert 0 < rewrite.error < 5e-3
+    inside, outside = uniform_inputs(model, -5.9, 5.9), uniform_inputs(model, -1e4, 1e4)
+    np.testing.assert_allclose(run(result.output, inside)["y"], np.sin(inside["x"]), atol=5e-3)
+    assert np.abs(run(result.output, outside)["y"]).max() <= 1
 
 
 @pytest.mark.parametrize("code", ["NF501", "nf151"])

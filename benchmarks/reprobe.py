@@ -1,0 +1,24 @@
+"""Measures the shipped Rockchip profiles again, each after the one that it inherits from.
+
+    python benchmarks/reprobe.py [TOOLKIT ...]
+
+It needs each toolkit installed, and takes about two minutes a profile on two cores.
+"""
+
+import sys
+
+import npufit
+from npufit.profiles.load import SHIPPED, read_toml
+
+
+def depth(path):
+    parent = read_toml(path).get("inherits")
+    return 1 + depth(path.parent / parent) if parent else 0
+
+
+for path in sorted(SHIPPED.glob("r[kv]*/*.toml"), key=lambda path: (depth(path), path)):
+    if path.stem.partition("-")[2] in sys.argv[1:] or not sys.argv[1:]:
+        fresh = path.with_suffix(".new")
+        result = npufit.probe(path, fresh, toolkit=read_toml(path)["toolkit"])
+        fresh.replace(path)
+        print(f"{path.parent.name}/{path.name}: {len(result.changed)} differ", flush=True)

@@ -1,0 +1,83 @@
+import onnx
+import pytest
+
+import npufit
+from npufit.probing.case import make_model
+from npufit.probing.explain import Record, explain
+from npufit.probing.families import all_families
+from npufit.profiles.load import load_profile
+from npufit.profiles.schema import Limit
+
+# No compiler gets to see these: they fold away or are inlined, or they have no fixed shapes,
+# no repeatable answer, or no numbers to work on.
+NOT_PROBED = """
+    Constant ConstantOfShape CastLike Dropout Identity Range Shape Size
+    BlackmanWindow HammingWindow HannWindow MelWeightMatrix
+    GroupNormalization Scatter Upsample
+    Compress NonMaxSuppression NonZero Unique If Loop Scan
+    Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike
+    Optional OptionalGetElement OptionalHasElement ConcatFromSequence SequenceAt SequenceConstruct
+    SequenceEmpty SequenceErase SequenceInsert SequenceLength SequenceMap SplitToSequence
+    StringNormalizer TfIdfVectorizer
+"""
+
+
+def test_every_standard_operator_has_a_probe():
+    schemas = onnx.defs.get_all_schemas_with_history()
+    standard = {each.name for each in schemas if not each.domain and each.since_version <= 19}
+    assert standard - {each.operator for each in all_families()} == set(NOT_PROBED.split())
+
+
+def test_a_case_is_a_valid_model_alone_and_between_convs():
+    (family,) = [each for each in all_families() if each.operator == "Atan"]
+    graphs = [make_model(each)[0].graph for each in family.first]
+    assert [[node.op_type for node in graph] for graph in graphs] == [
+        ["Conv", "Atan", "Conv"],
+        ["Atan"],
+    ]
+
+
+def test_verdicts_are_explained_by_the_fewest_conditions():
+    records = [
+        Record({"rank": rank, "mode": mode}, "cpu" if mode == "cubic" else "npu")
+        for rank in (3, 4)
+        for mode in ("linear", "cubic")
+    ]
+    assert explain(records, ["rank", "mode"]) == [
+        Limit(when={"mode": ["cubic"]}, verdict="cpu", evidence="measured")
+    ]
+
+
+@pytest.mark.rknn
+def test_it_measures_bisects_and_resumes(tmp_path, monkeypatch):
+    mistaken = tmp_path / "mistaken.toml"
+    mistaken.write_text(
+        'format = 1\ninherits = "rk3588"\n[operators]\nAtan = "npu"\nMaxPool = "cpu"\nRelu = "npu"'
+    )
+    heir = tmp_path / "heir.toml"
+    heir.write_text('format = 1\ninherits = "mistaken.toml"')
+    operators = ["Atan", "MaxPool", "Relu"]
+    result = npufit.probe(heir, tmp_path / "measured.toml", operators=operators)
+    assert result.changed == ("Atan", "MaxPool")
+    measured, shipped = load_profile(result.output), load_profile("rk3588")
+    assert (measured.operators, measured.limits) == (shipped.operators, shipped.limits)
+    assert [each.max for each in measured.limits["MaxPool"] if each.max] == [7, 1]
+
+    monkeypatch.setattr("npufit.backends.rknn.toolkit.Job", None)
+    again = npufit.probe(heir, tmp_path / "again.toml", operators=operators)
+    assert again.output.read_text() == result.output.read_text()
+
+
+@pytest.mark.rknn
+def test_an_unknown_operator_is_a_mistake_and_nothing_is_written(cli, tmp_path):
+    outcome = cli("probe", "--target", "rk3588", "--operators", "Rleu", "-o", tmp_path / "p.toml")
+    assert (outcome.status, list(tmp_path.iterdir())) == (2, [])
+    assert "Did you mean 'Relu'" in outcome.err
+
+
+@pytest.mark.usefixtures("no_toolkit")
+def test_it_needs_the_toolchain(cli, tmp_path):
+    outcome = cli("probe", "--target", "rk3588", "-o", tmp_path / "p.toml")
+    assert outcome.status == 2
+    assert "npufit sdk install rknn" in outcome.err
+    assert "--no-compiler" not in outcome.err

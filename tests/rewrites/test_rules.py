@@ -1,0 +1,93 @@
+from pathlib import Path
+
+import pytest
+
+from npufit.model.declined import Declined
+from npufit.model.edit import Editor
+from npufit.model.io import load_model, save_model
+from npufit.model.ranges import observe_ranges
+from npufit.model.simplify import simplify
+from npufit.rewrites.attempt import Attempt
+from npufit.rewrites.rule import all_rules
+
+from graphs import assert_same, uniform_inputs
+from rule_draws import Draw
+from rule_examples import EXAMPLES
+
+ROOT = Path(__file__).parents[2]
+each_rule = pytest.mark.parametrize("rule", all_rules(), ids=lambda rule: rule.code)
+
+
+def tolerance(rule):
+    return 2e-5 if rule.exact else 5e-3
+
+
+def apply_unchecked(rule, path, feeds):
+    """The rule alone, so that the driver's own check cannot hide a fault in it."""
+    model = load_model(path).model
+    simplify(model)
+    node = next(node for node in model.graph if node.op_type in rule.operators)
+    attempt = Attempt(Editor(model), node, observe_ranges(model, [feeds]))
+    written = rule.write(attempt)
+    attempt.replace(written if isinstance(written, dict) else {node.outputs[0]: written})
+    model.graph.sort()
+    return save_model(model, path.with_suffix(".rewritten.onnx"))[-1]
+
+
+@pytest.fixture
+def fix_example(fix, monkeypatch):
+    monkeypatch.chdir(ROOT)
+
+    def fix_example(rule, **options):
+        example = EXAMPLES[rule.code]
+        return fix(
+            example.fires,
+            example.target,
+            inputs=uniform_inputs(example.fires, *example.within, seed=1),
+            **{"approximate": not rule.exact, **options},
+        )
+
+    return fix_example
+
+
+@each_rule
+def test_it_fires(fix_example, rule):
+    path, result = fix_example(rule)
+    assert rule.code in [each.code for each in result.rewrites]
+    example = EXAMPLES[rule.code]
+    feeds = uniform_inputs(example.fires, *example.within)
+    assert_same(path, result.output, feeds, tolerance(rule))
+
+
+@each_rule
+def test_it_declines_where_it_must(save, rule):
+    example = EXAMPLES[rule.code]
+    feeds = uniform_inputs(example.spared, *(example.spared_within or example.within))
+    with pytest.raises(Declined):
+        apply_unchecked(rule, save(example.spared), feeds)
+
+
+@each_rule
+def test_it_is_equal_on_random_models(save, rule):
+    for seed in range(12):
+        draw = Draw([int(rule.code[2:]), seed])
+        model = getattr(draw, rule.code.lower())()
+        path, feeds = save(model), uniform_inputs(model, *draw.within, seed)
+        assert_same(path, apply_unchecked(rule, path, feeds), feeds, tolerance(rule))
+
+
+@pytest.mark.parametrize("code", [each.code for each in all_rules() if not each.exact])
+def test_an_approximation_needs_permission(fix_example, code):
+    (rule,) = [each for each in all_rules() if each.code == code]
+    _, result = fix_example(rule, approximate=False)
+    assert result.rewrites == ()
+    assert "--approximate" in result.findings[0].fix
+
+
+@pytest.mark.rknn
+@each_rule
+def test_the_compiler_keeps_the_result_on_the_npu(fix_example, rule):
+    _, result = fix_example(rule, compiler=True)
+    assert rule.code in [each.code for each in result.rewrites]
+    assert [each.agrees for each in result.comparisons] == [True, True]
+    assert (result.findings, result.layers.cpu) == ((), 0)

@@ -1,0 +1,314 @@
+"""For each rule, a method that draws a random model of the kind that the rule is for."""
+
+import numpy as np
+
+from graphs import dims, of
+from rule_examples import ROOT_OF_SQUARES
+
+
+class Draw:
+    def __init__(self, seed):
+        self.random = np.random.default_rng(seed)
+        self.within = (-2.0, 2.0)
+        self.shape = self.numbers(2, 9, self.number(2, 5))
+        self.axis = self.number(0, len(self.shape) - 1)
+
+    def number(self, low, high):
+        return int(self.random.integers(low, high + 1))
+
+    def numbers(self, low, high, count):
+        return [self.number(low, high) for _ in range(count)]
+
+    def pick(self, *options):
+        return options[self.number(0, len(options) - 1)]
+
+    def image(self, rank=2):
+        return [self.number(1, 2), self.pick(2, 4, 6), *self.numbers(7, 13, rank)]
+
+    def of(self, body, inputs=1, **weights):
+        return of(body, *[self.shape] * inputs, **weights)
+
+    def unary(self, *operators):
+        return self.of(f"y = {self.pick(*operators)}(x)")
+
+    def reduction(self, *operators, axes=None):
+        rank = len(self.shape)
+        axes = axes or self.random.permutation(rank)[: self.number(1, 2)] - self.pick(0, rank)
+        return self.of(f"y = {self.pick(*operators)}<keepdims = {self.pick(0, 1)}>(x, a)", a=axes)
+
+    def window(self, rank, *more, dilations=(1, 1), strides=(1, 3)):
+        kernel = self.numbers(2, 3, rank)
+        attributes = [f"kernel_shape = {dims(kernel)}", *more]
+        attributes.append(f"strides = {dims(self.numbers(*strides, rank))}")
+        attributes.append(f"dilations = {dims(self.numbers(*dilations, rank))}")
+        attributes.append(f"pads = {dims(self.numbers(0, 1, 2 * rank))}")
+        return kernel, ", ".join(attributes)
+
+    def recurrent(self, operator, extra="", inputs="x, w, r, b"):
+        direction = self.pick("forward", "reverse", "bidirectional")
+        ways, (steps, batch, size, hidden) = 1 + (direction[0] == "b"), self.numbers(1, 4, 4)
+        rows = hidden * {"RNN": 1, "GRU": 3, "LSTM": 4}[operator]
+        return of(
+            f'a, h = {operator}<hidden_size = {hidden}, direction = "{direction}" {extra}>'
+            f"({inputs}) y = Add(a, h)",
+            (steps, batch, size),
+            (ways, batch, hidden),
+            w=(ways, rows, size),
+            r=(ways, rows, hidden),
+            b=(ways, 2 * rows),
+        )
+
+    def nf501(self):
+        shape = self.image()
+        return of("y = Gather<axis = 1>(x, k)", shape, k=self.random.permutation(shape[1]))
+
+    def nf502(self):
+        return self.of("y = LayerNormalization(x, k)", k=(self.shape[-1],))
+
+    def nf503(self):
+        shape, (kernel, own) = self.image(), self.window(2)
+        body = f"a = Pad(x, p, , k) y = Conv<{own}>(a, w)"
+        return of(body, shape, p=self.numbers(0, 3, 4), k=[-1, 2], w=(3, shape[1], *kernel))
+
+    def nf504(self):
+        return self.recurrent(self.pick("GRU", "LSTM", "RNN"), ", layout = 0", "x, w, r")
+
+    def nf505(self):
+        shape = self.image()
+        return of("y = Pad(x, p, k)", shape, p=[0, 1, *self.numbers(-2, 2, 2)] * 2, k=-0.5)
+
+    def nf510(self):
+        return self.of(f"y = {self.pick('Max', 'Min')}({self.pick('x, k', 'k, x')})", k=0.3)
+
+    def nf511(self):
+        return self.of("y = Min(x, k, z)", 2, k=(self.shape[-1],))
+
+    def nf512(self):
+        return self.of(f"y = {self.pick('Max', 'Min')}(k, x)", k=(self.shape[-1],))
+
+    def nf513(self):
+        return self.of(f"y = {self.pick('Mean', 'Sum')}(x, k, z)", 2, k=(self.shape[-1],))
+
+    def nf514(self):
+        body = self.pick("y = Reciprocal(x)", "y = Div(k, x)")
+        return self.of(body, k=self.pick(-3.0, (self.shape[-1],)))
+
+    def nf515(self):
+        self.within = (0.5, 2.0)
+        return self.of("y = Pow(x, k)", k=self.pick(1, -1) * self.number(1, 30) / 4)
+
+    def nf516(self):
+        return of("y = Max(x, z)", self.shape[:3], self.shape[:3][-1:])
+
+    def nf520(self):
+        return self.unary("Selu", "Selu<alpha = 2.0, gamma = 3.0>", "Celu<alpha = 0.5>")
+
+    def nf521(self):
+        return self.unary("HardSwish", "Mish", "Softsign")
+
+    def nf522(self):
+        test = self.pick("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+        sides, branches = self.pick(
+            ("x, t", "x, n"), ("t, x", "x, n"), ("x, t", "t, n"), ("x, z", "x, z"), ("x, z", "z, x")
+        )
+        body = f"c = {test}({sides}) n = Mul(k, x) y = Where(c, {branches})"
+        return self.of(body, 2, t=0.0, k=self.pick(0.1, -2.0))
+
+    def nf523(self):
+        return self.unary("Shrink", "Shrink<lambd = 1.0, bias = 1.0>")
+
+    def nf530(self):
+        self.shape[self.axis] = self.number(8, 60)
+        return self.reduction("ReduceMax", "ReduceMin")
+
+    def nf531(self):
+        return self.reduction("ReduceL1", "ReduceL2", "ReduceSumSquare")
+
+    def nf532(self):
+        self.within = (0.8, 1.2)
+        return self.reduction("ReduceProd")
+
+    def nf533(self):
+        on_axis = self.unary(f"Softmax<axis = {self.axis}>", f"Hardmax<axis = {self.axis}>")
+        return self.pick(on_axis, self.reduction("ReduceMean", "ReduceSum", axes=[self.axis]))
+
+    def nf534(self):
+        row = tuple(self.shape[self.axis :])
+        return self.of(f"y = LayerNormalization<axis = {self.axis}>(x, k, b)", k=row, b=row)
+
+    def nf535(self):
+        axes = self.pick([0, 2, 3], [2, 3], [1, 3])
+        return of(f"y = MeanVarianceNormalization<axes = {dims(axes)}>(x)", self.image())
+
+    def nf536(self):
+        own = f"size = {self.pick(3, 5)}, alpha = 0.7, bias = 2.0, beta = {self.pick(0.5, 0.75)}"
+        return of(f"y = LRN<{own}>(x)", self.image())
+
+    def nf540(self):
+        tiled = self.of("y = Tile(x, k)", k=[2, *self.numbers(1, 3, len(self.shape) - 1)])
+        return self.pick(tiled, of("y = Expand(x, k)", (1, 3, 1), k=[2, 4, 1, 5]))
+
+    def nf541(self):
+        return self.of(f"y = Trilu<upper = {self.pick(0, 1)}>(x, k)", k=self.number(-1, 1))
+
+    def nf542(self):
+        bounds = {"b": self.numbers(0, 3, 2), "e": [99, -1], "s": self.numbers(2, 4, 2)}
+        return of("y = Slice(x, b, e, a, s)", self.image(), a=[2, -1], **bounds)
+
+    def nf543(self):
+        axis, rank = self.axis, len(self.shape)
+        return self.pick(
+            self.of("y = Slice(x, b, e, a, s)", b=[-1], e=[-99], a=[axis], s=[-self.number(1, 3)]),
+            self.of(f"y = Gather<axis = {axis}>(x, k)", k=[[1, -1], [0, 0]]),
+            self.of('y = Pad<mode = "reflect">(x, k)', k=self.numbers(0, 1, 2 * rank)),
+            self.of("y = CenterCropPad(x, k)", k=self.numbers(1, 12, rank)),
+        )
+
+    def nf544(self):
+        block = self.number(2, 3)
+        return of(f"y = SpaceToDepth<blocksize = {block}>(x)", (*self.image()[:2], 6, 12))
+
+    def nf545(self):
+        return of("y = Transpose<perm = [0, 2, 1, 3]>(x)", self.image())
+
+    def nf546(self):
+        batch, channels, *extent = self.image()
+        block, strides, gaps, pads = (np.array(self.numbers(1, 3, 2)) for _ in range(4))
+        places = (extent + 2 * pads - gaps * (block - 1) - 1) // strides + 1
+        own = f"strides = {dims(strides)}, dilations = {dims(gaps)}, pads = {dims([*pads] * 2)}"
+        shape = (batch, channels * block.prod(), places.prod())
+        return of(f"y = Col2Im<{own}>(x, s, k)", shape, s=extent, k=block)
+
+    def nf547(self):
+        time = self.pick(0, 1)
+        lengths = self.numbers(1, self.shape[time], self.shape[1 - time])
+        own = f"time_axis = {time}, batch_axis = {1 - time}"
+        return self.of(f"y = ReverseSequence<{own}>(x, k)", k=lengths)
+
+    def nf550(self):
+        mode = self.pick("nearest", "linear", "cubic")
+        coordinates = self.pick("align_corners", "half_pixel", "asymmetric")
+        own = f'mode = "{mode}", coordinate_transformation_mode = "{coordinates}"'
+        scales = [1.0, 1.0, self.pick(0.6, 1.5, 2.0), self.pick(0.5, 2.7)]
+        return of(f"y = Resize<{own}>(x, , k)", self.image(), k=scales)
+
+    def nf551(self):
+        own = f'mode = "{self.pick("bilinear", "nearest", "bicubic")}", align_corners = 1'
+        return of(f"y = GridSample<{own}>(x, g)", (1, *self.image()[1:]), g=(1, 3, 5, 2))
+
+    def nf560(self):
+        rank, groups = self.pick(1, 2), self.pick(1, 2)
+        shape, (kernel, own) = self.image(rank), self.window(rank, dilations=(1, 2))
+        body = f"y = ConvTranspose<{own}, group = {groups}>(x, w, b)"
+        return of(body, shape, w=(shape[1], 3, *kernel), b=(3 * groups,))
+
+    def nf561(self):
+        rank, groups = self.pick(1, 2), self.pick(1, 2)
+        shape, (kernel, own) = self.image(rank), self.window(rank, strides=(2, 5))
+        own = self.pick(own, f'auto_pad = "SAME_LOWER", strides = {dims([1, 2][-rank:])}')
+        body = f"y = Conv<{own}, group = {groups}>(x, w, b)"
+        return of(body, shape, w=(4, shape[1] // groups, *kernel), b=(4,))
+
+    def nf562(self):
+        return of(f"y = MaxPool<{self.window(2, dilations=(2, 3))[1]}>(x)", self.image())
+
+    def nf563(self):
+        rank = self.pick(1, 2)
+        modes = f"ceil_mode = {self.pick(0, 1)}", f"count_include_pad = {self.pick(0, 1)}"
+        own = self.window(rank, *modes, strides=(1, 1))[1]
+        overhanging = f"kernel_shape = {dims([3] * rank)}, strides = {dims([2] * rank)}, "
+        own = self.pick(own, overhanging + 'auto_pad = "SAME_UPPER"', overhanging + modes[0])
+        return of(f"y = AveragePool<{own}>(x)", self.image(rank))
+
+    def nf564(self):
+        p = f"p = {self.pick(1, 2)}"
+        operator = self.pick(f"GlobalLpPool<{p}>", f"LpPool<{self.window(2, p)[1]}>")
+        return of(f"y = {operator}(x)", self.image())
+
+    def nf565(self):
+        return of(f"y = MaxPool<{self.window(3)[1]}>(x)", self.image(3))
+
+    def nf570(self):
+        inner = self.pick(1, 3, 4, 12)
+        body = self.pick("y = MatMul(x, z)", "y = MatMul(x, w)")
+        return of(body, (*self.shape, inner), (inner, 5), w=(inner, 5))
+
+    def nf571(self):
+        inner = self.number(1, 7)
+        return of("y = MatMul(x, w)", (self.number(1, 3), 8, inner), w=(inner, self.number(1, 9)))
+
+    def nf572(self):
+        return of("y = MatMul(x, w)", (2, 3), w=(3, self.number(8193, 20000)))
+
+    def nf575(self):
+        operator, extra = self.pick(("RNN", ""), ("GRU", ""), ("GRU", ", linear_before_reset = 1"))
+        return self.recurrent(operator, extra, self.pick("x, w, r", "x, w, r, b, , z"))
+
+    def nf576(self):
+        return of(f"y = DFT<axis = -2, onesided = {self.pick(0, 1)}>(x)", (*self.shape, 1))
+
+    def nf577(self):
+        body = f"y = STFT<onesided = {self.pick(0, 1)}>(x, h, {self.pick('w', ', n')})"
+        length = self.pick(8, 12, 16)
+        return of(body, (self.number(1, 2), 50, 1), h=self.number(1, 9), w=(length,), n=length)
+
+    def nf580(self):
+        rows = self.number(2, 9)
+        mask = np.where(np.eye(rows) + self.random.random((rows, rows)) > 0.5, 0, -np.inf)
+        body = "s = MatMul(x, z) t = Add(s, m) p = Softmax(t) n = IsNaN(p) y = Where(n, k, p)"
+        return of(body, (2, rows, 3), (2, 3, rows), m=mask.astype("f"), k=0.0)
+
+    def mask(self, **own):
+        first, second = (self.pick("Equal", "Greater", "LessOrEqual", "Less") for _ in range(2))
+        use = self.pick("Cast<to = 1>(n)", "Where(n, p, q)")
+        body = f"a = {first}(x, k) b = {second}(k, z) c = {self.pick('And', 'Or', 'Xor')}(a, b)"
+        return self.of(f"{body} n = Not(c) y = {use}", 2, p=2.0, q=-3.0, **own)
+
+    def nf581(self):
+        self.within = (-1, 4)
+        return self.mask(dtype="int64", k=1)
+
+    def nf590(self):
+        self.within = (-(reach := self.pick(300.0, 5000.0)), reach)
+        return self.of(ROOT_OF_SQUARES, a=[self.axis], e=self.pick(1e-5, 100.0))
+
+    def nf600(self):
+        return self.unary("Cosh", "Exp", "Sinh")
+
+    def nf601(self):
+        self.within = (-self.number(1, 9), self.number(1, 9))
+        return self.unary("Erf")
+
+    def nf602(self):
+        self.within = (low := self.number(-6, 3), low + self.number(2, 9))
+        return self.unary("Cos", "Sin")
+
+    def nf603(self):
+        self.within = (-(reach := self.pick(0.5, 5.0, 100.0)), reach)
+        return self.unary("Atan")
+
+    def nf604(self):
+        self.within = (self.pick(0.01, 0.5), self.pick(3.0, 200.0))
+        power = self.of("y = Pow(x, k)", k=self.pick(0.3, -0.7))
+        return self.pick(self.unary("Log"), power, self.reduction("ReduceLogSum"))
+
+    def nf605(self):
+        self.within = (-(reach := self.pick(2.0, 50.0)), reach)
+        on_axis = self.unary(f"LogSoftmax<axis = {self.axis}>")
+        return self.pick(on_axis, self.reduction("ReduceLogSumExp", axes=[self.axis]))
+
+    def nf606(self):
+        self.within = (-1.0, 1.0)
+        return self.unary("Acos", "Asin")
+
+    def nf607(self):
+        operator, self.within = self.pick(
+            ("Acosh", (1.0, 30.0)), ("Asinh", (-40.0, 9.0)), ("Atanh", (-0.9, 0.9))
+        )
+        return self.unary(operator)
+
+    def nf610(self):
+        return self.mask(k=0.25)
+
+    def nf611(self):
+        return self.unary("Sign")

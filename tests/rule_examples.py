@@ -1,0 +1,214 @@
+"""For each rule, a model on which `fix` uses it, and one on which it must decline."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+
+from graphs import of, shuffled
+
+IMAGE, ROWS = (1, 16, 8, 8), (1, 16, 16)
+POSITIVE = (0.5, 2.0)
+
+
+@dataclass
+class Example:
+    fires: onnx.ModelProto
+    spared: onnx.ModelProto
+    within: tuple = (-2.0, 2.0)
+    target: str = "rk3588"
+    # Where the rule declines for the values, not for the model.
+    spared_within: tuple | None = None
+
+
+def on_integers(body, **weights):
+    return of(f"{body} y = Cast<to = 1>(a)", dtype="int32", **weights)
+
+
+def recurrent(operator, gates, attributes="", steps=4, inputs="x, w, r, b"):
+    return of(
+        f"y = {operator}<hidden_size = 16 {attributes}>({inputs})",
+        (steps, 1, 16),
+        w=(1, 16 * gates, 16),
+        r=(1, 16 * gates, 16),
+        b=(1, 32 * gates),
+    )
+
+
+def guarded(mask):
+    return of(
+        """s = MatMul(x, x) t = Add(s, m) p = Softmax(t) n = IsNaN(p) g = Where(n, zero, p)
+           y = MatMul(g, x)""",
+        m=np.asarray(mask, np.float32),
+        zero=0.0,
+    )
+
+
+def pool(operator, attributes, shape=(1, 16, 12, 12)):
+    return of(f"y = {operator}<{attributes}>(x)", shape)
+
+
+def both(body, spared_within, within=(-2.0, 2.0)):
+    return Example(of(body), of(body), within, spared_within=spared_within)
+
+
+AROUND = [0, 0, 1, 1, 0, 0, 1, 1]
+CAUSAL = np.triu(np.full((8, 8), -np.inf), 1)
+GRID = np.random.default_rng(0).uniform(-1, 1, (2, 4, 8, 2)).astype(np.float32)
+ROOT_OF_SQUARES = "s = Mul(x, x) m = ReduceMean(s, a) n = Add(m, e) r = Sqrt(n) y = Div(x, r)"
+
+EXAMPLES = {
+    "NF501": Example(shuffled(), of("y = Transpose<perm = [0, 1, 3, 2]>(x)")),
+    "NF502": Example(
+        of("y = LayerNormalization(x, k)", ROWS, k=(16,)),
+        of("n, m = LayerNormalization(x, k) y = Add(n, m)", ROWS, k=(16,)),
+    ),
+    "NF503": Example(
+        of("a = Pad(x, p) y = Conv(a, w)", p=AROUND, w=(16, 16, 3, 3)),
+        of("a = Pad(x, p, k) y = Conv(a, w)", p=AROUND, k=1.0, w=(16, 16, 3, 3)),
+    ),
+    "NF504": Example(
+        recurrent("LSTM", 4, ", layout = 0"), recurrent("LSTM", 4, ", layout = 1", steps=1)
+    ),
+    "NF505": Example(
+        of("a = Pad(x, p) y = MaxPool<kernel_shape = [2, 2]>(a)", p=AROUND),
+        of('y = Pad<mode = "edge">(x, p)', p=AROUND),
+    ),
+    "NF510": Example(of("y = Min(x, k)", k=0.5), of("y = Min(x, k)", k=(16, 1, 1))),
+    "NF511": Example(of("y = Min(x, z)", IMAGE, IMAGE), on_integers("a = Min(x, x)")),
+    "NF512": Example(
+        of("y = Max(x, k)", k=(16, 1, 1)), of("y = Max(x, k)", k=np.full((16, 1, 1), -1e9, "f"))
+    ),
+    "NF513": Example(of("y = Mean(x, z)", IMAGE, IMAGE), of("y = Mean(x, x)", (1, 0, 8, 8))),
+    "NF514": Example(of("y = Reciprocal(x)"), of("y = Div(x, z)", IMAGE, IMAGE), POSITIVE),
+    "NF515": Example(of("y = Pow(x, k)", k=1.5), of("y = Pow(x, k)", k=0.3), POSITIVE),
+    "NF516": Example(of("y = Max(x, z)", ROWS, ROWS), of("y = Max(x, z)", IMAGE, IMAGE)),
+    "NF520": Example(of("y = Selu(x)"), of("y = Celu<alpha = -1.0>(x)")),
+    "NF521": Example(of("y = Softsign(x)"), of("y = Softsign(x)", (1, 0, 8, 8))),
+    "NF522": Example(
+        of("c = Greater(x, t) n = Mul(x, k) y = Where(c, x, n)", t=0.0, k=0.1),
+        of("c = Greater(x, t) n = Mul(x, k) y = Where(c, x, n)", t=1.0, k=0.1),
+    ),
+    "NF523": Example(of("y = Shrink<bias = 0.5>(x)"), of("y = Shrink<bias = 0.2>(x)")),
+    "NF530": Example(of("y = ReduceMin(x, a)", a=[3]), on_integers("a = ReduceMax(x, k)", k=[3])),
+    "NF531": Example(of("y = ReduceL1(x, a)", a=[1]), on_integers("a = ReduceL1(x, k)", k=[1])),
+    "NF532": Example(
+        of("y = ReduceProd(x, a)", a=[1]), on_integers("a = ReduceProd(x)"), (0.8, 1.2)
+    ),
+    "NF533": Example(
+        of("y = Softmax(x)", (1, 1, 32000)), of("y = ReduceSum(x, a)", a=[1, 3]), (-2.0, 8.0)
+    ),
+    "NF534": Example(
+        of("y = LayerNormalization<axis = 1, epsilon = 0.1>(x, k, k)", k=IMAGE[1:]),
+        of("y = LayerNormalization<axis = 1, epsilon = 0.1>(x, k)", k=(8,)),
+    ),
+    "NF535": Example(
+        of("y = MeanVarianceNormalization<axes = [0, 2, 3]>(x)"),
+        of("y = MeanVarianceNormalization<axes = [0]>(x)"),
+    ),
+    "NF536": Example(
+        of("y = LRN<size = 5, alpha = 0.5>(x)"), of("y = LRN<size = 5, beta = 0.6>(x)")
+    ),
+    "NF540": Example(of("y = Tile(x, k)", k=[1, 1, 2, 3]), of("y = Tile(x, k)", k=[1, 1, 2, 99])),
+    "NF541": Example(of("y = Trilu(x)"), on_integers("a = Trilu(x)")),
+    "NF542": Example(
+        of("y = Slice(x, b, e, a, s)", b=[1, 0], e=[8, 8], a=[2, 3], s=[2, 2]),
+        of("y = Slice(x, b, e, a, s)", b=[0], e=[16], a=[1], s=[2]),
+    ),
+    "NF543": Example(
+        of("y = Slice(x, b, e, a, s)", b=[0], e=[16], a=[1], s=[2]), of("y = Pad(x, p)", p=AROUND)
+    ),
+    "NF544": Example(
+        of("y = SpaceToDepth<blocksize = 2>(x)"),
+        of("y = SpaceToDepth<blocksize = 8>(x)", (1, 64, 8, 8)),
+    ),
+    "NF545": Example(
+        of(
+            "a = Conv(x, w) t = Transpose<perm = [0, 2, 1, 3]>(a) y = Conv(t, v)",
+            (1, 8, 256, 64),
+            w=(8, 8, 1, 1),
+            v=(8, 256, 1, 1),
+        ),
+        of("y = Transpose<perm = [0, 3, 1, 2]>(x)"),
+    ),
+    "NF546": Example(
+        of("y = Col2Im<strides = [2, 2]>(x, s, k)", (1, 16, 64), s=[16, 16], k=[2, 2]),
+        of("y = Col2Im(x, s, k)", (1, 8, 8), s=[3, 3, 3], k=[2, 2, 2]),
+    ),
+    "NF547": Example(
+        of("y = ReverseSequence(x, k)", (8, 2, 16), k=[8, 5]),
+        of("k = ArgMax<axis = 1, keepdims = 0>(z) y = ReverseSequence(x, k)", (8, 2, 16), (2, 8)),
+    ),
+    "NF550": Example(
+        of('y = Resize<mode = "cubic">(x, , k)', k=[1.0, 1.0, 2.0, 2.0]),
+        of("y = Resize(x, , k)", (1, 1, 1, 4096), k=[1.0, 1.0, 1.0, 1.5]),
+    ),
+    "NF551": Example(
+        of("y = GridSample(x, g)", g=GRID[:1]), of("y = GridSample(x, g)", (2, 16, 8, 8), g=GRID)
+    ),
+    "NF560": Example(
+        of("y = ConvTranspose<strides = [3, 3]>(x, w)", w=(16, 16, 3, 3)),
+        of("y = ConvTranspose<strides = [3, 3], pads = [3, 3, 3, 3]>(x, w)", w=(16, 16, 3, 3)),
+    ),
+    "NF561": Example(
+        of("y = Conv<strides = [1, 9]>(x, w)", (1, 8, 8, 72), w=(16, 8, 1, 9)),
+        of("y = Conv<strides = [9, 9], dilations = [2, 2]>(x, w)", w=(16, 16, 3, 3)),
+    ),
+    "NF562": Example(
+        pool("MaxPool", "kernel_shape = [3, 3], dilations = [2, 2]"),
+        pool("MaxPool", "kernel_shape = [3, 3]"),
+    ),
+    "NF563": Example(
+        pool("AveragePool", "kernel_shape = [3, 3], pads = [1, 1, 1, 1]"),
+        pool("AveragePool", "kernel_shape = [2, 2], pads = [2, 2, 2, 2]"),
+    ),
+    "NF564": Example(
+        pool("LpPool", "kernel_shape = [2, 2]"), pool("LpPool", "kernel_shape = [2, 2], p = 3")
+    ),
+    "NF565": Example(
+        pool("MaxPool", "kernel_shape = [2, 2, 2], strides = [2, 2, 2]", (1, 4, 8, 8, 32)),
+        pool("MaxPool", "kernel_shape = [2, 2]"),
+    ),
+    "NF570": Example(
+        of("y = MatMul(x, w)", (1, 2, 16, 4), w=(4, 16)),
+        of("y = MatMul(x, w)", w=(8, 16)),
+        target="examples/rk3588-older-toolkit.toml",
+    ),
+    "NF571": Example(
+        of("y = MatMul(x, w)", (1, 64, 4), w=(4, 16)), of("y = MatMul(x, w)", (1, 63, 4), w=(4, 16))
+    ),
+    "NF572": Example(
+        of("y = MatMul(x, w)", ROWS, w=(16, 10000)), of("y = MatMul(x, w)", ROWS, w=(16, 8192))
+    ),
+    "NF575": Example(recurrent("RNN", 1), recurrent("RNN", 1, steps=65)),
+    "NF576": Example(
+        of("s = DFT(x) y = Reshape(s, k)", (2, 16, 1), k=[1, 2, 1, 32]),
+        of("y = DFT<inverse = 1>(x)", (2, 16, 2)),
+    ),
+    "NF577": Example(
+        of("s = STFT(x, h, w) y = Conv(s, v)", (1, 136, 1), h=8, w=(16,), v=(8, 16, 1, 2)),
+        of("y = STFT<onesided = 0>(x, h, w)", (1, 136, 2), h=8, w=(16,)),
+    ),
+    "NF580": Example(guarded(CAUSAL), guarded(np.triu(np.full((8, 8), -np.inf)))),
+    "NF581": Example(
+        of("c = Equal(x, k) n = Not(c) y = Cast<to = 1>(n)", dtype="int32", k=np.array(0, "i")),
+        of("c = Equal(x, z) y = Cast<to = 1>(c)", IMAGE, IMAGE, dtype="int32"),
+        (0, 3),
+    ),
+    "NF590": Example(
+        of(ROOT_OF_SQUARES, a=[1], e=1e-5), of("y = Mul(x, x)"), within=(-900.0, 900.0)
+    ),
+    "NF600": both("y = Exp(x)", (-20.0, 20.0)),
+    "NF601": Example(of("y = Erf(x)"), of("y = Erf(x)", (1, 0, 8, 8))),
+    "NF602": both("y = Cos(x)", (-100.0, 100.0)),
+    "NF603": Example(of("y = Atan(x)"), of("y = Atan(x)", (1, 0, 8, 8))),
+    "NF604": both("y = Log(x)", (-1.0, 1.0), (0.1, 10.0)),
+    "NF605": Example(of("y = LogSoftmax<axis = 1>(x)"), of("y = ReduceLogSumExp(x, a)", a=[1, 2])),
+    "NF606": Example(of("y = Acos(x)"), of("y = Acos(x)", (1, 0, 8, 8)), (-0.95, 0.95)),
+    "NF607": both("y = Asinh(x)", (-900.0, 900.0)),
+    "NF610": Example(
+        of("c = Greater(x, k) y = Cast<to = 1>(c)", k=0.0),
+        of("c = Greater(x, k) a = Cast<to = 6>(c) y = Cast<to = 1>(a)", k=0.0),
+    ),
+    "NF611": Example(of("y = Sign(x)"), on_integers("a = Sign(x)")),
+}
