@@ -77,6 +77,11 @@ class Draw:
         shape = self.image()
         return of("y = Pad(x, p, k)", shape, p=[0, 1, *self.numbers(-2, 2, 2)] * 2, k=-0.5)
 
+    def nf506(self):
+        return self.of(
+            f"p = Softmax<axis = {self.axis}>(x) y = MatMul(p, w)", w=(self.shape[-1], 3)
+        )
+
     def nf510(self):
         return self.of(f"y = {self.pick('Max', 'Min')}({self.pick('x, k', 'k, x')})", k=0.3)
 

@@ -74,6 +74,13 @@ EXAMPLES = {
         of("a = Pad(x, p) y = MaxPool<kernel_shape = [2, 2]>(a)", p=AROUND),
         of('y = Pad<mode = "edge">(x, p)', p=AROUND),
     ),
+    "NF506": Example(
+        of(
+            "k = Transpose<perm=[0, 1, 3, 2]>(x) s = MatMul(q, k) p = Softmax(s) y = MatMul(p, x)",
+            q=IMAGE,
+        ),
+        of("y = Softmax(x)"),
+    ),
     "NF510": Example(of("y = Min(x, k)", k=0.5), of("y = Min(x, k)", k=(16, 1, 1))),
     "NF511": Example(of("y = Min(x, z)", IMAGE, IMAGE), on_integers("a = Min(x, x)")),
     "NF512": Example(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
@@ -34,8 +34,8 @@ class Data:
         return np.asarray(values if self.dtype == "float32" else np.floor(values), self.dtype)
 
 
-# A float is a float32 scalar and a list is int64.
-Operand = Data | Array | float | list[int] | None
+# A float is a float32 scalar, a list is int64, and a case stands for its output.
+Operand: TypeAlias = "Data | Array | float | list[int] | Case | None"
 
 
 @dataclass(frozen=True)
@@ -92,6 +92,9 @@ def make_model(probed: Case) -> tuple[ir.Model, Sample]:
         return add(f"around{len(graph)}", "Conv", [value, kernel], group=groups).outputs[0]
 
     def operand(each: Operand) -> ir.Value | None:
+        if isinstance(each, Case):
+            inputs = [*map(operand, each.operands)]
+            return add(f"before{len(graph)}", each.operator, inputs, **each.attributes).outputs[0]
         if not isinstance(each, Data):
             return None if each is None else constant(each)
         name = f"x{len(sample)}"

@@ -8,8 +8,9 @@ import onnx_ir as ir
 
 from npufit.model.graph import is_constant, operator_of, reads
 from npufit.model.lineage import origins
+from npufit.profiles.fusions import is_fused
 from npufit.profiles.measures import MEASURES, Quantity
-from npufit.profiles.patterns import PATTERNS, is_fused
+from npufit.profiles.patterns import PATTERNS
 from npufit.profiles.schema import ANY, BOUNDARY, Limit, Profile
 from npufit.results import Finding, Verdict
 
@@ -41,13 +42,14 @@ class Assessor:
             return []  # a compiler computes it once, ahead of time
         operator = operator_of(node)
         found = [each for limit in self._general for each in self._against(node, limit)]
-        if not is_fused(node, self._profile.operators):
-            limits = self._profile.limits.get(operator, [])
-            own = [each for limit in limits for each in self._against(node, limit)]
-            if not any(each.verdict == "refused" for each in (*found, *own)):
-                own += self._placement(node)
-            # Probed limits overlap, and one reason for a verdict is enough.
-            found += {each.verdict: each for each in reversed(own)}.values()
+        limits = self._profile.limits.get(operator, [])
+        own = [each for limit in limits for each in self._against(node, limit)]
+        if not any(each.verdict == "refused" for each in (*found, *own)):
+            own += self._placement(node)
+        if own and is_fused(node, self._profile.operators):
+            own = [each for each in own if each.verdict == "wrong"]
+        # Probed limits overlap, and one reason for a verdict is enough.
+        found += {each.verdict: each for each in reversed(own)}.values()
         return [self.on_board(each) for each in found]
 
     def on_board(self, finding: Finding) -> Finding:

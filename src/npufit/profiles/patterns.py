@@ -1,7 +1,6 @@
 """Faults and limits that depend on a node's neighbours or spelling, not on one quantity."""
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -142,17 +141,36 @@ def _pad_before_max_pool(node: ir.Node) -> Match | None:
     return Match("its zeros can be the largest values for the MaxPool after it", (pool,))
 
 
-def is_fused(node: ir.Node, operators: Mapping[str, str]) -> bool:
-    """Whether it is part of a spelled-out operator that the target runs as one NPU layer."""
-    if node.op_type not in ("Div", "Erf") or operators.get("Gelu") != "npu":
-        return False
-    erf = node if node.op_type == "Erf" else sole_consumer(node.outputs[0])
-    division = made_by(erf.inputs[0], "Div") if erf and erf.op_type == "Erf" else None
-    divisor = constant(division.inputs[1]) if division else None
-    if erf is None or divisor is None or not np.allclose(divisor, math.sqrt(2), rtol=1e-3, atol=0):
-        return False
-    after = sole_consumer(erf.outputs[0])
-    return after is not None and after.op_type == "Add"
+def _attention_around(softmax: ir.Node) -> tuple[ir.Node, ir.Node] | None:
+    """The products before and after it, which a compiler merges with it into one layer."""
+    after, scores = sole_consumer(softmax.outputs[0]), given(softmax.inputs)[0]
+    if len(static_shape(scores) or ()) != 4 or axes_of(softmax) != (3,):
+        return None
+    while step := made_by(scores, "Add", "Div", "Mul"):
+        scores = min(given(step.inputs), key=is_constant)
+    before = made_by(scores, "MatMul")
+    if before is None or after is None or after.op_type != "MatMul":
+        return None
+    mixes_values = after.inputs[0] is softmax.outputs[0] and not is_constant(before.inputs[1])
+    return (before, after) if mixes_values else None
+
+
+def _constant_queries(node: ir.Node) -> Match | None:
+    products = _attention_around(node)
+    if products is None or not is_constant(products[0].inputs[0]):
+        return None
+    return Match("it is in an attention whose queries are constant", products)
+
+
+def _bare_attention_at_output(node: ir.Node) -> Match | None:
+    products = _attention_around(node)
+    if products is None or not products[1].outputs[0].is_graph_output():
+        return None
+    step = made_by(node.inputs[0], "Add")
+    no_mask = step and any(is_constant(each) and not np.any(constant(each)) for each in step.inputs)
+    if products[0].outputs[0] not in (step.inputs if step and no_mask else node.inputs):
+        return None
+    return Match("it is in an attention without a mask that ends the model", products)
 
 
 PATTERNS = {
@@ -180,5 +198,9 @@ PATTERNS = {
     ),
     "pad_before_max_pool": Pattern(
         "NF157", "a Pad of zeros comes before a MaxPool", _pad_before_max_pool
+    ),
+    "constant_queries": Pattern("NF158", "an attention has constant queries", _constant_queries),
+    "bare_attention_at_output": Pattern(
+        "NF159", "an attention without a mask ends the model", _bare_attention_at_output
     ),
 }

@@ -1,11 +1,23 @@
 """Reductions, Softmax and normalisation."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from npufit.probing.case import IMAGE, Case, Data, Family, Sweep, alone, both, case, weights
+from npufit.probing.case import (
+    IMAGE,
+    Case,
+    Data,
+    Family,
+    Operand,
+    Sweep,
+    alone,
+    both,
+    case,
+    weights,
+)
 
 _REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
 _MEASURES = ("axes", "rank", "batch", "place")
@@ -22,8 +34,13 @@ def families() -> Iterator[Family]:
         yield Family(
             [*family.first, several[0]], [*family.more, several[1]], _MEASURES, family.sweeps
         )
-    for name in ("ArgMax", "ArgMin", "Hardmax", "LogSoftmax", "LpNormalization", "Softmax"):
-        yield _along(partial(_on_axis, name), sweep=name == "Softmax")
+    for name in ("ArgMax", "ArgMin", "Hardmax", "LogSoftmax", "LpNormalization"):
+        yield _along(partial(_on_axis, name))
+    attentions = {
+        "constant_queries": _attention(weights(*IMAGE)),
+        "bare_attention_at_output": alone(_attention(Data())),
+    }
+    yield replace(_along(partial(_on_axis, "Softmax"), sweep=True), patterns=attentions)
     yield _along(lambda shape, axis: case("CumSum", Data(shape), np.array(axis)))
     yield _along(lambda shape, axis: Case("TopK", [Data(shape), [2]], {"axis": axis}, outputs=2))
     norm = _along(_layer_norm)
@@ -45,6 +62,11 @@ def _reduce(operator: str, shape: tuple[int, ...], *axes: int) -> Case:
 
 def _on_axis(operator: str, shape: tuple[int, ...], axis: int) -> Case:
     return case(operator, Data(shape), axis=axis)
+
+
+def _attention(queries: Operand) -> Case:
+    keys = case("Transpose", Data(), perm=[0, 1, 3, 2])
+    return replace(case("Softmax", case("MatMul", queries, keys)), then=case("MatMul", Data()))
 
 
 def _layer_norm(shape: tuple[int, ...], axis: int) -> Case:

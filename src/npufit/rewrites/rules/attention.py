@@ -1,4 +1,4 @@
-"""The guard that PyTorch's exporter puts behind each attention Softmax."""
+"""What stands behind an attention's Softmax."""
 
 import numpy as np
 import onnx_ir as ir
@@ -45,6 +45,15 @@ def drop_nan_guard(new: Attempt) -> dict[ir.Value, ir.Value]:
     return {where.outputs[0]: weights}
 
 
+@rule("NF506", "Softmax", "keeps the attention in separate layers with a Relu")
+def keep_apart(new: Attempt) -> ir.Value:
+    """A Relu changes no probability, and keeps a compiler from merging the Softmax with the
+    product after it."""
+    after = sole_consumer(new.node.outputs[0])
+    need(after and after.op_type == "MatMul", "no product follows")
+    return new.op("Relu", new.op("Softmax", new.x, **new.node.attributes))
+
+
 def _terms(scores: ir.Value) -> list[ir.Value]:
     addition = made_by(scores, "Add")
     return (
@@ -58,7 +67,9 @@ def _finite(value: ir.Value) -> bool:
         return bool(np.isfinite(fixed).all())
     if made_by(value, "Einsum", "MatMul") or not (value.dtype and value.dtype.is_floating_point()):
         return True
-    node = made_by(value, "Add", "Cast", "Gather", "Mul", "Sub", "Where", *_KEEP_VALUES)
+    node = made_by(
+        value, "Abs", "Add", "Cast", "Clip", "Gather", "Mul", "Sub", "Where", *_KEEP_VALUES
+    )
     if (division := made_by(value, "Div")) and (
         divisor := constant(division.inputs[1])
     ) is not None:

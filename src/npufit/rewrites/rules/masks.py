@@ -8,8 +8,10 @@ import onnx_ir as ir
 
 from npufit.model.declined import need, need_constant, need_shape
 from npufit.model.graph import attribute, constant, given, is_constant, made_by
+from npufit.profiles.overflow import FP16_LARGEST
 from npufit.rewrites.attempt import Attempt
 from npufit.rewrites.rule import rule
+from npufit.tensors.spec import Array
 
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _LOGIC = ("And", "Not", "Or", "Xor")
@@ -48,6 +50,12 @@ def _ramp(new: Attempt, x: ir.Value, low: float) -> ir.Value:
     return x
 
 
+def _stays_finite(constants: Array) -> bool:
+    """In fp16 too. Compilers know float32's extremes as masks, and put moderate values there."""
+    sizes = np.abs(constants)
+    return bool(((sizes <= FP16_LARGEST) | (sizes == np.finfo(np.float32).max)).all())
+
+
 class _Arithmetic:
     def __init__(self, new: Attempt, *, floats: bool) -> None:
         self._new, self._floats = new, floats
@@ -79,7 +87,7 @@ class _Arithmetic:
             bounded = self._floats and math.isfinite(
                 sum(new.ranges.get(branch.name or "", [math.inf]))
             )
-            need(bounded if fixed is None else np.isfinite(fixed).all(), "a branch may be infinite")
+            need(bounded if fixed is None else _stays_finite(fixed), "a branch may be infinite")
             if fixed is None or fixed.any():
                 gate = self._number(flag) if chosen else self._not(self._number(flag))
                 terms.append(new.op("Mul", gate, branch))

@@ -110,8 +110,8 @@ def blocks_as_conv(new: Attempt) -> ir.Value:
 
 @rule("NF545", "Transpose", "moves the channels one by one")
 def transpose_by_channels(new: Attempt) -> ir.Value:
-    """To swap few channels with many rows, as when attention heads are joined, each channel is
-    cut out and reshaped. A compiler merges smaller Transposes back together, but not these."""
+    """To swap few channels with many rows, each channel is cut out and reshaped.
+    A compiler merges smaller Transposes back together, but not these."""
     need(list(attribute(new.node, "perm", ())) == [0, 2, 1, 3], "it swaps other axes")
     batch, channels, height, width = need_shape(new.x)
     need(1 < channels <= _MOST_PIECES, "too many channels")

@@ -1,0 +1,36 @@
+"""Nodes that a compiler merges with their neighbours, so that their own limits do not hold."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import onnx_ir as ir
+
+from npufit.model.graph import attribute, constant, made_by, sole_consumer, static_shape
+
+
+def is_fused(node: ir.Node, operators: Mapping[str, str]) -> bool:
+    """Whether it is part of a spelled-out operator that the target runs as one NPU layer."""
+    return _joins_heads(node) or _is_in_gelu(node, operators)
+
+
+def _joins_heads(node: ir.Node) -> bool:
+    """A Transpose and a Reshape from [batch, heads, rows, size] to rows, which take any area."""
+    if node.op_type != "Transpose" or list(attribute(node, "perm", ())) != [0, 2, 1, 3]:
+        return False
+    after, shape = sole_consumer(node.outputs[0]), static_shape(node.outputs[0])
+    if after is None or shape is None or after.op_type != "Reshape":
+        return False
+    return static_shape(after.outputs[0]) == (*shape[:2], shape[2] * shape[3])
+
+
+def _is_in_gelu(node: ir.Node, operators: Mapping[str, str]) -> bool:
+    if node.op_type not in ("Div", "Erf") or operators.get("Gelu") != "npu":
+        return False
+    erf = node if node.op_type == "Erf" else sole_consumer(node.outputs[0])
+    division = made_by(erf.inputs[0], "Div") if erf and erf.op_type == "Erf" else None
+    divisor = constant(division.inputs[1]) if division else None
+    if erf is None or divisor is None or not np.allclose(divisor, math.sqrt(2), rtol=1e-3, atol=0):
+        return False
+    after = sole_consumer(erf.outputs[0])
+    return after is not None and after.op_type == "Add"
