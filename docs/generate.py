@@ -1,0 +1,103 @@
+"""Writes rules.md and limits.md from the rules and the shipped profiles.
+
+python docs/generate.py
+"""
+
+from collections import defaultdict
+from pathlib import Path
+
+import npufit
+from npufit.profiles.assess import show, show_bound
+from npufit.profiles.load import SHIPPED, load_profile
+from npufit.profiles.measures import MEASURES
+from npufit.profiles.patterns import PATTERNS
+
+NOTE = "`python docs/generate.py` writes this page."
+
+
+def table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(
+        "| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines
+    )
+
+
+def rules_page():
+    def section(title, kind, header):
+        codes = [each for each in npufit.explain().codes if each.kind == kind]
+        return f"## {title}\n\n" + table(header, [[c.code, c.summary, c.text] for c in codes])
+
+    return [
+        "# Rules and findings",
+        f"`npufit explain CODE` prints the same. {NOTE}",
+        section("Exact rules", "exact rule", ["Code", "Does", "How"]),
+        section("Rules that need `--approximate`", "approximate rule", ["Code", "Does", "How"]),
+        section("Findings", "finding", ["Code", "Means", "What to do"]),
+    ]
+
+
+def condition(limit):
+    clauses = [
+        f"{MEASURES[name].label} is {' or '.join(map(show, values))}"
+        for name, values in limit.when.items()
+    ]
+    if limit.pattern:
+        clauses.append(PATTERNS[limit.pattern].summary)
+    if limit.measure:
+        clauses.append(f"{MEASURES[limit.measure].label} is not {show_bound(limit)}")
+    return ", and ".join(clauses)
+
+
+def limits_page():
+    files = sorted(SHIPPED.glob("*/*-*.toml"))
+    profiles = [load_profile(path) for path in files]
+    by_column = defaultdict(list)
+    for profile in profiles:
+        by_column[f"{profile.name} {profile.precision}"].append(profile)
+
+    def placement(operator, toolkits):
+        runs = {each.toolkit: each.operators.get(operator, "unknown") for each in toolkits}
+        if len({*runs.values()}) == 1:
+            return runs[toolkits[0].toolkit]
+        return ", ".join(f"{verdict} in {toolkit}" for toolkit, verdict in runs.items())
+
+    def holders(operator, limit):
+        names = []
+        for column, toolkits in by_column.items():
+            own = [each.toolkit for each in toolkits if limit in each.limits.get(operator, ())]
+            names += [column] if len(own) == len(toolkits) else [f"{column} ({v})" for v in own]
+        return "all" if names == [*by_column] else ", ".join(names)
+
+    operators = sorted({name for each in profiles for name in each.operators} - {"Boundary"})
+    placements = [
+        [name, *(placement(name, each) for each in by_column.values())] for name in operators
+    ]
+    limits = {
+        (name, condition(limit), limit.verdict, limit.evidence): limit
+        for each in profiles
+        for name, own in each.limits.items()
+        for limit in own
+    }
+    return [
+        "# Limits",
+        "What the shipped [profiles](profiles.md) hold, for each toolkit version unless a cell "
+        f"names one. All of it is from the compiler and its simulator, none from a board. {NOTE}",
+        "## Where each operator runs",
+        table(["Operator", *by_column], placements),
+        "## Exceptions",
+        "`Any` and `Boundary` stand for every operator.",
+        table(
+            ["Operator", "Where", "Verdict", "Evidence", "Profiles"],
+            [[*key, holders(key[0], limits[key])] for key in sorted(limits)],
+        ),
+    ]
+
+
+def pages():
+    paragraphs = {"rules.md": rules_page(), "limits.md": limits_page()}
+    return {name: "\n\n".join(each) + "\n" for name, each in paragraphs.items()}
+
+
+if __name__ == "__main__":
+    for name, text in pages().items():
+        Path(__file__).with_name(name).write_text(text, encoding="utf-8")

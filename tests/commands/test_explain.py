@@ -1,0 +1,33 @@
+import runpy
+from pathlib import Path
+
+import npufit
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def test_a_code_in_any_letter_case(cli):
+    outcome = cli("explain", "nf511")
+    assert outcome.status == 0
+    assert outcome.out.splitlines() == [
+        "NF511  exact rule  Min: takes the Max of the negated values",
+        "",
+        "min(a, b) = -max(-a, -b).",
+    ]
+
+
+def test_an_unknown_code_is_a_mistake(cli):
+    outcome = cli("explain", "NF999")
+    assert outcome.status == 2
+    assert "`npufit explain` lists them" in outcome.err
+
+
+def test_every_code_in_the_source_is_explained():
+    source = "".join(path.read_text() for path in Path(npufit.__file__).parent.rglob("*.py"))
+    used = {word[:5] for word in source.split('"') if word[:2] == "NF" and word[2:].isdigit()}
+    assert used == {each.code for each in npufit.explain().codes if each.summary and each.text}
+
+
+def test_the_generated_pages_are_current():
+    for name, text in runpy.run_path(DOCS / "generate.py")["pages"]().items():
+        assert (DOCS / name).read_text(encoding="utf-8") == text, "run docs/generate.py"
