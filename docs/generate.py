@@ -44,7 +44,7 @@ def condition(limit):
     if limit.pattern:
         clauses.append(PATTERNS[limit.pattern].summary)
     if limit.measure:
-        clauses.append(f"{MEASURES[limit.measure].label} is not {show_bound(limit)}")
+        clauses.append(f"{MEASURES[limit.measure].label} breaks its bound ({show_bound(limit)})")
     return ", and ".join(clauses)
 
 

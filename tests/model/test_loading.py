@@ -104,3 +104,12 @@ def test_an_answer_of_nothing_but_nan_proves_nothing(fix):
     assert fix(model)[1].comparisons[0].agrees  # the seeded samples turn positive
     with pytest.raises(npufit.NpufitError, match="all NaN"):
         fix(model, inputs={"x": -np.ones(4)})
+
+
+def test_a_size_of_minus_one_is_symbolic(fix):
+    model = small_net()
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.shape.dim[0].dim_value = -1
+    path, result = fix(model, shapes={"x": (2, 3, 8, 8)})
+    assert normal_inputs(result.output)["x"].shape == (2, 3, 8, 8)
+    assert_same(path, result.output)

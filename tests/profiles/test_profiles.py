@@ -101,3 +101,14 @@ def test_all_targets_get_a_line_each(cli, save):
     assert "does not fit" in rows["rv1106"]
     assert "fits" in rows["rk3588"]
     assert cli("check", save(of("y = Floor(x)")), "--target", "all").status == 1
+
+
+def test_rk3568_pays_for_a_sequence_at_the_edge_and_not_inside(save):
+    body = "[a] a = Relu(x) [in] s = Sigmoid(a) [out] y = Tanh(s)"
+    findings = npufit.check(save(of(body, (1, 16, 64))), "rk3568").findings
+    assert [(each.code, each.nodes) for each in findings] == [
+        ("NF139", ("a",)),
+        ("NF139", ("out",)),
+    ]
+    head = of("p = GlobalAveragePool(x) f = Flatten(p) y = Gemm(f, w)", w=(16, 10))
+    assert npufit.check(save(head), "rk3568").findings == ()

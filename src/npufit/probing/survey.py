@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from npufit.probing.case import Case, Data, Family, Sweep, alone, case, weights
 from npufit.probing.explain import Record, explain, measured_limit
 from npufit.probing.trials import Trial, Trials
+from npufit.profiles.assess import within
 from npufit.profiles.measures import MEASURES
 from npufit.profiles.patterns import PATTERNS
 from npufit.profiles.schema import Limit, Runs
@@ -22,11 +23,14 @@ class Entry:
 
 
 def survey_boundary(trials: Trials) -> Entry:
-    """What the last size of an input or output that is no image must be a multiple of."""
+    """What an input or output that is no image must be like to need no CPU layer."""
 
     def trial(width: int) -> Runs:
         return trials.run(alone(case("Conv", Data((1, 16, width)), weights(16, 16, 1)))).runs
 
+    if (runs := trial(64)) != "npu":
+        forms = ["rank 4", "a vector"]
+        return Entry("npu", [measured_limit(runs, measure="edge_layout", one_of=forms)])
     for multiple in (16, 8, 4, 2):
         if (runs := trial(3 * multiple // 2)) != "npu":
             return Entry("npu", [measured_limit(runs, measure="edge_width", multiple_of=multiple)])
@@ -43,9 +47,9 @@ def survey(family: Family, trials: Trials, boundary: Entry, hints: Sequence[Limi
     def own(cases: Sequence[Case]) -> list[Trial]:
         """Without the failures that a pattern or the boundary accounts for."""
         done = [trials.run(each) for each in cases]
-        return [each for each in done if not _accounted_for(each, boundary, faults)] or done
+        return [each for each in done if not _accounted_for(each, boundary, faults)]
 
-    done = own(family.first)
+    done = own(family.first) or [trials.run(each) for each in family.first]
     if all(trial.runs != "npu" for trial in done):
         runs = Counter(trial.runs for trial in done).most_common(1)[0][0]
         faults = {name: each for name, each in faults.items() if each != runs}
@@ -65,11 +69,11 @@ def _accounted_for(trial: Trial, boundary: Entry, faults: dict[str, Runs]) -> bo
         runs == trial.runs and PATTERNS[name].match(trial.node) for name, runs in faults.items()
     ):
         return True
-    widths = [MEASURES["edge_width"].read(node) for node in trial.node.graph or ()]
     return any(
-        limit.verdict == trial.runs and isinstance(width, int) and width % (limit.multiple_of or 1)
+        (seen := MEASURES[limit.measure].read(node)) is not None and not within(seen, limit)
         for limit in boundary.limits
-        for width in widths
+        if limit.measure and limit.verdict == trial.runs
+        for node in trial.node.graph or ()
     )
 
 

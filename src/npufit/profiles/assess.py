@@ -92,7 +92,7 @@ class Assessor:
         elif limit.measure:
             measure = MEASURES[limit.measure]
             seen = measure.read(node)
-            if seen is None or _within(seen, limit):
+            if seen is None or within(seen, limit):
                 return
             code, consequence = measure.code, f"takes {show_bound(limit)}"
             advice = measure.advice
@@ -106,7 +106,7 @@ class Assessor:
         yield Finding(code, limit.verdict, nodes, message, advice, operator_of(node))
 
 
-def _within(seen: Quantity, limit: Limit) -> bool:
+def within(seen: Quantity, limit: Limit) -> bool:
     if limit.one_of is not None and seen not in limit.one_of:
         return False
     return isinstance(seen, str) or (

@@ -10,8 +10,8 @@ from npufit.model.graph import attribute, constant, made_by, sole_consumer, stat
 
 
 def is_fused(node: ir.Node, operators: Mapping[str, str]) -> bool:
-    """Whether it is part of a spelled-out operator that the target runs as one NPU layer."""
-    return _joins_heads(node) or _is_in_gelu(node, operators)
+    """Whether it costs no layer of its own, as a part of a spelled-out NPU operator does."""
+    return _joins_heads(node) or _keeps_channels(node) or _is_in_gelu(node, operators)
 
 
 def _joins_heads(node: ir.Node) -> bool:
@@ -22,6 +22,14 @@ def _joins_heads(node: ir.Node) -> bool:
     if after is None or shape is None or after.op_type != "Reshape":
         return False
     return static_shape(after.outputs[0]) == (*shape[:2], shape[2] * shape[3])
+
+
+def _keeps_channels(node: ir.Node) -> bool:
+    """A change of shape between [1, C] and [1, C, 1, 1], which a chip stores alike."""
+    if node.op_type not in ("Flatten", "Reshape", "Squeeze", "Unsqueeze"):
+        return False
+    shapes = map(static_shape, (node.inputs[0], node.outputs[0]))
+    return all(shape and shape[:2] == (1, math.prod(shape)) for shape in shapes)
 
 
 def _is_in_gelu(node: ir.Node, operators: Mapping[str, str]) -> bool:

@@ -62,10 +62,14 @@ def _at_edge(node: ir.Node) -> str:
     return "alone" if reads_input and node.outputs[0].is_graph_output() else "among others"
 
 
+def _edges(node: ir.Node) -> list[ir.Value]:
+    inputs = [value for value in given(node.inputs) if value.is_graph_input()]
+    return inputs + [value for value in node.outputs if value.is_graph_output()]
+
+
 def _edge_width(node: ir.Node) -> int | None:
     """The worst-aligned last size of the model's inputs and outputs here that are not images."""
-    edges = [value for value in given(node.inputs) if value.is_graph_input()]
-    edges += [value for value in node.outputs if value.is_graph_output()]
+    edges = _edges(node)
     if node.op_type in ("Flatten", "Reshape") and len(edges) == 1:
         # The compiler merges its own Reshape with this one, so the far side counts.
         far = node.outputs[0] if edges[0].is_graph_input() else node.inputs[0]
@@ -76,6 +80,16 @@ def _edge_width(node: ir.Node) -> int | None:
     if not widths or all(each.op_type in _ELEMENTWISE for each in node.graph or [node]):
         return None  # with nothing but elementwise nodes, the layout never changes
     return min(widths, key=lambda width: math.gcd(width, 64))
+
+
+def _edge_layout(node: ir.Node) -> str | None:
+    """The form of the model's inputs and outputs here that is furthest from the chip's own."""
+    forms = {
+        "rank 4" if len(shape) == 4 else "a vector" if max(shape) == math.prod(shape) else "a table"
+        for shape in map(static_shape, _edges(node))
+        if shape
+    }
+    return max(forms, key=("rank 4", "a vector", "a table").index, default=None)
 
 
 def _operands(node: ir.Node) -> str | None:
@@ -231,4 +245,10 @@ MEASURES = {
     "odd_stride": Measure("NF136", "the stride without its factors of 2", _odd_stride),
     "axis_count": Measure("NF137", "the number of its axes", lambda node: len(axes_of(node) or ())),
     "divisor": Measure("NF138", "the divisor of the average", _divisor),
+    "edge_layout": Measure(
+        "NF139",
+        "the form of a model input or output here",
+        _edge_layout,
+        "give the tensor rank 4 when you export",
+    ),
 }

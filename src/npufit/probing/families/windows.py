@@ -104,6 +104,7 @@ def _products() -> Iterator[Family]:
         "columns", lambda n: alone(case("MatMul", Data((1, 32, 16)), weights(16, 16 * n))), 2, 3200
     )
     first = both(case("MatMul", Data(), weights(16, 32)))
+    first.append(alone(case("MatMul", Data((1, 32)), weights(32, 16))))
     yield Family(first, cases, ("constants", "rank", "batch"), [wide])
     seconds = (weights(32, 16), Data((32, 16)))
     gemms = [
