@@ -13,11 +13,12 @@ demo: .venv/base build/example.onnx
 # Everything, with the real vendor toolchains.
 test: lint
 	$(BIN)/npufit sdk install rknn || test -z "$$CI"
-	$(BIN)/pytest -n 2
+	$(BIN)/npufit sdk install horizon || test -z "$$CI"
+	$(BIN)/pytest -n 2 -rs
 
 # Under a minute, with no vendor software.
 quick: .venv/dev
-	$(BIN)/pytest -n 2 -m "not rknn and not slow"
+	$(BIN)/pytest -n 2 -m "not rknn and not horizon and not slow"
 
 lint: .venv/dev
 	$(BIN)/ruff check .

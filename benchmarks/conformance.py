@@ -1,6 +1,6 @@
 """Whether `fix` keeps the expected outputs of ONNX's own node cases, with their weights frozen.
 
-    python benchmarks/conformance.py [--target rk3588] [--verbose]
+    python benchmarks/conformance.py [--target rk3588] [--opset N] [--verbose]
 
 A case counts if its shapes are static and onnxruntime gives its expected outputs. All inputs but
 the first become constants, so that rules which need weights can fire.
@@ -21,6 +21,7 @@ from npufit.runtime.onnxruntime_executor import open_session
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--target", default="rk3588")
+parser.add_argument("--opset", type=int)
 parser.add_argument("--verbose", action="store_true")
 options = parser.parse_args()
 
@@ -74,11 +75,18 @@ def outcome(case, folder):
     if not gives_expected(source, sample, case):
         return "left out", "onnxruntime"
     try:
-        result = npufit.fix(source, options.target, fixed, compiler=False, inputs=sample or None)
+        result = npufit.fix(source, options.target, fixed, compiler=False, inputs=sample or None, opset=options.opset)
     except npufit.NpufitError as error:
         return "declined", str(error)
-    if result.output is None or any(each.code == "NF002" for each in result.findings):
-        return "declined", " ".join(each.message for each in result.findings)
+    reasons = " ".join(each.message for each in result.findings)
+    if any(each.code == "NF002" and each.nodes for each in result.findings):
+        return "declined by name", reasons
+    if result.output is None:
+        return "declined", reasons
+    try:
+        onnx.checker.check_model(fixed, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        return "invalid", str(error)
     if not gives_expected(fixed, sample, case):
         return "changed", " ".join(each.code for each in result.rewrites)
     return "rewritten and equal" if result.rewrites else "equal", ""
@@ -87,11 +95,14 @@ def outcome(case, folder):
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # the cases overflow on purpose as they are made
     cases = load_model_tests(kind="node")
-counts = Counter()
+counts, floats = Counter(), Counter()
 for case in cases:
+    in_floats = all(value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT for value in case.model.graph.input[:1])
     with tempfile.TemporaryDirectory() as scratch:
         word, reason = outcome(case, Path(scratch))
     counts[word] += 1
-    if options.verbose and word in ("declined", "changed"):
+    floats[word] += in_floats
+    if options.verbose and word != "left out" and not word.endswith("equal"):
         print(word, case.name, reason[:150], flush=True)
 print(f"onnx {onnx.__version__}, {len(cases)} cases:", dict(counts))
+print("of them with float32 data:", dict(floats))

@@ -1,4 +1,4 @@
-"""Measures the shipped Rockchip profiles again, each after the one that it inherits from.
+"""Measures the shipped NPU profiles again, each after the one that it inherits from.
 
     python benchmarks/reprobe.py [TOOLKIT ...]
 
@@ -16,7 +16,7 @@ def depth(path):
     return 1 + depth(path.parent / parent) if parent else 0
 
 
-for path in sorted(SHIPPED.glob("r[kv]*/*.toml"), key=lambda path: (depth(path), path)):
+for path in sorted(SHIPPED.glob("*/*-*.toml"), key=lambda path: (depth(path), path)):
     if path.stem.partition("-")[2] in sys.argv[1:] or not sys.argv[1:]:
         fresh = path.with_suffix(".new")
         result = npufit.probe(path, fresh, toolkit=read_toml(path)["toolkit"])

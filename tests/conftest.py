@@ -13,9 +13,11 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("rknn") and not any(s.installed for s in npufit.sdk_list().sdks):
-        stop = pytest.fail if os.environ.get("CI") else pytest.skip
-        stop("rknn-toolkit2 is not installed: run `npufit sdk install rknn`")
+    for name in filter(item.get_closest_marker, ("rknn", "horizon")):
+        if not any(sdk.installed for sdk in npufit.sdk_list().sdks if sdk.name == name):
+            stop = pytest.fail if os.environ.get("CI") else pytest.skip
+            needs = ", which needs micromamba or conda" if name == "horizon" else ""
+            stop(f"the toolchain is not installed: run `npufit sdk install {name}`{needs}")
 
 
 @pytest.fixture(autouse=True)
@@ -28,6 +30,7 @@ def _empty_cache(tmp_path_factory, monkeypatch):
 def no_toolkit(tmp_path, monkeypatch):
     monkeypatch.setenv("NPUFIT_HOME", str(tmp_path / "home"))
     monkeypatch.delenv("NPUFIT_RKNN_PYTHON", raising=False)
+    monkeypatch.delenv("NPUFIT_HORIZON_PYTHON", raising=False)
 
 
 @pytest.fixture

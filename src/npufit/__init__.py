@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from npufit.stages.fix import fix
     from npufit.stages.probe import probe
     from npufit.stages.run import load, run, verify
+    from npufit.stages.strip import strip
 
 __all__ = [
     "NpufitError",
@@ -27,6 +28,7 @@ __all__ = [
     "run",
     "sdk_install",
     "sdk_list",
+    "strip",
     "targets",
     "verify",
 ]
@@ -38,6 +40,7 @@ _STAGE_OF = {
     "explain": "explain",
     "fix": "fix",
     "probe": "probe",
+    "strip": "strip",
     "load": "run",
     "run": "run",
     "verify": "run",

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
+    from npufit.tensors.raw import Quantization
     from npufit.tensors.spec import Sample
 
 Verdict = Literal["cpu", "refused", "wrong", "risk", "unknown"]
@@ -93,6 +94,8 @@ class Layers:
 
     npu: int
     cpu: int
+    # The compiler's own estimate for the NPU's layers, where it gives one.
+    estimated_npu_seconds: float | None = None
 
 
 @dataclass(frozen=True)
@@ -119,6 +122,20 @@ class BuildResult(CheckResult):
     declined: tuple[Rewrite, ...]
     bundle: Path | None
     report: Path
+
+
+@dataclass(frozen=True)
+class StripResult:
+    ok: bool
+    inputs: dict[str, Quantization]
+    outputs: dict[str, Quantization]
+    findings: tuple[Finding, ...]
+    comparisons: tuple[Comparison, ...]
+    notices: tuple[str, ...]
+    # The model, its scales and its C header. None: nothing could be stripped.
+    output: Path | None
+    scales: Path | None
+    header: Path | None
 
 
 @dataclass(frozen=True)
@@ -197,5 +214,5 @@ class SdkResult:
     sdks: tuple[Sdk, ...]
 
 
-Outcome = CheckResult | RunResult | VerifyResult | ProbeResult
+Outcome = CheckResult | RunResult | StripResult | VerifyResult | ProbeResult
 Result = Outcome | ExplainResult | TargetsResult | SdkResult

@@ -37,7 +37,7 @@ def test_a_vendor_option_reaches_the_compiler_and_later_runs(cli, save, tmp_path
     assert "Did you mean 'optimization_level'" in misspelt.err
     normalising = cli(*build, "--vendor-option", "mean_values=[[1]]")
     assert normalising.status == 2
-    assert "Put the normalisation in the model" in normalising.err
+    assert "Use --input-format" in normalising.err
 
 
 def test_cpu_layers_are_listed_under_the_users_names_and_fail_strict(save, tmp_path):

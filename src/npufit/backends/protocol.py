@@ -1,7 +1,7 @@
 """What every compiler or engine offers to the stages."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -10,6 +10,7 @@ from npufit.errors import NpufitError
 from npufit.results import Engine, Finding, Layers
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Manifest, Part, Settings
+from npufit.tensors.raw import Quantization, View
 from npufit.tensors.spec import Sample
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 # Findings that any compiler can give.
 CPU_LAYER, REFUSAL, ERROR_LINE, CRASH = "NF201", "NF202", "NF203", "NF204"
+NOT_RAW = "NF205"
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Request:
     calibration: Sequence[Sample] = ()
     # For one of many throwaway builds: a time limit of its own, and no place in the cache.
     trial_seconds: float | None = None
+    # Nodes that the compiler puts on the NPU only when it is asked to.
+    requested: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,13 @@ class Compilation:
     part: Part | None = None
     outputs: Sequence[Sample] = ()
     layers: Layers | None = None
+    # Where the settings ask for them: the part's outputs that are integers in place of floats.
+    raw_outputs: Mapping[str, Quantization] = field(default_factory=dict)
+    tail: Mapping[str, View] = field(default_factory=dict)
+
+
+def refusal(message: str, fix: str | None = None, code: str = REFUSAL) -> Compilation:
+    return Compilation([Finding(code, "refused", (), message, fix, source="compiler")])
 
 
 class Backend(Protocol):
@@ -50,6 +61,8 @@ class Backend(Protocol):
     engine: Engine
     # How `npufit sdk install` gets the toolchain. None: it comes with npufit.
     recipe: "Recipe | None"
+    # Those for which the toolchain has a setting of its own.
+    input_formats: tuple[str, ...]
 
     def installed_version(self, wanted: str | None) -> str | None:
         """The version that would be used, or None if `wanted` (None: any) is not installed."""

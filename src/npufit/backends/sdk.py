@@ -33,6 +33,10 @@ class Recipe:
     installs: Callable[[str], Sequence[Sequence[str]]]
     # A statement that works only in a sound environment.
     proof: str
+    # One that prints its version, without the slow import.
+    version_statement: str
+    # Packages from conda-forge, Python among them. With none, it is a venv of one of `pythons`.
+    conda: Sequence[str] = ()
 
     @property
     def variable(self) -> str:
@@ -49,7 +53,7 @@ def find(recipe: Recipe, version: str | None) -> Environment | None:
     """The environment that the user names, else the newest that npufit made."""
     if named := os.environ.get(recipe.variable):
         python = Path(shutil.which(named) or named).absolute()
-        own = _version_in(python, recipe.distribution)
+        own = _version_in(python, recipe.version_statement)
         if own is None:
             raise NpufitError(
                 f"{recipe.variable} is {named}, which is no Python with {recipe.distribution}. "
@@ -82,7 +86,7 @@ def install(recipe: Recipe, version: str | None) -> Environment:
     with FileLock(f"{folder}.lock"):
         if _made(recipe, version) and _works(recipe, folder):
             return Environment(_python(folder), version)
-        base = _base_python(recipe)
+        create = _creation(recipe, folder)
         progress.announce(f"{recipe.disclosure} It goes to {folder}")
         if folder.exists():
             # pip takes a half-written package for a whole one, so nothing of it is kept. What
@@ -91,7 +95,7 @@ def install(recipe: Recipe, version: str | None) -> Environment:
             (folder / _COMPLETE).unlink(missing_ok=True)
             shutil.rmtree(folder)
         progress.step("making a Python environment")
-        _run([base, "-m", "venv", folder])
+        _run(create)
         for arguments in recipe.installs(version):
             progress.step(f"pip install {' '.join(arguments)}")
             _run([_python(folder), "-m", "pip", "install", "--no-input", *arguments])
@@ -121,14 +125,26 @@ def _works(recipe: Recipe, folder: Path) -> bool:
 
 
 @cache
-def _version_in(python: Path, distribution: str) -> str | None:
-    code = f"from importlib.metadata import version; print(version({distribution!r}))"
-    return _ask(python, code)
+def _version_in(python: Path, statement: str) -> str | None:
+    return _ask(python, statement)
+
+
+def _creation(recipe: Recipe, folder: Path) -> list[str | Path]:
+    if platform.system() != "Linux":
+        raise NpufitError(f"{recipe.distribution} runs on Linux only. Use WSL or a container.")
+    if not recipe.conda:
+        return [_base_python(recipe), "-m", "venv", folder]
+    manager = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+    if manager is None:
+        raise NpufitError(
+            f"{recipe.distribution} needs micromamba or conda, and neither is on PATH. micromamba "
+            "is one file: see Installation at https://mamba.readthedocs.io"
+        )
+    channel = ["--override-channels", "--channel", "conda-forge"]
+    return [manager, "create", "--yes", "--prefix", folder, *channel, *recipe.conda]
 
 
 def _base_python(recipe: Recipe) -> str:
-    if platform.system() != "Linux":
-        raise NpufitError(f"{recipe.distribution} runs on Linux only. Use WSL or a container.")
     for python in (sys.executable, *(f"python{each}" for each in recipe.pythons)):
         if _ask(python, "import sys; print('%d.%d' % sys.version_info[:2])") in recipe.pythons:
             return python

@@ -9,7 +9,8 @@ import signal
 import subprocess
 import tempfile
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,20 @@ class JobError(Exception):
 
 class JobDied(Exception):
     """The toolchain crashed or hung. The message completes "the compiler ..."."""
+
+
+@contextmanager
+def reporting(simulator: str, reason: Callable[[str], str] = str) -> Iterator[None]:
+    """A failure in a run of a bundle, as a message to the user."""
+    try:
+        yield
+    except JobError as error:
+        raise NpufitError(
+            f"{simulator} failed: {reason(str(error))}. Check the inputs, and that the toolkit is "
+            "the one that built the bundle."
+        ) from error
+    except JobDied as error:
+        raise NpufitError(f"{simulator} {error}. Load the bundle again.") from error
 
 
 def vendor_environment() -> dict[str, str]:

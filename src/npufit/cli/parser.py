@@ -51,11 +51,18 @@ def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
-_INPUTS = "samples: a .npz by input name, a .npy, or a folder of them"
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(each) for each in text.strip("[]()").replace(",", " ").split()]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form 123.7,116.3,103.5") from None
+
+
+_INPUTS = "samples: a .npz by input name, a .npy, a picture, or a folder of them"
 _OPTIONS: dict[str, dict[str, Any]] = {
     "model": {"metavar": "MODEL", "help": "an ONNX file"},
     "bundle": {"metavar": "DIR", "help": "a bundle from `npufit build`"},
-    "name": {"metavar": "SDK", "help": "rknn"},
+    "name": {"metavar": "SDK", "help": "rknn or horizon"},
     "--target": {
         "required": True,
         "help": "a name from `npufit targets`, or a profile file; check also takes all",
@@ -99,6 +106,23 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "A,B",
         "help": "probe these operators only",
     },
+    "--opset": {"type": int, "metavar": "N", "help": "convert to this opset, 11 or later"},
+    "--mean": {
+        "type": _numbers,
+        "metavar": "R,G,B",
+        "help": "the model takes (pixel - mean) / std, for pixels from 0 to 255",
+    },
+    "--std": {"type": _numbers, "metavar": "R,G,B", "help": "see --mean"},
+    "--channel-order": {"metavar": "ORDER", "help": "of the model's input: rgb (default) or bgr"},
+    "--input-format": {
+        "metavar": "FORMAT",
+        "help": "compile --mean and --std in, and take a camera's frames: rgb8, bgr8 or nv12",
+    },
+    "--raw-outputs": {
+        "action": "store_true",
+        "help": "end an int8 build in integers, and write their scales",
+    },
+    "--raw": {"action": "store_true", "help": "write the integers of a --raw-outputs build"},
     "--strict": {"action": "store_true", "help": "fail the build if a layer runs on the CPU"},
     "--threads": {"type": int, "metavar": "N", "help": "how many cores to use (default: all)"},
     "--vendor-option": {
@@ -114,6 +138,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 _MODEL_OPTIONS = (
     *("model", "--target", "--inputs", "--shape", "--outputs"),
     *("--precision", "--toolkit", "--tolerance", "--disable-rule"),
+    *("--opset", "--mean", "--std", "--channel-order"),
 )
 
 
@@ -143,7 +168,8 @@ def make_parser() -> argparse.ArgumentParser:
     )
     fix_options = (*_MODEL_OPTIONS, "--approximate")
     fix = _command(commands, "fix", "write an equal model that fits", fix_options, "OUT.onnx")
-    build_options = (*fix_options, "--strict", "--threads", "--vendor-option")
+    edge_options = ("--input-format", "--raw-outputs")
+    build_options = (*fix_options, *edge_options, "--strict", "--threads", "--vendor-option")
     build = _command(commands, "build", "fit, compile and verify a model", build_options, "DIR")
     for command, default in ((check, "no"), (fix, "if it is installed"), (build, "yes")):
         command.add_argument(
@@ -151,7 +177,9 @@ def make_parser() -> argparse.ArgumentParser:
             action=argparse.BooleanOptionalAction,
             help=f"whether to ask the vendor's compiler (default: {default})",
         )
-    run_options = ("bundle", "--threads", "--core-mask")
+    strip_options = ("model", "--inputs", "--shape", "--outputs")
+    _command(commands, "strip", "give a QDQ model integer edges", strip_options, "OUT.onnx")
+    run_options = ("bundle", "--threads", "--core-mask", "--raw")
     run = _command(commands, "run", "run a bundle on samples", run_options, "OUT.npz")
     run.add_argument("--inputs", required=True, metavar="PATH", help=_INPUTS)
     verify_options = ("bundle", "--tolerance", "--core-mask")

@@ -27,3 +27,9 @@ def need_constant(value: ir.Value | None) -> Array:
     if array is None:
         raise Declined(f"its equal form needs a constant for {value and value.name!r}")
     return array
+
+
+def need_rank(value: ir.Value | None) -> int:
+    if value is None or value.shape is None:
+        raise Declined("its equal form needs a known rank; pin the shapes with --shape")
+    return len(value.shape)

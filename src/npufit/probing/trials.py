@@ -14,6 +14,7 @@ from npufit.files import whole_file
 from npufit.model.graph import name_of
 from npufit.model.io import to_proto
 from npufit.model.lineage import origins
+from npufit.model.opsets.convert import WORKING_OPSET, convert
 from npufit.probing.case import PROBED, Case, make_model
 from npufit.profiles.schema import Runs
 from npufit.runtime.manifest import Settings
@@ -33,11 +34,15 @@ class Trial:
 
 
 class Trials:
-    def __init__(self, backend: Backend, settings: Settings) -> None:
-        self._backend, self._settings = backend, settings
+    def __init__(self, backend: Backend, settings: Settings, opset: int | None) -> None:
+        self._backend, self._settings, self._opset = backend, settings, opset or WORKING_OPSET
 
     def run(self, case: Case) -> Trial:
         model, sample = make_model(case)
+        node = next(node for node in model.graph if PROBED in origins(node))
+        model, obstacles = convert(model, self._opset)
+        if obstacles:
+            return Trial(node, "refused")
         content = to_proto(model).SerializeToString()
         key = hashlib.sha256(content + repr((self._settings, case.operands[0])).encode())
         record = cache.folder_for("probes") / key.hexdigest()
@@ -47,7 +52,7 @@ class Trials:
             runs = self._compile(model, content, sample)
             with whole_file(record) as file:
                 file.write_text(runs, encoding="ascii")
-        return Trial(next(node for node in model.graph if PROBED in origins(node)), runs)
+        return Trial(node, runs)
 
     def _compile(self, model: ir.Model, content: bytes, sample: Sample) -> Runs:
         with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:

@@ -52,6 +52,9 @@ class Assessor:
         found += {each.verdict: each for each in reversed(own)}.values()
         return [self.on_board(each) for each in found]
 
+    def on_request(self, node: ir.Node) -> bool:
+        return operator_of(node) in self._profile.npu_on_request
+
     def on_board(self, finding: Finding) -> Finding:
         """A CPU layer that the board will not load is as good as refused."""
         board = self._profile.board

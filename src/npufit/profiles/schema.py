@@ -6,7 +6,7 @@ import onnx
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from npufit.errors import choices
-from npufit.model.opsets.convert import WORKING_OPSET
+from npufit.model.opsets.convert import LOWEST_OPSET, WORKING_OPSET
 from npufit.profiles.measures import MEASURES, Quantity
 from npufit.profiles.patterns import PATTERNS
 
@@ -81,10 +81,12 @@ class Profile(_Table):
     toolkit: str | None = None
     precision: Literal["fp32", "fp16", "int8"]
     static_shapes: bool
-    opset: int | None = Field(default=None, ge=WORKING_OPSET, le=WORKING_OPSET)
+    opset: int | None = Field(default=None, ge=LOWEST_OPSET, le=WORKING_OPSET)
     # Of `operators`; each limit has its own.
     evidence: Evidence
     all_standard_operators: bool = False
+    # Operators that leave the CPU when the compiler is asked for that, node by node.
+    npu_on_request: list[Operator] = []
     board: Board = Board()
     operators: dict[Operator, Runs] = {}
     limits: dict[Operator, list[Limit]] = {}

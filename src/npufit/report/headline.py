@@ -12,6 +12,7 @@ from npufit.results import (
     Outcome,
     ProbeResult,
     RunResult,
+    StripResult,
     VerifyResult,
 )
 
@@ -27,6 +28,13 @@ def headline(result: Outcome) -> str:
     if isinstance(result, AllTargetsResult):
         fitting = ", ".join(each.target for each in result.targets if each.ok)
         return f"As given, it fits {fitting or 'none of them'}."
+    if isinstance(result, StripResult):
+        if result.output is None:
+            return "Nothing was written: no input or output could become integers."
+        edges = f"{count(len(result.inputs), 'input')} and {count(len(result.outputs), 'output')}"
+        return (
+            f"Wrote {result.output} with {edges} in integers, {result.scales} and {result.header}."
+        )
     if isinstance(result, RunResult):
         ran = f"Ran {count(result.samples, 'sample')} ({result.engine})"
         return f"{ran} and wrote {result.output}." if result.output else f"{ran}."
@@ -56,7 +64,11 @@ def _standing(result: CheckResult) -> str:
 def _layers(result: CheckResult) -> str:
     if result.layers is None:
         return ""
-    return f"; {count(result.layers.npu, 'layer')} on the NPU and {result.layers.cpu} on the CPU"
+    seconds = result.layers.estimated_npu_seconds
+    time = f" ({seconds * 1e3:.3g} ms by the compiler's estimate)" if seconds else ""
+    return (
+        f"; {count(result.layers.npu, 'layer')} on the NPU{time} and {result.layers.cpu} on the CPU"
+    )
 
 
 def _of_build(result: BuildResult) -> str:

@@ -26,6 +26,7 @@ from npufit.results import (
     Rewrite,
     RunResult,
     SdkResult,
+    StripResult,
     TargetsResult,
 )
 from npufit.tensors.spec import show_shape
@@ -69,7 +70,9 @@ def _paragraphs(result: Outcome) -> Iterator[list[Text]]:
         yield _target_lines(result)
     if isinstance(result, FixResult | BuildResult):
         yield list(_rewrites([*result.rewrites, *result.declined]))
-    if isinstance(result, CheckResult):
+    if isinstance(result, StripResult):
+        yield _table(list(_integer_rows(result)))
+    if isinstance(result, CheckResult | StripResult):
         yield from _findings(result.findings)
     if isinstance(result, RunResult):
         yield _table(
@@ -81,6 +84,15 @@ def _paragraphs(result: Outcome) -> Iterator[list[Text]]:
     else:
         yield from map(_comparison, result.comparisons)
     yield [Text.assemble(("note: ", "dim"), _printable(notice)) for notice in result.notices]
+
+
+def _integer_rows(result: StripResult) -> Iterator[list[str]]:
+    for side, tensors in (("input", result.inputs), ("output", result.outputs)):
+        for name, each in tensors.items():
+            scales = (
+                f"scale {each.scale:.6g}" if isinstance(each.scale, float) else "scales by place"
+            )
+            yield [side, name, each.dtype, show_shape(each.shape), scales]
 
 
 def _printable(text: str) -> str:

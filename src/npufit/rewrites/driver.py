@@ -24,6 +24,7 @@ from npufit.rewrites.rule import Rule, all_rules
 
 # A CPU layer is not worth clearing at more than this many times its estimated price.
 _DEAREST = 2.0
+REQUEST, ASKS = "NF700", "asks the compiler to put it on the NPU, by a setting"
 
 
 @dataclass(frozen=True)
@@ -34,22 +35,37 @@ class Permissions:
     approximate: bool = False
     # Nodes of the user's file at which the compiler found the rewrites worse than the original.
     taken_back: frozenset[str] = frozenset()
+    # Whether a setting of the compiler can stand in for a rewrite, as it can in a build.
+    requests: bool = False
 
 
 def permissions(disable_rules: Iterable[str], *, approximate: bool) -> Permissions:
     codes = [disable_rules] if isinstance(disable_rules, str) else disable_rules
     disabled = frozenset(code.upper() for code in codes)
-    for code in sorted(disabled - {*(each.code for each in all_rules()), *CODES, OVERFLOW}):
+    for code in sorted(
+        disabled - {*(each.code for each in all_rules()), *CODES, OVERFLOW, REQUEST}
+    ):
         raise NpufitError(f"--disable-rule: there is no {code}. `npufit explain` lists the codes.")
     return Permissions(disabled, approximate)
 
 
 class Driver:
-    """`fp16` says whether the target's arithmetic ends where fp16's does."""
+    """`fp16` says whether the target's arithmetic ends where fp16's does.
+
+    `obstacles` are findings at nodes that cannot go to the target's opset.
+    """
 
     def __init__(
-        self, model: ir.Model, assessor: Assessor, allowed: Permissions, ranges: Ranges, fp16: bool
+        self,
+        model: ir.Model,
+        assessor: Assessor,
+        allowed: Permissions,
+        ranges: Ranges,
+        fp16: bool,
+        obstacles: Sequence[Finding] = (),
     ) -> None:
+        self._obstacles = {(each.operator, each.nodes): each for each in obstacles}
+        self.requested: set[ir.Node] = set()
         self._model, self._editor = model, Editor(model)
         self._assessor, self._allowed = assessor, allowed
         self._ranges, self._fp16 = ranges, fp16
@@ -74,8 +90,15 @@ class Driver:
                     cure = f"`{command}` {each.description} (rule {each.code})"
                     cures |= dict.fromkeys([node, *proposal.removed_nodes], cure)
                     break
+            if node not in cures and not rewritten and self._request(node):
+                cures[node] = f"`npufit build` {ASKS} (rule {REQUEST})"
             foreseen += [(node, finding) for finding in findings]
-        return [replace(found, fix=cures.get(node, found.fix)) for node, found in foreseen]
+        # An obstacle can lie in a subgraph, or in what an operator expands to.
+        placed = {finding for _, finding in foreseen}
+        rest = [each for each in self._obstacles.values() if each not in placed]
+        if rewritten and opset_of(self._model) == WORKING_OPSET:
+            rest = []  # rules have cured these, or the conversion will name them again
+        return rest + [replace(found, fix=cures.get(node, found.fix)) for node, found in foreseen]
 
     def rewrite(self) -> list[Rewrite]:
         """Runs until nothing improves. That ends, as each rewrite leaves milder findings."""
@@ -89,12 +112,19 @@ class Driver:
         return each.exact or self._allowed.approximate
 
     def _findings(self, node: ir.Node) -> list[Finding]:
+        if obstacle := self._obstacles.get((node.op_type, origins(node))):
+            return [obstacle]
+        if node in self.requested:
+            return []
         risk = overflow(node, self._ranges) if self._fp16 else None
         return self._assessor.findings(node) + ([risk] if risk else [])
 
     def _rewrite(self, node: ir.Node) -> Rewrite | None:
         if node.graph is None:
             return None
+        if self._allowed.requests and (request := self._request(node)):
+            self.requested.add(node)
+            return request
         for proposal, record in self._improvements(node, self._findings(node)):
             if not self._permits(proposal.rule):
                 continue
@@ -107,6 +137,15 @@ class Driver:
                 self.too_dear.pop(node, None)
                 return replace(record, error=error)
         return None
+
+    def _request(self, node: ir.Node) -> Rewrite | None:
+        findings, allowed = self._findings(node), self._allowed
+        if not self._assessor.on_request(node) or {each.verdict for each in findings} != {"cpu"}:
+            return None
+        if REQUEST in allowed.disabled or allowed.taken_back.intersection(origins(node)):
+            return None
+        costs = estimate([node], [node]), estimate([node], [])
+        return Rewrite(REQUEST, origins(node), ASKS, "cpu", True, None, None, *costs)
 
     def _improvements(
         self, node: ir.Node, findings: list[Finding]

@@ -1,12 +1,13 @@
 """What runs one part, and the conversions around it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
 
 from npufit.results import Engine
 from npufit.runtime.manifest import Part
+from npufit.tensors.raw import Quantization
 from npufit.tensors.spec import Array, Sample, TensorSpec
 
 
@@ -31,6 +32,18 @@ def conform(array: Array, spec: TensorSpec) -> Array:
 
 def part_inputs(part: Part, tensors: Sample) -> list[Array]:
     return [conform(tensors[spec.name], spec) for spec in part.inputs]
+
+
+def as_raw(
+    part: Part, outputs: Sequence[Array], raw_outputs: Mapping[str, Quantization]
+) -> list[Array]:
+    """Some engines scale an integer output before they hand it over. This undoes that exactly."""
+    return [
+        raw_outputs[spec.name].to_raw(array.reshape(spec.static_shape or ()))
+        if spec.name in raw_outputs and array.dtype.kind == "f"
+        else array
+        for spec, array in zip(part.outputs, outputs, strict=True)
+    ]
 
 
 def with_part_outputs(

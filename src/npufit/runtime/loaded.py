@@ -9,9 +9,11 @@ import numpy.typing as npt
 from npufit.errors import NpufitError
 from npufit.results import Engine
 from npufit.runtime import rknn_executor
-from npufit.runtime.executor import Executor, part_inputs, with_part_outputs
+from npufit.runtime.executor import Executor, as_raw, part_inputs, with_part_outputs
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part, read_manifest
 from npufit.tensors.archive import read_npz
+from npufit.tensors.camera import framed, with_frame
+from npufit.tensors.raw import Quantization, restore
 from npufit.tensors.spec import Sample, TensorSpec, accept_sample
 
 Simulate = Callable[[Path, Manifest, Part], Executor]
@@ -43,6 +45,8 @@ class LoadedModel:
         executors = [executor for _, executor, _ in self._steps]
         self.inputs: tuple[TensorSpec, ...] = manifest.inputs
         self.outputs: tuple[TensorSpec, ...] = manifest.outputs
+        self.raw_outputs: dict[str, Quantization] = manifest.raw_outputs
+        self._tail, self._camera = manifest.tail, manifest.settings.camera
         self.engine: Engine = next(
             (each.engine for each in executors if each.engine != "onnxruntime"), "onnxruntime"
         )
@@ -53,17 +57,23 @@ class LoadedModel:
             )
         self.notices: tuple[str, ...] = tuple(dict.fromkeys(notices))
 
-    def run(self, inputs: Mapping[str, npt.ArrayLike]) -> Sample:
+    def run(self, inputs: Mapping[str, npt.ArrayLike], *, raw: bool = False) -> Sample:
+        """With `raw`, the integers of a --raw-outputs build, by their names in `raw_outputs`."""
+        if raw and not self.raw_outputs:
+            raise NpufitError("this bundle has no raw outputs. Build it with --raw-outputs.")
         if not self._steps:
             raise NpufitError("this model is closed. Load it again.")
         if not isinstance(inputs, Mapping):
             example = ", ".join(f"{spec.name!r}: array" for spec in self.inputs)
             raise NpufitError(f"run takes arrays by input name, as in run({{{example}}}).")
-        tensors = accept_sample(inputs, self.inputs)
+        tensors = accept_sample(inputs, with_frame(self.inputs, inputs, self._camera))
+        tensors = framed(tensors, self._camera)
         for part, executor, constants in self._steps:
-            outputs = executor.run(part_inputs(part, tensors))
+            outputs = as_raw(part, executor.run(part_inputs(part, tensors)), self.raw_outputs)
             tensors = with_part_outputs(part, tensors, outputs, constants)
-        return {spec.name: tensors[spec.name] for spec in self.outputs}
+        if raw:
+            return {spec.name: tensors[spec.name] for spec in part.outputs}
+        return restore(tensors, self.raw_outputs, self._tail, self.outputs)
 
     def close(self) -> None:
         while self._steps:
@@ -91,5 +101,6 @@ def _open_part(
 
         return OnnxruntimeExecutor(folder / part.file, part, manifest.settings)
     if part.engine == "rknn" and rknn_executor.on_board():
-        return rknn_executor.RknnExecutor(folder / part.file, manifest.toolkit, core_mask)
+        frames = manifest.settings.frame_places(part)
+        return rknn_executor.RknnExecutor(folder / part.file, manifest.toolkit, core_mask, frames)
     return simulate(folder, manifest, part)

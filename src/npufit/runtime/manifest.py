@@ -7,11 +7,14 @@ from typing import Any
 
 from npufit.errors import NpufitError, summary
 from npufit.files import sha256
+from npufit.tensors.camera import Camera
+from npufit.tensors.raw import Quantization, View
 from npufit.tensors.spec import TensorSpec
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 REPORT = "report.html"
+HEADER = "outputs.h"
 SIMULATOR_FOLDER = "sim"
 
 
@@ -40,6 +43,17 @@ class Settings:
     toolkit: str | None = None
     threads: int | None = None
     vendor_options: dict[str, Any] = field(default_factory=dict)
+    raw_outputs: bool = False
+    camera: Camera | None = None
+
+    @property
+    def compiled_camera(self) -> Camera | None:
+        """The camera, if the compiled model takes its frames."""
+        return self.camera if self.camera and self.camera.format else None
+
+    def frame_places(self, part: Part) -> list[int]:
+        camera = self.compiled_camera
+        return [place for place, spec in enumerate(part.inputs) if camera and spec == camera.frame]
 
 
 @dataclass(frozen=True)
@@ -56,6 +70,8 @@ class Manifest:
     tolerance: float
     verification: list[dict[str, Any]]
     files: dict[str, str]
+    raw_outputs: dict[str, Quantization] = field(default_factory=dict)
+    tail: dict[str, View] = field(default_factory=dict)
 
     def write(self, folder: Path) -> None:
         content = {"format_version": FORMAT_VERSION, **asdict(self)}
@@ -87,13 +103,21 @@ def read_manifest(folder: Path) -> Manifest:
                 f"{folder} has bundle format {version}, and this npufit reads up to "
                 f"{FORMAT_VERSION}. Upgrade npufit."
             )
-        content["settings"] = Settings(**content["settings"])
+        camera = content["settings"].pop("camera", None)
+        content["settings"] = Settings(**content["settings"], camera=camera and _camera(camera))
+        for key, kind in (("raw_outputs", Quantization), ("tail", View)):
+            content[key] = {name: kind(**each) for name, each in content.get(key, {}).items()}
         content["parts"] = tuple(Part(**_with_specs(part)) for part in content["parts"])
         return Manifest(**_with_specs(content))
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise NpufitError(
             f"{path} is damaged ({summary(error)}). Copy or build the bundle again."
         ) from error
+
+
+def _camera(entry: dict[str, Any]) -> Camera:
+    listed: dict[str, Any] = {key: tuple(entry[key]) for key in ("shape", "mean", "std")}
+    return Camera(**entry | listed)
 
 
 def _with_specs(entry: dict[str, Any]) -> dict[str, Any]:

@@ -31,14 +31,17 @@ def require_core_mask(core_mask: str | None) -> None:
 class RknnExecutor:
     engine: Engine = "board"
 
-    def __init__(self, file: Path, toolkit: str | None, core_mask: str | None) -> None:
+    def __init__(
+        self, file: Path, toolkit: str | None, core_mask: str | None, frames: Sequence[int]
+    ) -> None:
+        """`frames` are the places of the inputs that come as NHWC already."""
         try:
             from rknnlite.api import RKNNLite
         except ImportError as error:
             raise NpufitError(
                 "this board lacks Rockchip's runtime. Run: pip install rknn-toolkit-lite2"
             ) from error
-        self._lock = threading.Lock()
+        self._lock, self._frames = threading.Lock(), frames
         self._npu = RKNNLite()
         mask = getattr(RKNNLite, f"NPU_CORE_{(core_mask or 'auto').upper()}")
         if self._npu.load_rknn(str(file)) != 0 or self._npu.init_runtime(core_mask=mask) != 0:
@@ -61,8 +64,12 @@ class RknnExecutor:
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         # NHWC is the one layout that every release of the board's library takes for rank 4.
         arranged = [
-            np.ascontiguousarray(array.transpose(0, 2, 3, 1) if array.ndim == 4 else array)
-            for array in inputs
+            np.ascontiguousarray(
+                array.transpose(0, 2, 3, 1)
+                if array.ndim == 4 and place not in self._frames
+                else array
+            )
+            for place, array in enumerate(inputs)
         ]
         with self._lock:
             outputs = self._npu.inference(inputs=arranged)

@@ -19,6 +19,7 @@ from npufit.stages.candidates import Candidate, Search
 from npufit.stages.evidence import gather_evidence
 from npufit.stages.source import open_source
 from npufit.stages.target import choose_target
+from npufit.tensors.camera import Numbers, PictureOptions
 from npufit.tensors.samples import Inputs, sample_files
 
 
@@ -37,6 +38,12 @@ def build(
     toolkit: str | None = None,
     tolerance: float | None = None,
     disable_rules: Iterable[str] = (),
+    opset: int | None = None,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
+    channel_order: str | None = None,
+    input_format: str | None = None,
+    raw_outputs: bool = False,
     threads: int | None = None,
     vendor_options: Mapping[str, Any] | None = None,
 ) -> BuildResult:
@@ -44,13 +51,15 @@ def build(
 
     A failed build leaves `OUTPUT.report.html` alone. With `strict`, CPU layers fail it too.
     """
-    chosen = choose_target(target, toolkit, precision, threads, vendor_options)
-    allowed = permissions(disable_rules, approximate=approximate)
+    chosen = choose_target(target, toolkit, precision, threads, vendor_options, opset=opset)
+    allowed = replace(permissions(disable_rules, approximate=approximate), requests=compiler)
     if compiler:
         chosen.require_compiler()
     if compiler and chosen.settings.precision == "int8" and inputs is None:
         raise NpufitError("an int8 build takes its scales from real samples. Give --inputs.")
-    source = open_source(model, chosen.profile, shapes, outputs)
+    pictures = PictureOptions(mean, std, channel_order, input_format)
+    source = open_source(model, chosen.profile, shapes, outputs, pictures)
+    chosen = chosen.with_edges(source.camera, raw_outputs=raw_outputs, compiler=compiler)
     bundle = Path(output)
     require_replaceable(bundle, [*source.files, *sample_files(inputs)])
     place = bundle.resolve()
@@ -76,7 +85,7 @@ def build(
         )
         if folder is None or built.part is None or not ok:
             return _failed(result, bundle)
-        complete_bundle(folder, built.part, built.outputs, source, chosen, evidence, result)
+        complete_bundle(folder, built, source, chosen, evidence, result)
         write_page(folder / REPORT, result)
         publish(folder, place)
     _failure_page(bundle).unlink(missing_ok=True)

@@ -1,20 +1,21 @@
 """Completing a bundle, and putting it in place without losing anything."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 
+from npufit.backends.protocol import Compilation
 from npufit.errors import NpufitError
 from npufit.files import sha256
 from npufit.model.graph import specs_of
+from npufit.report.c_header import c_header
 from npufit.results import BuildResult
-from npufit.runtime.manifest import MANIFEST, REPORT, Manifest, Part, read_manifest
+from npufit.runtime.manifest import HEADER, MANIFEST, REPORT, Manifest, read_manifest
 from npufit.runtime.stored_sample import write_sample
 from npufit.stages.evidence import Evidence
 from npufit.stages.source import Source
 from npufit.stages.target import Target
 from npufit.tensors.compare import compare
-from npufit.tensors.spec import Sample
 from npufit.version import __version__
 
 
@@ -48,24 +49,28 @@ def _files_in(folder: Path) -> list[str]:
 
 def complete_bundle(
     folder: Path,
-    part: Part,
-    results: Sequence[Sample],
+    built: Compilation,
     source: Source,
     target: Target,
     evidence: Evidence,
     build: BuildResult,
 ) -> None:
-    """Adds the sample and the manifest to the part's files."""
+    """Adds the sample, the C header and the manifest to the part's files."""
+    assert built.part is not None
     last = build.comparisons[-1]
     # `verify` has one sample only, so it must be one that agrees without the others' range.
     alone = (
         index
-        for index, result in enumerate(results)
+        for index, result in enumerate(built.outputs)
         if compare([evidence.answers[index]], [result], last.tolerance, last.engine).agrees
     )
     index = next(alone, 0)
     write_sample(folder, evidence.samples[index], evidence.answers[index])
     graph = source.as_given.graph
+    if built.raw_outputs:
+        places = {spec.name: place for place, spec in enumerate(built.part.outputs)}
+        text = c_header(source.files[0].stem, {}, built.raw_outputs, built.tail, places)
+        (folder / HEADER).write_text(text, encoding="utf-8")
     Manifest(
         npufit_version=__version__,
         source={"file": source.files[0].name, "sha256": sha256(*source.files)},
@@ -75,10 +80,12 @@ def complete_bundle(
         settings=target.settings,
         inputs=specs_of(graph.inputs),
         outputs=specs_of(graph.outputs),
-        parts=(part,),
+        parts=(built.part,),
         tolerance=last.tolerance,
         verification=[asdict(comparison) for comparison in build.comparisons],
         files={name: sha256(folder / name) for name in _files_in(folder)},
+        raw_outputs=dict(built.raw_outputs),
+        tail=dict(built.tail),
     ).write(folder)
 
 

@@ -64,7 +64,12 @@ class Search:
             return Candidate(fitted, [] if faults else files, fitted.findings + faults, comparisons)
         (folder / "built").mkdir()
         judgement = judge(
-            fitted.model, fitted.findings, self.target, self.evidence, folder / "built"
+            fitted.model,
+            fitted.findings,
+            self.target,
+            self.evidence,
+            folder / "built",
+            fitted.requested,
         )
         comparisons += judgement.comparisons
         return Candidate(fitted, files, judgement.findings, comparisons, judgement)

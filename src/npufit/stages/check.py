@@ -10,7 +10,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from npufit.files import StrPath
-from npufit.model.graph import opset_of, specs_of, static_shape
+from npufit.model.graph import opset_of, static_shape
 from npufit.model.ranges import Ranges, observe_ranges
 from npufit.model.seeded import seeded_samples
 from npufit.model.shapes import Shapes
@@ -20,12 +20,13 @@ from npufit.results import AllTargetsResult, CheckResult, Finding, fits
 from npufit.rewrites.driver import Driver, Permissions, permissions
 from npufit.rewrites.rule import all_rules
 from npufit.stages import codes
-from npufit.stages.evidence import MOST_SAMPLES, Evidence, gather_evidence
-from npufit.stages.fitting import newest_opset, to_target_opset
+from npufit.stages.evidence import MOST_SAMPLES, Evidence, gather_evidence, real_samples
+from npufit.stages.fitting import newest_opset, start_conversion
 from npufit.stages.judge import judge
 from npufit.stages.source import Source, open_source
 from npufit.stages.target import Target, choose_target
-from npufit.tensors.samples import Inputs, read_samples
+from npufit.tensors.camera import Numbers, PictureOptions
+from npufit.tensors.samples import Inputs
 
 
 def check(
@@ -40,6 +41,10 @@ def check(
     toolkit: str | None = None,
     tolerance: float | None = None,
     disable_rules: Iterable[str] = (),
+    opset: int | None = None,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
+    channel_order: str | None = None,
 ) -> CheckResult:
     """What the target's compiler does with the file as given: what will not fit, and the fix.
 
@@ -48,11 +53,13 @@ def check(
     """
     everywhere = os.fspath(target).lower() == "all"
     names = _npus(precision) if everywhere else [target]
-    chosen = [choose_target(name, toolkit, precision) for name in names]
+    chosen = [choose_target(name, toolkit, precision, opset=opset) for name in names]
     allowed = permissions(disable_rules, approximate=False)
     for each in chosen if compiler else ():
         each.require_compiler()
-    source = open_source(model, chosen[0].profile, shapes, outputs)
+    source = open_source(
+        model, chosen[0].profile, shapes, outputs, PictureOptions(mean, std, channel_order)
+    )
 
     @cache
     def evidence(precision: str) -> Evidence:
@@ -108,23 +115,23 @@ def _foresee(
     source: Source, target: Target, allowed: Permissions, inputs: Inputs | None
 ) -> list[Finding]:
     own, newest = opset_of(source.simplified), newest_opset(target)
-    converted, findings = to_target_opset(source.simplified, target)
+    conversion, findings = start_conversion(source.simplified, target), []
+    model, fp16 = conversion.model, target.settings.precision == "fp16"
+    ranges = _ranges(source, model, target, inputs) if fp16 else {}
+    foreseen = Driver(model, target.assessor, allowed, ranges, fp16, conversion.findings).foresee()
     if newest and own > newest:
         message = f"the model has opset {own}; {target.profile.name} takes {newest} at most"
-        fix = None if findings else f"`npufit fix` converts it to opset {newest}"
-        findings.insert(0, Finding(codes.NEWER_OPSET, "refused", (), message, fix))
-    fp16 = target.settings.precision == "fp16"
-    ranges = _ranges(converted, target, inputs) if fp16 else {}
-    return findings + Driver(converted, target.assessor, allowed, ranges, fp16).foresee()
+        stuck = set(conversion.findings).intersection(foreseen)
+        fix = None if stuck else f"`npufit fix` converts it to opset {newest}"
+        findings.append(Finding(codes.NEWER_OPSET, "refused", (), message, fix))
+    return findings + foreseen
 
 
-def _ranges(model: ir.Model, target: Target, inputs: Inputs | None) -> Ranges:
+def _ranges(source: Source, model: ir.Model, target: Target, inputs: Inputs | None) -> Ranges:
     """A run of the model takes longer than all the rest, so it is made only where it can tell."""
     graph = model.graph
     if inputs is not None:
-        return observe_ranges(
-            model, [*islice(read_samples(inputs, specs_of(graph.inputs)), MOST_SAMPLES)]
-        )
+        return observe_ranges(model, [*islice(real_samples(source, inputs), MOST_SAMPLES)])
     approximable = {name for each in all_rules() if not each.exact for name in each.operators}
     telling = any(
         amplifies(node) or (node.op_type in approximable and target.assessor.findings(node))

@@ -1,6 +1,6 @@
 """The samples that a model is verified on, and the original's answers to them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -14,6 +14,7 @@ from npufit.model.reference import Reference
 from npufit.model.seeded import SYMBOLIC_SIZE, seeded_samples
 from npufit.results import Comparison, Engine, Subject
 from npufit.stages.source import Source
+from npufit.tensors.camera import Camera, framed
 from npufit.tensors.compare import TOLERANCES, Answer, compare, require_tolerance
 from npufit.tensors.samples import Inputs, read_samples
 from npufit.tensors.spec import Sample
@@ -49,17 +50,18 @@ def gather_evidence(
     require_tolerance(tolerance)
     graph = source.simplified.graph
     calibration: list[Sample] = []
+    camera = source.camera
     if inputs is None:
         for spec in specs_of(graph.inputs):
             if spec.shape is None:
                 raise NpufitError(f"input {spec.name!r} has no shape. Give --shape or --inputs.")
-        samples = seeded_samples(graph, _SEEDED_SAMPLES)
+        samples = [_as_seen(each, camera) for each in seeded_samples(graph, _SEEDED_SAMPLES)]
         notices = ["the samples are seeded random values; --inputs verifies on real ones"]
         if any(spec.static_shape is None for spec in specs_of(graph.inputs)):
             notices.append(f"in them a symbolic batch is 1, other symbolic sizes {SYMBOLIC_SIZE}")
     else:
         most = _MOST_CALIBRATION_SAMPLES if precision == "int8" else MOST_SAMPLES
-        calibration = list(islice(read_samples(inputs, specs_of(graph.inputs)), most + 1))
+        calibration = list(islice(real_samples(source, inputs), most + 1))
         notices = [f"only the first {most} samples are used"] if len(calibration) > most else []
         del calibration[most:]
         samples = calibration[:MOST_SAMPLES]
@@ -70,7 +72,9 @@ def gather_evidence(
     reference = Reference(source.files[0], source.as_given.graph)
     answers = _answers(reference, samples, seeded=inputs is None)
     if inputs is None and any(map(_nan_outputs, answers)):
-        samples = seeded_samples(graph, _SEEDED_SAMPLES, positive=True)
+        samples = [
+            _as_seen(each, camera) for each in seeded_samples(graph, _SEEDED_SAMPLES, positive=True)
+        ]
         answers = _answers(reference, samples, seeded=True)
     notices += _weak_outputs(answers)
     if reference.notice:
@@ -79,6 +83,27 @@ def gather_evidence(
     return Evidence(
         samples, calibration or samples, answers, notices, tolerance, "fp16" if halves else "fp32"
     )
+
+
+def real_samples(source: Source, inputs: Inputs) -> Iterator[Sample]:
+    camera = source.camera
+    for sample in read_samples(inputs, specs_of(source.simplified.graph.inputs), camera):
+        if camera and camera.format and sample[camera.input].dtype.kind == "f":
+            pixels = camera.pixels_of(sample[camera.input])
+            if pixels.min() < -1 or pixels.max() > 256:
+                raise NpufitError(
+                    f"by --mean and --std, a sample of {camera.input!r} has pixels from "
+                    f"{pixels.min():.0f} to {pixels.max():.0f}, which no frame holds. Correct "
+                    "those options, or give --inputs pictures."
+                )
+        yield _as_seen(sample, camera)
+
+
+def _as_seen(sample: Sample, camera: Camera | None) -> Sample:
+    """The original runs on the very picture that the compiled model gets as a frame."""
+    if camera is None or camera.format is None:
+        return sample
+    return sample | {camera.input: camera.from_frame(framed(sample, camera)[camera.input])}
 
 
 def _answers(reference: Reference, samples: Sequence[Sample], *, seeded: bool) -> list[Answer]:

@@ -7,6 +7,7 @@ from npufit.profiles.measures import MEASURES
 from npufit.profiles.overflow import OVERFLOW
 from npufit.profiles.patterns import PATTERNS
 from npufit.results import ExplainResult, Explanation
+from npufit.rewrites.driver import ASKS, REQUEST
 from npufit.rewrites.rule import all_rules
 from npufit.stages import codes
 
@@ -60,6 +61,15 @@ _FINDINGS = {
         "the compiler logs an error and goes on",
         "Such a build can simulate well and fail on the chip, so it counts as refused.",
     ),
+    protocol.NOT_RAW: (
+        "an output cannot be left in integers",
+        "A layer in floats comes last. End the model before it with --outputs.",
+    ),
+    codes.BLOCKS_STRIP: (
+        "a node stands between a Quantize or Dequantize and the model's edge",
+        "`strip` moves them through nodes that only move values. End the model before this node "
+        "with --outputs.",
+    ),
     protocol.CRASH: (
         "the compiler crashes or hangs",
         "End the model earlier with --outputs to find the node. NPUFIT_TIMEOUT limits the time.",
@@ -91,6 +101,8 @@ def _explanations() -> list[Explanation]:
             f" To avoid it, {pattern.advice}." if pattern.advice else " `fix` has a rule for it."
         )
         found.append(Explanation(pattern.code, "finding", pattern.summary, text))
+    text = "Only `build` can: the setting is no part of an ONNX file. See `npu_on_request`."
+    found.append(Explanation(REQUEST, "exact rule", f"as a profile lists: {ASKS}", text))
     for each in all_rules():
         summary = f"{', '.join(each.operators)}: {each.description}"
         found.append(

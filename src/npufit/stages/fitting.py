@@ -1,14 +1,16 @@
 """From the simplified model to one that fits the target, and the proof that it is still equal."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx_ir as ir
 
 from npufit import progress
 from npufit.errors import NpufitError
-from npufit.model.graph import opset_of
-from npufit.model.opsets.convert import convert
+from npufit.model.graph import name_of, opset_of
+from npufit.model.integers.tail import tail_nodes
+from npufit.model.lineage import origins
+from npufit.model.opsets.convert import WORKING_OPSET, convert
 from npufit.model.ranges import observe_ranges
 from npufit.model.reference import Runner
 from npufit.profiles.overflow import amplifies
@@ -27,25 +29,58 @@ class Fitted:
     rewrites: list[Rewrite]
     declined: list[Rewrite]
     notices: list[str]
+    # Nodes that the compiler is to be asked to put on the NPU.
+    requested: list[str]
 
 
 def newest_opset(target: Target) -> int | None:
-    return target.profile.opset or target.backend.newest_opset()
+    return target.opset or target.profile.opset or target.backend.newest_opset()
 
 
-def to_target_opset(model: ir.Model, target: Target) -> tuple[ir.Model, list[Finding]]:
-    """The converted model; or `model` itself, and a finding for each node that is in the way."""
+def _final_opset(model: ir.Model, target: Target) -> int:
     own = opset_of(model)
-    opset = target.profile.opset or min(own, newest_opset(target) or own)
+    if target.opset and target.opset > max(own, WORKING_OPSET):
+        raise NpufitError(
+            f"--opset is {target.opset}, and npufit raises a model to {WORKING_OPSET} at most. "
+            "Give a lower one."
+        )
+    return target.opset or target.profile.opset or min(own, newest_opset(target) or own)
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """A model on its way to the target's opset. The rules see it at their own, where they can."""
+
+    model: ir.Model
+    opset: int
+    # Why it cannot come to the rules' opset, or from there go on.
+    findings: list[Finding]
+
+    def finish(self) -> tuple[ir.Model, list[Finding]]:
+        if self.opset < opset_of(self.model) == WORKING_OPSET:
+            return _converted(self.model, self.opset, self.opset)
+        return self.model, []
+
+
+def start_conversion(model: ir.Model, target: Target) -> Conversion:
+    final = _final_opset(model, target)
+    stays = final == opset_of(model) and not target.profile.opset
+    model, findings = _converted(model, final if stays else max(final, WORKING_OPSET), final)
+    conversion = Conversion(model, final, findings)
+    return replace(conversion, findings=findings or conversion.finish()[1])
+
+
+def _converted(model: ir.Model, opset: int, final: int) -> tuple[ir.Model, list[Finding]]:
+    """The converted model; or `model` itself, and a finding for each node that is in the way."""
     converted, obstacles = convert(model, opset)
     findings = [
         Finding(
             codes.NOT_CONVERTIBLE,
             # An older model is within the compiler's reach, only not within the rules'.
-            "refused" if own > opset else "unknown",
+            "refused" if opset_of(model) > final else "unknown",
             obstacle.nodes,
-            f"it keeps the model from going from opset {own} to {opset}: {obstacle.reason}",
-            f"export the model at opset {opset}, or end it before this node with --outputs",
+            f"it keeps the model from going to opset {opset}: {obstacle.reason}",
+            f"export the model at opset {final}, or end it before this node with --outputs",
             obstacle.operator,
         )
         for obstacle in obstacles
@@ -55,18 +90,25 @@ def to_target_opset(model: ir.Model, target: Target) -> tuple[ir.Model, list[Fin
 
 def fit(source: Source, target: Target, allowed: Permissions, evidence: Evidence) -> Fitted:
     progress.step(f"fitting the model to {target.profile.name}")
-    model, obstacles = to_target_opset(source.simplified.clone(), target)
-    fp16 = target.settings.precision == "fp16"
+    conversion = start_conversion(source.simplified.clone(), target)
+    model, fp16 = conversion.model, target.settings.precision == "fp16"
     ranges = observe_ranges(model, evidence.samples) if fp16 or allowed.approximate else {}
-    driver = Driver(model, target.assessor, allowed, ranges, fp16)
+    if target.settings.raw_outputs:  # the compiler never sees these
+        allowed = replace(allowed, taken_back=allowed.taken_back | {*origins(*tail_nodes(model))})
+    driver = Driver(model, target.assessor, allowed, ranges, fp16, conversion.findings)
     rewrites = driver.rewrite()
     if fp16 and rewrites and any(map(amplifies, model.graph)):
         ranges.update(observe_ranges(model, evidence.samples))  # rules make squares too
     declined = [each for node, each in driver.too_dear.items() if node.graph is not None]
     declined = [each for each in declined if each.exact or allowed.approximate]
+    findings = driver.foresee(rewritten=True)
+    model, obstacles = conversion.finish()
+    asked = {(node.op_type, origins(node)) for node in driver.requested}
+    requested = [name_of(node) for node in model.graph if (node.op_type, origins(node)) in asked]
     before, after = opset_of(source.simplified), opset_of(model)
     notices = [f"converted from opset {before} to {after}"] if after != before else []
-    return Fitted(model, obstacles + driver.foresee(rewritten=True), rewrites, declined, notices)
+    findings = list(dict.fromkeys([*findings, *obstacles]))
+    return Fitted(model, findings, rewrites, declined, notices, requested)
 
 
 def verify_fitted(

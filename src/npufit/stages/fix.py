@@ -12,6 +12,7 @@ from npufit.stages.candidates import Search
 from npufit.stages.evidence import gather_evidence
 from npufit.stages.source import open_source
 from npufit.stages.target import choose_target
+from npufit.tensors.camera import Numbers, PictureOptions
 from npufit.tensors.samples import Inputs, sample_files
 
 
@@ -29,19 +30,25 @@ def fix(
     toolkit: str | None = None,
     tolerance: float | None = None,
     disable_rules: Iterable[str] = (),
+    opset: int | None = None,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
+    channel_order: str | None = None,
 ) -> FixResult:
     """Writes the best-fitting equal model that npufit can make, and never an unequal one.
 
     The target's compiler judges the result if it is installed, unless `compiler` says otherwise.
     """
-    chosen = choose_target(target, toolkit, precision)
+    chosen = choose_target(target, toolkit, precision, opset=opset)
     allowed = permissions(disable_rules, approximate=approximate)
     if compiler:
         chosen.require_compiler()
     path = Path(output)
-    if path.suffix.lower() in (".rknn", ".om"):
+    if path.suffix.lower() in (".bin", ".om", ".rknn"):
         raise NpufitError(f"fix writes ONNX, so name {path} .onnx; `npufit build` compiles.")
-    source = open_source(model, chosen.profile, shapes, outputs)
+    source = open_source(
+        model, chosen.profile, shapes, outputs, PictureOptions(mean, std, channel_order)
+    )
     protected = [*source.files, *sample_files(inputs), Path(target)]
     require_file_output(path, protected)
     with staging(path) as stage:

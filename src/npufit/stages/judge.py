@@ -6,9 +6,10 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from npufit.backends.protocol import Compilation, Request
+from npufit.backends.protocol import Compilation
 from npufit.results import Comparison, Finding
 from npufit.stages import codes
+from npufit.stages.compiling import compile_for
 from npufit.stages.evidence import Evidence
 from npufit.stages.target import Target
 
@@ -23,11 +24,14 @@ class Judgement:
 
 
 def judge(
-    model: ir.Model, foreseen: Sequence[Finding], target: Target, evidence: Evidence, folder: Path
+    model: ir.Model,
+    foreseen: Sequence[Finding],
+    target: Target,
+    evidence: Evidence,
+    folder: Path,
+    requested: Sequence[str] = (),
 ) -> Judgement:
-    compilation = target.backend.compile(
-        Request(model, target.settings, evidence.samples, folder, evidence.calibration)
-    )
+    compilation = compile_for(target, model, evidence, folder, requested)
     findings = _explained([*map(target.assessor.on_board, compilation.findings)], foreseen)
     if compilation.part is None:
         # The compiler stops at its first complaint, so the profile's are still worth knowing.

@@ -84,7 +84,8 @@ def _header(target: StrPath, chosen: Target, output: Path) -> dict[str, Any]:
 
 
 def _survey_all(families: list[Family], chosen: Target, threads: int | None) -> dict[str, Entry]:
-    trials = Trials(chosen.backend, replace(chosen.settings, toolkit=chosen.installed))
+    settings = replace(chosen.settings, toolkit=chosen.installed)
+    trials = Trials(chosen.backend, settings, chosen.profile.opset)
 
     def one(family: Family) -> Entry:
         with progress.muted():

@@ -39,6 +39,7 @@ def run(
     *,
     core_mask: str | None = None,
     threads: int | None = None,
+    raw: bool = False,
 ) -> RunResult:
     """Runs a bundle on samples. With several, each output gains a first axis that counts them."""
     folder, path = Path(bundle), None if output is None else Path(output)
@@ -46,12 +47,15 @@ def run(
         own = [folder / name for name in (MANIFEST, *read_manifest(folder).files)]
         require_file_output(path, [*own, *sample_files(inputs)])
     # Reading one sample first finds most mistakes before a simulator's slow start.
-    next(read_samples(inputs, read_manifest(folder).inputs))
+    manifest = read_manifest(folder)
+    next(read_samples(inputs, manifest.inputs, manifest.settings.camera))
     results = []
     with LoadedModel(folder, _simulate, core_mask, threads) as model:
-        for index, sample in enumerate(read_samples(inputs, model.inputs)):
+        for index, sample in enumerate(
+            read_samples(inputs, model.inputs, manifest.settings.camera)
+        ):
             progress.step(f"running sample {index + 1}")
-            results.append(model.run(sample))
+            results.append(model.run(sample, raw=raw))
     arrays = results[0] if len(results) == 1 else _stacked(results)
     if path:
         with whole_file(path) as file:

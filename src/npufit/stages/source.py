@@ -11,10 +11,14 @@ from npufit import progress
 from npufit.errors import NpufitError
 from npufit.files import StrPath
 from npufit.model.cut import end_at
+from npufit.model.graph import specs_of
 from npufit.model.io import load_model
 from npufit.model.shapes import Shapes, pin_batch, pin_shapes, require_static
 from npufit.model.simplify import simplify
 from npufit.profiles.schema import Profile
+from npufit.tensors.camera import Camera, PictureOptions
+
+NO_PICTURES = PictureOptions()
 
 
 @dataclass(frozen=True)
@@ -26,17 +30,26 @@ class Source:
     simplified: ir.Model
     # Inputs whose symbolic batch became 1 without the user's asking.
     unpinned_batch: tuple[str, ...]
+    pictures: PictureOptions
+    camera: Camera | None
 
     @property
     def notices(self) -> list[str]:
-        return [
+        notices = [
             f"the symbolic batch of {name!r} is 1 here; --shape sets another"
             for name in self.unpinned_batch
         ]
+        if self.pictures.for_unit_pixels:
+            notices.append("--mean and --std are under 1, so they count for pixels from 0 to 1")
+        return notices
 
 
 def open_source(
-    model: StrPath, profile: Profile, shapes: Shapes | None, outputs: Sequence[str] | None
+    model: StrPath,
+    profile: Profile,
+    shapes: Shapes | None,
+    outputs: Sequence[str] | None,
+    pictures: PictureOptions = NO_PICTURES,
 ) -> Source:
     if not isinstance(model, str | os.PathLike):
         raise NpufitError(f"the model is a {type(model).__name__}. Save it, and give its path.")
@@ -56,7 +69,8 @@ def open_source(
         declared.type, declared.shape = inferred.type, inferred.shape
     for value in (*graph.inputs, *graph.outputs):
         _require_numbers(value)
-    return Source(file.files, file.model, simplified, tuple(batch))
+    camera = pictures.camera_for(specs_of(graph.inputs))
+    return Source(file.files, file.model, simplified, tuple(batch), pictures, camera)
 
 
 def _require_numbers(value: ir.Value) -> None:

@@ -1,17 +1,19 @@
 """A target as the options ask for it: its profile, its backend and the settings of a build."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from npufit.backends.protocol import Backend, get_backend
 from npufit.errors import NpufitError
 from npufit.files import StrPath
+from npufit.model.opsets.convert import LOWEST_OPSET
 from npufit.profiles.assess import Assessor
 from npufit.profiles.load import load_profile
 from npufit.profiles.schema import Profile
 from npufit.runtime.loaded import require_threads
 from npufit.runtime.manifest import Settings
+from npufit.tensors.camera import Camera
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,25 @@ class Target:
     installed: str | None
     assessor: Assessor
     notices: tuple[str, ...]
+    # The user's, in place of the profile's.
+    opset: int | None = None
+
+    def with_edges(self, camera: Camera | None, *, raw_outputs: bool, compiler: bool) -> "Target":
+        """For a build whose inputs are frames, or whose outputs are integers."""
+        name, input_format = self.profile.name, camera and camera.format
+        if (input_format or raw_outputs) and not compiler:
+            raise NpufitError("--input-format and --raw-outputs need the compiler. Allow it.")
+        if input_format and input_format not in self.backend.input_formats:
+            own = " or ".join(self.backend.input_formats)
+            cure = f"Use {own}" if own else "Leave out --input-format"
+            raise NpufitError(f"the toolchain of {name} has no setting for {input_format}. {cure}.")
+        if raw_outputs and self.settings.precision != "int8":
+            raise NpufitError(
+                "--raw-outputs needs an int8 build: give --precision int8 and an NPU target. For a "
+                "QDQ model, `npufit strip` gives integer outputs."
+            )
+        settings = replace(self.settings, camera=camera, raw_outputs=raw_outputs)
+        return replace(self, settings=settings)
 
     def require_compiler(self, *, optional: bool = True) -> None:
         if self.installed:
@@ -45,7 +66,11 @@ def choose_target(
     precision: str | None,
     threads: int | None = None,
     vendor_options: Mapping[str, Any] | None = None,
+    *,
+    opset: int | None = None,
 ) -> Target:
+    if opset is not None and opset < LOWEST_OPSET:
+        raise NpufitError(f"--opset is {opset}. npufit converts to {LOWEST_OPSET} and later.")
     precision = precision and precision.lower()
     require_threads(threads)
     backend = get_backend(load_profile(target, precision, toolkit).backend)
@@ -60,5 +85,5 @@ def choose_target(
     conditions = f"{backend.toolchain} {profile.toolkit or ''}".strip() + f", {precision}"
     settings = Settings(profile.chip, precision, toolkit, threads, dict(vendor_options or {}))
     return Target(
-        profile, backend, settings, installed, Assessor(profile, conditions), tuple(notices)
+        profile, backend, settings, installed, Assessor(profile, conditions), tuple(notices), opset
     )

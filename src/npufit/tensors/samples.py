@@ -10,24 +10,33 @@ import numpy.typing as npt
 from npufit.errors import NpufitError
 from npufit.files import StrPath
 from npufit.tensors.archive import read_arrays
+from npufit.tensors.camera import Camera, with_frame
 from npufit.tensors.spec import Array, Sample, TensorSpec, accept_sample, require_names
 
 Arrays = Mapping[str, npt.ArrayLike]
 Inputs = StrPath | Arrays | Sequence[StrPath | Arrays]
+_ARRAYS, _PICTURES = (".npy", ".npz"), (".bmp", ".jpeg", ".jpg", ".png", ".webp")
 
 
-def read_samples(source: Inputs, inputs: Sequence[TensorSpec]) -> Iterator[Sample]:
-    """At least one sample, each in the types and shapes of `inputs`."""
+def read_samples(
+    source: Inputs, inputs: Sequence[TensorSpec], camera: Camera | None = None
+) -> Iterator[Sample]:
+    """At least one sample, each in the types and shapes of `inputs`.
+
+    Where the camera has a format, its input stays a frame if the user gave one.
+    """
     empty = True
-    for label, arrays in _labelled_arrays(source, inputs):
+    for label, arrays in _labelled_arrays(source, inputs, camera):
         try:
-            for sample in _split(arrays, inputs):
+            for sample in _split(arrays, inputs, camera):
                 empty = False
                 yield sample
         except NpufitError as error:
             raise NpufitError(f"{label}: {error}") from None
     if empty:
-        raise NpufitError("--inputs holds no sample. Give at least one, as .npy or .npz.")
+        raise NpufitError(
+            "--inputs holds no sample. Give at least one, as .npy, .npz or a picture."
+        )
 
 
 def sample_files(source: Inputs | None) -> list[Path]:
@@ -40,15 +49,24 @@ def sample_files(source: Inputs | None) -> list[Path]:
         raise NpufitError(f"{path} does not exist. Give --inputs a .npz, a .npy or a folder.")
     if not path.is_dir():
         return [path]
-    return sorted(
-        file
-        for file in path.iterdir()
-        if file.suffix.lower() in (".npy", ".npz") and not file.name.startswith(".")
-    )
+    files = sorted(file for file in path.iterdir() if not file.name.startswith("."))
+    arrays = [file for file in files if file.suffix.lower() in _ARRAYS]
+    return arrays or [file for file in files if file.suffix.lower() in _PICTURES]
+
+
+def _read_file(file: Path, camera: Camera | None) -> Arrays | Array:
+    if file.suffix.lower() not in _PICTURES:
+        return read_arrays(file)
+    if camera is None:
+        raise NpufitError(
+            f"{file} is a picture, and nothing says how the model takes pixels. Give "
+            "--mean and --std; for values from 0 to 1, that is --std 255."
+        )
+    return {camera.input: camera.read(file)}
 
 
 def _labelled_arrays(
-    source: Inputs, inputs: Sequence[TensorSpec]
+    source: Inputs, inputs: Sequence[TensorSpec], camera: Camera | None
 ) -> Iterator[tuple[str, Arrays | Array]]:
     if isinstance(source, Mapping | np.ndarray):
         yield "inputs", source
@@ -57,15 +75,17 @@ def _labelled_arrays(
         if len(inputs) > 1 and {file.stem for file in files} == {spec.name for spec in inputs}:
             yield str(source), {file.stem: np.asarray(read_arrays(file)) for file in files}
         else:
-            yield from ((str(file), read_arrays(file)) for file in files)
+            yield from ((str(file), _read_file(file, camera)) for file in files)
     elif isinstance(source, Sequence):
         for each in source:
-            yield from _labelled_arrays(each, inputs)
+            yield from _labelled_arrays(each, inputs, camera)
     else:
         raise NpufitError(f"inputs holds {source!r}. Give a path, or arrays by input name.")
 
 
-def _split(arrays: Arrays | Array, inputs: Sequence[TensorSpec]) -> Iterator[Sample]:
+def _split(
+    arrays: Arrays | Array, inputs: Sequence[TensorSpec], camera: Camera | None
+) -> Iterator[Sample]:
     if isinstance(arrays, Mapping) and list(arrays) == ["arr_0"]:  # numpy.savez(path, array)
         arrays = np.asarray(arrays["arr_0"])
     if not isinstance(arrays, Mapping):
@@ -74,6 +94,7 @@ def _split(arrays: Arrays | Array, inputs: Sequence[TensorSpec]) -> Iterator[Sam
             raise NpufitError(f"one unnamed array cannot feed {names}. Save a .npz by input name.")
         arrays = {inputs[0].name: arrays}
     require_names(arrays, inputs)
+    inputs = with_frame(inputs, arrays, camera)
     stacks = {spec.name: _stack(np.asarray(arrays[spec.name]), spec) for spec in inputs}
     counts = {len(stack) for stack in stacks.values()}
     if len(counts) > 1:

@@ -33,6 +33,7 @@ class OnnxruntimeBackend:
     toolchain = "onnxruntime"
     engine: Engine = "onnxruntime"
     recipe = None
+    input_formats: tuple[str, ...] = ()
 
     def installed_version(self, wanted: str | None) -> str | None:
         return VERSION if wanted in (None, VERSION) else None

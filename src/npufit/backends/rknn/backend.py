@@ -15,6 +15,7 @@ class RknnBackend:
     toolchain = RECIPE.distribution
     engine: Engine = "simulator"
     recipe = RECIPE
+    input_formats: tuple[str, ...] = ("rgb8", "bgr8")
 
     def installed_version(self, wanted: str | None) -> str | None:
         environment = sdk.find(RECIPE, wanted)
@@ -33,7 +34,7 @@ class RknnBackend:
         for name in {SIMULATOR_MODEL, *manifest.files}:
             if name.startswith(f"{SIMULATOR_FOLDER}/"):
                 manifest.checked_file(folder, name)
-        return Simulator(environment, folder / SIMULATOR_MODEL, manifest)
+        return Simulator(environment, folder / SIMULATOR_MODEL, manifest, part)
 
 
 BACKEND = RknnBackend()

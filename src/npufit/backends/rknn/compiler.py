@@ -1,9 +1,11 @@
 """One compilation: the `.rknn` file, the simulator's outputs, and what the log says."""
 
+import json
 import shutil
 import tempfile
 from collections.abc import Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,22 +13,22 @@ import onnx_ir as ir
 
 from npufit import progress
 from npufit.backends import cache
-from npufit.backends.protocol import REFUSAL, Compilation, Request
-from npufit.backends.rknn.boundary import fit_boundary
+from npufit.backends.boundary import NOTHING_TO_COMPILE, calibration_feeds, fit_boundary
+from npufit.backends.protocol import NOT_RAW, Compilation, Request, refusal
 from npufit.backends.rknn.findings import LogReader
+from npufit.backends.rknn.raw import raw_part
 from npufit.backends.rknn.simulator import SIMULATOR_MODEL
 from npufit.backends.rknn.toolkit import DATASET, JOB_SCRIPT, Toolkit
 from npufit.backends.sdk import Environment
 from npufit.backends.worker import JobDied, JobError
-from npufit.model.graph import specs_of
+from npufit.model.declined import Declined
 from npufit.model.io import save_model
-from npufit.results import Finding
-from npufit.runtime.executor import part_inputs, with_part_outputs
+from npufit.runtime.executor import as_raw, part_inputs
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Part
 from npufit.tensors.archive import read_npz, write_npz
 from npufit.tensors.spec import Array
 
-_BINARY, _CONSTANTS, _LOG = "model.rknn", "constants.npz", "log.txt"
+_BINARY, _SCALES, _LOG = "model.rknn", "scales.json", "log.txt"
 
 
 def compile_model(environment: Environment, request: Request) -> Compilation:
@@ -34,12 +36,8 @@ def compile_model(environment: Environment, request: Request) -> Compilation:
     boundary = fit_boundary(request.model)
     graph = boundary.model.graph
     if not graph.outputs:
-        message = "no output is computed from an input, so there is nothing to compile"
-        return Compilation([Finding(REFUSAL, "refused", (), message, source="compiler")])
-    constants = _CONSTANTS if boundary.constants else None
-    part = Part(
-        _BINARY, "rknn", specs_of(graph.inputs), specs_of(graph.outputs), boundary.copies, constants
-    )
+        return NOTHING_TO_COMPILE
+    part = boundary.part(_BINARY, "rknn", request)
     (folder / SIMULATOR_FOLDER).mkdir()
     files = save_model(boundary.model, folder / SIMULATOR_MODEL)
     feeds = [part_inputs(part, sample) for sample in samples]
@@ -50,33 +48,32 @@ def compile_model(environment: Environment, request: Request) -> Compilation:
     with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
         results = Path(scratch)
         if not (cached and cache.fetch(key, results)):
-            if failure := _run_toolkit(environment, request, feeds, results, basis):
+            if failure := _run_toolkit(environment, request, part, feeds, results, basis):
                 return Compilation([_read_log(graph, results, basis).of_failure(*failure)])
             if cached:
                 cache.store(key, results)
         reader = _read_log(graph, results, basis)
         raw = [list(read_npz(results / f"{index}.npz").values()) for index in range(len(feeds))]
         shutil.move(results / _BINARY, folder / _BINARY)
+        table = json.loads((results / _SCALES).read_bytes()) if settings.raw_outputs else {}
     if len(raw[0]) != len(part.outputs):
         message = f"the compiler keeps {len(raw[0])} of the {len(part.outputs)} outputs ({basis})"
-        fix = "leave out the outputs that repeat another with --outputs"
-        return Compilation([Finding(REFUSAL, "refused", (), message, fix, source="compiler")])
-    if constants:
-        write_npz(folder / constants, boundary.constants)
-    outputs = [
-        with_part_outputs(part, sample, arrays, boundary.constants)
-        for sample, arrays in zip(samples, raw, strict=True)
-    ]
-    return Compilation(list(reader.of_build()), part, outputs, reader.counts())
+        return refusal(message, "leave out the outputs that repeat another with --outputs")
+    try:
+        part, scales = raw_part(part, table, raw) if settings.raw_outputs else (part, {})
+    except Declined as declined:
+        return refusal(f"{declined} ({basis})", "end the model earlier with --outputs", NOT_RAW)
+    outputs = boundary.results(part, samples, [as_raw(part, each, scales) for each in raw])
+    return Compilation(list(reader.of_build()), part, outputs, reader.counts(), scales)
 
 
 def _write_dataset(part: Part, request: Request) -> list[Path]:
     """The simulator is rebuilt for each run, so the calibration samples stay in the bundle."""
     folder = request.folder / SIMULATOR_FOLDER
     files, lines = [], []
-    for index, sample in enumerate(request.calibration):
+    for index, feed in enumerate(calibration_feeds(part, request)):
         names = [f"calibration-{index}-{place}.npy" for place in range(len(part.inputs))]
-        for name, array in zip(names, part_inputs(part, sample), strict=True):
+        for name, array in zip(names, feed, strict=True):
             np.save(folder / name, array)
             files.append(folder / name)
         lines.append(" ".join(names) + "\n")
@@ -91,16 +88,22 @@ def _read_log(graph: ir.Graph, results: Path, basis: str) -> LogReader:
 def _run_toolkit(
     environment: Environment,
     request: Request,
+    part: Part,
     feeds: Sequence[Sequence[Array]],
     results: Path,
     basis: str,
 ) -> tuple[JobError | JobDied, str] | None:
     """Fills `results`. Returns the failure, if there is one, and who failed."""
     progress.step(f"compiling for {request.settings.chip} ({basis})")
-    with closing(Toolkit(environment.python, request.trial_seconds)) as toolkit:
+    start = partial(Toolkit, environment.python, request.settings, part, request.trial_seconds)
+    model = request.folder / SIMULATOR_MODEL
+    with closing(start()) as toolkit:
         actor = "compiler"
         try:
-            toolkit.build(request.folder / SIMULATOR_MODEL, request.settings)
+            toolkit.build(model)
+            if request.settings.raw_outputs:
+                with closing(start()) as second:
+                    second.write_scales(model, results / _SCALES)
             toolkit.export(results / _BINARY)
             actor = "simulator"
             toolkit.start_simulator()

@@ -1,10 +1,13 @@
 """The calls to rknn-toolkit2. This runs in its environment, and imports nothing of npufit."""
 
 import inspect
+import json
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from rknn.api import RKNN
+from ruamel.yaml import YAML
 
 
 class UnknownOption(Exception):
@@ -25,6 +28,13 @@ class Job:
     def build(self, model: str, dataset: str | None) -> None:
         _succeed("load_onnx", self._rknn.load_onnx(model))
         _succeed("build", self._rknn.build(do_quantization=bool(dataset), dataset=dataset))
+
+    def write_scales(self, model: str, dataset: str, file: str) -> None:
+        """The first step of hybrid quantization is the one call that tells them."""
+        _succeed("load_onnx", self._rknn.load_onnx(model))
+        _succeed("hybrid_quantization_step1", self._rknn.hybrid_quantization_step1(dataset))
+        table = YAML(typ="safe").load(next(Path().glob("*.quantization.cfg")))
+        Path(file).write_text(json.dumps(table["quantize_parameters"]))
 
     def export(self, file: str) -> None:
         _succeed("export_rknn", self._rknn.export_rknn(file))

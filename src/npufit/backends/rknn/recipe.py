@@ -30,4 +30,5 @@ RECIPE = Recipe(
     ),
     installs=lambda version: [_REQUIREMENTS, ["--no-deps", f"rknn-toolkit2=={version}"]],
     proof="from rknn.api import RKNN",
+    version_statement="import importlib.metadata as m; print(m.version('rknn-toolkit2'))",
 )

@@ -7,7 +7,7 @@ from pathlib import Path
 from npufit.backends.rknn.log import last_words
 from npufit.backends.worker import Job, JobError
 from npufit.errors import NpufitError, choices
-from npufit.runtime.manifest import Settings
+from npufit.runtime.manifest import Part, Settings
 from npufit.tensors.archive import read_npz, write_npz
 from npufit.tensors.spec import Array
 
@@ -19,22 +19,52 @@ JOB_SCRIPT = Path(__file__).with_name("job.py")
 class Toolkit:
     """Its methods raise JobError and JobDied where the toolkit fails."""
 
-    def __init__(self, python: Path, seconds: float | None = None) -> None:
+    def __init__(
+        self, python: Path, settings: Settings, part: Part, seconds: float | None = None
+    ) -> None:
         self._job = Job(python, JOB_SCRIPT, seconds)
+        self._settings, self._part = settings, part
+        self._frames = settings.frame_places(part)
         self._lock = threading.Lock()
         self.log = self._job.log
         self.close = self._job.close
 
-    def build(self, model: Path, settings: Settings) -> None:
+    def build(self, model: Path) -> None:
+        self._configure()
+        int8 = self._settings.precision == "int8"
+        dataset = str(model.with_name(DATASET).absolute()) if int8 else None
+        self._job.call("build", model=str(model.absolute()), dataset=dataset)
+
+    def write_scales(self, model: Path, file: Path) -> None:
+        """Of each tensor in an int8 build. It takes the place of `build`."""
+        self._configure()
+        paths = {"model": model, "dataset": model.with_name(DATASET), "file": file}
+        self._job.call("write_scales", **{key: str(path.absolute()) for key, path in paths.items()})
+
+    def _normalisation(self) -> dict[str, list[list[float] | None]]:
+        camera, places = self._settings.compiled_camera, range(len(self._part.inputs))
+        if camera is None:
+            return {}
+        return {
+            name: [camera.in_compiled_order(numbers) if i in self._frames else None for i in places]
+            for name, numbers in (("mean_values", camera.mean), ("std_values", camera.std))
+        }
+
+    def _configure(self) -> None:
+        settings = self._settings
         if "target_platform" in settings.vendor_options:
             raise NpufitError("--vendor-option cannot set target_platform. Use --target.")
         if {"mean_values", "std_values"} & settings.vendor_options.keys():
             raise NpufitError(
                 "mean_values and std_values make the build compute something other than the "
-                "original. Put the normalisation in the model, or in your program."
+                "original. Use --input-format with --mean and --std."
             )
         try:
-            self._job.call("configure", chip=settings.chip, options=settings.vendor_options)
+            self._job.call(
+                "configure",
+                chip=settings.chip,
+                options=settings.vendor_options | self._normalisation(),
+            )
         except JobError as error:
             if error.kind == "UnknownOption":
                 name, *known = str(error).split()
@@ -46,8 +76,6 @@ class Toolkit:
                 f"rknn-toolkit2 rejects its settings ({reason}). Correct --vendor-option, or the "
                 "profile's chip."
             ) from error
-        dataset = model.with_name(DATASET).absolute() if settings.precision == "int8" else None
-        self._job.call("build", model=str(model.absolute()), dataset=dataset and str(dataset))
 
     def export(self, file: Path) -> None:
         self._job.call("export", file=str(file.absolute()))
@@ -56,6 +84,10 @@ class Toolkit:
         self._job.call("start_simulator")
 
     def simulate(self, inputs: Sequence[Array]) -> list[Array]:
+        inputs = [
+            each.transpose(0, 3, 1, 2) if place in self._frames else each
+            for place, each in enumerate(inputs)
+        ]
         with self._lock:
             write_npz(self._job.folder / "in.npz", {str(i): each for i, each in enumerate(inputs)})
             self._job.call("simulate", inputs="in.npz", outputs="out.npz")

@@ -6,17 +6,21 @@ import onnx
 import onnx_ir as ir
 
 from npufit.model.declined import Declined
-from npufit.model.edit import Editor
+from npufit.model.edit import Draft, Editor
 from npufit.model.graph import opset_of, schema_at
 from npufit.model.lineage import origins
 from npufit.model.opsets.down import DOWN
 from npufit.model.opsets.expansions import EXPANSIONS
+from npufit.model.opsets.features import FEATURES
 from npufit.model.opsets.functions import call_schema_function
+from npufit.model.opsets.respell import RESPELL
+from npufit.model.opsets.step import Form
 from npufit.model.opsets.up import UP
 from npufit.model.simplify import simplify
 
 # Rules and limits are written against this opset alone, so that each sees one spelling.
 WORKING_OPSET = 19
+LOWEST_OPSET = 11
 
 
 @dataclass(frozen=True)
@@ -27,27 +31,35 @@ class Obstacle:
 
 
 def convert(model: ir.Model, opset: int) -> tuple[ir.Model, list[Obstacle]]:
-    """A simplified model at `opset` (19 or later); or `model` itself and what is in the way."""
-    source = opset_of(model)
-    if source == opset:
+    """A simplified model at `opset`; or `model` itself and what is in the way."""
+    if opset_of(model) == opset:
         return model, []
-    converted = model.clone()
-    while _expand(converted, opset):
-        simplify(converted)
-    converted.opset_imports[""] = opset
-    editor = Editor(converted)
-    obstacles = []
-    for node in list(converted.graph.all_nodes()):
-        if node.domain or node.graph is None:
-            continue
-        try:
-            _convert_node(editor, node, source, opset)
-        except Declined as declined:
-            obstacles.append(Obstacle(origins(node), node.op_type, str(declined)))
-    if obstacles:
-        return model, obstacles
-    simplify(converted)
+    converted = model
+    for stop in (max(opset, WORKING_OPSET), opset):  # the steps under 19 all start from it
+        if opset_of(converted) != stop:
+            converted = converted.clone()
+            if obstacles := _convert(converted, stop):
+                return model, obstacles
     return converted, []
+
+
+def _convert(model: ir.Model, opset: int) -> list[Obstacle]:
+    source = opset_of(model)
+    reasons: dict[ir.Node, str] = {}
+    while _expand(model, opset, reasons):
+        simplify(model)
+    model.opset_imports[""] = opset
+    editor = Editor(model)
+    for node in list(model.graph.all_nodes()):
+        if not node.domain and node.graph is not None and node not in reasons:
+            try:
+                _convert_node(editor, node, source, opset)
+            except Declined as declined:
+                reasons[node] = str(declined)
+    left = [node for node in model.graph.all_nodes() if node in reasons]
+    if not left:
+        simplify(model)
+    return [Obstacle(origins(node), node.op_type, reasons[node]) for node in left]
 
 
 def _exists(op_type: str, opset: int) -> bool:
@@ -55,19 +67,34 @@ def _exists(op_type: str, opset: int) -> bool:
     return schema is not None and not schema.deprecated
 
 
-def _expand(model: ir.Model, opset: int) -> bool:
-    """Expands the operators that `opset` lacks: in our form, else in the one ONNX defines."""
+def _expand(model: ir.Model, opset: int, reasons: dict[ir.Node, str]) -> bool:
+    """Writes out what `opset` lacks: in our form, else in the one that ONNX defines."""
     editor, expanded = Editor(model), False
+    reasons.clear()
     for node in list(model.graph.all_nodes()):
-        if node.domain or _exists(node.op_type, opset):
+        if node.domain or node.graph is None:
             continue
-        draft = editor.draft(node)
-        if node.op_type in EXPANSIONS and (result := EXPANSIONS[node.op_type](draft)):
-            draft.commit([result])
-            expanded = True
-        else:
-            expanded |= call_schema_function(model, node)
+        versions = range(WORKING_OPSET, opset, -1)
+        forms = [FEATURES.get((node.op_type, version)) for version in versions]
+        missing = not _exists(node.op_type, opset)
+        try:
+            expanded |= any(
+                _write_out(editor.draft(node), form)
+                for form in ([EXPANSIONS.get(node.op_type)] if missing else forms)
+                if form
+            ) or (missing and call_schema_function(model, node))
+        except Declined as declined:
+            reasons[node] = str(declined)
     return expanded
+
+
+def _write_out(draft: Draft, form: Form) -> bool:
+    try:
+        if (results := form(draft)) is not None:
+            draft.commit([results] if isinstance(results, ir.Value) else results)
+        return results is not None
+    finally:
+        draft.discard()
 
 
 def _convert_node(editor: Editor, node: ir.Node, source: int, opset: int) -> None:
@@ -75,7 +102,7 @@ def _convert_node(editor: Editor, node: ir.Node, source: int, opset: int) -> Non
     if old is None:
         return  # not ONNX's, such as ATen: the profile reports it
     draft = editor.draft(node)
-    steps = UP if opset > source else DOWN
+    steps = UP if opset > source else DOWN if opset >= WORKING_OPSET else RESPELL
     versions = range(source + 1, opset + 1) if opset > source else range(source, opset, -1)
     for version in versions:
         step = steps.get((node.op_type, version))

@@ -4,14 +4,17 @@ ONNX has bodies for some of these, but in spellings that compilers do not recogn
 """
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 import onnx_ir as ir
 
+from npufit.model.declined import need_rank, need_shape
 from npufit.model.edit import Draft
-from npufit.model.graph import attribute, constant, given, static_shape
+from npufit.model.graph import attribute, constant, given, input_at, static_shape
 from npufit.model.opsets.attention import attention
+from npufit.model.opsets.einsum import einsum
+from npufit.model.opsets.grid_sample import grid_sample
+from npufit.model.opsets.step import Form
 
 
 def _gelu(new: Draft) -> ir.Value:
@@ -40,6 +43,41 @@ def _group_normalization(new: Draft) -> ir.Value | None:
     by_channel = [-1] + [1] * (len(shape) - 2)
     scaled = new.op("Mul", new.op("Reshape", normal, shape), new.op("Reshape", scale, by_channel))
     return new.op("Add", scaled, new.op("Reshape", bias, by_channel))
+
+
+def _layer_normalization(new: Draft) -> ir.Value | None:
+    """As PyTorch spells it for old opsets, which is the form that compilers know."""
+    x, scale, *bias = given(new.node.inputs)
+    if len(given(new.node.outputs)) > 1:
+        return None
+    rank = need_rank(x)
+    axes = list(range(attribute(new.node, "axis", -1) % rank - rank, 0))
+    halves = x.dtype in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+    wide = new.op("Cast", x, to=ir.DataType.FLOAT) if halves else x
+    centred = new.op("Sub", wide, new.op("ReduceMean", wide, axes))
+    variance = new.op("ReduceMean", new.op("Pow", centred, 2.0), axes)
+    spread = new.op("Sqrt", new.op("Add", variance, attribute(new.node, "epsilon", 1e-5)))
+    scaled = new.op("Mul", new.op("Cast", new.op("Div", centred, spread), to=x.dtype), scale)
+    return new.op("Add", scaled, *bias) if bias else scaled
+
+
+def _hard_swish(new: Draft) -> ir.Value:
+    x = new.node.inputs[0]
+    return new.op("Mul", x, new.op("HardSigmoid", x, alpha=1 / 6, beta=0.5))
+
+
+def _triangle(new: Draft) -> ir.Value:
+    x, diagonal = given(new.node.inputs)[0], input_at(new.node, 1)
+    rows, columns = need_shape(x)[-2:]
+    offsets = np.arange(columns) - np.arange(rows)[:, None]
+    dropped = new.op(
+        "Less" if attribute(new.node, "upper", 1) else "Greater",
+        new.constant(offsets),
+        diagonal or 0,
+    )
+    if x.dtype == ir.DataType.BOOL:
+        return new.op("And", x, new.op("Not", dropped))
+    return new.op("Where", dropped, 0, x)
 
 
 def _affine_grid(new: Draft) -> ir.Value | None:
@@ -109,13 +147,18 @@ def _log1p(new: Draft) -> ir.Value:
 
 
 # Each is valid at any opset from 18 on. One that returns None leaves the node to ONNX's body.
-EXPANSIONS: dict[str, Callable[[Draft], ir.Value | None]] = {
+EXPANSIONS: dict[str, Form] = {
     "AffineGrid": _affine_grid,
     "Attention": attention,
     "CumProd": _cumulative_product,
+    "Einsum": einsum,
     "Expm1": _expm1,
     "Gelu": _gelu,
+    "GridSample": grid_sample,
     "GroupNormalization": _group_normalization,
+    "HardSwish": _hard_swish,
+    "LayerNormalization": _layer_normalization,
     "Log1p": _log1p,
     "TensorScatter": _tensor_scatter,
+    "Trilu": _triangle,
 }

@@ -6,9 +6,7 @@ import onnx_ir as ir
 from npufit.model.declined import Declined
 from npufit.model.edit import Draft
 from npufit.model.graph import attribute, constant, given, input_at, set_attribute, set_input
-from npufit.model.opsets.step import Step, drop
-
-_REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
+from npufit.model.opsets.step import REDUCTIONS, Step, drop
 
 
 def _to_inputs(*names: str) -> Step:
@@ -104,5 +102,5 @@ UP: dict[tuple[str, int], Step] = {
     ("Split", 18): _split_18,
     **{(name, 13): _softmax_13 for name in ("Softmax", "LogSoftmax", "Hardmax")},
     **{(name, 13): _to_inputs("axes") for name in ("ReduceSum", "Squeeze", "Unsqueeze")},
-    **{(f"Reduce{name}", 18): _to_inputs("axes") for name in _REDUCTIONS},
+    **{(name, 18): _to_inputs("axes") for name in REDUCTIONS},
 }

@@ -1,19 +1,26 @@
-"""The inputs and outputs that the toolkit can take, and how the rest is served around it.
+"""The inputs and outputs that a compiler can take, and how the rest is served around it.
 
-It silently drops unused inputs, and outputs that are constant or repeat another tensor. It crashes
-on scalar inputs and on a Cast from uint8.
+Compilers silently drop unused inputs, and outputs that are constant or repeat another tensor. They
+crash on scalar inputs and on a Cast from uint8.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from npufit.backends.protocol import Request, refusal
 from npufit.model.edit import Editor
-from npufit.model.graph import attribute, constant, given, made_by, name_of, static_shape
-from npufit.tensors.spec import Sample
+from npufit.model.graph import attribute, constant, given, made_by, name_of, specs_of, static_shape
+from npufit.runtime.executor import part_inputs, with_part_outputs
+from npufit.runtime.manifest import Part
+from npufit.tensors.archive import write_npz
+from npufit.tensors.spec import Array, Sample
 
 _BYTES = (ir.DataType.UINT8, ir.DataType.INT8)
+_CONSTANTS = "constants.npz"
+NOTHING_TO_COMPILE = refusal("no output is computed from an input, so there is nothing to compile")
 
 
 @dataclass(frozen=True)
@@ -21,6 +28,26 @@ class Boundary:
     model: ir.Model
     copies: dict[str, str]
     constants: Sample
+
+    def part(self, file: str, engine: str, request: Request) -> Part:
+        """Also writes the constants' file."""
+        graph, camera = self.model.graph, request.settings.compiled_camera
+        inputs = tuple(
+            camera.frame if camera and spec.name == camera.input else spec
+            for spec in specs_of(graph.inputs)
+        )
+        if self.constants:
+            write_npz(request.folder / _CONSTANTS, self.constants)
+        constants = _CONSTANTS if self.constants else None
+        return Part(file, engine, inputs, specs_of(graph.outputs), self.copies, constants)
+
+    def results(
+        self, part: Part, samples: Sequence[Sample], arrays: Sequence[Sequence[Array]]
+    ) -> list[Sample]:
+        return [
+            with_part_outputs(part, sample, each, self.constants)
+            for sample, each in zip(samples, arrays, strict=True)
+        ]
 
 
 def fit_boundary(model: ir.Model) -> Boundary:
@@ -81,3 +108,13 @@ def _give_an_axis(editor: Editor, value: ir.Value) -> None:
         draft = editor.draft(node)
         node.replace_input_with(place, draft.op("Reshape", value, []))
         draft.keep_node()
+
+
+def calibration_feeds(part: Part, request: Request) -> Iterator[list[Array]]:
+    """A compiler calibrates a camera's input on pixels, before its own normalisation."""
+    camera, frames = request.settings.compiled_camera, request.settings.frame_places(part)
+    for sample in request.calibration:
+        yield [
+            camera.planes(array) if camera and place in frames else array
+            for place, array in enumerate(part_inputs(part, sample))
+        ]

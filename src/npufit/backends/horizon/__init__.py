@@ -1,0 +1,1 @@
+"""Horizon's and D-Robotics' hb_mapper."""

@@ -1,0 +1,39 @@
+"""hb_mapper as a backend. Running a bundle needs no onnx, so the compiler loads late."""
+
+from pathlib import Path
+
+from npufit.backends import sdk
+from npufit.backends.horizon.recipe import RECIPE
+from npufit.backends.horizon.simulator import QUANTIZED_MODEL, Simulator
+from npufit.backends.protocol import Compilation, Request
+from npufit.results import Engine
+from npufit.runtime.executor import Executor
+from npufit.runtime.manifest import Manifest, Part
+from npufit.tensors.camera import INPUT_FORMATS
+
+
+class HorizonBackend:
+    toolchain = RECIPE.distribution
+    engine: Engine = "simulator"
+    recipe = RECIPE
+    input_formats: tuple[str, ...] = INPUT_FORMATS
+
+    def installed_version(self, wanted: str | None) -> str | None:
+        environment = sdk.find(RECIPE, wanted)
+        return environment.version if environment else None
+
+    def newest_opset(self) -> int | None:
+        return None
+
+    def compile(self, request: Request) -> Compilation:
+        from npufit.backends.horizon.compiler import compile_model
+
+        return compile_model(sdk.require(RECIPE, request.settings.toolkit), request)
+
+    def simulate(self, folder: Path, manifest: Manifest, part: Part) -> Executor:
+        environment = sdk.find(RECIPE, manifest.toolkit) or sdk.require(RECIPE, None)
+        model = manifest.checked_file(folder, QUANTIZED_MODEL)
+        return Simulator(environment, model, manifest, part)
+
+
+BACKEND = HorizonBackend()

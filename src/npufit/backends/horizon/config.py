@@ -1,0 +1,98 @@
+"""hb_mapper's YAML, and the calibration files that it names."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from npufit.backends.boundary import calibration_feeds
+from npufit.backends.protocol import Request
+from npufit.errors import NpufitError, choices
+from npufit.runtime.manifest import SIMULATOR_FOLDER, Part
+
+CONFIG, MODEL = "hb_mapper.yaml", f"{SIMULATOR_FOLDER}/model.onnx"
+OUTPUT_FOLDER, PREFIX = "hb_output", "model"
+_OPTIONS = {
+    "node_info": "model_parameters",
+    **dict.fromkeys(
+        ("calibration_type", "max_percentile", "per_channel", "optimization"),
+        "calibration_parameters",
+    ),
+    **dict.fromkeys(
+        ("compile_mode", "optimize_level", "core_num", "jobs", "max_time_per_fc", "debug"),
+        "compiler_parameters",
+    ),
+}
+
+
+def write_config(part: Part, request: Request, inputs: Sequence[str], bpu: Sequence[str]) -> None:
+    """`inputs` and `bpu` are names in the model that hb_mapper gets."""
+    settings = request.settings
+    frames = settings.frame_places(part)
+    types = ["float32" if i in frames else spec.dtype for i, spec in enumerate(part.inputs)]
+    sections: dict[str, dict[str, Any]] = {
+        "model_parameters": {
+            "onnx_model": MODEL,
+            "march": settings.chip,
+            "working_dir": OUTPUT_FOLDER,
+            "output_model_file_prefix": PREFIX,
+        },
+        "input_parameters": {"input_name": ";".join(inputs), **_input_parameters(part, request)},
+        "calibration_parameters": {
+            "cal_data_dir": ";".join(_write_calibration(part, request)),
+            "cal_data_type": ";".join(types),
+            "calibration_type": "max",
+        },
+        "compiler_parameters": {
+            "compile_mode": "latency",
+            "optimize_level": "O0" if request.trial_seconds else "O1",
+        },
+    }
+    if bpu:
+        sections["model_parameters"]["node_info"] = {name: {"ON": "BPU"} for name in bpu}
+    for key, value in settings.vendor_options.items():
+        if key not in _OPTIONS:
+            raise NpufitError(f"--vendor-option cannot set {key!r}. {choices(key, _OPTIONS, 20)}")
+        own = sections[_OPTIONS[key]].get(key)
+        both_tables = isinstance(own, dict) and isinstance(value, dict)
+        sections[_OPTIONS[key]][key] = own | value if both_tables else value
+    (request.folder / CONFIG).write_text(_yaml(sections), encoding="utf-8")
+
+
+def _input_parameters(part: Part, request: Request) -> dict[str, str]:
+    plain = {
+        "input_type_rt": "featuremap",
+        "input_layout_rt": "NCHW",
+        "input_type_train": "featuremap",
+        "input_layout_train": "NCHW",
+        "norm_type": "no_preprocess",
+    }
+    rows = [plain] * len(part.inputs)
+    if camera := request.settings.compiled_camera:
+        rows = [plain | {"mean_value": "None", "scale_value": "None"}] * len(part.inputs)
+        for place in request.settings.frame_places(part):
+            rows[place] = plain | {
+                "input_type_rt": "nv12" if camera.format == "nv12" else camera.compiled_order,
+                "input_layout_rt": "NHWC",
+                "input_type_train": camera.compiled_order,
+                "norm_type": "data_mean_and_scale",
+                "mean_value": " ".join(map(str, camera.in_compiled_order(camera.mean))),
+                "scale_value": " ".join(str(1 / s) for s in camera.in_compiled_order(camera.std)),
+            }
+    return {key: ";".join(row[key] for row in rows) for key in rows[0]}
+
+
+def _write_calibration(part: Part, request: Request) -> list[str]:
+    folders = [f"{SIMULATOR_FOLDER}/calibration-{place}" for place in range(len(part.inputs))]
+    for index, feed in enumerate(calibration_feeds(part, request)):
+        for folder, array in zip(folders, feed, strict=True):
+            (request.folder / folder).mkdir(exist_ok=True)
+            array.tofile(request.folder / folder / f"{index:03}.bin")
+    return folders
+
+
+def _yaml(sections: Mapping[str, Mapping[str, Any]]) -> str:
+    """JSON values are YAML values too."""
+    lines = ["# hb_mapper makertbin --model-type onnx -c " + CONFIG]
+    for section, entries in sections.items():
+        lines += [f"{section}:", *(f"  {key}: {json.dumps(v)}" for key, v in entries.items())]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,95 @@
+"""What hb_mapper prints, as findings under the user's node names."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import onnx_ir as ir
+
+from npufit.backends.horizon.prepare import number_in
+from npufit.backends.protocol import CPU_LAYER, CRASH, NOT_RAW, REFUSAL
+from npufit.backends.worker import JobDied, JobError
+from npufit.model.graph import name_of
+from npufit.model.lineage import origins
+from npufit.results import Finding, Layers
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_ROW = re.compile(r"^(\S+) +(BPU|CPU) +(?:id\(\d+\)|--) +(\S+)", re.MULTILINE)
+_ERROR = re.compile(r"^[\d-]+ [\d:,]+ ERROR (?:.*error message: )?(?:ERROR: )?(.*)$", re.MULTILINE)
+_LATENCY = re.compile(r"FPS=\S+ latency = ([\d.]+) us")
+_REMOVED = re.compile(r"Node '(.*)' is removed")
+_UNSUPPORTED = re.compile(r"not support these cpu operators: (.*)")
+NOTHING_ON_BPU = "no node can execute on BPU"
+
+
+class LogReader:
+    """`basis` says who spoke, as "hb_mapper 1.2, int8"."""
+
+    def __init__(self, nodes: Sequence[ir.Node], log: str, basis: str) -> None:
+        self._nodes, self._log, self._basis = nodes, _COLOUR.sub("", log), basis
+        self.removed = set(_REMOVED.findall(self._log))
+        self._rows = [
+            (name, device, operator)
+            for name, device, operator in _ROW.findall(self._log)
+            if not any(each.endswith(name.lstrip(".")) for each in self.removed)
+        ]
+        self.has_table = bool(self._rows)
+
+    def _find(self, name: str) -> list[ir.Node]:
+        number = number_in(name)
+        if number is not None and number < len(self._nodes):
+            return [self._nodes[number]]
+        edges = (
+            node
+            for node in self._nodes
+            for value in (*node.inputs, *node.outputs)
+            if value and (value.is_graph_input() or value.is_graph_output())
+            if re.search(rf"(^|_){re.escape(name_of(value))}(_|$)", name)
+        )
+        return list(edges)[:1]
+
+    def counts(self) -> Layers:
+        cpu = sum(device == "CPU" for _, device, _ in self._rows)
+        seconds = sum(map(float, _LATENCY.findall(self._log))) / 1e6
+        return Layers(len(self._rows) - cpu, cpu, seconds or None)
+
+    def of_build(self) -> Iterator[Finding]:
+        for name, device, operator in self._rows:
+            if device == "CPU":
+                nodes = self._find(name)
+                own = bool(nodes) and nodes[0].op_type == operator
+                what = "it" if own else f"a {operator} layer of its own here"
+                what = what if nodes else f"its {operator} layer {name!r}"
+                message = f"the compiler puts {what} on the CPU ({self._basis})"
+                operator = nodes[0].op_type if nodes else operator
+                yield Finding(
+                    CPU_LAYER, "cpu", origins(*nodes), message, None, operator, "compiler"
+                )
+        if not self.has_table:
+            message = (
+                f"the compiler printed no layer table, so placement is unknown ({self._basis})"
+            )
+            yield Finding(CPU_LAYER, "unknown", (), message, source="compiler")
+
+    def not_raw(self, name: str, reason: str) -> Finding:
+        nodes = self._find(name)
+        message = f"the output cannot be integers: {reason} ({self._basis})"
+        fix = "end the model before this node with --outputs, or leave out --raw-outputs"
+        operator = nodes[0].op_type if nodes else None
+        return Finding(NOT_RAW, "refused", origins(*nodes), message, fix, operator, "compiler")
+
+    def reason(self, failure: JobError | JobDied) -> str:
+        lines = [line for line in _ERROR.findall(self._log) if "Please double check" not in line]
+        return " ".join((lines[0] if lines else str(failure)).split())[:500].rstrip(" .")
+
+    def of_failure(self, failure: JobError | JobDied, actor: str) -> Finding:
+        if isinstance(failure, JobDied):
+            message = f"the {actor} {failure} ({self._basis})"
+            return Finding(CRASH, "refused", (), message, source="compiler")
+        reason = self.reason(failure)
+        lacking = set(re.findall(r"\w+", "".join(_UNSUPPORTED.findall(reason))))
+        nodes = [node for node in self._nodes if node.op_type in lacking]
+        if not nodes and (number := number_in(reason)) is not None:
+            nodes = list(self._nodes[number : number + 1])
+        message = f'the {actor} stops with "{reason}" ({self._basis})'
+        operator = nodes[0].op_type if nodes else None
+        return Finding(REFUSAL, "refused", origins(*nodes), message, None, operator, "compiler")

@@ -1,0 +1,48 @@
+"""One job in hb_mapper's environment: its commands, and runs of its quantized model."""
+
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from npufit.backends.worker import Job
+from npufit.runtime.manifest import Part, Settings
+from npufit.tensors.archive import read_npz, write_npz
+from npufit.tensors.spec import Array
+
+JOB_SCRIPT = Path(__file__).with_name("job.py")
+_BYTE_ZERO = 128
+
+
+class Mapper:
+    """Its methods raise JobError and JobDied where the toolchain fails."""
+
+    def __init__(
+        self, python: Path, settings: Settings, part: Part, seconds: float | None = None
+    ) -> None:
+        self._job, self._lock = Job(python, JOB_SCRIPT, seconds), threading.Lock()
+        self._camera, self._frames = settings.compiled_camera, settings.frame_places(part)
+        self.folder, self.log, self.close = self._job.folder, self._job.log, self._job.close
+
+    def command(self, *words: str) -> None:
+        self._job.call("command", words=words)
+
+    def open(self, model: Path) -> None:
+        self._job.call("open", model=str(model.absolute()))
+
+    def simulate(self, inputs: Sequence[Array]) -> list[Array]:
+        feeds = {
+            str(place): self._signed(array) if place in self._frames else array
+            for place, array in enumerate(inputs)
+        }
+        with self._lock:
+            write_npz(self.folder / "in.npz", feeds)
+            self._job.call("simulate", inputs="in.npz", outputs="out.npz", frames=self._frames)
+            return list(read_npz(self.folder / "out.npz").values())
+
+    def _signed(self, frame: Array) -> Array:
+        """The chip does this much before the quantized model starts."""
+        assert self._camera is not None
+        pixels = self._camera.yuv(frame) if self._camera.format == "nv12" else frame
+        return (pixels.astype(np.int16) - _BYTE_ZERO).astype(np.int8)

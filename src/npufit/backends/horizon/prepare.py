@@ -1,0 +1,64 @@
+"""A model in the names and input types that hb_mapper can handle."""
+
+import re
+
+import numpy as np
+import onnx_ir as ir
+
+from npufit.model.edit import Editor
+from npufit.model.graph import given, name_of
+from npufit.model.lineage import Names
+from npufit.tensors.spec import Sample
+
+# hb_mapper makes its names by adding to ours, and cuts long ones at the front.
+_TAG = re.compile(r"_n(\d+)_")
+_UNSAFE = re.compile(r"[^A-Za-z0-9_]")
+_MOST_LETTERS = 12
+_CALIBRATED_TYPES = ("float32", "int8", "int16", "int32", "uint8")
+
+
+def narrow_inputs(model: ir.Model) -> None:
+    """It reads calibration data of five types only."""
+    editor = Editor(model)
+    for value in model.graph.inputs:
+        dtype = value.dtype or ir.DataType.FLOAT
+        if dtype.numpy().name not in _CALIBRATED_TYPES:
+            uses, draft = list(value.uses()), editor.draft(model.graph[0])
+            floats = dtype.is_floating_point()
+            value.type = ir.TensorType(ir.DataType.FLOAT if floats else ir.DataType.INT32)
+            widened = draft.op("Cast", value, to=dtype)
+            for node, place in uses:
+                if (node.op_type, place) != ("Gather", 1):
+                    node.replace_input_with(place, widened)
+            if widened.uses():
+                draft.keep_node()
+            draft.discard()
+
+
+def tag_names(model: ir.Model) -> list[ir.Node]:
+    """Puts each node's number into its own and its tensors' names. Returns the nodes."""
+    nodes, names = list(model.graph), Names()
+    for value in (*model.graph.inputs, *model.graph.outputs):
+        value.name = names.fresh(_UNSAFE.sub("_", name_of(value)))
+    for number, node in enumerate(nodes):
+        node.name = f"{_UNSAFE.sub('', name_of(node)).replace('_', '')[-_MOST_LETTERS:]}_n{number}_"
+        for value in given(node.outputs):
+            if not value.is_graph_output():
+                value.name = names.fresh(f"t_n{number}_{value.index()}")
+    return nodes
+
+
+def number_in(name: str) -> int | None:
+    return int(found[1]) if (found := _TAG.search(name)) else None
+
+
+def add_anchor(model: ir.Model) -> Sample:
+    """A Conv beside the model, without which a model that is all on the CPU is refused."""
+    graph, editor = model.graph, Editor(model)
+    value = ir.val(editor.names.fresh("anchor"), ir.DataType.FLOAT, (1, 4, 2, 2))
+    graph.inputs.append(value)
+    draft = editor.draft(graph[0])
+    result = draft.op("Conv", value, np.ones((4, 4, 1, 1), np.float32))
+    draft.keep_node()
+    graph.outputs.append(result)
+    return {name_of(value): np.ones((1, 4, 2, 2), np.float32)}

@@ -1,0 +1,37 @@
+"""A bundle on a PC. Nothing simulates a `.bin`, so the vendor's quantized model stands for it."""
+
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+
+from npufit import progress
+from npufit.backends.horizon.mapper import Mapper
+from npufit.backends.sdk import Environment
+from npufit.backends.worker import reporting
+from npufit.results import Engine
+from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part
+from npufit.tensors.spec import Array
+
+QUANTIZED_MODEL = f"{SIMULATOR_FOLDER}/quantized.onnx"
+_NAME = "Horizon's simulator"
+
+
+class Simulator:
+    engine: Engine = "simulator"
+
+    def __init__(
+        self, environment: Environment, model: Path, manifest: Manifest, part: Part
+    ) -> None:
+        self.notices: tuple[str, ...] = (
+            f"this ran Horizon's quantized model (hb_mapper {environment.version}) from the "
+            "bundle's sim/ folder; the .bin file itself was not executed",
+        )
+        progress.step(f"starting {_NAME}")
+        self._mapper = Mapper(environment.python, manifest.settings, part)
+        self.close = weakref.finalize(self, self._mapper.close)
+        with reporting(_NAME):
+            self._mapper.open(model)
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        with reporting(_NAME):
+            return self._mapper.simulate(inputs)

@@ -1,0 +1,34 @@
+"""The scales of an int8 build's outputs, which the toolkit leaves as int8 of itself."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from npufit.model.declined import Declined
+from npufit.runtime.manifest import Part
+from npufit.tensors.raw import Quantization
+from npufit.tensors.spec import Array
+
+# Of one step. The simulator's floats are its integers times the scale, within rounding.
+_OFF_THE_GRID = 0.01
+
+
+def raw_part(
+    part: Part, table: Mapping[str, Any], simulated: Sequence[Sequence[Array]]
+) -> tuple[Part, dict[str, Quantization]]:
+    found = {}
+    for place, spec in enumerate(part.outputs):
+        if np.dtype(spec.dtype).kind != "f":
+            continue
+        entry = table.get(f"{spec.name}_int8") or table.get(spec.name, {})
+        if entry.get("dtype") != "int8" or len(entry["scale"]) != 1:
+            raise Declined(f"the toolkit keeps {spec.name!r} in floats")
+        scale = float(np.float32(entry["scale"][0]))
+        found[spec.name] = each = Quantization(scale, entry["zero_point"][0], "int8", spec.shape)
+        for reals in (arrays[place] for arrays in simulated):
+            if np.abs(each.to_real(each.to_raw(reals)) - reals).max() > _OFF_THE_GRID * scale:
+                raise Declined(f"the simulator's values of {spec.name!r} are not int8 at its scale")
+    outputs = (replace(each, dtype="int8") if each.name in found else each for each in part.outputs)
+    return replace(part, outputs=tuple(outputs)), found

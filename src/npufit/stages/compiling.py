@@ -1,0 +1,33 @@
+"""A backend's compilation of a model, with the edges that the settings ask for."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import onnx_ir as ir
+
+from npufit.backends.protocol import Compilation, Request
+from npufit.model.camera_input import for_camera
+from npufit.model.graph import specs_of
+from npufit.model.integers.tail import cut_tail
+from npufit.stages.evidence import Evidence
+from npufit.stages.target import Target
+from npufit.tensors.camera import framed
+from npufit.tensors.raw import restore
+
+
+def compile_for(
+    target: Target, model: ir.Model, evidence: Evidence, folder: Path, requested: Sequence[str]
+) -> Compilation:
+    """Its outputs are in the original's names and types, whatever the part's are."""
+    settings, outputs = target.settings, specs_of(model.graph.outputs)
+    model, tail = cut_tail(model) if settings.raw_outputs else (model, {})
+    if camera := settings.compiled_camera:
+        model = for_camera(model, camera)
+    samples = [framed(sample, camera) for sample in evidence.samples]
+    calibration = [framed(sample, camera) for sample in evidence.calibration]
+    built = target.backend.compile(
+        Request(model, settings, samples, folder, calibration, requested=requested)
+    )
+    restored = [restore(each, built.raw_outputs, tail, outputs) for each in built.outputs]
+    return replace(built, outputs=restored, tail=tail)

@@ -1,0 +1,96 @@
+"""`npufit strip`."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from npufit import progress
+from npufit.errors import NpufitError
+from npufit.files import StrPath, require_file_output, staging
+from npufit.model.graph import name_of
+from npufit.model.io import save_model
+from npufit.model.reference import Runner
+from npufit.model.shapes import Shapes
+from npufit.profiles.load import load_profile
+from npufit.report.c_header import c_header
+from npufit.results import Comparison, Finding, StripResult
+from npufit.stages import codes
+from npufit.stages.evidence import Evidence, gather_evidence
+from npufit.stages.source import open_source
+from npufit.stages.stripping import Scales, Stripper
+from npufit.tensors.samples import Inputs, sample_files
+
+SCALES_FORMAT = 1
+
+
+def strip(
+    model: StrPath,
+    output: StrPath,
+    *,
+    inputs: Inputs | None = None,
+    shapes: Shapes | None = None,
+    outputs: Sequence[str] | None = None,
+) -> StripResult:
+    """Gives a QDQ model integer inputs and outputs, with their scales in OUT.json and OUT.h."""
+    source = open_source(model, load_profile("cpu"), shapes, outputs)
+    path = Path(output)
+    beside = [path.with_suffix(".json"), path.with_suffix(".h")]
+    if path in beside:
+        raise NpufitError(f"strip writes ONNX, and {path.name} beside it. Name the output .onnx.")
+    protected = [*source.files, *sample_files(inputs)]
+    for file in (path, *beside):
+        require_file_output(file, protected)
+    stripped = source.simplified.clone()
+    if not any(node.op_type.endswith("uantizeLinear") for node in stripped.graph):
+        raise NpufitError(f"{model} has no QuantizeLinear or DequantizeLinear. Quantize it first.")
+    evidence = gather_evidence(source, inputs, None, "fp32")
+    with staging(path) as stage:
+        progress.step("moving the scales to the edges")
+        stripper = Stripper(stripped, evidence.samples[0], stage / "scratch")
+        raw_inputs, raw_outputs = stripper.strip()
+        findings, notices = tuple(stripper.findings), (*stripper.notices, *evidence.notices)
+        nothing = StripResult(False, {}, {}, findings, (), notices, None, None, None)
+        if not raw_inputs and not raw_outputs:
+            return nothing
+        files = save_model(stripped, stage / path.name)
+        comparison = _compare(files[-1], raw_inputs, raw_outputs, evidence)
+        if not comparison.agrees:
+            message = "the stripped model differs from the original"
+            fault = Finding(codes.FITTED_DIFFERS, "wrong", (), message, "please report it")
+            return replace(nothing, findings=(fault,), comparisons=(comparison,))
+        places = {name_of(value): place for place, value in enumerate(stripped.graph.outputs)}
+        texts = [
+            _scales_text(raw_inputs, raw_outputs),
+            c_header(path.stem, raw_inputs, raw_outputs, {}, places),
+        ]
+        for file, text in zip(beside, texts, strict=True):
+            (stage / file.name).write_text(text, encoding="utf-8")
+        for file in [*(stage / each.name for each in beside), *files]:
+            require_file_output(path.with_name(file.name), protected)
+            file.replace(path.with_name(file.name))
+    return StripResult(
+        not findings, raw_inputs, raw_outputs, findings, (comparison,), notices, path, *beside
+    )
+
+
+def _compare(file: Path, inputs: Scales, outputs: Scales, evidence: Evidence) -> Comparison:
+    runner, results = Runner(file, list(evidence.answers[0].outputs)), []
+    for sample, answer in zip(evidence.samples, evidence.answers, strict=True):
+        got = runner.run(
+            sample | {name: each.to_raw(sample[name]) for name, each in inputs.items()}
+        )
+        reals = {
+            name: each.to_real(got[name]).astype(answer.outputs[name].dtype)
+            for name, each in outputs.items()
+        }
+        results.append(got | reals)
+    return evidence.compare(results, "onnxruntime", "fp32", "fitted")
+
+
+def _scales_text(inputs: Scales, outputs: Scales) -> str:
+    sides = {
+        key: {name: asdict(each) for name, each in side.items()}
+        for key, side in (("inputs", inputs), ("outputs", outputs))
+    }
+    return json.dumps({"format_version": SCALES_FORMAT, **sides}, indent=1) + "\n"

@@ -1,0 +1,211 @@
+"""How pictures become a model's input, and the frames that a camera gives."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import numpy.typing as npt
+
+from npufit.errors import NpufitError, choices
+from npufit.tensors.spec import Array, Sample, TensorSpec, show_shape
+
+INPUT_FORMATS = ("rgb8", "bgr8", "nv12")
+# BT.601 over the full range, from RGB to Y, U and V.
+_TO_YUV = np.array(
+    [[0.299, 0.587, 0.114], [-0.168736, -0.331264, 0.5], [0.5, -0.418688, -0.081312]], np.float32
+)
+_CHROMA_ZERO = np.array([0, 128, 128], np.float32)
+Numbers = float | Sequence[float]
+
+
+@dataclass(frozen=True)
+class Camera:
+    """`input` is (pixel - mean) / std, with its channels in `channel_order`.
+
+    With a `format`, the compiled model does that itself, and takes frames of bytes.
+    """
+
+    input: str
+    shape: tuple[int, ...]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    channel_order: str
+    format: str | None
+
+    @property
+    def channels_first(self) -> bool:
+        return self.shape[1] == len(self.mean)
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        """Height and width."""
+        return self.shape[2:] if self.channels_first else self.shape[1:3]
+
+    @property
+    def frame(self) -> TensorSpec:
+        height, width = self.size
+        sizes = (height * 3 // 2, width) if self.format == "nv12" else (height, width, 3)
+        return TensorSpec(self.input, "uint8", (self.shape[0], *sizes))
+
+    @property
+    def compiled_order(self) -> str:
+        """The channels' order in the model that the compiler gets."""
+        return self.channel_order if self.format in (None, "nv12") else str(self.format)[:3]
+
+    def in_compiled_order(self, numbers: Sequence[float]) -> list[float]:
+        return list(numbers if self.compiled_order == self.channel_order else reversed(numbers))
+
+    def read(self, path: Path) -> Array:
+        """A picture file, stretched to the input's size and normalised."""
+        from PIL import Image, ImageOps
+
+        try:
+            with Image.open(path) as file:
+                picture = ImageOps.exif_transpose(file).convert("RGB" if self.mean[1:] else "L")
+        except (OSError, ValueError, Image.DecompressionBombError) as error:
+            raise NpufitError(f"cannot read {path} ({error}). Remove or replace it.") from error
+        height, width = self.size
+        resized = picture.resize((width, height), Image.Resampling.BILINEAR)
+        return self._normalised(np.atleast_3d(np.asarray(resized))[None])
+
+    def to_frame(self, values: Array) -> Array:
+        pixels = np.clip(self.pixels_of(values), 0, 255)
+        if self.format != "nv12":
+            return _bytes(_ordered(pixels, self.compiled_order))
+        (batch, height, width, _), yuv = pixels.shape, pixels @ _TO_YUV.T + _CHROMA_ZERO
+        chroma = yuv[..., 1:].reshape(batch, height // 2, 2, width // 2, 2, 2).mean(axis=(2, 4))
+        return _bytes(np.concatenate([yuv[..., 0], chroma.reshape(batch, -1, width)], axis=1))
+
+    def from_frame(self, frame: Array) -> Array:
+        return self._normalised(self._rgb(frame))
+
+    def pixels_of(self, values: Array) -> Array:
+        """RGB pixels, channels last, from values of the model's input."""
+        values = np.moveaxis(values, 1, -1) if self.channels_first else values
+        return _ordered(values * np.array(self.std) + np.array(self.mean), self.channel_order)
+
+    def planes(self, frame: Array) -> Array:
+        """The frame's pixels as a compiler calibrates on them: NCHW floats."""
+        return np.ascontiguousarray(
+            np.moveaxis(_ordered(self._rgb(frame), self.compiled_order), -1, 1), np.float32
+        )
+
+    def yuv(self, frame: Array) -> Array:
+        """An NV12 frame with Y, U and V for each pixel."""
+        height, width = self.size
+        chroma = frame[:, height:].reshape(-1, height // 2, width // 2, 2)
+        return np.concatenate([frame[:, :height, :, None], chroma.repeat(2, 1).repeat(2, 2)], -1)
+
+    def _rgb(self, frame: Array) -> Array:
+        if self.format != "nv12":
+            return _ordered(frame, self.compiled_order)
+        return np.clip((self.yuv(frame) - _CHROMA_ZERO) @ np.linalg.inv(_TO_YUV).T, 0, 255)
+
+    def _normalised(self, rgb: Array) -> Array:
+        values = (_ordered(rgb, self.channel_order) - np.array(self.mean)) / np.array(self.std)
+        return np.ascontiguousarray(
+            np.moveaxis(values, -1, 1) if self.channels_first else values, np.float32
+        )
+
+
+def with_frame(
+    inputs: Sequence[TensorSpec], arrays: Mapping[str, npt.ArrayLike], camera: Camera | None
+) -> list[TensorSpec]:
+    """The inputs as `arrays` gives them: bytes for the camera's input are a frame."""
+    if camera and camera.format and np.asarray(arrays.get(camera.input, 0.0)).dtype == np.uint8:
+        return [camera.frame if spec.name == camera.input else spec for spec in inputs]
+    return list(inputs)
+
+
+def framed(sample: Sample, camera: Camera | None) -> Sample:
+    """The sample as the compiled model takes it."""
+    if camera and camera.format and sample[camera.input].dtype != np.uint8:
+        return sample | {camera.input: camera.to_frame(sample[camera.input])}
+    return sample
+
+
+def _ordered(pixels: Array, order: str) -> Array:
+    """From RGB to that order, or back."""
+    return pixels[..., ::-1] if order == "bgr" else pixels
+
+
+def _bytes(values: Array) -> Array:
+    return np.ascontiguousarray(np.clip(np.rint(values), 0, 255), np.uint8)
+
+
+@dataclass(frozen=True)
+class PictureOptions:
+    mean: Numbers | None = None
+    std: Numbers | None = None
+    channel_order: str | None = None
+    format: str | None = None
+
+    def camera_for(self, inputs: Sequence[TensorSpec]) -> Camera | None:
+        if all(each is None for each in vars(self).values()):
+            return None
+        order, format_ = (self.channel_order or "rgb").lower(), self.format and self.format.lower()
+        if order not in ("rgb", "bgr"):
+            raise NpufitError(f"--channel-order is {order!r}. Give rgb or bgr.")
+        if format_ is not None and format_ not in INPUT_FORMATS:
+            raise NpufitError(
+                f"there is no input format {format_!r}. {choices(format_, INPUT_FORMATS)}"
+            )
+        spec, shape, channels = _picture_input(inputs, (3,) if format_ else (3, 1))
+        if self.mean is None and self.std is None:
+            raise NpufitError(
+                f"say how {spec.name!r} is made from pixels, as (pixel - mean) / std: give --mean "
+                "and --std. For values from 0 to 1, that is --std 255."
+            )
+        mean = _numbers("--mean", 0 if self.mean is None else self.mean, channels)
+        std = _numbers("--std", 1 if self.std is None else self.std, channels)
+        if min(std) <= 0:
+            raise NpufitError(f"--std is {self.std}. Give positive numbers.")
+        if self.for_unit_pixels:
+            mean, std = (tuple(255 * each for each in numbers) for numbers in (mean, std))
+        camera = Camera(spec.name, shape, mean, std, order, format_)
+        if format_ and spec.dtype != "float32":
+            raise NpufitError(
+                f"{spec.name!r} takes {spec.dtype}, not float32. Drop --input-format."
+            )
+        if format_ == "nv12" and any(size % 2 for size in camera.size):
+            raise NpufitError(f"NV12 has even sizes, and {spec.name!r} has not. Use rgb8 or bgr8.")
+        return camera
+
+    @property
+    def for_unit_pixels(self) -> bool:
+        """torchvision's figures are for pixels from 0 to 1. No std under 1 fits bytes."""
+        return (
+            self.std is not None
+            and bool(np.max(self.std) < 1)
+            and bool(np.max(0 if self.mean is None else self.mean) <= 1)
+        )
+
+
+def _picture_input(
+    inputs: Sequence[TensorSpec], counts: Sequence[int]
+) -> tuple[TensorSpec, tuple[int, ...], int]:
+    found = []
+    for spec in inputs:
+        batch, *sizes = spec.shape or [None]
+        fixed = [size for size in sizes if isinstance(size, int)]
+        if len(fixed) == len(sizes) == 3:
+            channels = [each for each in (fixed[0], fixed[2]) if each in counts]
+            shape = (batch if isinstance(batch, int) else 1, *fixed)
+            found += [(spec, shape, each) for each in channels[:1]]
+    if len(found) != 1:
+        seen = ", ".join(f"{spec.name!r} is {show_shape(spec.shape)}" for spec in inputs)
+        raise NpufitError(
+            f"the picture options need one input of shape [N, 3, H, W] or [N, H, W, 3], and "
+            f"{seen}. Pin its sizes with --shape, or leave those options out."
+        )
+    return found[0]
+
+
+def _numbers(option: str, given: Numbers, count: int) -> tuple[float, ...]:
+    numbers = np.atleast_1d(np.asarray(given, float))
+    if numbers.shape not in ((1,), (count,)) or not np.isfinite(numbers).all():
+        raise NpufitError(
+            f"{option} is {given}. Give one number, or one for each of {count} channels."
+        )
+    return tuple(np.broadcast_to(numbers, count).tolist())
