@@ -31,6 +31,7 @@ def recipe(tmp_path):
         "Toy's, 1 KB.",
         lambda _: [["--no-index", str(wheel)]],
         "import toy",
+        "print('1.0')",
     )
 
 
@@ -47,6 +48,13 @@ def test_an_interrupted_installation_is_not_used_and_restarts(recipe, caplog):
     caplog.clear()
     assert sdk.install(recipe, None) == made
     assert caplog.messages == []
+
+
+def test_horizon_says_how_to_get_micromamba(cli, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    outcome = cli("sdk", "install", "horizon")
+    assert outcome.status == 2
+    assert "needs micromamba or conda" in outcome.err
 
 
 def test_list_without_a_toolkit(cli):

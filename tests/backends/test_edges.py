@@ -1,0 +1,116 @@
+"""Integer outputs and camera frames, on each toolchain that has them."""
+
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import npufit
+
+from firmware import through_c
+from graphs import make, run, small_net
+
+pytestmark = pytest.mark.filterwarnings("ignore:this ran")
+RK3588 = pytest.param("rk3588", marks=pytest.mark.rknn)
+J5, X3 = (pytest.param(name, marks=pytest.mark.horizon) for name in ("j5", "x3"))
+MEAN, STD = (120.0, 100.0, 80.0), (50.0, 60.0, 70.0)
+
+
+def sliced_head():
+    return make(
+        "(float[1,3,8,8] x) => (float[1,4,5] places, float[1,2,6] scores)",
+        """c = Conv(x, w) r = Relu(c) f = Flatten(r) head = Gemm<transB = 1>(f, v)
+           a = Slice(head, start, middle, axis) places = Reshape(a, four_by_five)
+           b = Slice(head, middle, end, axis) scores = Reshape(b, two_by_six)""",
+        w=(4, 3, 3, 3),
+        v=(32, 144),
+        start=[0],
+        middle=[20],
+        end=[32],
+        axis=[1],
+        four_by_five=[1, 4, 5],
+        two_by_six=[1, 2, 6],
+    )
+
+
+@pytest.mark.parametrize("target", [RK3588, J5, X3])
+def test_raw_outputs(save, tmp_path, target):
+    path, bundle = save(sliced_head(), "net.onnx"), tmp_path / "bundle"
+    samples = np.random.default_rng(0).standard_normal((8, 1, 3, 8, 8), "f")
+    options = {"precision": "int8", "raw_outputs": True, "inputs": {"x": samples}}
+    result = npufit.build(path, target, bundle, **options)
+    assert (result.ok, result.findings, result.layers.cpu) == (True, (), 0)
+    with npufit.load(bundle) as model:
+        floats, raw = (model.run({"x": samples[0]}, raw=each) for each in (False, True))
+    manifest = json.loads((bundle / "manifest.json").read_text())
+    assert (list(raw), raw["head"].dtype.kind) == (["head"], "i")
+    assert np.size(manifest["raw_outputs"]["head"]["scale"]) == (1 if target == "rk3588" else 32)
+    assert [view["offset"] for view in manifest["tail"].values()] == [0, 20]
+    for name, wanted in run(path, {"x": samples[0]}).items():
+        np.testing.assert_allclose(floats[name], wanted, atol=0.1 * np.abs(wanted).max())
+        call = f"net_{name}_restore(given, made);"
+        in_c = through_c(bundle / "outputs.h", call, raw["head"], "f", wanted.size)
+        np.testing.assert_array_equal(in_c, floats[name].flat)
+
+
+@pytest.mark.horizon
+def test_a_last_layer_in_floats_is_named(save, tmp_path):
+    model = make(
+        "(float[1,3,8,8] x) => (float[1,4,6,6] y)",
+        "c = Conv(x, w) [running] y = CumSum(c, axis)",
+        w=(4, 3, 3, 3),
+        axis=3,
+    )
+    options = {"inputs": {"x": np.ones((1, 3, 8, 8))}, "disable_rules": ["NF101"]}
+    result = npufit.build(save(model), "j5", tmp_path / "b", raw_outputs=True, **options)
+    assert ("NF205", ("running",)) in [(each.code, each.nodes) for each in result.findings]
+    assert result.bundle is None
+
+
+@pytest.fixture
+def pictures(tmp_path):
+    (tmp_path / "pictures").mkdir()
+    for index, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (4, 4, 4, 3), "u1")):
+        picture = Image.fromarray(pixels).resize((8, 8), Image.Resampling.NEAREST)
+        picture.save(tmp_path / "pictures" / f"{index}.PNG")
+    return tmp_path / "pictures"
+
+
+@pytest.mark.parametrize(
+    ("target", "form"),
+    [
+        *(pytest.param("rk3588", each, marks=pytest.mark.rknn) for each in ("rgb8", "bgr8")),
+        *(pytest.param("j5", each, marks=pytest.mark.horizon) for each in ("rgb8", "bgr8", "nv12")),
+    ],
+)
+def test_a_camera_build_takes_frames(save, tmp_path, pictures, target, form):
+    path, bundle = save(small_net()), tmp_path / "bundle"
+    options = {"inputs": pictures, "input_format": form, "mean": MEAN, "std": STD}
+    assert npufit.build(path, target, bundle, **options).ok
+
+    picture = Image.open(pictures / "0.PNG")
+    rgb, yuv = np.asarray(picture), np.asarray(picture.convert("YCbCr"))
+    nv12 = np.concatenate([yuv[..., 0], yuv[::2, ::2, 1:].reshape(4, 8)])
+    frame = {"rgb8": rgb, "bgr8": rgb[..., ::-1], "nv12": nv12}[form]
+    wanted = run(path, {"x": ((rgb - MEAN) / STD).transpose(2, 0, 1)[None].astype("f")})["y"]
+    with npufit.load(bundle) as model:
+        got = model.run({"x": frame[None]})["y"]
+    np.testing.assert_allclose(got, wanted, atol=0.05 * np.abs(wanted).max())
+    assert npufit.verify(bundle).ok
+
+
+@pytest.mark.rknn
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"input_format": "nv12", "std": 255}, "no setting for nv12"),
+        ({"input_format": "rgb8"}, "give --mean and --std"),
+        ({"input_format": "yuyv", "std": 255}, "Choose from: rgb8"),
+        ({"mean": (1, 2)}, "each of 3 channels"),
+        ({"raw_outputs": True}, "needs an int8 build"),
+    ],
+)
+def test_mistakes(save, tmp_path, options, message):
+    with pytest.raises(npufit.NpufitError, match=message):
+        npufit.build(save(small_net()), "rk3588", tmp_path / "b", **options)

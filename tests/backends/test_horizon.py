@@ -1,0 +1,90 @@
+import json
+
+import numpy as np
+import pytest
+
+import npufit
+
+from graphs import make, normal_inputs, of, run, small_net
+
+pytestmark = [pytest.mark.horizon, pytest.mark.filterwarnings("ignore:this ran")]
+
+
+@pytest.fixture
+def build(save, tmp_path):
+    def build(model, target="j5", **options):
+        path = save(model)
+        options.setdefault("inputs", [normal_inputs(path, seed) for seed in range(4)])
+        return path, npufit.build(path, target, tmp_path / "bundle", **options)
+
+    return build
+
+
+@pytest.mark.parametrize(
+    ("target", "march"), [("j5", "bayes"), ("x5", "bayes-e"), ("x3", "bernoulli2")]
+)
+def test_a_bundle_gives_the_originals_answers(build, target, march):
+    path, result = build(small_net(), target)
+    assert (result.ok, result.layers.cpu) == (True, 0)
+    assert result.layers.estimated_npu_seconds > 0
+    (part,) = json.loads((result.bundle / "manifest.json").read_text())["parts"]
+    assert (part["file"], part["engine"]) == ("model.bin", "horizon")
+    assert f'march: "{march}"' in (result.bundle / "hb_mapper.yaml").read_text()
+
+    feeds = normal_inputs(path, 0)
+    ran, wanted = npufit.run(result.bundle, feeds), run(path, feeds)["y"]
+    np.testing.assert_allclose(ran.outputs["y"], wanted, atol=0.05 * np.abs(wanted).max())
+    assert "the .bin file itself was not executed" in ran.notices[0]
+    assert npufit.verify(result.bundle).ok
+
+
+def test_a_cpu_layer_goes_by_the_users_name(build):
+    model = of("a = Conv(x, w) r = Tan(a) y = Add(a, r)", w=np.eye(16, dtype="f")[..., None, None] / 8)
+    model.graph.node[1].name = name = "/a very long/名字: that hb_mapper would cut short/" * 2
+    _, result = build(model)
+    assert result.ok
+    assert [(each.verdict, each.nodes) for each in result.findings] == [("cpu", (name,))]
+
+
+def test_a_setting_moves_softmax_to_the_bpu(build):
+    model = of("a = Conv(x, w) [soft] y = Softmax(a)", w=np.eye(16, dtype="f")[..., None, None])
+    _, result = build(model)
+    assert [(each.code, each.nodes) for each in result.rewrites] == [("NF700", ("soft",))]
+    assert (result.ok, result.layers.cpu) == (True, 0)
+
+
+def test_check_foretells_the_opset_and_the_compiler_confirms_it(save):
+    result = npufit.check(save(small_net()), "j5", compiler=True)
+    assert [(each.verdict, each.source) for each in result.findings] == [
+        ("refused", "profile"),
+        ("refused", "compiler"),
+    ]
+
+
+def test_several_inputs_with_token_ids(build):
+    model = make(
+        "(float[2] unused, int64[1,4,8] ids, float[1,4,8,8] x) => (float[1,4,8,8] y)",
+        "e = Gather(table, ids) s = Add(e, x) y = Conv(s, w)",
+        table=(300, 8),
+        w=(4, 4, 1, 1),
+    )
+    random = np.random.default_rng(0)
+    feeds = {"unused": np.ones(2, "f"), "ids": random.integers(0, 300, (1, 4, 8))}
+    feeds["x"] = random.standard_normal((1, 4, 8, 8), "f")
+    path, result = build(model, inputs=feeds)
+    wanted = run(path, feeds)["y"]
+    got = npufit.run(result.bundle, feeds).outputs["y"]
+    np.testing.assert_allclose(got, wanted, atol=0.05 * np.abs(wanted).max())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"inputs": None}, "Give --inputs"),
+        ({"vendor_options": {"optimise_level": "O2"}}, "Did you mean 'optimize_level'"),
+        ({"vendor_options": {"compile_mode": "quick"}}, "Correct --vendor-option"),
+    ],
+)
+def test_mistakes(build, options, message):
+    with pytest.raises(npufit.NpufitError, match=message):
+        build(small_net(), **options)
