@@ -75,7 +75,14 @@ def outcome(case, folder):
     if not gives_expected(source, sample, case):
         return "left out", "onnxruntime"
     try:
-        result = npufit.fix(source, options.target, fixed, compiler=False, inputs=sample or None, opset=options.opset)
+        result = npufit.fix(
+            source,
+            options.target,
+            fixed,
+            compiler=False,
+            inputs=sample or None,
+            opset=options.opset,
+        )
     except npufit.NpufitError as error:
         return "declined", str(error)
     reasons = " ".join(each.message for each in result.findings)
@@ -97,7 +104,10 @@ with warnings.catch_warnings():
     cases = load_model_tests(kind="node")
 counts, floats = Counter(), Counter()
 for case in cases:
-    in_floats = all(value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT for value in case.model.graph.input[:1])
+    in_floats = all(
+        value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT
+        for value in case.model.graph.input[:1]
+    )
     with tempfile.TemporaryDirectory() as scratch:
         word, reason = outcome(case, Path(scratch))
     counts[word] += 1

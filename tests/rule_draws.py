@@ -82,6 +82,14 @@ class Draw:
             f"p = Softmax<axis = {self.axis}>(x) y = MatMul(p, w)", w=(self.shape[-1], 3)
         )
 
+    def nf507(self):
+        return self.of(f"y = Flatten<axis = {self.axis}>(x)")
+
+    def nf508(self):
+        size = self.shape[self.axis]
+        table = self.random.integers(-size, size, self.numbers(1, 3, 2))
+        return self.of(f"y = Gather<axis = {self.axis}>(x, k)", k=table)
+
     def nf510(self):
         return self.of(f"y = {self.pick('Max', 'Min')}({self.pick('x, k', 'k, x')})", k=0.3)
 
@@ -105,6 +113,15 @@ class Draw:
     def nf516(self):
         return of("y = Max(x, z)", self.shape[:3], self.shape[:3][-1:])
 
+    def nf517(self):
+        return self.unary("Neg")
+
+    def nf518(self):
+        self.within = (0.5, 2.0)
+        small = [self.pick(1, size) for size in self.shape[self.axis :]]
+        body = f"e = Expand(z, k) a = {self.pick('Add', 'Div', 'Sub')}(x, e) y = Mul(e, a)"
+        return of(body, self.shape, small, k=self.shape)
+
     def nf520(self):
         return self.unary("Selu", "Selu<alpha = 2.0, gamma = 3.0>", "Celu<alpha = 0.5>")
 
@@ -121,6 +138,9 @@ class Draw:
 
     def nf523(self):
         return self.unary("Shrink", "Shrink<lambd = 1.0, bias = 1.0>")
+
+    def nf524(self):
+        return self.of("y = PRelu(x, k)", k=tuple(self.shape[self.axis :]))
 
     def nf530(self):
         self.shape[self.axis] = self.number(8, 60)
@@ -148,6 +168,19 @@ class Draw:
     def nf536(self):
         own = f"size = {self.pick(3, 5)}, alpha = 0.7, bias = 2.0, beta = {self.pick(0.5, 0.75)}"
         return of(f"y = LRN<{own}>(x)", self.image())
+
+    def nf537(self):
+        self.shape = [*self.numbers(2, 3, 2), self.pick(5, 6000)]
+        return self.reduction("ReduceMax", "ReduceMean", "ReduceSum", axes=[self.pick(0, 1), -1])
+
+    def nf538(self):
+        self.within = (0.1, 90.0)
+        along = self.unary(f"Softmax<axis = {self.axis}>", f"LogSoftmax<axis = {self.axis}>")
+        return self.pick(along, self.reduction("ReduceLogSum", "ReduceLogSumExp"))
+
+    def nf539(self):
+        own = f"exclusive = {self.pick(0, 1)}, reverse = {self.pick(0, 1)}"
+        return self.of(f"y = CumSum<{own}>(x, k)", k=self.axis - self.pick(0, len(self.shape)))
 
     def nf540(self):
         tiled = self.of("y = Tile(x, k)", k=[2, *self.numbers(1, 3, len(self.shape) - 1)])
@@ -190,6 +223,13 @@ class Draw:
         own = f"time_axis = {time}, batch_axis = {1 - time}"
         return self.of(f"y = ReverseSequence<{own}>(x, k)", k=lengths)
 
+    def nf548(self):
+        starts = [self.number(0, size - 1) for size in self.shape[: self.axis + 1]]
+        sizes = [self.number(1, size - at) for size, at in zip(self.shape, starts, strict=False)]
+        places = np.moveaxis(np.indices(sizes), 0, -1) + starts
+        updates = [*sizes, *self.shape[self.axis + 1 :]]
+        return of("y = ScatterND(x, k, z)", self.shape, updates, k=places)
+
     def nf550(self):
         mode = self.pick("nearest", "linear", "cubic")
         coordinates = self.pick("align_corners", "half_pixel", "asymmetric")
@@ -200,6 +240,11 @@ class Draw:
     def nf551(self):
         own = f'mode = "{self.pick("bilinear", "nearest", "bicubic")}", align_corners = 1'
         return of(f"y = GridSample<{own}>(x, g)", (1, *self.image()[1:]), g=(1, 3, 5, 2))
+
+    def nf559(self):
+        shape, (kernel, own) = self.image(1), self.window(1, "group = 2", dilations=(1, 2))
+        body = f"y = {self.pick('Conv', 'ConvTranspose')}<{own}>(x, w, b)"
+        return of(body, shape, w=(shape[1], shape[1] // 2, *kernel), b=(shape[1],))
 
     def nf560(self):
         rank, groups = self.pick(1, 2), self.pick(1, 2)
@@ -233,6 +278,14 @@ class Draw:
     def nf565(self):
         return of(f"y = MaxPool<{self.window(3)[1]}>(x)", self.image(3))
 
+    def nf566(self):
+        shape, (kernel, own) = self.image(3), self.window(3, "group = 2", dilations=(1, 2))
+        return of(f"y = Conv<{own}>(x, w, b)", shape, w=(4, shape[1] // 2, *kernel), b=(4,))
+
+    def nf567(self):
+        kernel, own = self.window(2, dilations=(17, 30))
+        return of(f"y = Conv<{own}>(x, w)", (1, 2, 64, 70), w=(3, 2, *kernel))
+
     def nf570(self):
         inner = self.pick(1, 3, 4, 12)
         body = self.pick("y = MatMul(x, z)", "y = MatMul(x, w)")
@@ -244,6 +297,10 @@ class Draw:
 
     def nf572(self):
         return of("y = MatMul(x, w)", (2, 3), w=(3, self.number(8193, 20000)))
+
+    def nf573(self):
+        inner = self.number(4097, 9000)
+        return of(f"y = MatMul(x, {self.pick('z', 'w')})", (2, 3, inner), (inner, 2), w=(inner, 4))
 
     def nf575(self):
         operator, extra = self.pick(("RNN", ""), ("GRU", ""), ("GRU", ", linear_before_reset = 1"))

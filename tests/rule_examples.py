@@ -52,6 +52,10 @@ def both(body, spared_within, within=(-2.0, 2.0)):
     return Example(of(body), of(body), within, spared_within=spared_within)
 
 
+def on_j5(fires, spared, **weights):
+    return Example(of(fires, **weights), of(spared, **weights), target="j5")
+
+
 AROUND = [0, 0, 1, 1, 0, 0, 1, 1]
 CAUSAL = np.triu(np.full((8, 8), -np.inf), 1)
 GRID = np.random.default_rng(0).uniform(-1, 1, (2, 4, 8, 2)).astype(np.float32)
@@ -81,6 +85,14 @@ EXAMPLES = {
         ),
         of("y = Softmax(x)"),
     ),
+    "NF507": Example(
+        of("y = Gemm(x, w)", (1, 16), w=(16, 10)),
+        of("a = Gemm(x, w) y = Tanh(a)", (1, 16), w=(16, 10)),
+        target="j5",
+    ),
+    "NF508": on_j5(
+        "g = Gather<axis = 2>(x, k) y = Tanh(g)", "y = Gather(x, j)", k=[[0, 1], [1, 2]], j=[0]
+    ),
     "NF510": Example(of("y = Min(x, k)", k=0.5), of("y = Min(x, k)", k=(16, 1, 1))),
     "NF511": Example(of("y = Min(x, z)", IMAGE, IMAGE), on_integers("a = Min(x, x)")),
     "NF512": Example(
@@ -90,6 +102,12 @@ EXAMPLES = {
     "NF514": Example(of("y = Reciprocal(x)"), of("y = Div(x, z)", IMAGE, IMAGE), POSITIVE),
     "NF515": Example(of("y = Pow(x, k)", k=1.5), of("y = Pow(x, k)", k=0.3), POSITIVE),
     "NF516": Example(of("y = Max(x, z)", ROWS, ROWS), of("y = Max(x, z)", IMAGE, IMAGE)),
+    "NF517": Example(of("y = Neg(x)"), on_integers("a = Neg(x)"), target="j5"),
+    "NF518": on_j5(
+        "m = GlobalMaxPool(x) e = Expand(m, k) y = Mul(x, e)",
+        "m = GlobalMaxPool(x) e = Expand(m, k) y = Mul(m, e)",
+        k=list(IMAGE),
+    ),
     "NF520": Example(of("y = Selu(x)"), of("y = Celu<alpha = -1.0>(x)")),
     "NF521": Example(of("y = Softsign(x)"), of("y = Softsign(x)", (1, 0, 8, 8))),
     "NF522": Example(
@@ -97,6 +115,9 @@ EXAMPLES = {
         of("c = Greater(x, t) n = Mul(x, k) y = Where(c, x, n)", t=1.0, k=0.1),
     ),
     "NF523": Example(of("y = Shrink<bias = 0.5>(x)"), of("y = Shrink<bias = 0.2>(x)")),
+    "NF524": Example(
+        of("y = PRelu(x, k)", k=IMAGE[1:]), of("y = PRelu(x, k)", (1, 0, 8), k=(8,)), target="j5"
+    ),
     "NF530": Example(of("y = ReduceMin(x, a)", a=[3]), on_integers("a = ReduceMax(x, k)", k=[3])),
     "NF531": Example(of("y = ReduceL1(x, a)", a=[1]), on_integers("a = ReduceL1(x, k)", k=[1])),
     "NF532": Example(
@@ -115,6 +136,13 @@ EXAMPLES = {
     ),
     "NF536": Example(
         of("y = LRN<size = 5, alpha = 0.5>(x)"), of("y = LRN<size = 5, beta = 0.6>(x)")
+    ),
+    "NF537": on_j5("a = ReduceSum(x, k) y = Add(a, x)", "y = ReduceSum(x, j)", k=[1, 3], j=[1]),
+    "NF538": Example(
+        of("y = LogSoftmax<axis = 1>(x)"), on_integers("a = ReduceLogSum(x)"), target="j5"
+    ),
+    "NF539": Example(
+        of("y = CumSum(x, k)", k=1), of("y = CumSum(x, k)", (1, 4096), k=1), target="j5"
     ),
     "NF540": Example(of("y = Tile(x, k)", k=[1, 1, 2, 3]), of("y = Tile(x, k)", k=[1, 1, 2, 99])),
     "NF541": Example(of("y = Trilu(x)"), on_integers("a = Trilu(x)")),
@@ -146,12 +174,24 @@ EXAMPLES = {
         of("y = ReverseSequence(x, k)", (8, 2, 16), k=[8, 5]),
         of("k = ArgMax<axis = 1, keepdims = 0>(z) y = ReverseSequence(x, k)", (8, 2, 16), (2, 8)),
     ),
+    "NF548": on_j5(
+        "m = ReduceMax(x, a) s = ScatterND(x, k, m) y = Tanh(s)",
+        "m = Slice(x, b, e, a) y = ScatterND(x, j, m)",
+        a=[1],
+        b=[0],
+        e=[2],
+        k=[[[0, 3]]],
+        j=[[[0, 3], [0, 5]]],
+    ),
     "NF550": Example(
         of('y = Resize<mode = "cubic">(x, , k)', k=[1.0, 1.0, 2.0, 2.0]),
         of("y = Resize(x, , k)", (1, 1, 1, 4096), k=[1.0, 1.0, 1.0, 1.5]),
     ),
     "NF551": Example(
         of("y = GridSample(x, g)", g=GRID[:1]), of("y = GridSample(x, g)", (2, 16, 8, 8), g=GRID)
+    ),
+    "NF559": Example(
+        of("a = Conv(x, w) y = Tanh(a)", ROWS, w=(16, 16, 3)), shuffled(), target="j5"
     ),
     "NF560": Example(
         of("y = ConvTranspose<strides = [3, 3]>(x, w)", w=(16, 16, 3, 3)),
@@ -176,6 +216,16 @@ EXAMPLES = {
         pool("MaxPool", "kernel_shape = [2, 2, 2], strides = [2, 2, 2]", (1, 4, 8, 8, 32)),
         pool("MaxPool", "kernel_shape = [2, 2]"),
     ),
+    "NF566": Example(
+        of("a = Conv(x, w) y = Tanh(a)", (1, 4, 4, 8, 8), w=(2, 4, 3, 3, 3)),
+        shuffled(),
+        target="j5",
+    ),
+    "NF567": Example(
+        of("y = Conv<dilations = [24, 24]>(x, w)", (1, 4, 64, 64), w=(4, 4, 3, 3)),
+        of("y = Conv<dilations = [2, 2]>(x, w)", w=(16, 16, 3, 3)),
+        target="j5",
+    ),
     "NF570": Example(
         of("y = MatMul(x, w)", (1, 2, 16, 4), w=(4, 16)),
         of("y = MatMul(x, w)", w=(8, 16)),
@@ -186,6 +236,11 @@ EXAMPLES = {
     ),
     "NF572": Example(
         of("y = MatMul(x, w)", ROWS, w=(16, 10000)), of("y = MatMul(x, w)", ROWS, w=(16, 8192))
+    ),
+    "NF573": Example(
+        of("y = MatMul(x, z)", (1, 16, 10000), (1, 10000, 16)),
+        of("y = MatMul(x, z)", ROWS, ROWS),
+        target="j5",
     ),
     "NF575": Example(recurrent("RNN", 1), recurrent("RNN", 1, steps=65)),
     "NF576": Example(

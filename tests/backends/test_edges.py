@@ -58,13 +58,13 @@ def test_raw_outputs(save, tmp_path, target):
 def test_a_last_layer_in_floats_is_named(save, tmp_path):
     model = make(
         "(float[1,3,8,8] x) => (float[1,4,6,6] y)",
-        "c = Conv(x, w) [running] y = CumSum(c, axis)",
+        "c = Conv(x, w) [rest] y = Mod<fmod = 1>(c, k)",
         w=(4, 3, 3, 3),
-        axis=3,
+        k=100.0,
     )
-    options = {"inputs": {"x": np.ones((1, 3, 8, 8))}, "disable_rules": ["NF101"]}
+    options = {"inputs": {"x": np.ones((1, 3, 8, 8))}}
     result = npufit.build(save(model), "j5", tmp_path / "b", raw_outputs=True, **options)
-    assert ("NF205", ("running",)) in [(each.code, each.nodes) for each in result.findings]
+    assert ("NF205", ("rest",)) in [(each.code, each.nodes) for each in result.findings]
     assert result.bundle is None
 
 

@@ -24,7 +24,8 @@ def build(save, tmp_path):
     ("target", "march"), [("j5", "bayes"), ("x5", "bayes-e"), ("x3", "bernoulli2")]
 )
 def test_a_bundle_gives_the_originals_answers(build, target, march):
-    path, result = build(small_net(), target)
+    model = of("a = Conv(x, w) r = Relu(a) y = Conv(r, w)", w=(16, 16, 1, 1))
+    path, result = build(model, target)
     assert (result.ok, result.layers.cpu) == (True, 0)
     assert result.layers.estimated_npu_seconds > 0
     (part,) = json.loads((result.bundle / "manifest.json").read_text())["parts"]
@@ -39,7 +40,8 @@ def test_a_bundle_gives_the_originals_answers(build, target, march):
 
 
 def test_a_cpu_layer_goes_by_the_users_name(build):
-    model = of("a = Conv(x, w) r = Tan(a) y = Add(a, r)", w=np.eye(16, dtype="f")[..., None, None] / 8)
+    body = "a = Conv(x, w) r = Mod<fmod = 1>(a, k) y = Add(a, r)"
+    model = of(body, w=(16, 16, 1, 1), k=100.0)
     model.graph.node[1].name = name = "/a very long/名字: that hb_mapper would cut short/" * 2
     _, result = build(model)
     assert result.ok

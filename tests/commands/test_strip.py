@@ -23,7 +23,9 @@ WEIGHTS = {
     "order": [4, 0, 0, 2],
     "w": (6, 6, 1, 1),
 }
-BY_CHANNEL = "c = Conv(x, w) q = QuantizeLinear(c, steps, zeros) d = DequantizeLinear(q, steps, zeros)"
+BY_CHANNEL = (
+    "c = Conv(x, w) q = QuantizeLinear(c, steps, zeros) d = DequantizeLinear(q, steps, zeros)"
+)
 TAILS = [
     "y = Identity(d)",
     "y = Slice(d, one, five, one, two)",
@@ -90,7 +92,9 @@ def test_the_node_that_blocks_is_named_and_the_other_outputs_are_stripped(strip)
 
 
 def test_scales_that_the_data_picks_block_it(strip):
-    _, result = strip(f"{BY_CHANNEL} [pick] y = Gather<axis = 1>(d, i)", "float[1,6,3,4] x, int64[2] i")
+    _, result = strip(
+        f"{BY_CHANNEL} [pick] y = Gather<axis = 1>(d, i)", "float[1,6,3,4] x, int64[2] i"
+    )
     assert (result.output, result.findings[0].nodes) == (None, ("pick",))
 
 

@@ -84,8 +84,12 @@ def test_an_approximation_needs_permission(fix_example, code):
     assert "--approximate" in result.findings[0].fix
 
 
-@pytest.mark.rknn
-@each_rule
+def with_its_toolchain(rule):
+    mark = pytest.mark.horizon if EXAMPLES[rule.code].target == "j5" else pytest.mark.rknn
+    return pytest.param(rule, marks=mark, id=rule.code)
+
+
+@pytest.mark.parametrize("rule", [*map(with_its_toolchain, all_rules())])
 def test_the_compiler_keeps_the_result_on_the_npu(fix_example, rule):
     _, result = fix_example(rule, compiler=True)
     assert rule.code in [each.code for each in result.rewrites]

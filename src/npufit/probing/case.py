@@ -12,6 +12,7 @@ from npufit.model.graph import static_shape
 from npufit.model.lineage import record_origins
 from npufit.model.opsets.convert import WORKING_OPSET, convert
 from npufit.model.simplify import simplify
+from npufit.profiles.patterns import PATTERNS
 from npufit.tensors.spec import Array, Sample
 
 PROBED = "probed"
@@ -62,7 +63,8 @@ def weights(*shape: int) -> Array:
     return np.asarray(values / math.sqrt(math.prod(shape[1:])), np.float32)
 
 
-def make_model(probed: Case) -> tuple[ir.Model, Sample]:
+def make_model(probed: Case, *, neutral_end: bool = False) -> tuple[ir.Model, Sample]:
+    """With `neutral_end`, an activation that changes nothing follows a last node that moves."""
     graph = ir.Graph([], [], nodes=[], opset_imports={"": probed.opset}, name="probe")
     sample: Sample = {}
 
@@ -110,8 +112,12 @@ def make_model(probed: Case) -> tuple[ir.Model, Sample]:
     graph.outputs.extend(node.outputs)
     model = ir.Model(graph, ir_version=9)
     simplify(model)
+    last = graph.outputs[0].producer()
+    neutral_end = neutral_end and bool(last and PATTERNS["moves_at_output"].match(last))
     for index, output in enumerate(graph.outputs):
         graph.outputs[index] = through_conv(output, 0.8)
+        if neutral_end and graph.outputs[index] is output:
+            graph.outputs[index] = add(f"end{index}", "LeakyRelu", [output], alpha=1.0).outputs[0]
     record_origins(model)
     simplify(model)
     return convert(model, WORKING_OPSET)[0], sample

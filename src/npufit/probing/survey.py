@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from npufit.probing.case import Case, Data, Family, Sweep, alone, case, weights
 from npufit.probing.explain import Record, explain, measured_limit
@@ -23,11 +23,15 @@ class Entry:
 
 
 def survey_boundary(trials: Trials) -> Entry:
-    """What an input or output that is no image must be like to need no CPU layer."""
+    """What the model's inputs and outputs must be like to need no CPU layer."""
 
     def trial(width: int) -> Runs:
         return trials.run(alone(case("Conv", Data((1, 16, width)), weights(16, 16, 1)))).runs
 
+    reshaped = alone(case("Reshape", case("Conv", Data(), weights(16, 16, 1, 1)), [1, 16, 256]))
+    runs = trials.run(reshaped).runs
+    if runs != "npu" and replace(trials, neutral_end=True).run(reshaped).runs == "npu":
+        return Entry("npu", [measured_limit(runs, pattern="moves_at_output")])
     if (runs := trial(64)) != "npu":
         forms = ["rank 4", "a vector"]
         return Entry("npu", [measured_limit(runs, measure="edge_layout", one_of=forms)])
@@ -39,6 +43,7 @@ def survey_boundary(trials: Trials) -> Entry:
 
 def survey(family: Family, trials: Trials, boundary: Entry, hints: Sequence[Limit]) -> Entry:
     """`hints` are the limits known so far, which a sweep tries before it bisects."""
+    trials = replace(trials, neutral_end=any(limit.pattern for limit in boundary.limits))
     shown = {name: trials.run(each).runs for name, each in family.patterns.items()}
     faults: dict[str, Runs] = {
         name: runs for name, runs in shown.items() if runs in ("refused", "wrong")

@@ -33,18 +33,21 @@ class Trial:
     runs: Runs
 
 
+@dataclass(frozen=True)
 class Trials:
-    def __init__(self, backend: Backend, settings: Settings, opset: int | None) -> None:
-        self._backend, self._settings, self._opset = backend, settings, opset or WORKING_OPSET
+    backend: Backend
+    settings: Settings
+    opset: int | None
+    neutral_end: bool = False
 
     def run(self, case: Case) -> Trial:
-        model, sample = make_model(case)
+        model, sample = make_model(case, neutral_end=self.neutral_end)
         node = next(node for node in model.graph if PROBED in origins(node))
-        model, obstacles = convert(model, self._opset)
+        model, obstacles = convert(model, self.opset or WORKING_OPSET)
         if obstacles:
             return Trial(node, "refused")
         content = to_proto(model).SerializeToString()
-        key = hashlib.sha256(content + repr((self._settings, case.operands[0])).encode())
+        key = hashlib.sha256(content + repr((self.settings, case.operands[0])).encode())
         record = cache.folder_for("probes") / key.hexdigest()
         known = record.read_text(encoding="ascii") if record.exists() else None
         runs = next((each for each in _VERDICTS if each == known), None)
@@ -56,8 +59,8 @@ class Trials:
 
     def _compile(self, model: ir.Model, content: bytes, sample: Sample) -> Runs:
         with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
-            built = self._backend.compile(
-                Request(model, self._settings, [sample], Path(scratch), [sample], _SECONDS_A_TRIAL)
+            built = self.backend.compile(
+                Request(model, self.settings, [sample], Path(scratch), [sample], _SECONDS_A_TRIAL)
             )
         verdicts = {finding.verdict for finding in built.findings}
         if built.part is None or "refused" in verdicts:

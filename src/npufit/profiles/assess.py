@@ -20,6 +20,8 @@ CODES = (
     *(measure.code for measure in MEASURES.values()),
     *(pattern.code for pattern in PATTERNS.values()),
 )
+EDGE_WIDTH, MOVES_AT_OUTPUT = MEASURES["edge_width"].code, PATTERNS["moves_at_output"].code
+EDGE_CODES = frozenset({EDGE_WIDTH, MOVES_AT_OUTPUT, MEASURES["edge_layout"].code})
 _CONSEQUENCES = {
     "cpu": "runs {} on the CPU",
     "refused": "does not build {}",

@@ -147,6 +147,12 @@ def _scaling(node: ir.Node) -> str | None:
     return "whole, down" if all(old % new == 0 for old, new in pairs) else "fractional"
 
 
+def _factor(node: ir.Node) -> str | None:
+    sizes = zip(_shape(node), static_shape(node.outputs[0]) or (), strict=False)
+    powers = [math.log2(new / old).is_integer() for old, new in sizes if old and new]
+    return "a power of 2" if all(powers) else "no power of 2"
+
+
 def _indices(node: ir.Node) -> str:
     indices = constant(input_at(node, 1))
     if indices is None:
@@ -251,4 +257,5 @@ MEASURES = {
         _edge_layout,
         "give the tensor rank 4 when you export",
     ),
+    "factor": Measure("NF140", "the scale factor", _factor),
 }

@@ -173,6 +173,26 @@ def _bare_attention_at_output(node: ir.Node) -> Match | None:
     return Match("it is in an attention without a mask that ends the model", products)
 
 
+def _ends_in_reshape(node: ir.Node) -> bool:
+    """Whether a compiler computes it as a Conv of an image, and reshapes the result."""
+    if node.op_type == "Relu" or (node.op_type == "Add" and _folds_into_conv(node)):
+        before = min(given(node.inputs), key=is_constant).producer()
+        return before is not None and _ends_in_reshape(before)
+    if len(static_shape(node.outputs[0]) or ()) == 4:
+        return False
+    by_weights = node.op_type in ("Gemm", "MatMul") and is_constant(node.inputs[1])
+    return by_weights or node.op_type == "AveragePool"
+
+
+def _moves_at_output(node: ir.Node) -> Match | None:
+    if not any(each.is_graph_output() and each.dtype == ir.DataType.FLOAT for each in node.outputs):
+        return None
+    if _ends_in_reshape(node):
+        return Match("it ends the model, with a Reshape of the compiler's own")
+    moves = ("Concat", "Flatten", "Reshape", "Slice", "Split", "Squeeze", "Unsqueeze")
+    return Match("it only moves values, and ends the model") if node.op_type in moves else None
+
+
 PATTERNS = {
     "data_dependent_shape": Pattern(
         "NF150",
@@ -202,5 +222,11 @@ PATTERNS = {
     "constant_queries": Pattern("NF158", "an attention has constant queries", _constant_queries),
     "bare_attention_at_output": Pattern(
         "NF159", "an attention without a mask ends the model", _bare_attention_at_output
+    ),
+    "moves_at_output": Pattern(
+        "NF161",
+        "the model ends in a node that only moves values",
+        _moves_at_output,
+        "end the model before this node with --outputs, or build with --raw-outputs",
     ),
 }

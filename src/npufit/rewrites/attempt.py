@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from npufit.model.declined import Declined, need, need_shape
 from npufit.model.edit import Draft, Editor
-from npufit.model.graph import given, name_of, static_shape
+from npufit.model.graph import constant, given, name_of, static_shape
 from npufit.model.ranges import Ranges
 from npufit.tensors.spec import Array
 
@@ -49,6 +49,11 @@ class Attempt(Draft):
     def slice(self, value: ir.Value, axis: int, start: int, end: int) -> ir.Value:
         whole = (start, end) == (0, need_shape(value)[axis])
         return value if whole else self.op("Slice", value, [start], [end], [axis])
+
+    def negated(self, value: ir.Value) -> ir.Value:
+        """A product, which more chips have than Neg, and which merges into a Conv."""
+        fixed = constant(value)
+        return self.op("Mul", value, -1.0) if fixed is None else self.constant(-fixed)
 
     def cover(self, value: ir.Value, *, positive: bool = False) -> tuple[float, float]:
         """Twice the range that the samples give `value`; an approximation must hold on it."""

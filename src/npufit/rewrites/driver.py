@@ -13,7 +13,7 @@ from npufit.model.graph import operator_of, opset_of
 from npufit.model.lineage import origins, set_origins
 from npufit.model.opsets.convert import WORKING_OPSET
 from npufit.model.ranges import Ranges
-from npufit.profiles.assess import CODES, Assessor
+from npufit.profiles.assess import CODES, EDGE_CODES, Assessor
 from npufit.profiles.overflow import OVERFLOW, overflow
 from npufit.results import Cost, Finding, Rewrite, weight
 from npufit.rewrites.attempt import Attempt
@@ -156,7 +156,11 @@ class Driver:
             return
         if self._allowed.taken_back.intersection(origins(node)):
             return
+        codes = {each.code for each in asking}
         for each in self._rules[operator_of(node)]:
+            # A draft's results are no outputs yet, so any rule would seem to cure an edge.
+            if not (codes & {each.asked_by} if each.asked_by else codes - EDGE_CODES):
+                continue
             attempt = Attempt(self._editor, node, self._ranges)
             try:
                 written = each.write(attempt)

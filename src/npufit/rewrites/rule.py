@@ -24,6 +24,8 @@ class Rule:
     description: str
     write: Write
     exact: bool = True
+    # The one finding that it is for. Without one: any that is not about the model's edge.
+    asked_by: str | None = None
 
     @property
     def explanation(self) -> str:
@@ -31,10 +33,10 @@ class Rule:
 
 
 def rule(
-    code: str, operators: str, description: str, *, exact: bool = True
+    code: str, operators: str, description: str, *, exact: bool = True, asked_by: str | None = None
 ) -> Callable[[Write], Rule]:
     """The function's docstring is what `npufit explain` says."""
-    return lambda write: Rule(code, tuple(operators.split()), description, write, exact)
+    return lambda write: Rule(code, tuple(operators.split()), description, write, exact, asked_by)
 
 
 @cache

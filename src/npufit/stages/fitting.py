@@ -13,6 +13,7 @@ from npufit.model.lineage import origins
 from npufit.model.opsets.convert import WORKING_OPSET, convert
 from npufit.model.ranges import observe_ranges
 from npufit.model.reference import Runner
+from npufit.profiles.assess import MOVES_AT_OUTPUT
 from npufit.profiles.overflow import amplifies
 from npufit.results import Comparison, Finding, Rewrite
 from npufit.rewrites.driver import Driver, Permissions
@@ -93,8 +94,9 @@ def fit(source: Source, target: Target, allowed: Permissions, evidence: Evidence
     conversion = start_conversion(source.simplified.clone(), target)
     model, fp16 = conversion.model, target.settings.precision == "fp16"
     ranges = observe_ranges(model, evidence.samples) if fp16 or allowed.approximate else {}
-    if target.settings.raw_outputs:  # the compiler never sees these
-        allowed = replace(allowed, taken_back=allowed.taken_back | {*origins(*tail_nodes(model))})
+    if target.settings.raw_outputs:  # the compiler never sees the tail, and drops its own Reshape
+        unseen = allowed.taken_back | {*origins(*tail_nodes(model))}
+        allowed = replace(allowed, taken_back=unseen, disabled=allowed.disabled | {MOVES_AT_OUTPUT})
     driver = Driver(model, target.assessor, allowed, ranges, fp16, conversion.findings)
     rewrites = driver.rewrite()
     if fp16 and rewrites and any(map(amplifies, model.graph)):

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
+from npufit.model.axes import axes_of
 from npufit.model.declined import Declined, need, need_constant, need_shape
 from npufit.model.edit import Draft
 from npufit.model.graph import attribute, constant, given, input_at, set_attribute, set_input
@@ -72,6 +73,14 @@ def _resize_19(new: Draft) -> None:
     need(mode != "half_pixel_symmetric", f"before opset 19 it has no {mode}")
 
 
+def _reduction_axes(new: Draft) -> None:
+    """Counted from 0 and in order, the only spelling in which older compilers know a pool."""
+    axes = axes_of(new.node)
+    _to_attribute("axes")(new)
+    if axes and "axes" in new.node.attributes:
+        set_attribute(new.node, "axes", list(axes))
+
+
 def _scatter_18(new: Draft) -> None:
     reduction = attribute(new.node, "reduction")
     need(reduction not in ("max", "min"), f"before opset 18 it has no reduction by the {reduction}")
@@ -110,6 +119,7 @@ RESPELL: dict[tuple[str, int], Step] = {
     # It applies to float8 only, a type that came with it.
     **{(name, 19): drop("saturate") for name in ("Cast", "QuantizeLinear")},
     **{(name, 13): _softmax_13 for name in ("Softmax", "LogSoftmax", "Hardmax")},
-    **{(name, 13): _to_attribute("axes") for name in ("ReduceSum", "Squeeze", "Unsqueeze")},
-    **{(name, 18): _to_attribute("axes") for name in REDUCTIONS},
+    **{(name, 13): _to_attribute("axes") for name in ("Squeeze", "Unsqueeze")},
+    ("ReduceSum", 13): _reduction_axes,
+    **{(name, 18): _reduction_axes for name in REDUCTIONS},
 }

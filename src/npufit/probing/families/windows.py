@@ -41,6 +41,8 @@ def _convs() -> Family:
     sweeps += [
         Sweep("kernel", partial(_conv, _WIDE, groups=each), 3, 41, ("grouping",)) for each in (1, 8)
     ]
+    long = Data((1, 8, 2, 512))
+    sweeps.append(Sweep("kernel", lambda n: case("Conv", long, weights(8, 8, 1, n)), 3, 400))
     sweeps.append(Sweep("dilation", lambda n: _conv((1, 8, 88, 88), dilations=[n, n]), 2, 40))
     return Family(both(_conv()), more, ("constants", "rank", "grouping", "batch"), sweeps)
 
@@ -90,9 +92,9 @@ def _resizes() -> Family:
     more = [make(*each) for each in product(("nearest", "linear"), (32, 8, 25), modes)]
     more += [make("cubic", size, "half_pixel") for size in (32, 25)]
     more += [make(mode, 128, "half_pixel", _LINE) for mode in ("nearest", "linear")]
-    return Family(
-        both(make("nearest", 48, "asymmetric")), more, ("mode", "coordinates", "scaling", "rank")
-    )
+    doubled = [make("nearest", 32, "asymmetric"), make("linear", 32, "half_pixel")]
+    first = [*both(make("nearest", 48, "asymmetric")), *doubled]
+    return Family(first, more, ("mode", "coordinates", "scaling", "rank", "factor"))
 
 
 def _products() -> Iterator[Family]:
@@ -103,9 +105,16 @@ def _products() -> Iterator[Family]:
     wide = Sweep(
         "columns", lambda n: alone(case("MatMul", Data((1, 32, 16)), weights(16, 16 * n))), 2, 3200
     )
+    deep = Sweep(
+        "inner_size",
+        lambda n: alone(case("MatMul", Data((1, 16, 16 * n)), Data((1, 16 * n, 16)))),
+        2,
+        1280,
+        ("constants",),
+    )
     first = both(case("MatMul", Data(), weights(16, 32)))
     first.append(alone(case("MatMul", Data((1, 32)), weights(32, 16))))
-    yield Family(first, cases, ("constants", "rank", "batch"), [wide])
+    yield Family(first, cases, ("constants", "rank", "batch"), [wide, deep])
     seconds = (weights(32, 16), Data((32, 16)))
     gemms = [
         case("Gemm", Data((rows, 32)), each, weights(16)) for rows in (1, 8) for each in seconds

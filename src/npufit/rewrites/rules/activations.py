@@ -4,6 +4,7 @@ import onnx_ir as ir
 
 from npufit.model.declined import Declined, need, need_constant, need_shape
 from npufit.model.graph import attribute, given, is_constant, made_by, sole_consumer
+from npufit.profiles.assess import MOVES_AT_OUTPUT
 from npufit.rewrites.attempt import Attempt
 from npufit.rewrites.rule import rule
 
@@ -47,8 +48,8 @@ def choice_as_activation(new: Attempt) -> dict[ir.Value, ir.Value]:
     if sides == branches:
         return {where.outputs[0]: new.op("Max", *map(new.floats, sides))}
     if sides == branches[::-1]:
-        negated = [new.op("Neg", new.floats(side)) for side in sides]
-        return {where.outputs[0]: new.op("Neg", new.op("Max", *negated))}
+        negated = [new.negated(new.floats(side)) for side in sides]
+        return {where.outputs[0]: new.negated(new.op("Max", *negated))}
     if is_constant(sides[0]):
         sides, branches = sides[::-1], branches[::-1]
     x = new.floats(sides[0])
@@ -72,7 +73,30 @@ def shrink_as_rectifiers(new: Attempt) -> ir.Value:
             return new.op("Relu", new.op("Sub", x, bias))
         return new.op("ThresholdedRelu", x, alpha=threshold)
 
-    return new.op("Sub", above(new.x), above(new.op("Neg", new.x)))
+    return new.op("Sub", above(new.x), above(new.negated(new.x)))
+
+
+@rule("NF524", "PRelu", "adds the scaled negative part to a Relu")
+def prelu_in_parts(new: Attempt) -> ir.Value:
+    """prelu(x) = relu(x) + slope min(x, 0), which takes a slope of any shape."""
+    below = new.op("Mul", new.op("Clip", new.x, None, 0.0), new.node.inputs[1])
+    return new.op("Add", new.op("Relu", new.x), below)
+
+
+@rule(
+    "NF507",
+    "Add AveragePool Flatten Gemm MatMul Relu Reshape Squeeze Unsqueeze",
+    "ends the model in an activation that changes nothing",
+    asked_by=MOVES_AT_OUTPUT,
+)
+def neutral_end(new: Attempt) -> ir.Value:
+    """A LeakyRelu of slope 1 follows, so that the change of shape comes before the chip's last
+    layer. In int8 the output then has one scale. A Concat or Slice is left on the CPU, as its
+    parts may need scales of their own."""
+    node = new.node
+    need(node.outputs[0].is_graph_output(), "it does not end the model")
+    same = new.op(node.op_type, *node.inputs, **node.attributes)
+    return new.op("LeakyRelu", new.floats(same), alpha=1.0)
 
 
 def _slope(branch: ir.Value, x: ir.Value) -> float:

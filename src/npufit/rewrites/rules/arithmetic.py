@@ -26,13 +26,8 @@ def bound_as_clip(new: Attempt) -> ir.Value:
 @rule("NF511", "Min", "takes the Max of the negated values")
 def min_as_max(new: Attempt) -> ir.Value:
     """min(a, b) = -max(-a, -b)."""
-    negated = [_negated(new, new.floats(each)) for each in given(new.node.inputs)]
-    return new.op("Neg", reduce(partial(new.op, "Max"), negated))
-
-
-def _negated(new: Attempt, value: ir.Value) -> ir.Value:
-    fixed = constant(value)
-    return new.op("Neg", value) if fixed is None else new.constant(-fixed)
+    negated = [new.negated(new.floats(each)) for each in given(new.node.inputs)]
+    return new.negated(reduce(partial(new.op, "Max"), negated))
 
 
 @rule("NF512", "Max Min", "writes it with Relu")
@@ -44,7 +39,7 @@ def bound_as_relu(new: Attempt) -> ir.Value:
     need(np.abs(bound).max() <= 8, "adding the constant would round the data away")
     if new.node.op_type == "Max":
         return new.op("Add", new.op("Relu", new.op("Sub", x, bound)), bound)
-    return new.op("Add", new.op("Neg", new.op("Relu", new.op("Sub", bound, x))), bound)
+    return new.op("Add", new.negated(new.op("Relu", new.op("Sub", bound, x))), bound)
 
 
 @rule("NF513", "Mean Sum", "adds the operands one by one")
@@ -106,3 +101,27 @@ def at_rank_four(new: Attempt) -> ir.Value:
 
     need(all(map(need_shape, given(new.node.inputs))), "an operand is a scalar")
     return new.reshape(new.op("Max", *map(as_image, given(new.node.inputs))), new.output_shape)
+
+
+@rule("NF517", "Neg", "multiplies by -1")
+def negation_as_product(new: Attempt) -> ir.Value:
+    """-x = -1 x."""
+    return new.negated(new.x)
+
+
+@rule("NF518", "Expand", "leaves the copying to broadcasting")
+def expand_by_broadcasting(new: Attempt) -> dict[ir.Value, ir.Value]:
+    """Add, Sub, Mul and Div broadcast by themselves where the other operand has the full shape."""
+    expanded, results = new.node.outputs[0], {}
+    need(not expanded.is_graph_output(), "it ends the model")
+    x = new.reshape(
+        new.x, (*[1] * len(new.output_shape), *need_shape(new.x))[-len(new.output_shape) :]
+    )
+    for reader in [each for each in expanded.consumers() if each.graph is not None]:
+        need(reader.op_type in ("Add", "Div", "Mul", "Sub"), "another operator reads it")
+        result = new.op(
+            reader.op_type, *(x if each is expanded else each for each in reader.inputs)
+        )
+        need(need_shape(result) == need_shape(reader.outputs[0]), "the result would be smaller")
+        results[reader.outputs[0]] = result
+    return results

@@ -1,4 +1,4 @@
-"""Convolutions whose stride a chip lacks."""
+"""Convolutions whose rank, stride or dilation a chip lacks."""
 
 import math
 from collections.abc import Sequence
@@ -8,9 +8,83 @@ import onnx_ir as ir
 
 from npufit.model.declined import need, need_constant, need_shape
 from npufit.model.graph import attribute, given
-from npufit.rewrites.attempt import Attempt
+from npufit.rewrites.attempt import MOST_NEW_WEIGHTS, Attempt
 from npufit.rewrites.rule import rule
 from npufit.rewrites.windows import geometry, pad_or_crop
+
+_WIDEST_DILATION = 16
+
+
+@rule("NF559", "Conv ConvTranspose", "convolves it as an image of one row")
+def line_as_image(new: Attempt) -> ir.Value:
+    """The signal and the kernel get a height of 1."""
+    node, weights = new.node, need_constant(new.node.inputs[1])
+    need(weights.ndim == 3 and "output_shape" not in node.attributes, "it is no plain line")
+    (stride,), (dilation,), (before, after) = geometry(new, weights.shape[2:])
+    own = {"strides": [1, stride], "dilations": [1, dilation], "pads": [0, before, 0, after]}
+    if extra := attribute(node, "output_padding"):
+        own["output_padding"] = [0, *extra]
+    batch, channels, length = need_shape(new.x)
+    result = new.op(
+        node.op_type,
+        new.reshape(new.x, [batch, channels, 1, length]),
+        weights[:, :, None],
+        *given(node.inputs[2:]),
+        group=attribute(node, "group", 1),
+        kernel_shape=[1, weights.shape[2]],
+        **own,
+    )
+    return new.reshape(result, new.output_shape)
+
+
+@rule("NF566", "Conv", "convolves it with the depth among the channels")
+def volume_as_image(new: Attempt) -> ir.Value:
+    """Each output depth gets filters of its own, which are zero at the depths that it does not
+    reach."""
+    node, weights = new.node, need_constant(new.node.inputs[1])
+    need(weights.ndim == 5, "it is no Conv of a volume")
+    batch, channels, depth, height, width = need_shape(new.x)
+    filters, _, taps, *kernel = weights.shape
+    places = new.output_shape[2]
+    need(
+        weights.size // taps * depth * places <= MOST_NEW_WEIGHTS, "the filters would be too large"
+    )
+    strides, dilations, pads = geometry(new, weights.shape[2:])
+    reached = np.add.outer(np.arange(places) * strides[0], np.arange(taps) * dilations[0]) - pads[0]
+    banded = np.einsum("ptd,mcthw->mpcdhw", reached[..., None] == np.arange(depth), weights)
+    result = new.op(
+        "Conv",
+        new.reshape(new.x, [batch, channels * depth, height, width]),
+        new.weights(banded.reshape(filters * places, -1, *kernel)),
+        *(need_constant(bias).repeat(places) for bias in given(node.inputs[2:])),
+        group=attribute(node, "group", 1),
+        kernel_shape=kernel,
+        strides=strides[1:],
+        dilations=dilations[1:],
+        pads=[*pads[1:3], *pads[4:]],
+    )
+    return new.reshape(result, new.output_shape)
+
+
+@rule("NF567", "Conv", "writes part of the dilation into the kernel as zeros")
+def dilation_into_kernel(new: Attempt) -> ir.Value:
+    """The dilation becomes its largest factor up to 16, and the kernel grows by the rest."""
+    node, weights = new.node, need_constant(new.node.inputs[1])
+    strides, dilations, pads = geometry(new, weights.shape[2:])
+    need(max(dilations) > _WIDEST_DILATION, "its dilation is small")
+    kept = [max(n for n in range(1, _WIDEST_DILATION + 1) if each % n == 0) for each in dilations]
+    gaps = np.floor_divide(dilations, kept)
+    kernel = ((np.array(weights.shape[2:]) - 1) * gaps + 1).tolist()
+    need(
+        math.prod([*weights.shape[:2], *kernel]) <= MOST_NEW_WEIGHTS,
+        "the kernel would be too large",
+    )
+    spread = np.zeros((*weights.shape[:2], *kernel), weights.dtype)
+    spread[tuple(slice(None, None, gap) for gap in (1, 1, *gaps))] = weights
+    own = {"kernel_shape": kernel, "strides": strides, "dilations": kept, "pads": pads}
+    return new.op(
+        "Conv", new.x, spread, *given(node.inputs[2:]), group=attribute(node, "group", 1), **own
+    )
 
 
 @rule("NF560", "ConvTranspose", "spreads the input out and convolves it")

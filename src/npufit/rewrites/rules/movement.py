@@ -6,10 +6,11 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.model.declined import need, need_constant, need_shape
-from npufit.model.graph import attribute, input_at, slice_ranges
+from npufit.model.graph import attribute, given, input_at, slice_ranges
 from npufit.rewrites.attempt import MOST_NEW_WEIGHTS, Attempt
 from npufit.rewrites.rule import rule
 from npufit.rewrites.rules.padding import need_pads
+from npufit.rewrites.rules.reductions import need_axes
 from npufit.rewrites.windows import geometry
 from npufit.tensors.spec import Array
 
@@ -157,3 +158,46 @@ def reversal_as_product(new: Attempt) -> ir.Value:
         member = new.slice(new.x, batch_axis, index, index + 1)
         members.append(along_axis(new, member, time_axis, steps[:, None] == order))
     return new.op("Concat", *members, axis=batch_axis)
+
+
+@rule("NF539", "CumSum", "sums with a triangular matrix")
+def running_sum_as_product(new: Attempt) -> ir.Value:
+    """Each column of the matrix has ones for the values up to its own."""
+    (axis,), node = need_axes(new), new.node
+    length = need_shape(new.x)[axis]
+    need(length**2 <= MOST_NEW_WEIGHTS, "the matrix would be too large")
+    triangle = np.triu(np.ones((length, length)), attribute(node, "exclusive", 0))
+    return along_axis(new, new.x, axis, triangle.T if attribute(node, "reverse") else triangle)
+
+
+@rule("NF508", "Gather", "picks by a flat list and reshapes")
+def table_as_list(new: Attempt) -> ir.Value:
+    """A constant table of indices, as in PyTorch's unfold, is read row by row."""
+    indices, (axis,) = need_constant(new.node.inputs[1]), need_axes(new)
+    need(indices.ndim > 1, "its indices are no table")
+    picked = new.op("Gather", new.x, indices.ravel() % need_shape(new.x)[axis], axis=axis)
+    return new.reshape(picked, new.output_shape)
+
+
+@rule("NF548", "ScatterND", "joins the parts with Concat")
+def scatter_as_concat(new: Attempt) -> ir.Value:
+    """PyTorch's assignment to a slice: where constant indices fill a box in order, the new values
+    are joined with what lies around the box."""
+    x, indices = new.x, need_constant(new.node.inputs[1])
+    need(attribute(new.node, "reduction", "none") == "none" and indices.size, "it is no assignment")
+    shape, depth = need_shape(x), indices.shape[-1]
+    places = indices.reshape(-1, depth) % shape[:depth]
+    starts, sizes = places[0], places[-1] - places[0] + 1
+    box = sizes.min() > 0 and len(places) == sizes.prod()
+    need(box and (places - starts == np.argwhere(np.ones(sizes))).all(), "it fills no box")
+    updates = new.reshape(given(new.node.inputs)[2], [*sizes.tolist(), *shape[depth:]])
+
+    def filled(part: ir.Value, axis: int) -> ir.Value:
+        start, end = int(starts[axis]), int(starts[axis] + sizes[axis])
+        last = (sizes[axis + 1 :] == shape[axis + 1 : depth]).all()
+        pieces = [new.slice(part, axis, 0, start)] if start else []
+        pieces.append(updates if last else filled(new.slice(part, axis, start, end), axis + 1))
+        pieces += [new.slice(part, axis, end, shape[axis])] if end < shape[axis] else []
+        return new.op("Concat", *pieces, axis=axis) if len(pieces) > 1 else pieces[0]
+
+    return filled(x, 0)

@@ -1,16 +1,18 @@
 """Matrix products whose sizes a chip does not take."""
 
 import math
+from functools import partial, reduce
 
 import numpy as np
 import onnx_ir as ir
 
 from npufit.model.declined import need, need_constant, need_shape
 from npufit.model.graph import constant, given
+from npufit.profiles.assess import EDGE_WIDTH
 from npufit.rewrites.attempt import MOST_NEW_WEIGHTS, Attempt
 from npufit.rewrites.rule import rule
 
-_ALIGNMENT, _COLUMNS = 8, 8192
+_ALIGNMENT, _COLUMNS, _TERMS = 8, 8192, 4096
 
 
 def _matrices(new: Attempt) -> tuple[ir.Value, ir.Value]:
@@ -39,7 +41,7 @@ def pad_channels(new: Attempt) -> ir.Value:
     return new.op("MatMul", padded(left, -1), padded(right, -2))
 
 
-@rule("NF571", "MatMul", "multiplies several rows at once")
+@rule("NF571", "MatMul", "multiplies several rows at once", asked_by=EDGE_WIDTH)
 def several_rows_at_once(new: Attempt) -> ir.Value:
     """Neighbouring rows become one, against a block-diagonal copy of the weights, so that the
     rows at the model's edge are a multiple of 8 long."""
@@ -64,3 +66,17 @@ def columns_in_blocks(new: Attempt) -> ir.Value:
     need(weights.shape[-1] > _COLUMNS, "it is narrow enough")
     blocks = np.split(weights, range(_COLUMNS, weights.shape[-1], _COLUMNS), axis=-1)
     return new.op("Concat", *(new.op("MatMul", left, each.copy()) for each in blocks), axis=-1)
+
+
+@rule("NF573", "MatMul", "sums its products in blocks")
+def terms_in_blocks(new: Attempt) -> ir.Value:
+    """The axis that is summed over is cut into blocks of 4,096, whose products are added."""
+    left, right = _matrices(new)
+    length, weights = need_shape(left)[-1], constant(right)
+    need(length > _TERMS, "it is short enough")
+    products = []
+    for start in range(0, length, _TERMS):
+        end = min(start + _TERMS, length)
+        rows = new.slice(right, -2, start, end) if weights is None else weights[..., start:end, :]
+        products.append(new.op("MatMul", new.slice(left, -1, start, end), rows))
+    return reduce(partial(new.op, "Add"), products)

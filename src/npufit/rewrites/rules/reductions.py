@@ -14,6 +14,7 @@ from npufit.rewrites.rule import rule
 
 # The widest pooling window that every probed chip takes.
 _WINDOW = 7
+_LONGEST_ROW = 4096
 
 
 def need_axes(new: Attempt) -> tuple[int, ...]:
@@ -55,7 +56,7 @@ def extreme_as_pools(new: Attempt) -> ir.Value:
     x, operator = new.x, new.node.op_type
     axes = range(2, len(need_shape(x))) if operator == "GlobalMaxPool" else need_axes(new)
     if operator == "ReduceMin":
-        return new.reshape(new.op("Neg", largest(new, new.op("Neg", x), axes)), new.output_shape)
+        return new.reshape(new.negated(largest(new, new.negated(x), axes)), new.output_shape)
     return new.reshape(largest(new, x, axes), new.output_shape)
 
 
@@ -92,3 +93,45 @@ def along_channels(new: Attempt) -> ir.Value:
     if new.node.op_type in ("Hardmax", "Softmax"):
         return new.reshape(new.op(new.node.op_type, x, axis=1), shape)
     return new.reshape(new.op(new.node.op_type, x, [1]), new.output_shape)
+
+
+def in_steps(new: Attempt, operator: str, x: ir.Value, axes: Sequence[int]) -> ir.Value:
+    """A reduction of one axis at a time, and of a long one in two steps. The axes stay."""
+    shape = list(need_shape(x))
+    for axis in [each for each in reversed(axes) if shape[each] > 1]:
+        length = shape[axis]
+        block = max(size for size in range(1, _LONGEST_ROW + 1) if length % size == 0)
+        before, after = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+        shape[axis] = 1
+        if block in (1, length):
+            x = new.op(operator, x, [axis])
+        else:
+            blocks = new.op(operator, new.reshape(x, [before, length // block, block, after]), [2])
+            x = new.reshape(new.op(operator, blocks, [1]), shape)
+    return x
+
+
+@rule("NF537", "ReduceMax ReduceMean ReduceSum", "reduces it in steps")
+def reduction_in_steps(new: Attempt) -> ir.Value:
+    """One axis at a time, and an axis of over 4,096 values in blocks."""
+    result = in_steps(new, new.node.op_type, new.x, need_axes(new))
+    need(len(new.nodes) > 1, "it is one step")
+    return new.reshape(result, new.output_shape)
+
+
+@rule("NF538", "LogSoftmax ReduceLogSum ReduceLogSumExp Softmax", "writes out its definition")
+def exponentials_by_definition(new: Attempt) -> ir.Value:
+    """Exp, ReduceSum, and Div or Log. The largest value is taken off first, so nothing
+    overflows."""
+    x, axes, operator = new.x, need_axes(new), new.node.op_type
+    if operator == "ReduceLogSum":
+        return new.reshape(new.op("Log", in_steps(new, "ReduceSum", x, axes)), new.output_shape)
+    peak = in_steps(new, "ReduceMax", x, axes)
+    shifted = new.op("Sub", x, peak)
+    powers = new.op("Exp", shifted)
+    total = in_steps(new, "ReduceSum", powers, axes)
+    if operator == "Softmax":
+        return new.op("Div", powers, total)
+    if operator == "LogSoftmax":
+        return new.op("Sub", shifted, new.op("Log", total))
+    return new.reshape(new.op("Add", new.op("Log", total), peak), new.output_shape)
