@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from npufit.stages.explain import explain
     from npufit.stages.fix import fix
     from npufit.stages.probe import probe
+    from npufit.stages.quantize import quantize
     from npufit.stages.run import load, run, verify
     from npufit.stages.strip import strip
 
@@ -25,6 +26,7 @@ __all__ = [
     "fix",
     "load",
     "probe",
+    "quantize",
     "run",
     "sdk_install",
     "sdk_list",
@@ -40,6 +42,7 @@ _STAGE_OF = {
     "explain": "explain",
     "fix": "fix",
     "probe": "probe",
+    "quantize": "quantize",
     "strip": "strip",
     "load": "run",
     "run": "run",

@@ -76,6 +76,8 @@ class OutputComparison:
     agrees: bool
     error: float | None
     detail: str | None = None
+    # In int8, for what may be class scores: the share of samples with the original's top class.
+    top1_agreement: float | None = None
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,33 @@ class Layers:
     cpu: int
     # The compiler's own estimate for the NPU's layers, where it gives one.
     estimated_npu_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Kept:
+    """Nodes that stay in a higher precision. `operations` is their share of the model's."""
+
+    nodes: tuple[str, ...]
+    reason: Literal["mixed ranges", "sensitive"]
+    precision: str
+    operations: float
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One quantization that was tried, and the guard's error for it."""
+
+    method: str
+    kept_nodes: int
+    error: float | None
+
+
+@dataclass(frozen=True)
+class Int8:
+    method: str
+    calibration_samples: int
+    kept: tuple[Kept, ...]
+    tried: tuple[Trial, ...]
 
 
 @dataclass(frozen=True)
@@ -122,6 +151,18 @@ class BuildResult(CheckResult):
     declined: tuple[Rewrite, ...]
     bundle: Path | None
     report: Path
+    int8: Int8 | None = None
+
+
+@dataclass(frozen=True)
+class QuantizeResult:
+    ok: bool
+    findings: tuple[Finding, ...]
+    comparisons: tuple[Comparison, ...]
+    notices: tuple[str, ...]
+    # None: the model came with its scales.
+    int8: Int8 | None
+    output: Path | None
 
 
 @dataclass(frozen=True)
@@ -214,5 +255,5 @@ class SdkResult:
     sdks: tuple[Sdk, ...]
 
 
-Outcome = CheckResult | RunResult | StripResult | VerifyResult | ProbeResult
+Outcome = CheckResult | QuantizeResult | RunResult | StripResult | VerifyResult | ProbeResult
 Result = Outcome | ExplainResult | TargetsResult | SdkResult

@@ -48,7 +48,7 @@ def _wait(job: int, owner: int) -> int:
         ended, status = os.waitpid(job, os.WNOHANG)
         if ended:
             return os.waitstatus_to_exitcode(status)
-        time.sleep(0.05)
+        time.sleep(0.01)
     os.killpg(0, signal.SIGKILL)
     return -signal.SIGKILL
 

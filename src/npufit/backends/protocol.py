@@ -1,6 +1,6 @@
 """What every compiler or engine offers to the stages."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
@@ -24,6 +24,18 @@ NOT_RAW = "NF205"
 
 
 @dataclass(frozen=True)
+class Plan:
+    """How an int8 build is made. Nodes go by their names in the request's model."""
+
+    # One of the backend's `methods`. None: its first.
+    method: str | None = None
+    # Nodes in a higher precision.
+    sensitive: Sequence[str] = ()
+    # Nodes at the model's end that must join their inputs after these have left int8.
+    mixing: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
 class Request:
     model: "ir.Model"
     settings: Settings
@@ -31,11 +43,12 @@ class Request:
     # Where the part's files for a bundle go.
     folder: Path
     # What an int8 build takes its scales from.
-    calibration: Sequence[Sample] = ()
+    calibration: Iterable[Sample] = ()
     # For one of many throwaway builds: a time limit of its own, and no place in the cache.
     trial_seconds: float | None = None
     # Nodes that the compiler puts on the NPU only when it is asked to.
     requested: Sequence[str] = ()
+    plan: Plan = field(default_factory=Plan)
 
 
 @dataclass(frozen=True)
@@ -63,6 +76,11 @@ class Backend(Protocol):
     recipe: "Recipe | None"
     # Those for which the toolchain has a setting of its own.
     input_formats: tuple[str, ...]
+    # Its own quantizer's ways to calibrate, the plainest first. Empty: it takes int8 as QDQ.
+    methods: tuple[str, ...]
+
+    def higher_precision(self, chip: str, *, mixing: bool) -> str:
+        """What a plan's sensitive or mixing nodes are kept in."""
 
     def installed_version(self, wanted: str | None) -> str | None:
         """The version that would be used, or None if `wanted` (None: any) is not installed."""

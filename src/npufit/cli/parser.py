@@ -58,7 +58,7 @@ def _numbers(text: str) -> list[float]:
         raise argparse.ArgumentTypeError(f"{text!r} is not of the form 123.7,116.3,103.5") from None
 
 
-_INPUTS = "samples: a .npz by input name, a .npy, a picture, or a folder of them"
+_INPUTS = "samples: a .npz by input name, a .npy, a picture, a folder of them, or a dataset.txt"
 _OPTIONS: dict[str, dict[str, Any]] = {
     "model": {"metavar": "MODEL", "help": "an ONNX file"},
     "bundle": {"metavar": "DIR", "help": "a bundle from `npufit build`"},
@@ -86,7 +86,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--tolerance": {
         "type": float,
         "metavar": "X",
-        "help": "the error allowed, as a share of the range (fp32 0.001, fp16 0.02, int8 0.1)",
+        "help": "the error allowed: fp32 0.001 and fp16 0.02 of the range, int8 0.1 of the spread",
     },
     "--disable-rule": {
         "dest": "disable_rules",
@@ -121,6 +121,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--raw-outputs": {
         "action": "store_true",
         "help": "end an int8 build in integers, and write their scales",
+    },
+    "--no-repair": {
+        "dest": "repair",
+        "action": "store_false",
+        "help": "in int8, keep no layer in a higher precision",
     },
     "--raw": {"action": "store_true", "help": "write the integers of a --raw-outputs build"},
     "--strict": {"action": "store_true", "help": "fail the build if a layer runs on the CPU"},
@@ -168,7 +173,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     fix_options = (*_MODEL_OPTIONS, "--approximate")
     fix = _command(commands, "fix", "write an equal model that fits", fix_options, "OUT.onnx")
-    edge_options = ("--input-format", "--raw-outputs")
+    edge_options = ("--input-format", "--raw-outputs", "--no-repair")
     build_options = (*fix_options, *edge_options, "--strict", "--threads", "--vendor-option")
     build = _command(commands, "build", "fit, compile and verify a model", build_options, "DIR")
     for command, default in ((check, "no"), (fix, "if it is installed"), (build, "yes")):
@@ -177,6 +182,12 @@ def make_parser() -> argparse.ArgumentParser:
             action=argparse.BooleanOptionalAction,
             help=f"whether to ask the vendor's compiler (default: {default})",
         )
+    pictures = ("--mean", "--std", "--channel-order")
+    quantize_options = ("model", "--shape", "--outputs", "--tolerance", *pictures, "--no-repair")
+    quantize = _command(
+        commands, "quantize", "write a model as QDQ int8", quantize_options, "OUT.onnx"
+    )
+    quantize.add_argument("--inputs", default=None, metavar="PATH", help=_INPUTS)
     strip_options = ("model", "--inputs", "--shape", "--outputs")
     _command(commands, "strip", "give a QDQ model integer edges", strip_options, "OUT.onnx")
     run_options = ("bundle", "--threads", "--core-mask", "--raw")

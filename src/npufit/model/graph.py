@@ -94,6 +94,12 @@ def made_by(value: ir.Value | None, *operators: str) -> ir.Node | None:
     return producer if producer is not None and operator_of(producer) in operators else None
 
 
+def is_quantized(graph: ir.Graph) -> bool:
+    """Whether it comes with its scales."""
+    integer = ("ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul")
+    return any(node.op_type in (*integer, "DequantizeLinear", "QuantizeLinear") for node in graph)
+
+
 def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
     for each in node.attributes.values():
         if each.type == ir.AttributeType.GRAPH:

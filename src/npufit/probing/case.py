@@ -87,6 +87,8 @@ def make_model(probed: Case, *, neutral_end: bool = False) -> tuple[ir.Model, Sa
         fits = len(shape) in (3, 4) and shape[1] <= 1024 and value.dtype == ir.DataType.FLOAT
         if not probed.between or not fits:
             return value
+        if neutral_end and len(shape) == 3:  # such a chip has Convs for images only
+            return add(f"around{len(graph)}", "LeakyRelu", [value], alpha=1.0).outputs[0]
         # Near the identity and positive, so that values stay in the operator's domain.
         width = shape[1] // groups
         mix = np.tile(gain * np.eye(width) + 0.05 / width, (groups, 1)).astype(np.float32)
@@ -113,10 +115,10 @@ def make_model(probed: Case, *, neutral_end: bool = False) -> tuple[ir.Model, Sa
     model = ir.Model(graph, ir_version=9)
     simplify(model)
     last = graph.outputs[0].producer()
-    neutral_end = neutral_end and bool(last and PATTERNS["moves_at_output"].match(last))
+    ends_in_move = last and PATTERNS["moves_at_output"].match(last)
     for index, output in enumerate(graph.outputs):
         graph.outputs[index] = through_conv(output, 0.8)
-        if neutral_end and graph.outputs[index] is output:
+        if neutral_end and ends_in_move and graph.outputs[index] is output:
             graph.outputs[index] = add(f"end{index}", "LeakyRelu", [output], alpha=1.0).outputs[0]
     record_origins(model)
     simplify(model)

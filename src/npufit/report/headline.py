@@ -11,6 +11,7 @@ from npufit.results import (
     FixResult,
     Outcome,
     ProbeResult,
+    QuantizeResult,
     RunResult,
     StripResult,
     VerifyResult,
@@ -35,6 +36,10 @@ def headline(result: Outcome) -> str:
         return (
             f"Wrote {result.output} with {edges} in integers, {result.scales} and {result.header}."
         )
+    if isinstance(result, QuantizeResult):
+        if result.output is None:
+            return "Nothing was written: the int8 model was not shown to keep within its budget."
+        return f"Wrote {result.output} in int8, within its budget."
     if isinstance(result, RunResult):
         ran = f"Ran {count(result.samples, 'sample')} ({result.engine})"
         return f"{ran} and wrote {result.output}." if result.output else f"{ran}."

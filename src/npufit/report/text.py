@@ -4,6 +4,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import compress
 
 from rich.cells import cell_len, set_cell_size
 from rich.filesize import decimal
@@ -20,8 +21,10 @@ from npufit.results import (
     ExplainResult,
     Finding,
     FixResult,
+    Int8,
     Outcome,
     ProbeResult,
+    QuantizeResult,
     Result,
     Rewrite,
     RunResult,
@@ -41,6 +44,10 @@ _DECLINED = {
     "cost": "that would cost more than it saves",
     "compiler": "the compiler did no better with it",
     "comparison": "the whole model then differed from the original",
+}
+_KEPT = {
+    "mixed ranges": "so that parts of unlike ranges keep scales of their own",
+    "sensitive": "as rounding there harms the outputs most",
 }
 _MOST_NAMES = 4
 
@@ -72,7 +79,9 @@ def _paragraphs(result: Outcome) -> Iterator[list[Text]]:
         yield list(_rewrites([*result.rewrites, *result.declined]))
     if isinstance(result, StripResult):
         yield _table(list(_integer_rows(result)))
-    if isinstance(result, CheckResult | StripResult):
+    if isinstance(result, BuildResult | QuantizeResult) and result.int8:
+        yield list(_int8(result.int8))
+    if isinstance(result, CheckResult | QuantizeResult | StripResult):
         yield from _findings(result.findings)
     if isinstance(result, RunResult):
         yield _table(
@@ -84,6 +93,24 @@ def _paragraphs(result: Outcome) -> Iterator[list[Text]]:
     else:
         yield from map(_comparison, result.comparisons)
     yield [Text.assemble(("note: ", "dim"), _printable(notice)) for notice in result.notices]
+
+
+def _int8(report: Int8) -> Iterator[Text]:
+    samples = count(report.calibration_samples, "sample")
+    yield Text.assemble(("int8 ", "bold"), f"  calibrated by {report.method} on {samples}")
+    rows = [
+        [
+            f"       tried {each.method}",
+            f"{count(each.kept_nodes, 'node')} kept" if each.kept_nodes else "",
+            "refused" if each.error is None else f"error {each.error:.2g}",
+        ]
+        for each in report.tried
+    ]
+    yield from _table(rows) if len(rows) > 1 else ()
+    for each in report.kept:
+        yield Text.assemble(("kept ", "bold yellow"), "  ", (_names(each.nodes), "bold"))
+        cost = f"{each.operations:.1%} of the operations"
+        yield Text(f"       in {each.precision}, {_KEPT[each.reason]}; that is {cost}")
 
 
 def _integer_rows(result: StripResult) -> Iterator[list[str]]:
@@ -188,6 +215,7 @@ def _comparison(comparison: Comparison) -> list[Text]:
                 f"  {output.name}",
                 "agrees" if output.agrees else "DIFFERS",
                 "" if output.error is None else f"error {output.error:.2g}",
+                "" if (top1 := output.top1_agreement) is None else f"top-1 agrees in {top1:.0%}",
                 output.detail or "",
             ]
             for output in comparison.outputs
@@ -223,5 +251,7 @@ def _sdk_rows(result: SdkResult) -> list[list[str]]:
 
 def _table(rows: list[list[str]]) -> list[Text]:
     rows = [list(map(_printable, row)) for row in rows]
+    filled = [any(column) for column in zip(*rows, strict=True)]
+    rows = [list(compress(row, filled)) for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     return [Text("  ".join(map(set_cell_size, row, widths)).rstrip()) for row in rows]

@@ -7,7 +7,6 @@ from typing import Any
 
 from npufit.backends.onnx_part import ONNX_PART, onnx_part
 from npufit.backends.protocol import Compilation
-from npufit.errors import NpufitError
 from npufit.files import StrPath, staging, whole_file
 from npufit.model.shapes import Shapes
 from npufit.report.page import write_page
@@ -16,10 +15,11 @@ from npufit.rewrites.driver import permissions
 from npufit.runtime.manifest import REPORT
 from npufit.stages.bundling import complete_bundle, publish, require_replaceable
 from npufit.stages.candidates import Candidate, Search
-from npufit.stages.evidence import gather_evidence
+from npufit.stages.evidence import gather_evidence, scale_notices
 from npufit.stages.source import open_source
 from npufit.stages.target import choose_target
 from npufit.tensors.camera import Numbers, PictureOptions
+from npufit.tensors.guard import Metric
 from npufit.tensors.samples import Inputs, sample_files
 
 
@@ -44,28 +44,31 @@ def build(
     channel_order: str | None = None,
     input_format: str | None = None,
     raw_outputs: bool = False,
+    repair: bool = True,
+    metric: Metric | None = None,
     threads: int | None = None,
     vendor_options: Mapping[str, Any] | None = None,
 ) -> BuildResult:
     """Fits, compiles and verifies a model, and writes the bundle only if its answers agree.
 
     A failed build leaves `OUTPUT.report.html` alone. With `strict`, CPU layers fail it too.
+    `repair` and `metric` are for int8, as in `quantize`.
     """
     chosen = choose_target(target, toolkit, precision, threads, vendor_options, opset=opset)
     allowed = replace(permissions(disable_rules, approximate=approximate), requests=compiler)
     if compiler:
         chosen.require_compiler()
-    if compiler and chosen.settings.precision == "int8" and inputs is None:
-        raise NpufitError("an int8 build takes its scales from real samples. Give --inputs.")
     pictures = PictureOptions(mean, std, channel_order, input_format)
     source = open_source(model, chosen.profile, shapes, outputs, pictures)
     chosen = chosen.with_edges(source.camera, raw_outputs=raw_outputs, compiler=compiler)
+    precision = chosen.settings.precision
+    notices = scale_notices(source, inputs) if compiler and precision == "int8" else []
     bundle = Path(output)
     require_replaceable(bundle, [*source.files, *sample_files(inputs)])
     place = bundle.resolve()
     with staging(place) as stage:
-        evidence = gather_evidence(source, inputs, tolerance, chosen.settings.precision)
-        best = Search(source, chosen, evidence, compiler, stage, ONNX_PART).best(allowed)
+        evidence = gather_evidence(source, inputs, tolerance, precision, metric)
+        best = Search(source, chosen, evidence, compiler, stage, ONNX_PART, repair).best(allowed)
         folder, built = _built(best)
         refused = compiler and any(each.verdict == "refused" for each in best.findings)
         agrees = all(comparison.agrees for comparison in best.comparisons)
@@ -77,11 +80,18 @@ def build(
             findings=tuple(best.findings),
             layers=built.layers,
             comparisons=tuple(best.comparisons),
-            notices=(*chosen.notices, *source.notices, *best.fitted.notices, *evidence.notices),
+            notices=(
+                *chosen.notices,
+                *source.notices,
+                *best.fitted.notices,
+                *notices,
+                *evidence.notices,
+            ),
             rewrites=tuple(best.fitted.rewrites),
             declined=tuple(best.fitted.declined),
             bundle=bundle,
             report=bundle / REPORT,
+            int8=best.judgement.int8 if best.judgement else None,
         )
         if folder is None or built.part is None or not ok:
             return _failed(result, bundle)

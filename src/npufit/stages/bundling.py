@@ -9,13 +9,14 @@ from npufit.errors import NpufitError
 from npufit.files import sha256
 from npufit.model.graph import specs_of
 from npufit.report.c_header import c_header
-from npufit.results import BuildResult
+from npufit.results import BuildResult, Comparison
 from npufit.runtime.manifest import HEADER, MANIFEST, REPORT, Manifest, read_manifest
 from npufit.runtime.stored_sample import write_sample
 from npufit.stages.evidence import Evidence
 from npufit.stages.source import Source
 from npufit.stages.target import Target
-from npufit.tensors.compare import compare
+from npufit.tensors.compare import TOLERANCES, compare
+from npufit.tensors.guard import guard, worst
 from npufit.version import __version__
 
 
@@ -58,13 +59,7 @@ def complete_bundle(
     """Adds the sample, the C header and the manifest to the part's files."""
     assert built.part is not None
     last = build.comparisons[-1]
-    # `verify` has one sample only, so it must be one that agrees without the others' range.
-    alone = (
-        index
-        for index, result in enumerate(built.outputs)
-        if compare([evidence.answers[index]], [result], last.tolerance, last.engine).agrees
-    )
-    index = next(alone, 0)
+    index, tolerance = _sample_to_store(built, evidence, last, target.settings.precision)
     write_sample(folder, evidence.samples[index], evidence.answers[index])
     graph = source.as_given.graph
     if built.raw_outputs:
@@ -81,12 +76,28 @@ def complete_bundle(
         inputs=specs_of(graph.inputs),
         outputs=specs_of(graph.outputs),
         parts=(built.part,),
-        tolerance=last.tolerance,
+        tolerance=tolerance,
         verification=[asdict(comparison) for comparison in build.comparisons],
         files={name: sha256(folder / name) for name in _files_in(folder)},
         raw_outputs=dict(built.raw_outputs),
         tail=dict(built.tail),
     ).write(folder)
+
+
+def _sample_to_store(
+    built: Compilation, evidence: Evidence, last: Comparison, precision: str
+) -> tuple[int, float]:
+    """`verify` has one sample only, so it gets the one that agrees best without the others."""
+    judge = guard if precision == "int8" else compare
+    errors = [
+        worst(judge([answer], [result], last.tolerance, last.engine))
+        for answer, result in zip(evidence.answers, built.outputs, strict=False)
+    ]
+    index = errors.index(min(errors)) if errors else 0
+    if evidence.metric is None or not errors:
+        return index, last.tolerance
+    # The user's budget is in the units of a function that the board does not have.
+    return index, max(TOLERANCES[precision], 2 * errors[index])
 
 
 def publish(folder: Path, bundle: Path) -> None:

@@ -4,12 +4,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from npufit import progress
+from npufit.model.graph import is_quantized
 from npufit.model.io import save_model
 from npufit.results import Comparison, Finding, Objection, Rewrite, weight
 from npufit.rewrites.driver import Permissions
+from npufit.stages import codes
 from npufit.stages.evidence import Evidence
 from npufit.stages.fitting import Fitted, fit, verify_fitted
 from npufit.stages.judge import Judgement, judge
+from npufit.stages.precision import PrecisionSearch
 from npufit.stages.source import Source
 from npufit.stages.target import Target
 
@@ -32,6 +35,8 @@ class Search:
     compiler: bool
     scratch: Path
     file_name: str
+    # Whether an int8 build that is over its budget may keep nodes in a higher precision.
+    repair: bool = False
 
     def best(self, allowed: Permissions) -> Candidate:
         first = self._make(allowed, "first")
@@ -58,19 +63,19 @@ class Search:
         folder = self.scratch / name
         (folder / "fitted").mkdir(parents=True)
         fitted = fit(self.source, self.target, allowed, self.evidence)
+        int8 = self.target.settings.precision == "int8"
         files = save_model(fitted.model, folder / "fitted" / self.file_name)
-        comparisons, faults = verify_fitted(files[-1], fitted, self.evidence)
+        comparisons, faults = verify_fitted(files[-1], fitted, self.evidence, int8=int8)
         if faults or not self.compiler:
             return Candidate(fitted, [] if faults else files, fitted.findings + faults, comparisons)
-        (folder / "built").mkdir()
-        judgement = judge(
-            fitted.model,
-            fitted.findings,
-            self.target,
-            self.evidence,
-            folder / "built",
-            fitted.requested,
-        )
+        built, target, evidence = folder / "built", self.target, self.evidence
+        built.mkdir()
+        if int8 and not is_quantized(fitted.model.graph):
+            judgement = PrecisionSearch(fitted, target, evidence, built).best(repair=self.repair)
+        else:
+            judgement = judge(
+                fitted.model, fitted.findings, target, evidence, built, fitted.requested
+            )
         comparisons += judgement.comparisons
         return Candidate(fitted, files, judgement.findings, comparisons, judgement)
 
@@ -85,6 +90,8 @@ def _suspects(candidate: Candidate) -> list[Rewrite]:
         return []
     rewrites = [each for each in candidate.fitted.rewrites if each.cures != "wrong"]
     complaints = [each for each in candidate.findings if each.source != "profile"]
+    if any(each.code == codes.OVER_BUDGET for each in complaints):
+        return _optional(rewrites)  # each moves a layer from floats into int8
     if any(not each.nodes and each.verdict in ("refused", "wrong") for each in complaints):
         return _optional(rewrites) or rewrites
     nodes = {name for each in complaints for name in each.nodes}

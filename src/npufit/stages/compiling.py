@@ -6,7 +6,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from npufit.backends.protocol import Compilation, Request
+from npufit.backends.protocol import Compilation, Plan, Request
 from npufit.model.camera_input import for_camera
 from npufit.model.graph import specs_of
 from npufit.model.integers.tail import cut_tail
@@ -15,9 +15,17 @@ from npufit.stages.target import Target
 from npufit.tensors.camera import framed
 from npufit.tensors.raw import restore
 
+# A vendor's quantizer holds its samples in memory, and a bundle keeps them for the simulator.
+MOST_FOR_A_VENDOR = 100
+
 
 def compile_for(
-    target: Target, model: ir.Model, evidence: Evidence, folder: Path, requested: Sequence[str]
+    target: Target,
+    model: ir.Model,
+    evidence: Evidence,
+    folder: Path,
+    requested: Sequence[str],
+    plan: Plan,
 ) -> Compilation:
     """Its outputs are in the original's names and types, whatever the part's are."""
     settings, outputs = target.settings, specs_of(model.graph.outputs)
@@ -25,9 +33,10 @@ def compile_for(
     if camera := settings.compiled_camera:
         model = for_camera(model, camera)
     samples = [framed(sample, camera) for sample in evidence.samples]
-    calibration = [framed(sample, camera) for sample in evidence.calibration]
+    chosen = evidence.calibration.spread(MOST_FOR_A_VENDOR)
+    calibration = replace(chosen, read=lambda: (framed(each, camera) for each in chosen.read()))
     built = target.backend.compile(
-        Request(model, settings, samples, folder, calibration, requested=requested)
+        Request(model, settings, samples, folder, calibration, requested=requested, plan=plan)
     )
     restored = [restore(each, built.raw_outputs, tail, outputs) for each in built.outputs]
     return replace(built, outputs=restored, tail=tail)

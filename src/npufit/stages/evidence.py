@@ -9,47 +9,59 @@ import onnx_ir as ir
 
 from npufit import progress
 from npufit.errors import NpufitError
-from npufit.model.graph import specs_of
+from npufit.model.graph import is_quantized, specs_of
 from npufit.model.reference import Reference
 from npufit.model.seeded import SYMBOLIC_SIZE, seeded_samples
 from npufit.results import Comparison, Engine, Subject
+from npufit.stages.selection import Selection
 from npufit.stages.source import Source
 from npufit.tensors.camera import Camera, framed
 from npufit.tensors.compare import TOLERANCES, Answer, compare, require_tolerance
+from npufit.tensors.guard import Metric, guard
 from npufit.tensors.samples import Inputs, read_samples
 from npufit.tensors.spec import Sample
 
 _SEEDED_SAMPLES = 3
 # A simulator takes seconds a sample, and a calibration folder holds hundreds.
 MOST_SAMPLES = 16
-_MOST_CALIBRATION_SAMPLES = 100
+# In int8, one sample in five is kept out of calibration.
+_HELD_OUT_OF, _MOST_HELD_OUT, _FEWEST_TO_PART, _FEW_HELD_OUT = 5, 32, 8, 10
 
 
 @dataclass(frozen=True)
 class Evidence:
     samples: Sequence[Sample]
-    calibration: Sequence[Sample]
+    calibration: Selection
     answers: Sequence[Answer]
     notices: Sequence[str]
     # The user's, which replaces every default.
     tolerance: float | None
     # The original's own precision, finer than which nothing can be asked.
     precision: str
+    metric: Metric | None = None
 
     def compare(
         self, results: Sequence[Sample], engine: Engine, precision: str, subject: Subject
     ) -> Comparison:
         default = max(TOLERANCES[precision], TOLERANCES[self.precision])
         tolerance = default if self.tolerance is None else self.tolerance
+        if precision == "int8":
+            return guard(self.answers, results, tolerance, engine, subject, self.metric)
         return compare(self.answers, results, tolerance, engine, subject)
 
 
 def gather_evidence(
-    source: Source, inputs: Inputs | None, tolerance: float | None, precision: str
+    source: Source,
+    inputs: Inputs | None,
+    tolerance: float | None,
+    precision: str,
+    metric: Metric | None = None,
 ) -> Evidence:
     require_tolerance(tolerance)
+    if metric is not None and (precision != "int8" or not callable(metric)):
+        raise NpufitError("metric is for int8, and is a function of the two models' outputs.")
     graph = source.simplified.graph
-    calibration: list[Sample] = []
+    calibration = None
     camera = source.camera
     if inputs is None:
         for spec in specs_of(graph.inputs):
@@ -59,14 +71,17 @@ def gather_evidence(
         notices = ["the samples are seeded random values; --inputs verifies on real ones"]
         if any(spec.static_shape is None for spec in specs_of(graph.inputs)):
             notices.append(f"in them a symbolic batch is 1, other symbolic sizes {SYMBOLIC_SIZE}")
+    elif precision == "int8" and not is_quantized(graph):
+        progress.step("reading the samples")
+        samples, calibration, notices = _held_out(
+            Selection.of_all(lambda: real_samples(source, inputs))
+        )
     else:
-        most = _MOST_CALIBRATION_SAMPLES if precision == "int8" else MOST_SAMPLES
-        calibration = list(islice(real_samples(source, inputs), most + 1))
-        notices = [f"only the first {most} samples are used"] if len(calibration) > most else []
-        del calibration[most:]
-        samples = calibration[:MOST_SAMPLES]
-        if precision == "int8":
-            notices.append("int8 is verified on samples that it was calibrated on")
+        samples = list(islice(real_samples(source, inputs), MOST_SAMPLES + 1))
+        notices = (
+            [f"only the first {MOST_SAMPLES} samples are used"] if samples[MOST_SAMPLES:] else []
+        )
+        del samples[MOST_SAMPLES:]
 
     progress.step("running the original")
     reference = Reference(source.files[0], source.as_given.graph)
@@ -80,9 +95,32 @@ def gather_evidence(
     if reference.notice:
         notices.append(reference.notice)
     halves = any(value.dtype == ir.DataType.FLOAT16 for node in graph for value in node.outputs)
-    return Evidence(
-        samples, calibration or samples, answers, notices, tolerance, "fp16" if halves else "fp32"
-    )
+    calibration = calibration or Selection.of_all(samples.__iter__)
+    own = "fp16" if halves else "fp32"
+    return Evidence(samples, calibration, answers, notices, tolerance, own, metric)
+
+
+def scale_notices(source: Source, inputs: Inputs | None) -> list[str]:
+    """For an int8 build, which needs scales from the model or from real samples."""
+    if is_quantized(source.simplified.graph):
+        return ["the model is already quantized, and keeps its scales"]
+    if inputs is None:
+        raise NpufitError("int8 takes its scales from real samples. Give --inputs, about 100.")
+    return []
+
+
+def _held_out(given: Selection) -> tuple[list[Sample], Selection, list[str]]:
+    """The samples to verify on, those to calibrate on, and what to say of that."""
+    if len(given) < _FEWEST_TO_PART:
+        notice = (
+            f"with under {_FEWEST_TO_PART} samples, too few to keep some out, int8 is verified on "
+            "those that it was calibrated on, which flatters it; give about 100"
+        )
+        return list(given), given, [notice]
+    held = given.spread(min(max(len(given) // _HELD_OUT_OF, 2), _MOST_HELD_OUT))
+    notice = f"{len(held)} of the {len(given):,} samples were kept out of calibration, to verify on"
+    few = "; that is too few to show a small loss, so give about 100" * (len(held) < _FEW_HELD_OUT)
+    return list(held), given.without(held), [notice + few]
 
 
 def real_samples(source: Source, inputs: Inputs) -> Iterator[Sample]:

@@ -37,6 +37,11 @@ _FINDINGS = {
         "The compiler changed the function, or the precision is too low for this model. Try real "
         "--inputs, and end the model earlier with --outputs to find the place.",
     ),
+    codes.OVER_BUDGET: (
+        "the int8 model is over its accuracy budget",
+        "The finding names the layers whose rounding harms the outputs most. Calibrate on more "
+        "real samples, end the model before them with --outputs, or build in a float precision.",
+    ),
     OPERATOR_CODES["cpu"]: (
         "the operator runs on the CPU",
         f"Each CPU layer costs a round trip of its tensors. {_CHANGE_THE_MODEL}",

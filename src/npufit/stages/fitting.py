@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from npufit import progress
 from npufit.errors import NpufitError
-from npufit.model.graph import name_of, opset_of
+from npufit.model.graph import is_quantized, name_of, opset_of
 from npufit.model.integers.tail import tail_nodes
 from npufit.model.lineage import origins
 from npufit.model.opsets.convert import WORKING_OPSET, convert
@@ -15,6 +15,7 @@ from npufit.model.ranges import observe_ranges
 from npufit.model.reference import Runner
 from npufit.profiles.assess import MOVES_AT_OUTPUT
 from npufit.profiles.overflow import amplifies
+from npufit.quantization.qdq import OLDEST_QDQ_OPSET, fold_batch_norms
 from npufit.results import Comparison, Finding, Rewrite
 from npufit.rewrites.driver import Driver, Permissions
 from npufit.stages import codes
@@ -45,6 +46,12 @@ def _final_opset(model: ir.Model, target: Target) -> int:
             f"--opset is {target.opset}, and npufit raises a model to {WORKING_OPSET} at most. "
             "Give a lower one."
         )
+    lowest = OLDEST_QDQ_OPSET if target.takes_qdq else 0
+    if target.opset and target.opset < lowest:
+        raise NpufitError(
+            f"int8 for {target.profile.name} needs opset {lowest}. Leave out --opset."
+        )
+    own = max(own, lowest)
     return target.opset or target.profile.opset or min(own, newest_opset(target) or own)
 
 
@@ -104,6 +111,8 @@ def fit(source: Source, target: Target, allowed: Permissions, evidence: Evidence
     declined = [each for node, each in driver.too_dear.items() if node.graph is not None]
     declined = [each for each in declined if each.exact or allowed.approximate]
     findings = driver.foresee(rewritten=True)
+    if target.takes_qdq and not is_quantized(model.graph):
+        fold_batch_norms(model)
     model, obstacles = conversion.finish()
     asked = {(node.op_type, origins(node)) for node in driver.requested}
     requested = [name_of(node) for node in model.graph if (node.op_type, origins(node)) in asked]
@@ -114,7 +123,7 @@ def fit(source: Source, target: Target, allowed: Permissions, evidence: Evidence
 
 
 def verify_fitted(
-    file: Path, fitted: Fitted, evidence: Evidence
+    file: Path, fitted: Fitted, evidence: Evidence, *, int8: bool
 ) -> tuple[list[Comparison], list[Finding]]:
     """Runs the very file that the user gets, at a tolerance finer than the chip's would be."""
     progress.step("comparing the fitted model with the original")
@@ -124,6 +133,8 @@ def verify_fitted(
     except NpufitError as error:
         return [], [_unequal(f"the fitted model does not run: {error}")]
     precision = "fp32" if all(each.exact for each in fitted.rewrites) else "fp16"
+    if int8:  # its tolerance is a budget for the rounding, and none of it is for the rewrites
+        evidence = replace(evidence, tolerance=None)
     comparison = evidence.compare(results, "onnxruntime", precision, "fitted")
     if comparison.agrees:
         return [comparison], []

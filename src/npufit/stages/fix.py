@@ -53,7 +53,7 @@ def fix(
     require_file_output(path, protected)
     with staging(path) as stage:
         evidence = gather_evidence(source, inputs, tolerance, chosen.settings.precision)
-        ask = compiler is not False and chosen.installed is not None
+        ask = compiler is not False and chosen.installed is not None and not chosen.takes_qdq
         best = Search(source, chosen, evidence, ask, stage, path.name).best(allowed)
         for file in best.files:
             require_file_output(path.with_name(file.name), protected)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from npufit.backends.protocol import Compilation
-from npufit.results import Comparison, Finding
+from npufit.backends.protocol import Compilation, Plan
+from npufit.results import Comparison, Finding, Int8
 from npufit.stages import codes
 from npufit.stages.compiling import compile_for
 from npufit.stages.evidence import Evidence
@@ -21,6 +21,9 @@ class Judgement:
     comparisons: list[Comparison]
     # Holds the files of `compilation.part`.
     folder: Path
+    # What the compiler got.
+    model: ir.Model
+    int8: Int8 | None = None
 
 
 def judge(
@@ -30,8 +33,9 @@ def judge(
     evidence: Evidence,
     folder: Path,
     requested: Sequence[str] = (),
+    plan: Plan | None = None,
 ) -> Judgement:
-    compilation = compile_for(target, model, evidence, folder, requested)
+    compilation = compile_for(target, model, evidence, folder, requested, plan or Plan())
     findings = _explained([*map(target.assessor.on_board, compilation.findings)], foreseen)
     if compilation.part is None:
         # The compiler stops at its first complaint, so the profile's are still worth knowing.
@@ -39,14 +43,14 @@ def judge(
         rest = [each for each in foreseen if each not in confirmed and each.verdict != "unknown"]
         if any(each.verdict == "refused" for each in rest):
             findings = [replace(each, fix=each.fix or "see the finding above") for each in findings]
-        return Judgement(compilation, rest + findings, [], folder)
+        return Judgement(compilation, rest + findings, [], folder, model)
     engine = target.backend.engine
     comparison = evidence.compare(compilation.outputs, engine, target.settings.precision, "built")
     findings += [each for each in foreseen if each.verdict == "risk"]
     if not comparison.agrees:
         known = [each for each in foreseen if each.verdict == "wrong"]
         findings += [*known, _difference(comparison, explained=bool(known))]
-    return Judgement(compilation, findings, [comparison], folder)
+    return Judgement(compilation, findings, [comparison], folder, model)
 
 
 def _explained(reported: Sequence[Finding], foreseen: Sequence[Finding]) -> list[Finding]:

@@ -15,6 +15,7 @@ from npufit.runtime.manifest import MANIFEST, Manifest, Part, read_manifest
 from npufit.runtime.stored_sample import read_sample
 from npufit.tensors.archive import write_npz
 from npufit.tensors.compare import compare, require_tolerance
+from npufit.tensors.guard import guard
 from npufit.tensors.samples import Inputs, read_samples, sample_files
 from npufit.tensors.spec import Sample
 
@@ -75,7 +76,8 @@ def verify(
         progress.step("running the stored sample")
         result = stored.subset(model.run(stored.inputs))
     limit = manifest.tolerance if tolerance is None else tolerance
-    comparison = compare([stored.answer], [result], limit, model.engine)
+    int8 = manifest.compiled and manifest.settings.precision == "int8"
+    comparison = (guard if int8 else compare)([stored.answer], [result], limit, model.engine)
     return VerifyResult(comparison.agrees, manifest.target, (comparison,), model.notices)
 
 

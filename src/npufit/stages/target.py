@@ -28,6 +28,11 @@ class Target:
     # The user's, in place of the profile's.
     opset: int | None = None
 
+    @property
+    def takes_qdq(self) -> bool:
+        """Whether it is for npufit to quantize the model."""
+        return self.settings.precision == "int8" and not self.backend.methods
+
     def with_edges(self, camera: Camera | None, *, raw_outputs: bool, compiler: bool) -> "Target":
         """For a build whose inputs are frames, or whose outputs are integers."""
         name, input_format = self.profile.name, camera and camera.format
@@ -37,7 +42,7 @@ class Target:
             own = " or ".join(self.backend.input_formats)
             cure = f"Use {own}" if own else "Leave out --input-format"
             raise NpufitError(f"the toolchain of {name} has no setting for {input_format}. {cure}.")
-        if raw_outputs and self.settings.precision != "int8":
+        if raw_outputs and (self.settings.precision != "int8" or self.takes_qdq):
             raise NpufitError(
                 "--raw-outputs needs an int8 build: give --precision int8 and an NPU target. For a "
                 "QDQ model, `npufit strip` gives integer outputs."

@@ -62,7 +62,10 @@ class Camera:
 
         try:
             with Image.open(path) as file:
-                picture = ImageOps.exif_transpose(file).convert("RGB" if self.mean[1:] else "L")
+                picture = ImageOps.exif_transpose(file)
+                if picture.mode.startswith("I;16"):  # `convert` would clip it at 255
+                    picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+                picture = picture.convert("RGB" if self.mean[1:] else "L")
         except (OSError, ValueError, Image.DecompressionBombError) as error:
             raise NpufitError(f"cannot read {path} ({error}). Remove or replace it.") from error
         height, width = self.size

@@ -104,18 +104,28 @@ def _compare_output(
 
 def _slice_errors(wanted: Array, difference: Array) -> Iterator[tuple[float, str]]:
     """The error of each group of slices that has a range of its own, as scores beside boxes do."""
-    sizes = np.abs(wanted)
     for axis in range(wanted.ndim if wanted.size else 0):
-        others = tuple(other for other in range(wanted.ndim) if other != axis)
-        peaks = sizes.max(axis=others)
-        order = np.argsort(-peaks)
-        gaps = np.flatnonzero(peaks[order][:-1] / _RANGE_GAP > peaks[order][1:]) + 1
-        for group in np.split(order, gaps)[1:]:
+        for group in range_groups(wanted, axis)[1:]:
             values = wanted.take(group, axis)
-            if np.count_nonzero(values) >= _VALUES_IN_A_RANGE:
+            if has_a_range(values):
                 error = float(difference.take(group, axis).max()) / _slice_range(values)
-                span = f"{group.min()}..{group.max()}" if len(group) > 1 else f"{group[0]}"
-                yield error, f"in the smaller values at {span} of axis {axis}"
+                yield error, f"in the smaller values at {show_slices(group, axis)}"
+
+
+def range_groups(values: Array, axis: int) -> list[Array]:
+    """The indices along `axis`, parted at each gap in magnitude. The largest come first."""
+    peaks = np.abs(values).max(axis=tuple(each for each in range(values.ndim) if each != axis))
+    order = np.argsort(-peaks)
+    return np.split(order, np.flatnonzero(peaks[order][:-1] / _RANGE_GAP > peaks[order][1:]) + 1)
+
+
+def has_a_range(values: Array) -> bool:
+    return bool(np.count_nonzero(values) >= _VALUES_IN_A_RANGE)
+
+
+def show_slices(group: Array, axis: int) -> str:
+    span = f"{group.min()}..{group.max()}" if len(group) > 1 else f"{group[0]}"
+    return f"{span} of axis {axis}"
 
 
 def _slice_range(values: Array) -> float:

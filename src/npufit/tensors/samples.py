@@ -11,11 +11,13 @@ from npufit.errors import NpufitError
 from npufit.files import StrPath
 from npufit.tensors.archive import read_arrays
 from npufit.tensors.camera import Camera, with_frame
+from npufit.tensors.dataset import is_dataset, read_dataset
 from npufit.tensors.spec import Array, Sample, TensorSpec, accept_sample, require_names
 
 Arrays = Mapping[str, npt.ArrayLike]
 Inputs = StrPath | Arrays | Sequence[StrPath | Arrays]
-_ARRAYS, _PICTURES = (".npy", ".npz"), (".bmp", ".jpeg", ".jpg", ".png", ".webp")
+_ARRAYS = (".npy", ".npz")
+_PICTURES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 
 
 def read_samples(
@@ -47,11 +49,25 @@ def sample_files(source: Inputs | None) -> list[Path]:
     path = Path(source)
     if not path.exists():
         raise NpufitError(f"{path} does not exist. Give --inputs a .npz, a .npy or a folder.")
+    if is_dataset(path):
+        return [path, *(file for row in read_dataset(path) for file in row)]
     if not path.is_dir():
         return [path]
-    files = sorted(file for file in path.iterdir() if not file.name.startswith("."))
-    arrays = [file for file in files if file.suffix.lower() in _ARRAYS]
-    return arrays or [file for file in files if file.suffix.lower() in _PICTURES]
+    # The folder's own files; only without any, those in its subfolders, as of one a class.
+    for found in (path.glob("*"), path.rglob("*")):
+        files = sorted(
+            file for file in found if _is_visible(file.relative_to(path)) and file.is_file()
+        )
+        arrays, pictures = (
+            [f for f in files if f.suffix.lower() in each] for each in (_ARRAYS, _PICTURES)
+        )
+        if arrays or pictures:
+            return max(arrays, pictures, key=len)
+    return []
+
+
+def _is_visible(path: Path) -> bool:
+    return not any(part.startswith((".", "__MACOSX")) for part in path.parts)
 
 
 def _read_file(file: Path, camera: Camera | None) -> Arrays | Array:
@@ -65,11 +81,32 @@ def _read_file(file: Path, camera: Camera | None) -> Arrays | Array:
     return {camera.input: camera.read(file)}
 
 
+def _read_row(
+    files: Sequence[Path], inputs: Sequence[TensorSpec], camera: Camera | None
+) -> Arrays | Array:
+    if len(files) == 1:
+        return _read_file(files[0], camera)
+    if len(files) != len(inputs):
+        names = ", ".join(spec.name for spec in inputs)
+        raise NpufitError(
+            f"the line of {files[0]} lists {len(files)} files. Give one for each of: {names}"
+        )
+    arrays: dict[str, npt.ArrayLike] = {}
+    for spec, file in zip(inputs, files, strict=True):
+        content = _read_file(file, camera)
+        arrays |= content if isinstance(content, Mapping) else {spec.name: content}
+    return arrays
+
+
 def _labelled_arrays(
     source: Inputs, inputs: Sequence[TensorSpec], camera: Camera | None
 ) -> Iterator[tuple[str, Arrays | Array]]:
     if isinstance(source, Mapping | np.ndarray):
         yield "inputs", source
+    elif isinstance(source, str | os.PathLike) and is_dataset(Path(source)):
+        yield from (
+            (str(row[0]), _read_row(row, inputs, camera)) for row in read_dataset(Path(source))
+        )
     elif isinstance(source, str | os.PathLike):
         files = sample_files(source)
         if len(inputs) > 1 and {file.stem for file in files} == {spec.name for spec in inputs}:

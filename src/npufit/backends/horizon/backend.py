@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from npufit.backends import sdk
+from npufit.backends.horizon.precision import METHODS, has_int16
 from npufit.backends.horizon.recipe import RECIPE
 from npufit.backends.horizon.simulator import QUANTIZED_MODEL, Simulator
 from npufit.backends.protocol import Compilation, Request
@@ -17,6 +18,10 @@ class HorizonBackend:
     engine: Engine = "simulator"
     recipe = RECIPE
     input_formats: tuple[str, ...] = INPUT_FORMATS
+    methods: tuple[str, ...] = tuple(METHODS)
+
+    def higher_precision(self, chip: str, *, mixing: bool) -> str:
+        return "int16" if has_int16(chip) and not mixing else "fp32 on the CPU"
 
     def installed_version(self, wanted: str | None) -> str | None:
         environment = sdk.find(RECIPE, wanted)

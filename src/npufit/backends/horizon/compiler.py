@@ -16,6 +16,7 @@ from npufit.backends.boundary import NOTHING_TO_COMPILE, fit_boundary
 from npufit.backends.horizon import config
 from npufit.backends.horizon.log import NOTHING_ON_BPU, LogReader
 from npufit.backends.horizon.mapper import JOB_SCRIPT, Mapper
+from npufit.backends.horizon.precision import node_settings
 from npufit.backends.horizon.prepare import add_anchor, narrow_inputs, tag_names
 from npufit.backends.horizon.raw import Blocked, end_in_integers
 from npufit.backends.horizon.simulator import QUANTIZED_MODEL
@@ -97,12 +98,22 @@ class _Build:
 
     def _write_sources(self, model: ir.Model, part: Part) -> None:
         request = self._request
-        requested = [node for node in model.graph if node.name in request.requested]
+        by_name = {name_of(node): node for node in model.graph}
         self._nodes = tag_names(model)
+
+        def tagged(names: Sequence[str]) -> list[str]:
+            return [name_of(by_name[name]) for name in names if name in by_name]
+
+        nodes = node_settings(
+            request.settings.chip,
+            bpu=tagged(request.requested),
+            sensitive=tagged(request.plan.sensitive),
+            mixing=tagged(request.plan.mixing),
+        )
         (request.folder / SIMULATOR_FOLDER).mkdir()
         save_model(model, request.folder / config.MODEL)
         inputs = [name_of(value) for value in model.graph.inputs]
-        config.write_config(part, request, inputs, [name_of(node) for node in requested])
+        config.write_config(part, request, inputs, nodes)
 
     def _run_toolchain(
         self, part: Part, feeds: Sequence[Sequence[Array]], results: Path

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from npufit.backends.boundary import calibration_feeds
+from npufit.backends.horizon.precision import METHODS
 from npufit.backends.protocol import Request
 from npufit.errors import NpufitError, choices
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Part
@@ -24,9 +25,12 @@ _OPTIONS = {
 }
 
 
-def write_config(part: Part, request: Request, inputs: Sequence[str], bpu: Sequence[str]) -> None:
-    """`inputs` and `bpu` are names in the model that hb_mapper gets."""
+def write_config(
+    part: Part, request: Request, inputs: Sequence[str], nodes: Mapping[str, Any]
+) -> None:
+    """`inputs` and the keys of `nodes` are names in the model that hb_mapper gets."""
     settings = request.settings
+    calibration = METHODS[request.plan.method or next(iter(METHODS))]
     frames = settings.frame_places(part)
     types = ["float32" if i in frames else spec.dtype for i, spec in enumerate(part.inputs)]
     sections: dict[str, dict[str, Any]] = {
@@ -40,15 +44,15 @@ def write_config(part: Part, request: Request, inputs: Sequence[str], bpu: Seque
         "calibration_parameters": {
             "cal_data_dir": ";".join(_write_calibration(part, request)),
             "cal_data_type": ";".join(types),
-            "calibration_type": "max",
+            **calibration,
         },
         "compiler_parameters": {
             "compile_mode": "latency",
             "optimize_level": "O0" if request.trial_seconds else "O1",
         },
     }
-    if bpu:
-        sections["model_parameters"]["node_info"] = {name: {"ON": "BPU"} for name in bpu}
+    if nodes:
+        sections["model_parameters"]["node_info"] = nodes
     for key, value in settings.vendor_options.items():
         if key not in _OPTIONS:
             raise NpufitError(f"--vendor-option cannot set {key!r}. {choices(key, _OPTIONS, 20)}")

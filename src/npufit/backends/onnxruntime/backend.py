@@ -34,6 +34,10 @@ class OnnxruntimeBackend:
     engine: Engine = "onnxruntime"
     recipe = None
     input_formats: tuple[str, ...] = ()
+    methods: tuple[str, ...] = ()
+
+    def higher_precision(self, chip: str, *, mixing: bool) -> str:
+        return "fp32"
 
     def installed_version(self, wanted: str | None) -> str | None:
         return VERSION if wanted in (None, VERSION) else None

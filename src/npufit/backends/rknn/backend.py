@@ -4,6 +4,7 @@ from pathlib import Path
 
 from npufit.backends import sdk
 from npufit.backends.protocol import Compilation, Request
+from npufit.backends.rknn.hybrid import METHODS, higher_precision
 from npufit.backends.rknn.recipe import RECIPE
 from npufit.backends.rknn.simulator import SIMULATOR_MODEL, Simulator
 from npufit.results import Engine
@@ -16,6 +17,10 @@ class RknnBackend:
     engine: Engine = "simulator"
     recipe = RECIPE
     input_formats: tuple[str, ...] = ("rgb8", "bgr8")
+    methods: tuple[str, ...] = METHODS
+
+    def higher_precision(self, chip: str, *, mixing: bool) -> str:
+        return higher_precision(chip)
 
     def installed_version(self, wanted: str | None) -> str | None:
         environment = sdk.find(RECIPE, wanted)

@@ -14,14 +14,16 @@ import onnx_ir as ir
 from npufit import progress
 from npufit.backends import cache
 from npufit.backends.boundary import NOTHING_TO_COMPILE, calibration_feeds, fit_boundary
-from npufit.backends.protocol import NOT_RAW, Compilation, Request, refusal
+from npufit.backends.protocol import NOT_RAW, Compilation, Plan, Request, refusal
 from npufit.backends.rknn.findings import LogReader
+from npufit.backends.rknn.hybrid import METHODS, Hybrid
 from npufit.backends.rknn.raw import raw_part
 from npufit.backends.rknn.simulator import SIMULATOR_MODEL
 from npufit.backends.rknn.toolkit import DATASET, JOB_SCRIPT, Toolkit
 from npufit.backends.sdk import Environment
 from npufit.backends.worker import JobDied, JobError
 from npufit.model.declined import Declined
+from npufit.model.graph import given, is_constant, is_quantized, made_by, name_of
 from npufit.model.io import save_model
 from npufit.runtime.executor import as_raw, part_inputs
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Part
@@ -41,7 +43,10 @@ def compile_model(environment: Environment, request: Request) -> Compilation:
     (folder / SIMULATOR_FOLDER).mkdir()
     files = save_model(boundary.model, folder / SIMULATOR_MODEL)
     feeds = [part_inputs(part, sample) for sample in samples]
-    dataset = _write_dataset(part, request) if settings.precision == "int8" else []
+    calibrates = settings.precision == "int8" and not is_quantized(graph)
+    dataset = _write_dataset(part, request) if calibrates else []
+    if calibrates:
+        dataset.append(_hybrid(graph, request.plan).write(files[-1]))
     key = cache.key_of([*files, *dataset, JOB_SCRIPT], feeds, environment.version, settings)
     cached = request.trial_seconds is None
     basis = f"rknn-toolkit2 {environment.version}, {settings.precision}"
@@ -79,6 +84,19 @@ def _write_dataset(part: Part, request: Request) -> list[Path]:
         lines.append(" ".join(names) + "\n")
     (folder / DATASET).write_text("".join(lines), encoding="utf-8")
     return files
+
+
+def _hybrid(graph: ir.Graph, plan: Plan) -> Hybrid:
+    tensors = set()
+    for node in [each for each in graph if each.name in (*plan.sensitive, *plan.mixing)]:
+        ends = [each for each in node.outputs if node.name in plan.mixing or each.is_graph_output()]
+        for value in [each for each in given([*node.inputs, *ends]) if not is_constant(each)]:
+            tensors.add(name_of(value))
+            # The toolkit drops changes of shape, and with them the names that they make.
+            while move := made_by(value, "Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"):
+                value = given(move.inputs)[0]
+                tensors.add(name_of(value))
+    return Hybrid(plan.method or METHODS[0], sorted(tensors))
 
 
 def _read_log(graph: ir.Graph, results: Path, basis: str) -> LogReader:

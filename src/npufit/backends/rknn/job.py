@@ -2,12 +2,21 @@
 
 import inspect
 import json
+import re
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from rknn.api import RKNN
 from ruamel.yaml import YAML
+
+# The toolkit imports these late, which would take most of the time of each small build.
+for _module in filter(find_spec, ("onnxruntime", "pkg_resources")):
+    import_module(_module)
+
+_ADDED_ENDING = re.compile(r"([-_](rs|tp|int8|mm|conv|sw))+$")
 
 
 class UnknownOption(Exception):
@@ -29,12 +38,32 @@ class Job:
         _succeed("load_onnx", self._rknn.load_onnx(model))
         _succeed("build", self._rknn.build(do_quantization=bool(dataset), dataset=dataset))
 
-    def write_scales(self, model: str, dataset: str, file: str) -> None:
-        """The first step of hybrid quantization is the one call that tells them."""
+    def _calibrate(self, model: str, dataset: str) -> Path:
+        """The first step of hybrid quantization is the one call that tells the scales."""
         _succeed("load_onnx", self._rknn.load_onnx(model))
         _succeed("hybrid_quantization_step1", self._rknn.hybrid_quantization_step1(dataset))
-        table = YAML(typ="safe").load(next(Path().glob("*.quantization.cfg")))
+        return next(Path().glob("*.quantization.cfg"))
+
+    def write_scales(self, model: str, dataset: str, file: str) -> None:
+        table = YAML(typ="safe").load(self._calibrate(model, dataset))
         Path(file).write_text(json.dumps(table["quantize_parameters"]))
+
+    def build_hybrid(self, model: str, dataset: str, kept: dict[str, str]) -> None:
+        file = self._calibrate(model, dataset)
+        yaml = YAML(typ="safe")  # the default type rounds the floats, and then they are refused
+        table = yaml.load(file)
+        # Its layers have swallowed some tensors, and renamed others.
+        table["custom_quantize_layers"] = {
+            name: dtype
+            for name in table["quantize_parameters"]
+            if (dtype := kept.get(name) or kept.get(_ADDED_ENDING.sub("", name)))
+        }
+        yaml.dump(table, file)
+        parts = (file.name.replace("quantization.cfg", ending) for ending in ("model", "data"))
+        self._rknn = RKNN(verbose=True)
+        _succeed(
+            "hybrid_quantization_step2", self._rknn.hybrid_quantization_step2(*parts, str(file))
+        )
 
     def export(self, file: str) -> None:
         _succeed("export_rknn", self._rknn.export_rknn(file))

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
+from npufit.backends.rknn.hybrid import Hybrid, higher_precision
 from npufit.backends.rknn.log import last_words
 from npufit.backends.worker import Job, JobError
 from npufit.errors import NpufitError, choices
@@ -30,14 +31,19 @@ class Toolkit:
         self.close = self._job.close
 
     def build(self, model: Path) -> None:
-        self._configure()
-        int8 = self._settings.precision == "int8"
-        dataset = str(model.with_name(DATASET).absolute()) if int8 else None
-        self._job.call("build", model=str(model.absolute()), dataset=dataset)
+        hybrid = Hybrid.beside(model)
+        self._configure(hybrid)
+        source, dataset = str(model.absolute()), str(model.with_name(DATASET).absolute())
+        if hybrid and hybrid.tensors:
+            dtype = higher_precision(self._settings.chip).replace("fp", "float")
+            kept = dict.fromkeys(hybrid.tensors, dtype)
+            self._job.call("build_hybrid", model=source, dataset=dataset, kept=kept)
+        else:
+            self._job.call("build", model=source, dataset=hybrid and dataset)
 
     def write_scales(self, model: Path, file: Path) -> None:
         """Of each tensor in an int8 build. It takes the place of `build`."""
-        self._configure()
+        self._configure(Hybrid.beside(model))
         paths = {"model": model, "dataset": model.with_name(DATASET), "file": file}
         self._job.call("write_scales", **{key: str(path.absolute()) for key, path in paths.items()})
 
@@ -50,8 +56,9 @@ class Toolkit:
             for name, numbers in (("mean_values", camera.mean), ("std_values", camera.std))
         }
 
-    def _configure(self) -> None:
+    def _configure(self, hybrid: Hybrid | None) -> None:
         settings = self._settings
+        method = {"quantized_algorithm": hybrid.method} if hybrid else {}
         if "target_platform" in settings.vendor_options:
             raise NpufitError("--vendor-option cannot set target_platform. Use --target.")
         if {"mean_values", "std_values"} & settings.vendor_options.keys():
@@ -63,7 +70,7 @@ class Toolkit:
             self._job.call(
                 "configure",
                 chip=settings.chip,
-                options=settings.vendor_options | self._normalisation(),
+                options=method | settings.vendor_options | self._normalisation(),
             )
         except JobError as error:
             if error.kind == "UnknownOption":

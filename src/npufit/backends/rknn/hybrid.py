@@ -1,0 +1,29 @@
+"""How the toolkit is to quantize a model. It lies beside the model, for the simulator's rebuild."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+METHODS = ("normal", "kl_divergence")
+_FILE = "quantization.json"
+
+
+def higher_precision(chip: str) -> str:
+    return "int16" if chip in ("rv1103", "rv1106") else "fp16"
+
+
+@dataclass(frozen=True)
+class Hybrid:
+    method: str = METHODS[0]
+    # In the higher precision.
+    tensors: list[str] = field(default_factory=list)
+
+    def write(self, model: Path) -> Path:
+        model.with_name(_FILE).write_text(json.dumps(asdict(self)), encoding="utf-8")
+        return model.with_name(_FILE)
+
+    @classmethod
+    def beside(cls, model: Path) -> "Hybrid | None":
+        """None: the model is float, or has its scales."""
+        file = model.with_name(_FILE)
+        return cls(**json.loads(file.read_bytes())) if file.exists() else None

@@ -1,0 +1,63 @@
+"""A float model as standard QDQ: uint8 activations, and int8 weights with a scale a channel."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from npufit.model.edit import Editor
+from npufit.model.graph import attribute, constant, given, made_by, name_of, sole_consumer
+from npufit.model.io import to_proto
+from npufit.model.lineage import make_names_unique, origins, set_origins
+from npufit.model.ranges import Ranges
+from npufit.quantization.layers import PRODUCTS, has_weights
+
+# The first with a scale for each channel.
+OLDEST_QDQ_OPSET = 13
+
+
+def fold_batch_norms(model: ir.Model) -> None:
+    """Left alone, each would stay in floats between a Conv and its activation."""
+    editor = Editor(model)
+    for node in [each for each in model.graph if each.op_type == "BatchNormalization"]:
+        conv = made_by(node.inputs[0], "Conv")
+        numbers = [each for each in map(constant, node.inputs[1:]) if each is not None]
+        plain = len(numbers) == 4 and len(given(node.outputs)) == 1
+        if not (plain and conv and has_weights(conv) and sole_consumer(conv.outputs[0])):
+            continue
+        scale, shift, mean, variance = numbers
+        weights, *bias = (np.asarray(constant(each)) for each in given(conv.inputs[1:]))
+        gain = scale / np.sqrt(variance + np.float32(attribute(node, "epsilon", 1e-5)))
+        draft = editor.draft(node)
+        folded = (weights.T * gain).T.copy(), (sum(bias) - mean) * gain + shift
+        result = draft.op("Conv", conv.inputs[0], *folded, **conv.attributes)
+        set_origins(draft.nodes[0], origins(conv, node))
+        draft.commit([result])
+
+
+def to_qdq(model: ir.Model, nodes: Sequence[ir.Node], ranges: Ranges) -> ir.Model:
+    from onnxruntime.quantization import CalibrationMethod, QDQQuantizer, QuantType
+    from onnxruntime.quantization.calibrate import TensorsData
+
+    bounds = {name: tuple(np.array(pair, np.float32)[:, None]) for name, pair in ranges.items()}
+    quantizer = QDQQuantizer(
+        to_proto(model),
+        per_channel=True,
+        reduce_range=False,
+        weight_qType=QuantType.QInt8,
+        activation_qType=QuantType.QUInt8,
+        tensors_range=TensorsData(CalibrationMethod.MinMax, bounds),
+        nodes_to_quantize=[name_of(node) for node in nodes],
+        nodes_to_exclude=[],
+        op_types_to_quantize=sorted({node.op_type for node in nodes}),
+        extra_options={"OpTypesToExcludeOutputQuantization": PRODUCTS},
+    )
+    proto: onnx.ModelProto = quantizer.quantize_model()
+    quantized = ir.serde.deserialize_model(proto)
+    quantized.graph.sort()
+    make_names_unique(quantized)
+    lineage = {name_of(node): origins(node) for node in model.graph}
+    for node in quantized.graph:
+        set_origins(node, lineage.get(name_of(node), ()))
+    return quantized

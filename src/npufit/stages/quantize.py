@@ -1,0 +1,63 @@
+"""`npufit quantize`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from npufit.files import StrPath, require_file_output, staging
+from npufit.model.io import save_model
+from npufit.model.shapes import Shapes
+from npufit.results import QuantizeResult
+from npufit.rewrites.driver import Permissions
+from npufit.stages.candidates import Search
+from npufit.stages.evidence import gather_evidence, scale_notices
+from npufit.stages.source import open_source
+from npufit.stages.target import choose_target
+from npufit.tensors.camera import Numbers, PictureOptions
+from npufit.tensors.guard import Metric
+from npufit.tensors.samples import Inputs, sample_files
+
+
+def quantize(
+    model: StrPath,
+    inputs: Inputs | None,
+    output: StrPath,
+    *,
+    shapes: Shapes | None = None,
+    outputs: Sequence[str] | None = None,
+    tolerance: float | None = None,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
+    channel_order: str | None = None,
+    repair: bool = True,
+    metric: Metric | None = None,
+) -> QuantizeResult:
+    """Writes the model as standard QDQ in int8, only if its error is within `tolerance`.
+
+    With `repair`, the few nodes that int8 harms most may stay in floats. `metric(wanted, got)`
+    replaces the guard's error: it gets both models' outputs, as one mapping for each sample.
+    """
+    target = choose_target("cpu", None, "int8")
+    source = open_source(
+        model, target.profile, shapes, outputs, PictureOptions(mean, std, channel_order)
+    )
+    notices, path = scale_notices(source, inputs), Path(output)
+    protected = [*source.files, *sample_files(inputs)]
+    require_file_output(path, protected)
+    with staging(path) as stage:
+        evidence = gather_evidence(source, inputs, tolerance, "int8", metric)
+        best = Search(source, target, evidence, True, stage / "search", path.name, repair).best(
+            Permissions()
+        )
+        made = best.judgement
+        ok = made is not None and any(each.agrees for each in made.comparisons)
+        for file in save_model(made.model, stage / path.name) if made and ok else ():
+            require_file_output(path.with_name(file.name), protected)
+            file.replace(path.with_name(file.name))
+    return QuantizeResult(
+        ok=ok,
+        findings=tuple(best.findings),
+        comparisons=tuple(made.comparisons if made else best.comparisons),
+        notices=(*source.notices, *best.fitted.notices, *notices, *evidence.notices),
+        int8=made.int8 if made else None,
+        output=path if ok else None,
+    )

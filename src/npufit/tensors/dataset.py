@@ -1,0 +1,29 @@
+"""Rockchip's `dataset.txt`: a sample a line, and on it a file for each input."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from npufit.errors import NpufitError
+
+
+def is_dataset(path: Path) -> bool:
+    return path.suffix.lower() == ".txt" and path.is_file()
+
+
+def read_dataset(path: Path) -> Iterator[list[Path]]:
+    try:
+        lines = path.read_text(encoding="utf-8-sig").replace("\\", "/").splitlines()
+    except UnicodeError as error:
+        raise NpufitError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    for number, line in enumerate(map(str.strip, lines), start=1):
+        # Spaces part the files of several inputs, unless the whole line names one.
+        names = [line] if os.path.isfile(path.parent / line) else line.split()  # noqa: PTH113
+        files = [path.parent / name for name in names]
+        if not all(map(os.path.isfile, files)):
+            raise NpufitError(
+                f"line {number} of {path} names {line!r}, which is not there. Give each path from "
+                f"the folder of {path.name}."
+            )
+        if files:
+            yield files
