@@ -23,7 +23,7 @@ from npufit.backends.rknn.toolkit import DATASET, JOB_SCRIPT, Toolkit
 from npufit.backends.sdk import Environment
 from npufit.backends.worker import JobDied, JobError
 from npufit.model.declined import Declined
-from npufit.model.graph import given, is_constant, is_quantized, made_by, name_of
+from npufit.model.graph import given, is_constant, is_quantized, name_of, sole_consumer
 from npufit.model.io import save_model
 from npufit.runtime.executor import as_raw, part_inputs
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Part
@@ -31,6 +31,7 @@ from npufit.tensors.archive import read_npz, write_npz
 from npufit.tensors.spec import Array
 
 _BINARY, _SCALES, _LOG = "model.rknn", "scales.json", "log.txt"
+_SWALLOWED = ("Add", "BatchNormalization", "Clip", "Flatten", "Mul", "Relu", "Reshape", "Transpose")
 
 
 def compile_model(environment: Environment, request: Request) -> Compilation:
@@ -87,16 +88,18 @@ def _write_dataset(part: Part, request: Request) -> list[Path]:
 
 
 def _hybrid(graph: ir.Graph, plan: Plan) -> Hybrid:
-    tensors = set()
-    for node in [each for each in graph if each.name in (*plan.sensitive, *plan.mixing)]:
-        ends = [each for each in node.outputs if node.name in plan.mixing or each.is_graph_output()]
-        for value in [each for each in given([*node.inputs, *ends]) if not is_constant(each)]:
-            tensors.add(name_of(value))
-            # The toolkit drops changes of shape, and with them the names that they make.
-            while move := made_by(value, "Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"):
-                value = given(move.inputs)[0]
-                tensors.add(name_of(value))
-    return Hybrid(plan.method or METHODS[0], sorted(tensors))
+    kept = [each for each in graph if each.name in (*plan.sensitive, *plan.mixing)]
+    tensors = [value for node in kept for value in given(node.outputs)]
+    for value in tensors:
+        # A layer that swallows the nodes after it makes the last one's tensor.
+        after = sole_consumer(value)
+        if (
+            after
+            and after.op_type in _SWALLOWED
+            and sum(not is_constant(each) for each in after.inputs) == 1
+        ):
+            tensors.append(after.outputs[0])
+    return Hybrid(plan.method or METHODS[0], sorted({*map(name_of, tensors)}))
 
 
 def _read_log(graph: ir.Graph, results: Path, basis: str) -> LogReader:

@@ -15,7 +15,7 @@ def higher_precision(chip: str) -> str:
 @dataclass(frozen=True)
 class Hybrid:
     method: str = METHODS[0]
-    # In the higher precision.
+    # The layers that make these compute in the higher precision.
     tensors: list[str] = field(default_factory=list)
 
     def write(self, model: Path) -> Path:

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from npufit import NpufitError
+from npufit.tensors.camera import PictureOptions
+from npufit.tensors.samples import read_samples
+from npufit.tensors.spec import TensorSpec
+
+IMAGE = [TensorSpec("x", "float32", (1, 3, 4, 4))]
+CAMERA = PictureOptions(std=1).camera_for(IMAGE)
+
+
+def corners(source):
+    return [each["x"][0, :, 0, 0].tolist() for each in read_samples(source, IMAGE, CAMERA)]
+
+
+def test_pictures_as_users_keep_them(tmp_path):
+    (tmp_path / "cats").mkdir()
+    Image.new("L", (9, 7), 50).save(tmp_path / "cats/a.PNG")
+    Image.new("RGBA", (2, 2), (1, 2, 3, 255)).save(tmp_path / "cats/b.png")
+    Image.fromarray(np.full((4, 4), 60 << 8, np.uint16)).save(tmp_path / "cats/c.tif")
+    upside_down, turn = Image.new("RGB", (4, 4)), Image.Exif()
+    upside_down.putpixel((3, 3), (7, 8, 9))
+    turn[0x0112] = 3
+    upside_down.save(tmp_path / "cats/d.png", exif=turn)
+    for stray in ("Thumbs.db", "cats/labels.csv", "cats/._a.png"):
+        (tmp_path / stray).write_text("no picture")
+    assert corners(tmp_path) == [[50] * 3, [1, 2, 3], [60] * 3, [7, 8, 9]]
+
+
+def test_a_dataset_file_as_windows_saves_it(tmp_path):
+    (tmp_path / "my pictures").mkdir()
+    for shade in (1, 2):
+        Image.new("L", (4, 4), shade).save(tmp_path / f"my pictures/图{shade}.png")
+    text = "\ufeff.\\my pictures\\图2.png \r\n\r\nmy pictures/图1.png\r\n\r\n"
+    (tmp_path / "dataset.txt").write_bytes(text.encode())
+    assert corners(tmp_path / "dataset.txt") == [[2] * 3, [1] * 3]
+
+
+def test_a_line_of_a_dataset_file_feeds_several_inputs_in_order(tmp_path):
+    inputs = [TensorSpec(name, "int64", (1, 2)) for name in ("ids", "mask")]
+    np.save(tmp_path / "b.npy", [[5, 6]])
+    np.save(tmp_path / "a.npy", [[1, 0]])
+    (tmp_path / "dataset.txt").write_text("b.npy a.npy\n")
+    (sample,) = read_samples(tmp_path / "dataset.txt", inputs)
+    assert (sample["ids"].tolist(), sample["mask"].tolist()) == ([[5, 6]], [[1, 0]])
+
+
+def test_a_missing_file_is_named_with_its_line(tmp_path):
+    (tmp_path / "dataset.txt").write_text("\ngone.jpg\n")
+    with pytest.raises(NpufitError, match=r"line 2 of .* names 'gone.jpg'"):
+        corners(tmp_path / "dataset.txt")

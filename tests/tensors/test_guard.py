@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+
+from npufit import NpufitError
+from npufit.tensors.compare import Answer
+from npufit.tensors.guard import guard
+
+
+def judged(wanted, got, tolerance=0.1, **options):
+    answers = [Answer({"y": each.astype("f")}) for each in wanted]
+    results = [{"y": each.astype("f")} for each in got]
+    return guard(answers, results, tolerance, "onnxruntime", **options).outputs[0]
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape)
+
+
+def logits():
+    values = noise(20, 1, 100) - 10
+    values[np.arange(20), 0, np.arange(20)] += 15
+    return values
+
+
+def test_the_error_is_the_noise_over_the_spread_whatever_the_offset():
+    wanted = 2 * noise(8, 1, 16, 16) + 9
+    output = judged(wanted, wanted + 0.1 * noise(8, 1, 16, 16, seed=1))
+    assert (output.agrees, output.top1_agreement) == (True, None)
+    assert output.error == pytest.approx(0.05, rel=0.05)
+
+
+@pytest.mark.parametrize("fault", [lambda y: 0.8 * y, lambda y: y[..., ::-1], np.zeros_like])
+@pytest.mark.parametrize(
+    "wanted",
+    [noise(8, 1, 16, 16), logits(), np.exp(logits()) / np.exp(logits()).sum(-1)[..., None]],
+)
+def test_a_wrong_scale_order_or_nothing_is_caught(wanted, fault):
+    assert not judged(wanted, fault(wanted)).agrees
+
+
+@pytest.mark.parametrize("shape", [(8, 1, 50, 6), (20, 1, 6)])
+def test_scores_beside_boxes_are_judged_by_themselves(shape):
+    wanted = np.random.default_rng(0).uniform(size=shape) * [640, 640, 640, 640, 1, 1]
+    output = judged(wanted, wanted * [1, 1, 1, 1, 0, 0])
+    assert not output.agrees
+    assert output.detail == f"in the values at 4..5 of axis {len(shape) - 2}"
+
+
+def test_a_rare_class_shares_the_range_of_all_probabilities():
+    wanted = np.random.default_rng(0).uniform(size=(8, 1, 50, 3)) * [1, 1, 1e-3]
+    assert judged(wanted, np.rint(wanted * 255) / 255).agrees
+
+
+@pytest.mark.parametrize(("margin", "agrees"), [(0.2, True), (2.0, False)])
+def test_a_changed_class_counts_unless_it_was_a_near_tie(margin, agrees):
+    wanted = logits()
+    wanted[:5, 0, 99] = wanted[:5, 0].max(axis=1) - margin
+    got = wanted.copy()
+    got[:5, 0, 99] += margin + 0.1
+    output = judged(wanted, got)
+    assert (output.agrees, output.top1_agreement) == (agrees, 0.75)
+
+
+def test_a_metric_replaces_the_error_but_excuses_no_nan():
+    wanted = noise(3, 1, 4, 4)
+
+    def largest_gap(originals, results):
+        return max(np.abs(a["y"] - b["y"]).max() for a, b in zip(originals, results, strict=True))
+
+    assert judged(wanted, wanted + 2, 3.0, metric=largest_gap).error == pytest.approx(2)
+    assert not judged(wanted, wanted + 2, 1.0, metric=largest_gap).agrees
+    assert not judged(wanted, wanted * np.nan, metric=lambda *_: 0.0).agrees
+    with pytest.raises(NpufitError, match="metric returned None"):
+        judged(wanted, wanted, metric=lambda *_: None)
