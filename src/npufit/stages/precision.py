@@ -111,6 +111,7 @@ class PrecisionSearch:
         )
         finite = made.error is not None and made.error < math.inf
         self._tried.append(Trial(str(plan.method), len(kept), made.error if finite else None))
+        progress.step(f"its error is {made.error:.2g}" if finite else "that try failed")
         return made
 
     def _better(self, best: _Attempt, plan: Plan) -> _Attempt:

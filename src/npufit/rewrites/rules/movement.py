@@ -175,7 +175,11 @@ def table_as_list(new: Attempt) -> ir.Value:
     """A constant table of indices, as in PyTorch's unfold, is read row by row."""
     indices, (axis,) = need_constant(new.node.inputs[1]), need_axes(new)
     need(indices.ndim > 1, "its indices are no table")
-    picked = new.op("Gather", new.x, indices.ravel() % need_shape(new.x)[axis], axis=axis)
+    x, shape = new.x, need_shape(new.x)
+    flat = indices.ravel() % shape[axis]
+    if len(shape) != 4:  # chips gather in images
+        x = new.reshape(x, [1, math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])])
+    picked = new.op("Gather", x, flat, axis=axis if len(shape) == 4 else 2)
     return new.reshape(picked, new.output_shape)
 
 
