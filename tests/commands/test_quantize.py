@@ -2,6 +2,7 @@ import tracemalloc
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import npufit
@@ -101,6 +102,18 @@ def test_the_method_is_the_one_with_the_least_error(quantize):
     _, result = quantize(small_net())
     errors = {each.method: each.error for each in result.int8.tried}
     assert (list(errors), result.int8.method) == (list(METHODS), min(errors, key=errors.get))
+
+
+def test_a_transformers_products_run_in_integers_despite_an_outlier_channel(quantize, tmp_path):
+    sizes = np.where(np.arange(16) == 3, 200, 1).astype("f")
+    rows = np.random.default_rng(0).standard_normal((16, 16), "f") / sizes[:, None]
+    body = "a = Mul(x, k) m = MatMul(a, w) y = Add(m, b)"
+    path, result = quantize(of(body, (1, 8, 16), k=sizes, w=rows, b=(16,)), repair=False)
+    assert relative_error(path, run(result.output, normal_inputs(path))) < 0.1
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
+    onnxruntime.InferenceSession(result.output, options)
+    assert "MatMulIntegerToFloat" in operators(tmp_path / "optimised.onnx")
 
 
 def test_rare_outliers_are_clipped_by_two_of_the_methods():

@@ -46,6 +46,11 @@ def test_scores_beside_boxes_are_judged_by_themselves(shape):
     assert output.detail == f"in the values at 4..5 of axis {len(shape) - 2}"
 
 
+def test_a_few_idle_features_are_no_range_of_their_own():
+    wanted = noise(8, 1, 20, 200) * np.where(np.arange(200) < 2, 1e-3, 1)
+    assert judged(wanted, wanted + 0.02 * noise(8, 1, 20, 200, seed=1)).agrees
+
+
 def test_a_rare_class_shares_the_range_of_all_probabilities():
     wanted = np.random.default_rng(0).uniform(size=(8, 1, 50, 3)) * [1, 1, 1e-3]
     assert judged(wanted, np.rint(wanted * 255) / 255).agrees

@@ -60,4 +60,13 @@ def to_qdq(model: ir.Model, nodes: Sequence[ir.Node], ranges: Ranges) -> ir.Mode
     lineage = {name_of(node): origins(node) for node in model.graph}
     for node in quantized.graph:
         set_origins(node, lineage.get(name_of(node), ()))
+    _keep_products_integer(quantized)
     return quantized
+
+
+def _keep_products_integer(model: ir.Model) -> None:
+    """onnxruntime would merge a MatMul and the Add after it into a float Gemm, but not a Sum."""
+    for node in model.graph:
+        product = next(filter(None, (made_by(each, "MatMul") for each in node.inputs)), None)
+        if node.op_type == "Add" and product and made_by(product.inputs[1], "DequantizeLinear"):
+            node.op_type = "Sum"

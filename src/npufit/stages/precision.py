@@ -17,6 +17,7 @@ from npufit.model.cut import free_inputs
 from npufit.model.graph import name_of
 from npufit.model.lineage import origins
 from npufit.model.ranges import Ranges
+from npufit.quantization.balancing import balance_products
 from npufit.quantization.calibration import METHODS, calibrate
 from npufit.quantization.layers import around, integer_nodes, rounded_tensors, tensors_of
 from npufit.quantization.mixing import mixing_nodes
@@ -63,6 +64,9 @@ class PrecisionSearch:
     def __init__(self, fitted: Fitted, target: Target, evidence: Evidence, folder: Path) -> None:
         self._fitted, self._target, self._evidence, self._folder = fitted, target, evidence, folder
         self._model, self._by_vendor = fitted.model, bool(target.backend.methods)
+        if not self._by_vendor:
+            self._model = fitted.model.clone()
+            balance_products(self._model, evidence.calibration.spread(_SAMPLES_FOR_RANGES))
         graph = self._model.graph
         self._nodes = list(graph) if self._by_vendor else integer_nodes(graph)
         if not self._nodes:
@@ -98,9 +102,7 @@ class PrecisionSearch:
         if not self._by_vendor:
             ranges = self._ranges[str(plan.method)]
             model = to_qdq(model, [each for each in self._nodes if each.name not in kept], ranges)
-        progress.step(
-            f"trying int8 by {plan.method}" + f", with {len(kept)} nodes kept" * bool(kept)
-        )
+        progress.step(f"trying int8 by {plan.method}" + f", nodes kept: {len(kept)}" * bool(kept))
         folder, fitted = self._folder / str(len(self._tried)), self._fitted
         folder.mkdir()
         made = _Attempt(

@@ -22,6 +22,8 @@ Metric = Callable[[Sequence[Sample], Sequence[Sample]], float]
 _LEAD_OF_NOISE = 3.0
 # Values that hardly vary are held to this share of their size.
 _LEAST_SPREAD = 0.1
+# A smaller share of small slices is some idle features, as most embeddings have.
+_STRAY_SLICES = 0.02
 
 
 def guard(
@@ -113,7 +115,10 @@ def own_ranges(stacked: Array) -> Iterator[tuple[int, Array]]:
         for group in range_groups(stacked, axis):
             values = stacked.take(group, axis)
             # Probabilities share the range from 0 to 1, however rare a class is.
-            (probabilities if values.min() >= 0 and values.max() <= 1 else groups).append(group)
+            if values.min() >= 0 and values.max() <= 1:
+                probabilities.append(group)
+            elif not groups or len(group) >= _STRAY_SLICES * stacked.shape[axis]:
+                groups.append(group)
         groups += [np.concatenate(probabilities)] if probabilities else []
         groups = [each for each in groups if has_a_range(stacked.take(each, axis))]
         yield from ((axis, each) for each in groups if len(groups) > 1)

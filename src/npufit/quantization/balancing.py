@@ -1,0 +1,63 @@
+"""Moving an activation's outlier channels into the weights, where each channel can bear them.
+
+This is SmoothQuant (Xiao et al., 2022) at its middle strength.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+from npufit.model.edit import Editor
+from npufit.model.graph import attribute, constant, given, name_of
+from npufit.quantization.calibration import tensor_values
+from npufit.quantization.layers import PRODUCTS, integer_nodes
+from npufit.tensors.spec import Array, Sample
+
+# A channel that was idle on the samples is not blown up by more than this.
+_WIDEST_RATIO = 32.0
+
+
+def balance_products(model: ir.Model, samples: Iterable[Sample]) -> None:
+    """The products also get a copy of their input, so that a residual sum reads it unrounded."""
+    readers = _products_by_input(model.graph)
+    peaks: dict[str, Array] = {}
+    for tensors in tensor_values(model, [*map(name_of, readers)], samples) if readers else ():
+        for name, values in tensors.items():
+            sizes = np.abs(np.nan_to_num(values, posinf=0, neginf=0)).reshape(-1, values.shape[-1])
+            peaks[name] = np.maximum(peaks.get(name, 0), sizes.max(axis=0, initial=0))
+    editor = Editor(model)
+    for value, nodes in readers.items():
+        weights = [_rows(node) for node in nodes]
+        heaviest = np.abs(np.concatenate(weights, axis=1)).max(axis=1)
+        factors = np.sqrt(np.maximum(peaks[name_of(value)], 1e-12) / np.maximum(heaviest, 1e-12))
+        factors = np.clip(factors / np.median(factors), 1 / _WIDEST_RATIO, _WIDEST_RATIO)
+        draft = editor.draft(nodes[0])
+        balanced = draft.op("Mul", value, (1 / factors).astype(np.float32))
+        for node, rows in zip(nodes, weights, strict=True):
+            scaled = (rows * factors[:, None]).astype(np.float32)
+            node.replace_input_with(0, balanced)
+            node.replace_input_with(
+                1, draft.constant(scaled.T.copy() if attribute(node, "transB") else scaled)
+            )
+        draft.keep_node()
+    RemoveUnusedNodesPass()(model)
+
+
+def _products_by_input(graph: ir.Graph) -> dict[ir.Value, list[ir.Node]]:
+    nodes, readers = integer_nodes(graph), defaultdict(list)
+    integers = {node for node in nodes if node.op_type not in PRODUCTS}
+    for node in nodes:
+        data = given(node.inputs)[0]
+        plain = node.op_type in PRODUCTS and not attribute(node, "transA") and _rows(node).ndim == 2
+        if plain and data.producer() not in integers:
+            readers[data].append(node)
+    return readers
+
+
+def _rows(node: ir.Node) -> Array:
+    """Its weights, with a row for each input channel."""
+    weights = np.asarray(constant(node.inputs[1]))
+    return weights.T if attribute(node, "transB") else weights
