@@ -37,7 +37,7 @@ def sliced_head():
 @pytest.mark.parametrize("target", [RK3588, J5, X3])
 def test_raw_outputs(save, tmp_path, target):
     path, bundle = save(sliced_head(), "net.onnx"), tmp_path / "bundle"
-    samples = np.random.default_rng(0).standard_normal((8, 1, 3, 8, 8), "f")
+    samples = np.random.default_rng(0).standard_normal((40, 1, 3, 8, 8), "f")
     options = {"precision": "int8", "raw_outputs": True, "inputs": {"x": samples}}
     result = npufit.build(path, target, bundle, **options)
     assert (result.ok, result.findings, result.layers.cpu) == (True, (), 0)

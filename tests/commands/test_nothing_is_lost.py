@@ -10,9 +10,9 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("name", ["model0.onnx", "weights.bin", "in.npy", "link.onnx"])
+@pytest.mark.parametrize("name", ["model0.onnx", "weights.data", "in.npy", "link.onnx"])
 def test_fix_never_writes_over_an_input(save, tmp_path, name):
-    path = save(small_net(), save_as_external_data=True, location="weights.bin", size_threshold=0)
+    path = save(small_net(), save_as_external_data=True, location="weights.data", size_threshold=0)
     np.save(tmp_path / "in.npy", np.ones((1, 3, 8, 8)))
     (tmp_path / "link.onnx").symlink_to(path)
     before = contents(tmp_path)

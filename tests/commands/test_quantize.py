@@ -142,7 +142,7 @@ def test_a_sample_that_is_kept_out_does_not_set_the_ranges(save, tmp_path):
     path = save(small_net())
     given = samples(path, 8)
     given[2]["x"] *= 50
-    assert not npufit.quantize(path, given, tmp_path / "int8.onnx").ok
+    assert not npufit.quantize(path, given, tmp_path / "int8.onnx", repair=False).ok
 
 
 @pytest.mark.parametrize("ending", ENDINGS)

@@ -84,7 +84,7 @@ def test_a_node_that_cannot_come_down_is_named_and_the_model_keeps_its_opset(fix
     model = make("(float[1,1,3,3,3] x) => (float[1,1,2,2,2] y)", body, 20, g=(1, 2, 2, 2, 3))
     path, result = fix(model)
     assert not result.ok
-    assert (result.findings[0].verdict, result.findings[0].nodes) == ("refused", ("volume",))
+    assert (result.findings[-1].verdict, result.findings[-1].nodes) == ("refused", ("volume",))
     assert operators(result.output) == ["Gelu", "GridSample"]
     assert_same(path, result.output)
 

@@ -1,3 +1,4 @@
+from itertools import takewhile
 from pathlib import Path
 
 import onnx
@@ -34,8 +35,8 @@ def test_each_chip_has_a_probed_profile(chip, toolkit):
 
 def test_the_older_toolkit_example_names_and_pads_a_narrow_matmul(fix):
     path, result = fix(of("[narrow] y = MatMul(x, w)", (1, 2, 16, 4), w=(4, 16)), OLDER)
-    (finding,) = npufit.check(path, OLDER).findings
-    assert finding.nodes == ("narrow",)
+    opset, finding = npufit.check(path, OLDER).findings
+    assert (opset.code, finding.nodes) == ("NF001", ("narrow",))
     assert "is 4; rk3588-older takes 8 at least (documented" in finding.message
     assert [8, 16] in [each.dims for each in onnx.load(result.output).graph.initializer]
     assert result.ok
@@ -96,8 +97,8 @@ def test_a_cpu_layer_that_the_board_will_not_load_is_refused(save, body, target,
 
 def test_all_targets_get_a_line_each(cli, save):
     outcome = cli("check", save(of("y = Sqrt(x)")), "--target", "all")
-    rows = {line.split()[0]: line for line in outcome.out.splitlines()[: len(CHIPS)]}
-    assert (outcome.status, tuple(rows)) == (0, CHIPS)
+    rows = {line.split()[0]: line for line in takewhile(bool, outcome.out.splitlines())}
+    assert (outcome.status, list(rows)) == (0, ["j5", *CHIPS, "x3", "x5"])
     assert "does not fit" in rows["rv1106"]
     assert "fits" in rows["rk3588"]
     assert cli("check", save(of("y = Floor(x)")), "--target", "all").status == 1

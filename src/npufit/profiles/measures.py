@@ -258,4 +258,8 @@ MEASURES = {
         "give the tensor rank 4 when you export",
     ),
     "factor": Measure("NF140", "the scale factor", _factor),
+    "side": Measure("NF141", "the longest side", lambda node: max(_shape(node)[2:], default=None)),
+    "kernel_kind": Measure(
+        "NF142", "the kernel", lambda node: "over 16" if (_kernel(node) or 0) > 16 else "16 at most"
+    ),
 }

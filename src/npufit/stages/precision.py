@@ -31,7 +31,7 @@ from npufit.stages.evidence import Evidence
 from npufit.stages.fitting import Fitted
 from npufit.stages.judge import Judgement, judge
 from npufit.stages.target import Target
-from npufit.tensors.compare import Answer
+from npufit.tensors.compare import TOLERANCES, Answer
 from npufit.tensors.guard import guard, worst
 from npufit.tensors.spec import Sample
 
@@ -39,7 +39,7 @@ _TENSORS_TO_KEEP = (1, 2, 4, 8, 16, 32)
 # With more of its operations in a higher precision, it is no int8 model.
 _MOST_KEPT = 0.5
 _SAMPLES_FOR_RANKING, _SAMPLES_FOR_RANGES, _BLAMED = 4, 16, 3
-_UNEXPLAINED = 0.25
+_UNEXPLAINED, _WORTH_KEEPING = 0.25, 0.95
 _WAYS_OUT = (
     "calibrate on more real samples, end the model earlier with --outputs, or use a float precision"
 )
@@ -76,6 +76,7 @@ class PrecisionSearch:
             )
         self._operations = max(estimate(graph, ()).operations, 1)
         self._tried: list[Trial] = []
+        self._ranking: list[tuple[ir.Value, float]] | None = None
 
     def best(self, *, repair: bool) -> Judgement:
         first, *others = self._target.backend.methods or METHODS
@@ -88,7 +89,7 @@ class PrecisionSearch:
             # Each try of a vendor's is a whole build, so it is made only where it is needed.
             if not self._by_vendor or (repair and not best.holds):
                 best = self._better(best, replace(best.plan, method=method))
-        for sensitive in self._ever_more_sensitive() if repair and not best.holds else ():
+        for sensitive in self._ever_more_sensitive(best) if repair and not best.holds else ():
             if (best := self._better(best, replace(best.plan, sensitive=sensitive))).holds:
                 break
         findings = best.judgement.findings
@@ -118,7 +119,8 @@ class PrecisionSearch:
 
     def _better(self, best: _Attempt, plan: Plan) -> _Attempt:
         new = self._attempt(plan)
-        wins = new.error is not None and best.error is not None and new.error < best.error
+        needed = _WORTH_KEEPING if plan.sensitive and not new.holds else 1.0
+        wins = new.error is not None and new.error < needed * (best.error or 0.0)
         # One output's repair does not show while another is worse, and it costs next to nothing.
         wins |= new.error == best.error and plan.mixing != best.plan.mixing
         if _refusals(new) > _refusals(best):
@@ -130,38 +132,37 @@ class PrecisionSearch:
     @cached_property
     def _ranges(self) -> dict[str, Ranges]:
         samples = self._evidence.calibration
-        if self._by_vendor:  # these only rank the layers
-            samples = samples.spread(_SAMPLES_FOR_RANGES)
+        samples = samples.spread(MOST_FOR_A_VENDOR) if self._by_vendor else samples
         progress.step(f"calibrating on {len(samples):,} samples")
         return calibrate(self._model, [*map(name_of, tensors_of(self._nodes))], samples)
-
-    @cached_property
-    def _few_samples(self) -> list[Sample]:
-        return list(self._evidence.calibration.spread(_SAMPLES_FOR_RANKING))
 
     @cached_property
     def _mixing(self) -> list[ir.Node]:
         samples = list(self._evidence.calibration.spread(_SAMPLES_FOR_RANGES))
         return [each for each in mixing_nodes(self._model, samples) if each in self._nodes]
 
-    @cached_property
-    def _ranking(self) -> list[tuple[ir.Value, float]]:
-        def harm(exact: list[Sample], rounded: list[Sample]) -> float:
-            return worst(guard([*map(Answer, exact)], rounded, 1.0, "onnxruntime"))
-
-        rounded = rounded_tensors(self._nodes, float_products=not self._by_vendor)
-        tensors = {name_of(each): each for each in rounded}
-        ranges = {name: self._ranges["minmax"][name] for name in tensors}
-        errors = sensitivities(self._model, ranges, self._few_samples, harm)
-        return [(tensors[name], error) for name, error in errors.items()]
+    def _ranked(self, best: _Attempt) -> list[tuple[ir.Value, float]]:
+        """Once, on the samples that fare worst, as these also show where a range clips."""
+        if self._ranking is None:
+            answers, results = self._evidence.answers, best.judgement.compilation.outputs
+            errors = [_harm([a.outputs], [b]) for a, b in zip(answers, results, strict=True)]
+            hardest = sorted(range(len(errors)), key=lambda index: -errors[index])
+            samples = [self._evidence.samples[index] for index in hardest[:_SAMPLES_FOR_RANKING]]
+            rounded = rounded_tensors(self._nodes, float_products=not self._by_vendor)
+            tensors = {name_of(each): each for each in rounded}
+            method = "minmax" if self._by_vendor else str(best.plan.method)
+            ranges = {name: self._ranges[method][name] for name in tensors}
+            harms = sensitivities(self._model, ranges, samples, _harm)
+            self._ranking = [(tensors[name], error) for name, error in harms.items()]
+        return self._ranking
 
     def _share(self, nodes: Sequence[ir.Node]) -> float:
         return estimate(nodes, ()).operations / self._operations
 
-    def _ever_more_sensitive(self) -> Iterator[list[str]]:
+    def _ever_more_sensitive(self, best: _Attempt) -> Iterator[list[str]]:
         kept: list[ir.Node] = []
         count, fresh = 0, False
-        for value, _ in self._ranking:
+        for value, _ in self._ranked(best):
             new = [each for each in dict.fromkeys(around(value)) if each in self._nodes]
             new = [each for each in new if each not in (*kept, *self._mixing)]
             if new and self._share([*kept, *new]) <= _MOST_KEPT and count < _TENSORS_TO_KEEP[-1]:
@@ -176,7 +177,7 @@ class PrecisionSearch:
         (comparison,), kept = best.judgement.comparisons, {*best.plan.sensitive, *best.plan.mixing}
         rounded = {
             value.producer() or value.consumers()[0]: error
-            for value, error in reversed(self._ranking)
+            for value, error in reversed(self._ranked(best))
             if not kept >= {name_of(node) for node in around(value) if node in self._nodes}
         }
         blamed = sorted(rounded, key=lambda node: -rounded[node])[:_BLAMED]
@@ -189,7 +190,7 @@ class PrecisionSearch:
         if not self._evidence.metric and math.hypot(*rounded.values()) < _UNEXPLAINED * worst(
             comparison
         ):
-            message += ", but explains little: suspect the weights, unlike samples or the compiler"
+            message += ", but explains little: suspect the weights or the compiler"
         fix = _WAYS_OUT if repair else "`build` and `quantize` repair this, without --no-repair"
         if repair and self._mixing and not best.plan.mixing:
             parts = ",".join(map(name_of, free_inputs(self._mixing)))
@@ -214,6 +215,10 @@ class PrecisionSearch:
         return Int8(
             str(plan.method), count, tuple(each for each in kept if each.nodes), tuple(self._tried)
         )
+
+
+def _harm(exact: list[Sample], rounded: list[Sample]) -> float:
+    return worst(guard([*map(Answer, exact)], rounded, TOLERANCES["int8"], "onnxruntime"))
 
 
 def _refusals(attempt: _Attempt) -> int:

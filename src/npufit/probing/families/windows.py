@@ -43,6 +43,11 @@ def _convs() -> Family:
     ]
     long = Data((1, 8, 2, 512))
     sweeps.append(Sweep("kernel", lambda n: case("Conv", long, weights(8, 8, 1, n)), 3, 400))
+
+    def framed(n: int) -> Case:
+        return alone(case("Conv", Data((1, 1, 1, 16 * n)), weights(8, 1, 1, 32), strides=[1, 2]))
+
+    sweeps.append(Sweep("side", framed, 4, 1024, ("kernel_kind",)))
     sweeps.append(Sweep("dilation", lambda n: _conv((1, 8, 88, 88), dilations=[n, n]), 2, 40))
     return Family(both(_conv()), more, ("constants", "rank", "grouping", "batch"), sweeps)
 
