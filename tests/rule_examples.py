@@ -137,7 +137,7 @@ EXAMPLES = {
     "NF536": Example(
         of("y = LRN<size = 5, alpha = 0.5>(x)"), of("y = LRN<size = 5, beta = 0.6>(x)")
     ),
-    "NF537": on_j5("a = ReduceSum(x, k) y = Add(a, x)", "y = ReduceSum(x, j)", k=[2, 3], j=[1]),
+    "NF537": on_j5("a = ReduceSum(x, k) y = Add(a, x)", "y = ReduceSum(x, j)", k=[1, 3], j=[1]),
     "NF538": Example(
         of("y = LogSoftmax<axis = 1>(x)"), on_integers("a = ReduceLogSum(x)"), target="j5"
     ),

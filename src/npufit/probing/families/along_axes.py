@@ -30,9 +30,12 @@ def families() -> Iterator[Family]:
     for name in _REDUCTIONS.split():
         reduce = partial(_reduce, f"Reduce{name}")
         family = _along(reduce, sweep=name in ("Max", "Mean", "Sum"))
-        several = [reduce(IMAGE, 2, 3), reduce(IMAGE, 1, 2, 3)]
+        several = [reduce(IMAGE, 2, 3), reduce(IMAGE, 1, 2, 3), reduce(IMAGE, 1, 3)]
         yield Family(
-            [*family.first, several[0]], [*family.more, several[1]], _MEASURES, family.sweeps
+            [*family.first, several[0]],
+            [*family.more, *several[1:]],
+            ("axis_count", *_MEASURES),
+            family.sweeps,
         )
     for name in ("ArgMax", "ArgMin", "Hardmax", "LogSoftmax", "LpNormalization"):
         yield _along(partial(_on_axis, name))
