@@ -7,7 +7,7 @@ import pytest
 import npufit
 from npufit.backends.worker import Job
 
-from graphs import make, shuffled, small_net
+from graphs import make, of, shuffled, small_net
 
 pytestmark = pytest.mark.rknn
 IMAGE = "(float[1,8,8,8] x) => (float[?,?,?,?] y)"
@@ -123,3 +123,14 @@ def test_int8_is_calibrated_on_the_inputs_and_runs_from_anywhere(cli, save, tmp_
     assert 0.001 < built.json["comparisons"][-1]["outputs"][0]["error"] < 0.03  # 8 bits, not 16
     moved = (tmp_path / "b").rename(tmp_path / "模型 one")
     assert cli("verify", moved).status == 0
+
+
+def test_a_build_goes_around_a_rule_in_which_the_compiler_crashes(save, tmp_path):
+    body = "g = Gemm(x, w, b) r = Reshape(g, s) p = Gather<axis = 2>(r, order) y = Relu(p)"
+    order = np.random.default_rng(0).permutation(48)
+    path = save(of(body, (8, 16), w=(16, 48), b=(48,), s=[1, 8, 48], order=order))
+    refusal = npufit.check(path, "rk3588", compiler=True).findings[-1]
+    assert (refusal.verdict, "disable_rules" in refusal.fix) == ("refused", True)
+    result = npufit.build(path, "rk3588", tmp_path / "bundle")
+    assert any("disable_rules" in notice for notice in result.notices)
+    assert npufit.verify(result.bundle).ok

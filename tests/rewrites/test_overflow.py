@@ -40,3 +40,15 @@ def test_an_attention_mask_is_no_overflow(save):
     mask = np.triu(np.full((8, 8), np.finfo(np.float32).min), 1)
     model = of("s = Add(x, m) y = Softmax(s)", m=mask)
     assert npufit.check(save(model), "rk3588", inputs=uniform_inputs(model)).findings == ()
+
+
+def test_no_rule_hides_an_overflow_that_it_does_not_cure(fix):
+    model = of("y = Pow(x, three)", three=3.0)
+    _, result = fix(model, inputs=uniform_inputs(model, -50, 50))
+    assert (result.rewrites, [each.code for each in result.findings]) == ((), ["NF160"])
+
+
+def test_a_power_of_two_is_rescaled(fix):
+    model = of(NORM.replace("Mul(x, x)", "Pow(x, two)"), a=[1], e=1e-5, two=2.0)
+    _, result = fix(model, inputs=uniform_inputs(model, -900, 900))
+    assert ([each.code for each in result.rewrites], result.findings) == (["NF590"], ())

@@ -62,6 +62,8 @@ class Compilation:
     # Where the settings ask for them: the part's outputs that are integers in place of floats.
     raw_outputs: Mapping[str, Quantization] = field(default_factory=dict)
     tail: Mapping[str, View] = field(default_factory=dict)
+    # After a failure: vendor options with which the compiler says that it may get past it.
+    workaround: Mapping[str, object] = field(default_factory=dict)
 
 
 def refusal(message: str, fix: str | None = None, code: str = REFUSAL) -> Compilation:

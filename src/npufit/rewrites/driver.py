@@ -158,8 +158,9 @@ class Driver:
             return
         codes = {each.code for each in asking}
         for each in self._rules[operator_of(node)]:
-            # A draft's results are no outputs yet, so any rule would seem to cure an edge.
-            if not (codes & {each.asked_by} if each.asked_by else codes - EDGE_CODES):
+            # A draft's results are no outputs yet and have no ranges, so any rule would seem to
+            # cure an edge or an overflow.
+            if not (codes & {each.asked_by} if each.asked_by else codes - EDGE_CODES - {OVERFLOW}):
                 continue
             attempt = Attempt(self._editor, node, self._ranges)
             try:

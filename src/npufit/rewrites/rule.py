@@ -24,7 +24,7 @@ class Rule:
     description: str
     write: Write
     exact: bool = True
-    # The one finding that it is for. Without one: any that is not about the model's edge.
+    # The one finding that it is for. Without one: any but those about an edge or a range.
     asked_by: str | None = None
 
     @property

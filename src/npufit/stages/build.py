@@ -95,7 +95,7 @@ def build(
         )
         if folder is None or built.part is None or not ok:
             return _failed(result, bundle)
-        complete_bundle(folder, built, source, chosen, evidence, result)
+        complete_bundle(folder, built, source, best.target, evidence, result)
         write_page(folder / REPORT, result)
         publish(folder, place)
     _failure_page(bundle).unlink(missing_ok=True)

@@ -16,9 +16,13 @@ from npufit.stages.precision import PrecisionSearch
 from npufit.stages.source import Source
 from npufit.stages.target import Target
 
+_MOST_WORKAROUNDS = 4
+
 
 @dataclass(frozen=True)
 class Candidate:
+    # With the vendor options that the build needed.
+    target: Target
     fitted: Fitted
     # The fitted ONNX, its own file last. Empty: it was not shown to be equal.
     files: list[Path]
@@ -67,17 +71,28 @@ class Search:
         files = save_model(fitted.model, folder / "fitted" / self.file_name)
         comparisons, faults = verify_fitted(files[-1], fitted, self.evidence, int8=int8)
         if faults or not self.compiler:
-            return Candidate(fitted, [] if faults else files, fitted.findings + faults, comparisons)
-        built, target, evidence = folder / "built", self.target, self.evidence
-        built.mkdir()
-        if int8 and not is_quantized(fitted.model.graph):
-            judgement = PrecisionSearch(fitted, target, evidence, built).best(repair=self.repair)
-        else:
-            judgement = judge(
-                fitted.model, fitted.findings, target, evidence, built, fitted.requested
-            )
+            findings = fitted.findings + faults
+            return Candidate(self.target, fitted, [] if faults else files, findings, comparisons)
+        target, judgement = self.target, self._judge(fitted, self.target, folder / "built")
+        options: dict[str, object] = {}
+        for index in range(_MOST_WORKAROUNDS if allowed.requests else 0):
+            if not judgement.compilation.workaround:
+                break
+            options |= judgement.compilation.workaround
+            target = self.target.with_options(options)
+            judgement = self._judge(fitted, target, folder / f"built-{index}")
+        fitted.notices.extend(
+            f"the compiler failed in a step of its own, so it got {key}={value}"
+            for key, value in options.items()
+        )
         comparisons += judgement.comparisons
-        return Candidate(fitted, files, judgement.findings, comparisons, judgement)
+        return Candidate(target, fitted, files, judgement.findings, comparisons, judgement)
+
+    def _judge(self, fitted: Fitted, target: Target, folder: Path) -> Judgement:
+        folder.mkdir()
+        if target.settings.precision == "int8" and not is_quantized(fitted.model.graph):
+            return PrecisionSearch(fitted, target, self.evidence, folder).best(repair=self.repair)
+        return judge(fitted.model, fitted.findings, target, self.evidence, folder, fitted.requested)
 
 
 def _optional(rewrites: list[Rewrite]) -> list[Rewrite]:

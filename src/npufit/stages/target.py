@@ -50,6 +50,12 @@ class Target:
         settings = replace(self.settings, camera=camera, raw_outputs=raw_outputs)
         return replace(self, settings=settings)
 
+    def with_options(self, options: Mapping[str, object]) -> "Target":
+        settings = replace(
+            self.settings, vendor_options={**self.settings.vendor_options, **options}
+        )
+        return replace(self, settings=settings)
+
     def require_compiler(self, *, optional: bool = True) -> None:
         if self.installed:
             return

@@ -26,7 +26,7 @@ from npufit.model.declined import Declined
 from npufit.model.graph import given, is_constant, is_quantized, name_of, sole_consumer
 from npufit.model.io import save_model
 from npufit.runtime.executor import as_raw, part_inputs
-from npufit.runtime.manifest import SIMULATOR_FOLDER, Part
+from npufit.runtime.manifest import SIMULATOR_FOLDER, Part, Settings
 from npufit.tensors.archive import read_npz, write_npz
 from npufit.tensors.spec import Array
 
@@ -55,7 +55,9 @@ def compile_model(environment: Environment, request: Request) -> Compilation:
         results = Path(scratch)
         if not (cached and cache.fetch(key, results)):
             if failure := _run_toolkit(environment, request, part, feeds, results, basis):
-                return Compilation([_read_log(graph, results, basis).of_failure(*failure)])
+                reader = _read_log(graph, results, basis)
+                workaround = _without(reader.failed_rule, settings)
+                return Compilation([reader.of_failure(*failure)], workaround=workaround)
             if cached:
                 cache.store(key, results)
         reader = _read_log(graph, results, basis)
@@ -71,6 +73,12 @@ def compile_model(environment: Environment, request: Request) -> Compilation:
         return refusal(f"{declined} ({basis})", "end the model earlier with --outputs", NOT_RAW)
     outputs = boundary.results(part, samples, [as_raw(part, each, scales) for each in raw])
     return Compilation(list(reader.of_build()), part, outputs, reader.counts(), scales)
+
+
+def _without(rule: str | None, settings: Settings) -> dict[str, object]:
+    disabled = settings.vendor_options.get("disable_rules") or []
+    disabled = [disabled] if isinstance(disabled, str) else disabled
+    return {"disable_rules": [*disabled, rule]} if rule and rule not in disabled else {}
 
 
 def _write_dataset(part: Part, request: Request) -> list[Path]:

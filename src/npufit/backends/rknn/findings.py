@@ -1,6 +1,7 @@
 """The compiler's log as findings under the user's node names."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import onnx_ir as ir
 
@@ -17,7 +18,7 @@ class LogReader:
 
     def __init__(self, graph: ir.Graph, log: str, basis: str) -> None:
         self._log, self._basis = logs.plain(log), basis
-        self._layers = logs.layers(self._log)
+        self._layers, self.failed_rule = logs.layers(self._log), logs.failed_rule(self._log)
         # Layers that the compiler adds are named after tensors, so those stand for nodes too.
         self._nodes = {name_of(value): list(value.consumers()[:1]) for value in graph.inputs}
         self._nodes |= {name_of(value): [node] for node in graph for value in given(node.outputs)}
@@ -66,7 +67,10 @@ class LogReader:
             return self._refusal(CRASH, f"the {actor} {failure}{last} ({self._basis})", [])
         reason = logs.last_words(str(failure))
         message = f'the {actor} stops with "{reason}" ({self._basis})'
-        return self._refusal(REFUSAL, message, logs.suspects(self._log, reason))
+        finding = self._refusal(REFUSAL, message, logs.suspects(self._log, reason))
+        option = f"disable_rules=['{self.failed_rule}']"
+        fix = f"`npufit build` tries again with {option}, which your own RKNN.config also takes"
+        return replace(finding, fix=fix) if self.failed_rule else finding
 
     def _refusal(self, code: str, message: str, names: list[str]) -> Finding:
         nodes = [node for name in names for node in self._find(name)]

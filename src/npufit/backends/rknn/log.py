@@ -15,6 +15,7 @@ _ERROR = re.compile(r"^E RKNN: \[[^]]*\] (.*)$", re.MULTILINE)
 # Printed in builds that are sound.
 _HARMLESS_ERRORS = ("Unkown op target",)
 _MATCHED_NODE = re.compile(r"^Op name: (.*)$", re.MULTILINE)
+_FAILED_RULE = re.compile(r"You can add disable_rules=\['(\w+)'\]")
 _BOUNDARY_LAYERS = ("InputOperator", "OutputOperator")
 
 
@@ -57,6 +58,11 @@ def suspects(log: str, reason: str) -> list[str]:
     """Names that a failure points at: quoted in its reason, or in the rewrite that it broke."""
     _, title, matched = log.rpartition("Show op fuse match nodes")
     return _names(reason) + (_MATCHED_NODE.findall(matched) if title else [])
+
+
+def failed_rule(log: str) -> str | None:
+    """The compiler's own rewrite in which it failed, which it can do without."""
+    return next(iter(_FAILED_RULE.findall(log)), None)
 
 
 def last_words(error: str) -> str:

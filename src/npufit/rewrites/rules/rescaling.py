@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from npufit.model.declined import Declined, need, need_constant
 from npufit.model.graph import sole_consumer
-from npufit.profiles.overflow import FP16_LARGEST, peak
+from npufit.profiles.overflow import FP16_LARGEST, OVERFLOW, peak
 from npufit.rewrites.attempt import Attempt
 from npufit.rewrites.rule import rule
 
@@ -16,7 +16,9 @@ from npufit.rewrites.rule import rule
 _HEADROOM = 4
 
 
-@rule("NF590", "Mul Pow", "scales it down before the square, and up after the root")
+@rule(
+    "NF590", "Mul Pow", "scales it down before the square, and up after the root", asked_by=OVERFLOW
+)
 def rescale_square(new: Attempt) -> dict[ir.Value, ir.Value]:
     """In sqrt(mean(x x) + e), as normalisations have it, x is divided by a power of two, e by its
     square, and the root is multiplied by it again. Powers of two round nothing."""
