@@ -2,7 +2,7 @@
 
     python benchmarks/reprobe.py [TOOLKIT ...]
 
-It needs each toolkit installed, and takes about two minutes a profile on two cores.
+It needs each toolkit installed, and takes about a minute for each Rockchip profile on two cores.
 """
 
 import sys

@@ -109,3 +109,28 @@ def uniform_inputs(model, low=-2.0, high=2.0, seed=99):
         values = random.uniform(low, high, [size.dim_value for size in tensor.shape.dim])
         feeds[value.name] = values.astype(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type))
     return feeds
+
+
+def joint_projection(product):
+    """An attention whose queries, keys and values come from one product of `f`, `w` and `b`."""
+    heads = " ".join(
+        f"{each}4 = Reshape({each}, heads) {each}t = Transpose<perm = [0, 2, 1, 3]>({each}4)"
+        for each in "qkv"
+    )
+    body = f"""f = Reshape(x, flat) g = {product} r = Reshape(g, joint)
+        q, k, v = Split<axis = 2, num_outputs = 3>(r) {heads}
+        keys = Transpose<perm = [0, 1, 3, 2]>(kt) s = MatMul(qt, keys) t = Mul(s, c) p = Softmax(t)
+        o = MatMul(p, vt) j = Transpose<perm = [0, 2, 1, 3]>(o) m = Reshape(j, merged)
+        y = MatMul(m, out)"""
+    shapes = {"flat": [16, 32], "joint": [1, 16, 96], "heads": [1, 16, 2, 16]}
+    weights = {"w": (32, 96), "b": (96,), "out": (32, 32), "c": 0.05}
+    return of(body, (1, 16, 32), merged=[1, 16, 32], **shapes, **weights)
+
+
+def last_state(operator, gates, direction="forward"):
+    """A recurrent layer whose sequence nothing reads, as in a classifier."""
+    own = f'hidden_size = 16, direction = "{direction}"'
+    own += ", linear_before_reset = 1" * (operator == "GRU")
+    ways, rows = 1 + (direction == "bidirectional"), 16 * gates
+    weights = {"w": (ways, rows, 8), "r": (ways, rows, 16), "b": (ways, 2 * rows)}
+    return of(f"steps, last = {operator}<{own}>(x, w, r, b) y = Tanh(last)", (5, 1, 8), **weights)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphs import dims, of
+from graphs import dims, last_state, of
 from rule_examples import ROOT_OF_SQUARES
 
 
@@ -285,6 +285,36 @@ class Draw:
     def nf567(self):
         kernel, own = self.window(2, dilations=(17, 30))
         return of(f"y = Conv<{own}>(x, w)", (1, 2, 64, 70), w=(3, 2, *kernel))
+
+    def nf509(self):
+        turned, bias = self.number(0, 1), self.pick("", ", b")
+        body = f"g = Gemm<alpha = 0.5, beta = 2.0, transB = {turned}>(x, w{bias}) y = Reshape(g, s)"
+        weights = {"w": (5, 3) if turned else (3, 5), "b": self.pick((5,), (1, 5), (1,))}
+        return of(body, (int(np.prod(self.shape)), 3), s=[*self.shape, 5], **weights)
+
+    def nf519(self):
+        body = "g = MatMul(x, w) a, b = Split<axis = -1>(g, s) y = Concat<axis = -1>(b, a)"
+        sizes = self.numbers(1, 4, 2)
+        return of(body, (2, *self.shape), w=(self.shape[-1], sum(sizes)), s=sizes)
+
+    def nf525(self):
+        pads = [0, 0, -1, self.number(-2, 2), 0, 0, *self.numbers(-2, 2, 2)]
+        mode = self.pick("constant", "reflect", "edge")
+        return of(f'y = Pad<mode = "{mode}">(x, p)', self.image(), p=pads)
+
+    def nf526(self):
+        pads = [0, 0, 1, self.number(0, 3), 0, *self.numbers(0, 2, 3)]
+        return of('y = Pad<mode = "wrap">(x, p)', self.image(), p=pads)
+
+    def nf527(self):
+        return last_state(
+            *self.pick(("GRU", 3), ("RNN", 1)), self.pick("forward", "reverse", "bidirectional")
+        )
+
+    def nf549(self):
+        mode, centre = self.pick("nearest", "linear"), self.pick("asymmetric", "align_corners")
+        body = f'y = Resize<mode = "{mode}", coordinate_transformation_mode = "{centre}">(x, , s)'
+        return of(body, self.image(3), s=[1.0, 1.0, 2.0, *map(float, self.numbers(1, 2, 2))])
 
     def nf570(self):
         inner = self.pick(1, 3, 4, 12)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
-from graphs import of, shuffled
+from graphs import joint_projection, last_state, of, shuffled
 
 IMAGE, ROWS = (1, 16, 8, 8), (1, 16, 16)
 POSITIVE = (0.5, 2.0)
@@ -225,6 +225,30 @@ EXAMPLES = {
         of("y = Conv<dilations = [24, 24]>(x, w)", (1, 4, 64, 64), w=(4, 4, 3, 3)),
         of("y = Conv<dilations = [2, 2]>(x, w)", w=(16, 16, 3, 3)),
         target="j5",
+    ),
+    "NF509": Example(
+        of(
+            "g = Gemm(x, w, b) r = Reshape(g, s) p = Gather<axis = 2>(r, i) y = Relu(p)",
+            (8, 16),
+            w=(16, 16),
+            b=(16,),
+            s=[1, 8, 16],
+            i=[*range(15, -1, -1)],
+        ),
+        of("g = Gemm(x, w) y = Reshape(g, s)", (8, 16), w=(16, 16), s=[1, 16, 8]),
+    ),
+    "NF519": Example(joint_projection("MatMul(f, w)"), of("y = MatMul(x, w)", w=(8, 8))),
+    "NF525": Example(
+        of('y = Pad<mode = "reflect">(x, p)', p=[0, 0, -1, 2, 0, 0, 2, -1]),
+        of('y = Pad<mode = "reflect">(x, p)', p=AROUND),
+    ),
+    "NF526": Example(
+        of('y = Pad<mode = "wrap">(x, p)', p=AROUND), of('y = Pad<mode = "edge">(x, p)', p=AROUND)
+    ),
+    "NF527": Example(last_state("GRU", 3), recurrent("GRU", 3)),
+    "NF549": Example(
+        of("y = Resize(x, , s)", (1, 8, 4, 8, 8), s=[1.0, 1.0, 2.0, 2.0, 2.0]),
+        of("y = Resize(x, , s)", (1, 8, 4, 8, 8), s=[1.0, 1.0, 1.6, 2.0, 2.0]),
     ),
     "NF570": Example(
         of("y = MatMul(x, w)", (1, 2, 16, 4), w=(4, 16)),

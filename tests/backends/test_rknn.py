@@ -7,7 +7,7 @@ import pytest
 import npufit
 from npufit.backends.worker import Job
 
-from graphs import make, of, shuffled, small_net
+from graphs import last_state, make, of, shuffled, small_net
 
 pytestmark = pytest.mark.rknn
 IMAGE = "(float[1,8,8,8] x) => (float[?,?,?,?] y)"
@@ -129,8 +129,18 @@ def test_a_build_goes_around_a_rule_in_which_the_compiler_crashes(save, tmp_path
     body = "g = Gemm(x, w, b) r = Reshape(g, s) p = Gather<axis = 2>(r, order) y = Relu(p)"
     order = np.random.default_rng(0).permutation(48)
     path = save(of(body, (8, 16), w=(16, 48), b=(48,), s=[1, 8, 48], order=order))
-    refusal = npufit.check(path, "rk3588", compiler=True).findings[-1]
-    assert (refusal.verdict, "disable_rules" in refusal.fix) == ("refused", True)
-    result = npufit.build(path, "rk3588", tmp_path / "bundle")
+    assert npufit.check(path, "rk3588", compiler=True).layers is None
+    result = npufit.build(path, "rk3588", tmp_path / "bundle", disable_rules=["NF509"])
     assert any("disable_rules" in notice for notice in result.notices)
     assert npufit.verify(result.bundle).ok
+
+
+@pytest.mark.parametrize(("operator", "gates"), [("LSTM", 4), ("GRU", 3)])
+def test_a_recurrent_layer_builds_with_its_last_state_alone(save, tmp_path, operator, gates):
+    assert npufit.build(save(last_state(operator, gates)), "rk3588", tmp_path / "bundle").ok
+
+
+def test_an_empty_piece_of_a_concat_does_not_reach_the_compiler(save, tmp_path):
+    body = "a, rest = Split<axis = 3>(x, s) b = Tanh(a) c = Concat<axis = 3>(b, rest) y = Relu(c)"
+    result = npufit.build(save(of(body, s=[8, 0])), "rk3588", tmp_path / "bundle")
+    assert (result.ok, result.findings) == (True, ())

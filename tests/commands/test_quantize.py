@@ -245,3 +245,29 @@ def test_mistakes(save, tmp_path, model, count, message):
     path = save(model)
     with pytest.raises(npufit.NpufitError, match=message):
         npufit.quantize(path, samples(path, count) or None, tmp_path / "int8.onnx")
+
+
+@pytest.mark.parametrize("options", [{"mean": 123, "std": 0.23}, {"mean": 0.45}])
+def test_a_mean_and_std_for_different_pixels_are_refused(save, tmp_path, options):
+    with pytest.raises(npufit.NpufitError, match="mixes pixels"):
+        npufit.quantize(save(small_net()), tmp_path, tmp_path / "int8.onnx", **options)
+
+
+def test_a_std_that_arrays_do_not_get_is_noted(save, tmp_path):
+    path = save(small_net())
+    result = npufit.quantize(path, normal_inputs(path), tmp_path / "int8.onnx", std=255)
+    assert any("taken as they are" in notice for notice in result.notices)
+
+
+def test_a_sample_with_nan_is_named(save, tmp_path):
+    np.save(tmp_path / "spoiled.npy", np.full((1, 3, 8, 8), np.nan))
+    with pytest.raises(npufit.NpufitError, match=r"spoiled\.npy: it holds NaN"):
+        npufit.quantize(save(small_net()), tmp_path / "spoiled.npy", tmp_path / "int8.onnx")
+
+
+@pytest.mark.horizon
+def test_horizon_asks_for_the_float_model(save, tmp_path):
+    path = save(small_net())
+    made = npufit.quantize(path, normal_inputs(path), tmp_path / "int8.onnx")
+    with pytest.raises(npufit.NpufitError, match="Give the float model"):
+        npufit.build(made.output, "j5", tmp_path / "bundle")

@@ -3,7 +3,7 @@ import pytest
 
 import npufit
 
-from graphs import assert_same, make, of, operators
+from graphs import assert_same, joint_projection, make, of, operators
 
 LOWEST = float(np.finfo(np.float32).min)
 
@@ -58,3 +58,16 @@ def test_an_attention_that_crashes_the_compiler_builds_when_kept_apart(fix, quer
     assert (result.ok, result.layers.cpu) == (True, 0)
     before = npufit.check(path, "rk3588", compiler=True)
     assert (before.findings[0].code, before.layers) == (code, None)
+
+
+@pytest.mark.rknn
+@pytest.mark.parametrize(
+    ("product", "code"),
+    [("Gemm(f, w, b)", "NF162"), ("Gemm(f, w)", "NF163"), ("MatMul(f, w)", "NF163")],
+)
+def test_one_product_for_queries_keys_and_values_builds_right(fix, product, code):
+    path, result = fix(joint_projection(product), compiler=True)
+    assert (result.ok, result.layers.cpu) == (True, 0)
+    before = npufit.check(path, "rk3588", compiler=True)
+    assert code in [each.code for each in before.findings]
+    assert not any(each.agrees for each in before.comparisons)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from npufit import NpufitError
-from npufit.tensors.compare import Answer
+from npufit.tensors.compare import Answer, compare
 from npufit.tensors.guard import guard
 
 
@@ -77,3 +77,17 @@ def test_a_metric_replaces_the_error_but_excuses_no_nan():
     assert not judged(wanted, wanted * np.nan, metric=lambda *_: 0.0).agrees
     with pytest.raises(NpufitError, match="metric returned None"):
         judged(wanted, wanted, metric=lambda *_: None)
+
+
+@pytest.mark.parametrize("judge", [guard, compare])
+@pytest.mark.parametrize(("shape", "count"), [((1, 5), 1), ((1, 5), 4), ((1, 84, 30), 4)])
+def test_a_lone_score_or_angle_beside_pixels_counts(judge, shape, count):
+    random = np.random.default_rng(0)
+    wanted = random.uniform(100, 400, (count, *shape)).astype(np.float32)
+    wanted[:, :, 4] = random.uniform(-0.9, -0.4, wanted[:, :, 4].shape)
+    erased = wanted.copy()
+    erased[:, :, 4] = 0
+    answers = [Answer({"y": each}) for each in wanted]
+    assert judge(answers, [{"y": each * 1.001} for each in wanted], 0.02, "simulator").agrees
+    (output,) = judge(answers, [{"y": each} for each in erased], 0.1, "simulator").outputs
+    assert (output.agrees, output.detail[-11:]) == (False, "4 of axis 1")

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
-from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from npufit.backends.protocol import Request, refusal
 from npufit.model.edit import Editor
 from npufit.model.graph import attribute, constant, given, made_by, name_of, specs_of, static_shape
+from npufit.model.simplify import drop_unused
 from npufit.runtime.executor import part_inputs, with_part_outputs
 from npufit.runtime.manifest import Part
 from npufit.tensors.archive import write_npz
@@ -67,7 +67,7 @@ def fit_boundary(model: ir.Model) -> Boundary:
             kept[source] = output
     graph.outputs.clear()
     graph.outputs.extend(kept.values())
-    RemoveUnusedNodesPass()(model)
+    drop_unused(model)
     inputs = [value for value in graph.inputs if value.uses()]
     graph.inputs.clear()
     graph.inputs.extend(inputs)

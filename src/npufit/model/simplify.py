@@ -11,22 +11,37 @@ from npufit.model.graph import (
     given,
     input_at,
     is_constant,
+    made_by,
     name_of,
     opset_of,
     set_attribute,
+    static_shape,
     subgraphs,
 )
 from npufit.model.inline import inline_functions
 from npufit.model.lineage import Names, origins, set_origins
 from npufit.model.shapes import infer
 
+_RECURRENT = ("GRU", "LSTM", "RNN")
+
 
 def simplify(model: ir.Model) -> None:
     """One pass in graph order is enough, as each node is inferred after its inputs are folded."""
     inline_functions(model)
-    RemoveUnusedNodesPass()(model)
+    drop_unused(model)
     _simplify_graph(model.graph, Editor(model), Folder(opset_of(model)))
+    drop_unused(model)
+
+
+def drop_unused(model: ir.Model) -> None:
     RemoveUnusedNodesPass()(model)
+    # The pass blanks an unused output before a used one, as an LSTM's; compilers need its name.
+    blank = [value for node in model.graph for value in node.outputs if not value.name]
+    names = Names.of(model) if blank else Names()
+    for value in blank:
+        if (node := value.producer()) and node.op_type in _RECURRENT:
+            value.name = names.fresh(f"{node.name}_unused")
+            infer(node, model.opset_imports)
 
 
 def _simplify_graph(graph: ir.Graph, editor: Editor, folder: Folder) -> None:
@@ -37,6 +52,8 @@ def _simplify_graph(graph: ir.Graph, editor: Editor, folder: Folder) -> None:
             _simplify_graph(inner, editor, folder)
         if node.op_type == "Range":
             _make_scalars(editor.draft(node))
+        if node.op_type == "Concat":
+            _drop_empty_pieces(editor, node)
         infer(node, editor.model.opset_imports)
         if node.domain or (node.op_type == "Identity" and _must_stay(node)):
             continue
@@ -51,6 +68,25 @@ def _make_scalars(draft: Draft) -> None:
         if (array := constant(value)) is not None and array.shape == (1,):
             draft.node.replace_input_with(index, draft.constant(array[0]))
     draft.keep_node()
+
+
+def _drop_empty_pieces(editor: Editor, concat: ir.Node) -> None:
+    """Compilers fail on an empty tensor, such as the part that a RotaryEmbedding leaves alone."""
+    pieces = given(concat.inputs)
+    kept = [each for each in pieces if not _is_empty(each)]
+    if not kept or kept == pieces:
+        return
+    concat.resize_inputs(len(kept))
+    for index, piece in enumerate(kept):
+        concat.replace_input_with(index, piece)
+    for split in {made_by(each, "Split") for each in pieces if each not in kept}:
+        used = [each for each in split.outputs if not _is_empty(each)] if split else []
+        if split and len(used) == 1:
+            editor.draft(split).replace({used[0]: given(split.inputs)[0]})
+
+
+def _is_empty(value: ir.Value) -> bool:
+    return 0 in (static_shape(value) or ())
 
 
 def _must_stay(identity: ir.Node) -> bool:
@@ -100,7 +136,7 @@ def _does_nothing(node: ir.Node) -> bool:
         return len(given(node.outputs)) == 1 and (
             mode is None or (is_constant(mode) and not constant(mode))
         )
-    return node.op_type == "Identity"
+    return node.op_type == "Identity" or (node.op_type == "Concat" and len(node.inputs) == 1)
 
 
 def _take_branch(node: ir.Node, names: Names) -> bool:

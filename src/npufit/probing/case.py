@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from npufit.model.graph import static_shape
+from npufit.model.graph import given, name_of, static_shape
 from npufit.model.lineage import record_origins
 from npufit.model.opsets.convert import WORKING_OPSET, convert
 from npufit.model.simplify import simplify
@@ -17,6 +17,7 @@ from npufit.tensors.spec import Array, Sample
 
 PROBED = "probed"
 IMAGE = (1, 16, 16, 16)
+_TEXT_HEADER = f'<ir_version: 9, opset_import: ["": {WORKING_OPSET}]>'
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ class Case:
     groups: int = 1
     # An operator that reads its output; the operands listed there come after that.
     then: "Case | None" = None
+    # A longer tail in ONNX's text syntax, and its constants. `x` is the last output.
+    tail: "tuple[str, dict[str, Array | list[int]]] | None" = None
 
 
 def case(operator: str, *operands: Operand, **attributes: Any) -> Case:
@@ -111,6 +114,16 @@ def make_model(probed: Case, *, neutral_end: bool = False) -> tuple[ir.Model, Sa
     if then := probed.then:
         inputs = [node.outputs[0], *map(operand, then.operands)]
         node = add("then", then.operator, inputs, **then.attributes)
+    if probed.tail:
+        text, constants = probed.tail
+        known = {"x": node.outputs[-1], **{name: constant(a) for name, a in constants.items()}}
+        reads = ", ".join(f"float {name}" for name in known)
+        for step in ir.from_onnx_text(f"{_TEXT_HEADER} tail ({reads}) => () {{{text}}}").graph:
+            inputs = [known[name_of(value)] for value in given(step.inputs)]
+            node = add(
+                f"tail{len(graph)}", step.op_type, inputs, len(step.outputs), **step.attributes
+            )
+            known.update(zip(map(name_of, step.outputs), node.outputs, strict=True))
     graph.outputs.extend(node.outputs)
     model = ir.Model(graph, ir_version=9)
     simplify(model)

@@ -20,6 +20,8 @@ from npufit.model.graph import (
     static_shape,
 )
 
+_STEPS_TO_SOFTMAX = 10
+
 
 @dataclass(frozen=True)
 class Match:
@@ -105,6 +107,13 @@ def _no_bias(node: ir.Node) -> Match | None:
     return Match("it has no bias") if input_at(node, 3) is None else None
 
 
+def _last_state_only(node: ir.Node) -> Match | None:
+    steps = node.outputs[0]
+    # A draft's outputs have no readers yet.
+    unused = node.graph is not None and not steps.uses() and not steps.is_graph_output()
+    return Match("only its last state is used") if unused else None
+
+
 def _after_zero_pad(node: ir.Node, *operators: str) -> ir.Node | None:
     """The only reader of an image padded with zeros, into which a compiler merges the Pad."""
     fill, after = constant(input_at(node, 2)), sole_consumer(node.outputs[0])
@@ -173,6 +182,53 @@ def _bare_attention_at_output(node: ir.Node) -> Match | None:
     return Match("it is in an attention without a mask that ends the model", products)
 
 
+def column_reader(product: ir.Node) -> ir.Node | None:
+    """The node that works along the columns of a product by weights, perhaps behind a Reshape."""
+    rows = product.outputs[0]
+    if (reshape := sole_consumer(rows)) and reshape.op_type == "Reshape":
+        rows = reshape.outputs[0]
+    before, after = (static_shape(each) or (0,) for each in (product.outputs[0], rows))
+    reader = sole_consumer(rows)
+    if reader is None or len(after) < 3 or not is_constant(product.inputs[1]):
+        return None
+    along = attribute(reader, "axis") in (-1, len(after) - 1)
+    return reader if along and before[-1] == after[-1] else None
+
+
+def _feeds_attention(reader: ir.Node | None) -> bool:
+    if reader is None or reader.op_type != "Split" or len(reader.outputs) != 3:
+        return False
+    node: ir.Node | None = reader
+    for _ in range(_STEPS_TO_SOFTMAX):
+        node = sole_consumer(node.outputs[0]) if node else None
+        if node and node.op_type == "Softmax":
+            return _attention_around(node) is not None
+    return False
+
+
+def _biased_gemm_reorder(node: ir.Node) -> Match | None:
+    reader = column_reader(node)
+    if reader is None or input_at(node, 2) is None:
+        return None
+    indices = constant(reader.inputs[1]) if reader.op_type == "Gather" else None
+    if indices is not None and indices.shape == (static_shape(node.outputs[0]) or ())[-1:]:
+        return Match("it has a bias, and its columns are reordered behind a Reshape", (reader,))
+    seen = "it has a bias, and makes an attention's queries, keys and values at once"
+    return Match(seen, (reader,)) if _feeds_attention(reader) else None
+
+
+def _joint_projection(node: ir.Node) -> Match | None:
+    reader = column_reader(node)
+    if reader is None or input_at(node, 2) is not None or not _feeds_attention(reader):
+        return None
+    return Match("it makes an attention's queries, keys and values, with no bias", (reader,))
+
+
+def _crops(node: ir.Node) -> Match | None:
+    pads = constant(input_at(node, 1))
+    return Match("it has negative pads") if pads is not None and (pads < 0).any() else None
+
+
 def _ends_in_reshape(node: ir.Node) -> bool:
     """Whether a compiler computes it as a Conv of an image, and reshapes the result."""
     if node.op_type == "Relu" or (node.op_type == "Add" and _folds_into_conv(node)):
@@ -213,6 +269,9 @@ PATTERNS = {
         "NF154", "a recurrent layer has the attribute layout", _explicit_layout
     ),
     "no_bias": Pattern("NF155", "a recurrent layer has no bias", _no_bias),
+    "last_state_only": Pattern(
+        "NF165", "only the last state of a recurrent layer is used", _last_state_only
+    ),
     "pad_before_window": Pattern(
         "NF156", "a Pad of zeros comes before a Conv or an average", _pad_before_window
     ),
@@ -223,6 +282,13 @@ PATTERNS = {
     "bare_attention_at_output": Pattern(
         "NF159", "an attention without a mask ends the model", _bare_attention_at_output
     ),
+    "biased_gemm_reorder": Pattern(
+        "NF162", "a Gemm with a bias is reshaped, then reordered or split", _biased_gemm_reorder
+    ),
+    "joint_projection": Pattern(
+        "NF163", "one product with no bias makes queries, keys and values", _joint_projection
+    ),
+    "negative_pads": Pattern("NF164", "a Pad also crops", _crops),
     "moves_at_output": Pattern(
         "NF161",
         "the model ends in a node that only moves values",

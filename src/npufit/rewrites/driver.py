@@ -24,6 +24,8 @@ from npufit.rewrites.rule import Rule, all_rules
 
 # A CPU layer is not worth clearing at more than this many times its estimated price.
 _DEAREST = 2.0
+# A finding about a node's readers does not show in a draft, so a rule can seem to cure it forever.
+_MOST_ROUNDS = 32
 REQUEST, ASKS = "NF700", "asks the compiler to put it on the NPU, by a setting"
 
 
@@ -101,9 +103,12 @@ class Driver:
         return rest + [replace(found, fix=cures.get(node, found.fix)) for node, found in foreseen]
 
     def rewrite(self) -> list[Rewrite]:
-        """Runs until nothing improves. That ends, as each rewrite leaves milder findings."""
+        """Runs until nothing improves."""
         made: list[Rewrite] = []
-        while fresh := [done for node in list(self._model.graph) if (done := self._rewrite(node))]:
+        for _ in range(_MOST_ROUNDS):
+            fresh = [done for node in list(self._model.graph) if (done := self._rewrite(node))]
+            if not fresh:
+                break
             made += fresh
             self._model.graph.sort()  # a draft may read tensors that are made after its node
         return made

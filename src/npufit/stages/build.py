@@ -8,6 +8,7 @@ from typing import Any
 from npufit.backends.onnx_part import ONNX_PART, onnx_part
 from npufit.backends.protocol import Compilation
 from npufit.files import StrPath, staging, whole_file
+from npufit.model.graph import is_quantized
 from npufit.model.shapes import Shapes
 from npufit.report.page import write_page
 from npufit.results import BuildResult, fits
@@ -63,6 +64,8 @@ def build(
     chosen = chosen.with_edges(source.camera, raw_outputs=raw_outputs, compiler=compiler)
     precision = chosen.settings.precision
     notices = scale_notices(source, inputs) if compiler and precision == "int8" else []
+    if compiler and is_quantized(source.simplified.graph):
+        chosen.require_takes_scales()
     bundle = Path(output)
     require_replaceable(bundle, [*source.files, *sample_files(inputs)])
     place = bundle.resolve()

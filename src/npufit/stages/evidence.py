@@ -18,7 +18,7 @@ from npufit.stages.source import Source
 from npufit.tensors.camera import Camera, framed
 from npufit.tensors.compare import TOLERANCES, Answer, compare, require_tolerance
 from npufit.tensors.guard import Metric, guard
-from npufit.tensors.samples import Inputs, read_samples
+from npufit.tensors.samples import Inputs, has_pictures, read_samples
 from npufit.tensors.spec import Sample
 
 _SEEDED_SAMPLES = 3
@@ -74,7 +74,7 @@ def gather_evidence(
     elif precision == "int8" and not is_quantized(graph):
         progress.step("reading the samples")
         samples, calibration, notices = _held_out(
-            Selection.of_all(lambda: real_samples(source, inputs))
+            Selection.of_all(lambda: real_samples(source, inputs, calibrating=True))
         )
     else:
         samples = list(islice(real_samples(source, inputs), MOST_SAMPLES + 1))
@@ -82,6 +82,8 @@ def gather_evidence(
             [f"only the first {MOST_SAMPLES} samples are used"] if samples[MOST_SAMPLES:] else []
         )
         del samples[MOST_SAMPLES:]
+    if camera and not camera.format and inputs is not None and not has_pictures(inputs):
+        notices.append("--mean and --std are for pictures, so these arrays are taken as they are")
 
     progress.step("running the original")
     reference = Reference(source.files[0], source.as_given.graph)
@@ -123,9 +125,9 @@ def _held_out(given: Selection) -> tuple[list[Sample], Selection, list[str]]:
     return list(held), given.without(held), [notice + few]
 
 
-def real_samples(source: Source, inputs: Inputs) -> Iterator[Sample]:
-    camera = source.camera
-    for sample in read_samples(inputs, specs_of(source.simplified.graph.inputs), camera):
+def real_samples(source: Source, inputs: Inputs, *, calibrating: bool = False) -> Iterator[Sample]:
+    camera, specs = source.camera, specs_of(source.simplified.graph.inputs)
+    for sample in read_samples(inputs, specs, camera, calibrating=calibrating):
         if camera and camera.format and sample[camera.input].dtype.kind == "f":
             pixels = camera.pixels_of(sample[camera.input])
             if pixels.min() < -1 or pixels.max() > 256:

@@ -61,7 +61,11 @@ _FINDINGS = {
         "the compiler puts a layer on the CPU",
         f"It gives no reason, and the profile knows none. {_CHANGE_THE_MODEL}",
     ),
-    protocol.REFUSAL: ("the compiler stops with an error", "The finding quotes its last words."),
+    protocol.REFUSAL: (
+        "the compiler stops with an error",
+        "The finding quotes its last words, and the profile knows no cause. End the model earlier "
+        "with --outputs to find the node, or try another --toolkit.",
+    ),
     protocol.ERROR_LINE: (
         "the compiler logs an error and goes on",
         "Such a build can simulate well and fail on the chip, so it counts as refused.",

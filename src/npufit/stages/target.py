@@ -56,6 +56,13 @@ class Target:
         )
         return replace(self, settings=settings)
 
+    def require_takes_scales(self) -> None:
+        if self.profile.operators.get("DequantizeLinear") in ("refused", "wrong"):
+            raise NpufitError(
+                f"the model is already quantized, and {self.backend.toolchain} takes its scales "
+                "from samples only. Give the float model, with --inputs."
+            )
+
     def require_compiler(self, *, optional: bool = True) -> None:
         if self.installed:
             return

@@ -164,6 +164,11 @@ class PictureOptions:
         std = _numbers("--std", 1 if self.std is None else self.std, channels)
         if min(std) <= 0:
             raise NpufitError(f"--std is {self.std}. Give positive numbers.")
+        if max(std) < 1 < max(mean) or (self.std is None and 0 < max(mean) < 1):
+            raise NpufitError(
+                f"--mean is {self.mean} and --std {self.std or 1}, which mixes pixels from 0 to 1 "
+                "with pixels from 0 to 255. Give both for the same range, as in your training."
+            )
         if self.for_unit_pixels:
             mean, std = (tuple(255 * each for each in numbers) for numbers in (mean, std))
         camera = Camera(spec.name, shape, mean, std, order, format_)

@@ -15,6 +15,8 @@ TOLERANCES = {"fp32": 1e-3, "fp16": 2e-2, "int8": 1e-1}
 _RANGE_GAP = 8.0
 # ...and hold this many nonzero values. Fewer can be small by chance, as a logit near zero is.
 _VALUES_IN_A_RANGE = 8
+# However few, they count if they reach this size, and all the others that of pixels.
+_SCORES, _PIXELS = 0.01, 8.0
 # fp16's smallest normal number. Below it the type itself cannot keep a relative error.
 _FP16_FLOOR = float(np.finfo(np.float16).smallest_normal)
 
@@ -61,6 +63,8 @@ def compare(
             _compare_output(name, answer, result[name], tolerance, least_range)
             for answer, result in zip(answers, results, strict=True)
         ]
+        if all(each.error is not None for each in verdicts):
+            verdicts += _dwarfed_slices(name, answers, results, tolerance)
         outputs.append(max(verdicts, key=_badness))
     agrees = all(output.agrees for output in outputs)
     return Comparison(agrees, subject, engine, tolerance, len(answers), tuple(outputs))
@@ -112,9 +116,41 @@ def _slice_errors(wanted: Array, difference: Array) -> Iterator[tuple[float, str
                 yield error, f"in the smaller values at {show_slices(group, axis)}"
 
 
+def _dwarfed_slices(
+    name: str, answers: Sequence[Answer], results: Sequence[Sample], tolerance: float
+) -> Iterator[OutputComparison]:
+    """Over all samples, as a lone score has too few values in each to have a range."""
+    arrays = [answer.outputs[name] for answer in answers]
+    if arrays[0].dtype.kind != "f" or len({each.shape for each in arrays}) > 1:
+        return
+    wanted, got = np.stack(arrays), np.stack([result[name] for result in results])
+    wanted, got = np.where(np.isfinite(wanted), [wanted, got], 0)
+    for axis in range(1, wanted.ndim if wanted.size else 0):
+        if len(group := dwarfed(wanted, axis)):
+            values = wanted.take(group, axis)
+            error = float(np.abs(got.take(group, axis) - values).max()) / _slice_range(values)
+            where = f"in the smaller values at {show_slices(group, axis - 1)}"
+            yield OutputComparison(name, error <= tolerance, error, where if error else None)
+
+
+def _peaks(values: Array, axis: int) -> Array:
+    others = tuple(each for each in range(values.ndim) if each != axis)
+    return np.asarray(np.abs(values).max(axis=others))
+
+
+def dwarfed(values: Array, axis: int) -> Array:
+    """Slices of the size of a score or an angle, if all the others are of the size of pixels."""
+    peaks = _peaks(values, axis)
+    small = peaks < _PIXELS
+    largest = peaks[small].max(initial=0)
+    if small.all() or not _SCORES <= largest <= peaks[~small].min() / _RANGE_GAP:
+        return np.array([], int)
+    return np.flatnonzero(small)
+
+
 def range_groups(values: Array, axis: int) -> list[Array]:
     """The indices along `axis`, parted at each gap in magnitude. The largest come first."""
-    peaks = np.abs(values).max(axis=tuple(each for each in range(values.ndim) if each != axis))
+    peaks = _peaks(values, axis)
     order = np.argsort(-peaks)
     return np.split(order, np.flatnonzero(peaks[order][:-1] / _RANGE_GAP > peaks[order][1:]) + 1)
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from npufit.errors import NpufitError
 from npufit.results import Comparison, Engine, OutputComparison, Subject
-from npufit.tensors.compare import Answer, compare, has_a_range, range_groups, show_slices
+from npufit.tensors.compare import Answer, compare, dwarfed, has_a_range, range_groups, show_slices
 from npufit.tensors.spec import Array, Sample
 
 # From the original's outputs and the int8 model's, one mapping a sample, to an error.
@@ -122,6 +122,9 @@ def own_ranges(stacked: Array) -> Iterator[tuple[int, Array]]:
         groups += [np.concatenate(probabilities)] if probabilities else []
         groups = [each for each in groups if has_a_range(stacked.take(each, axis))]
         yield from ((axis, each) for each in groups if len(groups) > 1)
+        small = dwarfed(stacked, axis)
+        if len(small) and not (len(groups) > 1 and np.isin(small, np.concatenate(groups)).all()):
+            yield axis, small
 
 
 def _rms(values: Array) -> float:

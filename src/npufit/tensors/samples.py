@@ -21,7 +21,11 @@ _PICTURES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", "
 
 
 def read_samples(
-    source: Inputs, inputs: Sequence[TensorSpec], camera: Camera | None = None
+    source: Inputs,
+    inputs: Sequence[TensorSpec],
+    camera: Camera | None = None,
+    *,
+    calibrating: bool = False,
 ) -> Iterator[Sample]:
     """At least one sample, each in the types and shapes of `inputs`.
 
@@ -32,6 +36,8 @@ def read_samples(
         try:
             for sample in _split(arrays, inputs, camera):
                 empty = False
+                if calibrating and any(np.isnan(each).any() for each in sample.values()):
+                    raise NpufitError("it holds NaN, from which no scale can come. Leave it out.")
                 yield sample
         except NpufitError as error:
             raise NpufitError(f"{label}: {error}") from None
@@ -64,6 +70,10 @@ def sample_files(source: Inputs | None) -> list[Path]:
         if arrays or pictures:
             return max(arrays, pictures, key=len)
     return []
+
+
+def has_pictures(source: Inputs) -> bool:
+    return any(file.suffix.lower() in _PICTURES for file in sample_files(source))
 
 
 def _is_visible(path: Path) -> bool:

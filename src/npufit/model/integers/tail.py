@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from npufit.model.cut import upstream
 from npufit.model.graph import given, is_constant, name_of, opset_of, static_shape
 from npufit.model.integers.moves import RESHAPES, moved_inputs, replay
+from npufit.model.simplify import drop_unused
 from npufit.tensors.raw import View
 from npufit.tensors.spec import Array
 
@@ -21,7 +21,7 @@ def cut_tail(model: ir.Model) -> tuple[ir.Model, dict[str, View]]:
     outputs = [heads[value][0] if value in heads else value for value in model.graph.outputs]
     model.graph.outputs.clear()
     model.graph.outputs.extend(dict.fromkeys(outputs))
-    RemoveUnusedNodesPass()(model)
+    drop_unused(model)
     return model, {name_of(output): view for output, (_, view) in heads.items()}
 
 

@@ -96,6 +96,7 @@ def _pads() -> Family:
     patterns = {
         "pad_before_window": pad((2, 3)),
         "pad_before_max_pool": replace(negative, then=case("MaxPool", kernel_shape=[2, 2])),
+        "negative_pads": case("Pad", Data(), [0, 0, -1, 2, 0, 0, 2, -1], mode="reflect"),
     }
     more = [*zeros[1:], *copies, pad((2, 3), "wrap")]
     return Family(both(zeros[0]), more, ("mode", "axes"), patterns=patterns)

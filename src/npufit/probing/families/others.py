@@ -14,6 +14,7 @@ def families() -> Iterator[Family]:
         patterns = {
             "no_bias": replace(plain, operands=plain.operands[:3]),
             "explicit_layout": replace(plain, attributes=plain.attributes | {"layout": 0}),
+            "last_state_only": replace(plain, outputs=2, tail=("y = Tanh(x)", {})),
         }
         more = [_recurrent(name, gates, direction) for direction in ("reverse", "bidirectional")]
         yield Family([plain], more, ("direction",), patterns=patterns)

@@ -6,6 +6,7 @@ from itertools import product
 from typing import Any
 
 from npufit.probing.case import IMAGE, Case, Data, Family, Sweep, alone, both, case, weights
+from npufit.tensors.spec import Array
 
 _LINE, _VOLUME, _BATCH, _WIDE = (1, 16, 64), (1, 4, 8, 8, 16), (3, 16, 16, 16), (1, 8, 48, 48)
 
@@ -97,9 +98,26 @@ def _resizes() -> Family:
     more = [make(*each) for each in product(("nearest", "linear"), (32, 8, 25), modes)]
     more += [make("cubic", size, "half_pixel") for size in (32, 25)]
     more += [make(mode, 128, "half_pixel", _LINE) for mode in ("nearest", "linear")]
+    more += [make(mode, 8, "half_pixel", (1, 8, 4, 4, 4)) for mode in ("nearest", "linear")]
     doubled = [make("nearest", 32, "asymmetric"), make("linear", 32, "half_pixel")]
     first = [*both(make("nearest", 48, "asymmetric")), *doubled]
     return Family(first, more, ("mode", "coordinates", "scaling", "rank", "factor"))
+
+
+def _joint_projection(operator: str, *bias: Array) -> Case:
+    """An attention whose queries, keys and values come from one product, as GPT-2's do."""
+    text = """rows = Reshape(x, joint) q, k, v = Split<axis = 2, num_outputs = 3>(rows)
+        q4 = Reshape(q, heads) qt = Transpose<perm = [0, 2, 1, 3]>(q4)
+        k4 = Reshape(k, heads) kt = Transpose<perm = [0, 2, 1, 3]>(k4)
+        v4 = Reshape(v, heads) vt = Transpose<perm = [0, 2, 1, 3]>(v4)
+        keys = Transpose<perm = [0, 1, 3, 2]>(kt) scores = MatMul(qt, keys)
+        masked = Add(scores, mask) shares = Softmax(masked) mixed = MatMul(shares, vt)
+        turned = Transpose<perm = [0, 2, 1, 3]>(mixed) joined = Reshape(turned, merged)
+        y = MatMul(joined, w)"""
+    constants: dict[str, Array | list[int]] = {"mask": weights(1, 1, 32, 32), "w": weights(64, 64)}
+    constants |= {"joint": [1, 32, 192], "heads": [1, 32, 4, 16], "merged": [1, 32, 64]}
+    tail = text, constants
+    return Case(operator, [Data((32, 64)), weights(64, 192), *bias], between=False, tail=tail)
 
 
 def _products() -> Iterator[Family]:
@@ -119,10 +137,15 @@ def _products() -> Iterator[Family]:
     )
     first = both(case("MatMul", Data(), weights(16, 32)))
     first.append(alone(case("MatMul", Data((1, 32)), weights(32, 16))))
-    yield Family(first, cases, ("constants", "rank", "batch"), [wide, deep])
+    patterns = {"joint_projection": _joint_projection("MatMul")}
+    yield Family(first, cases, ("constants", "rank", "batch"), [wide, deep], patterns)
     seconds = (weights(32, 16), Data((32, 16)))
     gemms = [
         case("Gemm", Data((rows, 32)), each, weights(16)) for rows in (1, 8) for each in seconds
     ]
-    yield Family(gemms, measures=("constants", "batch"))
+    patterns = {
+        "biased_gemm_reorder": _joint_projection("Gemm", weights(192)),
+        "joint_projection": _joint_projection("Gemm"),
+    }
+    yield Family(gemms, measures=("constants", "batch"), patterns=patterns)
     yield Family(both(case("Einsum", Data(), Data(), equation="bhid,bhjd->bhij")))

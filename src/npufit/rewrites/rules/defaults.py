@@ -26,9 +26,27 @@ def plain_recurrence(new: Attempt) -> dict[ir.Value, ir.Value]:
     default."""
     node = new.node
     need(not attribute(node, "layout"), "its batch comes first")
+    need("layout" in node.attributes or not input_at(node, 3), "it is spelled so already")
     ways, rows, _ = need_shape(node.inputs[1])
     bias = input_at(node, 3) or new.weights(np.zeros((ways, 2 * rows)))
     attributes = {name: each for name, each in node.attributes.items() if name != "layout"}
     inputs = [*node.inputs[:3], bias, *node.inputs[4:]]
     outputs = new.op_outputs(node.op_type, len(node.outputs), *inputs, **attributes)
     return {old: made for old, made in zip(node.outputs, outputs, strict=True) if old.name}
+
+
+@rule("NF527", "GRU RNN", "takes the last state from the sequence")
+def state_from_sequence(new: Attempt) -> dict[ir.Value, ir.Value]:
+    """The last state is the sequence's last step, or its first in the reverse direction."""
+    node = new.node
+    need(len(given(node.outputs)) == 2 and not node.outputs[0].uses(), "its sequence is used")
+    need(not attribute(node, "layout") and not input_at(node, 4), "its steps are not plain")
+    steps = new.op(node.op_type, *node.inputs, **node.attributes)
+    last = need_shape(steps)[0] - 1
+    places = {"forward": [last], "reverse": [0], "bidirectional": [last, 0]}
+    states = [
+        new.slice(new.slice(steps, 0, place, place + 1), 1, way, way + 1)
+        for way, place in enumerate(places[attribute(node, "direction", "forward")])
+    ]
+    joined = new.op("Concat", *states, axis=1) if states[1:] else states[0]
+    return {node.outputs[1]: new.reshape(joined, need_shape(node.outputs[1]))}

@@ -52,3 +52,29 @@ def pad_as_concat(new: Attempt) -> ir.Value:
         before, after = ([new.weights(np.full(each, fill))] if all(each) else [] for each in sizes)
         x = new.op("Concat", *before, x, *after, axis=axis) if before or after else x
     return x
+
+
+@rule("NF525", "Pad", "crops with a Slice first")
+def crop_then_pad(new: Attempt) -> ir.Value:
+    """Negative pads become a Slice, and the Pad keeps the positive ones."""
+    node, x, pads = new.node, new.x, need_pads(new.node)
+    need(pads.min() < 0 and math.prod(new.output_shape), "it does not crop")
+    for axis, (before, after) in enumerate(np.minimum(pads, 0).T.tolist()):
+        x = new.slice(x, axis, -before, need_shape(x)[axis] + after)
+    rest = np.maximum(pads, 0).ravel()
+    return new.op("Pad", x, rest, input_at(node, 2), **node.attributes) if rest.any() else x
+
+
+@rule("NF526", "Pad", "joins each end on to the other with Concat")
+def wrap_as_concat(new: Attempt) -> ir.Value:
+    """Circular padding is a Slice of the far end, put before and after the tensor."""
+    need(attribute(new.node, "mode") == "wrap", "it does not wrap")
+    x = new.x
+    for axis, (before, after) in enumerate(need_pads(new.node).T.tolist()):
+        x = new.slice(x, axis, max(-before, 0), need_shape(x)[axis] + min(after, 0))
+        size = need_shape(x)[axis]
+        need(max(before, after) <= size, "it wraps more than once")
+        first = [new.slice(x, axis, size - before, size)] if before > 0 else []
+        last = [new.slice(x, axis, 0, after)] if after > 0 else []
+        x = new.op("Concat", *first, x, *last, axis=axis) if first or last else x
+    return x

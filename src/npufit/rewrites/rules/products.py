@@ -6,9 +6,10 @@ from functools import partial, reduce
 import numpy as np
 import onnx_ir as ir
 
-from npufit.model.declined import need, need_constant, need_shape
-from npufit.model.graph import constant, given
+from npufit.model.declined import Declined, need, need_constant, need_shape
+from npufit.model.graph import attribute, constant, given, input_at, sole_consumer
 from npufit.profiles.assess import EDGE_WIDTH
+from npufit.profiles.patterns import column_reader
 from npufit.rewrites.attempt import MOST_NEW_WEIGHTS, Attempt
 from npufit.rewrites.rule import rule
 
@@ -19,6 +20,39 @@ def _matrices(new: Attempt) -> tuple[ir.Value, ir.Value]:
     left, right = map(new.floats, given(new.node.inputs))
     need(len(need_shape(right)) >= 2, "it multiplies by a vector")
     return left, right
+
+
+@rule("NF509", "Gemm", "multiplies before the rows are flattened")
+def product_on_rows(new: Attempt) -> dict[ir.Value, ir.Value]:
+    """A Gemm whose rows are then reshaped becomes a MatMul of the reshaped rows, and an Add."""
+    node, reshape = new.node, sole_consumer(new.node.outputs[0])
+    if reshape is None or reshape.op_type != "Reshape":
+        raise Declined("no Reshape follows")
+    *rows, columns = need_shape(reshape.outputs[0])
+    need(columns == new.output_shape[-1] and not attribute(node, "transA"), "it mixes the axes")
+    weights = need_constant(node.inputs[1]) * attribute(node, "alpha", 1.0)
+    weights = new.weights(weights.T if attribute(node, "transB") else weights)
+    result = new.op("MatMul", new.reshape(new.x, [*rows, len(weights)]), weights)
+    if input_at(node, 2) is not None:
+        bias = need_constant(node.inputs[2]) * attribute(node, "beta", 1.0)
+        need(math.prod(bias.shape[:-1]) == 1, "its bias differs between the rows")
+        result = new.op("Add", result, new.weights(bias.ravel()))
+    return {reshape.outputs[0]: result}
+
+
+@rule("NF519", "MatMul", "gives each part of the Split a product of its own")
+def product_for_each_part(new: Attempt) -> dict[ir.Value, ir.Value]:
+    """The weights are split in place of the result, as for queries, keys and values."""
+    split, weights = column_reader(new.node), need_constant(new.node.inputs[1])
+    if split is None or split.op_type != "Split" or weights.ndim != 2:
+        raise Declined("no Split of its columns follows")
+    rows = new.reshape(new.x, [*need_shape(split.inputs[0])[:-1], len(weights)])
+    ends = np.cumsum([need_shape(each)[-1] for each in split.outputs])
+    blocks = np.split(weights, ends[:-1], axis=1)
+    return {
+        part: new.op("MatMul", rows, block.copy())
+        for part, block in zip(split.outputs, blocks, strict=True)
+    }
 
 
 @rule("NF570", "MatMul", "pads its channels with zeros")

@@ -16,6 +16,26 @@ from npufit.rewrites.rules.movement import along_axis
 from npufit.tensors.spec import Array
 
 
+@rule("NF549", "Resize", "resizes the volume as two images")
+def resize_volume(new: Attempt) -> ir.Value:
+    """A Resize of three axes works on height and width with the depth among the channels, and
+    then on the depth with height and width as one axis."""
+    node, old, sizes = new.node, need_shape(new.x), new.output_shape
+    need(len(old) == 5 and old[:2] == sizes[:2], "it resizes no volume")
+    need(all(n % o == 0 for o, n in zip(old, sizes, strict=True)), "its factors are not whole")
+    need(attribute(node, "coordinate_transformation_mode") != "tf_crop_and_resize", "it crops")
+    policy = "keep_aspect_ratio_policy"
+    own = {name: each for name, each in node.attributes.items() if name not in ("axes", policy)}
+    (batch, channels, depth), area, x = old[:3], sizes[3] * sizes[4], new.x
+    for before, after in (
+        ([batch, channels * depth, *old[3:]], [batch, channels * depth, *sizes[3:]]),
+        ([batch, channels, depth, area], [batch, channels, sizes[2], area]),
+    ):
+        if before != after:
+            x = new.op("Resize", new.reshape(x, before), None, None, after, **own)
+    return new.reshape(x, sizes)
+
+
 @rule("NF550", "Resize", "interpolates each axis with a matrix product")
 def resize_as_products(new: Attempt) -> ir.Value:
     """Resize is linear and works axis by axis, so its answer to an identity matrix is the matrix
