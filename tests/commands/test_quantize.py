@@ -40,10 +40,10 @@ def detector(ending=ENDINGS["on the channels"]):
     )
 
 
-def with_an_outlier_channel():
+def with_an_outlier_channel(size=60):
     """One huge channel, which the next Conv ignores, takes up the scale of `wide`'s output."""
     gain, ignore = np.eye(8, dtype="f"), np.eye(8, dtype="f")
-    gain[0, 0], ignore[0, 0] = 60, 0
+    gain[0, 0], ignore[0, 0] = size, 0
     return of(
         "a = Conv(x, w) b = Conv(a, v) [wide] c = Conv(b, g) [reads] d = Conv(c, i) y = Conv(d, v)",
         IMAGE,
@@ -170,7 +170,8 @@ def test_without_repair_the_guard_catches_the_loss(cli, save, tmp_path, target, 
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_sensitive_layers_alone_are_kept(save, tmp_path, target):
-    path = save(with_an_outlier_channel())
+    # npufit's own quantizer first shrinks such a channel, by 64 at most.
+    path = save(with_an_outlier_channel(60 * 64 if target == "cpu" else 60))
     result = npufit.build(path, target, tmp_path / "b", precision="int8", inputs=samples(path))
     assert result.int8.tried[0].error > 0.1
     assert relative_error(path, npufit.run(result.bundle, normal_inputs(path)).outputs) < 0.1

@@ -3,37 +3,43 @@
 This is SmoothQuant (Xiao et al., 2022) at its middle strength.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from npufit.model.edit import Editor
 from npufit.model.graph import attribute, constant, given, name_of
+from npufit.model.simplify import drop_unused
 from npufit.quantization.calibration import tensor_values
 from npufit.quantization.layers import PRODUCTS, integer_nodes
 from npufit.tensors.spec import Array, Sample
 
 # A channel that was idle on the samples is not blown up by more than this.
 _WIDEST_RATIO = 32.0
+# Fewer, as a classifier's last layer gets, miss the peaks of rare features.
+_FEWEST_ROWS = 128
 
 
 def balance_products(model: ir.Model, samples: Iterable[Sample]) -> None:
     """The products also get a copy of their input, so that a residual sum reads it unrounded."""
     readers = _products_by_input(model.graph)
     peaks: dict[str, Array] = {}
+    seen: Counter[str] = Counter()
     for tensors in tensor_values(model, [*map(name_of, readers)], samples) if readers else ():
         for name, values in tensors.items():
             sizes = np.abs(np.nan_to_num(values, posinf=0, neginf=0)).reshape(-1, values.shape[-1])
             peaks[name] = np.maximum(peaks.get(name, 0), sizes.max(axis=0, initial=0))
+            seen[name] += len(sizes)
     editor = Editor(model)
     for value, nodes in readers.items():
         weights = [_rows(node) for node in nodes]
         heaviest = np.abs(np.concatenate(weights, axis=1)).max(axis=1)
         factors = np.sqrt(np.maximum(peaks[name_of(value)], 1e-12) / np.maximum(heaviest, 1e-12))
         factors = np.clip(factors / np.median(factors), 1 / _WIDEST_RATIO, _WIDEST_RATIO)
+        if seen[name_of(value)] < _FEWEST_ROWS:
+            factors = np.ones_like(factors)
         draft = editor.draft(nodes[0])
         balanced = draft.op("Mul", value, (1 / factors).astype(np.float32))
         for node, rows in zip(nodes, weights, strict=True):
@@ -43,7 +49,7 @@ def balance_products(model: ir.Model, samples: Iterable[Sample]) -> None:
                 1, draft.constant(scaled.T.copy() if attribute(node, "transB") else scaled)
             )
         draft.keep_node()
-    RemoveUnusedNodesPass()(model)
+    drop_unused(model)
 
 
 def _products_by_input(graph: ir.Graph) -> dict[ir.Value, list[ir.Node]]:

@@ -19,6 +19,7 @@ from npufit.model.lineage import origins
 from npufit.model.ranges import Ranges
 from npufit.quantization.balancing import balance_products
 from npufit.quantization.calibration import METHODS, calibrate
+from npufit.quantization.convolutions import correct_biases, equalize_convolutions
 from npufit.quantization.layers import around, integer_nodes, rounded_tensors, tensors_of
 from npufit.quantization.mixing import mixing_nodes
 from npufit.quantization.qdq import to_qdq
@@ -38,7 +39,7 @@ from npufit.tensors.spec import Sample
 _TENSORS_TO_KEEP = (1, 2, 4, 8, 16, 32)
 # With more of its operations in a higher precision, it is no int8 model.
 _MOST_KEPT = 0.5
-_SAMPLES_FOR_RANKING, _SAMPLES_FOR_RANGES, _BLAMED = 4, 16, 3
+_SAMPLES_FOR_RANKING, _SAMPLES_FOR_RANGES, _SAMPLES_FOR_CHANNELS, _BLAMED = 4, 16, 64, 3
 _UNEXPLAINED, _WORTH_KEEPING = 0.25, 0.95
 _WAYS_OUT = (
     "calibrate on more real samples, end the model earlier with --outputs, or use a float precision"
@@ -67,6 +68,8 @@ class PrecisionSearch:
         if not self._by_vendor:
             self._model = fitted.model.clone()
             balance_products(self._model, evidence.calibration.spread(_SAMPLES_FOR_RANGES))
+            samples = evidence.calibration.spread(_SAMPLES_FOR_CHANNELS)
+            self._means = equalize_convolutions(self._model, samples)
         graph = self._model.graph
         self._nodes = list(graph) if self._by_vendor else integer_nodes(graph)
         if not self._nodes:
@@ -102,7 +105,10 @@ class PrecisionSearch:
         kept, model = {*plan.sensitive, *plan.mixing}, self._model
         if not self._by_vendor:
             ranges = self._ranges[str(plan.method)]
-            model = to_qdq(model, [each for each in self._nodes if each.name not in kept], ranges)
+            nodes = [each for each in self._nodes if each.name not in kept]
+            model = to_qdq(
+                correct_biases(model, [*map(name_of, nodes)], self._means), nodes, ranges
+            )
         progress.step(f"trying int8 by {plan.method}" + f", nodes kept: {len(kept)}" * bool(kept))
         folder, fitted = self._folder / str(len(self._tried)), self._fitted
         folder.mkdir()
