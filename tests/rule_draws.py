@@ -92,6 +92,15 @@ class Draw(Dice):
     def nf524(self):
         return self.of("y = PRelu(x, k)", k=tuple(self.shape[self.axis :]))
 
+    def nf528(self):
+        batch, size, rows = self.numbers(1, 6, 3)
+        body, shape = self.pick(
+            ("y = Conv(x, w)", (rows, size, 1)),
+            ("y = MatMul(w, x)", (rows, size)),
+            ("a = Flatten(x) y = Gemm<transB = 1>(a, w)", (rows, size)),
+        )
+        return of(body, (batch, size, 1), w=shape)
+
     def nf530(self):
         self.shape[self.axis] = self.number(8, 60)
         return self.reduction("ReduceMax", "ReduceMin")

@@ -246,6 +246,9 @@ EXAMPLES = {
         of('y = Pad<mode = "wrap">(x, p)', p=AROUND), of('y = Pad<mode = "edge">(x, p)', p=AROUND)
     ),
     "NF527": Example(last_state("GRU", 3), recurrent("GRU", 3)),
+    "NF528": Example(
+        of("y = Conv(x, w)", (1, 32, 1), w=(16, 32, 1)), of("y = MatMul(x, z)", (4, 8), (8, 4))
+    ),
     "NF549": Example(
         of("y = Resize(x, , s)", (1, 8, 4, 8, 8), s=[1.0, 1.0, 2.0, 2.0, 2.0]),
         of("y = Resize(x, , s)", (1, 8, 4, 8, 8), s=[1.0, 1.0, 1.6, 2.0, 2.0]),

@@ -135,6 +135,24 @@ def test_a_build_goes_around_a_rule_in_which_the_compiler_crashes(save, tmp_path
     assert npufit.verify(result.bundle).ok
 
 
+@pytest.mark.parametrize(
+    ("body", "shape"),
+    [
+        ("a = Flatten(x) y = Gemm(a, w)", (32, 16)),
+        ("y = MatMul(w, x)", (16, 32)),
+        ("a = DFT(x) y = Mul(a, w)", (1, 32, 2)),
+        ("a = Div(x, k) y = Conv(a, w)", (16, 32, 1)),
+        ("a = Relu(x) b = Unsqueeze(a, last) y = Conv(b, w)", (16, 32, 1, 1)),
+    ],
+)
+def test_a_product_of_a_column_builds(save, tmp_path, monkeypatch, body, shape):
+    monkeypatch.setenv("NPUFIT_TIMEOUT", "60")
+    path = save(of(body, (1, 32, 1), w=shape, k=2.0, last=[3]))
+    result = npufit.build(path, "rk3588", tmp_path / "bundle")
+    assert result.ok
+    assert "NF528" in [each.code for each in result.rewrites]
+
+
 @pytest.mark.parametrize(("operator", "gates"), [("LSTM", 4), ("GRU", 3)])
 def test_a_recurrent_layer_builds_with_its_last_state_alone(save, tmp_path, operator, gates):
     assert npufit.build(save(last_state(operator, gates)), "rk3588", tmp_path / "bundle").ok

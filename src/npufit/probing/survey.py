@@ -13,7 +13,7 @@ from npufit.profiles.patterns import PATTERNS
 from npufit.profiles.schema import Limit, Runs
 
 # The other spellings of a pattern that is probed in one.
-ALSO_AT = {"grouped_conv_reorder": ("Concat", "Transpose")}
+ALSO_AT = {"grouped_conv_reorder": ("Concat", "Transpose"), "product_of_column": ("Gemm", "MatMul")}
 
 
 @dataclass(frozen=True)

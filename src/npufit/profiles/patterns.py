@@ -20,6 +20,7 @@ from npufit.model.graph import (
     static_shape,
 )
 
+PRODUCT_OF_COLUMN = "NF166"
 _STEPS_TO_SOFTMAX = 10
 
 
@@ -224,6 +225,38 @@ def _joint_projection(node: ir.Node) -> Match | None:
     return Match("it makes an attention's queries, keys and values, with no bias", (reader,))
 
 
+def _pointwise_data(product: ir.Node) -> tuple[ir.Value, int] | None:
+    """What a 1x1 Conv, Gemm or MatMul multiplies by weights, and the size that it sums over."""
+    left, right = given(product.inputs[:2])
+    data, weights = (right, left) if is_constant(left) else (left, right)
+    shape, kernel = static_shape(data), static_shape(weights)
+    if not shape or not kernel or not is_constant(weights):
+        return None
+    if product.op_type == "Conv":
+        return (data, shape[1]) if kernel[1:] == (shape[1], *[1] * (len(kernel) - 2)) else None
+    return data, shape[-2 if data is right and len(shape) > 1 else -1]
+
+
+def _product_of_column(node: ir.Node) -> Match | None:
+    if (found := _pointwise_data(node)) is None:
+        return None
+    value, size = found
+    shape = static_shape(value) or ()
+    on_image = node.op_type == "Conv" and len(shape) == 4
+    column = (shape[0] if len(shape) > 2 else 1, size, 1)
+    while size > 1 and sole_consumer(value):
+        if static_shape(value) == column and (on_image or value.is_graph_input()):
+            return Match("it multiplies a tensor of shape [N, C, 1], and the compiler never ends")
+        step = made_by(
+            value, "Div", "Flatten", "Mul", "Reshape", "Squeeze", "Transpose", "Unsqueeze"
+        )
+        sources = [each for each in given(step.inputs) if not is_constant(each)] if step else []
+        if len(sources) != 1:
+            break
+        value = sources[0]
+    return None
+
+
 def _crops(node: ir.Node) -> Match | None:
     pads = constant(input_at(node, 1))
     return Match("it has negative pads") if pads is not None and (pads < 0).any() else None
@@ -287,6 +320,9 @@ PATTERNS = {
     ),
     "joint_projection": Pattern(
         "NF163", "one product with no bias makes queries, keys and values", _joint_projection
+    ),
+    "product_of_column": Pattern(
+        PRODUCT_OF_COLUMN, "weights multiply a tensor of shape [N, C, 1]", _product_of_column
     ),
     "negative_pads": Pattern("NF164", "a Pad also crops", _crops),
     "moves_at_output": Pattern(

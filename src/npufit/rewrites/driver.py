@@ -15,6 +15,7 @@ from npufit.model.opsets.convert import WORKING_OPSET
 from npufit.model.ranges import Ranges
 from npufit.profiles.assess import CODES, EDGE_CODES, Assessor
 from npufit.profiles.overflow import OVERFLOW, overflow
+from npufit.profiles.patterns import PRODUCT_OF_COLUMN
 from npufit.results import Cost, Finding, Rewrite, weight
 from npufit.rewrites.attempt import Attempt
 from npufit.rewrites.cost import estimate
@@ -184,6 +185,8 @@ class Driver:
         (before, old_cost), (after, new_cost) = map(
             self._price, (proposal.removed_nodes, proposal.attempt.nodes)
         )
+        if proposal.rule.asked_by != PRODUCT_OF_COLUMN:  # its own rule always cures that one, next
+            after = [each for each in after if each.code != PRODUCT_OF_COLUMN]
         if weight(after) >= weight(before):
             return None
         covered = next(iter(proposal.attempt.covered.values()), None)

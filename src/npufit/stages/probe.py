@@ -66,9 +66,8 @@ def _families(operators: Sequence[str] | None) -> list[Family]:
         if name not in families:
             raise NpufitError(f"there is no probe for {name!r}. {choices(name, families)}")
     wanted = {*(operators or families)}
-    if any(wanted & {*others} for others in ALSO_AT.values()):
-        wanted.add("Gather")  # which shows the pattern that they share
-    return [family for name, family in families.items() if name in wanted]
+    shared = {pattern for pattern, others in ALSO_AT.items() if wanted & {*others}}
+    return [each for name, each in families.items() if name in wanted or shared & {*each.patterns}]
 
 
 def _header(target: StrPath, chosen: Target, output: Path) -> dict[str, Any]:

@@ -50,7 +50,8 @@ def _convs() -> Family:
 
     sweeps.append(Sweep("side", framed, 4, 1024, ("kernel_kind",)))
     sweeps.append(Sweep("dilation", lambda n: _conv((1, 8, 88, 88), dilations=[n, n]), 2, 40))
-    return Family(both(_conv()), more, ("constants", "rank", "grouping", "batch"), sweeps)
+    patterns = {"product_of_column": alone(_conv((1, 16, 1), 1))}
+    return Family(both(_conv()), more, ("constants", "rank", "grouping", "batch"), sweeps, patterns)
 
 
 def _transposed_convs() -> Family:

@@ -7,9 +7,9 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.model.declined import Declined, need, need_constant, need_shape
-from npufit.model.graph import attribute, constant, given, input_at, sole_consumer
+from npufit.model.graph import attribute, constant, given, input_at, is_constant, sole_consumer
 from npufit.profiles.assess import EDGE_WIDTH
-from npufit.profiles.patterns import column_reader
+from npufit.profiles.patterns import PRODUCT_OF_COLUMN, column_reader
 from npufit.rewrites.attempt import MOST_NEW_WEIGHTS, Attempt
 from npufit.rewrites.rule import rule
 
@@ -53,6 +53,21 @@ def product_for_each_part(new: Attempt) -> dict[ir.Value, ir.Value]:
         part: new.op("MatMul", rows, block.copy())
         for part, block in zip(split.outputs, blocks, strict=True)
     }
+
+
+@rule(
+    "NF528",
+    "Conv Gemm MatMul",
+    "puts an activation that changes nothing before it",
+    asked_by=PRODUCT_OF_COLUMN,
+)
+def neutral_start(new: Attempt) -> ir.Value:
+    """A LeakyRelu of slope 1 keeps a compiler from merging the product with a Reshape before it."""
+    node, operands = new.node, list(new.node.inputs)
+    need(sum(map(is_constant, operands[:2])) == 1, "it does not multiply by weights")
+    place = int(is_constant(operands[0]))
+    operands[place] = new.op("LeakyRelu", new.floats(given(operands)[place]), alpha=1.0)
+    return new.op(node.op_type, *operands, **node.attributes)
 
 
 @rule("NF570", "MatMul", "pads its channels with zeros")
