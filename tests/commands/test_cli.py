@@ -2,11 +2,12 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import npufit
 
-from graphs import make, shuffled, small_net
+from graphs import make, of, shuffled, small_net
 
 
 def test_help_imports_neither_onnx_nor_an_engine():
@@ -27,6 +28,18 @@ def test_the_public_names():
 def test_the_functions_print_nothing(save, tmp_path, capfd):
     npufit.build(save(shuffled()), "rk3588", tmp_path / "b", compiler=False)
     assert capfd.readouterr() == ("", "")
+
+
+def test_quantize_says_each_step_once(save, tmp_path):
+    # So small a filter has its scale widened for the bias, which onnxruntime logs.
+    filters = np.float32([1e-9, 1]).reshape(2, 1, 1, 1)
+    path = save(of("y = Conv(x, w, b)", (1, 1, 8, 8), w=filters, b=[1.0, 1.0]))
+    samples = tmp_path / "samples.npy"
+    np.save(samples, np.random.default_rng(0).standard_normal((32, 1, 8, 8)))
+    words = ["quantize", path, "--inputs", samples, "-o", tmp_path / "int8.onnx"]
+    command = [sys.executable, "-m", "npufit", *words]
+    steps = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+    assert {step[:4] for step in steps} == {"... "}
 
 
 def test_a_finding_reads_like_a_diagnostic(cli, save):

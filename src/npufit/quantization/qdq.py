@@ -1,5 +1,6 @@
 """A float model as standard QDQ: uint8 activations, and int8 weights with a scale a channel."""
 
+import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -53,7 +54,12 @@ def to_qdq(model: ir.Model, nodes: Sequence[ir.Node], ranges: Ranges) -> ir.Mode
         op_types_to_quantize=sorted({node.op_type for node in nodes}),
         extra_options={"OpTypesToExcludeOutputQuantization": PRODUCTS},
     )
-    proto: onnx.ModelProto = quantizer.quantize_model()
+    # It logs to the root logger, which installs a handler for good unless it has one.
+    logging.root.addHandler(silent := logging.NullHandler())
+    try:
+        proto: onnx.ModelProto = quantizer.quantize_model()
+    finally:
+        logging.root.removeHandler(silent)
     quantized = ir.serde.deserialize_model(proto)
     quantized.graph.sort()
     make_names_unique(quantized)
