@@ -80,6 +80,10 @@ def static_shape(value: ir.Value | None) -> tuple[int, ...] | None:
     return value.shape.numpy()
 
 
+def is_empty(value: ir.Value) -> bool:
+    return 0 in (static_shape(value) or ())
+
+
 def sole_consumer(value: ir.Value) -> ir.Node | None:
     # A draft's nodes read the graph's tensors, and are not its readers yet.
     consumers = [

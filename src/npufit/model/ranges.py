@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from npufit.errors import NpufitError
 from npufit.model.edit import Editor
-from npufit.model.graph import given, name_of, static_shape
+from npufit.model.graph import given, is_empty, name_of
 from npufit.model.io import save_model
 from npufit.model.reference import Runner
 from npufit.tensors.spec import Sample
@@ -26,7 +26,7 @@ def observe_ranges(model: ir.Model, samples: Sequence[Sample]) -> Ranges:
         for value in given([*node.inputs, *node.outputs]):
             if value.dtype != ir.DataType.FLOAT or value.is_initializer() or value.name in taps:
                 continue
-            if 0 in (static_shape(value) or ()):
+            if is_empty(value):
                 continue
             draft = editor.draft(node)
             low, high = (draft.op(each, value, keepdims=0) for each in ("ReduceMin", "ReduceMax"))

@@ -11,11 +11,11 @@ from npufit.model.graph import (
     given,
     input_at,
     is_constant,
+    is_empty,
     made_by,
     name_of,
     opset_of,
     set_attribute,
-    static_shape,
     subgraphs,
 )
 from npufit.model.inline import inline_functions
@@ -73,20 +73,16 @@ def _make_scalars(draft: Draft) -> None:
 def _drop_empty_pieces(editor: Editor, concat: ir.Node) -> None:
     """Compilers fail on an empty tensor, such as the part that a RotaryEmbedding leaves alone."""
     pieces = given(concat.inputs)
-    kept = [each for each in pieces if not _is_empty(each)]
+    kept = [each for each in pieces if not is_empty(each)]
     if not kept or kept == pieces:
         return
     concat.resize_inputs(len(kept))
     for index, piece in enumerate(kept):
         concat.replace_input_with(index, piece)
     for split in {made_by(each, "Split") for each in pieces if each not in kept}:
-        used = [each for each in split.outputs if not _is_empty(each)] if split else []
+        used = [each for each in split.outputs if not is_empty(each)] if split else []
         if split and len(used) == 1:
             editor.draft(split).replace({used[0]: given(split.inputs)[0]})
-
-
-def _is_empty(value: ir.Value) -> bool:
-    return 0 in (static_shape(value) or ())
 
 
 def _must_stay(identity: ir.Node) -> bool:

@@ -25,6 +25,11 @@ def _fill(node: ir.Node) -> float:
     return float(need_constant(value).item()) if (value := input_at(node, 2)) else 0.0
 
 
+def _crop(new: Attempt, x: ir.Value, axis: int, before: int, after: int) -> ir.Value:
+    """`x` without what negative pads take from this axis."""
+    return new.slice(x, axis, max(-before, 0), need_shape(x)[axis] + min(after, 0))
+
+
 @rule("NF503", "Pad", "merges it into the Conv after it")
 def pad_into_conv(new: Attempt) -> dict[ir.Value, ir.Value]:
     """Zeros around the image are added to the Conv's own pads."""
@@ -45,7 +50,7 @@ def pad_as_concat(new: Attempt) -> ir.Value:
     x, fill = new.x, _fill(new.node)
     need(math.prod(new.output_shape), "nothing is left")
     for axis, pair in enumerate(need_pads(new.node).T.tolist()):
-        x = new.slice(x, axis, max(-pair[0], 0), need_shape(x)[axis] + min(pair[1], 0))
+        x = _crop(new, x, axis, *pair)
         shape = need_shape(x)
         sizes = [(*shape[:axis], max(count, 0), *shape[axis + 1 :]) for count in pair]
         need(sum(map(math.prod, sizes)) <= MOST_NEW_WEIGHTS, "the blocks would be too large")
@@ -59,8 +64,8 @@ def crop_then_pad(new: Attempt) -> ir.Value:
     """Negative pads become a Slice, and the Pad keeps the positive ones."""
     node, x, pads = new.node, new.x, need_pads(new.node)
     need(pads.min() < 0 and math.prod(new.output_shape), "it does not crop")
-    for axis, (before, after) in enumerate(np.minimum(pads, 0).T.tolist()):
-        x = new.slice(x, axis, -before, need_shape(x)[axis] + after)
+    for axis, pair in enumerate(pads.T.tolist()):
+        x = _crop(new, x, axis, *pair)
     rest = np.maximum(pads, 0).ravel()
     return new.op("Pad", x, rest, input_at(node, 2), **node.attributes) if rest.any() else x
 
@@ -71,7 +76,7 @@ def wrap_as_concat(new: Attempt) -> ir.Value:
     need(attribute(new.node, "mode") == "wrap", "it does not wrap")
     x = new.x
     for axis, (before, after) in enumerate(need_pads(new.node).T.tolist()):
-        x = new.slice(x, axis, max(-before, 0), need_shape(x)[axis] + min(after, 0))
+        x = _crop(new, x, axis, before, after)
         size = need_shape(x)[axis]
         need(max(before, after) <= size, "it wraps more than once")
         first = [new.slice(x, axis, size - before, size)] if before > 0 else []
