@@ -14,6 +14,7 @@ demo: .venv/base build/example.onnx
 test: lint
 	$(BIN)/npufit sdk install rknn || test -z "$$CI"
 	$(BIN)/npufit sdk install horizon || test -z "$$CI"
+	test -z "$$CI" || command -v chromium || (apt-get update -qq && apt-get install -y -qq chromium)
 	$(BIN)/pytest -n 2 -rs
 
 # Under a minute, with no vendor software.

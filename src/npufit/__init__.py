@@ -10,10 +10,12 @@ if TYPE_CHECKING:
     from npufit.stages.build import build
     from npufit.stages.catalog import sdk_install, sdk_list, targets
     from npufit.stages.check import check
+    from npufit.stages.diff import diff
     from npufit.stages.explain import explain
     from npufit.stages.fix import fix
     from npufit.stages.probe import probe
     from npufit.stages.quantize import quantize
+    from npufit.stages.reduce import reduce
     from npufit.stages.run import load, run, verify
     from npufit.stages.strip import strip
 
@@ -22,11 +24,13 @@ __all__ = [
     "__version__",
     "build",
     "check",
+    "diff",
     "explain",
     "fix",
     "load",
     "probe",
     "quantize",
+    "reduce",
     "run",
     "sdk_install",
     "sdk_list",
@@ -39,10 +43,12 @@ __all__ = [
 _STAGE_OF = {
     "build": "build",
     "check": "check",
+    "diff": "diff",
     "explain": "explain",
     "fix": "fix",
     "probe": "probe",
     "quantize": "quantize",
+    "reduce": "reduce",
     "strip": "strip",
     "load": "run",
     "run": "run",

@@ -20,7 +20,7 @@ def staging(output: Path) -> Iterator[Path]:
         folder = tempfile.TemporaryDirectory(prefix=".npufit-", dir=output.parent)
     except OSError as error:
         raise NpufitError(
-            f"cannot write {output}: {error.strerror}. Give -o a place that you can write to."
+            f"cannot write {output}: {error.strerror}. Choose a place that you can write to."
         ) from error
     with folder:
         yield Path(folder.name)
@@ -34,13 +34,28 @@ def whole_file(output: Path) -> Iterator[Path]:
         (folder / output.name).replace(output)
 
 
-def require_file_output(output: Path, inputs: Iterable[Path]) -> None:
+def replace_folder(made: Path, output: Path) -> None:
+    """`made` lies in a staging area. An earlier output moves there, and is deleted with it."""
+    earlier = made.with_name("earlier")
+    if output.exists():
+        output.rename(earlier)
+    try:
+        made.rename(output)
+    except BaseException:
+        if earlier.exists() and not output.exists():
+            earlier.rename(output)
+        raise
+
+
+def require_file_output(output: Path, inputs: Iterable[Path], option: str = "-o") -> None:
     if output.is_dir():
-        raise NpufitError(f"{output} is a folder. Give -o a file name.")
+        raise NpufitError(f"{output} is a folder. Give {option} a file name.")
     if output.exists() and not output.is_file():
-        raise NpufitError(f"{output} is not a regular file. Give -o another name.")
+        raise NpufitError(f"{output} is not a regular file. Give {option} another name.")
     if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
-        raise NpufitError(f"{output} is an input, and inputs are never changed. Choose another -o.")
+        raise NpufitError(
+            f"{output} is an input, and inputs are never changed. Choose another {option}."
+        )
 
 
 def sha256(*paths: Path) -> str:

@@ -12,9 +12,24 @@ if TYPE_CHECKING:
     from npufit.tensors.spec import Sample
 
 Verdict = Literal["cpu", "refused", "wrong", "risk", "unknown"]
-Engine = Literal["onnxruntime", "simulator", "board"]
+Engine = Literal["onnxruntime", "simulator", "board", "dump"]
 Objection = Literal["cost", "compiler", "comparison"]
-Subject = Literal["fitted", "built"]
+Subject = Literal["fitted", "built", "other"]
+LayerStatus = Literal["agrees", "noise", "inherits", "fault"]
+Cause = Literal[
+    "input layout",
+    "RGB/BGR",
+    "normalised twice",
+    "not normalised",
+    "other input",
+    "saturation",
+    "overflow",
+    "nan",
+    "shape",
+    "order",
+    "scale",
+    "compiler",
+]
 
 # How bad each verdict is. One of a worse kind outweighs many of a milder one.
 SEVERITY: dict[Verdict, int] = {"unknown": 0, "risk": 1, "cpu": 2, "refused": 3, "wrong": 4}
@@ -187,6 +202,66 @@ class RunResult:
     outputs: Sample = field(repr=False)
     output: Path | None
     notices: tuple[str, ...]
+    dump: Path | None = None
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A tensor of the original and its counterpart. An error of None is past measuring."""
+
+    node: str
+    tensor: str
+    operator: str
+    status: LayerStatus
+    error: float | None
+    # What is left of it when the layer is given the other run's own inputs.
+    own_error: float | None
+    other: str
+    layout: str | None = None
+
+
+@dataclass(frozen=True)
+class Fault:
+    """`nodes` are all those that the data cannot tell apart, and `node` the likeliest."""
+
+    node: str
+    tensor: str
+    operator: str
+    nodes: tuple[str, ...]
+    error: float | None
+    cause: Cause | None = None
+    explanation: str | None = None
+
+
+@dataclass(frozen=True)
+class DiffResult:
+    ok: bool
+    other: str
+    precision: str
+    first: Fault | None
+    layers: tuple[Layer, ...]
+    # The original's tensors, and the other's, that have no counterpart.
+    unmatched: tuple[str, ...]
+    unmatched_other: tuple[str, ...]
+    findings: tuple[Finding, ...]
+    comparisons: tuple[Comparison, ...]
+    notices: tuple[str, ...]
+    report: Path | None = None
+
+
+@dataclass(frozen=True)
+class ReduceResult:
+    ok: bool
+    target: str
+    findings: tuple[Finding, ...]
+    nodes_before: int
+    nodes: tuple[str, ...]
+    compiles: int
+    random_weights: bool
+    output: Path
+    inputs: Path
+    script: Path
+    notices: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -255,5 +330,14 @@ class SdkResult:
     sdks: tuple[Sdk, ...]
 
 
-Outcome = CheckResult | QuantizeResult | RunResult | StripResult | VerifyResult | ProbeResult
+Outcome = (
+    CheckResult
+    | DiffResult
+    | ProbeResult
+    | QuantizeResult
+    | ReduceResult
+    | RunResult
+    | StripResult
+    | VerifyResult
+)
 Result = Outcome | ExplainResult | TargetsResult | SdkResult

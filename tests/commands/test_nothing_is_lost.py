@@ -48,10 +48,10 @@ def test_a_failed_build_keeps_the_earlier_bundle(save, tmp_path):
 
 
 def test_an_interrupted_build_leaves_nothing(cli, save, tmp_path, monkeypatch):
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("npufit.stages.build.write_page", interrupt)
+    monkeypatch.setattr("npufit.stages.build.publish", interrupt)
     path = save(small_net())
     assert cli("build", path, "--target", "cpu", "-o", tmp_path / "b").status == 130
     assert list(tmp_path.iterdir()) == [path]

@@ -31,7 +31,7 @@ def test_an_equal_rewrite_that_is_no_better_is_not_kept(fix, monkeypatch):
 
 def test_a_rewrite_that_changes_the_whole_model_is_taken_back(fix, monkeypatch):
     only_rule(monkeypatch, lambda new: new.op("Tanh", new.node.inputs[0]))
-    monkeypatch.setattr("npufit.rewrites.driver.error_if_equal", lambda *_: 0.0)
+    monkeypatch.setattr("npufit.rewrites.equality._error_if_equal", lambda *_: 0.0)
     _, result = fix(ATAN)
     assert operators(result.output) == ["Atan"]
     assert [(each.code, each.declined) for each in result.declined] == [("NF599", "comparison")]
@@ -39,7 +39,7 @@ def test_a_rewrite_that_changes_the_whole_model_is_taken_back(fix, monkeypatch):
 
 def test_an_unequal_model_is_never_written(fix, monkeypatch):
     only_rule(monkeypatch, lambda new: new.op("Tanh", new.x), "LayerNormalization")
-    monkeypatch.setattr("npufit.rewrites.driver.error_if_equal", lambda *_: 0.0)
+    monkeypatch.setattr("npufit.rewrites.equality._error_if_equal", lambda *_: 0.0)
     path, result = fix(of("y = LayerNormalization(x, k)", k=(8,)))
     assert (result.ok, result.output, result.findings[-1].code) == (False, None, "NF004")
     assert list(path.parent.iterdir()) == [path]

@@ -1,15 +1,18 @@
 """We have no board, so a stand-in for rknn-toolkit-lite2 runs a real bundle's fitted ONNX."""
 
 import importlib.machinery
+import os
 import shutil
 import sys
 import types
 
+import numpy as np
 import pytest
 
 import npufit
 
-from graphs import run, small_net
+from graphs import normal_inputs, run, small_net
+from networks import tensors_of
 
 pytestmark = pytest.mark.rknn
 
@@ -35,6 +38,12 @@ def board(save, tmp_path, monkeypatch):
             return f"RKNN VERSION:\n    API: {self.version} (abc@2024-03-24)\n    DRV: 0.9.8"
 
         def inference(self, inputs):
+            if os.environ.get("RKNN_LOG_LEVEL") == "5":
+                features = tensors_of(small_net(), {"x": inputs[0].transpose(0, 3, 1, 2)})[
+                    "features"
+                ]
+                name = "001_Conv_features_shape_1_8_8_8_float.npy"
+                np.save(f"{os.environ['RKNN_DUMP_DIR']}/{name}", features.transpose(0, 2, 3, 1))
             return [run(path, {"x": inputs[0].transpose(0, 3, 1, 2)})["y"] * self.gain]
 
         def release(self):
@@ -69,3 +78,18 @@ def test_a_board_without_the_runtime_does_not_simulate(board, tmp_path, monkeypa
     monkeypatch.setattr("npufit.runtime.rknn_executor._DEVICE_TREE", tmp_path / "compatible")
     with pytest.raises(npufit.NpufitError, match="pip install rknn-toolkit-lite2"):
         npufit.load(board[0])
+
+
+def test_the_dump_variables_are_set_for_one_run(board, save, tmp_path):
+    bundle, runtime = board
+    path, runtime.gain = save(small_net()), 1.1
+    result = npufit.run(bundle, normal_inputs(path), dump=tmp_path / "not" / "there")
+    assert not {"RKNN_LOG_LEVEL", "RKNN_DUMP_DIR"} & {*os.environ}
+    assert not any("slow" in notice for notice in result.notices)
+    layers = npufit.diff(path, result.dump).layers
+    assert [(each.node, each.status) for each in layers] == [("conv", "agrees"), ("relu", "fault")]
+
+
+def test_dump_variables_that_were_left_on(board, tmp_path, monkeypatch):
+    monkeypatch.setenv("RKNN_DUMP_DIR", str(tmp_path))
+    assert "RKNN_DUMP_DIR" in npufit.verify(board[0]).notices[-1]

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -97,3 +98,9 @@ def test_loading_imports_neither_onnx_nor_the_command_line(bundle):
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "onnxruntime" in modules
     assert not {"onnx", "onnx_ir", "npufit.cli", "rich", "pydantic"} & set(modules)
+
+
+def test_a_bundle_of_format_1_still_opens(save):
+    bundle = Path(__file__).parents[1] / "released" / "bundle-1"
+    assert npufit.verify(bundle).ok
+    assert npufit.diff(save(small_net()), bundle).ok

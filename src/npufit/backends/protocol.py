@@ -10,8 +10,9 @@ from npufit.errors import NpufitError
 from npufit.results import Engine, Finding, Layers
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Manifest, Part, Settings
+from npufit.tensors.dump import Recorded
 from npufit.tensors.raw import Quantization, View
-from npufit.tensors.spec import Sample
+from npufit.tensors.spec import Array, Sample
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -95,6 +96,14 @@ class Backend(Protocol):
 
     def simulate(self, folder: Path, manifest: Manifest, part: Part) -> Executor:
         """Runs a bundle's part on this machine."""
+
+    def dump(
+        self, folder: Path, manifest: Manifest, part: Part, inputs: Sequence[Array]
+    ) -> list[Recorded]:
+        """The outputs of the part's layers in one run, here or on the board."""
+
+    def reproducer(self, settings: Settings) -> str:
+        """Python that defines `build_and_run(model, feeds)` with the vendor's tools alone."""
 
 
 def get_backend(name: str) -> Backend:

@@ -53,7 +53,7 @@ def vendor_environment() -> dict[str, str]:
     return {"ORT_DISABLE_TELEMETRY": "1"} | kept | {"PYTHONUTF8": "1"}
 
 
-def _time_limit() -> float:
+def time_limit() -> float:
     setting = os.environ.get("NPUFIT_TIMEOUT") or _DEFAULT_SECONDS
     with suppress(ValueError):
         if 0 < float(setting) < 1e9:
@@ -118,7 +118,7 @@ class Job:
     """One fork of the toolchain. Files pass through `folder`."""
 
     def __init__(self, python: Path, script: Path, seconds: float | None = None) -> None:
-        self._seconds = seconds or _time_limit()
+        self._seconds = seconds or time_limit()
         self._pool = _idle[python, script]
         self._scratch = tempfile.TemporaryDirectory(prefix="npufit-job-")
         self.folder = Path(self._scratch.name)

@@ -138,6 +138,13 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "help": "pass a setting to the compiler or engine; may be repeated",
     },
     "--core-mask": {"metavar": "CORES", "help": "NPU cores: auto, 0, 1, 2, 0_1, 0_1_2 or all"},
+    "other": {"metavar": "OTHER", "nargs": "?", "help": "a model, a bundle or a dump folder"},
+    "--report": {"metavar": "FILE", "help": "also write the result as one HTML page"},
+    "--dump": {"metavar": "FOLDER", "help": "also write each layer's output, for `npufit diff`"},
+    "--random-weights": {
+        "action": "store_true",
+        "help": "replace the weights and inputs with random ones, if the failure survives that",
+    },
     "--json": {"action": "store_true", "help": "print one JSON object and nothing else"},
 }
 _MODEL_OPTIONS = (
@@ -169,7 +176,10 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"npufit {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     check = _command(
-        commands, "check", "say what will not run on the chip, and why", _MODEL_OPTIONS
+        commands,
+        "check",
+        "say what will not run on the chip, and why",
+        (*_MODEL_OPTIONS, "--report"),
     )
     fix_options = (*_MODEL_OPTIONS, "--approximate")
     fix = _command(commands, "fix", "write an equal model that fits", fix_options, "OUT.onnx")
@@ -190,9 +200,16 @@ def make_parser() -> argparse.ArgumentParser:
     quantize.add_argument("--inputs", default=None, metavar="PATH", help=_INPUTS)
     strip_options = ("model", "--inputs", "--shape", "--outputs")
     _command(commands, "strip", "give a QDQ model integer edges", strip_options, "OUT.onnx")
-    run_options = ("bundle", "--threads", "--core-mask", "--raw")
+    run_options = ("bundle", "--threads", "--core-mask", "--raw", "--dump")
     run = _command(commands, "run", "run a bundle on samples", run_options, "OUT.npz")
     run.add_argument("--inputs", required=True, metavar="PATH", help=_INPUTS)
+    as_given = [each for each in _MODEL_OPTIONS if each not in ("--target", "--disable-rule")]
+    diff_options = (*as_given, "other", "--vendor-option", "--report")
+    diff = _command(commands, "diff", "name the first layer that differs", diff_options)
+    diff.add_argument("--target", help="in place of OTHER: this target's build of the model")
+    reduce_options = (*as_given, "--target", "--vendor-option", "--random-weights")
+    summary = "write the smallest model that still fails"
+    _command(commands, "reduce", summary, reduce_options, "OUT.onnx")
     verify_options = ("bundle", "--tolerance", "--core-mask")
     _command(commands, "verify", "compare a bundle with the original, here", verify_options)
     _command(commands, "targets", "list the targets")

@@ -1,11 +1,11 @@
 """Parts of a graph as models of their own."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 import onnx_ir as ir
 
 from npufit.errors import NpufitError, choices
-from npufit.model.graph import given, is_constant, name_of
+from npufit.model.graph import given, is_constant, name_of, reads
 
 
 def end_at(model: ir.Model, names: Sequence[str]) -> None:
@@ -22,7 +22,7 @@ def end_at(model: ir.Model, names: Sequence[str]) -> None:
     model.graph.outputs.extend(tensors[name] for name in dict.fromkeys(names))
 
 
-def upstream(values: Iterable[ir.Value], stop: Collection[ir.Value] = ()) -> list[ir.Node]:
+def upstream(values: Iterable[ir.Value], stop: Container[ir.Value] = ()) -> list[ir.Node]:
     """The nodes that compute `values` from `stop`, each after those that it reads."""
     order: list[ir.Node] = []
     seen: set[ir.Node] = set()
@@ -36,7 +36,7 @@ def upstream(values: Iterable[ir.Value], stop: Collection[ir.Value] = ()) -> lis
             order.append(node)
         elif node not in seen:
             seen.add(node)
-            pending += [(value, True), *((each, False) for each in given(node.inputs))]
+            pending += [(value, True), *((each, False) for each in reads(node))]
     return order
 
 

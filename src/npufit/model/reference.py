@@ -12,12 +12,15 @@ from npufit.errors import NpufitError, summary
 from npufit.model.cut import upstream
 from npufit.model.graph import RANDOM_OPERATORS, attribute, given, made_by, name_of
 from npufit.model.lineage import origins
+from npufit.model.section import live_nodes
 from npufit.runtime.onnxruntime_executor import VERSION, open_session
 from npufit.tensors.compare import Answer, Decision
+from npufit.tensors.dump import Recorded
 from npufit.tensors.spec import Sample
 
 _KEEP_ORDER = ("Cast", "Flatten", "Identity", "Not", "Reshape", "Squeeze", "Unsqueeze")
 _COMPARISONS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+_MAKE_SEQUENCES = ("ToSequence", "Construct", "Empty", "Erase", "Insert", "SequenceMap")
 _EXTERNAL_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
@@ -61,6 +64,19 @@ class Runner:
         except Exception as error:
             raise NpufitError(self._refusal if self.notice else summary(error)) from error
         return {name: np.asarray(array) for name, array in zip(self._tensors, arrays, strict=True)}
+
+
+def record_all(path: Path, graph: ir.Graph, sample: Sample) -> list[Recorded]:
+    """Each tensor that the file computes from its inputs. `graph` is its own, as loaded."""
+    # A quantized tensor is also there as floats, and a sequence is no array.
+    nodes = [
+        node
+        for node in live_nodes(graph)
+        if node.op_type != "QuantizeLinear" and not node.op_type.endswith(_MAKE_SEQUENCES)
+    ]
+    names = [name_of(value) for node in nodes for value in given(node.outputs)]
+    arrays = Runner(path, [*names, *map(name_of, graph.outputs)]).run(sample)
+    return [Recorded.named(*each) for each in arrays.items() if each[1].dtype.kind in "biuf"]
 
 
 class Reference:

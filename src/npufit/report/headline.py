@@ -7,15 +7,19 @@ from npufit.results import (
     AllTargetsResult,
     BuildResult,
     CheckResult,
+    DiffResult,
     Finding,
     FixResult,
     Outcome,
     ProbeResult,
     QuantizeResult,
+    ReduceResult,
     RunResult,
     StripResult,
     VerifyResult,
 )
+
+_NODES_IN_A_LAYER = 8
 
 
 def count(number: int, noun: str) -> str:
@@ -29,6 +33,15 @@ def headline(result: Outcome) -> str:
     if isinstance(result, AllTargetsResult):
         fitting = ", ".join(each.target for each in result.targets if each.ok)
         return f"As given, it fits {fitting or 'none of them'}."
+    if isinstance(result, DiffResult):
+        return _of_diff(result)
+    if isinstance(result, ReduceResult):
+        weights = " with random weights" * result.random_weights
+        return (
+            f"Wrote {result.output}{weights}: {len(result.nodes)} of "
+            f"{count(result.nodes_before, 'node')}, after {count(result.compiles, 'compile')}. "
+            f"{result.script} shows the failure on {result.inputs}."
+        )
     if isinstance(result, StripResult):
         if result.output is None:
             return "Nothing was written: no input or output could become integers."
@@ -42,7 +55,8 @@ def headline(result: Outcome) -> str:
         return f"Wrote {result.output} in int8, within its budget."
     if isinstance(result, RunResult):
         ran = f"Ran {count(result.samples, 'sample')} ({result.engine})"
-        return f"{ran} and wrote {result.output}." if result.output else f"{ran}."
+        written = " and ".join(str(each) for each in (result.output, result.dump) if each)
+        return f"{ran} and wrote {written}." if written else f"{ran}."
     if isinstance(result, VerifyResult):
         verb = "agrees with" if result.ok else "DIFFERS from"
         return f"The {result.target} bundle {verb} the original ({result.comparisons[0].engine})."
@@ -74,6 +88,22 @@ def _layers(result: CheckResult) -> str:
     return (
         f"; {count(result.layers.npu, 'layer')} on the NPU{time} and {result.layers.cpu} on the CPU"
     )
+
+
+def _of_diff(result: DiffResult) -> str:
+    if result.first and len(nodes := result.first.nodes) > _NODES_IN_A_LAYER:
+        return (
+            f"{result.other} first goes wrong in the {len(nodes):,} nodes from {nodes[0]} to "
+            f"{nodes[-1]}; nothing between them could be matched."
+        )
+    if result.first:
+        return f"{result.other} first goes wrong at {result.first.node} ({result.first.operator})."
+    if result.findings:
+        return f"The compiler for {result.other} refuses the model as it stands."
+    matched = count(len(result.layers), "matched tensor")
+    if not result.ok:
+        return f"The outputs of {result.other} DIFFER, and none of the {matched} is at fault."
+    return f"{result.other} agrees within {result.precision} rounding at {matched}."
 
 
 def _of_build(result: BuildResult) -> str:

@@ -1,31 +1,122 @@
-"""A build's report as one HTML file that works offline."""
+"""A result as one HTML file that works offline."""
 
-import io
+import math
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
 
-from rich.console import Console
+import jinja2
+import onnx_ir as ir
+from rich.text import Text
 
-from npufit.report.text import lines, outcome
-from npufit.results import BuildResult
+from npufit.report.drawing import ROW, lay_out, plot
+from npufit.report.groups import grouped_findings, grouped_rewrites, what_it_does
+from npufit.report.headline import headline
+from npufit.report.layers import fault_lines, show_error, unmatched_lines
+from npufit.report.text import comparison_lines, int8_lines, target_lines
+from npufit.results import SEVERITY, AllTargetsResult, BuildResult, CheckResult, DiffResult
+from npufit.version import __version__
 
-_PAGE = """<!DOCTYPE html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<title>npufit report</title>
-<style>
-{stylesheet}
-body {{ color: {foreground}; background: {background}; margin: 2rem auto; max-width: 70rem; }}
-pre {{ font: 14px/1.5 ui-monospace, monospace; white-space: pre-wrap; padding: 0 1rem; }}
-</style>
-</head>
-<body><pre>{code}</pre></body>
-</html>
-"""
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("npufit.report"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+# Each state of a node, and its words in the legend.
+_STATES = {
+    "npu": "NPU",
+    "gpu": "GPU",
+    "host": "CPU",
+    "cpu": "falls to the CPU",
+    "refused": "refused",
+    "wrong": "wrong",
+    "risk": "risk",
+    "unknown": "unknown",
+    "agrees": "agrees",
+    "noise": "rounding",
+    "inherits": "inherits",
+    "fault": "fault",
+    "none": "not compared",
+}
 
 
-def write_page(path: Path, result: BuildResult) -> None:
-    console = Console(record=True, file=io.StringIO(), soft_wrap=True)
-    for line in (outcome(result), "", *list(lines(result))[:-1]):
-        console.print(line)
-    path.write_text(console.export_html(code_format=_PAGE), encoding="utf-8", errors="replace")
+def write_page(
+    path: Path,
+    result: CheckResult | DiffResult,
+    graph: ir.Graph,
+    inferred: ir.Graph,
+    title: str,
+    errors: Sequence[tuple[str, float]] = (),
+) -> None:
+    """`graph` is the user's own, and `inferred` a copy that knows more of its shapes.
+
+    `errors` are those of some nodes, for a result that holds none.
+    """
+    findings = grouped_findings(result.findings)
+    lanes = lay_out(graph, inferred, [name for each in findings for name in each.nodes])
+    inputs = len(graph.inputs)
+    row_of = {row.name: place for place, row in reversed([*enumerate(lanes.rows)][inputs:])}
+    named, default = _states(result)
+    states = ["input"] * inputs + [named.get(row.name, default) for row in lanes.rows[inputs:]]
+    if isinstance(result, DiffResult):
+        errors = [(e.node, math.inf if e.error is None else e.error) for e in result.layers]
+    by_row = {row_of[name]: error for name, error in errors if name in row_of}
+    rewrites = [*result.rewrites, *result.declined] if isinstance(result, BuildResult) else []
+    fault = result.first if isinstance(result, DiffResult) else None
+    tolerance = result.comparisons[-1].tolerance if result.comparisons else None
+    page = _TEMPLATES.get_template("page.html").render(
+        title=title,
+        version=__version__,
+        ok=result.ok,
+        headline=headline(result),
+        notices=result.notices,
+        tables=[[line.plain for line in lines] for lines in _tables(result)],
+        findings=findings,
+        fault=fault,
+        fault_lines=fault_lines(fault) if fault else [],
+        unmatched=unmatched_lines(result) if isinstance(result, DiffResult) else [],
+        rewrites=[
+            (
+                group[0],
+                what_it_does(group[0]),
+                [*dict.fromkeys(n for r in group for n in r.nodes[:1])],
+            )
+            for group in grouped_rewrites(rewrites)
+        ],
+        rewritten={name for each in rewrites if not each.declined for name in each.nodes},
+        lanes=lanes,
+        row_height=ROW,
+        row_of=row_of,
+        states=states,
+        stretches=[(state, len([*run])) for state, run in groupby(states)],
+        legend=[(key, words, n) for key, words in _STATES.items() if (n := Counter(states)[key])],
+        words=_STATES,
+        errors={row: show_error(each if each < math.inf else None) for row, each in by_row.items()},
+        plot=plot(by_row, len(lanes.rows), tolerance) if by_row else None,
+        tapped=isinstance(result, BuildResult),
+    )
+    path.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _states(result: CheckResult | DiffResult) -> tuple[dict[str, str], str]:
+    """Of the nodes that the result names, and of all others."""
+    mildest_first = sorted(result.findings, key=lambda each: SEVERITY[each.verdict])
+    states: dict[str, str] = {name: each.verdict for each in mildest_first for name in each.nodes}
+    if isinstance(result, DiffResult):
+        states |= {each.node: each.status for each in result.layers}
+        return states | dict.fromkeys(result.first.nodes if result.first else (), "fault"), "none"
+    if isinstance(result, AllTargetsResult):
+        return states, "unknown"
+    return states, {"cpu": "host", "cuda": "gpu"}.get(result.target, "npu")
+
+
+def _tables(result: CheckResult | DiffResult) -> list[list[Text]]:
+    tables = [*map(comparison_lines, result.comparisons)]
+    if isinstance(result, AllTargetsResult):
+        tables.append(target_lines(result))
+    if isinstance(result, BuildResult) and result.int8:
+        tables.append([*int8_lines(result.int8)])
+    return tables

@@ -1,23 +1,22 @@
 """Results as lines of styled text. Users' names are never read as markup."""
 
 import textwrap
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import compress
 
-from rich.cells import cell_len, set_cell_size
 from rich.filesize import decimal
 from rich.text import Text
 
+from npufit.report.cells import printable, some_names, table
+from npufit.report.groups import grouped_findings, grouped_rewrites, what_it_does
 from npufit.report.headline import count, headline, tally
+from npufit.report.layers import layer_paragraphs
 from npufit.results import (
-    SEVERITY,
     AllTargetsResult,
     BuildResult,
     CheckResult,
     Comparison,
     Cost,
+    DiffResult,
     ExplainResult,
     Finding,
     FixResult,
@@ -25,6 +24,7 @@ from npufit.results import (
     Outcome,
     ProbeResult,
     QuantizeResult,
+    ReduceResult,
     Result,
     Rewrite,
     RunResult,
@@ -39,27 +39,22 @@ _PLACES = {
     "onnxruntime": "in onnxruntime",
     "simulator": "in the simulator",
     "board": "on this board",
-}
-_DECLINED = {
-    "cost": "that would cost more than it saves",
-    "compiler": "the compiler did no better with it",
-    "comparison": "the whole model then differed from the original",
+    "dump": "in the dump",
 }
 _KEPT = {
     "mixed ranges": "so that parts of unlike ranges keep scales of their own",
     "sensitive": "as rounding there harms the outputs most",
 }
-_MOST_NAMES = 4
 
 
 def lines(result: Result) -> Iterator[Text]:
     """Paragraphs with an empty line between them, and the outcome last."""
     if isinstance(result, TargetsResult):
-        yield from _table(_target_rows(result))
+        yield from table(_target_rows(result))
     elif isinstance(result, ExplainResult):
         yield from _explanations(result)
     elif isinstance(result, SdkResult):
-        yield from _table(_sdk_rows(result))
+        yield from table(_sdk_rows(result))
     else:
         for paragraph in _paragraphs(result):
             yield from [*paragraph, Text()] if paragraph else []
@@ -67,35 +62,37 @@ def lines(result: Result) -> Iterator[Text]:
 
 
 def outcome(result: Outcome) -> Text:
-    return Text(_printable(headline(result)), "bold green" if result.ok else "bold red")
+    return Text(printable(headline(result)), "bold green" if result.ok else "bold red")
 
 
 def _paragraphs(result: Outcome) -> Iterator[list[Text]]:
     if isinstance(result, ProbeResult):
         return
     if isinstance(result, AllTargetsResult):
-        yield _target_lines(result)
+        yield target_lines(result)
     if isinstance(result, FixResult | BuildResult):
         yield list(_rewrites([*result.rewrites, *result.declined]))
     if isinstance(result, StripResult):
-        yield _table(list(_integer_rows(result)))
+        yield table(list(_integer_rows(result)))
     if isinstance(result, BuildResult | QuantizeResult) and result.int8:
-        yield list(_int8(result.int8))
-    if isinstance(result, CheckResult | QuantizeResult | StripResult):
+        yield list(int8_lines(result.int8))
+    if isinstance(result, DiffResult):
+        yield from layer_paragraphs(result)
+    if isinstance(result, CheckResult | DiffResult | QuantizeResult | ReduceResult | StripResult):
         yield from _findings(result.findings)
     if isinstance(result, RunResult):
-        yield _table(
+        yield table(
             [
                 [name, str(each.dtype), show_shape(each.shape)]
                 for name, each in result.outputs.items()
             ]
         )
-    else:
-        yield from map(_comparison, result.comparisons)
-    yield [Text.assemble(("note: ", "dim"), _printable(notice)) for notice in result.notices]
+    elif not isinstance(result, ReduceResult):
+        yield from map(comparison_lines, result.comparisons)
+    yield [Text.assemble(("note: ", "dim"), printable(notice)) for notice in result.notices]
 
 
-def _int8(report: Int8) -> Iterator[Text]:
+def int8_lines(report: Int8) -> Iterator[Text]:
     samples = count(report.calibration_samples, "sample")
     yield Text.assemble(("int8 ", "bold"), f"  calibrated by {report.method} on {samples}")
     rows = [
@@ -106,9 +103,9 @@ def _int8(report: Int8) -> Iterator[Text]:
         ]
         for each in report.tried
     ]
-    yield from _table(rows) if len(rows) > 1 else ()
+    yield from table(rows) if len(rows) > 1 else ()
     for each in report.kept:
-        yield Text.assemble(("kept ", "bold yellow"), "  ", (_names(each.nodes), "bold"))
+        yield Text.assemble(("kept ", "bold yellow"), "  ", (some_names(each.nodes), "bold"))
         cost = f"{each.operations:.1%} of the operations"
         yield Text(f"       in {each.precision}, {_KEPT[each.reason]}; that is {cost}")
 
@@ -122,27 +119,13 @@ def _integer_rows(result: StripResult) -> Iterator[list[str]]:
             yield [side, name, each.dtype, show_shape(each.shape), scales]
 
 
-def _printable(text: str) -> str:
-    """Control characters in a node's name must not steer the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-
-
-def _names(names: Sequence[str]) -> str:
-    unique = list(dict.fromkeys(names))
-    rest = len(unique) - _MOST_NAMES
-    return _printable(", ".join(unique[:_MOST_NAMES]) + (f" and {rest} more" if rest > 0 else ""))
-
-
 def _rewrites(rewrites: Sequence[Rewrite]) -> Iterator[Text]:
-    groups: dict[tuple[str, str | None], list[Rewrite]] = defaultdict(list)
-    for rewrite in rewrites:
-        groups[rewrite.code, rewrite.declined].append(rewrite)
-    for (code, declined), group in groups.items():
+    for group in grouped_rewrites(rewrites):
+        code, declined = group[0].code, group[0].declined
         label = ("left ", "bold yellow") if declined else ("fixed", "bold green")
-        nodes = _names([name for each in group for name in each.nodes[:1]])
+        nodes = some_names([name for each in group for name in each.nodes[:1]])
         yield Text.assemble(label, f"  {code}  ", (nodes, "bold"))
-        reason = f", but here {_DECLINED[declined]}" if declined else ""
-        yield Text(f"       {'the rule' if declined else 'npufit'} {group[0].description}{reason}")
+        yield Text(f"       {what_it_does(group[0])}")
         if not declined and not group[0].exact:
             ends = [end for each in group for end in each.valid_range or ()]
             span = f" on [{min(ends):.3g}, {max(ends):.3g}]" if ends else ""
@@ -162,18 +145,18 @@ def _price(costs: Sequence[Cost]) -> str:
 
 
 def _explanations(result: ExplainResult) -> list[Text]:
-    table = _table([[each.code, each.kind, each.summary] for each in result.codes])
-    if len(table) > 1:
-        return table
-    return [*table, Text(), Text(textwrap.fill(result.codes[0].text, 88))]
+    rows = table([[each.code, each.kind, each.summary] for each in result.codes])
+    if len(rows) > 1:
+        return rows
+    return [*rows, Text(), Text(textwrap.fill(result.codes[0].text, 88))]
 
 
-def _target_lines(result: AllTargetsResult) -> list[Text]:
+def target_lines(result: AllTargetsResult) -> list[Text]:
     def curable(each: CheckResult) -> str:
         cures = [(found.fix or "").startswith("`npufit fix`") for found in each.findings]
         return f"`npufit fix` has a cure for {sum(cures)} of them" if any(cures) else ""
 
-    return _table(
+    return table(
         [
             [
                 each.target,
@@ -187,29 +170,24 @@ def _target_lines(result: AllTargetsResult) -> list[Text]:
 
 
 def _findings(findings: Sequence[Finding]) -> Iterator[list[Text]]:
-    """The worst first. Those that differ only in their nodes stand once."""
-    groups: dict[Finding, list[str]] = defaultdict(list)
-    for finding in sorted(findings, key=lambda each: -SEVERITY[each.verdict]):
-        groups[replace(finding, nodes=())] += finding.nodes
-    for finding, nodes in groups.items():
-        place = _names(nodes) or "the whole model"
-        operator = f" ({_printable(finding.operator)})" if finding.operator else ""
-        advice = f"none known; `npufit explain {finding.code}` says more"
+    for finding in grouped_findings(findings):
+        place = some_names(finding.nodes) or "the whole model"
+        operator = f" ({printable(finding.operator)})" if finding.operator else ""
         indent = " " * (len(finding.verdict) + 2)
         verdict = (finding.verdict, f"bold {_COLOURS[finding.verdict]}")
         yield [
             Text.assemble(verdict, f"  {finding.code}  ", (place, "bold"), operator),
-            Text(indent + _printable(finding.message)),
-            Text(f"{indent}fix: {finding.fix or advice}"),
+            Text(indent + printable(finding.message)),
+            Text(f"{indent}fix: {printable(str(finding.fix))}"),
         ]
 
 
-def _comparison(comparison: Comparison) -> list[Text]:
+def comparison_lines(comparison: Comparison) -> list[Text]:
     title = (
         f"the {comparison.subject} model against the original, {_PLACES[comparison.engine]} "
         f"({count(comparison.samples, 'sample')}, tolerance {comparison.tolerance:g}):"
     )
-    rows = _table(
+    rows = table(
         [
             [
                 f"  {output.name}",
@@ -247,11 +225,3 @@ def _sdk_rows(result: SdkResult) -> list[list[str]]:
         ]
         for each in result.sdks
     ]
-
-
-def _table(rows: list[list[str]]) -> list[Text]:
-    rows = [list(map(_printable, row)) for row in rows]
-    filled = [any(column) for column in zip(*rows, strict=True)]
-    rows = [list(compress(row, filled)) for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    return [Text("  ".join(map(set_cell_size, row, widths)).rstrip()) for row in rows]

@@ -10,16 +10,17 @@ from npufit.errors import NpufitError
 from npufit.model.declined import Declined
 from npufit.model.edit import Editor
 from npufit.model.graph import operator_of, opset_of
-from npufit.model.lineage import origins, set_origins
+from npufit.model.lineage import origins
 from npufit.model.opsets.convert import WORKING_OPSET
 from npufit.model.ranges import Ranges
 from npufit.profiles.assess import CODES, EDGE_CODES, Assessor
 from npufit.profiles.overflow import OVERFLOW, overflow
 from npufit.profiles.patterns import PRODUCT_OF_COLUMN
 from npufit.results import Cost, Finding, Rewrite, weight
+from npufit.rewrites.alternatives import keep_apart
 from npufit.rewrites.attempt import Attempt
 from npufit.rewrites.cost import estimate
-from npufit.rewrites.equality import error_if_equal
+from npufit.rewrites.equality import apply_if_equal
 from npufit.rewrites.proposal import Proposal
 from npufit.rewrites.rule import Rule, all_rules
 
@@ -46,7 +47,7 @@ def permissions(disable_rules: Iterable[str], *, approximate: bool) -> Permissio
     codes = [disable_rules] if isinstance(disable_rules, str) else disable_rules
     disabled = frozenset(code.upper() for code in codes)
     for code in sorted(
-        disabled - {*(each.code for each in all_rules()), *CODES, OVERFLOW, REQUEST}
+        disabled - {*(each.code for each in (*all_rules(), keep_apart)), *CODES, OVERFLOW, REQUEST}
     ):
         raise NpufitError(f"--disable-rule: there is no {code}. `npufit explain` lists the codes.")
     return Permissions(disabled, approximate)
@@ -134,12 +135,8 @@ class Driver:
         for proposal, record in self._improvements(node, self._findings(node)):
             if not self._permits(proposal.rule):
                 continue
-            error = error_if_equal(proposal, self._model.opset_imports)
+            error = apply_if_equal(proposal, self._model.opset_imports)
             if error is not None:
-                lineage = origins(node, *proposal.removed_nodes)
-                for new in proposal.attempt.nodes:
-                    set_origins(new, lineage)
-                proposal.attempt.replace(proposal.results)
                 self.too_dear.pop(node, None)
                 return replace(record, error=error)
         return None
@@ -170,9 +167,7 @@ class Driver:
                 continue
             attempt = Attempt(self._editor, node, self._ranges)
             try:
-                written = each.write(attempt)
-                results = {node.outputs[0]: written} if isinstance(written, ir.Value) else written
-                proposal = Proposal(each, attempt, results)
+                proposal = Proposal.written(each, attempt)
                 if record := self._weigh(proposal, asking):
                     yield proposal, record
             except Declined:

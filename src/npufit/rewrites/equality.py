@@ -6,6 +6,7 @@ import onnx_ir as ir
 from npufit.model.cut import excerpt
 from npufit.model.graph import name_of
 from npufit.model.io import to_proto
+from npufit.model.lineage import origins, set_origins
 from npufit.model.seeded import seeded_samples
 from npufit.rewrites.proposal import Proposal
 from npufit.tensors.compare import Answer, compare
@@ -14,7 +15,18 @@ from npufit.tensors.spec import Sample
 _FLOAT32_ROUNDING, _FLOAT16_ROUNDING, _APPROXIMATION = 2e-5, 4e-3, 5e-3
 
 
-def error_if_equal(proposal: Proposal, opsets: dict[str, int]) -> float | None:
+def apply_if_equal(proposal: Proposal, opsets: dict[str, int]) -> float | None:
+    """Puts it into the graph and returns its error, unless that is too large."""
+    error = _error_if_equal(proposal, opsets)
+    if error is not None:
+        lineage = origins(proposal.attempt.node, *proposal.removed_nodes)
+        for new in proposal.attempt.nodes:
+            set_origins(new, lineage)
+        proposal.attempt.replace(proposal.results)
+    return error
+
+
+def _error_if_equal(proposal: Proposal, opsets: dict[str, int]) -> float | None:
     """The largest error as a share of the output's range, or None if that is too large."""
     olds, news = list(proposal.results), list(proposal.results.values())
     old = excerpt(proposal.old_nodes, proposal.inputs, olds, opsets)

@@ -19,6 +19,14 @@ class Proposal:
     # Old tensors, and the new ones that stand for them.
     results: Mapping[ir.Value, ir.Value]
 
+    @classmethod
+    def written(cls, rule: Rule, attempt: Attempt) -> "Proposal":
+        """Raises Declined."""
+        made = rule.write(attempt)
+        return cls(
+            rule, attempt, {attempt.node.outputs[0]: made} if isinstance(made, ir.Value) else made
+        )
+
     @cached_property
     def old_nodes(self) -> list[ir.Node]:
         """All between what the draft reads and what it replaces."""

@@ -51,6 +51,8 @@ class LoadedModel:
             (each.engine for each in executors if each.engine != "onnxruntime"), "onnxruntime"
         )
         notices = [notice for executor in executors for notice in executor.notices]
+        if any(part.engine == "rknn" for part in manifest.parts):
+            notices += rknn_executor.dump_notices()
         if not manifest.compiled:
             notices.append(
                 f"this bundle is not compiled for {manifest.target}: its ONNX runs in onnxruntime"
@@ -61,6 +63,13 @@ class LoadedModel:
         """With `raw`, the integers of a --raw-outputs build, by their names in `raw_outputs`."""
         if raw and not self.raw_outputs:
             raise NpufitError("this bundle has no raw outputs. Build it with --raw-outputs.")
+        tensors = self._through_parts(inputs)
+        if raw:
+            return {spec.name: tensors[spec.name] for spec in self._steps[-1][0].outputs}
+        return restore(tensors, self.raw_outputs, self._tail, self.outputs)
+
+    def _through_parts(self, inputs: Mapping[str, npt.ArrayLike]) -> Sample:
+        """Every tensor that goes into a part or comes out of one."""
         if not self._steps:
             raise NpufitError("this model is closed. Load it again.")
         if not isinstance(inputs, Mapping):
@@ -71,9 +80,7 @@ class LoadedModel:
         for part, executor, constants in self._steps:
             outputs = as_raw(part, executor.run(part_inputs(part, tensors)), self.raw_outputs)
             tensors = with_part_outputs(part, tensors, outputs, constants)
-        if raw:
-            return {spec.name: tensors[spec.name] for spec in part.outputs}
-        return restore(tensors, self.raw_outputs, self._tail, self.outputs)
+        return tensors
 
     def close(self) -> None:
         while self._steps:

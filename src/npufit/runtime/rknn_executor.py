@@ -1,9 +1,11 @@
 """A `.rknn` file on a Rockchip board, through rknn-toolkit-lite2. Untested on hardware."""
 
 import importlib.util
+import os
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,32 @@ from npufit.tensors.spec import Array
 
 CORE_MASKS = ("auto", "0", "1", "2", "0_1", "0_1_2", "all")
 _DEVICE_TREE = Path("/proc/device-tree/compatible")
+# At this log level the runtime writes each layer into that folder, which must exist.
+_LOG_LEVEL, _DUMP_LEVEL, _DUMP_FOLDER = "RKNN_LOG_LEVEL", "5", "RKNN_DUMP_DIR"
+
+
+@contextmanager
+def dumping_to(folder: str) -> Iterator[None]:
+    earlier = {name: os.environ.get(name) for name in (_LOG_LEVEL, _DUMP_FOLDER)}
+    os.environ.update({_LOG_LEVEL: _DUMP_LEVEL, _DUMP_FOLDER: folder})
+    try:
+        yield
+    finally:
+        for name, value in earlier.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+def dump_notices() -> list[str]:
+    left = [_LOG_LEVEL] * (os.environ.get(_LOG_LEVEL) == _DUMP_LEVEL)
+    left += [_DUMP_FOLDER] * bool(os.environ.get(_DUMP_FOLDER))
+    message = (
+        f"the environment sets {' and '.join(left)}; a board's layer dumps slow every run, so "
+        "unset that, and use `npufit run --dump` when you need them"
+    )
+    return [message] if left else []
 
 
 def on_board() -> bool:

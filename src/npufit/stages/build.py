@@ -7,10 +7,9 @@ from typing import Any
 
 from npufit.backends.onnx_part import ONNX_PART, onnx_part
 from npufit.backends.protocol import Compilation
-from npufit.files import StrPath, staging, whole_file
+from npufit.files import StrPath, staging
 from npufit.model.graph import is_quantized
 from npufit.model.shapes import Shapes
-from npufit.report.page import write_page
 from npufit.results import BuildResult, fits
 from npufit.rewrites.driver import permissions
 from npufit.runtime.manifest import REPORT
@@ -18,6 +17,7 @@ from npufit.stages.bundling import complete_bundle, publish, require_replaceable
 from npufit.stages.candidates import Candidate, Search
 from npufit.stages.evidence import gather_evidence, scale_notices
 from npufit.stages.source import open_source
+from npufit.stages.taps import errors_by_depth
 from npufit.stages.target import choose_target
 from npufit.tensors.camera import Numbers, PictureOptions
 from npufit.tensors.guard import Metric
@@ -96,10 +96,15 @@ def build(
             report=bundle / REPORT,
             int8=best.judgement.int8 if best.judgement else None,
         )
+        errors = (
+            errors_by_depth(source, best.judgement, best.target, evidence) if best.judgement else []
+        )
         if folder is None or built.part is None or not ok:
-            return _failed(result, bundle)
+            result = _failed(result, bundle)
+            source.write_page(result.report, result, errors)
+            return result
         complete_bundle(folder, built, source, best.target, evidence, result)
-        write_page(folder / REPORT, result)
+        source.write_page(folder / REPORT, result, errors)
         publish(folder, place)
     _failure_page(bundle).unlink(missing_ok=True)
     return result
@@ -122,7 +127,4 @@ def _failed(result: BuildResult, bundle: Path) -> BuildResult:
     notices = result.notices
     if bundle.exists() and any(bundle.iterdir()):
         notices += (f"{bundle} still holds an earlier build",)
-    result = replace(result, bundle=None, report=_failure_page(bundle), notices=notices)
-    with whole_file(result.report) as page:
-        write_page(page, result)
-    return result
+    return replace(result, bundle=None, report=_failure_page(bundle), notices=notices)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from npufit.backends.protocol import Compilation
 from npufit.errors import NpufitError
-from npufit.files import sha256
+from npufit.files import replace_folder, sha256
 from npufit.model.graph import specs_of
 from npufit.report.c_header import c_header
 from npufit.results import BuildResult, Comparison
@@ -101,14 +101,5 @@ def _sample_to_store(
 
 
 def publish(folder: Path, bundle: Path) -> None:
-    """An earlier bundle moves beside `folder`, and is deleted with the staging area."""
     require_replaceable(bundle, ())
-    earlier = folder.with_name("earlier")
-    if bundle.exists():
-        bundle.rename(earlier)
-    try:
-        folder.rename(bundle)
-    except BaseException:
-        if earlier.exists() and not bundle.exists():
-            earlier.rename(bundle)
-        raise
+    replace_folder(folder, bundle)

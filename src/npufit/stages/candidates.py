@@ -11,12 +11,13 @@ from npufit.rewrites.driver import Permissions
 from npufit.stages import codes
 from npufit.stages.evidence import Evidence
 from npufit.stages.fitting import Fitted, fit, verify_fitted
+from npufit.stages.hunting import hunt
 from npufit.stages.judge import Judgement, judge
 from npufit.stages.precision import PrecisionSearch
 from npufit.stages.source import Source
 from npufit.stages.target import Target
 
-_MOST_WORKAROUNDS = 4
+_MOST_WORKAROUNDS, _MOST_HUNTS = 4, 4
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,29 @@ class Search:
     repair: bool = False
 
     def best(self, allowed: Permissions) -> Candidate:
+        best = self._best_by_findings(allowed)
+        for turn in range(_MOST_HUNTS + 1):
+            if best.judgement is None or not best.judgement.unexplained:
+                break
+            *rest, difference = best.findings
+            catch = hunt(
+                best.fitted,
+                best.judgement,
+                difference,
+                best.target,
+                self.evidence,
+                allowed.disabled,
+            )
+            best = replace(best, findings=[*rest, catch.finding])
+            if catch.cured is None or turn == _MOST_HUNTS:
+                break
+            cured = self._assess(catch.cured, allowed, f"cured-{turn}")
+            if not cured.files or _badness(cured)[0]:
+                break
+            best = cured
+        return best
+
+    def _best_by_findings(self, allowed: Permissions) -> Candidate:
         first = self._make(allowed, "first")
         if not first.files and any(not each.exact for each in first.fitted.rewrites):
             allowed = replace(allowed, approximate=False)
@@ -64,9 +88,11 @@ class Search:
         return candidate
 
     def _make(self, allowed: Permissions, name: str) -> Candidate:
+        return self._assess(fit(self.source, self.target, allowed, self.evidence), allowed, name)
+
+    def _assess(self, fitted: Fitted, allowed: Permissions, name: str) -> Candidate:
         folder = self.scratch / name
         (folder / "fitted").mkdir(parents=True)
-        fitted = fit(self.source, self.target, allowed, self.evidence)
         int8 = self.target.settings.precision == "int8"
         files = save_model(fitted.model, folder / "fitted" / self.file_name)
         comparisons, faults = verify_fitted(files[-1], fitted, self.evidence, int8=int8)

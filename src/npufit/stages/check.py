@@ -9,7 +9,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from npufit.files import StrPath
+from npufit.files import StrPath, require_file_output
 from npufit.model.graph import opset_of, static_shape
 from npufit.model.ranges import Ranges, observe_ranges
 from npufit.model.seeded import seeded_samples
@@ -26,7 +26,7 @@ from npufit.stages.judge import judge
 from npufit.stages.source import Source, open_source
 from npufit.stages.target import Target, choose_target
 from npufit.tensors.camera import Numbers, PictureOptions
-from npufit.tensors.samples import Inputs
+from npufit.tensors.samples import Inputs, sample_files
 
 
 def check(
@@ -34,6 +34,7 @@ def check(
     target: StrPath,
     *,
     compiler: bool = False,
+    report: StrPath | None = None,
     inputs: Inputs | None = None,
     shapes: Shapes | None = None,
     outputs: Sequence[str] | None = None,
@@ -60,6 +61,9 @@ def check(
     source = open_source(
         model, chosen[0].profile, shapes, outputs, PictureOptions(mean, std, channel_order)
     )
+    if report:
+        protected = [*source.files, *sample_files(inputs), Path(target)]
+        require_file_output(Path(report), protected, "--report")
 
     @cache
     def evidence(precision: str) -> Evidence:
@@ -68,11 +72,16 @@ def check(
     results = [
         _check(source, each, allowed, inputs, evidence, compiler=compiler) for each in chosen
     ]
-    if not everywhere:
-        return results[0]
+    result = _together(results) if everywhere else results[0]
+    if report:
+        source.write_page(Path(report), result)
+    return result
+
+
+def _together(results: Sequence[CheckResult]) -> AllTargetsResult:
     notices = tuple(dict.fromkeys(notice for each in results for notice in each.notices))
-    ok = any(each.ok for each in results)
-    return AllTargetsResult(ok, "all", compiler, (), None, (), notices, tuple(results))
+    ok, compiled = any(each.ok for each in results), results[0].compiled
+    return AllTargetsResult(ok, "all", compiled, (), None, (), notices, tuple(results))
 
 
 def _npus(precision: str | None) -> list[str]:

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from npufit import progress
 from npufit.errors import NpufitError
+from npufit.locating.noise import Noise
 from npufit.model.graph import is_quantized, specs_of
 from npufit.model.reference import Reference
 from npufit.model.seeded import SYMBOLIC_SIZE, seeded_samples
@@ -40,11 +41,14 @@ class Evidence:
     precision: str
     metric: Metric | None = None
 
+    def noise(self, precision: str) -> Noise:
+        precision = max(precision, self.precision, key=TOLERANCES.__getitem__)
+        return Noise(precision, TOLERANCES[precision] if self.tolerance is None else self.tolerance)
+
     def compare(
         self, results: Sequence[Sample], engine: Engine, precision: str, subject: Subject
     ) -> Comparison:
-        default = max(TOLERANCES[precision], TOLERANCES[self.precision])
-        tolerance = default if self.tolerance is None else self.tolerance
+        tolerance = self.noise(precision).tolerance
         if precision == "int8":
             return guard(self.answers, results, tolerance, engine, subject, self.metric)
         return compare(self.answers, results, tolerance, engine, subject)

@@ -7,6 +7,7 @@ from npufit.profiles.measures import MEASURES
 from npufit.profiles.overflow import OVERFLOW
 from npufit.profiles.patterns import PATTERNS
 from npufit.results import ExplainResult, Explanation
+from npufit.rewrites.alternatives import keep_apart
 from npufit.rewrites.driver import ASKS, REQUEST
 from npufit.rewrites.rule import all_rules
 from npufit.stages import codes
@@ -34,8 +35,8 @@ _FINDINGS = {
     ),
     codes.COMPILED_DIFFERS: (
         "the built model differs from the original",
-        "The compiler changed the function, or the precision is too low for this model. Try real "
-        "--inputs, and end the model earlier with --outputs to find the place.",
+        "The compiler changed the function, or the precision is too low for this model. `npufit "
+        "diff --target` names the layer, and `npufit reduce` cuts it out for the vendor.",
     ),
     codes.OVER_BUDGET: (
         "the int8 model is over its accuracy budget",
@@ -63,8 +64,8 @@ _FINDINGS = {
     ),
     protocol.REFUSAL: (
         "the compiler stops with an error",
-        "The finding quotes its last words, and the profile knows no cause. End the model earlier "
-        "with --outputs to find the node, or try another --toolkit.",
+        "The finding quotes its last words, and the profile knows no cause. `npufit reduce` finds "
+        "the node; another --toolkit may build it.",
     ),
     protocol.ERROR_LINE: (
         "the compiler logs an error and goes on",
@@ -81,7 +82,7 @@ _FINDINGS = {
     ),
     protocol.CRASH: (
         "the compiler crashes or hangs",
-        "End the model earlier with --outputs to find the node. NPUFIT_TIMEOUT limits the time.",
+        "`npufit reduce` finds the node. NPUFIT_TIMEOUT limits the time.",
     ),
 }
 
@@ -112,8 +113,8 @@ def _explanations() -> list[Explanation]:
         found.append(Explanation(pattern.code, "finding", pattern.summary, text))
     text = "Only `build` can: the setting is no part of an ONNX file. See `npu_on_request`."
     found.append(Explanation(REQUEST, "exact rule", f"as a profile lists: {ASKS}", text))
-    for each in all_rules():
-        summary = f"{', '.join(each.operators)}: {each.description}"
+    for each in (*all_rules(), keep_apart):
+        summary = f"{', '.join(each.operators) or 'any operator'}: {each.description}"
         found.append(
             Explanation(
                 each.code,

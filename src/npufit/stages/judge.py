@@ -23,7 +23,11 @@ class Judgement:
     folder: Path
     # What the compiler got.
     model: ir.Model
+    requested: Sequence[str] = ()
+    plan: Plan | None = None
     int8: Int8 | None = None
+    # Whether it differs, and neither a known limit nor int8's rounding says why.
+    unexplained: bool = False
 
 
 def judge(
@@ -47,10 +51,13 @@ def judge(
     engine = target.backend.engine
     comparison = evidence.compare(compilation.outputs, engine, target.settings.precision, "built")
     findings += [each for each in foreseen if each.verdict == "risk"]
+    known = [each for each in foreseen if each.verdict == "wrong"]
     if not comparison.agrees:
-        known = [each for each in foreseen if each.verdict == "wrong"]
         findings += [*known, _difference(comparison, explained=bool(known))]
-    return Judgement(compilation, findings, [comparison], folder, model)
+    unexplained = not comparison.agrees and not known
+    return Judgement(
+        compilation, findings, [comparison], folder, model, requested, plan, unexplained=unexplained
+    )
 
 
 def _explained(reported: Sequence[Finding], foreseen: Sequence[Finding]) -> list[Finding]:
@@ -70,7 +77,7 @@ def _difference(comparison: Comparison, *, explained: bool) -> Finding:
     fix = (
         "see the finding above"
         if explained
-        else "none known; try real --inputs, or end the model earlier with --outputs to find where"
+        else "none known; `npufit diff --target` names the layer, and `npufit build` seeks a cure"
     )
     return Finding(
         codes.COMPILED_DIFFERS,

@@ -41,6 +41,7 @@ _TENSORS_TO_KEEP = (1, 2, 4, 8, 16, 32)
 _MOST_KEPT = 0.5
 _SAMPLES_FOR_RANKING, _SAMPLES_FOR_RANGES, _SAMPLES_FOR_CHANNELS, _BLAMED = 4, 16, 64, 3
 _UNEXPLAINED, _WORTH_KEEPING = 0.25, 0.95
+_NOT_ROUNDING = ", but explains little: suspect the weights or the compiler"
 _WAYS_OUT = (
     "calibrate on more real samples, end the model earlier with --outputs, or use a float precision"
 )
@@ -95,11 +96,13 @@ class PrecisionSearch:
         for sensitive in self._ever_more_sensitive(best) if repair and not best.holds else ():
             if (best := self._better(best, replace(best.plan, sensitive=sensitive))).holds:
                 break
-        findings = best.judgement.findings
+        findings, unexplained = best.judgement.findings, False
         if not best.holds and not any(each.verdict == "wrong" and each.nodes for each in findings):
             findings = [each for each in findings if each.code != codes.COMPILED_DIFFERS]
             findings.append(self._blame(best, repair=repair))
-        return replace(best.judgement, findings=findings, int8=self._report(best.plan))
+            unexplained = self._by_vendor and findings[-1].message.endswith(_NOT_ROUNDING)
+        report = self._report(best.plan)
+        return replace(best.judgement, findings=findings, int8=report, unexplained=unexplained)
 
     def _attempt(self, plan: Plan) -> _Attempt:
         kept, model = {*plan.sensitive, *plan.mixing}, self._model
@@ -196,7 +199,7 @@ class PrecisionSearch:
         if not self._evidence.metric and math.hypot(*rounded.values()) < _UNEXPLAINED * worst(
             comparison
         ):
-            message += ", but explains little: suspect the weights or the compiler"
+            message += _NOT_ROUNDING
         fix = _WAYS_OUT if repair else "`build` and `quantize` repair this, without --no-repair"
         if repair and self._mixing and not best.plan.mixing:
             parts = ",".join(map(name_of, free_inputs(self._mixing)))

@@ -13,6 +13,7 @@ from npufit.runtime.executor import Executor
 from npufit.runtime.loaded import LoadedModel
 from npufit.runtime.manifest import MANIFEST, Manifest, Part, read_manifest
 from npufit.runtime.stored_sample import read_sample
+from npufit.stages.dumping import record_bundle, require_dump_folder, save_dump
 from npufit.tensors.archive import write_npz
 from npufit.tensors.compare import compare, require_tolerance
 from npufit.tensors.guard import guard
@@ -27,7 +28,7 @@ def load(
 
     `core_mask` picks the NPU's cores: "auto", "0", "1", "2", "0_1", "0_1_2" or "all".
     """
-    model = LoadedModel(Path(bundle), _simulate, core_mask, threads)
+    model = LoadedModel(Path(bundle), simulate, core_mask, threads)
     for notice in model.notices:
         warnings.warn(notice, stacklevel=2)
     return model
@@ -41,27 +42,37 @@ def run(
     core_mask: str | None = None,
     threads: int | None = None,
     raw: bool = False,
+    dump: StrPath | None = None,
 ) -> RunResult:
-    """Runs a bundle on samples. With several, each output gains a first axis that counts them."""
+    """Runs a bundle on samples. With several, each output gains a first axis that counts them.
+
+    `dump` is a folder for each layer's output on the first sample.
+    """
     folder, path = Path(bundle), None if output is None else Path(output)
     if path:
         own = [folder / name for name in (MANIFEST, *read_manifest(folder).files)]
         require_file_output(path, [*own, *sample_files(inputs)])
     # Reading one sample first finds most mistakes before a simulator's slow start.
     manifest = read_manifest(folder)
-    next(read_samples(inputs, manifest.inputs, manifest.settings.camera))
+    first = next(read_samples(inputs, manifest.inputs, manifest.settings.camera))
+    layers = None if dump is None else Path(dump)
+    if layers:
+        require_dump_folder(layers, [folder, *sample_files(inputs), *filter(None, [path])])
     results = []
-    with LoadedModel(folder, _simulate, core_mask, threads) as model:
+    with LoadedModel(folder, simulate, core_mask, threads) as model:
         for index, sample in enumerate(
             read_samples(inputs, model.inputs, manifest.settings.camera)
         ):
             progress.step(f"running sample {index + 1}")
             results.append(model.run(sample, raw=raw))
+        if layers:
+            save_dump(layers, record_bundle(folder, model, first), model.engine)
     arrays = results[0] if len(results) == 1 else _stacked(results)
     if path:
         with whole_file(path) as file:
             write_npz(file, arrays)
-    return RunResult(True, model.engine, len(results), arrays, path, model.notices)
+    notices = model.notices + ("the dump is of the first sample",) * bool(layers and results[1:])
+    return RunResult(True, model.engine, len(results), arrays, path, notices, layers)
 
 
 def verify(
@@ -71,7 +82,7 @@ def verify(
     require_tolerance(tolerance)
     folder = Path(bundle)
     manifest = read_manifest(folder)
-    with LoadedModel(folder, _simulate, core_mask, None) as model:
+    with LoadedModel(folder, simulate, core_mask, None) as model:
         stored = read_sample(folder)
         progress.step("running the stored sample")
         result = stored.subset(model.run(stored.inputs))
@@ -81,7 +92,7 @@ def verify(
     return VerifyResult(comparison.agrees, manifest.target, (comparison,), model.notices)
 
 
-def _simulate(folder: Path, manifest: Manifest, part: Part) -> Executor:
+def simulate(folder: Path, manifest: Manifest, part: Part) -> Executor:
     from npufit.backends.protocol import get_backend
 
     return get_backend(part.engine).simulate(folder, manifest, part)

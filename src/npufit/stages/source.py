@@ -9,13 +9,14 @@ import onnx_ir as ir
 
 from npufit import progress
 from npufit.errors import NpufitError
-from npufit.files import StrPath
+from npufit.files import StrPath, whole_file
 from npufit.model.cut import end_at
 from npufit.model.graph import specs_of
 from npufit.model.io import load_model
 from npufit.model.shapes import Shapes, pin_batch, pin_shapes, require_static
 from npufit.model.simplify import simplify
 from npufit.profiles.schema import Profile
+from npufit.results import CheckResult, DiffResult
 from npufit.tensors.camera import Camera, PictureOptions
 
 NO_PICTURES = PictureOptions()
@@ -42,6 +43,15 @@ class Source:
         if self.pictures.for_unit_pixels:
             notices.append("--mean and --std are under 1, so they count for pixels from 0 to 1")
         return notices
+
+    def write_page(
+        self, path: Path, result: CheckResult | DiffResult, errors: Sequence[tuple[str, float]] = ()
+    ) -> None:
+        from npufit.report.page import write_page  # a plain check does without its imports
+
+        graphs = self.as_given.graph, self.simplified.graph
+        with whole_file(path) as file:
+            write_page(file, result, *graphs, self.files[0].name, errors)
 
 
 def open_source(

@@ -1,5 +1,6 @@
 """hb_mapper as a backend. Running a bundle needs no onnx, so the compiler loads late."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from npufit.backends import sdk
@@ -9,8 +10,10 @@ from npufit.backends.horizon.simulator import QUANTIZED_MODEL, Simulator
 from npufit.backends.protocol import Compilation, Request
 from npufit.results import Engine
 from npufit.runtime.executor import Executor
-from npufit.runtime.manifest import Manifest, Part
+from npufit.runtime.manifest import Manifest, Part, Settings
 from npufit.tensors.camera import INPUT_FORMATS
+from npufit.tensors.dump import Recorded
+from npufit.tensors.spec import Array
 
 
 class HorizonBackend:
@@ -39,6 +42,19 @@ class HorizonBackend:
         environment = sdk.find(RECIPE, manifest.toolkit) or sdk.require(RECIPE, None)
         model = manifest.checked_file(folder, QUANTIZED_MODEL)
         return Simulator(environment, model, manifest, part)
+
+    def dump(
+        self, folder: Path, manifest: Manifest, part: Part, inputs: Sequence[Array]
+    ) -> list[Recorded]:
+        from npufit.backends.horizon.layers import dump_layers
+
+        environment = sdk.find(RECIPE, manifest.toolkit) or sdk.require(RECIPE, None)
+        return dump_layers(environment, folder, manifest, part, inputs)
+
+    def reproducer(self, settings: Settings) -> str:
+        from npufit.backends.horizon.config import reproducer
+
+        return reproducer(settings)
 
 
 BACKEND = HorizonBackend()

@@ -1,5 +1,6 @@
 """One compilation: the `.bin`, the quantized model's outputs, and what the log says."""
 
+import json
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -17,9 +18,9 @@ from npufit.backends.horizon import config
 from npufit.backends.horizon.log import NOTHING_ON_BPU, LogReader
 from npufit.backends.horizon.mapper import JOB_SCRIPT, Mapper
 from npufit.backends.horizon.precision import node_settings
-from npufit.backends.horizon.prepare import add_anchor, narrow_inputs, tag_names
+from npufit.backends.horizon.prepare import add_anchor, narrow_inputs, tag_names, tensor_names
 from npufit.backends.horizon.raw import Blocked, end_in_integers
-from npufit.backends.horizon.simulator import QUANTIZED_MODEL
+from npufit.backends.horizon.simulator import QUANTIZED_MODEL, TENSOR_NAMES
 from npufit.backends.protocol import Compilation, Request
 from npufit.backends.sdk import Environment
 from npufit.backends.worker import JobDied, JobError
@@ -99,6 +100,7 @@ class _Build:
     def _write_sources(self, model: ir.Model, part: Part) -> None:
         request = self._request
         by_name = {name_of(node): node for node in model.graph}
+        untagged = model.clone()
         self._nodes = tag_names(model)
 
         def tagged(names: Sequence[str]) -> list[str]:
@@ -112,6 +114,8 @@ class _Build:
         )
         (request.folder / SIMULATOR_FOLDER).mkdir()
         save_model(model, request.folder / config.MODEL)
+        names = json.dumps(tensor_names(untagged, model))
+        (request.folder / TENSOR_NAMES).write_text(names, encoding="utf-8")
         inputs = [name_of(value) for value in model.graph.inputs]
         config.write_config(part, request, inputs, nodes)
 

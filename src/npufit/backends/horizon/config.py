@@ -8,7 +8,7 @@ from npufit.backends.boundary import calibration_feeds
 from npufit.backends.horizon.precision import METHODS
 from npufit.backends.protocol import Request
 from npufit.errors import NpufitError, choices
-from npufit.runtime.manifest import SIMULATOR_FOLDER, Part
+from npufit.runtime.manifest import SIMULATOR_FOLDER, Part, Settings
 
 CONFIG, MODEL = "hb_mapper.yaml", f"{SIMULATOR_FOLDER}/model.onnx"
 OUTPUT_FOLDER, PREFIX = "hb_output", "model"
@@ -24,57 +24,96 @@ _OPTIONS = {
     ),
 }
 
+_REPRODUCER = """
+def build_and_run(model, feeds):
+    import json, subprocess
+    from horizon_tc_ui import HB_ONNXRuntime
 
-def write_config(
-    part: Part, request: Request, inputs: Sequence[str], nodes: Mapping[str, Any]
-) -> None:
-    """`inputs` and the keys of `nodes` are names in the model that hb_mapper gets."""
-    settings = request.settings
-    calibration = METHODS[request.plan.method or next(iter(METHODS))]
-    frames = settings.frame_places(part)
-    types = ["float32" if i in frames else spec.dtype for i, spec in enumerate(part.inputs)]
-    sections: dict[str, dict[str, Any]] = {
+    for place, array in enumerate(feeds.values()):
+        Path(f"cal{{place}}").mkdir()
+        array.tofile(f"cal{{place}}/0.bin")
+    config = {sections!r}
+    config["model_parameters"]["onnx_model"] = model
+    for key, value in config["input_parameters"].items():
+        config["input_parameters"][key] = ";".join([value] * len(feeds))
+    config["input_parameters"]["input_name"] = ";".join(feeds)
+    config["calibration_parameters"].update(
+        cal_data_dir=";".join(f"cal{{place}}" for place in range(len(feeds))),
+        cal_data_type=";".join(array.dtype.name for array in feeds.values()),
+    )
+    Path("config.yaml").write_text(json.dumps(config))
+    os.environ["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
+    subprocess.run("hb_mapper makertbin --model-type onnx -c config.yaml".split(), check=True)
+    return HB_ONNXRuntime(model_file={quantized!r}).run_direct(None, feeds)
+"""
+_PLAIN_INPUT = {
+    "input_type_rt": "featuremap",
+    "input_layout_rt": "NCHW",
+    "input_type_train": "featuremap",
+    "input_layout_train": "NCHW",
+    "norm_type": "no_preprocess",
+}
+
+
+def reproducer(settings: Settings) -> str:
+    sections = _sections(settings, None, "O0")
+    sections["input_parameters"] = _PLAIN_INPUT
+    _add_options(sections, settings)
+    quantized = f"{OUTPUT_FOLDER}/{PREFIX}_quantized_model.onnx"
+    return _REPRODUCER.format(sections=sections, quantized=quantized)
+
+
+def _sections(settings: Settings, method: str | None, level: str) -> dict[str, dict[str, Any]]:
+    return {
         "model_parameters": {
             "onnx_model": MODEL,
             "march": settings.chip,
             "working_dir": OUTPUT_FOLDER,
             "output_model_file_prefix": PREFIX,
         },
-        "input_parameters": {"input_name": ";".join(inputs), **_input_parameters(part, request)},
-        "calibration_parameters": {
-            "cal_data_dir": ";".join(_write_calibration(part, request)),
-            "cal_data_type": ";".join(types),
-            **calibration,
-        },
-        "compiler_parameters": {
-            "compile_mode": "latency",
-            "optimize_level": "O0" if request.trial_seconds else "O1",
-        },
+        "input_parameters": {},
+        "calibration_parameters": dict(METHODS[method or next(iter(METHODS))]),
+        "compiler_parameters": {"compile_mode": "latency", "optimize_level": level},
+    }
+
+
+def write_config(
+    part: Part, request: Request, inputs: Sequence[str], nodes: Mapping[str, Any]
+) -> None:
+    """`inputs` and the keys of `nodes` are names in the model that hb_mapper gets."""
+    settings = request.settings
+    frames = settings.frame_places(part)
+    types = ["float32" if i in frames else spec.dtype for i, spec in enumerate(part.inputs)]
+    sections = _sections(settings, request.plan.method, "O0" if request.trial_seconds else "O1")
+    sections["input_parameters"] = {
+        "input_name": ";".join(inputs),
+        **_input_parameters(part, request),
+    }
+    sections["calibration_parameters"] |= {
+        "cal_data_dir": ";".join(_write_calibration(part, request)),
+        "cal_data_type": ";".join(types),
     }
     if nodes:
         sections["model_parameters"]["node_info"] = nodes
+    _add_options(sections, settings)
+    (request.folder / CONFIG).write_text(_yaml(sections), encoding="utf-8")
+
+
+def _add_options(sections: Mapping[str, dict[str, Any]], settings: Settings) -> None:
     for key, value in settings.vendor_options.items():
         if key not in _OPTIONS:
             raise NpufitError(f"--vendor-option cannot set {key!r}. {choices(key, _OPTIONS, 20)}")
         own = sections[_OPTIONS[key]].get(key)
         both_tables = isinstance(own, dict) and isinstance(value, dict)
         sections[_OPTIONS[key]][key] = own | value if both_tables else value
-    (request.folder / CONFIG).write_text(_yaml(sections), encoding="utf-8")
 
 
 def _input_parameters(part: Part, request: Request) -> dict[str, str]:
-    plain = {
-        "input_type_rt": "featuremap",
-        "input_layout_rt": "NCHW",
-        "input_type_train": "featuremap",
-        "input_layout_train": "NCHW",
-        "norm_type": "no_preprocess",
-    }
-    rows = [plain] * len(part.inputs)
+    rows = [_PLAIN_INPUT] * len(part.inputs)
     if camera := request.settings.compiled_camera:
-        rows = [plain | {"mean_value": "None", "scale_value": "None"}] * len(part.inputs)
+        rows = [_PLAIN_INPUT | {"mean_value": "None", "scale_value": "None"}] * len(part.inputs)
         for place in request.settings.frame_places(part):
-            rows[place] = plain | {
+            rows[place] = _PLAIN_INPUT | {
                 "input_type_rt": "nv12" if camera.format == "nv12" else camera.compiled_order,
                 "input_layout_rt": "NHWC",
                 "input_type_train": camera.compiled_order,

@@ -48,6 +48,16 @@ def tag_names(model: ir.Model) -> list[ir.Node]:
     return nodes
 
 
+def tensor_names(original: ir.Model, tagged: ir.Model) -> dict[str, str]:
+    """What each tensor of the tagged model was called."""
+    pairs = zip(original.graph, tagged.graph, strict=True)
+    return {
+        name_of(new): name_of(old)
+        for before, after in pairs
+        for old, new in zip(before.outputs, after.outputs, strict=True)
+    }
+
+
 def number_in(name: str) -> int | None:
     return int(found[1]) if (found := _TAG.search(name)) else None
 

@@ -13,6 +13,7 @@ from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part
 from npufit.tensors.spec import Array
 
 QUANTIZED_MODEL = f"{SIMULATOR_FOLDER}/quantized.onnx"
+TENSOR_NAMES = f"{SIMULATOR_FOLDER}/names.json"
 _NAME = "Horizon's simulator"
 
 

@@ -1,5 +1,6 @@
 """onnxruntime as a backend: loading the model is its compilation."""
 
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
@@ -10,12 +11,23 @@ import onnx_ir as ir
 from npufit.backends.onnx_part import onnx_part
 from npufit.backends.protocol import REFUSAL, Compilation, Request
 from npufit.errors import NpufitError
-from npufit.model.io import OLDEST_OPSET, save_model, to_proto
+from npufit.model.io import OLDEST_OPSET, load_model, save_model, to_proto
 from npufit.model.lineage import origins
+from npufit.model.reference import record_all
 from npufit.results import Engine, Finding
 from npufit.runtime.executor import Executor, part_inputs, with_part_outputs
-from npufit.runtime.manifest import Manifest, Part
+from npufit.runtime.manifest import Manifest, Part, Settings
 from npufit.runtime.onnxruntime_executor import VERSION, OnnxruntimeExecutor, open_session
+from npufit.tensors.dump import Recorded
+from npufit.tensors.spec import Array
+
+_REPRODUCER = """
+def build_and_run(model, feeds):
+    options = onnxruntime.SessionOptions()
+    for key, value in {options!r}.items():
+        options.add_session_config_entry(key, str(value))
+    return onnxruntime.InferenceSession(model, options).run(None, feeds)
+"""
 
 
 @cache
@@ -63,6 +75,15 @@ class OnnxruntimeBackend:
 
     def simulate(self, folder: Path, manifest: Manifest, part: Part) -> Executor:
         return OnnxruntimeExecutor(folder / part.file, part, manifest.settings)
+
+    def dump(
+        self, folder: Path, manifest: Manifest, part: Part, inputs: Sequence[Array]
+    ) -> list[Recorded]:
+        sample = {spec.name: array for spec, array in zip(part.inputs, inputs, strict=True)}
+        return record_all(folder / part.file, load_model(folder / part.file).model.graph, sample)
+
+    def reproducer(self, settings: Settings) -> str:
+        return _REPRODUCER.format(options=settings.vendor_options)
 
 
 BACKEND = OnnxruntimeBackend()

@@ -1,15 +1,36 @@
 """rknn-toolkit2 as a backend. Running a bundle needs no onnx, so the compiler loads late."""
 
+import tempfile
+from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
 from npufit.backends import sdk
+from npufit.backends.dumps import read_files
 from npufit.backends.protocol import Compilation, Request
 from npufit.backends.rknn.hybrid import METHODS, higher_precision
 from npufit.backends.rknn.recipe import RECIPE
 from npufit.backends.rknn.simulator import SIMULATOR_MODEL, Simulator
 from npufit.results import Engine
-from npufit.runtime.executor import Executor
-from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part
+from npufit.runtime import rknn_executor
+from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part, Settings
+from npufit.tensors.dump import Recorded
+from npufit.tensors.spec import Array
+
+_REPRODUCER = """
+def build_and_run(model, feeds):
+    from rknn.api import RKNN
+
+    for place, array in enumerate(feeds.values()):
+        np.save(f"input{{place}}.npy", array)
+    Path("dataset.txt").write_text(" ".join(f"input{{place}}.npy" for place in range(len(feeds))))
+    rknn = RKNN(verbose=True)
+    rknn.config(target_platform={chip!r}, **{options!r})
+    assert rknn.load_onnx(model) == 0
+    assert rknn.build(do_quantization={int8!r} and not quantized, dataset="dataset.txt") == 0
+    assert rknn.init_runtime() == 0
+    return rknn.inference(list(feeds.values()), data_format=["nchw"] * len(feeds))
+"""
 
 
 class RknnBackend:
@@ -34,12 +55,32 @@ class RknnBackend:
 
         return compile_model(sdk.require(RECIPE, request.settings.toolkit), request)
 
-    def simulate(self, folder: Path, manifest: Manifest, part: Part) -> Executor:
+    def simulate(self, folder: Path, manifest: Manifest, part: Part) -> Simulator:
         environment = sdk.find(RECIPE, manifest.toolkit) or sdk.require(RECIPE, None)
         for name in {SIMULATOR_MODEL, *manifest.files}:
             if name.startswith(f"{SIMULATOR_FOLDER}/"):
                 manifest.checked_file(folder, name)
         return Simulator(environment, folder / SIMULATOR_MODEL, manifest, part)
+
+    def dump(
+        self, folder: Path, manifest: Manifest, part: Part, inputs: Sequence[Array]
+    ) -> list[Recorded]:
+        if not rknn_executor.on_board():
+            with closing(self.simulate(folder, manifest, part)) as simulator:
+                return simulator.dump(inputs)
+        frames = manifest.settings.frame_places(part)
+        with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
+            with rknn_executor.dumping_to(scratch):
+                board = rknn_executor.RknnExecutor(
+                    folder / part.file, manifest.toolkit, None, frames
+                )
+                with closing(board):
+                    board.run(inputs)
+            return read_files(Path(scratch))
+
+    def reproducer(self, settings: Settings) -> str:
+        int8 = settings.precision == "int8"
+        return _REPRODUCER.format(chip=settings.chip, options=settings.vendor_options, int8=int8)
 
 
 BACKEND = RknnBackend()

@@ -71,6 +71,9 @@ class Job:
     def start_simulator(self) -> None:
         _succeed("init_runtime", self._rknn.init_runtime())
 
+    def analyse(self, inputs: list[str], folder: str) -> None:
+        _succeed("accuracy_analysis", self._rknn.accuracy_analysis(inputs, output_dir=folder))
+
     def simulate(self, inputs: str, outputs: str) -> None:
         with np.load(inputs) as archive:
             arrays = [archive[name] for name in archive.files]

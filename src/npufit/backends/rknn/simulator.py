@@ -11,6 +11,7 @@ from npufit.backends.sdk import Environment
 from npufit.backends.worker import reporting
 from npufit.results import Engine
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part
+from npufit.tensors.dump import Recorded
 from npufit.tensors.spec import Array
 
 SIMULATOR_MODEL = f"{SIMULATOR_FOLDER}/model.onnx"
@@ -39,3 +40,7 @@ class Simulator:
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         with reporting(_NAME, last_words):
             return self._toolkit.simulate(inputs)
+
+    def dump(self, inputs: Sequence[Array]) -> list[Recorded]:
+        with reporting(_NAME, last_words):
+            return self._toolkit.dump(inputs)

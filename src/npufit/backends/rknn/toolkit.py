@@ -4,12 +4,16 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
+from npufit.backends.rknn.dumps import read_snapshot
 from npufit.backends.rknn.hybrid import Hybrid, higher_precision
 from npufit.backends.rknn.log import last_words
 from npufit.backends.worker import Job, JobError
 from npufit.errors import NpufitError, choices
 from npufit.runtime.manifest import Part, Settings
 from npufit.tensors.archive import read_npz, write_npz
+from npufit.tensors.dump import Recorded
 from npufit.tensors.spec import Array
 
 # Lies beside the model, and lists the files that an int8 build is calibrated on.
@@ -90,11 +94,22 @@ class Toolkit:
     def start_simulator(self) -> None:
         self._job.call("start_simulator")
 
-    def simulate(self, inputs: Sequence[Array]) -> list[Array]:
-        inputs = [
+    def _planar(self, inputs: Sequence[Array]) -> list[Array]:
+        return [
             each.transpose(0, 3, 1, 2) if place in self._frames else each
             for place, each in enumerate(inputs)
         ]
+
+    def dump(self, inputs: Sequence[Array]) -> list[Recorded]:
+        """The layers as they are built, fusions and all."""
+        names = [f"in{place}.npy" for place in range(len(inputs))]
+        for name, array in zip(names, self._planar(inputs), strict=True):
+            np.save(self._job.folder / name, array)
+        self._job.call("analyse", inputs=names, folder="snapshot")
+        return read_snapshot(self._job.folder / "snapshot") or []
+
+    def simulate(self, inputs: Sequence[Array]) -> list[Array]:
+        inputs = self._planar(inputs)
         with self._lock:
             write_npz(self._job.folder / "in.npz", {str(i): each for i, each in enumerate(inputs)})
             self._job.call("simulate", inputs="in.npz", outputs="out.npz")

@@ -1,0 +1,1 @@
+"""Finding the first layer at which another run leaves the original, and why."""

@@ -1,0 +1,223 @@
+"""Holding the original's tensors against another run's, layer by layer.
+
+Each layer of the original is also run on the other's own values of its inputs. What is left of the
+difference then is the layer's own, and the rest it inherits. That second run also predicts the
+other's next tensor, by which one with a new name is recognised even behind a fault.
+"""
+
+import math
+from collections import ChainMap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import onnx_ir as ir
+
+from npufit.errors import NpufitError
+from npufit.locating.candidates import Candidates, Pair
+from npufit.locating.noise import Noise, masked
+from npufit.model.cut import upstream
+from npufit.model.graph import name_of, reads
+from npufit.model.lineage import origins
+from npufit.model.section import live_nodes
+from npufit.model.stepwise import Tensors, evaluate, feed, last_reads
+from npufit.results import Layer, LayerStatus
+from npufit.tensors.dump import Recorded
+from npufit.tensors.spec import Array, Sample
+
+_NODES_TO_LOOK_AHEAD, _GUESSES, _CONVINCING = 16, 2, 2
+
+
+@dataclass(frozen=True)
+class Departure:
+    """A tensor that its own nodes made wrong."""
+
+    value: ir.Value
+    # The nodes from the nearest matched tensors to it, and the other's values of those tensors.
+    nodes: list[ir.Node]
+    known: Tensors
+    wanted: Array
+    got: Array
+    error: float
+
+
+class Alignment:
+    def __init__(
+        self,
+        model: ir.Model,
+        sample: Sample,
+        records: Sequence[Recorded],
+        noise: Noise,
+        *,
+        verbatim: bool,
+    ) -> None:
+        self._model, self._verbatim, self.noise = model, verbatim, noise
+        self._nodes, self._live = list(model.graph), set(live_nodes(model.graph))
+        everything = Candidates(records, noise, verbatim=verbatim)
+        inputs = feed(model.graph, sample)
+        # A board dumps an input before its own normalisation, so inputs only help to explain.
+        self.inputs = {value: each for value in inputs for each in everything.named(value)[:1]}
+        self._records = [each for each in records if each not in self.inputs.values()]
+        self._candidates = everything
+        self._taken: set[Recorded] = set(self.inputs.values())
+        self._exact, self._followed = dict(inputs), dict(inputs)
+        self._spoiled: set[ir.Value] = set()
+        self.matched: Tensors = dict(inputs)
+        self.layers: list[Layer] = []
+        self.unmatched: list[str] = []
+        self.first: Departure | None = None
+        self._walk()
+
+    @property
+    def unused(self) -> list[str]:
+        return [each.label for each in self._records if each not in self._taken]
+
+    def _walk(self) -> None:
+        spent = last_reads(self._nodes)
+        for place, node in enumerate(self._nodes):
+            exact = followed = evaluate(self._model, node, self._exact)
+            if any(self._followed.get(each) is not self._exact.get(each) for each in reads(node)):
+                followed = self._try(node, self._followed) or exact
+            self._exact |= exact
+            self._followed |= followed
+            if self._spoiled.intersection(reads(node)):
+                self._spoiled.update(node.outputs)
+            for value, array in followed.items() if node in self._live else ():
+                if isinstance(array, np.ndarray) and array.dtype.kind in "biuf" and array.size:
+                    self._match(value, place)
+            for value in spent.get(node, ()):
+                self._exact.pop(value, None)
+                self._followed.pop(value, None)
+
+    def _try(self, node: ir.Node, tensors: Tensors | ChainMap[ir.Value, Array]) -> Tensors:
+        try:
+            return evaluate(self._model, node, tensors)
+        except NpufitError:  # the other's indices can be out of range
+            return {}
+
+    def _match(self, value: ir.Value, place: int) -> None:
+        exact, predicted = self._exact[value], self._followed[value]
+        alike = exact is not predicted and exact.shape == predicted.shape
+        pair = self._candidates.agreeing(value, [predicted, *[exact] * alike], self._taken)
+        pair = pair or self._disagreeing(value, place)
+        if pair is None:
+            if reshaped := self._reshaped(value):
+                self._record(value, Pair(reshaped, None, reshaped.array, math.inf))
+            else:
+                self.unmatched.append(name_of(value))
+            return
+        self._record(value, pair)
+        self._followed[value] = self.matched[value] = _followable(pair.array, predicted)
+
+    def _reshaped(self, value: ir.Value) -> Recorded | None:
+        """The same tensor of another model, if its size has changed and nothing before it has."""
+        named = [each for each in self._candidates.named(value) if each not in self._taken]
+        node, size = value.producer(), self._followed[value].size
+        assert node is not None
+        sure = value.is_graph_output() or all(
+            each.const_value is not None or self._candidates.named(each) for each in reads(node)
+        )
+        numbered = name_of(value).isdigit()  # older exporters count anew in each export
+        if self._verbatim and named and sure and not numbered and value not in self._spoiled:
+            return named[0] if named[0].array.size != size else None
+        return None
+
+    def _record(self, value: ir.Value, pair: Pair) -> None:
+        node, exact, noise = value.producer(), self._exact[value], self.noise
+        assert node is not None
+        whole = noise.distance(exact, pair.array) if exact.shape == pair.array.shape else math.inf
+        status: LayerStatus = "agrees"
+        if pair.error > noise.tolerance and not noise.explains(
+            pair.error, self._model, value, self.matched
+        ):
+            status = "fault"
+            self._spoiled.add(value)
+            self.first = self.first or self._departure(value, pair)
+        elif whole > noise.tolerance:
+            status = "inherits" if value in self._spoiled else "noise"
+        self._taken.add(pair.record)
+        error, own = (each if math.isfinite(each) else None for each in (whole, pair.error))
+        names = origins(node)[0], name_of(value), node.op_type
+        self.layers.append(Layer(*names, status, error, own, pair.record.label, pair.layout))
+
+    def _departure(self, value: ir.Value, pair: Pair) -> Departure:
+        nodes = [each for each in upstream([value], self.matched) if each in self._live]
+        read = (each for node in nodes for each in reads(node))
+        known = {each: self.matched[each] for each in read if each in self.matched}
+        return Departure(value, nodes, known, self._followed[value], pair.array, pair.error)
+
+    def _disagreeing(self, value: ir.Value, place: int) -> Pair | None:
+        """An array that is this tensor made wrong: with it, the next layers agree again.
+
+        A name alone does not show that, as a compiler gives a fused layer's result the name of any
+        tensor in it, and two exports use one name for different tensors.
+        """
+        predicted, candidates = self._followed[value], self._candidates
+        free = [each for each in candidates.named(value) if each not in self._taken]
+        named = sorted(candidates.pairs(free, predicted), key=lambda pair: pair.error)
+        others = candidates.shaped(predicted, {*self._taken, *free})
+        if not named and not others:
+            return None
+        ahead = self._ahead(value, place)
+        without = self._agreements(value, None, ahead, len(ahead) if named else 1)
+        guesses = [] if without else self._guesses(others, predicted)
+        scores = [
+            (self._agreements(value, pair, ahead, len(ahead)), pair in named, -pair.error, index)
+            for index, pair in enumerate([*named, *guesses])
+        ]
+        if not scores:
+            return None
+        score, by_name, _, index = max(scores)
+        needed = without if by_name else max(1, min(_CONVINCING, len(ahead) - 1))
+        return [*named, *guesses][index] if score >= needed else None
+
+    def _guesses(self, records: Sequence[Recorded], predicted: Array) -> list[Pair]:
+        """The next ones in the other's order, and of some more those that are nearest."""
+        pairs = list(self._candidates.pairs(records[: 4 * _NODES_TO_LOOK_AHEAD], predicted))
+        nearest = sorted(pairs[_GUESSES:], key=lambda pair: pair.error)
+        return [*pairs[:_GUESSES], *nearest[:_GUESSES]]
+
+    def _ahead(self, value: ir.Value, place: int) -> list[ir.Node]:
+        def descendants() -> Iterator[ir.Node]:
+            reached = {value}
+            for node in islice(self._nodes, place + 1, None):
+                if reached.intersection(reads(node)):
+                    reached.update(node.outputs)
+                    yield node
+
+        return list(islice(descendants(), _NODES_TO_LOOK_AHEAD))
+
+    def _agreements(
+        self, value: ir.Value, pair: Pair | None, ahead: Sequence[ir.Node], enough: int
+    ) -> int:
+        """How many tensors of the nodes `ahead` agree, if `pair` is taken for `value`."""
+        tensors: ChainMap[ir.Value, Array] = ChainMap({}, self._followed)
+        taken, count = set(self._taken), 0
+        if pair:
+            tensors[value] = _followable(pair.array, tensors[value])
+            taken.add(pair.record)
+        for last in ahead:
+            for node in upstream(last.outputs[:1], tensors):
+                if not (made := self._try(node, tensors)):
+                    return count
+                tensors.update(made)
+                for each, array in made.items():
+                    comparable = isinstance(array, np.ndarray) and array.size
+                    if comparable and (found := self._candidates.agreeing(each, [array], taken)):
+                        count += node is last and found.record not in taken
+                        tensors[each] = _followable(found.array, array)
+                        taken.add(found.record)
+            if count >= enough:
+                return enough
+        return count
+
+
+def _followable(array: Array, predicted: Array) -> Array:
+    """With the original's form of a mask, of which fp16 makes an infinity."""
+    if (
+        array.dtype.kind == "f"
+        and (mask := masked(predicted) & (predicted < 0) & (array < 0)).any()
+    ):
+        return np.where(mask, predicted, array)
+    return array

@@ -1,0 +1,181 @@
+"""The usual causes of a wrong tensor, each named only where it reproduces the values seen."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from npufit.locating.alignment import Departure
+from npufit.locating.noise import FP16_MAX, Noise, masked
+from npufit.model.graph import given, name_of
+from npufit.model.lineage import origins
+from npufit.model.stepwise import compute
+from npufit.results import Cause, Fault
+from npufit.rewrites.cost import estimate
+from npufit.tensors.dump import Recorded
+from npufit.tensors.layouts import arrangements
+from npufit.tensors.spec import Array, show_shape
+
+Reason = tuple[Cause, str]
+_COLOURS = (1, 3, 4)
+_FITTING_ROUNDS, _MOST_VALUES_TO_FIT = 8, 1 << 14
+# A smaller change of the input is likelier a fault of the layer that reads it.
+_LEAST_GAIN, _LEAST_OFFSET = 1.7, 0.3
+_SAME_VALUES = 2e-3
+
+
+def fault_of(
+    model: ir.Model, departure: Departure, noise: Noise, inputs: Mapping[ir.Value, Recorded]
+) -> Fault:
+    """`inputs` are the other run's own records of the model's inputs."""
+    # Of a fused layer's nodes, the one that does the work stands for it.
+    node = max(departure.nodes, key=lambda each: estimate([each], ()).operations)
+    if node.op_type not in ("Conv", "ConvTranspose", "Gemm", "MatMul") or len(departure.nodes) == 1:
+        node = departure.nodes[-1]
+    cause, explanation = next(_reasons(model, departure, noise, inputs), (None, None))
+    return Fault(
+        node=origins(node)[0],
+        tensor=name_of(departure.value),
+        operator=node.op_type,
+        nodes=origins(*departure.nodes),
+        error=departure.error if np.isfinite(departure.error) else None,
+        cause=cause,
+        explanation=explanation,
+    )
+
+
+def _reasons(
+    model: ir.Model, departure: Departure, noise: Noise, inputs: Mapping[ir.Value, Recorded]
+) -> Iterator[Reason]:
+    wanted, got = departure.wanted, departure.got
+    if wanted.shape != got.shape:
+        yield "shape", f"its shape is {show_shape(got.shape)}, not {show_shape(wanted.shape)}"
+    if wanted.dtype.kind != "f":
+        return
+    yield from _overflow(model, departure, noise)
+    plain = ~masked(wanted)
+    wanted, got = wanted[plain].astype(np.float64), got[plain].astype(np.float64)
+    if not np.isfinite(got).all():
+        yield "nan", f"{np.count_nonzero(~np.isfinite(got)):,} of its values are NaN or infinite"
+    # What a cause leaves unexplained must be small beside what it explains.
+    noise = replace(noise, tolerance=min(noise.tolerance, departure.error / 3))
+    if np.ptp(got) and noise.distance(wanted.clip(got.min(), got.max()), got) <= noise.tolerance:
+        seen = (
+            f"it is cut off at {got.min():.3g} and {got.max():.3g}, where the original runs from "
+            f"{wanted.min():.3g} to {wanted.max():.3g}; in int8, calibrate on samples that reach "
+            "as far"
+        )
+        yield "saturation", seen
+    for value, array in departure.known.items():
+        if value.is_graph_input() and array.dtype.kind == "f":
+            yield from _input_reasons(model, departure, noise, value, inputs.get(value))
+    if np.abs(np.sort(wanted) - np.sort(got)).max() <= _SAME_VALUES * np.abs(wanted).max():
+        yield "order", "it holds the right values in another order"
+    if np.ptp(wanted) and wanted.size > 2:
+        gain, offset = np.polyfit(wanted, got, 1)
+        if np.ptp(got) and noise.distance(got, gain * wanted + offset) <= noise.tolerance:
+            shift = f", plus {offset:.3g}" * bool(abs(offset) > 1e-3 * np.abs(got).max())
+            yield "scale", f"it is the right tensor times {gain:.3g}{shift}"
+
+
+def _overflow(model: ir.Model, departure: Departure, noise: Noise) -> Iterator[Reason]:
+    if noise.precision != "fp16" and np.isfinite(departure.got).all():
+        return
+    values = [value for node in departure.nodes for value in given(node.outputs)]
+    for value, array in compute(model, values, departure.known).items():
+        if isinstance(array, np.ndarray) and array.dtype.kind == "f":
+            peak = float(np.abs(array[~masked(array)]).max(initial=0))
+            if peak > FP16_MAX:
+                yield "overflow", f"{name_of(value)!r} reaches {peak:,.0f}, and fp16 ends at 65,504"
+
+
+def _input_reasons(
+    model: ir.Model, departure: Departure, noise: Noise, value: ir.Value, record: Recorded | None
+) -> Iterator[Reason]:
+    sample, name = departure.known[value], repr(name_of(value))
+
+    def layer(array: Array) -> Array:
+        known = departure.known | {value: array.astype(sample.dtype)}
+        result: Array = compute(model, [departure.value], known)[departure.value]
+        return result
+
+    def gives_it(array: Array) -> bool:
+        return noise.distance(departure.got, layer(array)) <= noise.tolerance
+
+    forms = list(_misreadings(sample, name))
+    yield from (reason for reason, array, _ in forms if reason and gives_it(array))
+    for reason, array, axis in forms:
+        if fitted := _normalisation(array, axis, layer, departure.got, gives_it):
+            change = _renormalised(*fitted, name, float(np.sqrt(np.mean(np.square(sample)))))
+            if reason and change:
+                yield reason[0], f"{reason[1]}; also, {change[1]}"
+            elif found := reason or change:
+                yield found
+    if record and any(gives_it(each) for _, each in arrangements(record.array, sample.shape)):
+        yield "other input", f"the dump's own {name} is not this sample; leave out --inputs"
+
+
+def _misreadings(sample: Array, name: str) -> Iterator[tuple[Reason | None, Array, int | None]]:
+    """The input as a careless program hands it over, and the axis of its colours."""
+    axes = [axis for axis in (-3, -1) if sample.ndim >= 3 and sample.shape[axis] in _COLOURS]
+    axis = axes[0] if axes else None
+    yield None, sample, axis
+    if axis is not None and sample.shape[axis] == 3:
+        reason: Reason = "RGB/BGR", f"the input {name} has red and blue swapped: RGB against BGR"
+        yield reason, np.flip(sample, axis), axis
+    if sample.ndim >= 3:
+        *batch, first, second, third = sample.shape
+        reason = "input layout", f"the input {name} is read in another layout: NHWC against NCHW"
+        for source, target, shape in (
+            (-3, -1, (second, third, first)),
+            (-1, -3, (third, first, second)),
+        ):
+            yield reason, np.moveaxis(sample, source, target).reshape(sample.shape), axis
+            yield reason, np.moveaxis(sample.reshape(*batch, *shape), target, source), axis
+
+
+def _normalisation(
+    array: Array,
+    axis: int | None,
+    layer: Callable[[Array], Array],
+    got: Array,
+    gives_it: Callable[[Array], bool],
+) -> tuple[Array, Array] | None:
+    """A gain and an offset for each colour with which the layer gives `got`, by Gauss-Newton."""
+    count = 1 if axis is None else array.shape[axis]
+    shape = (count, 1, 1) if axis == -3 else (count,) if axis else ()
+    step = got.size // _MOST_VALUES_TO_FIT | 1
+
+    def changed(numbers: Array) -> Array:
+        return np.asarray(array * numbers[:count].reshape(shape) + numbers[count:].reshape(shape))
+
+    def miss(numbers: Array) -> Array:
+        return np.asarray(layer(changed(numbers)).ravel()[::step] - got.ravel()[::step], float)
+
+    numbers, before = np.repeat([1.0, 0.0], count), np.inf
+    for _ in range(_FITTING_ROUNDS):
+        residual, nudge = miss(numbers), 1e-2 * max(np.abs(numbers).max(), 1e-3)
+        if not (size := float(np.linalg.norm(residual))) < 0.9 * before:
+            break
+        slopes = np.stack(
+            [miss(numbers + nudge * each) - residual for each in np.eye(2 * count)], 1
+        )
+        if not np.isfinite(slopes).all():
+            break
+        numbers, before = numbers - nudge * np.linalg.lstsq(slopes, residual, rcond=None)[0], size
+    gains, offsets = numbers[:count], numbers[count:]
+    return (gains, offsets) if gains.min() > 0 and gives_it(changed(numbers)) else None
+
+
+def _renormalised(gains: Array, offsets: Array, name: str, size: float) -> Reason | None:
+    gain, offset = float(gains.mean()), float(offsets.mean())
+    shifted = abs(offset) > _LEAST_OFFSET * gain * size
+    if 1 / _LEAST_GAIN < gain < _LEAST_GAIN and not shifted:
+        return None
+    seen = f"the layer acts as if {name} were {gain:.3g} times the sample"
+    seen += f", plus {offset:.3g}" * shifted
+    # (x - mean) / std moves values down, and undoing it moves them up.
+    if offset > 0 if shifted else gain > 1:
+        return "not normalised", f"{seen}, as when the normalisation is left out"
+    return "normalised twice", f"{seen}, as when the normalisation is applied twice"

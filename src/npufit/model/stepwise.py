@@ -1,0 +1,125 @@
+"""Running a graph one node at a time, so that any tensor can be read or replaced on the way."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from npufit.errors import NpufitError, summary
+from npufit.model.cut import upstream
+from npufit.model.graph import given, in_memory, name_of, reads, schema_at, subgraphs
+from npufit.model.io import OLDEST_OPSET
+from npufit.model.lineage import origins
+from npufit.runtime.onnxruntime_executor import open_session
+from npufit.tensors.spec import Array, Sample
+
+# An array, or a list of them for a sequence.
+Tensors = dict[ir.Value, Any]
+Rounding = Callable[[Array], Array]
+
+
+def feed(graph: ir.Graph, sample: Sample) -> Tensors:
+    return {value: sample[name_of(value)] for value in graph.inputs}
+
+
+def compute(
+    model: ir.Model,
+    wanted: Iterable[ir.Value],
+    known: Mapping[ir.Value, Any],
+    rounding: Rounding | None = None,
+) -> Tensors:
+    """`wanted` from `known`. With `rounding`, every weight and result passes through it."""
+    wanted = list(wanted)
+    nodes, tensors = upstream(wanted, known), dict(known)
+    spent = last_reads(nodes, keep=wanted)
+    for node in nodes:
+        made = evaluate(model, node, tensors, rounding)
+        tensors |= {value: array for value, array in made.items() if value not in known}
+        for value in spent.get(node, ()):
+            tensors.pop(value, None)
+    return {value: _operand(value, tensors) for value in wanted}
+
+
+def last_reads(
+    nodes: Sequence[ir.Node], keep: Iterable[ir.Value] = ()
+) -> dict[ir.Node, list[ir.Value]]:
+    """For each node, the tensors that no later one reads."""
+    last = {value: node for node in nodes for value in (*node.outputs, *reads(node))}
+    for value in keep:
+        last.pop(value, None)
+    spent: dict[ir.Node, list[ir.Value]] = {}
+    for value, node in last.items():
+        spent.setdefault(node, []).append(value)
+    return spent
+
+
+def evaluate(
+    model: ir.Model,
+    node: ir.Node,
+    tensors: Mapping[ir.Value, Any],
+    rounding: Rounding | None = None,
+) -> Tensors:
+    # Weights go in as inputs, which saves copying them, unless NumPy lacks their type.
+    values, outputs = list(dict.fromkeys(reads(node))), given(node.outputs)
+    stored = [each for each in values if each not in tensors and not _is_plain(each)]
+    operands = {each: _operand(each, tensors) for each in values if each not in stored}
+    if rounding:
+        operands |= {each: rounding(operands[each]) for each in operands if each not in tensors}
+    feeds = {name_of(value): array for value, array in operands.items()}
+    try:
+        proto = _alone(model, node, feeds, stored).SerializeToString()
+        arrays = open_session(proto, optimise=False, threads=1).run(None, feeds)
+    except Exception as error:  # onnxruntime's errors share no base class
+        raise NpufitError(
+            f"onnxruntime cannot run node {(origins(node) or [node.name])[0]!r} by itself "
+            f"({summary(error)}). End the model before it with --outputs."
+        ) from error
+    if rounding:
+        arrays = [rounding(each) if isinstance(each, np.ndarray) else each for each in arrays]
+    return dict(zip(outputs, arrays, strict=True))
+
+
+def _is_plain(value: ir.Value) -> bool:
+    return value.const_value is None or value.const_value.dtype.numpy().isbuiltin == 1
+
+
+def _operand(value: ir.Value, tensors: Mapping[ir.Value, Any]) -> Any:
+    if value in tensors or value.const_value is None:
+        return tensors[value]
+    return value.const_value.numpy()
+
+
+def _alone(
+    model: ir.Model, node: ir.Node, feeds: Mapping[str, Any], stored: Sequence[ir.Value]
+) -> onnx.ModelProto:
+    opsets = dict(model.opset_imports)
+    # The oldest opset that means the same, as onnxruntime lags behind ONNX.
+    schema = schema_at(node.op_type, opsets[""])
+    if schema and not node.domain and not model.functions and not any(subgraphs(node)):
+        opsets[""] = max(schema.since_version, OLDEST_OPSET)
+    graph = onnx.helper.make_graph(
+        [ir.serde.serialize_node(node)],
+        "step",
+        [_declared(name, array) for name, array in feeds.items()],
+        [onnx.ValueInfoProto(name=name_of(value)) for value in given(node.outputs)],
+    )
+    for value in stored:
+        assert value.const_value is not None
+        graph.initializer.append(ir.serde.serialize_tensor(in_memory(value.const_value)))
+        graph.initializer[-1].name = name_of(value)
+    return onnx.helper.make_model(
+        graph,
+        opset_imports=[onnx.helper.make_opsetid(*each) for each in opsets.items()],
+        functions=[ir.serde.serialize_function(each) for each in model.functions.values()],
+        ir_version=10,
+    )
+
+
+def _declared(name: str, array: Any) -> onnx.ValueInfoProto:
+    if isinstance(array, list):
+        dtype = onnx.helper.np_dtype_to_tensor_dtype(array[0].dtype if array else np.dtype("f"))
+        return onnx.helper.make_tensor_sequence_value_info(name, dtype, None)
+    dtype = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+    return onnx.helper.make_tensor_value_info(name, dtype, array.shape)

@@ -1,0 +1,28 @@
+"""The pieces of a terminal report. Users' names are never read as markup."""
+
+from collections.abc import Sequence
+from itertools import compress
+
+from rich.cells import cell_len, set_cell_size
+from rich.text import Text
+
+_MOST_NAMES = 4
+
+
+def printable(text: str) -> str:
+    """Control characters in a node's name must not steer the terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def some_names(names: Sequence[str]) -> str:
+    unique = list(dict.fromkeys(names))
+    rest = len(unique) - _MOST_NAMES
+    return printable(", ".join(unique[:_MOST_NAMES]) + (f" and {rest} more" if rest > 0 else ""))
+
+
+def table(rows: list[list[str]]) -> list[Text]:
+    rows = [list(map(printable, row)) for row in rows]
+    filled = [any(column) for column in zip(*rows, strict=True)]
+    rows = [list(compress(row, filled)) for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    return [Text("  ".join(map(set_cell_size, row, widths)).rstrip()) for row in rows]

@@ -1,0 +1,35 @@
+"""Findings and rewrites as every report groups them."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+
+from npufit.results import SEVERITY, Finding, Rewrite
+
+_DECLINED = {
+    "cost": "that would cost more than it saves",
+    "compiler": "the compiler did no better with it",
+    "comparison": "the whole model then differed from the original",
+}
+
+
+def grouped_findings(findings: Iterable[Finding]) -> list[Finding]:
+    """The worst first, each with a fix. Those that differ only in their nodes stand once."""
+    groups: dict[Finding, list[str]] = defaultdict(list)
+    for finding in sorted(findings, key=lambda each: -SEVERITY[each.verdict]):
+        advice = finding.fix or f"none known; `npufit explain {finding.code}` says more"
+        groups[replace(finding, nodes=(), fix=advice)] += finding.nodes
+    return [replace(each, nodes=tuple(dict.fromkeys(nodes))) for each, nodes in groups.items()]
+
+
+def grouped_rewrites(rewrites: Iterable[Rewrite]) -> list[list[Rewrite]]:
+    groups: dict[tuple[str, str | None], list[Rewrite]] = defaultdict(list)
+    for rewrite in rewrites:
+        groups[rewrite.code, rewrite.declined].append(rewrite)
+    return list(groups.values())
+
+
+def what_it_does(rewrite: Rewrite) -> str:
+    if rewrite.declined:
+        return f"the rule {rewrite.description}, but here {_DECLINED[rewrite.declined]}"
+    return f"npufit {rewrite.description}"

@@ -1,0 +1,141 @@
+"""What `diff` compares a model with, each as the tensors of one run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from npufit import progress
+from npufit.errors import NpufitError
+from npufit.model.graph import is_quantized, name_of, specs_of
+from npufit.model.io import load_model
+from npufit.model.reference import Runner, record_all
+from npufit.results import Engine
+from npufit.runtime.loaded import LoadedModel
+from npufit.stages.dumping import record_bundle
+from npufit.stages.evidence import Evidence
+from npufit.stages.run import simulate
+from npufit.stages.source import Source
+from npufit.tensors.dump import Dump, Recorded, loose
+from npufit.tensors.layouts import arrangements
+from npufit.tensors.spec import Array, Sample, TensorSpec, show_shape
+
+
+@dataclass(frozen=True)
+class Counterpart:
+    engine: Engine
+    # Of the sample with this index.
+    dump: Dump
+    index: int = 0
+    # For each sample, the outputs that it shares with the original. A dump has no such list.
+    results: Sequence[Sample] = ()
+    notices: Sequence[str] = field(default_factory=list)
+    # Whether its tensors are in the names and layouts of an ONNX file.
+    verbatim: bool = False
+
+
+def worst_sample(evidence: Evidence, results: Sequence[Sample], precision: str) -> int:
+    noise = evidence.noise(precision)
+
+    def error(wanted: Array, got: Array) -> float:
+        return noise.distance(wanted, got) if wanted.shape == got.shape else np.inf
+
+    errors = [
+        max((error(answer.outputs[name], got) for name, got in result.items()), default=0.0)
+        for answer, result in zip(evidence.answers, results, strict=True)
+    ]
+    return int(np.argmax(errors))
+
+
+def of_model(source: Source, evidence: Evidence, path: Path) -> Counterpart:
+    graph, own = load_model(path).model.graph, source.as_given.graph
+    specs = specs_of(graph.inputs)
+    sources = _corresponding([each.name for each in specs], [*map(name_of, own.inputs)])
+    if len(sources) < len(specs):
+        raise NpufitError(
+            f"{path} takes the inputs {', '.join(each.name for each in specs)}, and "
+            f"{source.files[0]} takes others. Give two models of the same inputs."
+        )
+    feeds = [
+        {spec.name: _fitted(sample[sources[spec.name]], spec, path) for spec in specs}
+        for sample in evidence.samples
+    ]
+    wanted = [*map(name_of, own.outputs)]
+    made = {name_of(value) for node in graph for value in node.outputs}
+    outputs = _corresponding(wanted, [*map(name_of, graph.outputs)])
+    outputs = outputs or {name: name for name in wanted if name in made}
+    progress.step(f"running {path.name}")
+    try:
+        runner = Runner(path, [*outputs.values()] or [name_of(graph.outputs[0])])
+        runs = [runner.run(each) for each in feeds]
+        answers = evidence.answers[0].outputs
+        results = [
+            {name: _as_type(run[other], answers[name]) for name, other in outputs.items()}
+            for run in runs
+        ]
+        index = worst_sample(evidence, results, "fp32")
+        records = record_all(path, graph, feeds[index])
+    except NpufitError as error:
+        raise NpufitError(f"{path} does not run ({error}). Export it again.") from error
+    renamed = {other: name for name, other in outputs.items() if other != name}
+    records = [
+        replace(each, tensors=(renamed[each.label],)) if each.label in renamed else each
+        for each in records
+    ]
+    notices = [f"{name!r} is taken to be the other's {other!r}" for other, name in renamed.items()]
+    notices += [f"the other has no output {name!r}" for name in wanted if name not in outputs]
+    precision = "int8" if is_quantized(graph) and not is_quantized(own) else None
+    return Counterpart("onnxruntime", Dump(records, precision), index, results, notices, True)
+
+
+def _as_type(array: Array, wanted: Array) -> Array:
+    return array.astype(wanted.dtype) if array.dtype.kind == wanted.dtype.kind else array
+
+
+def _corresponding(names: Sequence[str], others: Sequence[str]) -> dict[str, str]:
+    """By name, and the rest in their order if they are as many."""
+    ours, theirs = ([n for n in a if n not in b] for a, b in ((names, others), (others, names)))
+    rest = dict(zip(ours, theirs, strict=True)) if len(ours) == len(theirs) else {}
+    return {name: rest.get(name, name) for name in names if name in others or name in rest}
+
+
+def _fitted(array: Array, spec: TensorSpec, path: Path) -> Array:
+    turns = [np.moveaxis(array, 1, -1), np.moveaxis(array, -1, 1)] if array.ndim > 2 else []
+    for each in (array, *turns):
+        if spec.takes(each.shape):
+            return spec.accept(np.ascontiguousarray(each).reshape(each.shape))
+    raise NpufitError(
+        f"{path} takes {spec.name!r} as {show_shape(spec.shape)}, and the sample is "
+        f"{show_shape(array.shape)}. Give two models of the same inputs, or pin them with --shape."
+    )
+
+
+def of_bundle(evidence: Evidence, folder: Path) -> Counterpart:
+    with LoadedModel(folder, simulate, None, None) as model:
+        progress.step("running the bundle")
+        wanted = evidence.answers[0].outputs
+        runs = [model.run(sample) for sample in evidence.samples]
+        results = [{name: run[name] for name in wanted if name in run} for run in runs]
+        index = worst_sample(evidence, results, "fp32")
+        dump = record_bundle(folder, model, evidence.samples[index])
+    return Counterpart(model.engine, dump, index, results, model.notices)
+
+
+def dumped_inputs(source: Source, records: Sequence[Recorded], folder: Path) -> Sample:
+    sample = {}
+    for spec in specs_of(source.simplified.graph.inputs):
+        arrays = [each.array for each in records if loose(spec.name) in map(loose, each.tensors)]
+        # Integers for a float input are pixels or quantized, and nothing here says how.
+        arrays = [a for a in arrays if a.dtype.kind == "f" or np.dtype(spec.dtype).kind != "f"]
+        forms = [each for each in arrays if spec.takes(each.shape)]
+        if arrays and not forms and spec.static_shape:
+            forms = [array for _, array in arrangements(arrays[0], spec.static_shape)]
+            forms = forms[:1] if arrays[0].ndim == 1 else forms[-1:]
+        if not forms:
+            raise NpufitError(
+                f"{folder} does not hold the input {spec.name!r} as the model takes it. Give "
+                "--inputs the sample that the dump was made from."
+            )
+        sample[spec.name] = spec.accept(np.ascontiguousarray(forms[0]).reshape(forms[0].shape))
+    return sample

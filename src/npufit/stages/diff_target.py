@@ -1,0 +1,114 @@
+"""`npufit diff --target`: the model built as it stands, cut where it is wrong, and tapped."""
+
+import math
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import onnx_ir as ir
+
+from npufit.errors import NpufitError
+from npufit.model.graph import name_of
+from npufit.results import DiffResult, Fault, Layer
+from npufit.stages.counterparts import Counterpart, worst_sample
+from npufit.stages.evidence import gather_evidence, scale_notices
+from npufit.stages.judge import judge
+from npufit.stages.layerwise import NO_FAULT, compare_layers
+from npufit.stages.shrinking import Failure, Shrinker
+from npufit.stages.source import Source
+from npufit.stages.standing import loadable, smallest
+from npufit.stages.taps import exact_values, tappable, tapped_run
+from npufit.stages.target import Target
+from npufit.tensors.dump import Dump, Recorded
+from npufit.tensors.samples import Inputs
+from npufit.tensors.spec import Sample
+
+_BY_THE_COMPILER = (
+    "cut out and built by themselves, these nodes give wrong answers; `npufit reduce` writes them "
+    "as a model, and `npufit build` looks for a cure"
+)
+
+
+def against_target(
+    source: Source, target: Target, inputs: Inputs | None, tolerance: float | None
+) -> DiffResult:
+    """A tap can switch off the very fusion at fault, so the untapped builds decide."""
+    precision, label = target.settings.precision, target.profile.name
+    if target.takes_qdq:
+        raise NpufitError(
+            f"{label} has no quantizer of its own. Compare the model with the file from "
+            "`npufit quantize`."
+        )
+    notices = scale_notices(source, inputs) if precision == "int8" else []
+    evidence = gather_evidence(source, inputs, tolerance, precision)
+    model, converted = loadable(source, target)
+    with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
+        judgement = judge(model, [], target, evidence, Path(scratch))
+    refusals = tuple(each for each in judgement.findings if each.verdict == "refused")
+    notices += [*target.notices, *converted]
+    if not judgement.comparisons:
+        notices.append("`npufit reduce` finds the nodes that the compiler refuses")
+        return DiffResult(False, label, precision, None, (), (), (), refusals, (), tuple(notices))
+    results = judgement.compilation.outputs
+    index = worst_sample(evidence, results, precision)
+    sample, agrees = evidence.samples[index], judgement.comparisons[0].agrees
+    shrinker = Shrinker(target, evidence.noise(precision))
+    failure = None if agrees else _miscompile(source, model, sample, shrinker)
+    taps = [each for each in tappable(source, model) if each.name not in _inner_tensors(failure)]
+    exact = exact_values(source, taps, sample)
+    tapped = tapped_run(judgement, target, evidence, sample, exact) if exact else {}
+    if exact and not tapped:
+        notices.append("the compiler refuses the model with its inner tensors as outputs")
+    records = [Recorded.named(*each) for each in (tapped or results[index]).items()]
+    run = Counterpart(target.backend.engine, Dump(records), index, results, notices, verbatim=True)
+    result = replace(
+        compare_layers(source, evidence, run, label, precision),
+        ok=agrees and not refusals,
+        findings=refusals,
+        comparisons=tuple(judgement.comparisons),
+    )
+    if agrees and result.first:
+        notice = f"with taps, {result.first.node!r} differs; the real build's outputs do not"
+        return replace(result, first=None, notices=(*result.notices, notice))
+    return _confirmed(result, failure) if failure else result
+
+
+def _miscompile(
+    source: Source, model: ir.Model, sample: Sample, shrinker: Shrinker
+) -> Failure | None:
+    whole = next((each for each in shrinker.whole(model, sample) if each.tensor), None)
+    if whole is None or shrinker.is_rounding(whole):
+        return None
+    return smallest(source, model, sample, shrinker, whole)
+
+
+def _inner_tensors(failure: Failure | None) -> set[str]:
+    made = (
+        [value for node in failure.section.model.graph for value in node.outputs] if failure else []
+    )
+    return {name_of(value) for value in made if not value.is_graph_output()}
+
+
+def _confirmed(tapped: DiffResult, failure: Failure) -> DiffResult:
+    finding, tensor = failure.finding, str(failure.tensor)
+    error = failure.error if failure.error < math.inf else None
+    first = Fault(
+        finding.nodes[0],
+        tensor,
+        str(finding.operator),
+        finding.nodes[::-1],
+        error,
+        "compiler",
+        _BY_THE_COMPILER,
+    )
+    notices = tuple(each for each in tapped.notices if not each.startswith(NO_FAULT))
+    if (seen := tapped.first) and seen.node in finding.nodes:
+        first = replace(first, node=seen.node, operator=seen.operator)
+        if seen.cause:
+            first = replace(first, cause=seen.cause, explanation=seen.explanation)
+        return replace(tapped, first=first, notices=notices)
+    tensors = [each.tensor for each in tapped.layers]
+    before = tapped.layers[: tensors.index(tensor) if tensor in tensors else 0]
+    layers = (*before, Layer(first.node, tensor, first.operator, "fault", error, error, tensor))
+    notices += ("reading inner tensors hides this fault, so the layers after it are left out",)
+    return replace(tapped, first=first, layers=layers, notices=notices)

@@ -1,0 +1,98 @@
+"""Another run against the original, layer by layer, as the result of `diff`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from npufit import progress
+from npufit.errors import NpufitError
+from npufit.locating.alignment import Alignment
+from npufit.locating.causes import fault_of
+from npufit.locating.noise import evident_precision
+from npufit.model.graph import name_of
+from npufit.results import Comparison, DiffResult
+from npufit.stages.counterparts import Counterpart
+from npufit.stages.evidence import Evidence
+from npufit.stages.source import Source
+from npufit.tensors.compare import Answer
+
+# fp32 arithmetic leaves a layer's own error below this. A run with more in many layers is fp16.
+_FP32_ROUNDING, _MANY_LAYERS, _FEWEST_LAYERS = 2e-5, 0.1, 3
+
+
+NO_FAULT = "no layer is at fault"
+
+
+def compare_layers(
+    source: Source, evidence: Evidence, other: Counterpart, label: str, precision: str | None
+) -> DiffResult:
+    aligned = _align(source, evidence, other, precision or other.dump.precision)
+    outputs = {name_of(value) for value in source.simplified.graph.outputs}
+    noise, model = aligned.noise, source.simplified
+    first = fault_of(model, aligned.first, noise, aligned.inputs) if aligned.first else None
+    # An output that differs for no known cause shows nothing if all else went unmatched.
+    hollow = all(each.status == "fault" and each.tensor in outputs for each in aligned.layers)
+    if not aligned.layers or (
+        hollow and aligned.unused and aligned.unmatched and first and first.cause in (None, "shape")
+    ):
+        raise NpufitError(
+            f"no tensor of {label} matches one of {source.files[0].name}, by name or by its "
+            "values, so nothing can be compared. Check that it is of this model and sample."
+        )
+    dumped = {name_of(v): array for v, array in aligned.matched.items() if v.name in outputs}
+    comparisons = _compare(evidence, other, dumped, noise.precision)
+    agrees = all(each.agrees for each in comparisons)
+    notices = [*source.notices, *other.notices, *evidence.notices]
+    if not first and not agrees:
+        notices.append(_build_up(aligned))
+    if not comparisons:
+        notices.append("none of the model's outputs is among the matched tensors")
+    return DiffResult(
+        ok=agrees and not first,
+        other=label,
+        precision=noise.precision,
+        first=first,
+        layers=tuple(aligned.layers),
+        unmatched=tuple(aligned.unmatched),
+        unmatched_other=tuple(aligned.unused),
+        findings=(),
+        comparisons=comparisons,
+        notices=tuple(notices),
+    )
+
+
+def _align(
+    source: Source, evidence: Evidence, other: Counterpart, precision: str | None
+) -> Alignment:
+    def at(precision: str) -> Alignment:
+        sample, noise = evidence.samples[other.index], evidence.noise(precision)
+        records = other.dump.records
+        return Alignment(source.simplified, sample, records, noise, verbatim=other.verbatim)
+
+    progress.step("comparing layer by layer")
+    if precision := precision or evident_precision(other.dump.records):
+        return at(precision)
+    coarse = at("fp16")
+    errors = [each.own_error or 0.0 for each in coarse.layers if each.status != "fault"]
+    rounded = sum(error > _FP32_ROUNDING for error in errors)
+    return coarse if rounded >= max(_FEWEST_LAYERS, _MANY_LAYERS * len(errors)) else at("fp32")
+
+
+def _compare(
+    evidence: Evidence, other: Counterpart, dumped: Mapping[str, Any], precision: str
+) -> tuple[Comparison, ...]:
+    results = other.results or [dict(dumped)]
+    answers = [
+        Answer({name: answer.outputs[name] for name in result}, answer.decisions)
+        for answer, result in zip(evidence.answers, results, strict=False)
+    ]
+    shared = replace(evidence, answers=answers)
+    return (shared.compare(results, other.engine, precision, "other"),) if results[0] else ()
+
+
+def _build_up(aligned: Alignment) -> str:
+    worst = max(aligned.layers, key=lambda each: each.own_error or 0.0)
+    return (
+        f"{NO_FAULT}: {aligned.noise.precision} rounding adds up, most at "
+        f"{worst.node!r} (own error {worst.own_error or 0:.2g}); the model needs a higher precision"
+    )

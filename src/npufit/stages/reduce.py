@@ -1,0 +1,120 @@
+"""`npufit reduce`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from npufit.errors import NpufitError
+from npufit.files import StrPath, require_file_output, staging
+from npufit.model.disguise import disguised
+from npufit.model.graph import is_quantized
+from npufit.model.io import save_model
+from npufit.model.lineage import origins
+from npufit.model.shapes import Shapes
+from npufit.report.reproducer import reproducer
+from npufit.results import ReduceResult
+from npufit.stages.evidence import gather_evidence
+from npufit.stages.shrinking import Failure, Shrinker
+from npufit.stages.source import open_source
+from npufit.stages.standing import loadable, smallest
+from npufit.stages.target import choose_target
+from npufit.tensors.archive import write_npz
+from npufit.tensors.camera import Numbers, PictureOptions
+from npufit.tensors.samples import Inputs, sample_files
+
+_SAMPLES_TO_TRY = 3
+
+
+def reduce(
+    model: StrPath,
+    target: StrPath,
+    output: StrPath,
+    *,
+    random_weights: bool = False,
+    inputs: Inputs | None = None,
+    shapes: Shapes | None = None,
+    outputs: Sequence[str] | None = None,
+    precision: str | None = None,
+    toolkit: str | None = None,
+    tolerance: float | None = None,
+    opset: int | None = None,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
+    channel_order: str | None = None,
+    vendor_options: Mapping[str, Any] | None = None,
+) -> ReduceResult:
+    """Writes the fewest nodes that fail as the model does, with their inputs and a script.
+
+    Of several failures it takes the worst: wrong answers, then a refusal, then a CPU layer.
+    """
+    chosen = choose_target(target, toolkit, precision, None, vendor_options, opset=opset)
+    chosen.require_compiler(optional=False)
+    pictures = PictureOptions(mean, std, channel_order)
+    source = open_source(model, chosen.profile, shapes, outputs, pictures)
+    path = Path(output)
+    files = path, path.with_name(f"{path.stem}.inputs.npz"), path.with_name(f"{path.stem}.repro.py")
+    for file in files:
+        require_file_output(file, [*source.files, *sample_files(inputs), Path(target)])
+    with staging(path) as stage:
+        evidence = gather_evidence(source, inputs, tolerance, "fp32")
+        whole, notices = loadable(source, chosen)
+        shrinker = Shrinker(chosen, evidence.noise(chosen.settings.precision))
+        for sample in evidence.samples[:_SAMPLES_TO_TRY]:
+            if found := shrinker.whole(whole, sample):
+                break
+        else:
+            raise NpufitError(
+                f"{Path(model).name} builds for {chosen.profile.name}, agrees, and has no CPU "
+                "layer, so there is nothing to reduce. Give the --inputs, --precision and "
+                "--toolkit with which it fails."
+            )
+        failure = smallest(source, whole, sample, shrinker, found[0])
+        if shrinker.is_rounding(failure):
+            notices.append(f"rounding to {chosen.settings.precision} alone explains this error")
+        hidden = _with_random_weights(failure, shrinker) if random_weights else None
+        if random_weights and not hidden:
+            notices.append("it does not fail with random weights, so the files hold YOUR weights")
+        failure = hidden or failure
+        section = failure.section
+        write_npz(stage / files[1].name, section.sample)
+        script = reproducer(
+            chosen.backend.reproducer(chosen.settings),
+            failure.finding,
+            f"{chosen.backend.toolchain} {chosen.installed}",
+            (files[0].name, files[1].name),
+            shrinker.noise.tolerance,
+            quantized=is_quantized(section.model.graph),
+        )
+        (stage / files[2].name).write_text(script, encoding="utf-8")
+        for file in [
+            *(stage / each.name for each in files[1:]),
+            *save_model(section.model, stage / path.name),
+        ]:
+            file.replace(path.with_name(file.name))
+    return ReduceResult(
+        ok=True,
+        target=chosen.profile.name,
+        findings=(
+            replace(
+                failure.finding, fix=f"send these files to the makers of {chosen.backend.toolchain}"
+            ),
+        ),
+        nodes_before=len(source.as_given.graph),
+        nodes=origins(*section.nodes),
+        compiles=shrinker.compiles,
+        random_weights=hidden is not None,
+        output=files[0],
+        inputs=files[1],
+        script=files[2],
+        notices=(*chosen.notices, *source.notices, *notices),
+    )
+
+
+def _with_random_weights(failure: Failure, shrinker: Shrinker) -> Failure | None:
+    section, rounding = failure.section, shrinker.is_rounding(failure)
+    model, sample = disguised(section.model, section.sample)
+    for each in shrinker.failures(replace(section, model=model, sample=sample)):
+        if each.is_like(failure) and shrinker.is_rounding(each) == rounding:
+            return each
+    return None
