@@ -11,7 +11,7 @@ demo: .venv/base build/example.onnx
 	$(BIN)/npufit run build/example-cpu --inputs build/example.npz -o build/example-out.npz
 
 # Everything, with the real vendor toolchains.
-test: lint
+test: lint .venv/all
 	$(BIN)/npufit sdk install rknn || test -z "$$CI"
 	$(BIN)/npufit sdk install horizon || test -z "$$CI"
 	test -z "$$CI" || command -v chromium || (apt-get update -qq && apt-get install -y -qq chromium)
@@ -33,6 +33,10 @@ build/example.onnx: examples/make_example.py .venv/base
 .venv/base: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/all: .venv/dev
+	$(BIN)/pip install --quiet --editable '.[all]' 'torch==2.13.0'
 	touch $@
 
 .venv/dev: .venv/base

@@ -49,8 +49,8 @@ def condition(limit):
 
 
 def limits_page():
-    files = sorted(SHIPPED.glob("*/*-*.toml"))
-    profiles = [load_profile(path) for path in files]
+    shipped = map(load_profile, sorted(SHIPPED.glob("*/*-*.toml")))
+    profiles = [each for each in shipped if each.evidence == "measured"]
     by_column = defaultdict(list)
     for profile in profiles:
         by_column[f"{profile.name} {profile.precision}"].append(profile)
@@ -81,7 +81,8 @@ def limits_page():
     return [
         "# Limits",
         "What the shipped [profiles](profiles.md) hold, for each toolkit version unless a cell "
-        f"names one. All of it is from the compiler and its simulator, none from a board. {NOTE}",
+        f"names one. All of it is from the compiler and its simulator, none from a board. "
+        f"[Ascend](ascend.md) has a page of its own. {NOTE}",
         "## Where each operator runs",
         table(["Operator", *by_column], placements),
         "## Exceptions",

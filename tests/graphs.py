@@ -134,3 +134,35 @@ def last_state(operator, gates, direction="forward"):
     ways, rows = 1 + (direction == "bidirectional"), 16 * gates
     weights = {"w": (ways, rows, 8), "r": (ways, rows, 16), "b": (ways, 2 * rows)}
     return of(f"steps, last = {operator}<{own}>(x, w, r, b) y = Tanh(last)", (5, 1, 8), **weights)
+
+
+def unfold(shape, window, strides=(1, 1), dilations=(1, 1), pads=(0, 0), image=False):
+    """As PyTorch exports it. With `image`, the places keep their two axes."""
+    tables = [
+        np.arange(k)[:, None] * d + np.arange(0, n + 2 * p - (k - 1) * d, s)
+        for n, k, s, d, p in zip(shape[2:], window, strides, dilations, pads, strict=True)
+    ]
+    body = """p = Pad(x, pads) r = Gather<axis = 2>(p, rows) c = Gather<axis = 4>(r, columns)
+        t = Transpose<perm = [0, 1, 2, 4, 3, 5]>(c) y = Reshape(t, flat)"""
+    flat = [shape[0], shape[1] * window[0] * window[1], *[tables[0].shape[1]] * image, -1]
+    return of(body, shape, pads=[0, 0, *pads] * 2, rows=tables[0], columns=tables[1], flat=flat)
+
+
+def identity_conv(shape, window, strides=(1, 1), dilations=(1, 1), pads=(0, 0)):
+    count = window[0] * window[1]
+    filters = np.tile(
+        np.eye(count, dtype=np.float32).reshape(count, 1, *window), (shape[1], 1, 1, 1)
+    )
+    own = f"strides = {dims(strides)}, dilations = {dims(dilations)}, pads = {dims([*pads] * 2)}"
+    return of(f"[patches] y = Conv<group = {shape[1]}, {own}>(x, w)", shape, w=filters)
+
+
+def eye_conv(size, window, stride):
+    """As tf2onnx writes extract_patches of one channel: the kernel is computed from EyeLike."""
+    count = window**2
+    body = f"""zeros = ConstantOfShape(square) eye = EyeLike(zeros) k = Reshape(eye, kernel)
+        w = Transpose<perm = [3, 2, 0, 1]>(k) image = Reshape(x, planar)
+        [patches] c = Conv<strides = [{stride}, {stride}]>(image, w)
+        y = Transpose<perm = [0, 2, 3, 1]>(c)"""
+    shapes = {"square": [count] * 2, "kernel": [window, window, 1, count]}
+    return of(body, (1, size, size, 1), planar=[1, 1, size, size], **shapes)

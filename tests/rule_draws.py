@@ -3,7 +3,7 @@
 import numpy as np
 
 from dice import Dice
-from graphs import dims, last_state, of
+from graphs import dims, identity_conv, last_state, of, unfold
 from rule_examples import ROOT_OF_SQUARES
 
 
@@ -39,6 +39,29 @@ class Draw(Dice):
         size = self.shape[self.axis]
         table = self.random.integers(-size, size, self.numbers(1, 3, 2))
         return self.of(f"y = Gather<axis = {self.axis}>(x, k)", k=table)
+
+    def patches(self):
+        form = self.pick(unfold, identity_conv)
+        shape = [self.number(1, 2), self.number(1, 3), *self.numbers(22, 26, 2)]
+        window = self.numbers(2, self.pick(3, 10), 2)
+        return form, (
+            shape,
+            window,
+            self.numbers(1, 4, 2),
+            self.numbers(1, 2, 2),
+            self.numbers(0, 2, 2),
+        )
+
+    def nf552(self):
+        form, settings = self.patches()
+        return form(*settings)
+
+    def nf553(self):
+        return identity_conv(*self.patches()[1])
+
+    def nf582(self):
+        body = self.pick("e = Equal(x, k) n = Not(e)", "s = Sqrt(x) n = IsNaN(s)")
+        return self.of(f"{body} y = Cast<to = 1>(n)", k=0.5)
 
     def nf510(self):
         return self.of(f"y = {self.pick('Max', 'Min')}({self.pick('x, k', 'k, x')})", k=0.3)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
-from graphs import joint_projection, last_state, of, shuffled
+from graphs import identity_conv, joint_projection, last_state, of, shuffled, unfold
 
 IMAGE, ROWS = (1, 16, 8, 8), (1, 16, 16)
 POSITIVE = (0.5, 2.0)
@@ -17,6 +17,7 @@ class Example:
     spared: onnx.ModelProto
     within: tuple = (-2.0, 2.0)
     target: str = "rk3588"
+    toolkit: str | None = None
     # Where the rule declines for the values, not for the model.
     spared_within: tuple | None = None
 
@@ -92,6 +93,22 @@ EXAMPLES = {
     ),
     "NF508": on_j5(
         "g = Gather<axis = 2>(x, k) y = Tanh(g)", "y = Gather(x, j)", k=[[0, 1], [1, 2]], j=[0]
+    ),
+    "NF552": Example(
+        unfold((1, 8, 16, 16), (3, 3), (2, 2), image=True),
+        of("y = Conv(x, w)", w=(4, 16, 3, 3)),
+        target="rk3568",
+    ),
+    "NF553": Example(
+        identity_conv((1, 1, 150, 150), (2, 2), (70, 70)),
+        of("y = Conv(x, w)", w=(4, 16, 3, 3)),
+        target="ascend310",
+    ),
+    "NF582": Example(
+        of("e = Equal(x, k) n = Not(e) y = Cast<to = 1>(n)", k=0.5),
+        of("e = Less(x, k) n = Not(e) y = Cast<to = 1>(n)", k=0.5),
+        target="ascend310",
+        toolkit="2020",
     ),
     "NF510": Example(of("y = Min(x, k)", k=0.5), of("y = Min(x, k)", k=(16, 1, 1))),
     "NF511": Example(of("y = Min(x, z)", IMAGE, IMAGE), on_integers("a = Min(x, x)")),

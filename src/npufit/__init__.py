@@ -7,6 +7,7 @@ from npufit.errors import NpufitError
 from npufit.version import __version__
 
 if TYPE_CHECKING:
+    from npufit.importers.expansion import register_expansion
     from npufit.stages.build import build
     from npufit.stages.catalog import sdk_install, sdk_list, targets
     from npufit.stages.check import check
@@ -31,6 +32,7 @@ __all__ = [
     "probe",
     "quantize",
     "reduce",
+    "register_expansion",
     "run",
     "sdk_install",
     "sdk_list",
@@ -60,6 +62,8 @@ _STAGE_OF = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "register_expansion":
+        return import_module("npufit.importers.expansion").register_expansion
     if name not in _STAGE_OF:
         raise AttributeError(f"module 'npufit' has no attribute {name!r}")
     return getattr(import_module(f"npufit.stages.{_STAGE_OF[name]}"), name)

@@ -31,6 +31,7 @@ Cause = Literal[
     "compiler",
 ]
 
+WISH_NOT_MET = "NF008"
 # How bad each verdict is. One of a worse kind outweighs many of a milder one.
 SEVERITY: dict[Verdict, int] = {"unknown": 0, "risk": 1, "cpu": 2, "refused": 3, "wrong": 4}
 
@@ -116,6 +117,16 @@ class Layers:
 
 
 @dataclass(frozen=True)
+class Placed:
+    """A part of a bundle, and the user's nodes in it."""
+
+    file: str
+    engine: str
+    device: str
+    nodes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Kept:
     """Nodes that stay in a higher precision. `operations` is their share of the model's."""
 
@@ -167,6 +178,10 @@ class BuildResult(CheckResult):
     bundle: Path | None
     report: Path
     int8: Int8 | None = None
+    # Empty: it is one part, on the target.
+    parts: tuple[Placed, ...] = ()
+    # Without the compiler: what compiles the parts, from the bundle's folder.
+    commands: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import pytest
 import npufit
 from npufit.backends.worker import Job
 
-from graphs import last_state, make, of, shuffled, small_net
+from graphs import assert_same, last_state, make, of, operators, shuffled, small_net, unfold
 
 pytestmark = pytest.mark.rknn
 IMAGE = "(float[1,8,8,8] x) => (float[?,?,?,?] y)"
@@ -162,3 +162,12 @@ def test_an_empty_piece_of_a_concat_does_not_reach_the_compiler(save, tmp_path):
     body = "a, rest = Split<axis = 3>(x, s) b = Tanh(a) c = Concat<axis = 3>(b, rest) y = Relu(c)"
     result = npufit.build(save(of(body, s=[8, 0])), "rk3588", tmp_path / "bundle")
     assert (result.ok, result.findings) == (True, ())
+
+
+def test_a_large_window_reaches_the_npu_in_tiles(fix):
+    path, result = fix(
+        unfold((1, 1, 32, 32), (17, 17), (4, 4), image=True), "rk3568", compiler=True
+    )
+    assert [each.code for each in result.rewrites] == ["NF552"]
+    assert (result.layers.cpu, operators(result.output).count("Conv")) == (0, 6)
+    assert_same(path, result.output, tolerance=0)

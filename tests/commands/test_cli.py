@@ -20,7 +20,15 @@ def test_help_imports_neither_onnx_nor_an_engine():
 
 def test_the_public_names():
     commands = ["build", "check", "diff", "explain", "fix", "load", "probe", "quantize", "reduce"]
-    commands += ["run", "sdk_install", "sdk_list", "strip", "targets", "verify"]
+    commands += [
+        "register_expansion",
+        "run",
+        "sdk_install",
+        "sdk_list",
+        "strip",
+        "targets",
+        "verify",
+    ]
     assert npufit.__all__ == ["NpufitError", "__version__", *commands]
     assert all(callable(getattr(npufit, name)) for name in commands)
 

@@ -125,7 +125,7 @@ def test_build_cures_faults_that_no_profile_knows(save, tmp_path, unaware, disab
 def test_build_names_the_layer_that_it_cannot_cure(save, tmp_path, unaware):
     rules = [each.code for each in npufit.explain().codes if each.kind == "exact rule"]
     result = npufit.build(save(buried(shuffle)), unaware, tmp_path / "b", disable_rules=rules)
-    assert (result.bundle, result.findings[-1].nodes[0]) == (None, "/14/Transpose")
+    assert (result.bundle, result.findings[-1].nodes[-1]) == (None, "/14/Transpose")
 
 
 def kept_apart(path, place):

@@ -113,6 +113,30 @@ def test_a_mistake_at_the_input(save, tmp_path, cause, mistake):
     assert (first.node, first.cause) == (model.graph.node[0].name, cause)
 
 
+@pytest.mark.parametrize(
+    ("cause", "mistake"),
+    [("other input", lambda x: x[..., ::-1]), ("RGB/BGR", lambda x: x[:, ::-1])],
+)
+def test_a_dump_that_holds_its_input(save, tmp_path, cause, mistake):
+    path = save(model := small_face_net())
+    fed = {"x": np.ascontiguousarray(mistake((feeds := normal_inputs(path))["x"]))}
+    folder = write(tmp_path / "d", fed | tensors_of(model, fed))
+    result = npufit.diff(path, folder, inputs=feeds)
+    assert (result.first.tensor, result.first.cause) == ("x", cause)
+    assert "fault" not in [each.status for each in result.layers]
+    assert npufit.diff(path, folder).ok
+
+
+@pytest.mark.parametrize("stored", [lambda array: array.astype("f2"), as_int8])
+def test_a_fused_relu_does_not_hide_the_cause(save, tmp_path, stored):
+    body = "[conv] a = Conv(x, w) b = Relu(a) c = Conv(b, v) y = Relu(c)"
+    path = save(model := of(body, (1, 3, 12, 12), w=(8, 3, 3, 3), v=(8, 8, 1, 1)))
+    tensors = tensors_of(model, {"x": (feeds := normal_inputs(path))["x"][:, ::-1].copy()})
+    folder = write(tmp_path / "d", {name: stored(tensors[name]) for name in "by"})
+    first = npufit.diff(path, folder, inputs=feeds).first
+    assert (first.node, first.tensor, first.cause) == ("conv", "b", "RGB/BGR")
+
+
 def test_a_spoiled_first_layer_is_no_mistake_at_the_input(save, tmp_path):
     models = [of("y = Conv(x, w)", (1, 3, 8, 8), w=(8, 3, 3, 3), seed=seed) for seed in (0, 1)]
     first = npufit.diff(*map(save, models)).first

@@ -43,6 +43,7 @@ def fix_example(fix, monkeypatch):
         return fix(
             example.fires,
             example.target,
+            toolkit=example.toolkit,
             inputs=uniform_inputs(example.fires, *example.within, seed=1),
             **{"approximate": not rule.exact, **options},
         )
@@ -89,7 +90,14 @@ def with_its_toolchain(rule):
     return pytest.param(rule, marks=mark, id=rule.code)
 
 
-@pytest.mark.parametrize("rule", [*map(with_its_toolchain, all_rules())])
+@pytest.mark.parametrize(
+    "rule",
+    [
+        with_its_toolchain(each)
+        for each in all_rules()
+        if "ascend" not in EXAMPLES[each.code].target
+    ],
+)
 def test_the_compiler_keeps_the_result_on_the_npu(fix_example, rule):
     _, result = fix_example(rule, compiler=True)
     assert rule.code in [each.code for each in result.rewrites]

@@ -1,13 +1,14 @@
 """What every compiler or engine offers to the stages."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from npufit.errors import NpufitError
-from npufit.results import Engine, Finding, Layers
+from npufit.results import Engine, Finding, Layers, Placed
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Manifest, Part, Settings
 from npufit.tensors.dump import Recorded
@@ -65,45 +66,64 @@ class Compilation:
     tail: Mapping[str, View] = field(default_factory=dict)
     # After a failure: vendor options with which the compiler says that it may get past it.
     workaround: Mapping[str, object] = field(default_factory=dict)
+    # Of a model in several parts: those before `part`, and the nodes of each.
+    earlier: Sequence[Part] = ()
+    placed: Sequence[Placed] = ()
 
 
 def refusal(message: str, fix: str | None = None, code: str = REFUSAL) -> Compilation:
     return Compilation([Finding(code, "refused", (), message, fix, source="compiler")])
 
 
-class Backend(Protocol):
+class Backend(ABC):
     toolchain: str
     # What executes the samples in `compile`.
     engine: Engine
-    # How `npufit sdk install` gets the toolchain. None: it comes with npufit.
-    recipe: "Recipe | None"
+    # If not, the outputs of `compile` are those of the model that it was given.
+    runs_its_builds = True
+    # How `npufit sdk install` gets the toolchain; or else what the user does.
+    recipe: "Recipe | None" = None
+    how_to_install = "Install it, or leave out --toolkit"
     # Those for which the toolchain has a setting of its own.
-    input_formats: tuple[str, ...]
+    input_formats: tuple[str, ...] = ()
     # Its own quantizer's ways to calibrate, the plainest first. Empty: it takes int8 as QDQ.
-    methods: tuple[str, ...]
+    methods: tuple[str, ...] = ()
 
-    def higher_precision(self, chip: str, *, mixing: bool) -> str:
-        """What a plan's sensitive or mixing nodes are kept in."""
-
+    @abstractmethod
     def installed_version(self, wanted: str | None) -> str | None:
         """The version that would be used, or None if `wanted` (None: any) is not installed."""
 
-    def newest_opset(self) -> int | None:
-        """Where the installed version decides this, and not the profile."""
-
+    @abstractmethod
     def compile(self, request: Request) -> Compilation:
         """Builds the model, and runs the samples."""
 
+    @abstractmethod
     def simulate(self, folder: Path, manifest: Manifest, part: Part) -> Executor:
         """Runs a bundle's part on this machine."""
+
+    def higher_precision(self, chip: str, *, mixing: bool) -> str:
+        """What a plan's sensitive or mixing nodes are kept in."""
+        return "fp32"
+
+    def newest_opset(self) -> int | None:
+        """Where the installed version decides this, and not the profile."""
+        return None
+
+    def command(self, part: Part, settings: Settings) -> str | None:
+        """What compiles this ONNX part by hand, if one command does."""
+        return None
 
     def dump(
         self, folder: Path, manifest: Manifest, part: Part, inputs: Sequence[Array]
     ) -> list[Recorded]:
-        """The outputs of the part's layers in one run, here or on the board."""
+        """The outputs of the part's inner layers in one run, where they can be read."""
+        return []
 
     def reproducer(self, settings: Settings) -> str:
         """Python that defines `build_and_run(model, feeds)` with the vendor's tools alone."""
+        raise NpufitError(
+            f"npufit cannot write a script for {self.toolchain}. Choose another target."
+        )
 
 
 def get_backend(name: str) -> Backend:

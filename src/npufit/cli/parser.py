@@ -60,7 +60,10 @@ def _numbers(text: str) -> list[float]:
 
 _INPUTS = "samples: a .npz by input name, a .npy, a picture, a folder of them, or a dataset.txt"
 _OPTIONS: dict[str, dict[str, Any]] = {
-    "model": {"metavar": "MODEL", "help": "an ONNX file"},
+    "model": {
+        "metavar": "MODEL",
+        "help": "ONNX, .pt2, a frozen .pb, a SavedModel, Keras or TFLite",
+    },
     "bundle": {"metavar": "DIR", "help": "a bundle from `npufit build`"},
     "name": {"metavar": "SDK", "help": "rknn or horizon"},
     "--target": {
@@ -145,6 +148,25 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "action": "store_true",
         "help": "replace the weights and inputs with random ones, if the failure survives that",
     },
+    "--expected": {
+        "metavar": "PATH",
+        "help": "the original's outputs for --inputs, as the reference",
+    },
+    "--place": {
+        "action": "append",
+        "metavar": "NODES=DEVICE",
+        "help": "put an operator type or a name pattern on npu, cpu or cuda; may be repeated",
+    },
+    "--colocate": {
+        "type": _names,
+        "action": "append",
+        "metavar": "A,B",
+        "help": "keep these nodes or name patterns on one device; may be repeated",
+    },
+    "--strict-placement": {
+        "action": "store_true",
+        "help": "fail the build if a node cannot run where it is placed",
+    },
     "--json": {"action": "store_true", "help": "print one JSON object and nothing else"},
 }
 _MODEL_OPTIONS = (
@@ -181,10 +203,18 @@ def make_parser() -> argparse.ArgumentParser:
         "say what will not run on the chip, and why",
         (*_MODEL_OPTIONS, "--report"),
     )
-    fix_options = (*_MODEL_OPTIONS, "--approximate")
+    fix_options = (*_MODEL_OPTIONS, "--approximate", "--expected")
     fix = _command(commands, "fix", "write an equal model that fits", fix_options, "OUT.onnx")
     edge_options = ("--input-format", "--raw-outputs", "--no-repair")
-    build_options = (*fix_options, *edge_options, "--strict", "--threads", "--vendor-option")
+    placement = ("--place", "--colocate", "--strict-placement")
+    build_options = (
+        *fix_options,
+        *edge_options,
+        *placement,
+        "--strict",
+        "--threads",
+        "--vendor-option",
+    )
     build = _command(commands, "build", "fit, compile and verify a model", build_options, "DIR")
     for command, default in ((check, "no"), (fix, "if it is installed"), (build, "yes")):
         command.add_argument(

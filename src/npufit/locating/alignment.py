@@ -7,7 +7,7 @@ other's next tensor, by which one with a new name is recognised even behind a fa
 
 import math
 from collections import ChainMap
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -27,6 +27,7 @@ from npufit.tensors.dump import Recorded
 from npufit.tensors.spec import Array, Sample
 
 _NODES_TO_LOOK_AHEAD, _GUESSES, _CONVINCING = 16, 2, 2
+_FAR_OFF = 0.8
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,10 @@ class Departure:
     wanted: Array
     got: Array
     error: float
+    # Nodes whose results are right but for a scale.
+    cleared: Container[ir.Node] = ()
+    # Whether `got` comes from integers, at a scale that is a guess.
+    guessed_scale: bool = False
 
 
 class Alignment:
@@ -54,24 +59,57 @@ class Alignment:
     ) -> None:
         self._model, self._verbatim, self.noise = model, verbatim, noise
         self._nodes, self._live = list(model.graph), set(live_nodes(model.graph))
-        everything = Candidates(records, noise, verbatim=verbatim)
+        self._candidates = Candidates(records, noise, verbatim=verbatim)
         inputs = feed(model.graph, sample)
-        # A board dumps an input before its own normalisation, so inputs only help to explain.
-        self.inputs = {value: each for value in inputs for each in everything.named(value)[:1]}
-        self._records = [each for each in records if each not in self.inputs.values()]
-        self._candidates = everything
-        self._taken: set[Recorded] = set(self.inputs.values())
+        named = {value: self._candidates.named(value)[:1] for value in inputs}
+        self._taken = {record for each in named.values() for record in each}
+        self._records = [each for each in records if each not in self._taken]
+        # Arrays whose names are those of tensors still to come.
+        self._awaited = {
+            record: value
+            for node in self._nodes
+            for value in node.outputs
+            for record in self._candidates.named(value)
+            if not (verbatim and name_of(value).isdigit())  # older exporters count anew each time
+        }
         self._exact, self._followed = dict(inputs), dict(inputs)
+        self._rescaled: set[ir.Value] = set()
         self._spoiled: set[ir.Value] = set()
         self.matched: Tensors = dict(inputs)
         self.layers: list[Layer] = []
         self.unmatched: list[str] = []
         self.first: Departure | None = None
+        for value, own in named.items():
+            self._match_input(value, own)
         self._walk()
 
     @property
     def unused(self) -> list[str]:
         return [each.label for each in self._records if each not in self._taken]
+
+    def _match_input(self, value: ir.Value, records: Sequence[Recorded]) -> None:
+        """A board may dump an input before its own normalisation, so one that differs counts only
+        if the first layers follow it."""
+        sample = self._exact[value]
+        if sample.dtype.kind != "f" or self._candidates.agreeing(value, [sample], self._records):
+            return
+        floats = [each for each in records if each.array.dtype.kind == "f"]
+        pairs, ahead = [*self._candidates.pairs(floats, sample, every=True)], self._ahead(value, -1)
+        scores = [self._agreements(value, pair, ahead, len(ahead)) for pair in pairs]
+        if pairs and max(scores) > self._agreements(value, None, ahead, len(ahead)):
+            pair = pairs[scores.index(max(scores))]
+            self._followed[value] = self.matched[value] = pair.array
+            self._spoiled.add(value)
+            readers = [node for node in ahead if value in reads(node)][:1]
+            self.first = self.first or Departure(
+                value, readers, {value: sample}, sample, pair.array, pair.error
+            )
+
+    def _unavailable(self, value: ir.Value) -> set[Recorded]:
+        """Where its own name finds nothing, it must not take a later tensor's array by a guess."""
+        if self._candidates.named(value):
+            return self._taken
+        return {*self._taken, *self._awaited}
 
     def _walk(self) -> None:
         spent = last_reads(self._nodes)
@@ -86,6 +124,9 @@ class Alignment:
             for value, array in followed.items() if node in self._live else ():
                 if isinstance(array, np.ndarray) and array.dtype.kind in "biuf" and array.size:
                     self._match(value, place)
+            for value in node.outputs:
+                for record in self._candidates.named(value):
+                    self._awaited.pop(record, None)
             for value in spent.get(node, ()):
                 self._exact.pop(value, None)
                 self._followed.pop(value, None)
@@ -99,16 +140,32 @@ class Alignment:
     def _match(self, value: ir.Value, place: int) -> None:
         exact, predicted = self._exact[value], self._followed[value]
         alike = exact is not predicted and exact.shape == predicted.shape
-        pair = self._candidates.agreeing(value, [predicted, *[exact] * alike], self._taken)
+        # int8's tolerance is so wide that neighbours pass for each other.
+        barred = self._unavailable(value) if self.noise.precision == "int8" else self._taken
+        pair = self._candidates.agreeing(value, [predicted, *[exact] * alike], barred)
         pair = pair or self._disagreeing(value, place)
         if pair is None:
             if reshaped := self._reshaped(value):
                 self._record(value, Pair(reshaped, None, reshaped.array, math.inf))
             else:
                 self.unmatched.append(name_of(value))
+                self._rescaled.update([value] * self._is_rescaled(value))
             return
         self._record(value, pair)
         self._followed[value] = self.matched[value] = _followable(pair.array, predicted)
+
+    def _is_rescaled(self, value: ir.Value) -> bool:
+        """Whether its namesake differs by a gain a channel alone, as after equalization."""
+        wanted = self._followed[value]
+        if wanted.ndim < 3 or wanted.dtype.kind != "f":
+            return False
+        axes = (0, *range(2, wanted.ndim))
+        for pair in self._candidates.pairs(self._candidates.named(value), wanted):
+            with np.errstate(all="ignore"):
+                sizes = [np.abs(each).sum(axes, keepdims=True) for each in (wanted, pair.array)]
+                scaled = pair.array * np.nan_to_num(sizes[0] / sizes[1], posinf=0)
+            return self.noise.distance(wanted, scaled) <= self.noise.tolerance
+        return False
 
     def _reshaped(self, value: ir.Value) -> Recorded | None:
         """The same tensor of another model, if its size has changed and nothing before it has."""
@@ -145,7 +202,13 @@ class Alignment:
         nodes = [each for each in upstream([value], self.matched) if each in self._live]
         read = (each for node in nodes for each in reads(node))
         known = {each: self.matched[each] for each in read if each in self.matched}
-        return Departure(value, nodes, known, self._followed[value], pair.array, pair.error)
+        cleared = set(
+            upstream(self._rescaled.intersection(v for n in nodes for v in n.outputs), known)
+        )
+        scaled = pair.record.array.dtype.kind in "iu" and pair.array.dtype.kind == "f"
+        return Departure(
+            value, nodes, known, self._followed[value], pair.array, pair.error, cleared, scaled
+        )
 
     def _disagreeing(self, value: ir.Value, place: int) -> Pair | None:
         """An array that is this tensor made wrong: with it, the next layers agree again.
@@ -155,15 +218,20 @@ class Alignment:
         """
         predicted, candidates = self._followed[value], self._candidates
         free = [each for each in candidates.named(value) if each not in self._taken]
-        named = sorted(candidates.pairs(free, predicted), key=lambda pair: pair.error)
-        others = candidates.shaped(predicted, {*self._taken, *free})
+        named = list(candidates.pairs(free, predicted, every=True))
+        others = candidates.shaped(predicted, {*self._unavailable(value), *free})
         if not named and not others:
             return None
         ahead = self._ahead(value, place)
         without = self._agreements(value, None, ahead, len(ahead) if named else 1)
         guesses = [] if without else self._guesses(others, predicted)
         scores = [
-            (self._agreements(value, pair, ahead, len(ahead)), pair in named, -pair.error, index)
+            (
+                self._agreements(value, pair, ahead, len(ahead)),
+                pair in named,
+                self._plausibility(pair),
+                index,
+            )
             for index, pair in enumerate([*named, *guesses])
         ]
         if not scores:
@@ -171,6 +239,13 @@ class Alignment:
         score, by_name, _, index = max(scores)
         needed = without if by_name else max(1, min(_CONVINCING, len(ahead) - 1))
         return [*named, *guesses][index] if score >= needed else None
+
+    def _plausibility(self, pair: Pair) -> float:
+        """Among layouts that are all far off, the one that is commonest so far is the likeliest."""
+        if pair.error < _FAR_OFF:
+            return -pair.error
+        alike = sum(each.layout == pair.layout for each in self.layers) + (pair.layout is None)
+        return -1.0 - 1 / (1 + alike)
 
     def _guesses(self, records: Sequence[Recorded], predicted: Array) -> list[Pair]:
         """The next ones in the other's order, and of some more those that are nearest."""

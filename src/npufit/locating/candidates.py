@@ -47,8 +47,11 @@ class Candidates:
         name, node = name_of(value), value.producer()
         keys: list[tuple[object, ...]] = [(name,)]
         if not self._verbatim:
-            nodes = origins(node) if node else ()
-            keys += [("loose", loose(name)), *(("node", loose(n), value.index()) for n in nodes)]
+            nodes = origins(node) if node else (name,)
+            keys += [
+                ("loose", loose(name)),
+                *(("node", loose(n), value.index() or 0) for n in nodes),
+            ]
         return list(dict.fromkeys(each for key in keys for each in self._by_name.get(key, ())))
 
     def shaped(self, wanted: Array, taken: Container[Recorded]) -> list[Recorded]:
@@ -82,16 +85,17 @@ class Candidates:
             if likely:
                 yield each
 
-    def pairs(self, records: Iterable[Recorded], wanted: Array) -> Iterator[Pair]:
-        """Each record in the layout that suits it best."""
+    def pairs(
+        self, records: Iterable[Recorded], wanted: Array, *, every: bool = False
+    ) -> Iterator[Pair]:
+        """Each record in the layout that suits it best, or in `every` one that it can have."""
         for record in records:
             forms = list(arrangements(record.array, wanted.shape))
             if self._verbatim and record.array.shape == wanted.shape:
                 del forms[1:]
             arrays = [(layout, _typed(array, wanted)) for layout, array in forms]
             pairs = [Pair(record, *each, self._noise.distance(wanted, each[1])) for each in arrays]
-            if pairs:
-                yield min(pairs, key=lambda pair: pair.error)
+            yield from pairs if every else sorted(pairs, key=lambda pair: pair.error)[:1]
 
 
 def _can_hold(own: tuple[int, ...], shape: tuple[int, ...]) -> bool:

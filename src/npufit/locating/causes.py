@@ -1,6 +1,6 @@
 """The usual causes of a wrong tensor, each named only where it reproduces the values seen."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -13,27 +13,25 @@ from npufit.model.lineage import origins
 from npufit.model.stepwise import compute
 from npufit.results import Cause, Fault
 from npufit.rewrites.cost import estimate
-from npufit.tensors.dump import Recorded
-from npufit.tensors.layouts import arrangements
+from npufit.tensors.layouts import as_reals
 from npufit.tensors.spec import Array, show_shape
 
 Reason = tuple[Cause, str]
+_HEAVY = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _COLOURS = (1, 3, 4)
 _FITTING_ROUNDS, _MOST_VALUES_TO_FIT = 8, 1 << 14
 # A smaller change of the input is likelier a fault of the layer that reads it.
 _LEAST_GAIN, _LEAST_OFFSET = 1.7, 0.3
+_IMAGENET = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
+_USUAL_MEAN_AND_STD = ((0, 255), (127.5, 127.5), _IMAGENET * 255, _IMAGENET)
 _SAME_VALUES = 2e-3
 
 
-def fault_of(
-    model: ir.Model, departure: Departure, noise: Noise, inputs: Mapping[ir.Value, Recorded]
-) -> Fault:
-    """`inputs` are the other run's own records of the model's inputs."""
+def fault_of(model: ir.Model, departure: Departure, noise: Noise) -> Fault:
     # Of a fused layer's nodes, the one that does the work stands for it.
-    node = max(departure.nodes, key=lambda each: estimate([each], ()).operations)
-    if node.op_type not in ("Conv", "ConvTranspose", "Gemm", "MatMul") or len(departure.nodes) == 1:
-        node = departure.nodes[-1]
-    cause, explanation = next(_reasons(model, departure, noise, inputs), (None, None))
+    heavy = [n for n in departure.nodes if n.op_type in _HEAVY and n not in departure.cleared]
+    node = max(heavy, key=lambda each: estimate([each], ()).operations, default=departure.nodes[-1])
+    cause, explanation = next(_reasons(model, departure, noise), (None, None))
     return Fault(
         node=origins(node)[0],
         tensor=name_of(departure.value),
@@ -45,9 +43,7 @@ def fault_of(
     )
 
 
-def _reasons(
-    model: ir.Model, departure: Departure, noise: Noise, inputs: Mapping[ir.Value, Recorded]
-) -> Iterator[Reason]:
+def _reasons(model: ir.Model, departure: Departure, noise: Noise) -> Iterator[Reason]:
     wanted, got = departure.wanted, departure.got
     if wanted.shape != got.shape:
         yield "shape", f"its shape is {show_shape(got.shape)}, not {show_shape(wanted.shape)}"
@@ -60,7 +56,9 @@ def _reasons(
         yield "nan", f"{np.count_nonzero(~np.isfinite(got)):,} of its values are NaN or infinite"
     # What a cause leaves unexplained must be small beside what it explains.
     noise = replace(noise, tolerance=min(noise.tolerance, departure.error / 3))
-    if np.ptp(got) and noise.distance(wanted.clip(got.min(), got.max()), got) <= noise.tolerance:
+    # In int8 the rounding stays, so clipping only has to explain the most of it.
+    left = departure.error / 2 if noise.precision == "int8" else noise.tolerance
+    if np.ptp(got) and noise.distance(wanted.clip(got.min(), got.max()), got) <= left:
         seen = (
             f"it is cut off at {got.min():.3g} and {got.max():.3g}, where the original runs from "
             f"{wanted.min():.3g} to {wanted.max():.3g}; in int8, calibrate on samples that reach "
@@ -69,10 +67,10 @@ def _reasons(
         yield "saturation", seen
     for value, array in departure.known.items():
         if value.is_graph_input() and array.dtype.kind == "f":
-            yield from _input_reasons(model, departure, noise, value, inputs.get(value))
+            yield from _input_reasons(model, departure, noise, value)
     if np.abs(np.sort(wanted) - np.sort(got)).max() <= _SAME_VALUES * np.abs(wanted).max():
         yield "order", "it holds the right values in another order"
-    if np.ptp(wanted) and wanted.size > 2:
+    if np.ptp(wanted) and wanted.size > 2 and not departure.guessed_scale:
         gain, offset = np.polyfit(wanted, got, 1)
         if np.ptp(got) and noise.distance(got, gain * wanted + offset) <= noise.tolerance:
             shift = f", plus {offset:.3g}" * bool(abs(offset) > 1e-3 * np.abs(got).max())
@@ -81,6 +79,8 @@ def _reasons(
 
 def _overflow(model: ir.Model, departure: Departure, noise: Noise) -> Iterator[Reason]:
     if noise.precision != "fp16" and np.isfinite(departure.got).all():
+        return
+    if departure.value.is_graph_input():
         return
     values = [value for node in departure.nodes for value in given(node.outputs)]
     for value, array in compute(model, values, departure.known).items():
@@ -91,29 +91,31 @@ def _overflow(model: ir.Model, departure: Departure, noise: Noise) -> Iterator[R
 
 
 def _input_reasons(
-    model: ir.Model, departure: Departure, noise: Noise, value: ir.Value, record: Recorded | None
+    model: ir.Model, departure: Departure, noise: Noise, value: ir.Value
 ) -> Iterator[Reason]:
     sample, name = departure.known[value], repr(name_of(value))
 
     def layer(array: Array) -> Array:
         known = departure.known | {value: array.astype(sample.dtype)}
         result: Array = compute(model, [departure.value], known)[departure.value]
-        return result
+        return as_reals(result, departure.got) if departure.guessed_scale else result
 
     def gives_it(array: Array) -> bool:
         return noise.distance(departure.got, layer(array)) <= noise.tolerance
 
     forms = list(_misreadings(sample, name))
+    if departure.guessed_scale:  # no fit can tell a gain then, so the usual ones are tried
+        forms += _usual_mistakes(sample, forms[0][2], name)
     yield from (reason for reason, array, _ in forms if reason and gives_it(array))
-    for reason, array, axis in forms:
+    for reason, array, axis in forms if not departure.guessed_scale else ():
         if fitted := _normalisation(array, axis, layer, departure.got, gives_it):
             change = _renormalised(*fitted, name, float(np.sqrt(np.mean(np.square(sample)))))
             if reason and change:
                 yield reason[0], f"{reason[1]}; also, {change[1]}"
             elif found := reason or change:
                 yield found
-    if record and any(gives_it(each) for _, each in arrangements(record.array, sample.shape)):
-        yield "other input", f"the dump's own {name} is not this sample; leave out --inputs"
+    if departure.value is value:
+        yield "other input", f"the other run's {name} is not this sample; leave out --inputs"
 
 
 def _misreadings(sample: Array, name: str) -> Iterator[tuple[Reason | None, Array, int | None]]:
@@ -133,6 +135,17 @@ def _misreadings(sample: Array, name: str) -> Iterator[tuple[Reason | None, Arra
         ):
             yield reason, np.moveaxis(sample, source, target).reshape(sample.shape), axis
             yield reason, np.moveaxis(sample.reshape(*batch, *shape), target, source), axis
+
+
+def _usual_mistakes(
+    sample: Array, axis: int | None, name: str
+) -> Iterator[tuple[Reason | None, Array, int | None]]:
+    for numbers in _USUAL_MEAN_AND_STD:
+        mean, std = (np.reshape(each, (-1, 1, 1) if axis == -3 else -1) for each in numbers)
+        if len(mean) == 1 or (axis and sample.shape[axis] == len(mean)):
+            seen = f"the layer acts as if the normalisation of {name} were"
+            yield ("not normalised", f"{seen} left out"), sample * std + mean, axis
+            yield ("normalised twice", f"{seen} applied twice"), (sample - mean) / std, axis
 
 
 def _normalisation(

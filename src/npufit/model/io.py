@@ -18,7 +18,7 @@ _IR_VERSION_WITH_PLAIN_WEIGHTS = 4
 _NOT_MODELS = {
     b"version https://git-lfs": "is a Git LFS pointer. Run `git lfs pull` to get the model.",
     b"<": "is a web page. Download the raw file.",
-    b"PK": "is a zip archive, as PyTorch saves. Export the model with torch.onnx.export.",
+    b"PK": "is a zip archive, and no model. Give the model's own file.",
 }
 
 

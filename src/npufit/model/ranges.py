@@ -12,8 +12,10 @@ from npufit.model.edit import Editor
 from npufit.model.graph import given, is_empty, name_of
 from npufit.model.io import save_model
 from npufit.model.reference import Runner
+from npufit.model.simplify import drop_unused
 from npufit.tensors.spec import Sample
 
+_MOVES = ("Gather", "Pad", "Reshape", "Transpose")
 Ranges = dict[str, tuple[float, float]]
 
 
@@ -22,7 +24,10 @@ def observe_ranges(model: ir.Model, samples: Sequence[Sample]) -> Ranges:
     model = model.clone()
     graph, editor = model.graph, Editor(model)
     taps: dict[str, tuple[str, str]] = {}
+    graph.outputs.clear()
     for node in list(graph):
+        if node.op_type in _MOVES:  # its results matter only where another node computes on them
+            continue
         for value in given([*node.inputs, *node.outputs]):
             if value.dtype != ir.DataType.FLOAT or value.is_initializer() or value.name in taps:
                 continue
@@ -35,6 +40,7 @@ def observe_ranges(model: ir.Model, samples: Sequence[Sample]) -> Ranges:
             taps[name_of(value)] = name_of(low), name_of(high)
     if not taps:
         return {}
+    drop_unused(model)
     with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
         file = save_model(model, Path(scratch) / "tapped.onnx")[-1]
         try:

@@ -1,5 +1,7 @@
 """The clean-up that every model gets: shapes, constants, and nodes that do nothing."""
 
+from collections.abc import Callable
+
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
@@ -22,14 +24,18 @@ from npufit.model.inline import inline_functions
 from npufit.model.lineage import Names, origins, set_origins
 from npufit.model.shapes import infer
 
+Visit = Callable[[ir.Node], None]
 _RECURRENT = ("GRU", "LSTM", "RNN")
 
 
-def simplify(model: ir.Model) -> None:
-    """One pass in graph order is enough, as each node is inferred after its inputs are folded."""
+def simplify(model: ir.Model, visit: Visit | None = None) -> None:
+    """One pass in graph order is enough, as each node is inferred after its inputs are folded.
+
+    `visit` sees each node at that point.
+    """
     inline_functions(model)
     drop_unused(model)
-    _simplify_graph(model.graph, Editor(model), Folder(opset_of(model)))
+    _simplify_graph(model.graph, Editor(model), Folder(opset_of(model)), visit)
     drop_unused(model)
 
 
@@ -44,17 +50,19 @@ def drop_unused(model: ir.Model) -> None:
             infer(node, model.opset_imports)
 
 
-def _simplify_graph(graph: ir.Graph, editor: Editor, folder: Folder) -> None:
+def _simplify_graph(graph: ir.Graph, editor: Editor, folder: Folder, visit: Visit | None) -> None:
     for node in graph:
         if node.op_type == "If" and _take_branch(node, editor.names):
             continue
         for inner in subgraphs(node):
-            _simplify_graph(inner, editor, folder)
+            _simplify_graph(inner, editor, folder, visit)
         if node.op_type == "Range":
             _make_scalars(editor.draft(node))
         if node.op_type == "Concat":
             _drop_empty_pieces(editor, node)
         infer(node, editor.model.opset_imports)
+        if visit:
+            visit(node)
         if node.domain or (node.op_type == "Identity" and _must_stay(node)):
             continue
         draft = editor.draft(node)

@@ -54,6 +54,9 @@ class Assessor:
         found += {each.verdict: each for each in reversed(own)}.values()
         return [self.on_board(each) for each in found]
 
+    def _basis(self, evidence: str) -> str:
+        return f"{self._profile.caveat or evidence}, {self._conditions}"
+
     def on_request(self, node: ir.Node) -> bool:
         return operator_of(node) in self._profile.npu_on_request
 
@@ -78,7 +81,7 @@ class Assessor:
             advice = "`npufit check --compiler` asks the compiler"
         else:
             message = f"{profile.name} {_CONSEQUENCES[verdict].format(operator)}"
-            message, advice = f"{message} ({profile.evidence}, {self._conditions})", None
+            message, advice = f"{message} ({self._basis(profile.evidence)})", None
         yield Finding(OPERATOR_CODES[verdict], verdict, origins(node), message, advice, operator)
 
     def _against(self, node: ir.Node, limit: Limit) -> Iterator[Finding]:
@@ -101,12 +104,14 @@ class Assessor:
                 return
             code, consequence = measure.code, f"takes {show_bound(limit)}"
             advice = measure.advice
+            if measure.aside and (aside := measure.aside(node)):
+                consequence += f", and {aside}"
             clauses.insert(0, f"{measure.label} is {show(seen)}")
         else:
             code = MEASURES[next(iter(limit.when))].code
         message = (
             f"{', and '.join(clauses)}; {self._profile.name} {consequence} "
-            f"({limit.evidence}, {self._conditions})"
+            f"({self._basis(limit.evidence)})"
         )
         yield Finding(code, limit.verdict, nodes, message, advice, operator_of(node))
 

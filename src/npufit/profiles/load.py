@@ -49,7 +49,8 @@ def locate(target: StrPath, precision: str | None, toolkit: str | None, folder: 
 
 
 def _version(path: Path) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", path.stem)]
+    """A toolkit that goes by its year is older than those with a number."""
+    return [int(number) for number in re.findall(r"\d+", path.stem) if len(number) < 4]
 
 
 def load_profile(

@@ -19,6 +19,7 @@ from npufit.model.graph import (
     sole_consumer,
     static_shape,
 )
+from npufit.model.patches.recognise import has_unbuilt_kernel
 
 PRODUCT_OF_COLUMN = "NF166"
 _STEPS_TO_SOFTMAX = 10
@@ -282,7 +283,20 @@ def _moves_at_output(node: ir.Node) -> Match | None:
     return Match("it only moves values, and ends the model") if node.op_type in moves else None
 
 
+def _not_equal(node: ir.Node) -> Match | None:
+    equal = made_by(node.inputs[0], "Equal")
+    return Match("with the Equal before it, it is a not_equal", (equal,)) if equal else None
+
+
+def _unbuilt_kernel(node: ir.Node) -> Match | None:
+    return (
+        Match("its kernel is a large identity from EyeLike") if has_unbuilt_kernel(node) else None
+    )
+
+
 PATTERNS = {
+    "unbuilt_kernel": Pattern("NF168", "a Conv's kernel is a large identity", _unbuilt_kernel),
+    "not_equal": Pattern("NF167", "a Not of an Equal is a not_equal", _not_equal),
     "data_dependent_shape": Pattern(
         "NF150",
         "the size of an output depends on the data",

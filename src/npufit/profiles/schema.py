@@ -84,6 +84,8 @@ class Profile(_Table):
     opset: int | None = Field(default=None, ge=LOWEST_OPSET, le=WORKING_OPSET)
     # Of `operators`; each limit has its own.
     evidence: Evidence
+    # Said with every result, in place of the evidence.
+    caveat: str | None = None
     all_standard_operators: bool = False
     # Operators that leave the CPU when the compiler is asked for that, node by node.
     npu_on_request: list[Operator] = []

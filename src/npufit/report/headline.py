@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from npufit.results import (
+    WISH_NOT_MET,
     AllTargetsResult,
     BuildResult,
     CheckResult,
@@ -32,7 +33,7 @@ def headline(result: Outcome) -> str:
         return f"Probed {probed} and wrote {result.output}: {changed} differ from what it inherits."
     if isinstance(result, AllTargetsResult):
         fitting = ", ".join(each.target for each in result.targets if each.ok)
-        return f"As given, it fits {fitting or 'none of them'}."
+        return f"As given, it fits {fitting if result.ok else 'none of the measured chips'}."
     if isinstance(result, DiffResult):
         return _of_diff(result)
     if isinstance(result, ReduceResult):
@@ -85,9 +86,9 @@ def _layers(result: CheckResult) -> str:
         return ""
     seconds = result.layers.estimated_npu_seconds
     time = f" ({seconds * 1e3:.3g} ms by the compiler's estimate)" if seconds else ""
-    return (
-        f"; {count(result.layers.npu, 'layer')} on the NPU{time} and {result.layers.cpu} on the CPU"
-    )
+    chip = "GPU" if result.target in ("cpu", "cuda") else "NPU"
+    on_chip = f"{count(result.layers.npu, 'layer')} on the {chip}{time}"
+    return f"; {on_chip} and {result.layers.cpu} on the CPU"
 
 
 def _of_diff(result: DiffResult) -> str:
@@ -111,12 +112,16 @@ def _of_build(result: BuildResult) -> str:
         return f"Wrote {result.bundle}: fitted to {result.target} and verified, but not compiled."
     if result.ok:
         engine = result.comparisons[-1].engine
-        return f"Built {result.bundle} for {result.target}, verified ({engine}){_layers(result)}."
+        parts = f" in {len(result.parts)} parts" * (len(result.parts) > 1)
+        built = f"Built {result.bundle} for {result.target}{parts}"
+        return f"{built}, verified ({engine}){_layers(result)}."
     verdicts = {finding.verdict for finding in result.findings}
     if not all(comparison.agrees for comparison in result.comparisons):
         cause = "its answers differ from the original's"
     elif result.compiled and "refused" in verdicts:
         cause = "the compiler refuses the model"
+    elif unmet := [each for each in result.findings if each.code == WISH_NOT_MET]:
+        cause = f"placement is strict, and {unmet[0].nodes[0]} cannot run where it is wished"
     elif result.comparisons:
         cause = "--strict allows none of these findings"
     else:

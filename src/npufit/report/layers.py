@@ -9,6 +9,7 @@ from npufit.report.headline import count
 from npufit.results import DiffResult, Fault, Layer
 
 _BEFORE, _AFTER, _ALL = 3, 4, 12
+_AT_THE_INPUT = ("input layout", "RGB/BGR", "normalised twice", "not normalised", "other input")
 _STYLES = {"agrees": "", "noise": "", "inherits": "yellow", "fault": "bold red"}
 
 
@@ -25,6 +26,8 @@ def layer_paragraphs(result: DiffResult) -> Iterator[list[Text]]:
 def fault_lines(fault: Fault) -> list[str]:
     size = "wholly" if fault.error is None else f"by {fault.error:.2g} of its range"
     lines = [f"it makes {fault.tensor!r} wrong {size}, from inputs that are right"]
+    if fault.cause in _AT_THE_INPUT:
+        lines = [f"{fault.tensor!r} is wrong {size}, through what the model is fed"]
     if len(fault.nodes) > 1:
         lines.append(f"the place is {count(len(fault.nodes), 'node')}: {some_names(fault.nodes)}")
     return lines + [f"cause: {fault.explanation}"] * bool(fault.explanation)

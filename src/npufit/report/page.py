@@ -110,7 +110,10 @@ def _states(result: CheckResult | DiffResult) -> tuple[dict[str, str], str]:
         return states | dict.fromkeys(result.first.nodes if result.first else (), "fault"), "none"
     if isinstance(result, AllTargetsResult):
         return states, "unknown"
-    return states, {"cpu": "host", "cuda": "gpu"}.get(result.target, "npu")
+    devices = {"cpu": "host", "cuda": "gpu"}
+    for part in result.parts if isinstance(result, BuildResult) else ():
+        states = dict.fromkeys(part.nodes, devices.get(part.device, "npu")) | states
+    return states, devices.get(result.target, "npu")
 
 
 def _tables(result: CheckResult | DiffResult) -> list[list[Text]]:

@@ -72,6 +72,18 @@ def _paragraphs(result: Outcome) -> Iterator[list[Text]]:
         yield target_lines(result)
     if isinstance(result, FixResult | BuildResult):
         yield list(_rewrites([*result.rewrites, *result.declined]))
+    if isinstance(result, BuildResult):
+        yield table(
+            [
+                [each.file, each.device, count(len(each.nodes), "node"), some_names(each.nodes)]
+                for each in result.parts
+            ]
+        )
+        yield [
+            Text(f"in {result.bundle}, run: {printable(each)}")
+            for each in result.commands
+            if result.bundle
+        ]
     if isinstance(result, StripResult):
         yield table(list(_integer_rows(result)))
     if isinstance(result, BuildResult | QuantizeResult) and result.int8:

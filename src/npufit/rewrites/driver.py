@@ -29,6 +29,7 @@ _DEAREST = 2.0
 # A finding about a node's readers does not show in a draft, so a rule can seem to cure it forever.
 _MOST_ROUNDS = 32
 REQUEST, ASKS = "NF700", "asks the compiler to put it on the NPU, by a setting"
+WRITTEN_OUT, WRITES_OUT = "NF702", "writes it out in plain operators"
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,14 @@ def permissions(disable_rules: Iterable[str], *, approximate: bool) -> Permissio
     codes = [disable_rules] if isinstance(disable_rules, str) else disable_rules
     disabled = frozenset(code.upper() for code in codes)
     for code in sorted(
-        disabled - {*(each.code for each in (*all_rules(), keep_apart)), *CODES, OVERFLOW, REQUEST}
+        disabled
+        - {
+            *(each.code for each in (*all_rules(), keep_apart)),
+            *CODES,
+            OVERFLOW,
+            REQUEST,
+            WRITTEN_OUT,
+        }
     ):
         raise NpufitError(f"--disable-rule: there is no {code}. `npufit explain` lists the codes.")
     return Permissions(disabled, approximate)

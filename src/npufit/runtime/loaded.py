@@ -103,7 +103,7 @@ def _open_part(
 ) -> Executor:
     if part.file not in manifest.files or part.constants not in (None, *manifest.files):
         raise NpufitError(f"the manifest of {folder} names a foreign file. Build the bundle again.")
-    if part.engine == "onnxruntime":
+    if part.engine in ("onnxruntime", "cuda"):
         from npufit.runtime.onnxruntime_executor import OnnxruntimeExecutor
 
         return OnnxruntimeExecutor(folder / part.file, part, manifest.settings)

@@ -15,6 +15,7 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 REPORT = "report.html"
 HEADER = "outputs.h"
+COMMANDS = "compile.sh"
 SIMULATOR_FOLDER = "sim"
 
 
@@ -32,6 +33,11 @@ class Part:
     outputs: tuple[TensorSpec, ...]
     copies: dict[str, str] = field(default_factory=dict)
     constants: str | None = None
+
+    def beside(self, name: str) -> str:
+        """The bundle's name for a file that the backend wrote with this part."""
+        stem = Path(self.file).stem
+        return name if stem == "model" else f"{SIMULATOR_FOLDER}/{stem}/{name}"
 
 
 @dataclass(frozen=True)

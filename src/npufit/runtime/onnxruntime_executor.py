@@ -15,7 +15,12 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import onnxruntime
 
 VERSION: str = onnxruntime.__version__
+CUDA = "CUDAExecutionProvider"
 _FATAL_ONLY = 4  # errors reach us as exceptions, and a library prints nothing
+
+
+def has_cuda() -> bool:
+    return CUDA in onnxruntime.get_available_providers()
 
 
 def open_session(
@@ -24,6 +29,8 @@ def open_session(
     optimise: bool,
     threads: int | None = None,
     config: Mapping[str, object] | None = None,
+    cuda: bool = False,
+    profile: Path | None = None,
 ) -> Any:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
@@ -32,9 +39,17 @@ def open_session(
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     for key, value in (config or {}).items():
         options.add_session_config_entry(key, str(value))
-    return onnxruntime.InferenceSession(
-        model, options, providers=["CPUExecutionProvider"], enable_fallback=False
-    )
+    if profile:
+        options.enable_profiling, options.profile_file_prefix = True, str(profile)
+    # TF32 would round the operands of each product to 10 bits.
+    providers = [(CUDA, {"use_tf32": "0"})] * (cuda and has_cuda()) + [("CPUExecutionProvider", {})]
+    session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
+    if cuda and CUDA not in session.get_providers():  # it would quietly run on the CPU
+        raise NpufitError(
+            "its CUDA provider is absent or does not start. Install onnxruntime-gpu with its CUDA "
+            "and cuDNN libraries, or build for cpu."
+        )
+    return session
 
 
 class OnnxruntimeExecutor:
@@ -44,9 +59,14 @@ class OnnxruntimeExecutor:
     def __init__(self, file: Path, part: Part, settings: Settings) -> None:
         self._inputs = [spec.name for spec in part.inputs]
         self._outputs = [spec.name for spec in part.outputs]
+        own = settings.vendor_options if settings.chip in ("cpu", "cuda") else {}
         try:
             self._session = open_session(
-                file, optimise=True, threads=settings.threads, config=settings.vendor_options
+                file,
+                optimise=True,
+                threads=settings.threads,
+                config=own,
+                cuda=part.engine == "cuda",
             )
         except Exception as error:  # its errors share no base class
             raise NpufitError(

@@ -6,33 +6,40 @@ from pathlib import Path
 from typing import Any
 
 from npufit.backends.onnx_part import ONNX_PART, onnx_part
-from npufit.backends.protocol import Compilation
+from npufit.backends.protocol import Compilation, Request
 from npufit.files import StrPath, staging
 from npufit.model.graph import is_quantized
 from npufit.model.shapes import Shapes
-from npufit.results import BuildResult, fits
+from npufit.placement.wishes import Place
+from npufit.results import WISH_NOT_MET, BuildResult, fits
 from npufit.rewrites.driver import permissions
-from npufit.runtime.manifest import REPORT
+from npufit.runtime.manifest import COMMANDS, REPORT
 from npufit.stages.bundling import complete_bundle, publish, require_replaceable
 from npufit.stages.candidates import Candidate, Search
-from npufit.stages.evidence import gather_evidence, scale_notices
-from npufit.stages.source import open_source
+from npufit.stages.evidence import Evidence, gather_evidence, scale_notices
+from npufit.stages.parts import compile_parts
+from npufit.stages.placing import read_wishes
+from npufit.stages.source import Model, open_source
 from npufit.stages.taps import errors_by_depth
-from npufit.stages.target import choose_target
+from npufit.stages.target import Target, choose_target
 from npufit.tensors.camera import Numbers, PictureOptions
 from npufit.tensors.guard import Metric
 from npufit.tensors.samples import Inputs, sample_files
 
 
 def build(
-    model: StrPath,
+    model: Model,
     target: StrPath,
     output: StrPath,
     *,
     compiler: bool = True,
     strict: bool = False,
     approximate: bool = False,
+    place: Place | None = None,
+    colocate: Sequence[Sequence[str]] = (),
+    strict_placement: bool = False,
     inputs: Inputs | None = None,
+    expected: Inputs | None = None,
     shapes: Shapes | None = None,
     outputs: Sequence[str] | None = None,
     precision: str | None = None,
@@ -53,6 +60,8 @@ def build(
     """Fits, compiles and verifies a model, and writes the bundle only if its answers agree.
 
     A failed build leaves `OUTPUT.report.html` alone. With `strict`, CPU layers fail it too.
+    What the chip refuses runs in CPU parts. `place` is rules such as "MatMul=cpu", or a function
+    from a node to its device.
     `repair` and `metric` are for int8, as in `quantize`.
     """
     chosen = choose_target(target, toolkit, precision, threads, vendor_options, opset=opset)
@@ -60,22 +69,25 @@ def build(
     if compiler:
         chosen.require_compiler()
     pictures = PictureOptions(mean, std, channel_order, input_format)
-    source = open_source(model, chosen.profile, shapes, outputs, pictures)
+    source = open_source(model, chosen.profile, shapes, outputs, pictures, inputs)
     chosen = chosen.with_edges(source.camera, raw_outputs=raw_outputs, compiler=compiler)
     precision = chosen.settings.precision
     notices = scale_notices(source, inputs) if compiler and precision == "int8" else []
     if compiler and is_quantized(source.simplified.graph):
         chosen.require_takes_scales()
     bundle = Path(output)
-    require_replaceable(bundle, [*source.files, *sample_files(inputs)])
-    place = bundle.resolve()
-    with staging(place) as stage:
-        evidence = gather_evidence(source, inputs, tolerance, precision, metric)
-        best = Search(source, chosen, evidence, compiler, stage, ONNX_PART, repair).best(allowed)
-        folder, built = _built(best)
+    require_replaceable(bundle, [*source.files, *sample_files(inputs), *sample_files(expected)])
+    wishes = read_wishes(source, chosen, place, colocate)
+    with staging(bundle.resolve()) as stage:
+        evidence = gather_evidence(source, inputs, tolerance, precision, metric, expected)
+        best = Search(source, chosen, evidence, compiler, stage, ONNX_PART, repair, wishes).best(
+            allowed
+        )
+        folder, built = _built(best, evidence, stage)
         refused = compiler and any(each.verdict == "refused" for each in best.findings)
         agrees = all(comparison.agrees for comparison in best.comparisons)
         ok = bool(built.part) and agrees and not refused and (fits(best.findings) or not strict)
+        ok &= not strict_placement or all(each.code != WISH_NOT_MET for each in best.findings)
         result = BuildResult(
             ok=ok,
             target=chosen.profile.name,
@@ -95,6 +107,8 @@ def build(
             bundle=bundle,
             report=bundle / REPORT,
             int8=best.judgement.int8 if best.judgement else None,
+            parts=tuple(built.placed),
+            commands=() if compiler else _commands(built, chosen),
         )
         errors = (
             errors_by_depth(source, best.judgement, best.target, evidence) if best.judgement else []
@@ -103,20 +117,34 @@ def build(
             result = _failed(result, bundle)
             source.write_page(result.report, result, errors)
             return result
+        if result.commands:
+            (folder / COMMANDS).write_text(
+                "\n".join(["#!/bin/sh", "set -e", *result.commands, ""]), encoding="utf-8"
+            )
         complete_bundle(folder, built, source, best.target, evidence, result)
         source.write_page(folder / REPORT, result, errors)
-        publish(folder, place)
+        publish(folder, bundle.resolve())
     _failure_page(bundle).unlink(missing_ok=True)
     return result
 
 
-def _built(best: Candidate) -> tuple[Path | None, Compilation]:
+def _built(best: Candidate, evidence: Evidence, stage: Path) -> tuple[Path | None, Compilation]:
     """The folder that holds the part. Without a compiler, the fitted ONNX is the part."""
     if best.judgement:
         return best.judgement.folder, best.judgement.compilation
+    if best.files and best.target.devices:
+        (folder := stage / "parts").mkdir()
+        request = Request(best.fitted.model, best.target.settings, evidence.samples[:1], folder)
+        return folder, replace(compile_parts(best.target, request, compiler=False), outputs=())
     if best.files:
         return best.files[-1].parent, Compilation([], onnx_part(best.fitted.model))
     return None, Compilation([])
+
+
+def _commands(built: Compilation, target: Target) -> tuple[str, ...]:
+    away = {each.file for each in built.placed if each.device != target.home}
+    parts = [each for each in (*built.earlier, built.part) if each and each.file not in away]
+    return tuple(filter(None, (target.backend.command(each, target.settings) for each in parts)))
 
 
 def _failure_page(bundle: Path) -> Path:

@@ -64,18 +64,18 @@ def complete_bundle(
     graph = source.as_given.graph
     if built.raw_outputs:
         places = {spec.name: place for place, spec in enumerate(built.part.outputs)}
-        text = c_header(source.files[0].stem, {}, built.raw_outputs, built.tail, places)
+        text = c_header(Path(source.name).stem, {}, built.raw_outputs, built.tail, places)
         (folder / HEADER).write_text(text, encoding="utf-8")
     Manifest(
         npufit_version=__version__,
-        source={"file": source.files[0].name, "sha256": sha256(*source.files)},
+        source={"file": source.name, "sha256": sha256(*source.files)},
         target=target.profile.name,
         toolkit=target.installed if build.compiled else None,
         compiled=build.compiled,
         settings=target.settings,
         inputs=specs_of(graph.inputs),
         outputs=specs_of(graph.outputs),
-        parts=(built.part,),
+        parts=(*built.earlier, built.part),
         tolerance=tolerance,
         verification=[asdict(comparison) for comparison in build.comparisons],
         files={name: sha256(folder / name) for name in _files_in(folder)},

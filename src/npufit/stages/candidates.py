@@ -1,23 +1,27 @@
 """Fitting with the compiler in the loop: rewrites that it finds no better are taken back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from npufit import progress
 from npufit.model.graph import is_quantized
 from npufit.model.io import save_model
+from npufit.model.lineage import origins
+from npufit.placement.wishes import Wishes
 from npufit.results import Comparison, Finding, Objection, Rewrite, weight
-from npufit.rewrites.driver import Permissions
+from npufit.rewrites.driver import WRITTEN_OUT, Permissions
 from npufit.stages import codes
 from npufit.stages.evidence import Evidence
 from npufit.stages.fitting import Fitted, fit, verify_fitted
 from npufit.stages.hunting import hunt
 from npufit.stages.judge import Judgement, judge
+from npufit.stages.placing import at_home, complaints
 from npufit.stages.precision import PrecisionSearch
 from npufit.stages.source import Source
 from npufit.stages.target import Target
 
-_MOST_WORKAROUNDS, _MOST_HUNTS = 4, 4
+_MOST_WORKAROUNDS, _MOST_HUNTS, _MOST_SPLITS = 4, 4, 12
 
 
 @dataclass(frozen=True)
@@ -42,13 +46,18 @@ class Search:
     file_name: str
     # Whether an int8 build that is over its budget may keep nodes in a higher precision.
     repair: bool = False
+    # None: the model must stay in one piece.
+    wishes: Wishes | None = None
 
     def best(self, allowed: Permissions) -> Candidate:
-        best = self._best_by_findings(allowed)
+        if self.wishes:
+            allowed = replace(allowed, taken_back=allowed.taken_back | self.wishes.elsewhere)
+        best, known = self._around_refusals(self._best_by_findings(allowed), allowed)
         for turn in range(_MOST_HUNTS + 1):
             if best.judgement is None or not best.judgement.unexplained:
                 break
-            *rest, difference = best.findings
+            difference = best.judgement.findings[-1]
+            rest = [each for each in best.findings if each != difference]
             catch = hunt(
                 best.fitted,
                 best.judgement,
@@ -60,11 +69,46 @@ class Search:
             best = replace(best, findings=[*rest, catch.finding])
             if catch.cured is None or turn == _MOST_HUNTS:
                 break
-            cured = self._assess(catch.cured, allowed, f"cured-{turn}")
+            cured = self._assess(catch.cured, allowed, f"cured-{turn}", known)
             if not cured.files or _badness(cured)[0]:
                 break
             best = cured
         return best
+
+    def _around_refusals(
+        self, whole: Candidate, allowed: Permissions
+    ) -> tuple[Candidate, list[Finding]]:
+        """Moves what the chip refuses to the CPU. Also returns the complaints that led there."""
+        best, known = whole, list[Finding]()
+        for turn in range(_MOST_SPLITS if self.wishes is not None and whole.judgement else 0):
+            assert best.judgement is not None
+            found = complaints(
+                best.judgement.findings, best.fitted.model, best.target, self.evidence
+            )
+            refused = any(each.verdict == "refused" for each in found)
+            if not (refused or self.wishes) or not {*found} - {*known}:
+                break
+            found += [
+                each for each in best.fitted.findings if each.verdict == "cpu" and not self.wishes
+            ]
+            target, notes = self._placed(best.fitted, [*known, *found])
+            if not self.wishes and not at_home(best.fitted.model, target):
+                return whole, []  # nothing would be left for the chip
+            known += found
+            if target.devices == best.target.devices:
+                return replace(best, findings=[*notes, *best.judgement.findings]), known
+            progress.step("moving what the chip does not run to the CPU")
+            best = self._assess(best.fitted, allowed, f"split-{turn}", known)
+        return best, known
+
+    def _placed(self, fitted: Fitted, known: Sequence[Finding]) -> tuple[Target, list[Finding]]:
+        if self.wishes is None or not (self.wishes or known):
+            return self.target, []
+        from npufit.placement.assignment import assign  # its library is slow to import
+
+        placement = assign(fitted.model.graph, self.wishes, known)
+        whole = {*placement.devices.values()} <= {self.target.home}
+        return replace(self.target, devices={} if whole else placement.devices), placement.findings
 
     def _best_by_findings(self, allowed: Permissions) -> Candidate:
         first = self._make(allowed, "first")
@@ -90,29 +134,42 @@ class Search:
     def _make(self, allowed: Permissions, name: str) -> Candidate:
         return self._assess(fit(self.source, self.target, allowed, self.evidence), allowed, name)
 
-    def _assess(self, fitted: Fitted, allowed: Permissions, name: str) -> Candidate:
+    def _assess(
+        self, fitted: Fitted, allowed: Permissions, name: str, known: Sequence[Finding] = ()
+    ) -> Candidate:
         folder = self.scratch / name
         (folder / "fitted").mkdir(parents=True)
         int8 = self.target.settings.precision == "int8"
         files = save_model(fitted.model, folder / "fitted" / self.file_name)
         comparisons, faults = verify_fitted(files[-1], fitted, self.evidence, int8=int8)
+        placed, notes = self._placed(
+            fitted, fitted.findings if self.wishes and not self.compiler else known
+        )
+        if placed.devices:
+            home = {*origins(*at_home(fitted.model, placed))}
+            fitted = replace(
+                fitted,
+                findings=[
+                    each for each in fitted.findings if not each.nodes or each.nodes[0] in home
+                ],
+            )
         if faults or not self.compiler:
-            findings = fitted.findings + faults
-            return Candidate(self.target, fitted, [] if faults else files, findings, comparisons)
-        target, judgement = self.target, self._judge(fitted, self.target, folder / "built")
+            findings = notes + fitted.findings + faults
+            return Candidate(placed, fitted, [] if faults else files, findings, comparisons)
+        target, judgement = placed, self._judge(fitted, placed, folder / "built")
         options: dict[str, object] = {}
         for index in range(_MOST_WORKAROUNDS if allowed.requests else 0):
             if not judgement.compilation.workaround:
                 break
             options |= judgement.compilation.workaround
-            target = self.target.with_options(options)
+            target = placed.with_options(options)
             judgement = self._judge(fitted, target, folder / f"built-{index}")
         fitted.notices.extend(
             f"the compiler failed in a step of its own, so it got {key}={value}"
             for key, value in options.items()
         )
         comparisons += judgement.comparisons
-        return Candidate(target, fitted, files, judgement.findings, comparisons, judgement)
+        return Candidate(target, fitted, files, notes + judgement.findings, comparisons, judgement)
 
     def _judge(self, fitted: Fitted, target: Target, folder: Path) -> Judgement:
         folder.mkdir()
@@ -129,7 +186,11 @@ def _suspects(candidate: Candidate) -> list[Rewrite]:
     """Rewrites where the compiler still complains; all optional ones if it names no node."""
     if candidate.judgement is None:
         return []
-    rewrites = [each for each in candidate.fitted.rewrites if each.cures != "wrong"]
+    rewrites = [
+        each
+        for each in candidate.fitted.rewrites
+        if each.cures != "wrong" and each.code != WRITTEN_OUT
+    ]
     complaints = [each for each in candidate.findings if each.source != "profile"]
     if any(each.code == codes.OVER_BUDGET for each in complaints):
         return _optional(rewrites)  # each moves a layer from floats into int8

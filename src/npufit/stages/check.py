@@ -23,14 +23,15 @@ from npufit.stages import codes
 from npufit.stages.evidence import MOST_SAMPLES, Evidence, gather_evidence, real_samples
 from npufit.stages.fitting import newest_opset, start_conversion
 from npufit.stages.judge import judge
-from npufit.stages.source import Source, open_source
+from npufit.stages.replaced import with_replaced
+from npufit.stages.source import Model, Source, open_source
 from npufit.stages.target import Target, choose_target
 from npufit.tensors.camera import Numbers, PictureOptions
 from npufit.tensors.samples import Inputs, sample_files
 
 
 def check(
-    model: StrPath,
+    model: Model,
     target: StrPath,
     *,
     compiler: bool = False,
@@ -56,10 +57,12 @@ def check(
     names = _npus(precision) if everywhere else [target]
     chosen = [choose_target(name, toolkit, precision, opset=opset) for name in names]
     allowed = permissions(disable_rules, approximate=False)
+    if everywhere and compiler:
+        chosen = [each for each in chosen if each.installed or not each.profile.caveat]
     for each in chosen if compiler else ():
         each.require_compiler()
     source = open_source(
-        model, chosen[0].profile, shapes, outputs, PictureOptions(mean, std, channel_order)
+        model, chosen[0].profile, shapes, outputs, PictureOptions(mean, std, channel_order), inputs
     )
     if report:
         protected = [*source.files, *sample_files(inputs), Path(target)]
@@ -72,15 +75,19 @@ def check(
     results = [
         _check(source, each, allowed, inputs, evidence, compiler=compiler) for each in chosen
     ]
-    result = _together(results) if everywhere else results[0]
+    result = _together(chosen, results) if everywhere else results[0]
     if report:
         source.write_page(Path(report), result)
     return result
 
 
-def _together(results: Sequence[CheckResult]) -> AllTargetsResult:
+def _together(targets: Sequence[Target], results: Sequence[CheckResult]) -> AllTargetsResult:
     notices = tuple(dict.fromkeys(notice for each in results for notice in each.notices))
-    ok, compiled = any(each.ok for each in results), results[0].compiled
+    # A profile that nobody has measured lets nearly everything pass.
+    measured = [
+        each for each, target in zip(results, targets, strict=True) if not target.profile.caveat
+    ]
+    ok, compiled = any(each.ok for each in measured), results[0].compiled
     return AllTargetsResult(ok, "all", compiled, (), None, (), notices, tuple(results))
 
 
@@ -128,7 +135,8 @@ def _foresee(
     model, fp16 = conversion.model, target.settings.precision == "fp16"
     ranges = _ranges(source, model, target, inputs) if fp16 else {}
     foreseen = Driver(model, target.assessor, allowed, ranges, fp16, conversion.findings).foresee()
-    if newest and own > newest:
+    foreseen = with_replaced(source, target, foreseen)
+    if newest and own > newest and source.original:
         message = f"the model has opset {own}; {target.profile.name} takes {newest} at most"
         stuck = set(conversion.findings).intersection(foreseen)
         fix = None if stuck else f"`npufit fix` converts it to opset {newest}"
@@ -151,7 +159,7 @@ def _ranges(source: Source, model: ir.Model, target: Target, inputs: Inputs | No
 
 
 def _symbolic_batch(source: Source, target: Target) -> Iterator[Finding]:
-    if source.unpinned_batch:
+    if source.unpinned_batch and target.profile.static_shapes:
         names = ", ".join(map(repr, source.unpinned_batch))
         message = f"the batch of {names} is symbolic; {target.profile.name} takes fixed shapes only"
         fix = "`npufit fix` sets it to 1, or to what --shape says"

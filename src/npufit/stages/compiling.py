@@ -11,6 +11,7 @@ from npufit.model.camera_input import for_camera
 from npufit.model.graph import specs_of
 from npufit.model.integers.tail import cut_tail
 from npufit.stages.evidence import Evidence
+from npufit.stages.parts import compile_parts
 from npufit.stages.target import Target
 from npufit.tensors.camera import framed
 from npufit.tensors.raw import restore
@@ -35,8 +36,7 @@ def compile_for(
     samples = [framed(sample, camera) for sample in evidence.samples]
     chosen = evidence.calibration.spread(MOST_FOR_A_VENDOR)
     calibration = replace(chosen, read=lambda: (framed(each, camera) for each in chosen.read()))
-    built = target.backend.compile(
-        Request(model, settings, samples, folder, calibration, requested=requested, plan=plan)
-    )
+    request = Request(model, settings, samples, folder, calibration, requested=requested, plan=plan)
+    built = compile_parts(target, request) if target.devices else target.backend.compile(request)
     restored = [restore(each, built.raw_outputs, tail, outputs) for each in built.outputs]
     return replace(built, outputs=restored, tail=tail)

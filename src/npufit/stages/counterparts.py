@@ -55,7 +55,7 @@ def of_model(source: Source, evidence: Evidence, path: Path) -> Counterpart:
     if len(sources) < len(specs):
         raise NpufitError(
             f"{path} takes the inputs {', '.join(each.name for each in specs)}, and "
-            f"{source.files[0]} takes others. Give two models of the same inputs."
+            f"{source.name} takes others. Give two models of the same inputs."
         )
     feeds = [
         {spec.name: _fitted(sample[sources[spec.name]], spec, path) for spec in specs}
@@ -125,7 +125,11 @@ def of_bundle(evidence: Evidence, folder: Path) -> Counterpart:
 def dumped_inputs(source: Source, records: Sequence[Recorded], folder: Path) -> Sample:
     sample = {}
     for spec in specs_of(source.simplified.graph.inputs):
-        arrays = [each.array for each in records if loose(spec.name) in map(loose, each.tensors)]
+        arrays = [
+            each.array
+            for each in records
+            if loose(spec.name) in map(loose, (*each.tensors, *each.nodes))
+        ]
         # Integers for a float input are pixels or quantized, and nothing here says how.
         arrays = [a for a in arrays if a.dtype.kind == "f" or np.dtype(spec.dtype).kind != "f"]
         forms = [each for each in arrays if spec.takes(each.shape)]

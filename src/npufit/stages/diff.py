@@ -20,7 +20,7 @@ from npufit.stages.counterparts import Counterpart
 from npufit.stages.diff_target import against_target
 from npufit.stages.evidence import Evidence, gather_evidence
 from npufit.stages.layerwise import compare_layers
-from npufit.stages.source import Source, open_source
+from npufit.stages.source import Model, Source, open_source
 from npufit.stages.target import choose_target
 from npufit.tensors.camera import Numbers, PictureOptions
 from npufit.tensors.compare import TOLERANCES
@@ -28,7 +28,7 @@ from npufit.tensors.samples import Inputs, sample_files
 
 
 def diff(
-    model: StrPath,
+    model: Model,
     other: StrPath | None = None,
     *,
     target: StrPath | None = None,
@@ -57,12 +57,12 @@ def diff(
         )
     pictures, page = PictureOptions(mean, std, channel_order), Path(report) if report else None
     if page:
-        others = [Path(each) for each in (model, other or "", target or "")]
+        others = [Path(each) for each in (other, target) if each]
         require_file_output(page, [*others, *sample_files(inputs)], "--report")
     if target is not None:
         chosen = choose_target(target, toolkit, precision, None, vendor_options, opset=opset)
-        chosen.require_compiler(optional=False)
-        source = open_source(model, chosen.profile, shapes, outputs, pictures)
+        chosen.require_simulator()
+        source = open_source(model, chosen.profile, shapes, outputs, pictures, inputs)
         result = against_target(source, chosen, inputs, tolerance)
     else:
         path, precision = Path(other or ""), precision and precision.lower()
@@ -70,7 +70,7 @@ def diff(
             raise NpufitError(f"--precision is {precision!r}. Give {' or '.join(TOLERANCES)}.")
         if not path.exists():
             raise NpufitError(f"{path} does not exist. Give a model, a bundle or a dump folder.")
-        source = open_source(model, load_profile("cpu"), shapes, outputs, pictures)
+        source = open_source(model, load_profile("cpu"), shapes, outputs, pictures, inputs)
         evidence, counterpart = _open(source, path, inputs, tolerance)
         result = compare_layers(source, evidence, counterpart, path.name or str(path), precision)
     if page:

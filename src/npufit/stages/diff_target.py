@@ -5,8 +5,6 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-import onnx_ir as ir
-
 from npufit.errors import NpufitError
 from npufit.model.graph import name_of
 from npufit.results import DiffResult, Fault, Layer
@@ -21,8 +19,12 @@ from npufit.stages.taps import exact_values, tappable, tapped_run
 from npufit.stages.target import Target
 from npufit.tensors.dump import Dump, Recorded
 from npufit.tensors.samples import Inputs
-from npufit.tensors.spec import Sample
 
+_BY_CALIBRATION = (
+    "calibrated on this very sample the build is right, so the ranges from the other samples cut "
+    "it off; calibrate on more"
+)
+_FEWER_TAPS = (24, 4)
 _BY_THE_COMPILER = (
     "cut out and built by themselves, these nodes give wrong answers; `npufit reduce` writes them "
     "as a model, and `npufit build` looks for a cure"
@@ -53,12 +55,22 @@ def against_target(
     index = worst_sample(evidence, results, precision)
     sample, agrees = evidence.samples[index], judgement.comparisons[0].agrees
     shrinker = Shrinker(target, evidence.noise(precision))
-    failure = None if agrees else _miscompile(source, model, sample, shrinker)
+    whole = None if agrees else next((e for e in shrinker.whole(model, sample) if e.tensor), None)
+    genuine = whole and not shrinker.is_rounding(whole)
+    failure = smallest(source, model, sample, shrinker, whole) if whole and genuine else None
     taps = [each for each in tappable(source, model) if each.name not in _inner_tensors(failure)]
     exact = exact_values(source, taps, sample)
     tapped = tapped_run(judgement, target, evidence, sample, exact) if exact else {}
+    for most in _FEWER_TAPS if exact else ():
+        fewer = {*map(name_of, tappable(source, model, most))} & exact.keys()
+        if not tapped and 0 < len(fewer) < len(exact):
+            exact = {name: array for name, array in exact.items() if name in fewer}
+            tapped = tapped_run(judgement, target, evidence, sample, exact)
     if exact and not tapped:
-        notices.append("the compiler refuses the model with its inner tensors as outputs")
+        notices.append(
+            "the compiler refuses the model with inner tensors as outputs; a diff against its "
+            "bundle reads the layers without that"
+        )
     records = [Recorded.named(*each) for each in (tapped or results[index]).items()]
     run = Counterpart(target.backend.engine, Dump(records), index, results, notices, verbatim=True)
     result = replace(
@@ -70,16 +82,12 @@ def against_target(
     if agrees and result.first:
         notice = f"with taps, {result.first.node!r} differs; the real build's outputs do not"
         return replace(result, first=None, notices=(*result.notices, notice))
-    return _confirmed(result, failure) if failure else result
-
-
-def _miscompile(
-    source: Source, model: ir.Model, sample: Sample, shrinker: Shrinker
-) -> Failure | None:
-    whole = next((each for each in shrinker.whole(model, sample) if each.tensor), None)
-    if whole is None or shrinker.is_rounding(whole):
-        return None
-    return smallest(source, model, sample, shrinker, whole)
+    if failure:
+        return _confirmed(result, failure)
+    if result.first and precision == "int8" and not whole and not result.first.cause:
+        first = replace(result.first, cause="saturation", explanation=_BY_CALIBRATION)
+        result = replace(result, first=first)
+    return replace(result, first=None) if exact and not tapped else result
 
 
 def _inner_tensors(failure: Failure | None) -> set[str]:
@@ -93,10 +101,10 @@ def _confirmed(tapped: DiffResult, failure: Failure) -> DiffResult:
     finding, tensor = failure.finding, str(failure.tensor)
     error = failure.error if failure.error < math.inf else None
     first = Fault(
-        finding.nodes[0],
+        finding.nodes[-1],
         tensor,
         str(finding.operator),
-        finding.nodes[::-1],
+        finding.nodes,
         error,
         "compiler",
         _BY_THE_COMPILER,

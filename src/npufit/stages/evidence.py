@@ -11,9 +11,11 @@ from npufit import progress
 from npufit.errors import NpufitError
 from npufit.locating.noise import Noise
 from npufit.model.graph import is_quantized, specs_of
-from npufit.model.reference import Reference
+from npufit.model.patches.recognise import has_unbuilt_kernel
 from npufit.model.seeded import SYMBOLIC_SIZE, seeded_samples
+from npufit.model.shapes import size_in_bytes
 from npufit.results import Comparison, Engine, Subject
+from npufit.stages.original import Original, as_expected
 from npufit.stages.selection import Selection
 from npufit.stages.source import Source
 from npufit.tensors.camera import Camera, framed
@@ -24,7 +26,7 @@ from npufit.tensors.spec import Sample
 
 _SEEDED_SAMPLES = 3
 # A simulator takes seconds a sample, and a calibration folder holds hundreds.
-MOST_SAMPLES = 16
+MOST_SAMPLES, _MOST_ANSWER_BYTES = 16, 1 << 30
 # In int8, one sample in five is kept out of calibration.
 _HELD_OUT_OF, _MOST_HELD_OUT, _FEWEST_TO_PART, _FEW_HELD_OUT = 5, 32, 8, 10
 
@@ -49,7 +51,7 @@ class Evidence:
         self, results: Sequence[Sample], engine: Engine, precision: str, subject: Subject
     ) -> Comparison:
         tolerance = self.noise(precision).tolerance
-        if precision == "int8":
+        if "int8" in (precision, self.precision):
             return guard(self.answers, results, tolerance, engine, subject, self.metric)
         return compare(self.answers, results, tolerance, engine, subject)
 
@@ -60,8 +62,13 @@ def gather_evidence(
     tolerance: float | None,
     precision: str,
     metric: Metric | None = None,
+    expected: Inputs | None = None,
 ) -> Evidence:
     require_tolerance(tolerance)
+    if expected is not None and (inputs is None or precision == "int8"):
+        raise NpufitError(
+            "--expected holds the answers to --inputs, in a float precision. Give those."
+        )
     if metric is not None and (precision != "int8" or not callable(metric)):
         raise NpufitError("metric is for int8, and is a function of the two models' outputs.")
     graph = source.simplified.graph
@@ -89,20 +96,30 @@ def gather_evidence(
     if camera and not camera.format and inputs is not None and not has_pictures(inputs):
         notices.append("--mean and --std are for pictures, so these arrays are taken as they are")
 
+    most = max(
+        _MOST_ANSWER_BYTES // max(sum(size_in_bytes(each) or 0 for each in graph.outputs), 1), 1
+    )
+    most = 1 if inputs is None and any(map(has_unbuilt_kernel, source.replaced)) else most
+    if samples[most:]:
+        notices.append(f"its tensors are so large that the comparison takes {most} of the samples")
+        del samples[most:]
+
     progress.step("running the original")
-    reference = Reference(source.files[0], source.as_given.graph)
+    reference = Original(source)
     answers = _answers(reference, samples, seeded=inputs is None)
     if inputs is None and any(map(_nan_outputs, answers)):
         samples = [
-            _as_seen(each, camera) for each in seeded_samples(graph, _SEEDED_SAMPLES, positive=True)
+            _as_seen(each, camera) for each in seeded_samples(graph, len(samples), positive=True)
         ]
         answers = _answers(reference, samples, seeded=True)
+    if expected is not None:
+        answers = as_expected(source, answers, expected)
     notices += _weak_outputs(answers)
-    if reference.notice:
-        notices.append(reference.notice)
+    notices += reference.basis() if expected is None else ["the reference is --expected"]
     halves = any(value.dtype == ir.DataType.FLOAT16 for node in graph for value in node.outputs)
     calibration = calibration or Selection.of_all(samples.__iter__)
-    own = "fp16" if halves else "fp32"
+    # A framework's integer kernels round at other places than the same model does in ONNX.
+    own = "int8" if source.framework and is_quantized(graph) else "fp16" if halves else "fp32"
     return Evidence(samples, calibration, answers, notices, tolerance, own, metric)
 
 
@@ -150,7 +167,7 @@ def _as_seen(sample: Sample, camera: Camera | None) -> Sample:
     return sample | {camera.input: camera.from_frame(framed(sample, camera)[camera.input])}
 
 
-def _answers(reference: Reference, samples: Sequence[Sample], *, seeded: bool) -> list[Answer]:
+def _answers(reference: Original, samples: Sequence[Sample], *, seeded: bool) -> list[Answer]:
     try:
         return [reference.answer(sample) for sample in samples]
     except NpufitError as error:

@@ -2,13 +2,14 @@
 
 from npufit.backends import protocol
 from npufit.errors import NpufitError
+from npufit.placement.wishes import OWN_PART
 from npufit.profiles.assess import OPERATOR_CODES
 from npufit.profiles.measures import MEASURES
 from npufit.profiles.overflow import OVERFLOW
 from npufit.profiles.patterns import PATTERNS
-from npufit.results import ExplainResult, Explanation
+from npufit.results import WISH_NOT_MET, ExplainResult, Explanation
 from npufit.rewrites.alternatives import keep_apart
-from npufit.rewrites.driver import ASKS, REQUEST
+from npufit.rewrites.driver import ASKS, REQUEST, WRITES_OUT, WRITTEN_OUT
 from npufit.rewrites.rule import all_rules
 from npufit.stages import codes
 
@@ -42,6 +43,19 @@ _FINDINGS = {
         "the int8 model is over its accuracy budget",
         "The finding names the layers whose rounding harms the outputs most. Calibrate on more "
         "real samples, end the model before them with --outputs, or build in a float precision.",
+    ),
+    WISH_NOT_MET: (
+        "a node cannot run on the device that it is wished on",
+        "It and its colocation group run on the CPU. The finding's first node is the one that "
+        "forces this. With --strict-placement the build fails instead.",
+    ),
+    codes.NOT_ONNX: (
+        "the operator is none of ONNX's",
+        "`fix` and `build` write it out in standard operators.",
+    ),
+    OWN_PART: (
+        "the chip refuses these nodes, so they run in a CPU part of their own",
+        f"The bundle's parts run in order, and each costs a round trip. {_CHANGE_THE_MODEL}",
     ),
     OPERATOR_CODES["cpu"]: (
         "the operator runs on the CPU",
@@ -113,6 +127,11 @@ def _explanations() -> list[Explanation]:
         found.append(Explanation(pattern.code, "finding", pattern.summary, text))
     text = "Only `build` can: the setting is no part of an ONNX file. See `npu_on_request`."
     found.append(Explanation(REQUEST, "exact rule", f"as a profile lists: {ASKS}", text))
+    text = (
+        "ATen nodes, operators with a registered expansion, TensorFlow's ExtractImagePatches and "
+        "the identity Conv that tf2onnx makes of it, for every target. Patches become two Gathers."
+    )
+    found.append(Explanation(WRITTEN_OUT, "exact rule", f"on import: {WRITES_OUT}", text))
     for each in (*all_rules(), keep_apart):
         summary = f"{', '.join(each.operators) or 'any operator'}: {each.description}"
         found.append(

@@ -20,6 +20,7 @@ from npufit.results import Comparison, Finding, Rewrite
 from npufit.rewrites.driver import Driver, Permissions
 from npufit.stages import codes
 from npufit.stages.evidence import Evidence
+from npufit.stages.replaced import replacements
 from npufit.stages.source import Source
 from npufit.stages.target import Target
 
@@ -119,7 +120,9 @@ def fit(source: Source, target: Target, allowed: Permissions, evidence: Evidence
     before, after = opset_of(source.simplified), opset_of(model)
     notices = [f"converted from opset {before} to {after}"] if after != before else []
     findings = list(dict.fromkeys([*findings, *obstacles]))
-    return Fitted(model, findings, rewrites, declined, notices, requested)
+    return Fitted(
+        model, findings, [*replacements(source, allowed), *rewrites], declined, notices, requested
+    )
 
 
 def verify_fitted(

@@ -10,20 +10,21 @@ from npufit.results import FixResult, fits
 from npufit.rewrites.driver import permissions
 from npufit.stages.candidates import Search
 from npufit.stages.evidence import gather_evidence
-from npufit.stages.source import open_source
+from npufit.stages.source import Model, open_source
 from npufit.stages.target import choose_target
 from npufit.tensors.camera import Numbers, PictureOptions
 from npufit.tensors.samples import Inputs, sample_files
 
 
 def fix(
-    model: StrPath,
+    model: Model,
     target: StrPath,
     output: StrPath,
     *,
     compiler: bool | None = None,
     approximate: bool = False,
     inputs: Inputs | None = None,
+    expected: Inputs | None = None,
     shapes: Shapes | None = None,
     outputs: Sequence[str] | None = None,
     precision: str | None = None,
@@ -47,12 +48,14 @@ def fix(
     if path.suffix.lower() in (".bin", ".om", ".rknn"):
         raise NpufitError(f"fix writes ONNX, so name {path} .onnx; `npufit build` compiles.")
     source = open_source(
-        model, chosen.profile, shapes, outputs, PictureOptions(mean, std, channel_order)
+        model, chosen.profile, shapes, outputs, PictureOptions(mean, std, channel_order), inputs
     )
-    protected = [*source.files, *sample_files(inputs), Path(target)]
+    protected = [*source.files, *sample_files(inputs), *sample_files(expected), Path(target)]
     require_file_output(path, protected)
     with staging(path) as stage:
-        evidence = gather_evidence(source, inputs, tolerance, chosen.settings.precision)
+        evidence = gather_evidence(
+            source, inputs, tolerance, chosen.settings.precision, None, expected
+        )
         ask = compiler is not False and chosen.installed is not None and not chosen.takes_qdq
         best = Search(source, chosen, evidence, ask, stage, path.name).best(allowed)
         for file in best.files:

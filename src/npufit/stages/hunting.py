@@ -17,6 +17,7 @@ from npufit.stages.counterparts import worst_sample
 from npufit.stages.evidence import Evidence
 from npufit.stages.fitting import Fitted
 from npufit.stages.judge import Judgement
+from npufit.stages.placing import at_home
 from npufit.stages.shrinking import Failure, Shrinker, cut
 from npufit.stages.target import Target
 from npufit.tensors.spec import Sample
@@ -45,7 +46,14 @@ def hunt(
     sample = evidence.samples[worst_sample(evidence, judgement.compilation.outputs, precision)]
     shrinker = Shrinker(target, evidence.noise(precision), fitted.requested)
     try:
-        whole = next((each for each in shrinker.whole(fitted.model, sample) if each.tensor), None)
+        whole = next(
+            (
+                each
+                for each in shrinker.whole(fitted.model, sample, at_home(fitted.model, target))
+                if each.tensor
+            ),
+            None,
+        )
         if whole is None:
             return Catch(difference)
         if shrinker.is_rounding(whole):
@@ -77,7 +85,7 @@ def _cure(
         progress.step(f"trying rule {rule.code} at {name_of(node)}")
         section = cut(model, _at(model, place), sample)
         if section and all(each.finding.verdict == "cpu" for each in shrinker.failures(section)):
-            names = ", ".join(failure.finding.nodes[::-1])
+            names = ", ".join(failure.finding.nodes)
             notice = f"the compiler gave wrong answers for {names}, which rule {rule.code} cures"
             return replace(
                 fitted,

@@ -29,14 +29,14 @@ def compare_layers(
     aligned = _align(source, evidence, other, precision or other.dump.precision)
     outputs = {name_of(value) for value in source.simplified.graph.outputs}
     noise, model = aligned.noise, source.simplified
-    first = fault_of(model, aligned.first, noise, aligned.inputs) if aligned.first else None
+    first = fault_of(model, aligned.first, noise) if aligned.first else None
     # An output that differs for no known cause shows nothing if all else went unmatched.
     hollow = all(each.status == "fault" and each.tensor in outputs for each in aligned.layers)
     if not aligned.layers or (
         hollow and aligned.unused and aligned.unmatched and first and first.cause in (None, "shape")
     ):
         raise NpufitError(
-            f"no tensor of {label} matches one of {source.files[0].name}, by name or by its "
+            f"no tensor of {label} matches one of {source.name}, by name or by its "
             "values, so nothing can be compared. Check that it is of this model and sample."
         )
     dumped = {name_of(v): array for v, array in aligned.matched.items() if v.name in outputs}

@@ -10,7 +10,7 @@ from npufit.results import QuantizeResult
 from npufit.rewrites.driver import Permissions
 from npufit.stages.candidates import Search
 from npufit.stages.evidence import gather_evidence, scale_notices
-from npufit.stages.source import open_source
+from npufit.stages.source import Model, open_source
 from npufit.stages.target import choose_target
 from npufit.tensors.camera import Numbers, PictureOptions
 from npufit.tensors.guard import Metric
@@ -18,7 +18,7 @@ from npufit.tensors.samples import Inputs, sample_files
 
 
 def quantize(
-    model: StrPath,
+    model: Model,
     inputs: Inputs | None,
     output: StrPath,
     *,
@@ -38,7 +38,7 @@ def quantize(
     """
     target = choose_target("cpu", None, "int8")
     source = open_source(
-        model, target.profile, shapes, outputs, PictureOptions(mean, std, channel_order)
+        model, target.profile, shapes, outputs, PictureOptions(mean, std, channel_order), inputs
     )
     notices, path = scale_notices(source, inputs), Path(output)
     protected = [*source.files, *sample_files(inputs)]

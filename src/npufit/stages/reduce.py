@@ -16,7 +16,7 @@ from npufit.report.reproducer import reproducer
 from npufit.results import ReduceResult
 from npufit.stages.evidence import gather_evidence
 from npufit.stages.shrinking import Failure, Shrinker
-from npufit.stages.source import open_source
+from npufit.stages.source import Model, open_source
 from npufit.stages.standing import loadable, smallest
 from npufit.stages.target import choose_target
 from npufit.tensors.archive import write_npz
@@ -27,7 +27,7 @@ _SAMPLES_TO_TRY = 3
 
 
 def reduce(
-    model: StrPath,
+    model: Model,
     target: StrPath,
     output: StrPath,
     *,
@@ -50,8 +50,9 @@ def reduce(
     """
     chosen = choose_target(target, toolkit, precision, None, vendor_options, opset=opset)
     chosen.require_compiler(optional=False)
+    build_and_run = chosen.backend.reproducer(chosen.settings)
     pictures = PictureOptions(mean, std, channel_order)
-    source = open_source(model, chosen.profile, shapes, outputs, pictures)
+    source = open_source(model, chosen.profile, shapes, outputs, pictures, inputs)
     path = Path(output)
     files = path, path.with_name(f"{path.stem}.inputs.npz"), path.with_name(f"{path.stem}.repro.py")
     for file in files:
@@ -65,7 +66,7 @@ def reduce(
                 break
         else:
             raise NpufitError(
-                f"{Path(model).name} builds for {chosen.profile.name}, agrees, and has no CPU "
+                f"{source.name} builds for {chosen.profile.name}, agrees, and has no CPU "
                 "layer, so there is nothing to reduce. Give the --inputs, --precision and "
                 "--toolkit with which it fails."
             )
@@ -79,7 +80,7 @@ def reduce(
         section = failure.section
         write_npz(stage / files[1].name, section.sample)
         script = reproducer(
-            chosen.backend.reproducer(chosen.settings),
+            build_and_run,
             failure.finding,
             f"{chosen.backend.toolchain} {chosen.installed}",
             (files[0].name, files[1].name),
@@ -92,12 +93,17 @@ def reduce(
             *save_model(section.model, stage / path.name),
         ]:
             file.replace(path.with_name(file.name))
+    fix = f"`npufit build` may cure it; else send this to the makers of {chosen.backend.toolchain}"
+    if chosen.settings.precision == "int8":
+        notices.append(
+            "it is calibrated on its one sample; for a loss through calibration, see `diff`"
+        )
     return ReduceResult(
         ok=True,
         target=chosen.profile.name,
         findings=(
             replace(
-                failure.finding, fix=f"send these files to the makers of {chosen.backend.toolchain}"
+                failure.finding, nodes=failure.finding.nodes or origins(*section.nodes), fix=fix
             ),
         ),
         nodes_before=len(source.as_given.graph),

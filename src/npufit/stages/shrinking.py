@@ -126,7 +126,7 @@ class Shrinker:
         finding = Finding(
             codes.COMPILED_DIFFERS,
             "wrong",
-            origins(*reversed(section.nodes)),
+            origins(*section.nodes),
             f"the build's {name_of(worst)!r} is wrong {size} ({engine}, {noise.precision})",
             operator=node.op_type,
             source="simulator" if engine == "simulator" else "onnxruntime",
@@ -140,8 +140,11 @@ class Shrinker:
             failure.error, model, wrong[0], feed(model.graph, sample)
         )
 
-    def whole(self, model: ir.Model, sample: Sample) -> list[Failure]:
-        section = cut(model, live_nodes(model.graph), sample)
+    def whole(
+        self, model: ir.Model, sample: Sample, nodes: Sequence[ir.Node] = ()
+    ) -> list[Failure]:
+        """Of the model, or of those of its `nodes` that the target gets."""
+        section = cut(model, nodes or live_nodes(model.graph), sample)
         return self.failures(section, [*map(name_of, model.graph.outputs)]) if section else []
 
     def shrink(self, model: ir.Model, sample: Sample, failure: Failure) -> Failure:

@@ -1,34 +1,48 @@
-"""The user's model, with its shapes pinned and its outputs chosen."""
+"""The user's model, imported, with its shapes pinned and its outputs chosen."""
 
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import onnx_ir as ir
 
 from npufit import progress
 from npufit.errors import NpufitError
 from npufit.files import StrPath, whole_file
+from npufit.importers import expansion
+from npufit.importers.imported import Framework, Imported, import_model
 from npufit.model.cut import end_at
-from npufit.model.graph import specs_of
+from npufit.model.graph import given, name_of, operator_of, specs_of
 from npufit.model.io import load_model
+from npufit.model.lineage import origins
+from npufit.model.patches.recognise import TENSORFLOW_PATCHES, has_unbuilt_kernel
 from npufit.model.shapes import Shapes, pin_batch, pin_shapes, require_static
 from npufit.model.simplify import simplify
 from npufit.profiles.schema import Profile
 from npufit.results import CheckResult, DiffResult
 from npufit.tensors.camera import Camera, PictureOptions
+from npufit.tensors.samples import Inputs
 
+# A path, or a PyTorch module or exported program.
+Model = StrPath | Any
 NO_PICTURES = PictureOptions()
 
 
 @dataclass(frozen=True)
 class Source:
-    # The model's own file first, then its external data.
+    name: str
+    # What the user gave: the model's own file first, then its external data. A module has none.
     files: tuple[Path, ...]
-    # Every node as the file has it.
+    # The ONNX file that is the original. None: onnxruntime can only run `as_given`.
+    original: Path | None
+    framework: Framework | None
+    # Every node as the file has it, unless some had to be written out in standard operators.
     as_given: ir.Model
     simplified: ir.Model
+    # Nodes that `simplified` has in another form, whatever the target.
+    replaced: tuple[ir.Node, ...]
     # Inputs whose symbolic batch became 1 without the user's asking.
     unpinned_batch: tuple[str, ...]
     pictures: PictureOptions
@@ -49,38 +63,79 @@ class Source:
     ) -> None:
         from npufit.report.page import write_page  # a plain check does without its imports
 
-        graphs = self.as_given.graph, self.simplified.graph
         with whole_file(path) as file:
-            write_page(file, result, *graphs, self.files[0].name, errors)
+            write_page(file, result, self.as_given.graph, self.simplified.graph, self.name, errors)
 
 
 def open_source(
-    model: StrPath,
+    model: Model,
     profile: Profile,
     shapes: Shapes | None,
     outputs: Sequence[str] | None,
     pictures: PictureOptions = NO_PICTURES,
+    inputs: Inputs | None = None,
 ) -> Source:
-    if not isinstance(model, str | os.PathLike):
-        raise NpufitError(f"the model is a {type(model).__name__}. Save it, and give its path.")
-    progress.step(f"reading {Path(model).name}")
-    file = load_model(Path(model))
-    graph = file.model.graph
-    if outputs:
-        end_at(file.model, [outputs] if isinstance(outputs, str) else outputs)
+    """`inputs` tell the shapes of a PyTorch module."""
+    if isinstance(model, str | os.PathLike):
+        progress.step(f"reading {Path(model).name}")
+    ends = [outputs] if isinstance(outputs, str) else outputs or []
+    imported = import_model(model, shapes, ends, inputs)
+    file = load_model(imported.onnx)
+    as_given, graph = file.model, file.model.graph
+    if imported.framework:
+        _in_the_frameworks_names(as_given, imported)
+        ends = [each.removesuffix(":0") for each in ends]
+    if ends:
+        end_at(as_given, ends)
     pin_shapes(graph, shapes or {})
     batch = []
-    if profile.static_shapes:
+    if profile.static_shapes or any(operator_of(each) == TENSORFLOW_PATCHES for each in graph):
         batch = pin_batch(graph)
+    if profile.static_shapes:
         require_static(graph, profile.name)
-    simplified = file.model.clone()
-    simplify(simplified)
+    expands = expansion.has_expansions(as_given)
+    shaped = expansion.with_shapes(as_given) if expands else as_given.clone()
+    if expands:
+        as_given = expansion.expand(shaped)
+    else:
+        simplify(shaped)
+    simplified = expansion.drop_unbuilt_kernels(as_given.clone() if expands else shaped)
+    replaced = [
+        n for n in shaped.graph if has_unbuilt_kernel(n) or (expands and expansion.is_known(n))
+    ]
+    graph = as_given.graph
     for declared, inferred in zip(graph.outputs, simplified.graph.outputs, strict=True):
         declared.type, declared.shape = inferred.type, inferred.shape
     for value in (*graph.inputs, *graph.outputs):
         _require_numbers(value)
-    camera = pictures.camera_for(specs_of(graph.inputs))
-    return Source(file.files, file.model, simplified, tuple(batch), pictures, camera)
+    return Source(
+        name=imported.name,
+        files=imported.files if imported.framework else file.files,
+        original=None if expands or imported.framework else imported.onnx,
+        framework=imported.framework,
+        as_given=as_given,
+        simplified=simplified,
+        replaced=tuple(replaced),
+        unpinned_batch=tuple(batch),
+        pictures=pictures,
+        camera=pictures.camera_for(specs_of(graph.inputs)),
+    )
+
+
+def _in_the_frameworks_names(model: ir.Model, imported: Imported) -> None:
+    """TensorFlow's `image:0` is `image`."""
+    values = [*model.graph.inputs, *(each for node in model.graph for each in given(node.outputs))]
+    taken = {*map(name_of, values), *model.graph.initializers}
+    for value in values:
+        if (plain := name_of(value).removesuffix(":0")) not in taken:
+            value.name = plain
+    for node in model.graph:
+        if expansion.is_foreign(node) and not node.domain and not expansion.is_known(node):
+            raise NpufitError(
+                f"node {origins(node)[0]!r} of {imported.name} is a {node.op_type}, which has no "
+                "ONNX form. End the model before it with --outputs, or define it with "
+                f"npufit.register_expansion({node.op_type!r}, f)."
+            )
 
 
 def _require_numbers(value: ir.Value) -> None:

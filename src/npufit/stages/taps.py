@@ -81,7 +81,11 @@ def errors_by_depth(
     values = tappable(source, judgement.model, _POINTS_IN_A_PLOT)
     try:
         exact = exact_values(source, values, sample)
-        got = tapped_run(judgement, target, evidence, sample, exact) if exact else {}
+        got = (
+            tapped_run(judgement, target, evidence, sample, exact)
+            if exact and target.backend.runs_its_builds
+            else {}
+        )
     except NpufitError:  # a plot is not worth a verified bundle
         exact, got = {}, {}
     exact, got = exact | evidence.answers[0].outputs, got | judgement.compilation.outputs[0]

@@ -1,13 +1,14 @@
 """A target as the options ask for it: its profile, its backend and the settings of a build."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from npufit.backends.protocol import Backend, get_backend
 from npufit.errors import NpufitError
 from npufit.files import StrPath
 from npufit.model.opsets.convert import LOWEST_OPSET
+from npufit.placement.wishes import CPU, CUDA, NPU
 from npufit.profiles.assess import Assessor
 from npufit.profiles.load import load_profile
 from npufit.profiles.schema import Profile
@@ -27,6 +28,12 @@ class Target:
     notices: tuple[str, ...]
     # The user's, in place of the profile's.
     opset: int | None = None
+    # By the fitted model's nodes, where some are not at `home`.
+    devices: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def home(self) -> str:
+        return self.profile.chip if self.profile.chip in (CPU, CUDA) else NPU
 
     @property
     def takes_qdq(self) -> bool:
@@ -56,6 +63,14 @@ class Target:
         )
         return replace(self, settings=settings)
 
+    def require_simulator(self) -> None:
+        if not self.backend.runs_its_builds:
+            raise NpufitError(
+                f"nothing here can run a build for {self.profile.name}. Dump its layers on the "
+                "device, and give that folder in place of --target."
+            )
+        self.require_compiler(optional=False)
+
     def require_takes_scales(self) -> None:
         if self.profile.operators.get("DequantizeLinear") in ("refused", "wrong"):
             raise NpufitError(
@@ -68,10 +83,13 @@ class Target:
             return
         wanted, recipe = self.settings.toolkit, self.backend.recipe
         name = f"{self.backend.toolchain} {wanted or ''}".strip()
-        if recipe is None:
-            raise NpufitError(f"{name} is not installed. Install it, or leave out --toolkit.")
-        option = f" --toolkit {wanted}" if wanted else ""
         otherwise = ", or go without it by --no-compiler" if optional else ""
+        if recipe is None:
+            cure = self.backend.how_to_install
+            raise NpufitError(
+                f"{self.profile.name} needs {name}, which is not here. {cure}{otherwise}."
+            )
+        option = f" --toolkit {wanted}" if wanted else ""
         raise NpufitError(
             f"{self.profile.name} needs {name}, which is not installed. Install it with "
             f"`npufit sdk install {recipe.name}{option}`{otherwise}."
@@ -95,7 +113,8 @@ def choose_target(
     installed = backend.installed_version(toolkit)
     profile = load_profile(target, precision, toolkit or installed)
     precision = profile.precision
-    notices = []
+    caveat = f"each result for {profile.backend} targets is {profile.caveat}"
+    notices = [caveat] if profile.caveat else []
     if profile.toolkit and (toolkit or installed) not in (None, profile.toolkit):
         notices.append(
             f"the profile is for {backend.toolchain} {profile.toolkit}, not {toolkit or installed}"

@@ -81,4 +81,6 @@ def read_index(folder: Path) -> tuple[dict[Path, str], str]:
     for file in names:
         if not file.resolve().is_relative_to(folder.resolve()):
             raise NpufitError(f"{folder / INDEX} names {file}, outside its folder. Dump it again.")
+        if not file.is_file():
+            raise NpufitError(f"{file} is missing. Copy the whole dump again.")
     return names, precision

@@ -52,11 +52,16 @@ def _unblocked(array: Array, shape: tuple[int, ...]) -> Iterator[tuple[str, Arra
 
 
 def as_reals(integers: Array, wanted: Array) -> Array:
-    """A dump names no scales, so they are the ones that bring it nearest to `wanted`.
+    """A dump names no scales, so they are the ones that give it the mean and spread of `wanted`.
 
     There is one for each channel of an accumulator, and else one for the tensor.
     """
-    if integers.dtype.itemsize >= 4 and integers.ndim > 2 and integers[:, 0].size >= 16:
+    if (
+        integers.dtype.kind == "i"
+        and integers.dtype.itemsize >= 4
+        and integers.ndim > 2
+        and integers[:, 0].size >= 16
+    ):
         channels = [_fitted(integers[:, c], wanted[:, c]) for c in range(integers.shape[1])]
         return np.stack(channels, axis=1)
     return _fitted(integers, wanted)
@@ -72,5 +77,6 @@ def _fitted(integers: Array, wanted: Array) -> Array:
     if not chosen.any():
         return integers.astype(np.float32)
     raw, real = raw[chosen], real[chosen]
-    scale = max(float(np.mean((raw - raw.mean()) * real)) / (float(raw.var()) or 1.0), 0.0)
+    # By their spreads, which still holds where the two have little else in common.
+    scale = float(real.std()) / (float(raw.std()) or 1.0)
     return np.asarray((integers - raw.mean()) * scale + real.mean(), np.float32)

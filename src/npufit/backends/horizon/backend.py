@@ -7,7 +7,7 @@ from npufit.backends import sdk
 from npufit.backends.horizon.precision import METHODS, has_int16
 from npufit.backends.horizon.recipe import RECIPE
 from npufit.backends.horizon.simulator import QUANTIZED_MODEL, Simulator
-from npufit.backends.protocol import Compilation, Request
+from npufit.backends.protocol import Backend, Compilation, Request
 from npufit.results import Engine
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Manifest, Part, Settings
@@ -16,7 +16,7 @@ from npufit.tensors.dump import Recorded
 from npufit.tensors.spec import Array
 
 
-class HorizonBackend:
+class HorizonBackend(Backend):
     toolchain = RECIPE.distribution
     engine: Engine = "simulator"
     recipe = RECIPE
@@ -30,9 +30,6 @@ class HorizonBackend:
         environment = sdk.find(RECIPE, wanted)
         return environment.version if environment else None
 
-    def newest_opset(self) -> int | None:
-        return None
-
     def compile(self, request: Request) -> Compilation:
         from npufit.backends.horizon.compiler import compile_model
 
@@ -40,7 +37,7 @@ class HorizonBackend:
 
     def simulate(self, folder: Path, manifest: Manifest, part: Part) -> Executor:
         environment = sdk.find(RECIPE, manifest.toolkit) or sdk.require(RECIPE, None)
-        model = manifest.checked_file(folder, QUANTIZED_MODEL)
+        model = manifest.checked_file(folder, part.beside(QUANTIZED_MODEL))
         return Simulator(environment, model, manifest, part)
 
     def dump(

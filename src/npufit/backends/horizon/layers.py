@@ -21,12 +21,12 @@ def dump_layers(
     environment: Environment, folder: Path, manifest: Manifest, part: Part, inputs: Sequence[Array]
 ) -> list[Recorded]:
     """Integers, most of them NHWC."""
-    model = ir.load(manifest.checked_file(folder, QUANTIZED_MODEL))
+    model = ir.load(manifest.checked_file(folder, part.beside(QUANTIZED_MODEL)))
     made = [value for node in model.graph for value in given(node.outputs)]
     model.graph.outputs.extend(each for each in made if each.type and not each.is_graph_output())
     names = {}
-    if TENSOR_NAMES in manifest.files:  # without it, `diff` goes by the values
-        names = json.loads(manifest.checked_file(folder, TENSOR_NAMES).read_bytes())
+    if part.beside(TENSOR_NAMES) in manifest.files:  # without it, `diff` goes by the values
+        names = json.loads(manifest.checked_file(folder, part.beside(TENSOR_NAMES)).read_bytes())
     with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
         ir.save(model, file := Path(scratch) / "layers.onnx")
         with closing(Simulator(environment, file, manifest, part)) as simulator:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from npufit.backends.onnx_part import onnx_part
-from npufit.backends.protocol import REFUSAL, Compilation, Request
+from npufit.backends.protocol import REFUSAL, Backend, Compilation, Request
 from npufit.errors import NpufitError
 from npufit.model.io import OLDEST_OPSET, load_model, save_model, to_proto
 from npufit.model.lineage import origins
@@ -41,15 +42,10 @@ def _newest_opset() -> int:
     return OLDEST_OPSET
 
 
-class OnnxruntimeBackend:
+class OnnxruntimeBackend(Backend):
     toolchain = "onnxruntime"
     engine: Engine = "onnxruntime"
-    recipe = None
-    input_formats: tuple[str, ...] = ()
-    methods: tuple[str, ...] = ()
-
-    def higher_precision(self, chip: str, *, mixing: bool) -> str:
-        return "fp32"
+    part_engine = "onnxruntime"
 
     def installed_version(self, wanted: str | None) -> str | None:
         return VERSION if wanted in (None, VERSION) else None
@@ -59,7 +55,7 @@ class OnnxruntimeBackend:
 
     def compile(self, request: Request) -> Compilation:
         model, settings, folder = request.model, request.settings, request.folder
-        part = onnx_part(model)
+        part = replace(onnx_part(model), engine=self.part_engine)
         save_model(model, folder / part.file)
         try:
             with closing(OnnxruntimeExecutor(folder / part.file, part, settings)) as executor:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from npufit.backends import sdk
 from npufit.backends.dumps import read_files
-from npufit.backends.protocol import Compilation, Request
+from npufit.backends.protocol import Backend, Compilation, Request
 from npufit.backends.rknn.hybrid import METHODS, higher_precision
 from npufit.backends.rknn.recipe import RECIPE
 from npufit.backends.rknn.simulator import SIMULATOR_MODEL, Simulator
@@ -33,7 +33,7 @@ def build_and_run(model, feeds):
 """
 
 
-class RknnBackend:
+class RknnBackend(Backend):
     toolchain = RECIPE.distribution
     engine: Engine = "simulator"
     recipe = RECIPE
@@ -47,9 +47,6 @@ class RknnBackend:
         environment = sdk.find(RECIPE, wanted)
         return environment.version if environment else None
 
-    def newest_opset(self) -> int | None:
-        return None
-
     def compile(self, request: Request) -> Compilation:
         from npufit.backends.rknn.compiler import compile_model
 
@@ -57,10 +54,10 @@ class RknnBackend:
 
     def simulate(self, folder: Path, manifest: Manifest, part: Part) -> Simulator:
         environment = sdk.find(RECIPE, manifest.toolkit) or sdk.require(RECIPE, None)
-        for name in {SIMULATOR_MODEL, *manifest.files}:
-            if name.startswith(f"{SIMULATOR_FOLDER}/"):
+        for name in {part.beside(SIMULATOR_MODEL), *manifest.files}:
+            if name.startswith(part.beside(f"{SIMULATOR_FOLDER}/")):
                 manifest.checked_file(folder, name)
-        return Simulator(environment, folder / SIMULATOR_MODEL, manifest, part)
+        return Simulator(environment, folder / part.beside(SIMULATOR_MODEL), manifest, part)
 
     def dump(
         self, folder: Path, manifest: Manifest, part: Part, inputs: Sequence[Array]

@@ -8,9 +8,10 @@ import onnx_ir as ir
 
 from npufit.model.declined import need, need_constant, need_shape
 from npufit.model.graph import attribute, given
+from npufit.model.windows import geometry
 from npufit.rewrites.attempt import MOST_NEW_WEIGHTS, Attempt
 from npufit.rewrites.rule import rule
-from npufit.rewrites.windows import geometry, pad_or_crop
+from npufit.rewrites.windows import pad_or_crop
 
 _WIDEST_DILATION = 16
 
@@ -20,7 +21,7 @@ def line_as_image(new: Attempt) -> ir.Value:
     """The signal and the kernel get a height of 1."""
     node, weights = new.node, need_constant(new.node.inputs[1])
     need(weights.ndim == 3 and "output_shape" not in node.attributes, "it is no plain line")
-    (stride,), (dilation,), (before, after) = geometry(new, weights.shape[2:])
+    (stride,), (dilation,), (before, after) = geometry(new.node, weights.shape[2:])
     own = {"strides": [1, stride], "dilations": [1, dilation], "pads": [0, before, 0, after]}
     if extra := attribute(node, "output_padding"):
         own["output_padding"] = [0, *extra]
@@ -49,7 +50,7 @@ def volume_as_image(new: Attempt) -> ir.Value:
     need(
         weights.size // taps * depth * places <= MOST_NEW_WEIGHTS, "the filters would be too large"
     )
-    strides, dilations, pads = geometry(new, weights.shape[2:])
+    strides, dilations, pads = geometry(new.node, weights.shape[2:])
     reached = np.add.outer(np.arange(places) * strides[0], np.arange(taps) * dilations[0]) - pads[0]
     banded = np.einsum("ptd,mcthw->mpcdhw", reached[..., None] == np.arange(depth), weights)
     result = new.op(
@@ -70,7 +71,7 @@ def volume_as_image(new: Attempt) -> ir.Value:
 def dilation_into_kernel(new: Attempt) -> ir.Value:
     """The dilation becomes its largest factor up to 16, and the kernel grows by the rest."""
     node, weights = new.node, need_constant(new.node.inputs[1])
-    strides, dilations, pads = geometry(new, weights.shape[2:])
+    strides, dilations, pads = geometry(new.node, weights.shape[2:])
     need(max(dilations) > _WIDEST_DILATION, "its dilation is small")
     kept = [max(n for n in range(1, _WIDEST_DILATION + 1) if each % n == 0) for each in dilations]
     gaps = np.floor_divide(dilations, kept)
@@ -96,7 +97,7 @@ def transposed_as_conv(new: Attempt) -> ir.Value:
         "output_shape" not in node.attributes and weights.ndim in (3, 4), "not such a ConvTranspose"
     )
     kernel, groups = weights.shape[2:], attribute(node, "group", 1)
-    strides, dilations, pads = geometry(new, kernel)
+    strides, dilations, pads = geometry(new.node, kernel)
     batch, channels, *extent = need_shape(new.x)
     spread = [size * stride for size, stride in zip(extent, strides, strict=True)]
     reach = [(size - 1) * dilation for size, dilation in zip(kernel, dilations, strict=True)]
@@ -140,7 +141,7 @@ def transposed_as_conv(new: Attempt) -> ir.Value:
 def stride_into_channels(new: Attempt) -> ir.Value:
     """Each block of one stride becomes channels, which leaves stride 1 and a short kernel."""
     node, x, weights = new.node, new.x, need_constant(new.node.inputs[1])
-    strides, dilations, pads = geometry(new, weights.shape[2:])
+    strides, dilations, pads = geometry(new.node, weights.shape[2:])
     need(max(strides) > 1 and max(dilations) == 1, "it has no stride, or is dilated")
     for axis, stride in enumerate(strides, start=2):
         if stride == 1:

@@ -6,7 +6,7 @@ from functools import partial, reduce
 import numpy as np
 import onnx_ir as ir
 
-from npufit.model.declined import need, need_constant, need_shape
+from npufit.model.declined import Declined, need, need_constant, need_shape
 from npufit.model.graph import attribute, constant, given, is_constant, made_by
 from npufit.profiles.overflow import FP16_LARGEST
 from npufit.rewrites.attempt import Attempt
@@ -35,6 +35,20 @@ def float_mask(new: Attempt) -> dict[ir.Value, ir.Value]:
     """A comparison of floats becomes a ramp from 0 to 1. It is exact unless the two sides differ
     by less than 6e-8, fp16's smallest number, and lies between 0 and 1 where they do."""
     return _Arithmetic(new, floats=True).replace_uses()
+
+
+@rule("NF582", "Not IsNaN Xor", "spells it with order comparisons")
+def not_equal_by_order(new: Attempt) -> ir.Value:
+    """a != b is not (a <= b and a >= b), which also holds for NaN. IsNaN is x != x, and Xor is
+    written with And, Or and Not."""
+    node = made_by(new.node.inputs[0], "Equal") if new.node.op_type == "Not" else new.node
+    if node is None:
+        raise Declined("it negates no Equal")
+    a, b = given(node.inputs)[0], given(node.inputs)[-1]
+    need(a.dtype not in (None, ir.DataType.STRING), "it compares no numbers")
+    if a.dtype == ir.DataType.BOOL:
+        return new.op("And", new.op("Or", a, b), new.op("Not", new.op("And", a, b)))
+    return new.op("Not", new.op("And", new.op("LessOrEqual", a, b), new.op("GreaterOrEqual", a, b)))
 
 
 @rule("NF611", "Sign", "computes it with a steep Clip", exact=False)

@@ -7,11 +7,11 @@ import onnx_ir as ir
 
 from npufit.model.declined import need, need_constant, need_shape
 from npufit.model.graph import attribute, given, input_at, slice_ranges
+from npufit.model.windows import geometry
 from npufit.rewrites.attempt import MOST_NEW_WEIGHTS, Attempt
 from npufit.rewrites.rule import rule
 from npufit.rewrites.rules.padding import need_pads
 from npufit.rewrites.rules.reductions import need_axes
-from npufit.rewrites.windows import geometry
 from npufit.tensors.spec import Array
 
 _MOST_PIECES = 64
@@ -128,7 +128,7 @@ def fold_as_transposed_conv(new: Attempt) -> ir.Value:
     batch, channels, *extent = new.output_shape
     rank, taps = len(block), math.prod(block)
     need(rank <= 2 and (channels * taps) ** 2 <= MOST_NEW_WEIGHTS, "the filters are too large")
-    strides, dilations, pads = geometry(new, block)
+    strides, dilations, pads = geometry(new.node, block)
     room = np.add(extent, pads[:rank]) + pads[rank:] - np.multiply(dilations, block) + dilations - 1
     places, left_over = np.divmod(room, strides)
     return new.op(

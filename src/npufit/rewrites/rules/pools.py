@@ -8,9 +8,10 @@ import onnx_ir as ir
 
 from npufit.model.declined import need, need_shape
 from npufit.model.graph import attribute, given
+from npufit.model.windows import geometry
 from npufit.rewrites.attempt import Attempt
 from npufit.rewrites.rule import rule
-from npufit.rewrites.windows import geometry, pad_or_crop
+from npufit.rewrites.windows import pad_or_crop
 from npufit.tensors.spec import Array
 
 
@@ -20,7 +21,7 @@ def dilated_pool_as_max(new: Attempt) -> ir.Value:
     value then takes the stride."""
     node, x, kernel = new.node, new.x, attribute(new.node, "kernel_shape")
     need(len(given(node.outputs)) == 1, "its indices are used")
-    strides, dilations, pads = geometry(new, kernel)
+    strides, dilations, pads = geometry(new.node, kernel)
     need(max(dilations) > 1, "it is not dilated")
     for index, (size, dilation) in enumerate(zip(kernel, dilations, strict=True)):
         axis, span = index + 2, (new.output_shape[index + 2] - 1) * strides[index] + 1
@@ -35,7 +36,7 @@ def dilated_pool_as_max(new: Attempt) -> ir.Value:
 def _window_sums(new: Attempt, x: ir.Value, weight: float) -> tuple[ir.Value, Array]:
     """The weighted sum in each of the node's windows, and the divisor of ONNX's average there."""
     node, kernel = new.node, list(attribute(new.node, "kernel_shape"))
-    strides, dilations, pads = geometry(new, kernel)
+    strides, dilations, pads = geometry(new.node, kernel)
     _, channels, *extent = need_shape(x)
     counts = np.ones(())
     for axis, (size, places) in enumerate(zip(extent, new.output_shape[2:], strict=True)):
@@ -82,7 +83,7 @@ def volume_pool_as_images(new: Attempt) -> ir.Value:
     channels, then over the depth."""
     node, kernel = new.node, list(attribute(new.node, "kernel_shape"))
     need(len(kernel) == 3 and len(given(node.outputs)) == 1, "it is no plain pool of a volume")
-    strides, dilations, pads = geometry(new, kernel)
+    strides, dilations, pads = geometry(new.node, kernel)
     batch, channels, depth, height, width = need_shape(new.x)
     own = {"ceil_mode": attribute(node, "ceil_mode", 0)}
     images = new.op(

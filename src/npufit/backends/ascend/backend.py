@@ -1,0 +1,130 @@
+"""Huawei's `atc` as a backend. It is called as documented, and has never been run by us."""
+
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from npufit import progress
+from npufit.backends.protocol import (
+    CRASH,
+    REFUSAL,
+    Backend,
+    Compilation,
+    Request,
+    get_backend,
+    refusal,
+)
+from npufit.backends.worker import time_limit
+from npufit.errors import NpufitError
+from npufit.results import Engine, Finding
+from npufit.runtime.executor import Executor
+from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part, Settings
+from npufit.runtime.onnxruntime_executor import OnnxruntimeExecutor
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+_MODEL, _BINARY = f"{SIMULATOR_FOLDER}/model.onnx", "model.om"
+_ERROR = re.compile(r"^\s*(E[A-Z0-9]\d{4})\b.*$", re.MULTILINE)
+_UNSUPPORTED = ("E19010", "EZ3002", "EZ3003")
+_OURS = ("model", "framework", "output", "input_shape")
+
+
+def _words(file: str, output: str, part: Part, settings: Settings) -> list[str]:
+    for name in sorted(settings.vendor_options.keys() & _OURS):
+        raise NpufitError(
+            f"--vendor-option cannot set {name}, which npufit gives atc. Leave it out."
+        )
+    shapes = (f"{each.name}:{','.join(map(str, each.shape or ()))}" for each in part.inputs)
+    options = {"model": file, "framework": 5, "output": output, "soc_version": settings.chip}
+    options |= {"input_shape": ";".join(shapes), **settings.vendor_options}
+    return ["atc", *(f"--{key}={value}" for key, value in options.items())]
+
+
+class AscendBackend(Backend):
+    toolchain = "atc"
+    engine: Engine = "onnxruntime"
+    runs_its_builds = False
+    how_to_install = "Install Huawei's CANN, and source its set_env.sh so that atc is on PATH"
+
+    def installed_version(self, wanted: str | None) -> str | None:
+        return (wanted or "(version unknown)") if shutil.which("atc") else None
+
+    def command(self, part: Part, settings: Settings) -> str | None:
+        return shlex.join(_words(part.file, Path(part.file).stem, part, settings))
+
+    def compile(self, request: Request) -> Compilation:
+        folder, settings = request.folder, request.settings
+        (folder / SIMULATOR_FOLDER).mkdir()
+        on_host = replace(
+            request,
+            folder=folder / SIMULATOR_FOLDER,
+        )
+        built = get_backend("onnxruntime").compile(on_host)
+        if built.part is None:
+            return built
+        progress.step(f"compiling for {settings.chip} (atc)")
+        with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
+            words = _words(str((folder / _MODEL).absolute()), "model", built.part, settings)
+            log = _run(words, scratch, request.trial_seconds or time_limit())
+            if log is None:
+                return refusal(
+                    "atc gave no answer in time (NPUFIT_TIMEOUT sets the limit)", code=CRASH
+                )
+            made = sorted(Path(scratch).glob("model*.om"))
+            if "ATC run success" not in log or not made:
+                return Compilation([_failure(log, request.model.graph)])
+            shutil.move(made[0], folder / _BINARY)
+        return replace(built, part=replace(built.part, file=_BINARY, engine="ascend"))
+
+    def simulate(self, folder: Path, manifest: Manifest, part: Part) -> Executor:
+        file = manifest.checked_file(folder, part.beside(_MODEL))
+        executor = OnnxruntimeExecutor(file, part, manifest.settings)
+        executor.notices = (
+            "this ran the fitted ONNX in onnxruntime; the .om file was not executed, and all that "
+            "npufit says of Ascend is documented, not measured",
+        )
+        return executor
+
+
+def _run(words: list[str], folder: str, seconds: float) -> str | None:
+    """Its log. None: it hung."""
+    with subprocess.Popen(
+        words,
+        cwd=folder,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+        start_new_session=True,
+    ) as process:
+        try:
+            return process.communicate(timeout=seconds)[0]
+        except subprocess.TimeoutExpired:
+            return None
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def _failure(log: str, graph: "ir.Graph") -> Finding:
+    from npufit.model.lineage import origins
+
+    errors = sorted(_ERROR.finditer(log), key=lambda found: found[1] not in _UNSUPPORTED)
+    reason = " ".join((errors[0][0] if errors else log[-300:]).split())[:500]
+    words = {*re.split(r"[\s\[\],'\"]+", reason)}
+    nodes = [node for node in graph if node.name in words]
+    message = f'atc stops with "{reason}"'
+    operator = nodes[0].op_type if nodes else None
+    return Finding(REFUSAL, "refused", origins(*nodes), message, None, operator, "compiler")
+
+
+BACKEND = AscendBackend()

@@ -1,0 +1,1 @@
+"""Models from other frameworks, and operators outside ONNX, as standard ONNX."""

@@ -1,0 +1,61 @@
+"""The calls to PyTorch, for a worker or for this process. It imports nothing of npufit."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+class Exported:
+    """A program from `torch.export`."""
+
+    def __init__(self, program: Any, file: Path) -> None:
+        import torch
+
+        made = torch.onnx.export(program, dynamo=True, verbose=False)
+        assert made is not None
+        made.save(file, external_data=True)
+        graph = made.model.graph
+        self._inputs, self.outputs = (
+            [each.name for each in side] for side in (graph.inputs, graph.outputs)
+        )
+        self._module, self._structure = program.module(), program.call_spec.in_spec
+        self._arguments = program.graph_signature.user_inputs
+
+    def run(self, feeds: dict[str, Any]) -> dict[str, Any]:
+        import torch
+        from torch.utils import _pytree as tree
+
+        # An argument that is no tensor is listed by its value.
+        leaves = [
+            torch.tensor(feeds[each]) if each in self._inputs else each for each in self._arguments
+        ]
+        arguments, keywords = tree.tree_unflatten(leaves, self._structure)
+        with torch.no_grad():
+            made = tree.tree_leaves(self._module(*arguments, **keywords))
+        arrays = [each.detach().numpy() for each in made if isinstance(each, torch.Tensor)]
+        return dict(zip(self.outputs, arrays, strict=False))
+
+
+class Job:
+    def convert(self, file: str, paths: list[str], **_: object) -> None:
+        sys.path += paths
+        # Without this, PyTorch falls back to running a pickle's code.
+        os.environ.pop("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", None)
+        os.environ["TORCH_FORCE_WEIGHTS_ONLY_LOAD"] = "1"
+        import torch
+
+        with Path(file).open("rb") as opened:
+            self._exported = Exported(torch.export.load(opened), Path("model.onnx"))
+        Path("facts.json").write_text("{}")
+
+    def run(self, names: list[str]) -> None:
+        with np.load("in.npz") as archive:
+            made = self._exported.run(
+                {name: archive[str(place)] for place, name in enumerate(names)}
+            )
+        Path("out.json").write_text(json.dumps([*made]))
+        np.savez("out.npz", *made.values())

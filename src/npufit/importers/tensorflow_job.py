@@ -1,0 +1,179 @@
+"""The calls to TensorFlow and tf2onnx. They are noisy and heavy, so they run in a worker, which
+imports nothing of npufit."""
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+_OPSET = 18
+_NO_OUTPUTS = ("Assert", "Const", "NoOp", "Placeholder")
+
+
+class Job:
+    def __init__(self) -> None:
+        self._facts: dict[str, Any] = {"pins": {}, "groups": {}}
+        self._run: Callable[[dict[str, Any]], Any]
+
+    def convert(
+        self, file: str, kind: str, shapes: dict[str, Any], outputs: list[str], paths: list[str]
+    ) -> None:
+        """Writes model.onnx, and facts.json with each node's device and colocation group."""
+        sys.path += paths
+        os.environ.update(
+            CUDA_VISIBLE_DEVICES="-1", KERAS_BACKEND="tensorflow", TF_ENABLE_ONEDNN_OPTS="0"
+        )
+        import tensorflow as tf
+        import tf2onnx
+
+        self._tf = tf
+        settings = {"opset": _OPSET, "output_path": "model.onnx"}
+        settings["custom_ops"] = {"ExtractImagePatches": "tensorflow"}
+        if kind == "tflite":
+            tf2onnx.convert.from_tflite(file, **settings)
+            self._open_tflite(file)
+        else:
+            graph, inputs, ends = getattr(self, f"_open_{kind}")(file, shapes, outputs)
+            names = {tensor: name for name, tensor in (inputs | ends).items()}
+            tf2onnx.convert.from_graph_def(
+                graph,
+                input_names=[*inputs.values()],
+                output_names=[*ends.values()],
+                tensors_to_rename=names,
+                **settings,
+            )
+        Path("facts.json").write_text(json.dumps(self._facts))
+
+    def _free(self, graph: Any) -> Any:
+        """Notes the pins and groups and takes them off, as this machine may lack the device."""
+        for node in graph.node:
+            if node.device:
+                self._facts["pins"][node.name] = node.device
+            for group in node.attr["_class"].list.s if "_class" in node.attr else ():
+                self._facts["groups"].setdefault(group.decode().removeprefix("loc:@"), []).append(
+                    node.name
+                )
+            node.device = ""
+            node.attr.pop("_class", None)
+        return graph
+
+    def _open_frozen(self, file: str, shapes: dict[str, Any], outputs: list[str]) -> Any:
+        tf = self._tf
+        graph = self._free(tf.compat.v1.GraphDef.FromString(Path(file).read_bytes()))
+        used = {name.lstrip("^").partition(":")[0] for node in graph.node for name in node.input}
+        ends = [n.name for n in graph.node if n.name not in used and n.op not in _NO_OUTPUTS]
+        known = {node.name for node in graph.node}
+        for name in outputs:
+            if name.partition(":")[0] not in known:
+                raise LookupError(
+                    f"--outputs: it has no node {name!r}; it ends in {', '.join(ends)}"
+                )
+        tensors = {
+            name.removesuffix(":0"): name + ":0" * (":" not in name) for name in outputs or ends
+        }
+        graph = tf.compat.v1.graph_util.extract_sub_graph(
+            graph, [n.partition(":")[0] for n in tensors]
+        )
+        inputs = {node.name: f"{node.name}:0" for node in graph.node if node.op == "Placeholder"}
+        for node in graph.node:
+            if node.name in inputs and node.name in shapes:
+                declared = tf.TensorShape(
+                    node.attr["shape"].shape if "shape" in node.attr else None
+                )
+                if declared.is_compatible_with(shapes[node.name]):
+                    node.attr["shape"].shape.CopyFrom(tf.TensorShape(shapes[node.name]).as_proto())
+        with tf.Graph().as_default() as imported:
+            tf.import_graph_def(graph, name="")
+        session = tf.compat.v1.Session(graph=imported)
+        self._run = lambda feeds: session.run(tensors, {inputs[n]: a for n, a in feeds.items()})
+        return graph, inputs, tensors
+
+    def _open_saved(self, file: str, shapes: dict[str, Any], outputs: list[str]) -> Any:
+        self._kept = self._tf.saved_model.load(file)
+        signatures = self._kept.signatures
+        if not signatures:
+            raise LookupError("it has no signature; save it with model.export(folder)")
+        signature = signatures.get("serving_default") or next(iter(signatures.values()))
+        specs = signature.structured_input_signature[1]
+        return self._freeze(lambda **feeds: signature(**feeds), specs, shapes, outputs)
+
+    def _open_keras(self, file: str, shapes: dict[str, Any], outputs: list[str]) -> Any:
+        import keras
+
+        model = self._kept = keras.saving.load_model(file, compile=False, safe_mode=True)
+        specs = {each.name: self._tf.TensorSpec(each.shape, each.dtype) for each in model.inputs}
+        layers = getattr(model, "output_names", None) or [model.layers[-1].name]
+        structure = getattr(model, "_inputs_struct", model.inputs[0])
+
+        def call(**feeds: Any) -> dict[str, Any]:
+            given = keras.tree.map_structure(lambda each: feeds[each.name], structure)
+            made = model(given, training=False)
+            return (
+                made
+                if isinstance(made, dict)
+                else dict(zip(layers, keras.tree.flatten(made), strict=True))
+            )
+
+        return self._freeze(call, specs, shapes, outputs)
+
+    def _freeze(
+        self, call: Any, specs: dict[str, Any], shapes: dict[str, Any], outputs: list[str]
+    ) -> Any:
+        from tensorflow.python.framework.convert_to_constants import (
+            convert_variables_to_constants_v2,
+        )
+
+        tf, names = self._tf, list[str]()
+        pinned = [
+            tf.TensorSpec(
+                shapes[name]
+                if spec.shape.is_compatible_with(shapes.get(name)) and name in shapes
+                else spec.shape,
+                spec.dtype,
+            )
+            for name, spec in specs.items()
+        ]
+
+        def flat(*tensors: Any) -> list[Any]:
+            made = call(**dict(zip(specs, tensors, strict=True)))
+            names[:] = made
+            return list(made.values())
+
+        traced = tf.function(flat, autograph=False).get_concrete_function(*pinned)
+        frozen = convert_variables_to_constants_v2(
+            traced, lower_control_flow=False, aggressive_inlining=True
+        )
+        self._run = lambda feeds: dict(
+            zip(names, traced(*(tf.constant(feeds[n]) for n in specs)), strict=True)
+        )
+        inputs = {name: each.name for name, each in zip(specs, frozen.inputs, strict=False)}
+        ends = {name: each.name for name, each in zip(names, frozen.outputs, strict=True)}
+        return self._free(frozen.graph.as_graph_def(add_shapes=True)), inputs, ends
+
+    def _open_tflite(self, file: str) -> None:
+        interpreter = self._tf.lite.Interpreter(model_path=file)
+
+        def run(feeds: dict[str, Any]) -> dict[str, Any]:
+            places = {
+                e["name"].removesuffix(":0"): e["index"] for e in interpreter.get_input_details()
+            }
+            for name, array in feeds.items():
+                interpreter.resize_tensor_input(places[name], array.shape)
+            interpreter.allocate_tensors()
+            for name, array in feeds.items():
+                interpreter.set_tensor(places[name], array)
+            interpreter.invoke()
+            ends = interpreter.get_output_details()
+            return {e["name"].removesuffix(":0"): interpreter.get_tensor(e["index"]) for e in ends}
+
+        self._run = run
+
+    def run(self, names: list[str]) -> None:
+        with np.load("in.npz") as archive:
+            made = self._run({name: archive[str(place)] for place, name in enumerate(names)})
+        Path("out.json").write_text(json.dumps([*made]))
+        np.savez("out.npz", *made.values())

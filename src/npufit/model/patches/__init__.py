@@ -1,0 +1,1 @@
+"""Patch extraction in any spelling, as a strided view of the image."""

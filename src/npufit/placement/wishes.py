@@ -1,0 +1,127 @@
+"""Where the user, or a TensorFlow graph itself, wants nodes to run."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+import onnx_ir as ir
+
+from npufit.errors import NpufitError, choices
+from npufit.model.lineage import origins
+from npufit.model.section import live_nodes
+
+CPU, CUDA, NPU = "cpu", "cuda", "npu"
+OWN_PART = "NF010"
+
+
+@dataclass(frozen=True)
+class Node:
+    """A node of the user's model, as a placement function sees it."""
+
+    name: str
+    op_type: str
+
+
+Place = str | Sequence[str] | Mapping[str, str] | Callable[[Node], str | None]
+
+
+@dataclass(frozen=True)
+class Wish:
+    device: str
+    # Completes "it is wished on DEVICE by ...".
+    source: str
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """Nodes go by their names in the user's model."""
+
+    # The target's own device, on which all other nodes are meant to run.
+    home: str
+    devices: Mapping[str, Wish] = field(default_factory=dict)
+    groups: Sequence[Sequence[str]] = ()
+    # Why a device cannot be used at all.
+    absent: Mapping[str, str] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.devices or self.groups)
+
+    @property
+    def elsewhere(self) -> frozenset[str]:
+        return frozenset(name for name, each in self.devices.items() if each.device != self.home)
+
+
+class WishReader:
+    def __init__(self, graph: ir.Graph, target: str, home: str) -> None:
+        self._nodes = [Node(origins(node)[0], node.op_type) for node in live_nodes(graph)]
+        self._home = home
+        self._names = {CPU: CPU, CUDA: CUDA, "gpu": CUDA, target.lower(): home}
+        self._names |= {NPU: NPU} if home == NPU else {}
+
+    def devices(self, place: Place | None, pins: Mapping[str, str]) -> dict[str, Wish]:
+        """A rule outranks a pin. Among rules, the more particular one wins."""
+        wishes = {}
+        for node in self._nodes:
+            if (pin := pins.get(node.name, "").upper()) and ("CPU" in pin or "PU:" in pin):
+                accelerator = CUDA if self._home == CPU else self._home
+                wishes[node.name] = Wish(CPU if "CPU" in pin else accelerator, "the graph's pin")
+        if callable(place):
+            chosen = ((node.name, place(node)) for node in self._nodes)
+            return wishes | {
+                n: Wish(self._device(d), "the function") for n, d in chosen if d is not None
+            }
+        for pattern, device in sorted(_rules(place), key=lambda rule: self._rank(rule[0])):
+            wish = Wish(self._device(device), f"the rule {pattern}={device}")
+            wishes |= dict.fromkeys(self._matches(pattern, "--place"), wish)
+        return wishes
+
+    def groups(
+        self, colocate: Iterable[Sequence[str]], own: Iterable[Sequence[str]]
+    ) -> list[list[str]]:
+        groups = [list(each) for each in own]
+        for patterns in colocate:
+            listed = patterns.split(",") if isinstance(patterns, str) else patterns
+            groups.append([name for each in listed for name in self._matches(each, "--colocate")])
+        return groups
+
+    def _rank(self, pattern: str) -> tuple[int, int]:
+        is_type = any(node.op_type == pattern for node in self._nodes)
+        is_name = any(node.name == pattern for node in self._nodes)
+        return (1 if is_type else 3 if is_name else 2 * (pattern != "*")), len(pattern)
+
+    def _matches(self, pattern: str, option: str) -> list[str]:
+        found = [
+            n.name
+            for n in self._nodes
+            if pattern in (n.name, n.op_type) or fnmatchcase(n.name, pattern)
+        ]
+        if not found:
+            known = [*sorted({n.op_type for n in self._nodes}), *(n.name for n in self._nodes)]
+            raise NpufitError(
+                f"{option}: no node or operator matches {pattern!r}. {choices(pattern, known)}"
+            )
+        return found
+
+    def _device(self, name: object) -> str:
+        if (plain := str(name).strip().lower()) not in self._names:
+            raise NpufitError(
+                f"--place: there is no device {name!r} here. {choices(plain, self._names)}"
+            )
+        return self._names[plain]
+
+
+def _rules(place: str | Sequence[str] | Mapping[str, str] | None) -> list[tuple[str, str]]:
+    if isinstance(place, Mapping):
+        return list(place.items())
+    rules = []
+    for text in [place] if isinstance(place, str) else place or ():
+        # One option may hold several rules, and a name may hold a comma.
+        pieces = text.split(",")
+        for each in pieces if all("=" in piece for piece in pieces) else [text]:
+            pattern, _, device = each.rpartition("=")
+            if not pattern:
+                raise NpufitError(
+                    f"--place: {each!r} is not of the form MatMul=cpu or '/head/*=cpu'."
+                )
+            rules.append((pattern.strip(), device))
+    return rules

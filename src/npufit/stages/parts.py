@@ -1,0 +1,114 @@
+"""A placed model, compiled as parts that run in order."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import onnx_ir as ir
+
+from npufit import progress
+from npufit.backends.protocol import Backend, Compilation, Request, get_backend
+from npufit.model.graph import name_of, opset_of
+from npufit.model.io import save_model
+from npufit.model.lineage import origins
+from npufit.model.opsets.convert import convert
+from npufit.model.reference import Runner
+from npufit.model.section import carve, edges_of, live_nodes
+from npufit.placement.schedule import schedule
+from npufit.placement.wishes import CPU, CUDA
+from npufit.results import Finding, Layers, Placed
+from npufit.runtime.manifest import Part
+from npufit.stages.target import Target
+from npufit.tensors.spec import Sample
+
+
+def split(model: ir.Model, target: Target) -> list[tuple[str, list[ir.Node], ir.Model]]:
+    """Each part's device, nodes and model."""
+    graph, nodes = model.graph, live_nodes(model.graph)
+    devices = {node: target.devices.get(name_of(node), target.home) for node in nodes}
+    made = {*graph.inputs, *(value for node in nodes for value in node.outputs)}
+    parts, scheduled = [], schedule(nodes, devices)
+    for own in scheduled:
+        inputs, outputs = edges_of(graph, own)
+        outputs += [each for each in graph.outputs if each not in made and own is scheduled[-1]]
+        part, device = carve(model, inputs, outputs), devices[own[0]]
+        newest = target.opset or target.profile.opset
+        if device == target.home and newest and opset_of(part) > newest:
+            part = convert(part, newest)[0]  # what kept the whole from going there is elsewhere
+        parts.append((device, own, part))
+    return parts
+
+
+def compile_parts(target: Target, request: Request, *, compiler: bool = True) -> Compilation:
+    """Without the `compiler`, each part is its ONNX."""
+    pieces, tensors = split(request.model, target), [dict(each) for each in request.samples]
+    parts, placed, counts = list[Part](), list[Placed](), list[Layers]()
+    findings: list[Finding] = []
+    for number, (device, nodes, model) in enumerate(pieces):
+        progress.step(f"part {number + 1} of {len(pieces)}, for {device}")
+        backend, names = (
+            _backend(target, device if compiler else CPU),
+            [*map(name_of, model.graph.inputs)],
+        )
+        settings = request.settings
+        if backend is not target.backend:
+            settings = replace(settings, vendor_options={})
+        (folder := request.folder / f"part{number}").mkdir()
+        built = backend.compile(
+            replace(
+                request,
+                model=model,
+                settings=settings,
+                samples=[{name: each[name] for name in names} for each in tensors],
+                folder=folder,
+                calibration=_inputs_of(request, names),
+            )
+        )
+        findings += built.findings
+        if built.part is None:
+            return replace(built, findings=findings)
+        tensors = [before | after for before, after in zip(tensors, built.outputs, strict=True)]
+        parts.append(_moved_up(built.part, folder))
+        placed.append(Placed(parts[-1].file, parts[-1].engine, device, origins(*nodes)))
+        counts += [built.layers] if built.layers else [Layers(0, len(nodes))] * (device == CPU)
+    layers = Layers(sum(each.npu for each in counts), sum(each.cpu for each in counts))
+    *earlier, last = parts
+    shown = layers if compiler and layers.npu else None
+    return Compilation(findings, last, tensors, shown, earlier=earlier, placed=placed)
+
+
+def _backend(target: Target, device: str) -> Backend:
+    return (
+        get_backend("onnxruntime" if device == CPU else "cuda")
+        if device in (CPU, CUDA)
+        else target.backend
+    )
+
+
+def _inputs_of(request: Request, names: Sequence[str]) -> Iterator[Sample]:
+    """A later part is calibrated on what the float model hands it."""
+    with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
+        runner = Runner(save_model(request.model, Path(scratch) / "whole.onnx")[-1], names)
+        yield from map(runner.run, request.calibration)
+
+
+def _moved_up(part: Part, folder: Path) -> Part:
+    """The part's own files go to the top of the bundle, and what else was written under sim/."""
+    bundle = folder.parent
+
+    def move(name: str, to: str) -> str:
+        (folder / name).rename(bundle / to)
+        return to
+
+    file = move(part.file, folder.name + Path(part.file).suffix)
+    constants = part.constants and move(part.constants, f"{folder.name}.{part.constants}")
+    moved = replace(part, file=file, constants=constants)
+    for data in folder.glob("*.data"):  # an ONNX file names its weights' file
+        move(data.name, data.name)
+    if any(folder.iterdir()):
+        (bundle / moved.beside("")).parent.mkdir(exist_ok=True)
+        folder.rename(bundle / moved.beside(""))
+    shutil.rmtree(folder, ignore_errors=True)
+    return moved

@@ -1,0 +1,43 @@
+"""Nodes that the import has already written out, as findings of `check` and rewrites of `fix`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from npufit.errors import NpufitError
+from npufit.importers.expansion import is_foreign, name_for_expansion
+from npufit.model.graph import operator_of
+from npufit.model.lineage import origins
+from npufit.results import Finding, Rewrite
+from npufit.rewrites.cost import estimate
+from npufit.rewrites.driver import WRITES_OUT, WRITTEN_OUT, Permissions
+from npufit.stages import codes
+from npufit.stages.source import Source
+from npufit.stages.target import Target
+
+
+def with_replaced(source: Source, target: Target, findings: Sequence[Finding]) -> list[Finding]:
+    """`findings` are of the new forms. These are of the nodes that the file has."""
+    own, fix = [], f"`npufit fix` {WRITES_OUT} (rule {WRITTEN_OUT})"
+    for node in source.replaced:
+        if not is_foreign(node) or operator_of(node) in target.profile.operators:
+            own += [replace(each, fix=fix) for each in target.assessor.findings(node)]
+        elif source.framework is None:
+            message = f"{name_for_expansion(node)} is no ONNX operator, so no compiler takes it"
+            own.append(
+                Finding(codes.NOT_ONNX, "refused", origins(node), message, fix, node.op_type)
+            )
+    named = {name for each in own for name in each.nodes}
+    return own + [each for each in findings if not each.nodes or not {*each.nodes} <= named]
+
+
+def replacements(source: Source, allowed: Permissions) -> list[Rewrite]:
+    if source.replaced and WRITTEN_OUT in allowed.disabled:
+        raise NpufitError(f"this model cannot be imported without rule {WRITTEN_OUT}. Allow it.")
+    rewrites = []
+    for node in source.replaced:
+        new = [each for each in source.simplified.graph if origins(each) == origins(node)]
+        costs = estimate([node], ()), estimate(new, ())
+        rewrites.append(
+            Rewrite(WRITTEN_OUT, origins(node), WRITES_OUT, "refused", True, None, None, *costs)
+        )
+    return rewrites
