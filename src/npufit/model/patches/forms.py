@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial, reduce
 
 import numpy as np
 import onnx_ir as ir
@@ -10,6 +11,7 @@ from npufit.model.declined import need, need_shape
 from npufit.model.edit import Draft, Operand
 from npufit.model.graph import static_shape
 from npufit.model.patches.strided import Factor, Strided, offsets
+from npufit.tensors.spec import Array
 
 # Every NPU here takes a kernel of this size and a stride of this length.
 _WINDOW_A_CONV = 7
@@ -49,11 +51,10 @@ def as_convolutions(new: Draft, view: Strided) -> ir.Value:
     )
     starts = [view.starts[axis] for axis in order[2:]]
     if max(each.size for each in window) <= _WINDOW_A_CONV:
-        x = _convolved(new, x, starts, window, places)
+        x = _convolved(new, x, starts, window, places, np.eye(window[0].size * window[1].size))
     else:
-        still = [Factor(1, 0, 1), Factor(1, 0, 1)]
-        x = _in_tiles(new, x, 0, starts[0], window[0], places[0], still)
-        x = _in_tiles(new, x, 1, starts[1], window[1], places[1], still)
+        x = _in_tiles(new, x, 0, starts[0], window[0], places[0])
+        x = _in_tiles(new, x, 1, starts[1], window[1], places[1])
     made = [*by_axis[0], *by_axis[order[1]], *window, *places]
     return _arranged(new, x, [each for each in made if each.size > 1], view)
 
@@ -88,29 +89,18 @@ def _window_and_places(factors: Sequence[Factor], axis: int) -> tuple[Factor, Fa
 
 
 def _in_tiles(
-    new: Draft,
-    x: ir.Value,
-    side: int,
-    start: int,
-    window: Factor,
-    places: Factor,
-    still: list[Factor],
+    new: Draft, x: ir.Value, side: int, start: int, window: Factor, places: Factor
 ) -> ir.Value:
-    batch, channels, *extent = need_shape(x)
-    tiles = []
+    """Along one side. Each tile fills its own channels and leaves zeros in the others."""
+    every = [Factor(size, 0, 1) for size in need_shape(x)[2:]]
+    every[side], tiles = places, []
     for first in range(0, window.size, _WINDOW_A_CONV):
-        starts, windows = [0, 0], [*still]
-        every = [Factor(size, 0, 1) for size in extent]
-        starts[side], every[side] = start + first * window.step, places
+        starts, windows = [0, 0], [Factor(1, 0, 1)] * 2
+        starts[side] = start + first * window.step
         windows[side] = Factor(min(_WINDOW_A_CONV, window.size - first), 0, window.step)
-        tiles.append(_convolved(new, x, starts, windows, every))
-    if len(tiles) == 1:
-        return tiles[0]
-    extent[side] = places.size
-    if channels > 1:  # each channel's own tiles must end up side by side
-        tiles = [_reshaped(new, each, [batch, channels, -1, math.prod(extent)]) for each in tiles]
-    joined = new.op("Concat", *tiles, axis=2 if channels > 1 else 1)
-    return _reshaped(new, joined, [batch, channels * window.size, *extent])
+        picks = np.eye(window.size)[:, first : first + _WINDOW_A_CONV]
+        tiles.append(_convolved(new, x, starts, windows, every, picks))
+    return reduce(partial(new.op, "Add"), tiles)
 
 
 def _convolved(
@@ -119,6 +109,7 @@ def _convolved(
     starts: Sequence[int],
     window: Sequence[Factor],
     places: Sequence[Factor],
+    picks: Array,
 ) -> ir.Value:
     _, channels, *extent = need_shape(x)
     ends = [
@@ -132,7 +123,7 @@ def _convolved(
         x = new.op("Slice", x, list(starts), ends, [2, 3])
     kernel = [each.size for each in window]
     assert x.dtype is not None
-    picks = np.eye(math.prod(kernel), dtype=x.dtype.numpy()).reshape(-1, 1, *kernel)
+    picks = picks.astype(x.dtype.numpy()).reshape(-1, 1, *kernel)
     return new.op(
         "Conv",
         x,
