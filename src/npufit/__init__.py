@@ -8,6 +8,7 @@ from npufit.version import __version__
 
 if TYPE_CHECKING:
     from npufit.importers.expansion import register_expansion
+    from npufit.stages.bench import bench
     from npufit.stages.build import build
     from npufit.stages.catalog import sdk_install, sdk_list, targets
     from npufit.stages.check import check
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 __all__ = [
     "NpufitError",
     "__version__",
+    "bench",
     "build",
     "check",
     "diff",
@@ -43,6 +45,7 @@ __all__ = [
 
 # Imported on first use: `--help` and a board must not pay for onnx.
 _STAGE_OF = {
+    "bench": "bench",
     "build": "build",
     "check": "check",
     "diff": "diff",

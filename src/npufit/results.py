@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from npufit.tensors.spec import Sample
 
 Verdict = Literal["cpu", "refused", "wrong", "risk", "unknown"]
-Engine = Literal["onnxruntime", "simulator", "board", "dump"]
+Engine = Literal["onnxruntime", "simulator", "board", "dump", "openvino", "tvm", "numpy"]
 Objection = Literal["cost", "compiler", "comparison"]
 Subject = Literal["fitted", "built", "other"]
 LayerStatus = Literal["agrees", "noise", "inherits", "fault"]
@@ -154,6 +154,57 @@ class Int8:
 
 
 @dataclass(frozen=True)
+class Timing:
+    """One candidate of `--tune`, with its median time if it ran."""
+
+    engine: str
+    form: str
+    seconds: float | None
+    outcome: str
+
+
+@dataclass(frozen=True)
+class Tuning:
+    reason: str
+    candidates: tuple[Timing, ...]
+    seconds: float
+
+
+@dataclass(frozen=True)
+class LayerTime:
+    """In the engine's own names, as it fuses nodes."""
+
+    name: str
+    operator: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Bench:
+    name: str
+    engine: str
+    load_seconds: float | None = None
+    first_run_seconds: float | None = None
+    median_seconds: float | None = None
+    # The 10th and the 90th percentile.
+    spread_seconds: tuple[float, float] | None = None
+    runs: int = 0
+    peak_bytes: int | None = None
+    # Why it has no times.
+    note: str | None = None
+
+
+@dataclass(frozen=True)
+class BenchResult:
+    ok: bool
+    results: tuple[Bench, ...]
+    # The first of them that was timed, and its layers, the dearest first.
+    profiled: str | None
+    layers: tuple[LayerTime, ...]
+    notices: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class CheckResult:
     ok: bool
     target: str
@@ -182,6 +233,7 @@ class BuildResult(CheckResult):
     parts: tuple[Placed, ...] = ()
     # Without the compiler: what compiles the parts, from the bundle's folder.
     commands: tuple[str, ...] = ()
+    tuning: Tuning | None = None
 
 
 @dataclass(frozen=True)
@@ -346,7 +398,8 @@ class SdkResult:
 
 
 Outcome = (
-    CheckResult
+    BenchResult
+    | CheckResult
     | DiffResult
     | ProbeResult
     | QuantizeResult

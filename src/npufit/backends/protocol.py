@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from npufit.errors import NpufitError
-from npufit.results import Engine, Finding, Layers, Placed
+from npufit.results import Engine, Finding, Layers, LayerTime, Placed
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Manifest, Part, Settings
 from npufit.tensors.dump import Recorded
@@ -51,6 +51,8 @@ class Request:
     # Nodes that the compiler puts on the NPU only when it is asked to.
     requested: Sequence[str] = ()
     plan: Plan = field(default_factory=Plan)
+    # How long the compiler may search for faster code.
+    tune_seconds: float = 0
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ class Compilation:
     # Of a model in several parts: those before `part`, and the nodes of each.
     earlier: Sequence[Part] = ()
     placed: Sequence[Placed] = ()
+    # What ran the samples, if not the backend's own engine.
+    engine: Engine | None = None
 
 
 def refusal(message: str, fix: str | None = None, code: str = REFUSAL) -> Compilation:
@@ -81,6 +85,7 @@ class Backend(ABC):
     engine: Engine
     # If not, the outputs of `compile` are those of the model that it was given.
     runs_its_builds = True
+    needs_static_shapes = False
     # How `npufit sdk install` gets the toolchain; or else what the user does.
     recipe: "Recipe | None" = None
     how_to_install = "Install it, or leave out --toolkit"
@@ -117,6 +122,12 @@ class Backend(ABC):
         self, folder: Path, manifest: Manifest, part: Part, inputs: Sequence[Array]
     ) -> list[Recorded]:
         """The outputs of the part's inner layers in one run, where they can be read."""
+        return []
+
+    def profile(
+        self, folder: Path, manifest: Manifest, part: Part, inputs: Sequence[Array]
+    ) -> list[LayerTime]:
+        """The time of each of the part's layers, where its engine tells."""
         return []
 
     def reproducer(self, settings: Settings) -> str:

@@ -135,7 +135,7 @@ class Job:
         server.exchange(request, _SECONDS_TO_START)
         return server
 
-    def call(self, method: str, **arguments: object) -> None:
+    def call(self, method: str, /, **arguments: object) -> None:
         if not self._alive():
             raise JobDied("has ended")
         reply = self._server.exchange({"call": method, "arguments": arguments}, self._seconds)

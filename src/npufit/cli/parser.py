@@ -84,7 +84,9 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "A,B",
         "help": "end the model at these tensors",
     },
-    "--precision": {"help": "fp32, fp16 or int8 (default: the target's float type, else int8)"},
+    "--precision": {
+        "help": "fp32, bf16, fp16 or int8 (default: the target's float type, else int8)"
+    },
     "--toolkit": {"metavar": "V", "help": "the version of the vendor's toolchain"},
     "--tolerance": {
         "type": float,
@@ -167,6 +169,14 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "action": "store_true",
         "help": "fail the build if a node cannot run where it is placed",
     },
+    "--engine": {"help": "what runs the CPU's share: onnxruntime (default), openvino or tvm"},
+    "--tune": {
+        "type": float,
+        "metavar": "SECONDS",
+        "help": "for cpu: time engines, forms and settings for this long, and take the fastest",
+    },
+    "models": {"metavar": "DIR|MODEL", "nargs": "+", "help": "bundles, and models for each engine"},
+    "--seconds": {"type": float, "metavar": "S", "help": "how long to time each (default: 3)"},
     "--json": {"action": "store_true", "help": "print one JSON object and nothing else"},
 }
 _MODEL_OPTIONS = (
@@ -211,6 +221,8 @@ def make_parser() -> argparse.ArgumentParser:
         *fix_options,
         *edge_options,
         *placement,
+        "--engine",
+        "--tune",
         "--strict",
         "--threads",
         "--vendor-option",
@@ -242,6 +254,8 @@ def make_parser() -> argparse.ArgumentParser:
     _command(commands, "reduce", summary, reduce_options, "OUT.onnx")
     verify_options = ("bundle", "--tolerance", "--core-mask")
     _command(commands, "verify", "compare a bundle with the original, here", verify_options)
+    bench_options = ("models", "--inputs", "--shape", "--engine", "--threads", "--seconds")
+    _command(commands, "bench", "time bundles and models side by side", bench_options)
     _command(commands, "targets", "list the targets")
     _command(commands, "explain", "say what a finding's or a rule's code means", ("code",))
     probe_options = ("--target", "--precision", "--toolkit", "--operators", "--threads")

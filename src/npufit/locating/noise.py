@@ -73,7 +73,9 @@ class Noise:
             # A few constants, such as a Resize's scales, are no weights.
             rounded = np.round(plain / step) * step if array.size > _FEWEST_LEVELS else plain
         else:
-            rounded = plain.astype(np.float16)
+            rounded = plain.astype(
+                np.float16 if self.precision == "fp16" else ir.DataType.BFLOAT16.numpy()
+            )
         return np.where(kept, array, rounded).astype(array.dtype)
 
 

@@ -10,7 +10,7 @@ from npufit.errors import NpufitError, choices
 from npufit.model.lineage import origins
 from npufit.model.section import live_nodes
 
-CPU, CUDA, NPU = "cpu", "cuda", "npu"
+CPU, CUDA, NPU, COPY = "cpu", "cuda", "npu", "copy"
 OWN_PART = "NF010"
 
 

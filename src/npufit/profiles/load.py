@@ -19,7 +19,7 @@ else:
 
 # A folder a target, and in it a file for each PRECISION-TOOLKIT.
 SHIPPED = Path(__file__).parent / "data"
-_FLOATS_FIRST = ("fp32", "fp16", "int8")
+_FLOATS_FIRST = ("fp32", "fp16", "bf16", "int8")
 
 
 def shipped_names() -> list[str]:

@@ -79,7 +79,7 @@ class Profile(_Table):
     backend: str
     chip: str
     toolkit: str | None = None
-    precision: Literal["fp32", "fp16", "int8"]
+    precision: Literal["fp32", "bf16", "fp16", "int8"]
     static_shapes: bool
     opset: int | None = Field(default=None, ge=LOWEST_OPSET, le=WORKING_OPSET)
     # Of `operators`; each limit has its own.

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from npufit.results import (
     WISH_NOT_MET,
     AllTargetsResult,
+    BenchResult,
     BuildResult,
     CheckResult,
     DiffResult,
@@ -34,6 +35,14 @@ def headline(result: Outcome) -> str:
     if isinstance(result, AllTargetsResult):
         fitting = ", ".join(each.target for each in result.targets if each.ok)
         return f"As given, it fits {fitting if result.ok else 'none of the measured chips'}."
+    if isinstance(result, BenchResult):
+        timed = [each for each in result.results if each.median_seconds]
+        best = min(timed, key=lambda each: each.median_seconds or 0, default=None)
+        return (
+            f"The fastest is {best.name} ({best.engine})."
+            if best
+            else "Nothing could be timed here."
+        )
     if isinstance(result, DiffResult):
         return _of_diff(result)
     if isinstance(result, ReduceResult):

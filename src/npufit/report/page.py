@@ -14,6 +14,7 @@ from npufit.report.drawing import ROW, lay_out, plot
 from npufit.report.groups import grouped_findings, grouped_rewrites, what_it_does
 from npufit.report.headline import headline
 from npufit.report.layers import fault_lines, show_error, unmatched_lines
+from npufit.report.speed import tuning_lines
 from npufit.report.text import comparison_lines, int8_lines, target_lines
 from npufit.results import SEVERITY, AllTargetsResult, BuildResult, CheckResult, DiffResult
 from npufit.version import __version__
@@ -110,7 +111,7 @@ def _states(result: CheckResult | DiffResult) -> tuple[dict[str, str], str]:
         return states | dict.fromkeys(result.first.nodes if result.first else (), "fault"), "none"
     if isinstance(result, AllTargetsResult):
         return states, "unknown"
-    devices = {"cpu": "host", "cuda": "gpu"}
+    devices = {"aarch64": "host", "copy": "host", "cpu": "host", "cuda": "gpu"}
     for part in result.parts if isinstance(result, BuildResult) else ():
         states = dict.fromkeys(part.nodes, devices.get(part.device, "npu")) | states
     return states, devices.get(result.target, "npu")
@@ -122,4 +123,6 @@ def _tables(result: CheckResult | DiffResult) -> list[list[Text]]:
         tables.append(target_lines(result))
     if isinstance(result, BuildResult) and result.int8:
         tables.append([*int8_lines(result.int8)])
+    if isinstance(result, BuildResult) and result.tuning:
+        tables.append(tuning_lines(result.tuning))
     return tables

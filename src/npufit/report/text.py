@@ -10,8 +10,10 @@ from npufit.report.cells import printable, some_names, table
 from npufit.report.groups import grouped_findings, grouped_rewrites, what_it_does
 from npufit.report.headline import count, headline, tally
 from npufit.report.layers import layer_paragraphs
+from npufit.report.speed import bench_paragraphs, tuning_lines
 from npufit.results import (
     AllTargetsResult,
+    BenchResult,
     BuildResult,
     CheckResult,
     Comparison,
@@ -40,6 +42,9 @@ _PLACES = {
     "simulator": "in the simulator",
     "board": "on this board",
     "dump": "in the dump",
+    "openvino": "in OpenVINO",
+    "tvm": "in TVM",
+    "numpy": "as a strided copy",
 }
 _KEPT = {
     "mixed ranges": "so that parts of unlike ranges keep scales of their own",
@@ -84,6 +89,10 @@ def _paragraphs(result: Outcome) -> Iterator[list[Text]]:
             for each in result.commands
             if result.bundle
         ]
+    if isinstance(result, BuildResult) and result.tuning:
+        yield tuning_lines(result.tuning)
+    if isinstance(result, BenchResult):
+        yield from bench_paragraphs(result)
     if isinstance(result, StripResult):
         yield table(list(_integer_rows(result)))
     if isinstance(result, BuildResult | QuantizeResult) and result.int8:
@@ -99,7 +108,7 @@ def _paragraphs(result: Outcome) -> Iterator[list[Text]]:
                 for name, each in result.outputs.items()
             ]
         )
-    elif not isinstance(result, ReduceResult):
+    elif not isinstance(result, BenchResult | ReduceResult):
         yield from map(comparison_lines, result.comparisons)
     yield [Text.assemble(("note: ", "dim"), printable(notice)) for notice in result.notices]
 

@@ -9,7 +9,7 @@ from npufit.model.declined import Declined, need
 from npufit.model.edit import Editor
 from npufit.model.graph import given, operator_of, subgraphs
 from npufit.model.lineage import origins
-from npufit.results import Rewrite
+from npufit.results import Rewrite, Verdict
 from npufit.rewrites.attempt import Attempt
 from npufit.rewrites.cost import estimate
 from npufit.rewrites.equality import apply_if_equal
@@ -54,7 +54,9 @@ def like(example: ir.Node) -> Callable[[ir.Node], bool]:
     return lambda node: setting(node) == wanted
 
 
-def force(model: ir.Model, each: Rule, where: Callable[[ir.Node], bool]) -> list[Rewrite]:
+def force(
+    model: ir.Model, each: Rule, where: Callable[[ir.Node], bool], cures: Verdict = "wrong"
+) -> list[Rewrite]:
     """Applies the rule wherever it is equal at these nodes."""
     editor, made = Editor(model), []
     for node in [node for node in model.graph if where(node)]:
@@ -66,7 +68,7 @@ def force(model: ir.Model, each: Rule, where: Callable[[ir.Node], bool]) -> list
             costs = estimate(proposal.removed_nodes, ()), estimate(attempt.nodes, ())
             if (error := apply_if_equal(proposal, model.opset_imports)) is not None:
                 made.append(
-                    Rewrite(each.code, nodes, each.description, "wrong", True, None, error, *costs)
+                    Rewrite(each.code, nodes, each.description, cures, True, None, error, *costs)
                 )
         attempt.discard()
     model.graph.sort()

@@ -23,6 +23,7 @@ from npufit.rewrites.cost import estimate
 from npufit.rewrites.equality import apply_if_equal
 from npufit.rewrites.proposal import Proposal
 from npufit.rewrites.rule import Rule, all_rules
+from npufit.rewrites.speed import prelu_by_convolutions
 
 # A CPU layer is not worth clearing at more than this many times its estimated price.
 _DEAREST = 2.0
@@ -50,7 +51,7 @@ def permissions(disable_rules: Iterable[str], *, approximate: bool) -> Permissio
     for code in sorted(
         disabled
         - {
-            *(each.code for each in (*all_rules(), keep_apart)),
+            *(each.code for each in (*all_rules(), keep_apart, prelu_by_convolutions)),
             *CODES,
             OVERFLOW,
             REQUEST,

@@ -1,28 +1,59 @@
 """What runs one part, and the conversions around it."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 
+from npufit.errors import NpufitError
 from npufit.results import Engine
-from npufit.runtime.manifest import Part
+from npufit.runtime.manifest import Part, Settings
 from npufit.tensors.raw import Quantization
 from npufit.tensors.spec import Array, Sample, TensorSpec
 
+# The engines that run on any machine, each with the name of its module here.
+HOST_ENGINES = {
+    "onnxruntime": "onnxruntime",
+    "cuda": "onnxruntime",
+    "openvino": "openvino",
+    "tvm": "tvm",
+    "copy": "copy",
+}
 
-class Executor(Protocol):
+
+class Executor(ABC):
     engine: Engine
-    notices: tuple[str, ...]
+    notices: tuple[str, ...] = ()
+    # Whether `run` writes into the arrays that it is given.
+    fills_buffers = False
 
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
+    @abstractmethod
+    def run(self, inputs: Sequence[Array], into: Sequence[Array] = ()) -> list[Array]:
         """The part's outputs for its inputs, both in the manifest's order."""
 
+    @abstractmethod
     def close(self) -> None: ...
+
+
+def open_on_host(file: Path, part: Part, settings: Settings) -> Executor:
+    name = HOST_ENGINES[part.engine]
+    try:
+        module = import_module(f"{__package__}.{name}_executor")
+    except ModuleNotFoundError as error:
+        raise NpufitError(
+            f"{file} runs in {name}, and {error.name} is not installed. Install the extra "
+            f"npufit[{name}]."
+        ) from error
+    executor: Executor = getattr(module, f"{name.capitalize()}Executor")(file, part, settings)
+    return executor
 
 
 def conform(array: Array, spec: TensorSpec) -> Array:
     """Engines widen types and add axes of size 1. This gives the declared form back."""
+    if array.shape == spec.shape and array.dtype == spec.dtype:
+        return array
     if spec.static_shape is not None and array.size == np.prod(spec.static_shape):
         array = array.reshape(spec.static_shape)
     if array.dtype.kind == "f" and np.dtype(spec.dtype).kind != "f":

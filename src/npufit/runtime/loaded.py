@@ -1,22 +1,35 @@
 """A bundle, opened and ready to run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from types import MappingProxyType
+from typing import Any
 
+import numpy as np
 import numpy.typing as npt
 
-from npufit.errors import NpufitError
+from npufit.errors import NpufitError, choices
 from npufit.results import Engine
 from npufit.runtime import rknn_executor
-from npufit.runtime.executor import Executor, as_raw, part_inputs, with_part_outputs
+from npufit.runtime.buffers import Buffers
+from npufit.runtime.executor import (
+    HOST_ENGINES,
+    Executor,
+    as_raw,
+    open_on_host,
+    part_inputs,
+    with_part_outputs,
+)
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part, read_manifest
+from npufit.runtime.processor import lacking
 from npufit.tensors.archive import read_npz
 from npufit.tensors.camera import framed, with_frame
 from npufit.tensors.raw import Quantization, restore
-from npufit.tensors.spec import Sample, TensorSpec, accept_sample
+from npufit.tensors.spec import Array, Sample, TensorSpec, accept_sample, show_shape
 
 Simulate = Callable[[Path, Manifest, Part], Executor]
+_MOST_TELLING = ("simulator", "board", "tvm", "openvino", "onnxruntime", "numpy")
 
 
 class LoadedModel:
@@ -39,17 +52,16 @@ class LoadedModel:
                 part,
                 _open_part(folder, manifest, part, simulate, core_mask),
                 read_npz(folder / part.constants) if part.constants else {},
+                _buffers_for(part),
             )
             for part in manifest.parts
         ]
-        executors = [executor for _, executor, _ in self._steps]
+        executors = [executor for _, executor, *_ in self._steps]
         self.inputs: tuple[TensorSpec, ...] = manifest.inputs
         self.outputs: tuple[TensorSpec, ...] = manifest.outputs
         self.raw_outputs: dict[str, Quantization] = manifest.raw_outputs
         self._tail, self._camera = manifest.tail, manifest.settings.camera
-        self.engine: Engine = next(
-            (each.engine for each in executors if each.engine != "onnxruntime"), "onnxruntime"
-        )
+        self.engine: Engine = min((each.engine for each in executors), key=_MOST_TELLING.index)
         notices = [notice for executor in executors for notice in executor.notices]
         if any(part.engine == "rknn" for part in manifest.parts):
             notices += rknn_executor.dump_notices()
@@ -59,16 +71,37 @@ class LoadedModel:
             )
         self.notices: tuple[str, ...] = tuple(dict.fromkeys(notices))
 
-    def run(self, inputs: Mapping[str, npt.ArrayLike], *, raw: bool = False) -> Sample:
-        """With `raw`, the integers of a --raw-outputs build, by their names in `raw_outputs`."""
+    def run(
+        self, inputs: Mapping[str, npt.ArrayLike], *, raw: bool = False, out: Sample | None = None
+    ) -> Sample:
+        """With `raw`, the integers of a --raw-outputs build, by their names in `raw_outputs`.
+
+        `out` holds arrays of your own for any outputs. No run writes to another array that you
+        still hold, and the memory of those that you have dropped is used again.
+        """
         if raw and not self.raw_outputs:
             raise NpufitError("this bundle has no raw outputs. Build it with --raw-outputs.")
-        tensors = self._through_parts(inputs)
+        specs = self._steps[-1][0].outputs if raw and self._steps else self.outputs
+        if out:
+            _require_fit(out, specs, inputs)
+        tensors = self._through_parts(inputs, out or {})
         if raw:
-            return {spec.name: tensors[spec.name] for spec in self._steps[-1][0].outputs}
-        return restore(tensors, self.raw_outputs, self._tail, self.outputs)
+            results = {spec.name: tensors[spec.name] for spec in specs}
+        else:
+            results = restore(tensors, self.raw_outputs, self._tail, specs)
+        for name, array in (out or {}).items():
+            if results[name] is not array:
+                _require_fit(
+                    {name: array},
+                    [replace(next(e for e in specs if e.name == name), shape=results[name].shape)],
+                    {},
+                )
+                array[...], results[name] = results[name], array
+        return results
 
-    def _through_parts(self, inputs: Mapping[str, npt.ArrayLike]) -> Sample:
+    def _through_parts(
+        self, inputs: Mapping[str, npt.ArrayLike], out: Mapping[str, Array] = MappingProxyType({})
+    ) -> Sample:
         """Every tensor that goes into a part or comes out of one."""
         if not self._steps:
             raise NpufitError("this model is closed. Load it again.")
@@ -77,8 +110,10 @@ class LoadedModel:
             raise NpufitError(f"run takes arrays by input name, as in run({{{example}}}).")
         tensors = accept_sample(inputs, with_frame(self.inputs, inputs, self._camera))
         tensors = framed(tensors, self._camera)
-        for part, executor, constants in self._steps:
-            outputs = as_raw(part, executor.run(part_inputs(part, tensors)), self.raw_outputs)
+        for part, executor, constants, buffers in self._steps:
+            pools = buffers.items() if executor.fills_buffers else ()
+            into = [out[name] if name in out else pool.take() for name, pool in pools]
+            outputs = as_raw(part, executor.run(part_inputs(part, tensors), into), self.raw_outputs)
             tensors = with_part_outputs(part, tensors, outputs, constants)
         return tensors
 
@@ -93,6 +128,43 @@ class LoadedModel:
         self.close()
 
 
+def _buffers_for(part: Part) -> dict[str, Buffers]:
+    """Empty, where the engine must make the arrays: a size is open, or an output is an input."""
+    inputs = {each.name for each in part.inputs}
+    if any(
+        not each.static_shape or 0 in each.static_shape or each.name in inputs
+        for each in part.outputs
+    ):
+        return {}
+    return {each.name: Buffers(each.static_shape or (), each.dtype) for each in part.outputs}
+
+
+def _require_fit(out: Sample, specs: Sequence[TensorSpec], inputs: Mapping[str, Any]) -> None:
+    by_name = {each.name: each for each in specs}
+    for name, array in out.items():
+        if name not in by_name:
+            raise NpufitError(f"out: the model has no output {name!r}. {choices(name, by_name)}")
+        spec, plain = by_name[name], isinstance(array, np.ndarray) and array.flags.carray
+        others = [*inputs.values(), *(each for key, each in out.items() if key != name)]
+        if (
+            not plain
+            or array.dtype != spec.dtype
+            or not spec.takes(array.shape)
+            or any(np.may_share_memory(array, each) for each in others)
+        ):
+            raise NpufitError(
+                f"out[{name!r}] must be a writable, contiguous {spec.dtype} array of shape "
+                f"{show_shape(spec.shape)} that shares no memory with an input or another output."
+            )
+
+
+def runs_here(part: Part) -> bool:
+    """Whether its own file can be executed on this machine."""
+    if part.engine == "rknn":
+        return rknn_executor.on_board()
+    return part.engine in HOST_ENGINES and not lacking(part.needs)
+
+
 def require_threads(threads: int | None) -> None:
     if threads is not None and threads < 1:
         raise NpufitError(f"--threads is {threads}. Give 1 or more, or leave it out for all cores.")
@@ -103,10 +175,13 @@ def _open_part(
 ) -> Executor:
     if part.file not in manifest.files or part.constants not in (None, *manifest.files):
         raise NpufitError(f"the manifest of {folder} names a foreign file. Build the bundle again.")
-    if part.engine in ("onnxruntime", "cuda"):
-        from npufit.runtime.onnxruntime_executor import OnnxruntimeExecutor
-
-        return OnnxruntimeExecutor(folder / part.file, part, manifest.settings)
+    if part.engine in HOST_ENGINES and runs_here(part):
+        return open_on_host(folder / part.file, part, manifest.settings)
+    if part.needs and part.beside(f"{SIMULATOR_FOLDER}/model.onnx") not in manifest.files:
+        raise NpufitError(
+            f"{folder / part.file} is made for a processor with {', '.join(lacking(part.needs))}, "
+            "which this one lacks. Build the bundle again on this machine."
+        )
     if part.engine == "rknn" and rknn_executor.on_board():
         frames = manifest.settings.frame_places(part)
         return rknn_executor.RknnExecutor(folder / part.file, manifest.toolkit, core_mask, frames)

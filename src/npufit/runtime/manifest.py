@@ -1,6 +1,7 @@
 """`manifest.json`. docs/bundle.md describes each key."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 REPORT = "report.html"
 HEADER = "outputs.h"
+TUNING = "tuning.json"
 COMMANDS = "compile.sh"
 SIMULATOR_FOLDER = "sim"
 
@@ -33,6 +35,8 @@ class Part:
     outputs: tuple[TensorSpec, ...]
     copies: dict[str, str] = field(default_factory=dict)
     constants: str | None = None
+    # Of native code: the processor's architecture, and then its features.
+    needs: Sequence[str] = ()
 
     def beside(self, name: str) -> str:
         """The bundle's name for a file that the backend wrote with this part."""
@@ -51,6 +55,11 @@ class Settings:
     vendor_options: dict[str, Any] = field(default_factory=dict)
     raw_outputs: bool = False
     camera: Camera | None = None
+
+    @property
+    def engine_options(self) -> dict[str, Any]:
+        """For a part that runs on the host. Beside an NPU, the options are its compiler's."""
+        return self.vendor_options if self.chip in ("cpu", "cuda") else {}
 
     @property
     def compiled_camera(self) -> Camera | None:
@@ -80,7 +89,10 @@ class Manifest:
     tail: dict[str, View] = field(default_factory=dict)
 
     def write(self, folder: Path) -> None:
-        content = {"format_version": FORMAT_VERSION, **asdict(self)}
+        content: dict[str, Any] = {"format_version": FORMAT_VERSION, **asdict(self)}
+        for part in content["parts"]:
+            if not part["needs"]:  # a board's older npufit does not know the key
+                del part["needs"]
         (folder / MANIFEST).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
     def checked_file(self, folder: Path, name: str) -> Path:

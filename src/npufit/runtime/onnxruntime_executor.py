@@ -7,6 +7,7 @@ from typing import Any
 
 from npufit.errors import NpufitError, summary
 from npufit.results import Engine
+from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Part, Settings
 from npufit.tensors.spec import Array
 
@@ -52,20 +53,19 @@ def open_session(
     return session
 
 
-class OnnxruntimeExecutor:
+class OnnxruntimeExecutor(Executor):
     engine: Engine = "onnxruntime"
-    notices: tuple[str, ...] = ()
+    fills_buffers = True
 
     def __init__(self, file: Path, part: Part, settings: Settings) -> None:
         self._inputs = [spec.name for spec in part.inputs]
         self._outputs = [spec.name for spec in part.outputs]
-        own = settings.vendor_options if settings.chip in ("cpu", "cuda") else {}
         try:
             self._session = open_session(
                 file,
                 optimise=True,
                 threads=settings.threads,
-                config=own,
+                config=settings.engine_options,
                 cuda=part.engine == "cuda",
             )
         except Exception as error:  # its errors share no base class
@@ -73,8 +73,10 @@ class OnnxruntimeExecutor:
                 f"onnxruntime {VERSION} cannot load the model: {summary(error)}"
             ) from error
 
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
+    def run(self, inputs: Sequence[Array], into: Sequence[Array] = ()) -> list[Array]:
         try:
+            if into:
+                return self._run_into(inputs, into)
             return list(
                 self._session.run(self._outputs, dict(zip(self._inputs, inputs, strict=True)))
             )
@@ -82,6 +84,16 @@ class OnnxruntimeExecutor:
             raise NpufitError(
                 f"onnxruntime cannot run the model on these inputs: {summary(error)}"
             ) from error
+
+    def _run_into(self, inputs: Sequence[Array], into: Sequence[Array]) -> list[Array]:
+        binding = self._session.io_binding()
+        kept = [each if each.flags.c_contiguous else each.copy() for each in inputs]
+        for name, array in zip(self._inputs, kept, strict=True):
+            binding.bind_cpu_input(name, array)
+        for name, array in zip(self._outputs, into, strict=True):
+            binding.bind_output(name, "cpu", 0, array.dtype.type, array.shape, array.ctypes.data)
+        self._session.run_with_iobinding(binding)
+        return list(into)
 
     def close(self) -> None:
         self._session = None

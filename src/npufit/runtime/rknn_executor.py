@@ -12,6 +12,7 @@ import numpy as np
 
 from npufit.errors import NpufitError, choices
 from npufit.results import Engine
+from npufit.runtime.executor import Executor
 from npufit.tensors.spec import Array
 
 CORE_MASKS = ("auto", "0", "1", "2", "0_1", "0_1_2", "all")
@@ -56,7 +57,7 @@ def require_core_mask(core_mask: str | None) -> None:
         raise NpufitError(f"{core_mask!r} is no core mask. {choices(str(core_mask), CORE_MASKS)}")
 
 
-class RknnExecutor:
+class RknnExecutor(Executor):
     engine: Engine = "board"
 
     def __init__(
@@ -89,7 +90,7 @@ class RknnExecutor:
         except Exception:  # some builds of librknnrt.so lack the call
             return ""
 
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
+    def run(self, inputs: Sequence[Array], into: Sequence[Array] = ()) -> list[Array]:
         # NHWC is the one layout that every release of the board's library takes for rank 4.
         arranged = [
             np.ascontiguousarray(

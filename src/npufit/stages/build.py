@@ -13,13 +13,15 @@ from npufit.model.shapes import Shapes
 from npufit.placement.wishes import Place
 from npufit.results import WISH_NOT_MET, BuildResult, fits
 from npufit.rewrites.driver import permissions
-from npufit.runtime.manifest import COMMANDS, REPORT
+from npufit.runtime.manifest import REPORT
+from npufit.runtime.processor import lacking
 from npufit.stages.bundling import complete_bundle, publish, require_replaceable
 from npufit.stages.candidates import Candidate, Search
 from npufit.stages.evidence import Evidence, gather_evidence, scale_notices
 from npufit.stages.parts import compile_parts
 from npufit.stages.placing import read_wishes
 from npufit.stages.source import Model, open_source
+from npufit.stages.speeding import fastest, require_tunable
 from npufit.stages.taps import errors_by_depth
 from npufit.stages.target import Target, choose_target
 from npufit.tensors.camera import Numbers, PictureOptions
@@ -38,6 +40,8 @@ def build(
     place: Place | None = None,
     colocate: Sequence[Sequence[str]] = (),
     strict_placement: bool = False,
+    engine: str | None = None,
+    tune: float | None = None,
     inputs: Inputs | None = None,
     expected: Inputs | None = None,
     shapes: Shapes | None = None,
@@ -64,7 +68,10 @@ def build(
     from a node to its device.
     `repair` and `metric` are for int8, as in `quantize`.
     """
-    chosen = choose_target(target, toolkit, precision, threads, vendor_options, opset=opset)
+    chosen = choose_target(
+        target, toolkit, precision, threads, vendor_options, opset=opset, engine=engine
+    )
+    require_tunable(chosen, tune, compiler=compiler, placed=bool(place))
     allowed = replace(permissions(disable_rules, approximate=approximate), requests=compiler)
     if compiler:
         chosen.require_compiler()
@@ -80,9 +87,8 @@ def build(
     wishes = read_wishes(source, chosen, place, colocate)
     with staging(bundle.resolve()) as stage:
         evidence = gather_evidence(source, inputs, tolerance, precision, metric, expected)
-        best = Search(source, chosen, evidence, compiler, stage, ONNX_PART, repair, wishes).best(
-            allowed
-        )
+        search = Search(source, chosen, evidence, compiler, stage, ONNX_PART, repair, wishes)
+        best, tuning = fastest(search, allowed, tune)
         folder, built = _built(best, evidence, stage)
         refused = compiler and any(each.verdict == "refused" for each in best.findings)
         agrees = all(comparison.agrees for comparison in best.comparisons)
@@ -101,6 +107,7 @@ def build(
                 *best.fitted.notices,
                 *notices,
                 *evidence.notices,
+                *_not_executed(built),
             ),
             rewrites=tuple(best.fitted.rewrites),
             declined=tuple(best.fitted.declined),
@@ -108,6 +115,7 @@ def build(
             report=bundle / REPORT,
             int8=best.judgement.int8 if best.judgement else None,
             parts=tuple(built.placed),
+            tuning=tuning,
             commands=() if compiler else _commands(built, chosen),
         )
         errors = (
@@ -117,10 +125,6 @@ def build(
             result = _failed(result, bundle)
             source.write_page(result.report, result, errors)
             return result
-        if result.commands:
-            (folder / COMMANDS).write_text(
-                "\n".join(["#!/bin/sh", "set -e", *result.commands, ""]), encoding="utf-8"
-            )
         complete_bundle(folder, built, source, best.target, evidence, result)
         source.write_page(folder / REPORT, result, errors)
         publish(folder, bundle.resolve())
@@ -139,6 +143,14 @@ def _built(best: Candidate, evidence: Evidence, stage: Path) -> tuple[Path | Non
     if best.files:
         return best.files[-1].parent, Compilation([], onnx_part(best.fitted.model))
     return None, Compilation([])
+
+
+def _not_executed(built: Compilation) -> list[str]:
+    foreign = [each for each in (*built.earlier, built.part) if each and lacking(each.needs)]
+    return [
+        f"{each.file} is for {each.needs[0]}, so its ONNX was verified, and not it"
+        for each in foreign
+    ]
 
 
 def _commands(built: Compilation, target: Target) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """Completing a bundle, and putting it in place without losing anything."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
@@ -10,7 +11,15 @@ from npufit.files import replace_folder, sha256
 from npufit.model.graph import specs_of
 from npufit.report.c_header import c_header
 from npufit.results import BuildResult, Comparison
-from npufit.runtime.manifest import HEADER, MANIFEST, REPORT, Manifest, read_manifest
+from npufit.runtime.manifest import (
+    COMMANDS,
+    HEADER,
+    MANIFEST,
+    REPORT,
+    TUNING,
+    Manifest,
+    read_manifest,
+)
 from npufit.runtime.stored_sample import write_sample
 from npufit.stages.evidence import Evidence
 from npufit.stages.source import Source
@@ -48,6 +57,10 @@ def _files_in(folder: Path) -> list[str]:
     return sorted(path.relative_to(folder).as_posix() for path in files)
 
 
+def file_hashes(folder: Path) -> dict[str, str]:
+    return {name: sha256(folder / name) for name in _files_in(folder) if name != MANIFEST}
+
+
 def complete_bundle(
     folder: Path,
     built: Compilation,
@@ -66,6 +79,11 @@ def complete_bundle(
         places = {spec.name: place for place, spec in enumerate(built.part.outputs)}
         text = c_header(Path(source.name).stem, {}, built.raw_outputs, built.tail, places)
         (folder / HEADER).write_text(text, encoding="utf-8")
+    if build.commands:
+        script = "\n".join(["#!/bin/sh", "set -e", *build.commands, ""])
+        (folder / COMMANDS).write_text(script, encoding="utf-8")
+    if build.tuning:
+        (folder / TUNING).write_text(json.dumps(asdict(build.tuning), indent=2), encoding="utf-8")
     Manifest(
         npufit_version=__version__,
         source={"file": source.name, "sha256": sha256(*source.files)},
@@ -78,7 +96,7 @@ def complete_bundle(
         parts=(*built.earlier, built.part),
         tolerance=tolerance,
         verification=[asdict(comparison) for comparison in build.comparisons],
-        files={name: sha256(folder / name) for name in _files_in(folder)},
+        files=file_hashes(folder),
         raw_outputs=dict(built.raw_outputs),
         tail=dict(built.tail),
     ).write(folder)

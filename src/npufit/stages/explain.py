@@ -11,6 +11,7 @@ from npufit.results import WISH_NOT_MET, ExplainResult, Explanation
 from npufit.rewrites.alternatives import keep_apart
 from npufit.rewrites.driver import ASKS, REQUEST, WRITES_OUT, WRITTEN_OUT
 from npufit.rewrites.rule import all_rules
+from npufit.rewrites.speed import prelu_by_convolutions
 from npufit.stages import codes
 
 _CHANGE_THE_MODEL = (
@@ -132,7 +133,7 @@ def _explanations() -> list[Explanation]:
         "the identity Conv that tf2onnx makes of it, for every target. Patches become two Gathers."
     )
     found.append(Explanation(WRITTEN_OUT, "exact rule", f"on import: {WRITES_OUT}", text))
-    for each in (*all_rules(), keep_apart):
+    for each in (*all_rules(), keep_apart, prelu_by_convolutions):
         summary = f"{', '.join(each.operators) or 'any operator'}: {each.description}"
         found.append(
             Explanation(

@@ -48,7 +48,7 @@ def judge(
         if any(each.verdict == "refused" for each in rest):
             findings = [replace(each, fix=each.fix or "see the finding above") for each in findings]
         return Judgement(compilation, rest + findings, [], folder, model)
-    engine = target.backend.engine
+    engine = compilation.engine or target.backend.engine
     comparison = evidence.compare(compilation.outputs, engine, target.settings.precision, "built")
     findings += [each for each in foreseen if each.verdict == "risk"]
     known = [each for each in foreseen if each.verdict == "wrong"]

@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from npufit import progress
-from npufit.backends.protocol import Backend, Compilation, Request, get_backend
+from npufit.backends.protocol import Compilation, Request, get_backend
 from npufit.model.graph import name_of, opset_of
 from npufit.model.io import save_model
 from npufit.model.lineage import origins
@@ -17,7 +17,7 @@ from npufit.model.opsets.convert import convert
 from npufit.model.reference import Runner
 from npufit.model.section import carve, edges_of, live_nodes
 from npufit.placement.schedule import schedule
-from npufit.placement.wishes import CPU, CUDA
+from npufit.placement.wishes import CPU, NPU
 from npufit.results import Finding, Layers, Placed
 from npufit.runtime.manifest import Part
 from npufit.stages.target import Target
@@ -48,24 +48,15 @@ def compile_parts(target: Target, request: Request, *, compiler: bool = True) ->
     findings: list[Finding] = []
     for number, (device, nodes, model) in enumerate(pieces):
         progress.step(f"part {number + 1} of {len(pieces)}, for {device}")
-        backend, names = (
-            _backend(target, device if compiler else CPU),
-            [*map(name_of, model.graph.inputs)],
+        names = [*map(name_of, model.graph.inputs)]
+        own = replace(
+            request,
+            model=model,
+            samples=[{name: each[name] for name in names} for each in tensors],
+            folder=(folder := request.folder / f"part{number}"),
+            calibration=_inputs_of(request, names),
         )
-        settings = request.settings
-        if backend is not target.backend:
-            settings = replace(settings, vendor_options={})
-        (folder := request.folder / f"part{number}").mkdir()
-        built = backend.compile(
-            replace(
-                request,
-                model=model,
-                settings=settings,
-                samples=[{name: each[name] for name in names} for each in tensors],
-                folder=folder,
-                calibration=_inputs_of(request, names),
-            )
-        )
+        built = _compile(target, own, device) if compiler else _by("onnxruntime", own)
         findings += built.findings
         if built.part is None:
             return replace(built, findings=findings)
@@ -79,12 +70,23 @@ def compile_parts(target: Target, request: Request, *, compiler: bool = True) ->
     return Compilation(findings, last, tensors, shown, earlier=earlier, placed=placed)
 
 
-def _backend(target: Target, device: str) -> Backend:
-    return (
-        get_backend("onnxruntime" if device == CPU else "cuda")
-        if device in (CPU, CUDA)
-        else target.backend
-    )
+def _compile(target: Target, request: Request, device: str) -> Compilation:
+    if device == target.home:
+        request.folder.mkdir()
+        return target.backend.compile(request)
+    if device == CPU and target.engine:
+        # A CPU part beside an NPU runs on the board's Arm cores.
+        built = _by(target.engine, request, "aarch64" if target.home == NPU else CPU)
+        if built.part:
+            return built
+        shutil.rmtree(request.folder)
+    return _by("onnxruntime" if device == CPU else device, request)
+
+
+def _by(backend: str, request: Request, chip: str = CPU) -> Compilation:
+    request.folder.mkdir()
+    settings = replace(request.settings, chip=chip, vendor_options={})
+    return get_backend(backend).compile(replace(request, settings=settings))
 
 
 def _inputs_of(request: Request, names: Sequence[str]) -> Iterator[Sample]:

@@ -14,6 +14,7 @@ from npufit.model.lineage import origins
 from npufit.model.section import declare, live_nodes
 from npufit.model.shapes import size_in_bytes
 from npufit.model.stepwise import compute, feed
+from npufit.placement.wishes import COPY
 from npufit.stages.compiling import compile_for
 from npufit.stages.evidence import Evidence
 from npufit.stages.judge import Judgement
@@ -78,14 +79,16 @@ def errors_by_depth(
     if not judgement.compilation.outputs:
         return []
     sample, noise = evidence.samples[0], evidence.noise(target.settings.precision)
-    values = tappable(source, judgement.model, _POINTS_IN_A_PLOT)
+    # TVM takes too long to build twice, and a tap would cut a strided copy in two.
+    cheap = (
+        target.backend.runs_its_builds
+        and target.backend.engine != "tvm"
+        and COPY not in target.devices.values()
+    )
+    values = tappable(source, judgement.model, _POINTS_IN_A_PLOT) if cheap else []
     try:
         exact = exact_values(source, values, sample)
-        got = (
-            tapped_run(judgement, target, evidence, sample, exact)
-            if exact and target.backend.runs_its_builds
-            else {}
-        )
+        got = tapped_run(judgement, target, evidence, sample, exact) if exact else {}
     except NpufitError:  # a plot is not worth a verified bundle
         exact, got = {}, {}
     exact, got = exact | evidence.answers[0].outputs, got | judgement.compilation.outputs[0]

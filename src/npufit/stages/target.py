@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from npufit.backends.protocol import Backend, get_backend
-from npufit.errors import NpufitError
+from npufit.errors import NpufitError, choices
 from npufit.files import StrPath
 from npufit.model.opsets.convert import LOWEST_OPSET
 from npufit.placement.wishes import CPU, CUDA, NPU
@@ -15,6 +15,8 @@ from npufit.profiles.schema import Profile
 from npufit.runtime.loaded import require_threads
 from npufit.runtime.manifest import Settings
 from npufit.tensors.camera import Camera
+
+ENGINES = ("onnxruntime", "openvino", "tvm")
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,12 @@ class Target:
     opset: int | None = None
     # By the fitted model's nodes, where some are not at `home`.
     devices: Mapping[str, str] = field(default_factory=dict)
+    # The user's, for what runs on the CPU.
+    engine: str | None = None
 
     @property
     def home(self) -> str:
-        return self.profile.chip if self.profile.chip in (CPU, CUDA) else NPU
+        return {CPU: CPU, "aarch64": CPU, CUDA: CUDA}.get(self.profile.chip, NPU)
 
     @property
     def takes_qdq(self) -> bool:
@@ -104,14 +108,16 @@ def choose_target(
     vendor_options: Mapping[str, Any] | None = None,
     *,
     opset: int | None = None,
+    engine: str | None = None,
 ) -> Target:
     if opset is not None and opset < LOWEST_OPSET:
         raise NpufitError(f"--opset is {opset}. npufit converts to {LOWEST_OPSET} and later.")
     precision = precision and precision.lower()
     require_threads(threads)
-    backend = get_backend(load_profile(target, precision, toolkit).backend)
+    engine = engine and engine.lower()
+    backend = get_backend(_with_engine(load_profile(target, precision, toolkit), engine).backend)
     installed = backend.installed_version(toolkit)
-    profile = load_profile(target, precision, toolkit or installed)
+    profile = _with_engine(load_profile(target, precision, toolkit or installed), engine)
     precision = profile.precision
     caveat = f"each result for {profile.backend} targets is {profile.caveat}"
     notices = [caveat] if profile.caveat else []
@@ -122,5 +128,29 @@ def choose_target(
     conditions = f"{backend.toolchain} {profile.toolkit or ''}".strip() + f", {precision}"
     settings = Settings(profile.chip, precision, toolkit, threads, dict(vendor_options or {}))
     return Target(
-        profile, backend, settings, installed, Assessor(profile, conditions), tuple(notices), opset
+        profile,
+        backend,
+        settings,
+        installed,
+        Assessor(profile, conditions),
+        tuple(notices),
+        opset,
+        engine=engine,
     )
+
+
+def _with_engine(profile: Profile, engine: str | None) -> Profile:
+    """Beside an NPU, the engine is for the CPU parts alone."""
+    if engine and engine not in ENGINES:
+        raise NpufitError(f"there is no engine {engine!r}. {choices(engine, ENGINES)}")
+    if engine and not (chosen := get_backend(engine)).installed_version(None):
+        raise NpufitError(f"{chosen.toolchain} is not installed. {chosen.how_to_install}.")
+    if profile.backend not in ENGINES:
+        return profile
+    if profile.backend != "onnxruntime" and engine not in (None, profile.backend):
+        raise NpufitError(
+            f"{profile.name} in {profile.precision} needs {profile.backend}. Leave out --engine."
+        )
+    name = engine or profile.backend
+    static = profile.static_shapes or get_backend(name).needs_static_shapes
+    return profile.model_copy(update={"backend": name, "static_shapes": static})

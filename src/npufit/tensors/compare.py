@@ -10,7 +10,7 @@ from npufit.errors import NpufitError
 from npufit.results import Comparison, Engine, OutputComparison, Subject
 from npufit.tensors.spec import Array, Sample, show_shape
 
-TOLERANCES = {"fp32": 1e-3, "fp16": 2e-2, "int8": 1e-1}
+TOLERANCES = {"fp32": 1e-3, "bf16": 2e-2, "fp16": 2e-2, "int8": 1e-1}
 # Slices have a range of their own when they are this many times smaller than all the others...
 _RANGE_GAP = 8.0
 # ...and hold this many nonzero values. Fewer can be small by chance, as a logit near zero is.

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ class TensorSpec:
     dtype: str
     shape: tuple[Size, ...] | None
 
-    @property
+    @cached_property
     def static_shape(self) -> tuple[int, ...] | None:
         sizes = tuple(size for size in self.shape or () if isinstance(size, int))
         return sizes if sizes == self.shape else None
@@ -43,7 +44,7 @@ class TensorSpec:
     def accept(self, values: npt.ArrayLike) -> Array:
         """A user's array in this type, or an error that says how it does not fit."""
         array = np.asarray(values)
-        if not self.takes(array.shape):
+        if array.shape != self.shape and not self.takes(array.shape):
             raise NpufitError(
                 f"input {self.name!r} takes shape {show_shape(self.shape)}, "
                 f"not {show_shape(array.shape)}. {self._shape_cure(array.shape)}"

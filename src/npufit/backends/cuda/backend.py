@@ -1,9 +1,6 @@
 """onnxruntime on an NVIDIA GPU. Untested on hardware."""
 
-import json
-import tempfile
 from dataclasses import replace
-from pathlib import Path
 
 from npufit.backends.onnxruntime.backend import OnnxruntimeBackend
 from npufit.backends.protocol import CPU_LAYER, Compilation, Request
@@ -25,7 +22,15 @@ class CudaBackend(OnnxruntimeBackend):
         built = super().compile(request)
         if built.part is None:
             return built
-        providers = _providers(request.folder / built.part.file, request)
+        # Unoptimised, so that the nodes keep their names.
+        file, sample = request.folder / built.part.file, request.samples[0]
+        providers = {
+            name: each["args"]["provider"]
+            for name, each in self.kernel_events(
+                file, sample, request.settings, optimise=False
+            ).items()
+            if not each["args"]["op_name"].startswith("Memcpy")
+        }
         nodes = {name_of(node): node for node in request.model.graph}
         on_cpu = [name for name, provider in providers.items() if provider != runtime.CUDA]
         message = f"onnxruntime {runtime.VERSION} runs it on the CPU, not on the GPU"
@@ -36,22 +41,6 @@ class CudaBackend(OnnxruntimeBackend):
         return replace(
             built, findings=findings, layers=Layers(len(providers) - len(on_cpu), len(on_cpu))
         )
-
-
-def _providers(file: Path, request: Request) -> dict[str, str]:
-    """The provider that ran each node, from the profile of a real run. Unoptimised, so that the
-    nodes keep their names."""
-    with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
-        session = runtime.open_session(
-            file, optimise=False, cuda=True, profile=Path(scratch) / "run"
-        )
-        session.run(None, request.samples[0])
-        events = json.loads(Path(session.end_profiling()).read_bytes())
-    return {
-        each["name"].removesuffix("_kernel_time"): each["args"]["provider"]
-        for each in events
-        if "provider" in each.get("args", {}) and not each["args"]["op_name"].startswith("Memcpy")
-    }
 
 
 BACKEND = CudaBackend()

@@ -9,6 +9,7 @@ from npufit.backends.horizon.mapper import Mapper
 from npufit.backends.sdk import Environment
 from npufit.backends.worker import reporting
 from npufit.results import Engine
+from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part
 from npufit.tensors.spec import Array
 
@@ -17,7 +18,7 @@ TENSOR_NAMES = f"{SIMULATOR_FOLDER}/names.json"
 _NAME = "Horizon's simulator"
 
 
-class Simulator:
+class Simulator(Executor):
     engine: Engine = "simulator"
 
     def __init__(
@@ -29,10 +30,13 @@ class Simulator:
         )
         progress.step(f"starting {_NAME}")
         self._mapper = Mapper(environment.python, manifest.settings, part)
-        self.close = weakref.finalize(self, self._mapper.close)
+        self._close = weakref.finalize(self, self._mapper.close)
         with reporting(_NAME):
             self._mapper.open(model)
 
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
+    def close(self) -> None:
+        self._close()
+
+    def run(self, inputs: Sequence[Array], into: Sequence[Array] = ()) -> list[Array]:
         with reporting(_NAME):
             return self._mapper.simulate(inputs)

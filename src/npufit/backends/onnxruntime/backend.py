@@ -1,26 +1,27 @@
 """onnxruntime as a backend: loading the model is its compilation."""
 
+import json
+import tempfile
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import onnx
 import onnx_ir as ir
 
+from npufit.backends.host import HostBackend
 from npufit.backends.onnx_part import onnx_part
-from npufit.backends.protocol import REFUSAL, Backend, Compilation, Request
-from npufit.errors import NpufitError
+from npufit.backends.protocol import Compilation, Request
 from npufit.model.io import OLDEST_OPSET, load_model, save_model, to_proto
-from npufit.model.lineage import origins
 from npufit.model.reference import record_all
-from npufit.results import Engine, Finding
-from npufit.runtime.executor import Executor, part_inputs, with_part_outputs
+from npufit.results import Engine, LayerTime
 from npufit.runtime.manifest import Manifest, Part, Settings
-from npufit.runtime.onnxruntime_executor import VERSION, OnnxruntimeExecutor, open_session
+from npufit.runtime.onnxruntime_executor import VERSION, open_session
 from npufit.tensors.dump import Recorded
-from npufit.tensors.spec import Array
+from npufit.tensors.spec import Array, Sample
 
 _REPRODUCER = """
 def build_and_run(model, feeds):
@@ -42,7 +43,7 @@ def _newest_opset() -> int:
     return OLDEST_OPSET
 
 
-class OnnxruntimeBackend(Backend):
+class OnnxruntimeBackend(HostBackend):
     toolchain = "onnxruntime"
     engine: Engine = "onnxruntime"
     part_engine = "onnxruntime"
@@ -54,23 +55,37 @@ class OnnxruntimeBackend(Backend):
         return _newest_opset()
 
     def compile(self, request: Request) -> Compilation:
-        model, settings, folder = request.model, request.settings, request.folder
-        part = replace(onnx_part(model), engine=self.part_engine)
-        save_model(model, folder / part.file)
-        try:
-            with closing(OnnxruntimeExecutor(folder / part.file, part, settings)) as executor:
-                outputs = [
-                    with_part_outputs(part, {}, executor.run(part_inputs(part, sample)), {})
-                    for sample in request.samples
-                ]
-        except NpufitError as error:
-            named = [node for node in model.graph if f"'{node.name}'" in str(error)]
-            refusal = Finding(REFUSAL, "refused", origins(*named), str(error), source="onnxruntime")
-            return Compilation([refusal])
-        return Compilation([], part, outputs)
+        part = replace(onnx_part(request.model), engine=self.part_engine)
+        save_model(request.model, request.folder / part.file)
+        return self.run_samples(part, request)
 
-    def simulate(self, folder: Path, manifest: Manifest, part: Part) -> Executor:
-        return OnnxruntimeExecutor(folder / part.file, part, manifest.settings)
+    def profile(
+        self, folder: Path, manifest: Manifest, part: Part, inputs: Sequence[Array]
+    ) -> list[LayerTime]:
+        sample = {spec.name: array for spec, array in zip(part.inputs, inputs, strict=True)}
+        events = self.kernel_events(folder / part.file, sample, manifest.settings, optimise=True)
+        return [
+            LayerTime(n, each["args"]["op_name"], each["dur"] / 1e6) for n, each in events.items()
+        ]
+
+    def kernel_events(
+        self, file: Path, sample: Sample, settings: Settings, *, optimise: bool
+    ) -> dict[str, Any]:
+        """By node, from the profile of a second run."""
+        with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
+            session = open_session(
+                file,
+                optimise=optimise,
+                threads=settings.threads,
+                config=settings.engine_options,
+                cuda=self.part_engine == "cuda",
+                profile=Path(scratch) / "run",
+            )
+            for _ in range(2):
+                session.run(None, sample)
+            events = json.loads(Path(session.end_profiling()).read_bytes())
+        kernels = (each for each in events if "provider" in each.get("args", {}))
+        return {each["name"].removesuffix("_kernel_time"): each for each in kernels}
 
     def dump(
         self, folder: Path, manifest: Manifest, part: Part, inputs: Sequence[Array]

@@ -10,6 +10,7 @@ from npufit.backends.rknn.toolkit import Toolkit
 from npufit.backends.sdk import Environment
 from npufit.backends.worker import reporting
 from npufit.results import Engine
+from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part
 from npufit.tensors.dump import Recorded
 from npufit.tensors.spec import Array
@@ -18,7 +19,7 @@ SIMULATOR_MODEL = f"{SIMULATOR_FOLDER}/model.onnx"
 _NAME = "Rockchip's simulator"
 
 
-class Simulator:
+class Simulator(Executor):
     engine: Engine = "simulator"
 
     def __init__(
@@ -32,12 +33,15 @@ class Simulator:
             self.notices += (f"the bundle was built with rknn-toolkit2 {manifest.toolkit}",)
         progress.step("rebuilding the model for Rockchip's simulator")
         self._toolkit = Toolkit(environment.python, manifest.settings, part)
-        self.close = weakref.finalize(self, self._toolkit.close)
+        self._close = weakref.finalize(self, self._toolkit.close)
         with reporting(_NAME, last_words):
             self._toolkit.build(model)
             self._toolkit.start_simulator()
 
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
+    def close(self) -> None:
+        self._close()
+
+    def run(self, inputs: Sequence[Array], into: Sequence[Array] = ()) -> list[Array]:
         with reporting(_NAME, last_words):
             return self._toolkit.simulate(inputs)
 

@@ -1,0 +1,1 @@
+"""A strided copy in NumPy, for a part that only extracts patches."""

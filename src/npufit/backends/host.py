@@ -1,0 +1,45 @@
+"""What the engines that run on this machine share."""
+
+from contextlib import closing
+from dataclasses import replace
+from importlib import metadata
+from pathlib import Path
+
+from npufit.backends.protocol import REFUSAL, Backend, Compilation, Request
+from npufit.errors import NpufitError
+from npufit.model.lineage import origins
+from npufit.results import Finding
+from npufit.runtime.executor import Executor, open_on_host, part_inputs, with_part_outputs
+from npufit.runtime.manifest import Manifest, Part
+
+
+class HostBackend(Backend):
+    # The package that provides it.
+    distribution: str
+
+    def installed_version(self, wanted: str | None) -> str | None:
+        try:
+            version = metadata.version(self.distribution)
+        except metadata.PackageNotFoundError:
+            return None
+        return version if wanted in (None, version) else None
+
+    def simulate(self, folder: Path, manifest: Manifest, part: Part) -> Executor:
+        return open_on_host(folder / part.file, part, manifest.settings)
+
+    def run_samples(self, part: Part, request: Request) -> Compilation:
+        """Of a part whose file is written."""
+        try:
+            with closing(
+                open_on_host(request.folder / part.file, part, request.settings)
+            ) as engine:
+                outputs = [
+                    with_part_outputs(part, {}, engine.run(part_inputs(part, sample)), {})
+                    for sample in request.samples
+                ]
+        except NpufitError as error:
+            named = [node for node in request.model.graph if f"'{node.name}'" in str(error)]
+            refusal = Finding(REFUSAL, "refused", origins(*named), str(error), source="compiler")
+            own = self.engine == "onnxruntime"
+            return Compilation([replace(refusal, source="onnxruntime") if own else refusal])
+        return Compilation([], part, outputs)

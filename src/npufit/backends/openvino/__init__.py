@@ -1,0 +1,1 @@
+"""Intel's OpenVINO on the CPU."""

@@ -1,0 +1,44 @@
+"""OpenVINO as a backend. Its part is ONNX, as its own compiled form holds for one version only."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from npufit.backends.host import HostBackend
+from npufit.backends.onnx_part import onnx_part
+from npufit.backends.protocol import Compilation, Request
+from npufit.model.io import save_model
+from npufit.results import Engine, LayerTime
+from npufit.runtime.manifest import Manifest, Part
+from npufit.tensors.spec import Array
+
+
+class OpenvinoBackend(HostBackend):
+    toolchain = distribution = "openvino"
+    engine: Engine = "openvino"
+    how_to_install = (
+        "Install the extra npufit[openvino]: in npufit's clone, pip install '.[openvino]'"
+    )
+
+    def compile(self, request: Request) -> Compilation:
+        part = replace(onnx_part(request.model), engine="openvino")
+        save_model(request.model, request.folder / part.file)
+        return self.run_samples(part, request)
+
+    def profile(
+        self, folder: Path, manifest: Manifest, part: Part, inputs: Sequence[Array]
+    ) -> list[LayerTime]:
+        from npufit.runtime.openvino_executor import OpenvinoExecutor
+
+        counted = OpenvinoExecutor(
+            folder / part.file, part, manifest.settings, {"PERF_COUNT": True}
+        )
+        with closing(counted):
+            for _ in range(5):
+                counted.run(inputs)
+            rows = counted.request.profiling_info
+            return [LayerTime(e.node_name, e.node_type, e.real_time.total_seconds()) for e in rows]
+
+
+BACKEND = OpenvinoBackend()

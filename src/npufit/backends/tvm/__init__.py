@@ -1,0 +1,1 @@
+"""Apache TVM: Relax, schedules of our own, and MetaSchedule."""

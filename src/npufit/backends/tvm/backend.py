@@ -1,0 +1,174 @@
+"""TVM as a backend: a shared library for this processor, or for an Arm board."""
+
+import os
+import shutil
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import filelock
+
+from npufit import progress
+from npufit.backends import cache
+from npufit.backends.boundary import NOTHING_TO_COMPILE, fit_boundary
+from npufit.backends.host import HostBackend
+from npufit.backends.onnx_part import ONNX_PART
+from npufit.backends.protocol import CRASH, Compilation, Request, get_backend, refusal
+from npufit.backends.remote import Remote
+from npufit.backends.worker import JobDied, JobError
+from npufit.errors import NpufitError, summary
+from npufit.model.io import save_model
+from npufit.results import Engine, LayerTime
+from npufit.runtime import processor
+from npufit.runtime.executor import Executor, open_on_host, part_inputs
+from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part
+from npufit.runtime.onnxruntime_executor import OnnxruntimeExecutor
+from npufit.tensors.spec import Array
+
+_LIBRARY, _STAND_IN = "model.so", f"{SIMULATOR_FOLDER}/{ONNX_PART}"
+_SECONDS_BETWEEN_NEWS, _SECONDS_A_SEARCH = 10, 30
+
+
+@dataclass(frozen=True)
+class _Level:
+    """A kind of processor: what LLVM calls it, and what a machine needs to run its code."""
+
+    llvm: dict[str, object]
+    needs: tuple[str, ...]
+    lanes: int
+    registers: int
+
+
+_AVX2 = ("x86_64", "avx2", "fma", "bmi1", "bmi2", "f16c", "movbe")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+_ARM = _Level({"mtriple": "aarch64-linux-gnu", "mattr": ["+neon"]}, ("aarch64",), 4, 32)
+_LEVELS = (
+    _Level({"mcpu": "x86-64-v4"}, _AVX512, 16, 32),
+    _Level({"mcpu": "x86-64-v3"}, _AVX2, 8, 16),
+)
+
+
+def _level(chip: str) -> _Level:
+    own = processor.architecture()
+    if chip == "aarch64" != own:
+        return _ARM
+    plain = _Level({}, (own,), 4, 32 if own == "aarch64" else 16)
+    return next((each for each in _LEVELS if not processor.lacking(each.needs)), plain)
+
+
+def _linker(level: _Level) -> str:
+    names = (
+        ["aarch64-linux-gnu-g++", "aarch64-linux-gnu-gcc"]
+        if level is _ARM
+        else ["g++", "clang++", "cc"]
+    )
+    for found in filter(None, map(shutil.which, names)):
+        return found
+    raise NpufitError(f"TVM links its library with {names[0]}, which is not on PATH. Install it.")
+
+
+class TvmBackend(HostBackend):
+    toolchain, distribution = "TVM", "apache-tvm"
+    engine: Engine = "tvm"
+    how_to_install = "Install the extra npufit[tvm]: in npufit's clone, pip install '.[tvm]'"
+    needs_static_shapes = True
+
+    def compile(self, request: Request) -> Compilation:
+        if request.settings.engine_options:
+            raise NpufitError("TVM takes no --vendor-option. Leave it out.")
+        boundary, level = fit_boundary(request.model), _level(request.settings.chip)
+        if not boundary.model.graph.outputs:
+            return NOTHING_TO_COMPILE
+        folder = request.folder
+        part = replace(boundary.part(_LIBRARY, "tvm", request), needs=level.needs)
+        if any(each.static_shape is None for each in (*part.inputs, *part.outputs)):
+            return refusal("a size depends on the data, and npufit's TVM parts have fixed shapes")
+        (folder / SIMULATOR_FOLDER).mkdir()
+        files = save_model(boundary.model, folder / _STAND_IN)
+        try:
+            _build(files, level, request)
+        except JobError as error:
+            return refusal(f'TVM stops with "{summary(error)}"', "use another --engine")
+        except JobDied as error:
+            return refusal(f"TVM {error}", "use another --engine", CRASH)
+        if level is _ARM:
+            engine: Executor = OnnxruntimeExecutor(files[-1], part, request.settings)
+        else:
+            shutil.rmtree(folder / SIMULATOR_FOLDER)
+            engine = open_on_host(folder / _LIBRARY, part, request.settings)
+        with closing(engine):
+            arrays = [engine.run(part_inputs(part, each)) for each in request.samples]
+        outputs = boundary.results(part, request.samples, arrays)
+        return Compilation([], part, outputs, engine=engine.engine)
+
+    def simulate(self, folder: Path, manifest: Manifest, part: Part) -> Executor:
+        file = manifest.checked_file(folder, part.beside(_STAND_IN))
+        executor = OnnxruntimeExecutor(file, part, manifest.settings)
+        executor.notices = (f"{part.file} is for {part.needs[0]}, so its ONNX ran in onnxruntime",)
+        return executor
+
+    def profile(
+        self, folder: Path, manifest: Manifest, part: Part, inputs: Sequence[Array]
+    ) -> list[LayerTime]:
+        from npufit.runtime.tvm_executor import TvmExecutor
+
+        times: list[LayerTime] = []
+        started = 0.0
+
+        def note(function: object, name: str, before: bool, *_: object) -> int:
+            nonlocal started
+            if not before and not name.startswith("vm."):
+                times.append(
+                    LayerTime(f"{len(times)}: {name}", "kernel", time.perf_counter() - started)
+                )
+            started = time.perf_counter()
+            return 0
+
+        with closing(TvmExecutor(folder / part.file, part, manifest.settings)) as executor:
+            executor.run(inputs)
+            executor.machine.set_instrument(note)
+            executor.run(inputs)
+        return times
+
+
+def _build(files: Sequence[Path], level: _Level, request: Request) -> None:
+    linker, start = _linker(level), time.monotonic()
+    threads = request.settings.threads or os.cpu_count()
+    target = {"kind": "llvm", "num-cores": threads, **level.llvm}
+    machine = {"lanes": level.lanes, "registers": level.registers, "parallel": threads != 1}
+    progress.step("compiling with TVM")
+    settings = {"file": str(files[-1].absolute()), "target": target, "machine": machine}
+    with closing(
+        Remote(f"{__package__}.builder", "Builder", request.trial_seconds, **settings)
+    ) as builder:
+        if request.tune_seconds:
+            key = cache.key_of(files, [], target, get_backend("tvm").installed_version(None))
+            (records := cache.folder_for("tuning") / f"tvm-{key}").mkdir(
+                parents=True, exist_ok=True
+            )
+            with filelock.FileLock(records.with_suffix(".lock")):
+                # Writing the library takes about as long again as reading the model did.
+                _tune(
+                    builder, records, start + request.tune_seconds - 2 * (time.monotonic() - start)
+                )
+        builder.ask("export", file=str((request.folder / _LIBRARY).absolute()), linker=linker)
+
+
+def _tune(builder: Remote, records: Path, deadline: float) -> None:
+    if earlier := builder.ask("open_records", folder=str(records)):
+        progress.step(f"going on from {earlier:,} saved measurements of TVM's kernels")
+    said = time.monotonic()
+    while (now := time.monotonic()) < deadline:
+        seconds = builder.ask("step", search=deadline - now > _SECONDS_A_SEARCH)
+        if seconds is None:
+            break
+        if now - said > _SECONDS_BETWEEN_NEWS:
+            said = now
+            progress.step(
+                f"tuning TVM's kernels: {seconds * 1e3:.3g} ms, {deadline - now:.0f} s left"
+            )
+
+
+BACKEND = TvmBackend()

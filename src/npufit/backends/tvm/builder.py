@@ -1,0 +1,176 @@
+"""One model in TVM, with the search for its kernels' schedules. This runs in a worker."""
+
+import logging
+import math
+import shutil
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm.ir.utils import derived_object
+from tvm.s_tir import meta_schedule as ms
+
+from npufit.backends.tvm import lowering
+from npufit.backends.tvm.schedules import Machine, Tile, scheduled, tiles
+
+_FAILED = 1e9
+_MOST_TILES, _SEARCHED_KERNELS, _SEARCH_ROUNDS, _TRIALS_A_ROUND = 36, 4, 3, 8
+
+
+@dataclass
+class _Kernel:
+    module: Any
+    calls: int
+    tiles: list[Tile]
+    # Of each schedule measured, in this run or an earlier one.
+    seconds: list[float]
+
+    @property
+    def share(self) -> float:
+        return self.calls * min(self.seconds, default=math.inf)
+
+
+class Builder:
+    def __init__(self, file: str, target: dict[str, Any], machine: dict[str, Any]) -> None:
+        self._target, self._machine = tvm.target.Target(target), Machine(**machine)
+        self._module = lowering.fused(file, self._target)
+        self._kernels: dict[str, _Kernel] = {}
+
+    def open_records(self, folder: str) -> int:
+        """Returns how many measurements they hold."""
+        try:
+            self._records = ms.database.JSONDatabase(work_dir=folder)
+        except Exception:  # a run was killed in the middle of a line
+            shutil.rmtree(folder)
+            Path(folder).mkdir()
+            self._records = ms.database.JSONDatabase(work_dir=folder)
+        for name, (function, calls) in lowering.kernels(self._module).items():
+            with suppress(Exception):  # one with a symbolic size
+                if own := tiles(function, self._machine)[:_MOST_TILES]:
+                    module = tvm.IRModule({"main": function.with_attr("global_symbol", "main")})
+                    self._kernels[name] = _Kernel(module, calls, own, self._measured(module))
+        return len(self._records)
+
+    def _measured(self, module: Any) -> list[float]:
+        workload = self._records.commit_workload(module)
+        own = (
+            each
+            for each in self._records.get_all_tuning_records()
+            if each.workload.same_as(workload)
+        )
+        return [float(each.run_secs[0]) if each.run_secs else _FAILED for each in own]
+
+    def step(self, *, search: bool) -> float | None:
+        """Tries a little more. Returns the kernels' time so far, or None if nothing is left.
+
+        Our tiles come first, and then MetaSchedule's own `search` for the dearest kernels.
+        """
+        kernels = sorted(self._kernels.values(), key=lambda each: -each.share)
+        open_ones = [each for each in kernels if len(each.seconds) < len(each.tiles)]
+        most = _SEARCH_ROUNDS * _TRIALS_A_ROUND
+        dearest = [e for e in kernels[:_SEARCHED_KERNELS] if len(e.seconds) < len(e.tiles) + most]
+        if open_ones:
+            self._try_tile(max(open_ones, key=lambda each: each.share / (1 + len(each.seconds))))
+        elif dearest and search:
+            self._search(min(dearest, key=lambda each: len(each.seconds) - len(each.tiles)))
+        else:
+            return None
+        return sum(each.share for each in kernels if each.share < _FAILED)
+
+    def _try_tile(self, kernel: _Kernel) -> None:
+        schedule, seconds = tvm.s_tir.Schedule(kernel.module), _FAILED
+        with suppress(Exception):  # the tile does not apply
+            schedule = scheduled(kernel.module, self._machine, kernel.tiles[len(kernel.seconds)])
+            seconds = self.time(schedule.mod)
+        self._commit(kernel, schedule.trace, seconds)
+
+    def _commit(self, kernel: _Kernel, trace: Any, seconds: float) -> None:
+        workload = self._records.commit_workload(kernel.module)
+        arguments = ms.arg_info.ArgInfo.from_entry_func(kernel.module)
+        self._records.commit_tuning_record(
+            ms.database.TuningRecord(trace, workload, [seconds], self._target, arguments)
+        )
+        kernel.seconds.append(seconds)
+
+    def time(self, module: Any) -> float:
+        random = np.random.default_rng(0)
+        arguments = [
+            tvm.runtime.tensor(random.random([*map(int, each.shape)]).astype(str(each.dtype)))
+            for each in ms.arg_info.ArgInfo.from_entry_func(module)
+        ]
+        built = tvm.tirx.build(module, target=self._target)
+        timer = built.time_evaluator("main", tvm.cpu(), number=1, repeat=7, min_repeat_ms=5)
+        return float(timer(*arguments).median)
+
+    def _search(self, kernel: _Kernel) -> None:
+        logging.disable(logging.WARNING)
+        bench = _Bench(self)
+        with suppress(Exception), tempfile.TemporaryDirectory() as scratch:
+            task = ms.TuneContext(
+                kernel.module,
+                target=self._target,
+                space_generator=ms.space_generator.PostOrderApply(
+                    sch_rules="llvm", postprocs="llvm", mutator_probs="llvm"
+                ),
+                search_strategy=ms.search_strategy.ReplayTrace(),
+                task_name="main",
+                num_threads=1,
+            )
+            ms.tune_tasks(
+                tasks=[task],
+                task_weights=[1.0],
+                work_dir=scratch,
+                max_trials_global=_TRIALS_A_ROUND,
+                num_trials_per_iter=_TRIALS_A_ROUND,
+                builder=bench,
+                runner=_Runner(bench.seconds),
+                database=self._records,
+                cost_model="random",
+            )
+        wanted, kernel.seconds = (
+            len(kernel.seconds) + _TRIALS_A_ROUND,
+            self._measured(kernel.module),
+        )
+        while len(kernel.seconds) < wanted:  # so that a search that fails is not made for ever
+            self._commit(kernel, tvm.s_tir.Schedule(kernel.module).trace, _FAILED)
+
+    def export(self, file: str, linker: str) -> None:
+        tuned = {
+            name: self._records.query_schedule(kernel.module, self._target, "main").mod["main"]
+            for name, kernel in self._kernels.items()
+            if kernel.share < _FAILED
+        }
+        lowering.export(self._module, tuned, self._machine, self._target, file, linker)
+
+
+@derived_object
+class _Bench(ms.builder.PyBuilder):  # type: ignore[misc]
+    """Builds and times in this process. The stock builder's workers take a minute to start."""
+
+    def __init__(self, builder: Builder) -> None:
+        super().__init__()
+        self._builder = builder
+        self.seconds: list[float] = []
+
+    def build(self, inputs: Sequence[Any]) -> list[Any]:
+        for each in inputs:
+            self.seconds.append(_FAILED)
+            with suppress(Exception):
+                self.seconds[-1] = self._builder.time(each.mod)
+        return [ms.builder.BuilderResult(tempfile.mkdtemp() + "/timed", None) for _ in inputs]
+
+
+@derived_object
+class _Runner(ms.runner.PyRunner):  # type: ignore[misc]
+    def __init__(self, seconds: list[float]) -> None:
+        super().__init__()
+        self._seconds = seconds
+
+    def run(self, inputs: Sequence[Any]) -> list[Any]:
+        future = ms.runner.LocalRunnerFuture
+        return [future(res=[self._seconds.pop(0)], error_message=None) for _ in inputs]

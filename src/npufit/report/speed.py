@@ -1,0 +1,52 @@
+"""Times in the terminal: those of `bench`, and of the candidates of `--tune`."""
+
+from collections.abc import Iterator
+
+from rich.filesize import decimal
+from rich.text import Text
+
+from npufit.report.cells import printable, table
+from npufit.results import Bench, BenchResult, Tuning
+
+_MOST_LAYERS, _MOST_LETTERS = 10, 110
+
+
+def _time(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
+
+
+def tuning_lines(tuning: Tuning) -> list[Text]:
+    rows = [
+        [f"       {each.engine}", each.form, _time(each.seconds), each.outcome[:_MOST_LETTERS]]
+        for each in tuning.candidates
+    ]
+    title = f"  in {tuning.seconds:.0f} s: {printable(tuning.reason)}"
+    return [Text.assemble(("tuned", "bold green"), title), *table(rows)]
+
+
+def bench_paragraphs(result: BenchResult) -> Iterator[list[Text]]:
+    timed = [each for each in result.results if each.median_seconds]
+    fastest = min((each.median_seconds or 0 for each in timed), default=0)
+    header = ["", "engine", "load", "first run", "median", "10% to 90%", "relative", "peak memory"]
+    yield table([header, *(_row(each, fastest) for each in timed)]) if timed else []
+    yield [Text(printable(f"{e.name} ({e.engine}): {e.note}")) for e in result.results if e.note]
+    total = sum(each.seconds for each in result.layers)
+    rows = [
+        [f"  {each.name}", each.operator, _time(each.seconds), f"{each.seconds / total:.0%}"]
+        for each in result.layers[:_MOST_LAYERS]
+    ]
+    title = f"the dearest of the {len(result.layers):,} layers of {result.profiled}:"
+    yield [Text(printable(title)), *table(rows)] if rows else []
+
+
+def _row(row: Bench, fastest: float) -> list[str]:
+    return [
+        row.name,
+        row.engine,
+        *map(_time, (row.load_seconds, row.first_run_seconds, row.median_seconds)),
+        " to ".join(map(_time, row.spread_seconds or ())),
+        f"{(row.median_seconds or 0) / fastest:.2f}",
+        decimal(row.peak_bytes or 0),
+    ]

@@ -1,0 +1,83 @@
+"""OpenVINO on the CPU."""
+
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from npufit.errors import NpufitError, summary
+from npufit.results import Engine
+from npufit.runtime.executor import Executor
+from npufit.runtime.manifest import Part, Settings
+from npufit.tensors.spec import Array
+
+os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
+
+import openvino
+
+
+class OpenvinoExecutor(Executor):
+    engine: Engine = "openvino"
+    fills_buffers = True
+
+    def __init__(
+        self, file: Path, part: Part, settings: Settings, more: Mapping[str, object] | None = None
+    ) -> None:
+        # By itself it would pick bf16 or fp16 where the processor has them, and round activations.
+        config: dict[str, object] = {
+            "INFERENCE_PRECISION_HINT": "bf16" if settings.precision == "bf16" else "f32",
+            "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
+            "PERFORMANCE_HINT": "LATENCY",
+            "INFERENCE_NUM_THREADS": settings.threads or 0,
+        }
+        try:
+            compiled = openvino.Core().compile_model(
+                file, "CPU", {**config, **settings.engine_options, **(more or {})}
+            )
+            taken = {name for each in compiled.inputs for name in each.names}
+            self._inputs = [
+                compiled.input(e.name) if e.name in taken else None for e in part.inputs
+            ]
+            self._outputs = [compiled.output(each.name) for each in part.outputs]
+            self.request = compiled.create_infer_request()
+        except RuntimeError as error:
+            raise NpufitError(f"OpenVINO cannot load the model: {_reason(error)}") from error
+        self._lock = threading.Lock()
+
+    def run(self, inputs: Sequence[Array], into: Sequence[Array] = ()) -> list[Array]:
+        request = self.request
+        try:
+            with self._lock:
+                for port, array in zip(self._inputs, inputs, strict=True):
+                    if port is not None:
+                        request.set_tensor(
+                            port, _shared(np.require(array, requirements=["C", "W"]))
+                        )
+                for port, array in zip(self._outputs, into, strict=False):
+                    request.set_tensor(port, _shared(array))
+                request.infer(share_outputs=True)
+                return list(into) or [
+                    request.get_tensor(each).data.copy() for each in self._outputs
+                ]
+        except RuntimeError as error:
+            raise NpufitError(
+                f"OpenVINO cannot run the model on these inputs: {_reason(error)}"
+            ) from error
+
+    def close(self) -> None:
+        self.request = None
+
+
+def _shared(array: Array) -> object:
+    return openvino.Tensor(array, shared_memory=True)
+
+
+def _reason(error: RuntimeError) -> str:
+    lines = [
+        line
+        for line in str(error).splitlines()
+        if not line.startswith(("Exception from", "Check "))
+    ]
+    return summary(RuntimeError(" ".join(lines) or error))

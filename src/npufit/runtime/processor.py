@@ -1,0 +1,28 @@
+"""What this machine's processor can do."""
+
+import platform
+import re
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+_CPU_INFO = Path("/proc/cpuinfo")
+_SPELLINGS = {"amd64": "x86_64", "arm64": "aarch64"}
+
+
+def architecture() -> str:
+    name = platform.machine().lower()
+    return _SPELLINGS.get(name, name)
+
+
+@cache
+def features() -> frozenset[str]:
+    """With the architecture's name. Only Linux tells the others."""
+    listed = re.search(
+        r"^flags\s*:(.*)$", _CPU_INFO.read_text() if _CPU_INFO.exists() else "", re.M
+    )
+    return frozenset([architecture(), *(listed[1].split() if listed else ())])
+
+
+def lacking(needs: Sequence[str]) -> list[str]:
+    return [each for each in needs if each not in features()]

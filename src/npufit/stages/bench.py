@@ -1,0 +1,207 @@
+"""`npufit bench`."""
+
+import math
+import os
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from npufit import progress
+from npufit.backends.protocol import get_backend
+from npufit.backends.remote import Remote
+from npufit.backends.worker import JobDied, JobError
+from npufit.errors import NpufitError, summary
+from npufit.files import StrPath, sha256
+from npufit.model.io import load_model
+from npufit.model.seeded import seeded_samples
+from npufit.model.shapes import Shapes
+from npufit.results import Bench, BenchResult, LayerTime
+from npufit.runtime.executor import part_inputs
+from npufit.runtime.loaded import LoadedModel, require_threads, runs_here
+from npufit.runtime.manifest import MANIFEST, Manifest, read_manifest
+from npufit.runtime.stored_sample import read_sample
+from npufit.stages.entries import UNTOUCHED, Entry, installed_engines
+from npufit.stages.evidence import real_samples
+from npufit.stages.run import simulate
+from npufit.stages.source import open_source
+from npufit.stages.target import choose_target
+from npufit.tensors.archive import write_npz
+from npufit.tensors.samples import Inputs, read_samples
+from npufit.tensors.spec import Sample
+
+_SECONDS_A_TURN, _FEWEST_TURNS = 0.1, 2
+
+
+@dataclass
+class _Row:
+    name: str
+    engine: str
+    folder: Path
+    sample: Sample
+    # Why it has no times.
+    note: str | None = None
+    remote: Remote | None = None
+    first: float | None = None
+    times: list[float] = field(default_factory=list)
+
+
+def bench(
+    models: StrPath | Sequence[StrPath],
+    *,
+    inputs: Inputs | None = None,
+    shapes: Shapes | None = None,
+    engine: str | None = None,
+    threads: int | None = None,
+    seconds: float = 3.0,
+) -> BenchResult:
+    """Times bundles, and models in each installed engine, in turns for about `seconds` each.
+
+    A bundle's original joins it if that lies beside it or in the working folder.
+    """
+    require_threads(threads)
+    if not 0 < seconds < math.inf:
+        raise NpufitError(f"--seconds is {seconds}. Give a number such as 3.")
+    paths = [Path(each) for each in ([models] if isinstance(models, str | os.PathLike) else models)]
+    bundles = [each for each in paths if (each / MANIFEST).exists()]
+    originals, notices = [each for each in paths if each not in bundles], []
+    rows = [_of_bundle(each, inputs) for each in bundles]
+    if bundles and not originals:
+        originals = [*dict.fromkeys(filter(None, map(_original_of, bundles)))]
+        notices += ["give the original model too, to see each engine's time for it"] * (
+            not originals
+        )
+    if bundles and threads is None:
+        threads = read_manifest(bundles[0]).settings.threads
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="npufit-")))
+        for path in originals:
+            folder = Path(tempfile.mkdtemp(dir=scratch))
+            rows += _of_model(
+                path, inputs, shapes, engine, threads, folder, [e.sample for e in rows]
+            )
+        for number, row in enumerate(rows):
+            _start(row, scratch / f"{number}.npz", threads)
+            stack.callback(row.remote.close) if row.remote else None
+        _take_turns([each for each in rows if each.remote], seconds)
+        results = tuple(map(_result, rows))
+        timed = [row for row in rows if row.times]
+        layers = _layers(timed[0]) if timed else []
+    notices.append(f"threads: {threads or 'all'}; the load time includes importing the engine")
+    return BenchResult(
+        True, results, timed[0].name if timed else None, tuple(layers), tuple(notices)
+    )
+
+
+def _of_bundle(folder: Path, inputs: Inputs | None) -> _Row:
+    manifest = read_manifest(folder)
+    given = inputs is not None and next(
+        read_samples(inputs, manifest.inputs, manifest.settings.camera)
+    )
+    engines = "+".join(dict.fromkeys(part.engine for part in manifest.parts))
+    note = None
+    if not all(map(runs_here, manifest.parts)):
+        note = f"not timed: here it is simulated, which says nothing of {manifest.target}'s speed"
+    return _Row(str(folder), engines, folder, given or read_sample(folder).inputs, note)
+
+
+def _original_of(bundle: Path) -> Path | None:
+    source = read_manifest(bundle).source
+    for path in (each / Path(source["file"]).name for each in (bundle.parent, Path())):
+        if (
+            path.suffix == ".onnx"
+            and path.is_file()
+            and sha256(*load_model(path).files) == source["sha256"]
+        ):
+            return path
+    return None
+
+
+def _of_model(
+    path: Path,
+    inputs: Inputs | None,
+    shapes: Shapes | None,
+    engine: str | None,
+    threads: int | None,
+    scratch: Path,
+    samples: Sequence[Sample],
+) -> Iterator[_Row]:
+    """It runs on the first of `samples` that it takes, if it has no `inputs`."""
+    target = choose_target("cpu", None, None, threads, engine=engine)
+    target.require_compiler(optional=False)
+    source = open_source(path, target.profile, shapes, None, inputs=inputs)
+    graph = source.simplified.graph
+    fitting = [each for each in samples if {*each} == {value.name for value in graph.inputs}]
+    sample = (
+        next(real_samples(source, inputs))
+        if inputs is not None
+        else [*fitting, *seeded_samples(graph, 1)][0]
+    )
+    for name in installed_engines(target):
+        progress.step(f"preparing {source.name} for {name}")
+        model, folder = source.as_given, scratch / name
+        if get_backend(name).needs_static_shapes:
+            pinned = {key: array.shape for key, array in sample.items()}
+            model = open_source(path, target.profile, pinned, None).simplified
+        entry = Entry(name, UNTOUCHED, model)
+        built = entry.build(target, folder)
+        if built.part:
+            entry.manifest(target, folder, built).write(folder)
+        yield _Row(
+            source.name, name, folder, sample, None if built.part else built.findings[0].message
+        )
+
+
+def _start(row: _Row, file: Path, threads: int | None) -> None:
+    if row.note:
+        return
+    progress.step(f"loading {row.name} ({row.engine})")
+    write_npz(file, row.sample)
+    place = {"folder": str(row.folder.absolute()), "sample": str(file)}
+    try:
+        row.remote = Remote(f"{__package__}.contender", "Contender", None, **place, threads=threads)
+        (row.first,) = row.remote.ask("times", seconds=0)
+    except (JobError, JobDied) as error:
+        row.note = f"it does not run: {summary(error)}"
+        row.remote = row.remote.close() if row.remote else None
+
+
+def _take_turns(rows: Sequence[_Row], seconds: float) -> None:
+    progress.step("timing them in turns")
+    end, turns = time.monotonic() + seconds * len(rows), 0
+    while rows and (turns < _FEWEST_TURNS or time.monotonic() < end):
+        turns += 1
+        for row in rows:
+            assert row.remote is not None
+            times = row.remote.ask("times", seconds=min(_SECONDS_A_TURN, seconds))
+            row.times += times[1:] or times  # the first finds the caches full of another's data
+
+
+def _result(row: _Row) -> Bench:
+    if row.remote is None:
+        return Bench(row.name, row.engine, note=row.note)
+    low, median, high = map(float, np.percentile(row.times, [10, 50, 90]))
+    load, peak = row.remote.ask("load_seconds"), row.remote.ask("peak_bytes")
+    return Bench(row.name, row.engine, load, row.first, median, (low, high), len(row.times), peak)
+
+
+def _layers(row: _Row) -> list[LayerTime]:
+    """A part whose engine tells no more is one layer."""
+    progress.step("profiling its layers")
+    manifest: Manifest = read_manifest(row.folder)
+    layers = []
+    with LoadedModel(row.folder, simulate, None, None) as model:
+        tensors = model._through_parts(row.sample)
+        for part, executor, *_ in model._steps:
+            feeds = part_inputs(part, tensors)
+            own = get_backend(part.engine).profile(row.folder, manifest, part, feeds)
+            if not own:
+                start = time.perf_counter()
+                executor.run(feeds)
+                own = [LayerTime(part.file, part.engine, time.perf_counter() - start)]
+            layers += own
+    return sorted((each for each in layers if each.seconds), key=lambda each: -each.seconds)

@@ -1,0 +1,34 @@
+"""A bundle under the stopwatch, in a process of its own for its start and its memory."""
+
+import resource
+import sys
+import time
+from pathlib import Path
+
+
+class Contender:
+    def __init__(self, folder: str, sample: str, threads: int | None) -> None:
+        start = time.perf_counter()
+        from npufit.runtime.loaded import LoadedModel
+        from npufit.stages.run import simulate
+        from npufit.tensors.archive import read_npz
+
+        self._model = LoadedModel(Path(folder), simulate, None, threads)
+        self._load_seconds = time.perf_counter() - start
+        self._sample = read_npz(Path(sample))
+
+    def load_seconds(self) -> float:
+        return self._load_seconds
+
+    def times(self, seconds: float) -> list[float]:
+        """Of one run at least."""
+        times: list[float] = []
+        while not times or sum(times) < seconds:
+            start = time.perf_counter()
+            self._model.run(self._sample)
+            times.append(time.perf_counter() - start)
+        return times
+
+    def peak_bytes(self) -> int:
+        unit = 1 if sys.platform == "darwin" else 1024
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit

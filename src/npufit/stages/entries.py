@@ -1,0 +1,115 @@
+"""The ways to run a model on this machine that `--tune` tries: engines, forms and settings."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import onnx_ir as ir
+
+from npufit.backends.copy.backend import copied_nodes
+from npufit.backends.protocol import Compilation, Request, get_backend
+from npufit.model.graph import is_quantized, specs_of
+from npufit.placement.wishes import COPY
+from npufit.quantization.qdq import fold_batch_norms
+from npufit.results import Rewrite
+from npufit.rewrites.alternatives import force
+from npufit.rewrites.speed import prelu_by_convolutions
+from npufit.runtime.loaded import LoadedModel
+from npufit.runtime.manifest import Manifest
+from npufit.stages.bundling import file_hashes
+from npufit.stages.parts import compile_parts
+from npufit.stages.run import simulate
+from npufit.stages.target import ENGINES, Target
+from npufit.version import __version__
+
+UNTOUCHED = "untouched"
+# onnxruntime's blocked layout helps most networks, and costs some more in reordering than it saves.
+_PLAIN_LAYOUT = {"optimization.disable_specified_optimizers": "NchwcTransformer"}
+
+
+@dataclass(frozen=True)
+class Entry:
+    engine: str
+    form: str
+    model: ir.Model
+    options: Mapping[str, object] = field(default_factory=dict)
+    rewrites: Sequence[Rewrite] = ()
+    # Nodes that run as a strided copy.
+    copied: Sequence[str] = ()
+
+    @property
+    def label(self) -> str:
+        return f"{self.engine}, {self.form}"
+
+    def target(self, target: Target) -> Target:
+        own = target.settings.vendor_options if self.engine == target.profile.backend else {}
+        settings = replace(target.settings, vendor_options={**self.options, **own})
+        backend = get_backend(self.engine)
+        return replace(
+            target,
+            backend=backend,
+            installed=backend.installed_version(None),
+            settings=settings,
+            devices=dict.fromkeys(self.copied, COPY),
+        )
+
+    def build(
+        self, target: Target, folder: Path, seconds: float | None = None, tune: float = 0
+    ) -> Compilation:
+        """With no samples."""
+        own = self.target(target)
+        folder.mkdir(parents=True)
+        request = Request(self.model, own.settings, [], folder, (), seconds, tune_seconds=tune)
+        return compile_parts(own, request) if self.copied else own.backend.compile(request)
+
+    def manifest(self, target: Target, folder: Path, built: Compilation) -> Manifest:
+        """Enough of one to run it."""
+        assert built.part is not None
+        graph, settings = self.model.graph, self.target(target).settings
+        edges = specs_of(graph.inputs), specs_of(graph.outputs)
+        parts = (*built.earlier, built.part)
+        return Manifest(
+            __version__, {}, "cpu", None, True, settings, *edges, parts, 0, [], file_hashes(folder)
+        )
+
+    def load(self, target: Target, folder: Path, built: Compilation) -> LoadedModel:
+        self.manifest(target, folder, built).write(folder)
+        return LoadedModel(folder, simulate, None, None)
+
+
+def installed_engines(target: Target) -> list[str]:
+    if target.engine or target.settings.precision == "bf16":
+        return [target.profile.backend]
+    return [each for each in ENGINES if get_backend(each).installed_version(None)]
+
+
+def by_copy(engine: str, model: ir.Model) -> Entry | None:
+    nodes = copied_nodes(model.graph)
+    return Entry(engine, "patches as a strided copy", model, copied=nodes) if nodes else None
+
+
+def entries(
+    target: Target, untouched: ir.Model | None, fitted: ir.Model, disabled: frozenset[str]
+) -> Iterator[Entry]:
+    """The untouched model first, and TVM last, as it takes what is left of the time."""
+    engines = installed_engines(target)
+    quick = [each for each in engines if each != "tvm"]
+    if untouched is not None:
+        yield from (Entry(each, UNTOUCHED, untouched) for each in quick)
+    yield from filter(None, (by_copy(each, fitted) for each in quick))
+    if untouched is None or _operators(untouched) != _operators(fitted):
+        yield from (Entry(each, "fitted", fitted) for each in quick)
+    if quick and prelu_by_convolutions.code not in disabled and "PRelu" in _operators(fitted):
+        model = fitted.clone()
+        if not is_quantized(model.graph):
+            fold_batch_norms(model)
+        if made := force(model, prelu_by_convolutions, lambda node: node.op_type == "PRelu", "cpu"):
+            yield from (Entry(each, "PRelu rewritten", model, rewrites=made) for each in quick)
+    if "onnxruntime" in quick and "Conv" in _operators(fitted):
+        yield Entry("onnxruntime", "plain layout", fitted, _PLAIN_LAYOUT)
+    if "tvm" in engines:
+        yield Entry("tvm", "channels last, tuned", fitted)
+
+
+def _operators(model: ir.Model) -> list[str]:
+    return [node.op_type for node in model.graph if node.op_type != "Constant"]
