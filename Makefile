@@ -14,7 +14,8 @@ demo: .venv/base build/example.onnx
 test: lint .venv/all
 	$(BIN)/npufit sdk install rknn || test -z "$$CI"
 	$(BIN)/npufit sdk install horizon || test -z "$$CI"
-	test -z "$$CI" || command -v chromium || (apt-get update -qq && apt-get install -y -qq chromium)
+	test -z "$$CI" || (command -v chromium && command -v aarch64-linux-gnu-g++) || \
+		(apt-get update -qq && apt-get install -y -qq chromium g++-aarch64-linux-gnu)
 	$(BIN)/pytest -n 2 -rs
 
 # Under a minute, with no vendor software.

@@ -19,7 +19,18 @@ def test_help_imports_neither_onnx_nor_an_engine():
 
 
 def test_the_public_names():
-    commands = ["build", "check", "diff", "explain", "fix", "load", "probe", "quantize", "reduce"]
+    commands = [
+        "bench",
+        "build",
+        "check",
+        "diff",
+        "explain",
+        "fix",
+        "load",
+        "probe",
+        "quantize",
+        "reduce",
+    ]
     commands += [
         "register_expansion",
         "run",

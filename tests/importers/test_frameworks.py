@@ -38,6 +38,8 @@ def patches(size, stride, rate, padding):
 frozen("pinned", [None, 16, 16, 2], pinned)
 frozen("reported", [16, 319, 319, 1], patches((127, 127), (8, 8), (1, 1), "VALID"))
 frozen("same", [2, 19, 22, 3], patches((4, 9), (3, 2), (2, 1), "SAME"))
+frozen("top", [2, 9], lambda x: tf.math.top_k(x, 3, name="top"))
+frozen("rankless", None, tf.nn.relu)
 frozen("unknown", [4], lambda x: tf.math.lgamma(x, "gamma"))
 
 keras.utils.set_random_seed(0)
@@ -89,7 +91,7 @@ np.savez("x.npz", **feeds), np.save("y.npy", net(**feeds)[0].detach())"""
 def test_each_tensorflow_format(tensorflow, tmp_path, capfd, name):
     result = npufit.build(tensorflow / name, "cpu", tmp_path / "bundle")
     assert "the reference is TensorFlow itself" in result.notices
-    (got,) = npufit.run(result.bundle, tensorflow / "x.npy").outputs.values()
+    (got,) = npufit.run(result.bundle, {"image": np.load(tensorflow / "x.npy")}).outputs.values()
     np.testing.assert_allclose(got, np.load(tensorflow / "y.npy"), atol=1e-5)
     assert capfd.readouterr() == ("", "")
 
@@ -134,6 +136,16 @@ def test_tensorflows_patches_are_exact(tensorflow, tmp_path):
     )
 
 
+def test_both_results_of_a_last_topk(tensorflow, tmp_path):
+    result = npufit.build(tensorflow / "top.pb", "cpu", tmp_path / "bundle")
+    assert [each.name for each in result.comparisons[-1].outputs] == ["top", "top:1"]
+
+
+def test_an_input_of_unknown_rank_needs_its_shape(tensorflow):
+    with pytest.raises(npufit.NpufitError, match="--shape image="):
+        npufit.check(tensorflow / "rankless.pb", "cpu")
+
+
 def test_an_operator_with_no_onnx_form_is_named(tensorflow):
     with pytest.raises(npufit.NpufitError, match=r"'gamma' of unknown\.pb is a Lgamma"):
         npufit.check(tensorflow / "unknown.pb", "cpu")
@@ -154,6 +166,18 @@ assert npufit.build(net, "cpu", "bundle", inputs=feeds).ok and net.training
 got = [*npufit.load("bundle").run(feeds).values()]
 assert np.allclose(got[1], net.eval()(**feeds)[1].detach(), atol=1e-5)"""
     assert (made_by(PYTORCH + script, tmp_path) / "bundle" / "model.onnx").exists()
+
+
+def test_dicts_in_and_out(tmp_path):
+    script = """
+import npufit, torch
+class Net(torch.nn.Module):
+    def forward(self, batch, gain: float):
+        return {"sum": batch["a"] + batch["b"] * gain, "low": batch["a"].min(1).values}
+example = {"a": torch.randn(2, 3), "b": torch.randn(2, 3)}, 2.0
+result = npufit.build(torch.export.export(Net(), example), "cpu", "bundle")
+assert [each.name for each in result.comparisons[-1].outputs] == ["sum", "low"]"""
+    assert (made_by(script, tmp_path) / "bundle").exists()
 
 
 def test_a_checkpoint_is_refused_with_the_lines_that_export_it(pytorch, cli):

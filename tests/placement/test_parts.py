@@ -216,3 +216,17 @@ def test_the_two_model_example(tmp_path):
         "blue at (160, 96)",
         "green at (64, 160)",
     ]
+
+
+def test_a_branch_that_reads_an_earlier_part(plan):
+    middle = """top = ReduceMax<keepdims = 0>(x) c = Greater(top, one)
+        [choice] mid_out = If(c) <then_branch = t () => (float[1,16,24,24] p) {p = Tanh(first_out)},
+            else_branch = e () => (float[1,16,24,24] q) {q = Neg(first_out)}>"""
+    assert devices(plan(between_convs(middle), place="If=cpu")) == ["npu", "cpu", "npu"]
+
+
+@pytest.mark.parametrize(
+    "colocate", ["first,product", ["first", "product"], [["first", "product"]]]
+)
+def test_each_spelling_of_a_group(plan, colocate):
+    assert device_of(plan(PRODUCT, place="product=cpu", colocate=colocate), "first") == "cpu"

@@ -103,9 +103,13 @@ def _group_norm(call: _Call) -> ir.Value:
 
 
 def _gelu(call: _Call) -> ir.Value:
-    need(attribute(call.node, "approximate", "none") == "none", "it is an approximate Gelu")
-    share = call.op("Add", call.op("Erf", call.op("Div", call.x, math.sqrt(2))), 1.0)
-    return call.op("Mul", call.op("Mul", call.x, share), 0.5)
+    op, x = call.op, call.x
+    if attribute(call.node, "approximate", "none") == "none":
+        step = op("Erf", op("Div", x, math.sqrt(2)))
+    else:
+        cubic = op("Add", x, op("Mul", op("Mul", op("Mul", x, x), x), 0.044715))
+        step = op("Tanh", op("Mul", cubic, math.sqrt(2 / math.pi)))
+    return op("Mul", op("Mul", x, op("Add", step, 1.0)), 0.5)
 
 
 def _triangle(call: _Call, upper: int) -> ir.Value:

@@ -109,12 +109,16 @@ def _expanded(new: Draft) -> Sequence[ir.Value]:
         need(len(results) == len(given(node.outputs)), "its expansion gives other outputs")
         for made in new.nodes:
             need(schema_at(made.op_type, WORKING_OPSET), f"ONNX has no operator {made.op_type}")
+            schema = schema_at(made.op_type, WORKING_OPSET)
+            fitting = schema and schema.min_input <= len(made.inputs) <= schema.max_input
+            need(fitting, f"{made.op_type} does not take {len(made.inputs)} inputs")
     except Exception as error:  # the user's function can raise anything
         if name not in _registered and not isinstance(error, Declined):
             raise
+        cure = f"Export the model again, or define it with npufit.register_expansion({name!r}, f)."
         raise NpufitError(
             f"node {origins(node)[0]!r} ({name}) cannot be written in ONNX: {summary(error)}. "
-            f"Export the model again, or define it with npufit.register_expansion({name!r}, f)."
+            + ("Correct its expansion." if name in _registered else cure)
         ) from error
     return results
 

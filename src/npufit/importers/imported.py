@@ -4,12 +4,14 @@ import copy
 import importlib.util
 import inspect
 import json
+import logging
 import os
 import sys
 import tempfile
 import warnings
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,7 +26,7 @@ from npufit.importers.pytorch_job import Exported
 from npufit.model.shapes import Shapes
 from npufit.tensors.archive import read_arrays, read_npz, write_npz
 from npufit.tensors.samples import Inputs, sample_files
-from npufit.tensors.spec import Sample
+from npufit.tensors.spec import Sample, as_array
 
 _NEEDS = {"tensorflow": ("tensorflow", "tf2onnx"), "torch": ("torch", "onnxscript")}
 
@@ -36,6 +38,8 @@ class Framework:
     # A TensorFlow graph's own devices by node, and its colocation groups.
     pins: dict[str, str] = field(default_factory=dict)
     groups: Sequence[Sequence[str]] = ()
+    # What the user calls some of the ONNX file's tensors.
+    names: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -71,14 +75,13 @@ def import_model(
             paths=sys.path,
         )
     except (JobError, JobDied) as error:
-        raise NpufitError(
-            f"{name} cannot convert {path}: {summary(error)}. Check that it loads in this version "
-            f"of {name}, and save it again."
-        ) from error
+        cure = f" Check that it loads in this version of {name}, and save it again."
+        cure *= getattr(error, "kind", None) != "Mistake"
+        raise NpufitError(f"cannot convert {path}: {summary(error).rstrip('.')}.{cure}") from error
     facts = json.loads((job.folder / "facts.json").read_bytes())
     groups = [[leader, *rest] for leader, rest in facts.get("groups", {}).items()]
     files = sorted(each for each in path.rglob("*") if each.is_file()) if path.is_dir() else [path]
-    framework = Framework(name, worker.run, facts.get("pins", {}), groups)
+    framework = Framework(name, worker.run, facts.get("pins", {}), groups, facts.get("names", {}))
     return Imported(path.resolve().name, job.folder / "model.onnx", tuple(files), framework)
 
 
@@ -113,14 +116,14 @@ class _Worker:
 def _from_module(model: Any, shapes: Shapes | None, inputs: Inputs | None) -> Imported:
     torch, name = sys.modules.get("torch"), type(model).__name__
     if torch is None or not isinstance(model, torch.nn.Module | torch.export.ExportedProgram):
-        raise NpufitError(f"the model is a {name}. Save it, and give its path.")
+        raise NpufitError(f"the model is a {name}. Give a model's path, or a torch.nn.Module.")
     _require_extra("torch", "the model is a PyTorch module")
     progress.step("converting it from PyTorch")
     scratch = tempfile.TemporaryDirectory(prefix="npufit-")
     file = Path(scratch.name) / "model.onnx"
     examples = _examples(model, shapes, inputs) if isinstance(model, torch.nn.Module) else {}
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _quiet("torch.onnx"):
             warnings.simplefilter("ignore")
             if examples:
                 # A copy, as the user's module stays in its own mode and on its own device.
@@ -137,6 +140,17 @@ def _from_module(model: Any, shapes: Shapes | None, inputs: Inputs | None) -> Im
     return Imported(name, file, (), Framework("PyTorch", exported.run))
 
 
+@contextmanager
+def _quiet(name: str) -> Iterator[None]:
+    logger = logging.getLogger(name)
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
 def _examples(module: Any, shapes: Shapes | None, inputs: Inputs | None) -> Sample:
     """Arrays for the parameters of `forward`, from the first sample or else from the shapes."""
     names = [*inspect.signature(module.forward).parameters]
@@ -146,12 +160,12 @@ def _examples(module: Any, shapes: Shapes | None, inputs: Inputs | None) -> Samp
         first = read_arrays(files[0]) if files else None
     if first is not None and not hasattr(first, "items"):
         first = {names[0]: first}
-    arrays = {name: np.asarray(each) for name, each in (first or {}).items()}
+    arrays = {name: as_array(each) for name, each in (first or {}).items()}
     for name, sizes in (shapes or {}).items():
         arrays[name] = np.zeros(sizes, arrays[name].dtype if name in arrays else np.float32)
     if not arrays or not {*arrays} <= {*names}:
         raise NpufitError(
-            f"a module has no shapes of its own. Give inputs or shapes by the names of forward's "
+            f"a module needs inputs or shapes, by the names of forward's "
             f"parameters ({', '.join(names)}), as inputs={{{names[0]!r}: array}}."
         )
     return {n: a.astype(np.float32) if a.dtype == np.float64 else a for n, a in arrays.items()}

@@ -14,8 +14,15 @@ class Exported:
 
     def __init__(self, program: Any, file: Path) -> None:
         import torch
+        from torch.utils import _pytree as tree
 
-        made = torch.onnx.export(program, dynamo=True, verbose=False)
+        # A dict's keys name its outputs.
+        places = tree.tree_unflatten(
+            range(program.call_spec.out_spec.num_leaves), program.call_spec.out_spec
+        )
+        plain = isinstance(places, dict) and all(isinstance(each, int) for each in places.values())
+        names = [*map(str, places)] if plain else None
+        made = torch.onnx.export(program, dynamo=True, verbose=False, output_names=names)
         assert made is not None
         made.save(file, external_data=True)
         graph = made.model.graph
@@ -23,15 +30,18 @@ class Exported:
             [each.name for each in side] for side in (graph.inputs, graph.outputs)
         )
         self._module, self._structure = program.module(), program.call_spec.in_spec
-        self._arguments = program.graph_signature.user_inputs
+        given = (
+            each for each in program.graph_signature.input_specs if each.kind.name == "USER_INPUT"
+        )
+        self._arguments = [each.arg for each in given]
 
     def run(self, feeds: dict[str, Any]) -> dict[str, Any]:
         import torch
         from torch.utils import _pytree as tree
 
-        # An argument that is no tensor is listed by its value.
+        tensors = (torch.tensor(feeds[name]) for name in self._inputs)
         leaves = [
-            torch.tensor(feeds[each]) if each in self._inputs else each for each in self._arguments
+            each.value if hasattr(each, "value") else next(tensors) for each in self._arguments
         ]
         arguments, keywords = tree.tree_unflatten(leaves, self._structure)
         with torch.no_grad():

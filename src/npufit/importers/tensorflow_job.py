@@ -11,12 +11,18 @@ from typing import Any
 import numpy as np
 
 _OPSET = 18
+_VARIABLES = ("VarHandleOp", "Variable", "VariableV2")
+_TWO_RESULTS = ("MaxPoolWithArgmax", "TopKV2", "Unique", "UniqueV2")
 _NO_OUTPUTS = ("Assert", "Const", "NoOp", "Placeholder")
+
+
+class Mistake(Exception):
+    """Its message has the cause and the cure."""
 
 
 class Job:
     def __init__(self) -> None:
-        self._facts: dict[str, Any] = {"pins": {}, "groups": {}}
+        self._facts: dict[str, Any] = {"pins": {}, "groups": {}, "names": {}}
         self._run: Callable[[dict[str, Any]], Any]
 
     def convert(
@@ -67,11 +73,12 @@ class Job:
         used = {name.lstrip("^").partition(":")[0] for node in graph.node for name in node.input}
         ends = [n.name for n in graph.node if n.name not in used and n.op not in _NO_OUTPUTS]
         known = {node.name for node in graph.node}
+        if any(node.op in _VARIABLES for node in graph.node):
+            raise Mistake("it still has variables. Freeze it with convert_variables_to_constants")
+        ends += [f"{n.name}:1" for n in graph.node if n.name in ends and n.op in _TWO_RESULTS]
         for name in outputs:
             if name.partition(":")[0] not in known:
-                raise LookupError(
-                    f"--outputs: it has no node {name!r}; it ends in {', '.join(ends)}"
-                )
+                raise Mistake(f"it has no node {name!r}. Give --outputs such as {ends[0]}")
         tensors = {
             name.removesuffix(":0"): name + ":0" * (":" not in name) for name in outputs or ends
         }
@@ -86,6 +93,8 @@ class Job:
                 )
                 if declared.is_compatible_with(shapes[node.name]):
                     node.attr["shape"].shape.CopyFrom(tf.TensorShape(shapes[node.name]).as_proto())
+            if node.name in inputs and node.attr["shape"].shape.unknown_rank:
+                raise Mistake(f"{node.name!r} has no shape. Give --shape {node.name}=1,224,224,3")
         with tf.Graph().as_default() as imported:
             tf.import_graph_def(graph, name="")
         session = tf.compat.v1.Session(graph=imported)
@@ -96,7 +105,7 @@ class Job:
         self._kept = self._tf.saved_model.load(file)
         signatures = self._kept.signatures
         if not signatures:
-            raise LookupError("it has no signature; save it with model.export(folder)")
+            raise Mistake("it has no signature. Save it with model.export(folder)")
         signature = signatures.get("serving_default") or next(iter(signatures.values()))
         specs = signature.structured_input_signature[1]
         return self._freeze(lambda **feeds: signature(**feeds), specs, shapes, outputs)
@@ -104,7 +113,14 @@ class Job:
     def _open_keras(self, file: str, shapes: dict[str, Any], outputs: list[str]) -> Any:
         import keras
 
-        model = self._kept = keras.saving.load_model(file, compile=False, safe_mode=True)
+        if file.endswith(".weights.h5"):
+            raise Mistake("it holds weights alone. Save the whole model with model.save")
+        try:
+            model = self._kept = keras.saving.load_model(file, compile=False, safe_mode=True)
+        except Exception as error:
+            reason = str(error).partition(". ")[0][:200]
+            cure = "If the file is whole, save the model with model.export, and give that folder"
+            raise Mistake(f"Keras says: {reason}. {cure}") from error
         specs = {each.name: self._tf.TensorSpec(each.shape, each.dtype) for each in model.inputs}
         layers = getattr(model, "output_names", None) or [model.layers[-1].name]
         structure = getattr(model, "_inputs_struct", model.inputs[0])
@@ -157,10 +173,20 @@ class Job:
     def _open_tflite(self, file: str) -> None:
         interpreter = self._tf.lite.Interpreter(model_path=file)
 
+        for signature in map(
+            interpreter.get_signature_runner, [*interpreter.get_signature_list()][:1]
+        ):
+            details = signature.get_input_details() | signature.get_output_details()
+            self._facts["names"] = {each["name"]: name for name, each in details.items()}
+        signature = None  # it would keep the interpreter from running
+
+        def name_of(details: dict[str, Any]) -> str:
+            return str(
+                self._facts["names"].get(details["name"], details["name"].removesuffix(":0"))
+            )
+
         def run(feeds: dict[str, Any]) -> dict[str, Any]:
-            places = {
-                e["name"].removesuffix(":0"): e["index"] for e in interpreter.get_input_details()
-            }
+            places = {name_of(e): e["index"] for e in interpreter.get_input_details()}
             for name, array in feeds.items():
                 interpreter.resize_tensor_input(places[name], array.shape)
             interpreter.allocate_tensors()
@@ -168,7 +194,7 @@ class Job:
                 interpreter.set_tensor(places[name], array)
             interpreter.invoke()
             ends = interpreter.get_output_details()
-            return {e["name"].removesuffix(":0"): interpreter.get_tensor(e["index"]) for e in ends}
+            return {name_of(e): interpreter.get_tensor(e["index"]) for e in ends}
 
         self._run = run
 

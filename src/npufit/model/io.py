@@ -32,7 +32,7 @@ class ModelFile:
 def load_model(path: Path) -> ModelFile:
     """The file's graph in order, with unique names and lineage. External weights stay on disk."""
     if not path.is_file():
-        raise NpufitError(f"{path} is not a file. Give the path of an .onnx model.")
+        raise NpufitError(f"{path} is not a file. Give the path of a model, or a SavedModel.")
     model = _parse(path)
     if opset_of(model) < OLDEST_OPSET:
         raise NpufitError(

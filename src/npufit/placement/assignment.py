@@ -108,7 +108,7 @@ def _settle(
     by = next((f" by {each.source}" for each in wished.values() if each.device == wanted), "")
     who = "it is" if len(group) == 1 else f"its colocation group of {len(group)} is"
     message = f"{reason}; so {who} on the CPU, not on {wanted} as wished{by}"
-    fix = "put it on cpu with --place" + ", or take it out of the group" * (len(group) > 1)
+    fix = "put it on cpu with --place" if len(group) == 1 else "take it out of the group"
     return CPU, Finding(
         WISH_NOT_MET, "cpu", origins(forcing, *group), message, fix, forcing.op_type
     )

@@ -70,7 +70,10 @@ class WishReader:
             return wishes | {
                 n: Wish(self._device(d), "the function") for n, d in chosen if d is not None
             }
-        for pattern, device in sorted(_rules(place), key=lambda rule: self._rank(rule[0])):
+        rules = _rules(place)
+        for pattern, device in sorted(rules, key=lambda rule: self._rank(rule[0])):
+            if self._device(dict(rules)[pattern]) != self._device(device):
+                raise NpufitError(f"--place puts {pattern} on two devices. Leave one rule out.")
             wish = Wish(self._device(device), f"the rule {pattern}={device}")
             wishes |= dict.fromkeys(self._matches(pattern, "--place"), wish)
         return wishes
@@ -79,7 +82,10 @@ class WishReader:
         self, colocate: Iterable[Sequence[str]], own: Iterable[Sequence[str]]
     ) -> list[list[str]]:
         groups = [list(each) for each in own]
-        for patterns in colocate:
+        given = [colocate] if isinstance(colocate, str) else list(colocate)
+        # A plain list of names is one group.
+        plain = given and all(isinstance(each, str) and "," not in each for each in given)
+        for patterns in [[*map(str, given)]] if plain else given:
             listed = patterns.split(",") if isinstance(patterns, str) else patterns
             groups.append([name for each in listed for name in self._matches(each, "--colocate")])
         return groups
@@ -113,6 +119,8 @@ class WishReader:
 def _rules(place: str | Sequence[str] | Mapping[str, str] | None) -> list[tuple[str, str]]:
     if isinstance(place, Mapping):
         return list(place.items())
+    if not isinstance(place, str | Sequence | None):
+        raise NpufitError(f"place is {place!r}. Give rules such as 'MatMul=cpu', or a function.")
     rules = []
     for text in [place] if isinstance(place, str) else place or ():
         # One option may hold several rules, and a name may hold a comma.

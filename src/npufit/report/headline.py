@@ -130,7 +130,7 @@ def _of_build(result: BuildResult) -> str:
     elif result.compiled and "refused" in verdicts:
         cause = "the compiler refuses the model"
     elif unmet := [each for each in result.findings if each.code == WISH_NOT_MET]:
-        cause = f"placement is strict, and {unmet[0].nodes[0]} cannot run where it is wished"
+        cause = f"placement is strict, and {unmet[0].nodes[0]} forces a fallback to the CPU"
     elif result.comparisons:
         cause = "--strict allows none of these findings"
     else:

@@ -42,6 +42,8 @@ class Evidence:
     # The original's own precision, finer than which nothing can be asked.
     precision: str
     metric: Metric | None = None
+    # Whether the answers are another framework's or the user's, and not those of an ONNX file.
+    foreign: bool = False
 
     def noise(self, precision: str) -> Noise:
         precision = max(precision, self.precision, key=TOLERANCES.__getitem__)
@@ -66,9 +68,8 @@ def gather_evidence(
 ) -> Evidence:
     require_tolerance(tolerance)
     if expected is not None and (inputs is None or precision == "int8"):
-        raise NpufitError(
-            "--expected holds the answers to --inputs, in a float precision. Give those."
-        )
+        cure = "Give --inputs too" if inputs is None else "It is not for int8: leave it out"
+        raise NpufitError(f"--expected holds the original's answers to the samples. {cure}.")
     if metric is not None and (precision != "int8" or not callable(metric)):
         raise NpufitError("metric is for int8, and is a function of the two models' outputs.")
     graph = source.simplified.graph
@@ -120,7 +121,16 @@ def gather_evidence(
     calibration = calibration or Selection.of_all(samples.__iter__)
     # A framework's integer kernels round at other places than the same model does in ONNX.
     own = "int8" if source.framework and is_quantized(graph) else "fp16" if halves else "fp32"
-    return Evidence(samples, calibration, answers, notices, tolerance, own, metric)
+    return Evidence(
+        samples,
+        calibration,
+        answers,
+        notices,
+        tolerance,
+        own,
+        metric,
+        bool(source.framework) or expected is not None,
+    )
 
 
 def scale_notices(source: Source, inputs: Inputs | None) -> list[str]:

@@ -24,6 +24,11 @@ from npufit.stages.replaced import replacements
 from npufit.stages.source import Source
 from npufit.stages.target import Target
 
+_IF_IMPORTED = (
+    "check that the model is in eval mode and keeps no state, and that any --expected and "
+    "expansion are right; else the import is at fault: please report it"
+)
+
 
 @dataclass(frozen=True)
 class Fitted:
@@ -141,7 +146,8 @@ def verify_fitted(
     comparison = evidence.compare(results, "onnxruntime", precision, "fitted")
     if comparison.agrees:
         return [comparison], []
-    return [comparison], [_unequal("the fitted model's answers differ from the original's")]
+    finding = _unequal("the fitted model's answers differ from the original's")
+    return [comparison], [replace(finding, fix=_IF_IMPORTED) if evidence.foreign else finding]
 
 
 def _unequal(message: str) -> Finding:

@@ -79,6 +79,13 @@ def _difference(comparison: Comparison, *, explained: bool) -> Finding:
         if explained
         else "none known; `npufit diff --target` names the layer, and `npufit build` seeks a cure"
     )
+    if not explained and any(
+        (each.detail or "").startswith("shape") for each in comparison.outputs
+    ):
+        fix = (
+            "a size depends on the data, and rounding moves values across its threshold; end the "
+            "model before that with --outputs, or --place the layers before it on cpu"
+        )
     return Finding(
         codes.COMPILED_DIFFERS,
         "wrong",

@@ -18,7 +18,7 @@ from npufit.model.reference import Runner
 from npufit.model.section import carve, edges_of, live_nodes
 from npufit.placement.schedule import schedule
 from npufit.placement.wishes import CPU, NPU
-from npufit.results import Finding, Layers, Placed
+from npufit.results import Engine, Finding, Layers, Placed
 from npufit.runtime.manifest import Part
 from npufit.stages.target import Target
 from npufit.tensors.spec import Sample
@@ -67,7 +67,11 @@ def compile_parts(target: Target, request: Request, *, compiler: bool = True) ->
     layers = Layers(sum(each.npu for each in counts), sum(each.cpu for each in counts))
     *earlier, last = parts
     shown = layers if compiler and layers.npu else None
-    return Compilation(findings, last, tensors, shown, earlier=earlier, placed=placed)
+    at_home = any(each.device == target.home for each in placed)
+    engine: Engine | None = None if at_home else "onnxruntime"
+    return Compilation(
+        findings, last, tensors, shown, earlier=earlier, placed=placed, engine=engine
+    )
 
 
 def _compile(target: Target, request: Request, device: str) -> Compilation:

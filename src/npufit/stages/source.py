@@ -124,10 +124,11 @@ def open_source(
 
 def _in_the_frameworks_names(model: ir.Model, imported: Imported) -> None:
     """TensorFlow's `image:0` is `image`."""
+    names = imported.framework.names if imported.framework else {}
     values = [*model.graph.inputs, *(each for node in model.graph for each in given(node.outputs))]
     taken = {*map(name_of, values), *model.graph.initializers}
     for value in values:
-        if (plain := name_of(value).removesuffix(":0")) not in taken:
+        if (plain := names.get(name_of(value), name_of(value).removesuffix(":0"))) not in taken:
             value.name = plain
     for node in model.graph:
         if expansion.is_foreign(node) and not node.domain and not expansion.is_known(node):

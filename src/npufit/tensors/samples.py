@@ -12,7 +12,7 @@ from npufit.files import StrPath
 from npufit.tensors.archive import read_arrays
 from npufit.tensors.camera import Camera, with_frame
 from npufit.tensors.dataset import is_dataset, read_dataset
-from npufit.tensors.spec import Array, Sample, TensorSpec, accept_sample, require_names
+from npufit.tensors.spec import Array, Sample, TensorSpec, accept_sample, as_array, require_names
 
 Arrays = Mapping[str, npt.ArrayLike]
 Inputs = StrPath | Arrays | Sequence[StrPath | Arrays]
@@ -54,7 +54,7 @@ def sample_files(source: Inputs | None) -> list[Path]:
         return []
     path = Path(source)
     if not path.exists():
-        raise NpufitError(f"{path} does not exist. Give --inputs a .npz, a .npy or a folder.")
+        raise NpufitError(f"{path} does not exist. Give a .npz, a .npy or a folder.")
     if is_dataset(path):
         return [path, *(file for row in read_dataset(path) for file in row)]
     if not path.is_dir():
@@ -142,7 +142,7 @@ def _split(
         arrays = {inputs[0].name: arrays}
     require_names(arrays, inputs)
     inputs = with_frame(inputs, arrays, camera)
-    stacks = {spec.name: _stack(np.asarray(arrays[spec.name]), spec) for spec in inputs}
+    stacks = {spec.name: _stack(as_array(arrays[spec.name]), spec) for spec in inputs}
     counts = {len(stack) for stack in stacks.values()}
     if len(counts) > 1:
         held = ", ".join(f"{name}: {len(stack)}" for name, stack in stacks.items())

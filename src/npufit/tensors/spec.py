@@ -16,6 +16,11 @@ Sample = dict[str, Array]
 Size = int | str | None
 
 
+def as_array(values: Any) -> Array:
+    """PyTorch's tensors too, which NumPy cannot take while they track gradients."""
+    return np.asarray(values.detach() if hasattr(values, "detach") else values)
+
+
 def show_shape(shape: Sequence[Size] | None) -> str:
     if shape is None:
         return "of unknown rank"
@@ -43,7 +48,7 @@ class TensorSpec:
 
     def accept(self, values: npt.ArrayLike) -> Array:
         """A user's array in this type, or an error that says how it does not fit."""
-        array = np.asarray(values)
+        array = as_array(values)
         if array.shape != self.shape and not self.takes(array.shape):
             raise NpufitError(
                 f"input {self.name!r} takes shape {show_shape(self.shape)}, "

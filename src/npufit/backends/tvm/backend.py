@@ -128,7 +128,7 @@ class TvmBackend(HostBackend):
 
         with closing(TvmExecutor(folder / part.file, part, manifest.settings)) as executor:
             executor.run(inputs)
-            executor.machine.set_instrument(note)
+            executor.machine["set_instrument"](note)
             executor.run(inputs)
         return times
 

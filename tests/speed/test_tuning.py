@@ -1,0 +1,189 @@
+"""What `--tune` and `bench` do. How fast anything is belongs to benchmarks/speed.py."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import npufit
+from npufit.model.declined import Declined
+from npufit.model.edit import Editor
+from npufit.model.io import load_model, save_model
+from npufit.model.simplify import simplify
+from npufit.rewrites.attempt import Attempt
+from npufit.rewrites.speed import prelu_by_convolutions
+
+from dice import Dice
+from graphs import assert_same, eye_conv, make, normal_inputs, of, operators, run, small_net, unfold
+from networks import small_face_net, transformer
+
+slow = pytest.mark.slow
+
+
+def outcomes(result):
+    return {(each.engine, each.form): each for each in result.tuning.candidates}
+
+
+@slow
+def test_the_fastest_that_agrees_wins_and_the_bundle_says_why(save, tmp_path):
+    result = npufit.build(path := save(small_face_net()), "cpu", tmp_path / "b", tune=3, threads=1)
+    tried = outcomes(result)
+    assert {("onnxruntime", "untouched"), ("openvino", "untouched")} <= tried.keys()
+    assert tried["onnxruntime", "PRelu rewritten"].seconds
+    assert tried["tvm", "channels last, tuned"].outcome == "not tried: too little time was left"
+    (winner,) = [each for each in tried.values() if each.outcome == "chosen"]
+    assert winner.seconds == min(each.seconds for each in tried.values() if each.seconds)
+    assert json.loads((result.bundle / "tuning.json").read_text())["reason"] == result.tuning.reason
+    assert npufit.diff(path, result.bundle).ok
+
+
+@slow
+def test_a_faster_candidate_with_other_answers_loses(save, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "npufit.runtime.openvino_executor.OpenvinoExecutor.run", lambda _, x, into: into
+    )
+    result = npufit.build(save(small_face_net()), "cpu", tmp_path / "b", tune=2, threads=1)
+    assert outcomes(result)["openvino", "untouched"].outcome == "its answers differ"
+    assert npufit.verify(result.bundle).comparisons[0].engine == "onnxruntime"
+
+
+@slow
+def test_a_second_run_goes_on_from_the_records(save, tmp_path, cli):
+    words = ("build", save(small_net()), "--target", "cpu", "--engine", "tvm", "--threads", 1)
+    first, second = (cli(*words, "--tune", 35, "-o", tmp_path / "b") for _ in range(2))
+    assert (first.status, second.status) == (0, 0)
+    assert ("saved measurements" in first.err, "saved measurements" in second.err) == (False, True)
+
+
+@slow
+@pytest.mark.parametrize("network", [small_face_net, transformer])
+def test_whole_networks_in_tvm(save, tmp_path, network):
+    result = npufit.build(save(network()), "cpu", tmp_path / "b", engine="tvm")
+    assert (result.ok, result.comparisons[-1].engine) == (True, "tvm")
+    manifest = result.bundle / "manifest.json"
+    manifest.write_text(manifest.read_text().replace('"needs": [', '"needs": ["avx1024",'))
+    with pytest.raises(npufit.NpufitError, match="processor with avx1024"):
+        npufit.load(result.bundle)
+
+
+@slow
+@pytest.mark.filterwarnings("ignore:model.so is for")
+def test_a_library_for_an_arm_board(save, tmp_path):
+    if not shutil.which("aarch64-linux-gnu-g++"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("no aarch64-linux-gnu-g++ on PATH")
+    result = npufit.build(save(small_net()), "aarch64", tmp_path / "b")
+    machine = (result.bundle / "model.so").read_bytes()[18:20]
+    assert int.from_bytes(machine, "little") == 183  # ELF's number for it
+    assert npufit.verify(result.bundle).ok
+
+
+@slow
+def test_bf16_only_when_asked(save, tmp_path):
+    path = save(transformer(layers=1))
+    plain, short = (
+        npufit.build(path, "cpu", tmp_path / "b", engine="openvino", precision=p)
+        for p in (None, "bf16")
+    )
+    assert plain.comparisons[-1].outputs[0].error < 1e-5
+    assert short.comparisons[-1].tolerance == 2e-2
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"engine": "openvin"}, "Did you mean 'openvino'"),
+        ({"tune": -1}, "--tune is -1"),
+        ({"tune": 5, "compiler": False}, "on this machine"),
+    ],
+)
+def test_bad_options(save, tmp_path, options, words):
+    with pytest.raises(npufit.NpufitError, match=words):
+        npufit.build(save(small_net()), "cpu", tmp_path / "b", **options)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_strided_copy_is_exact(save, tmp_path, monkeypatch, seed):
+    monkeypatch.setattr("npufit.backends.copy.backend._LARGE", 1)
+    dice = Dice(seed)
+    shape = [*dice.numbers(1, 3, 2), *dice.numbers(50, 60, 2)]
+    settings = (
+        dice.numbers(9, 14, 2),
+        dice.numbers(1, 3, 2),
+        dice.numbers(1, 2, 2),
+        dice.numbers(0, 2, 2),
+    )
+    path = save(unfold(shape, *settings) if seed else eye_conv(70, 47, 3))
+    result = npufit.build(path, "cpu", tmp_path / "b", threads=dice.number(1, 2))
+    assert "copy" in [each.engine for each in result.parts]
+    feeds = normal_inputs(path)
+    assert np.array_equal(npufit.run(result.bundle, feeds).outputs["y"], run(path, feeds)["y"])
+
+
+def rewritten(path):
+    model = load_model(path).model
+    simplify(model)
+    attempt = Attempt(Editor(model), model.graph[-1], {})
+    attempt.commit([prelu_by_convolutions.write(attempt)])
+    return save_model(model, path.with_suffix(".new.onnx"))[-1]
+
+
+def conv_prelu(shape, slopes, bias=", b"):
+    body = f"c = Conv(x, w{bias}) y = PRelu(c, a)"
+    return of(body, shape, w=(4, shape[1], *[3] * len(shape[2:])), b=(4,), a=np.float32(slopes))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_prelu_as_convolutions_is_equal(save, seed):
+    dice = Dice(seed)
+    shape = dice.image(dice.number(1, 2))
+    slopes = dice.random.uniform(-2, 0.95, (4, *[1] * len(shape[2:])))
+    path = save(conv_prelu(shape, slopes, dice.pick(", b", "")))
+    assert operators(rewritten(path)) == ["Conv", "Relu", "Conv", "Add"]
+    assert_same(path, rewritten(path))
+
+
+@pytest.mark.parametrize("slopes", [[[[0.1]], [[1.0]], [[0.2]], [[0.3]]], [0.1, 0.2, 0.3, 0.4]])
+def test_prelu_stays_with_a_steep_slope_or_one_by_column(save, slopes):
+    with pytest.raises(Declined):
+        rewritten(save(conv_prelu((1, 2, 6, 6), slopes)))
+
+
+def test_loading_a_cpu_bundle_imports_neither_onnx_nor_the_command_line(save, tmp_path):
+    bundle = npufit.build(save(small_net()), "cpu", tmp_path / "b").bundle
+    script = f"import sys, npufit; npufit.load({str(bundle)!r}); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"onnx", "onnx_ir", "npufit.cli", "rich", "pydantic"} & {*modules}
+
+
+def test_open_sizes_get_arrays_of_their_own(save, tmp_path):
+    model = make("(float[n] x) => (float[n] y)", "y = Neg(x)")
+    with npufit.load(npufit.build(save(model), "cpu", tmp_path / "b").bundle) as loaded:
+        own = np.zeros(2, "f")
+        assert loaded.run({"x": [1, 2]}, out={"y": own})["y"].tolist() == own.tolist() == [-1, -2]
+        with pytest.raises(npufit.NpufitError, match=r"shape \[3\]"):
+            loaded.run({"x": [1, 2, 3]}, out={"y": own})
+
+
+@slow
+def test_bench_sets_a_bundle_beside_its_original_in_each_engine(save, tmp_path, cli):
+    bundle = npufit.build(save(small_net()), "cpu", tmp_path / "b").bundle
+    result = cli("bench", bundle, "--seconds", 0.1, "--json").json
+    engines = ["onnxruntime", "onnxruntime", "openvino", "tvm"]
+    assert [each["engine"] for each in result["results"]] == engines
+    for each in result["results"]:
+        assert 0 < each["spread_seconds"][0] <= each["median_seconds"] <= each["spread_seconds"][1]
+        assert min(each["load_seconds"], each["first_run_seconds"], each["peak_bytes"]) > 0
+    assert "Conv" in " ".join(each["operator"] for each in result["layers"])
+
+
+@pytest.mark.rknn
+def test_a_simulators_time_is_never_shown(save, tmp_path):
+    bundle = npufit.build(save(small_net()), "rk3588", tmp_path / "b").bundle
+    chip, original = npufit.bench(bundle, engine="onnxruntime", seconds=0.1).results
+    assert (chip.median_seconds, chip.load_seconds) == (None, None)
+    assert "simulated" in chip.note
+    assert original.median_seconds
