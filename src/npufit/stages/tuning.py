@@ -27,7 +27,7 @@ from npufit.stages.target import ENGINES, Target
 
 # One that is this many times slower than the best is timed no more.
 _OUT_OF_THE_RACE = 1.3
-_ROUNDS, _SECONDS_A_TURN = 30, 0.02
+_ROUNDS, _SECONDS_A_TURN = 20, 0.1
 # Of the time that is left: for TVM, and for each race.
 _FOR_TVM, _FOR_THE_FIRST_RACE, _LEAST_FOR_TVM = 0.85, 0.15, 10.0
 
@@ -125,20 +125,23 @@ class Tuner:
         return "not tried: too little time was left" if self._left < _LEAST_FOR_TVM else None
 
     def _turn(self, runner: _Runner) -> None:
-        """The first run only warms the caches, unless it takes too long for that to matter."""
+        """Its first half only warms the caches, unless one run takes too long for that."""
         assert runner.model is not None
         times: list[float] = []
         while sum(times[1:]) < _SECONDS_A_TURN and sum(times) < max(self._left / 20, 1.0):
             start = time.perf_counter()
             runner.model.run(self._evidence.samples[0])
             times.append(time.perf_counter() - start)
-        runner.seconds.append(statistics.median(times[1:] or times))
+        runner.seconds.append(statistics.median(times[len(times) // 2 :]))
 
     def _race(self, runners: Sequence[_Runner], seconds: float) -> None:
         end = time.monotonic() + seconds
         for turn in range(_ROUNDS):
             racing = [each for each in runners if each.model and not each.outcome]
-            if len(racing) < 2 or time.monotonic() + 2 * sum(e.median for e in racing) > end:
+            if (
+                len(racing) < 2
+                or time.monotonic() + sum(2 * e.median + _SECONDS_A_TURN for e in racing) > end
+            ):
                 break
             if not turn:
                 progress.step(f"timing {len(racing)} candidates in turns")

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from npufit.backends.tvm import lowering
 from npufit.backends.tvm.schedules import Machine, Tile, scheduled, tiles
 
 _FAILED = 1e9
+_RUNS, _SECONDS_A_KERNEL, _LARGER_THAN_L2 = 40, 0.1, 4 << 20
 _MOST_TILES, _SEARCHED_KERNELS, _SEARCH_ROUNDS, _TRIALS_A_ROUND = 36, 4, 3, 8
 
 
@@ -29,6 +31,8 @@ class _Kernel:
     tiles: list[Tile]
     # Of each schedule measured, in this run or an earlier one.
     seconds: list[float]
+    # The fastest of them, compiled.
+    leader: Any = None
 
     @property
     def share(self) -> float:
@@ -40,6 +44,7 @@ class Builder:
         self._target, self._machine = tvm.target.Target(target), Machine(**machine)
         self._module = lowering.fused(file, self._target)
         self._kernels: dict[str, _Kernel] = {}
+        self._other_data = np.ones(_LARGER_THAN_L2 // 4, np.int32)
 
     def open_records(self, folder: str) -> int:
         """Returns how many measurements they hold."""
@@ -86,7 +91,7 @@ class Builder:
         schedule, seconds = tvm.s_tir.Schedule(kernel.module), _FAILED
         with suppress(Exception):  # the tile does not apply
             schedule = scheduled(kernel.module, self._machine, kernel.tiles[len(kernel.seconds)])
-            seconds = self.time(schedule.mod)
+            seconds = self.time(kernel, schedule.mod)
         self._commit(kernel, schedule.trace, seconds)
 
     def _commit(self, kernel: _Kernel, trace: Any, seconds: float) -> None:
@@ -97,19 +102,40 @@ class Builder:
         )
         kernel.seconds.append(seconds)
 
-    def time(self, module: Any) -> float:
-        random = np.random.default_rng(0)
+    def time(self, kernel: _Kernel, module: Any) -> float:
+        """By its ratio to the best so far, in turns, as a machine's speed drifts by the second."""
+        random, best = np.random.default_rng(0), min(kernel.seconds, default=_FAILED)
         arguments = [
             tvm.runtime.tensor(random.random([*map(int, each.shape)]).astype(str(each.dtype)))
             for each in ms.arg_info.ArgInfo.from_entry_func(module)
         ]
-        built = tvm.tirx.build(module, target=self._target)
-        timer = built.time_evaluator("main", tvm.cpu(), number=1, repeat=7, min_repeat_ms=5)
-        return float(timer(*arguments).median)
+        if best < _FAILED and kernel.leader is None:
+            kernel.leader = self._built(self._best_schedule(kernel).mod)
+        new, times = self._built(module), list[list[float]]()
+        while len(times) < _RUNS and np.sum(times) < _SECONDS_A_KERNEL:
+            times.append([self._once(each, arguments) for each in (new, kernel.leader or new)])
+        own, leaders = np.transpose(times)
+        seconds = float(best * np.median(own / leaders) if kernel.leader else np.median(own))
+        kernel.leader = new if seconds < best else kernel.leader
+        return seconds
+
+    def _built(self, module: Any) -> Any:
+        return tvm.tirx.build(module, target=self._target)["main"]
+
+    def _best_schedule(self, kernel: _Kernel) -> Any:
+        return self._records.query_schedule(kernel.module, self._target, "main")
+
+    def _once(self, function: Any, arguments: Sequence[Any]) -> float:
+        """As within a model: its input is in the core's cache, and its weights are not."""
+        self._other_data.max()
+        np.from_dlpack(arguments[0]).max()
+        start = perf_counter()
+        function(*arguments)
+        return perf_counter() - start
 
     def _search(self, kernel: _Kernel) -> None:
         logging.disable(logging.WARNING)
-        bench = _Bench(self)
+        bench, wanted = _Bench(self, kernel), len(kernel.seconds) + _TRIALS_A_ROUND
         with suppress(Exception), tempfile.TemporaryDirectory() as scratch:
             task = ms.TuneContext(
                 kernel.module,
@@ -132,16 +158,13 @@ class Builder:
                 database=self._records,
                 cost_model="random",
             )
-        wanted, kernel.seconds = (
-            len(kernel.seconds) + _TRIALS_A_ROUND,
-            self._measured(kernel.module),
-        )
+        kernel.seconds = self._measured(kernel.module)
         while len(kernel.seconds) < wanted:  # so that a search that fails is not made for ever
             self._commit(kernel, tvm.s_tir.Schedule(kernel.module).trace, _FAILED)
 
     def export(self, file: str, linker: str) -> None:
         tuned = {
-            name: self._records.query_schedule(kernel.module, self._target, "main").mod["main"]
+            name: self._best_schedule(kernel).mod["main"]
             for name, kernel in self._kernels.items()
             if kernel.share < _FAILED
         }
@@ -152,16 +175,17 @@ class Builder:
 class _Bench(ms.builder.PyBuilder):  # type: ignore[misc]
     """Builds and times in this process. The stock builder's workers take a minute to start."""
 
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: Builder, kernel: _Kernel) -> None:
         super().__init__()
-        self._builder = builder
+        self._builder, self._kernel = builder, kernel
         self.seconds: list[float] = []
 
     def build(self, inputs: Sequence[Any]) -> list[Any]:
         for each in inputs:
             self.seconds.append(_FAILED)
             with suppress(Exception):
-                self.seconds[-1] = self._builder.time(each.mod)
+                self.seconds[-1] = self._builder.time(self._kernel, each.mod)
+            self._kernel.seconds.append(self.seconds[-1])
         return [ms.builder.BuilderResult(tempfile.mkdtemp() + "/timed", None) for _ in inputs]
 
 

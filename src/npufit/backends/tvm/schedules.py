@@ -134,8 +134,8 @@ def _tile(schedule: Schedule, machine: Machine, tile: Tile) -> None:
         *_, first, second = schedule.get_loops(each)
         schedule.unroll(first)
         schedule.vectorize(second)
-    if sums[-1] == 1:  # a depthwise window
-        for loop, size in zip(reductions, sums, strict=True):
-            if size <= _MOST_UNROLLED:
+    if sums[-1] <= _MOST_UNROLLED:  # a depthwise window, or one of an image's colours
+        for loop, size in zip(reductions[-3:], sums[-3:], strict=True):
+            if size <= _MOST_UNROLLED and (sums[-1] == 1 or loop is reductions[-1]):
                 schedule.unroll(loop)
     schedule.decompose_reduction(block, reductions[0])

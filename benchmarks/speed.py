@@ -1,0 +1,211 @@
+"""Tuned cpu bundles against each engine on the original, in turns in one process.
+
+    python benchmarks/speed.py FOLDER [--threads 1] [--only face,tvm,start]
+
+A model NAME.onnx that FOLDER lacks is generated, or exported from its pretrained weights.
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
+
+import numpy as np
+import onnx
+import onnxruntime
+import openvino
+
+import npufit
+from npufit.model.io import load_model
+from npufit.model.seeded import seeded_samples
+from npufit.model.simplify import simplify
+from npufit.rewrites.cost import estimate
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from graphs import eye_conv, unfold
+from networks import face_net
+
+GENERATED = {
+    "face": face_net,
+    "unfold": lambda: unfold((16, 1, 319, 319), (127, 127), (8, 8)),
+    "patches": lambda: eye_conv(319, 127, 8),
+}
+PRETRAINED = ("resnet", "minilm", "dinov2")
+PEAK = """#include <stdio.h>
+#include <time.h>
+typedef float Lanes __attribute__((vector_size(__BIGGEST_ALIGNMENT__)));
+volatile Lanes seeds[14];
+int main(void) {
+    Lanes sums[12], gain = seeds[12], shift = seeds[13];
+    for (int i = 0; i < 12; i++) sums[i] = seeds[i];
+    clock_t start = clock();
+    for (int turn = 0; turn < 50000000; turn++)
+        for (int i = 0; i < 12; i++) sums[i] = sums[i] * gain + shift;
+    for (int i = 0; i < 12; i++) seeds[i] = sums[i];
+    printf("%g", 50e6 * 12 * 2 * (sizeof(Lanes) / 4) * CLOCKS_PER_SEC / (clock() - start));
+}
+"""
+BARE = {
+    "onnxruntime": """import onnxruntime as o
+s = o.SessionOptions(); s.intra_op_num_threads = 1
+o.InferenceSession("model.onnx", s).run(None, feeds)""",
+    "openvino": """import openvino as o
+settings = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
+o.Core().compile_model("model.onnx", "CPU", settings)(feeds)""",
+    "tvm": """import tvm; from tvm.runtime.vm import VirtualMachine as V
+V(tvm.runtime.load_module("./model.so"), tvm.cpu())["main"](tvm.runtime.tensor(feeds["x"]))""",
+}
+
+
+def model_path(folder, name):
+    path = folder / f"{name}.onnx"
+    if not path.exists() and name in GENERATED:
+        onnx.save(GENERATED[name](), path)
+    elif not path.exists():
+        script = Path(__file__).with_name("export_pretrained.py")
+        subprocess.run([sys.executable, script, folder, name], check=True)
+    return path
+
+
+def engines(path, feeds, threads):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    session = onnxruntime.InferenceSession(path, options)
+    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+    return {
+        "onnxruntime": lambda: session.run(None, feeds),
+        "openvino": lambda: request.infer(feeds, share_inputs=True, share_outputs=True),
+    }
+
+
+def in_pytorch(path, feeds, threads):
+    """The face network's four operators, as PyTorch's own calls."""
+    import torch
+    from torch.nn import functional
+
+    torch.set_num_threads(threads)
+    graph = onnx.load(path).graph
+    known = {e.name: torch.tensor(onnx.numpy_helper.to_array(e)) for e in graph.initializer}
+    known |= {name: torch.tensor(array) for name, array in feeds.items()}
+    calls = {
+        "Conv": lambda x, w, b=None, strides=1, pads=(0, 0), group=1, **_: functional.conv2d(
+            x, w, b, strides, pads[:2], 1, group
+        ),
+        "PRelu": lambda x, slope: functional.prelu(x, slope.ravel()),
+        "Add": torch.add,
+        "Reshape": lambda x, shape, **_: x.reshape(shape.tolist()),
+    }
+    steps = [
+        (
+            calls[n.op_type],
+            [*n.input],
+            n.output[0],
+            {a.name: onnx.helper.get_attribute_value(a) for a in n.attribute},
+        )
+        for n in graph.node
+    ]
+
+    @torch.inference_mode()
+    def run():
+        tensors = dict(known)
+        for call, inputs, output, attributes in steps:
+            tensors[output] = call(*map(tensors.get, inputs), **attributes)
+        return tensors[output]
+
+    return run
+
+
+def in_turns(runs, seconds=20):
+    """The median of each. A turn's first run is not counted, and waits for others' idle threads."""
+    times, end = {name: [] for name in runs}, time.monotonic() + seconds
+    while time.monotonic() < end or min(map(len, times.values())) < 3:
+        for name, run in runs.items():
+            own = []
+            while len(own) < 2 or sum(own) < 0.2:
+                start = time.perf_counter()
+                run()
+                own.append(time.perf_counter() - start)
+            times[name].append(statistics.median(own[1:]))
+    return {name: statistics.median(each) for name, each in times.items()}
+
+
+def peak(scratch, threads):
+    """Operations a second in a loop of nothing but multiply-adds, on one core times the threads."""
+    (scratch / "peak.c").write_text(PEAK)
+    subprocess.run(["cc", "-O3", "-march=native", "-ffast-math", "peak.c"], cwd=scratch, check=True)
+    return threads * max(float(subprocess.check_output(scratch / "a.out")) for _ in range(20))
+
+
+def compare(label, path, scratch, threads, most, **options):
+    model = load_model(path).model
+    simplify(model)
+    (feeds,) = seeded_samples(model.graph, 1)
+    result = npufit.build(path, "cpu", scratch / label, threads=threads, **options)
+    error = max(each.error for each in result.comparisons[-1].outputs)
+    with npufit.load(result.bundle) as bundle:
+        runs = {"npufit": lambda: bundle.run(feeds), **engines(path, feeds, threads)}
+        if path.stem == "face":
+            runs["pytorch"] = in_pytorch(path, feeds, threads)
+        if path.stem in ("unfold", "patches"):
+            source = max(bundle.run(feeds).values(), key=np.size).copy()
+            target = source.copy()
+            runs["memcpy"] = lambda: np.copyto(target, source)
+        times = in_turns(runs)
+    ours = times.pop("npufit")
+    ratios = ", ".join(f"{name} {seconds / ours:.2f}" for name, seconds in times.items())
+    share = estimate(model.graph, ()).operations / ours / most
+    work = "" if "memcpy" in times else f"; {share:.0%} of the peak"
+    print(f"{label}: {ours * 1e3:.3g} ms, error {error:.1g}; speed against {ratios}{work}")
+    print(f"  {result.tuning.reason}, after {result.tuning.seconds:.0f} s")
+    for each in result.tuning.candidates[:4]:
+        print(f"    {each.engine}, {each.form}: {each.seconds}, {each.outcome}", flush=True)
+
+
+def start_up(path, scratch):
+    for engine, bare in BARE.items():
+        folder = npufit.build(path, "cpu", scratch / engine, engine=engine, threads=1).bundle
+        start = "import numpy; feeds = dict(numpy.load('sample.npz'))\n"
+        scripts = {"npufit": "import npufit; npufit.load('.').run(feeds)", "bare": bare}
+        runs = {
+            name: partial(
+                subprocess.run, [sys.executable, "-c", start + script], cwd=folder, check=True
+            )
+            for name, script in scripts.items()
+        }
+        times = in_turns(runs, 8)
+        print(f"first result in {engine}: {times['npufit'] / times['bare']:.2f} of a bare script's")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--only", default=",".join([*GENERATED, *PRETRAINED, "tvm", "start"]))
+    arguments = parser.parse_args()
+    folder, threads = arguments.folder, arguments.threads
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        most = peak(scratch, threads)
+        print(f"threads: {threads}; peak: {most / 1e9:.0f} GFLOP/s")
+        for label in arguments.only.split(","):
+            os.environ["NPUFIT_CACHE"] = str(scratch / f"cache-{label}")
+            path = model_path(folder, "face" if label in ("tvm", "start") else label)
+            if label == "start":
+                start_up(path, scratch)
+            else:
+                options = {"engine": "tvm", "tune": 300} if label == "tvm" else {"tune": 120}
+                compare(label, path, scratch, threads, most, **options)
+
+
+if __name__ == "__main__":
+    main()
