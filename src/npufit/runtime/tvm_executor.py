@@ -46,7 +46,12 @@ class TvmExecutor(Executor):
             tvm_ffi.get_global_func("runtime.config_threadpool")(_ANY_CORES, self._threads)
         with self._lock:
             lent = list(map(_in_place, inputs, self._aligned))
-            made = self._main(*map(tvm_ffi.from_dlpack, lent))
+            try:
+                made = self._main(*map(tvm_ffi.from_dlpack, lent))
+            except (RuntimeError, ValueError) as error:
+                raise NpufitError(
+                    f"TVM cannot run the model on these inputs: {summary(error)}"
+                ) from error
             arrays: list[Array] = []
             for each in [made] if isinstance(made, tvm_ffi.Tensor) else made:
                 array = np.from_dlpack(each)

@@ -148,7 +148,7 @@ def _built(best: Candidate, evidence: Evidence, stage: Path) -> tuple[Path | Non
 def _not_executed(built: Compilation) -> list[str]:
     foreign = [each for each in (*built.earlier, built.part) if each and lacking(each.needs)]
     return [
-        f"{each.file} is for {each.needs[0]}, so its ONNX was verified, and not it"
+        f"{each.file} is for {each.needs[0]}, so its twin for this processor was verified"
         for each in foreign
     ]
 

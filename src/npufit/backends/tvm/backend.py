@@ -19,6 +19,7 @@ from npufit.backends.protocol import CRASH, Compilation, Request, get_backend, r
 from npufit.backends.remote import Remote
 from npufit.backends.worker import JobDied, JobError
 from npufit.errors import NpufitError, summary
+from npufit.model.graph import given, static_shape
 from npufit.model.io import save_model
 from npufit.results import Engine, LayerTime
 from npufit.runtime import processor
@@ -83,25 +84,29 @@ class TvmBackend(HostBackend):
             return NOTHING_TO_COMPILE
         folder = request.folder
         part = replace(boundary.part(_LIBRARY, "tvm", request), needs=level.needs)
-        if any(each.static_shape is None for each in (*part.inputs, *part.outputs)):
-            return refusal("a size depends on the data, and npufit's TVM parts have fixed shapes")
+        made = (each for node in boundary.model.graph for each in given(node.outputs))
+        if any(static_shape(each) is None for each in made):
+            message = "a size depends on the data, and npufit's TVM parts have fixed shapes"
+            return refusal(message, "use another --engine")
         (folder / SIMULATOR_FOLDER).mkdir()
         files = save_model(boundary.model, folder / _STAND_IN)
         try:
-            _build(files, level, request)
+            _build(files, level, request, folder / _LIBRARY)
+            # A library for another processor cannot run here, so its twin for this one does.
+            twin = files[-1].with_name(_LIBRARY) if level is _ARM else folder / _LIBRARY
+            if level is _ARM:
+                _build(files, _level("cpu"), request, twin)
         except JobError as error:
             return refusal(f'TVM stops with "{summary(error)}"', "use another --engine")
         except JobDied as error:
             return refusal(f"TVM {error}", "use another --engine", CRASH)
+        with closing(open_on_host(twin, part, request.settings)) as engine:
+            arrays = [engine.run(part_inputs(part, each)) for each in request.samples]
         if level is _ARM:
-            engine: Executor = OnnxruntimeExecutor(files[-1], part, request.settings)
+            twin.unlink()
         else:
             shutil.rmtree(folder / SIMULATOR_FOLDER)
-            engine = open_on_host(folder / _LIBRARY, part, request.settings)
-        with closing(engine):
-            arrays = [engine.run(part_inputs(part, each)) for each in request.samples]
-        outputs = boundary.results(part, request.samples, arrays)
-        return Compilation([], part, outputs, engine=engine.engine)
+        return Compilation([], part, boundary.results(part, request.samples, arrays))
 
     def simulate(self, folder: Path, manifest: Manifest, part: Part) -> Executor:
         file = manifest.checked_file(folder, part.beside(_STAND_IN))
@@ -133,7 +138,7 @@ class TvmBackend(HostBackend):
         return times
 
 
-def _build(files: Sequence[Path], level: _Level, request: Request) -> None:
+def _build(files: Sequence[Path], level: _Level, request: Request, library: Path) -> None:
     linker, start = _linker(level), time.monotonic()
     threads = request.settings.threads or os.cpu_count()
     target = {"kind": "llvm", "num-cores": threads, **level.llvm}
@@ -153,7 +158,7 @@ def _build(files: Sequence[Path], level: _Level, request: Request) -> None:
                 _tune(
                     builder, records, start + request.tune_seconds - 2 * (time.monotonic() - start)
                 )
-        builder.ask("export", file=str((request.folder / _LIBRARY).absolute()), linker=linker)
+        builder.ask("export", file=str(library.absolute()), linker=linker)
 
 
 def _tune(builder: Remote, records: Path, deadline: float) -> None:
