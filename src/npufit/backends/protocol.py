@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from npufit.errors import NpufitError
-from npufit.results import Engine, Finding, Layers, LayerTime, Placed
+from npufit.results import Engine, Finding, Layers, Placed
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Manifest, Part, Settings
 from npufit.tensors.dump import Recorded
 from npufit.tensors.raw import Quantization, View
 from npufit.tensors.spec import Array, Sample
+from npufit.timings import LayerTime
 
 if TYPE_CHECKING:
     import onnx_ir as ir

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from npufit.results import (
     WISH_NOT_MET,
     AllTargetsResult,
-    BenchResult,
     BuildResult,
     CheckResult,
     DiffResult,
@@ -20,6 +19,7 @@ from npufit.results import (
     StripResult,
     VerifyResult,
 )
+from npufit.timings import BenchResult
 
 _NODES_IN_A_LAYER = 8
 

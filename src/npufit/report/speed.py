@@ -6,7 +6,7 @@ from rich.filesize import decimal
 from rich.text import Text
 
 from npufit.report.cells import printable, table
-from npufit.results import Bench, BenchResult, Tuning
+from npufit.timings import Bench, BenchResult, Tuning
 
 _MOST_LAYERS, _MOST_LETTERS = 10, 110
 

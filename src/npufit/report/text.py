@@ -13,7 +13,6 @@ from npufit.report.layers import layer_paragraphs
 from npufit.report.speed import bench_paragraphs, tuning_lines
 from npufit.results import (
     AllTargetsResult,
-    BenchResult,
     BuildResult,
     CheckResult,
     Comparison,
@@ -35,6 +34,7 @@ from npufit.results import (
     TargetsResult,
 )
 from npufit.tensors.spec import show_shape
+from npufit.timings import BenchResult
 
 _COLOURS = {"cpu": "yellow", "refused": "red", "wrong": "red", "risk": "magenta", "unknown": "cyan"}
 _PLACES = {

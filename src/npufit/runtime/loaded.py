@@ -91,11 +91,8 @@ class LoadedModel:
             results = restore(tensors, self.raw_outputs, self._tail, specs)
         for name, array in (out or {}).items():
             if results[name] is not array:
-                _require_fit(
-                    {name: array},
-                    [replace(next(e for e in specs if e.name == name), shape=results[name].shape)],
-                    {},
-                )
+                made = TensorSpec(name, results[name].dtype.name, results[name].shape)
+                _require_fit({name: array}, [made], {})
                 array[...], results[name] = results[name], array
         return results
 
@@ -131,6 +128,8 @@ class LoadedModel:
 def _buffers_for(part: Part) -> dict[str, Buffers]:
     """Empty, where the engine must make the arrays: a size is open, or an output is an input."""
     inputs = {each.name for each in part.inputs}
+    if any(each.static_shape is None for each in part.inputs):  # exporters declare outputs wrongly
+        return {}
     if any(
         not each.static_shape or 0 in each.static_shape or each.name in inputs
         for each in part.outputs

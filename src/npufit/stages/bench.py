@@ -20,7 +20,6 @@ from npufit.files import StrPath, sha256
 from npufit.model.io import load_model
 from npufit.model.seeded import seeded_samples
 from npufit.model.shapes import Shapes
-from npufit.results import Bench, BenchResult, LayerTime
 from npufit.runtime.executor import part_inputs
 from npufit.runtime.loaded import LoadedModel, require_threads, runs_here
 from npufit.runtime.manifest import MANIFEST, Manifest, read_manifest
@@ -33,6 +32,7 @@ from npufit.stages.target import choose_target
 from npufit.tensors.archive import write_npz
 from npufit.tensors.samples import Inputs, read_samples
 from npufit.tensors.spec import Sample
+from npufit.timings import Bench, BenchResult, LayerTime
 
 _SECONDS_A_TURN, _FEWEST_TURNS = 0.1, 2
 

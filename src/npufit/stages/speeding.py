@@ -7,12 +7,12 @@ from pathlib import Path
 from npufit.backends.copy.backend import copied_nodes
 from npufit.errors import NpufitError
 from npufit.files import sha256
-from npufit.results import Tuning
 from npufit.rewrites.driver import Permissions
 from npufit.stages.candidates import Candidate, Search
 from npufit.stages.entries import Entry, by_copy, entries
 from npufit.stages.target import Target
 from npufit.stages.tuning import Tuner
+from npufit.timings import Tuning
 
 
 def require_tunable(target: Target, seconds: float | None, *, compiler: bool, placed: bool) -> None:

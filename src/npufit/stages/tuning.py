@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import random
 import statistics
 import time
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ from npufit.backends.protocol import Compilation, get_backend
 from npufit.errors import NpufitError
 from npufit.files import whole_file
 from npufit.model.graph import specs_of
-from npufit.results import Comparison, Timing, Tuning
+from npufit.results import Comparison
 from npufit.runtime import processor
 from npufit.runtime.loaded import LoadedModel
 from npufit.runtime.manifest import MANIFEST
@@ -24,12 +25,13 @@ from npufit.stages.entries import UNTOUCHED, Entry
 from npufit.stages.evidence import Evidence
 from npufit.stages.judge import Judgement
 from npufit.stages.target import ENGINES, Target
+from npufit.timings import Timing, Tuning
 
 # One that is this many times slower than the best is timed no more.
 _OUT_OF_THE_RACE = 1.3
-_ROUNDS, _SECONDS_A_TURN = 20, 0.1
+_ROUNDS, _FEWEST_ROUNDS, _SECONDS_A_TURN, _RUNS_A_TURN = 20, 5, 0.1, 6
 # Of the time that is left: for TVM, and for each race.
-_FOR_TVM, _FOR_THE_FIRST_RACE, _LEAST_FOR_TVM = 0.85, 0.15, 10.0
+_FOR_TVM, _FOR_THE_FIRST_RACE, _LEAST_FOR_TVM = 0.8, 0.2, 10.0
 
 
 @dataclass
@@ -43,8 +45,9 @@ class _Runner:
     outcome: str | None = None
 
     @property
-    def median(self) -> float:
-        return statistics.median(self.seconds) if self.seconds else float("inf")
+    def time(self) -> float:
+        """Of its better turns, as another engine's threads can only ever slow one down."""
+        return sorted(self.seconds)[len(self.seconds) // 4] if self.seconds else float("inf")
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,7 @@ class Tuner:
                 stack.callback(runner.model.close) if runner.model else None
             self._race(runners, self._left)
             spent = self._budget - self._left
-            for runner in sorted(runners, key=lambda each: each.median):
+            for runner in sorted(runners, key=lambda each: each.time):
                 if runner.built and (judgement := self._verify(runner)):
                     report = _report(runners, runner, spent) if self._budget else None
                     return Winner(runner.entry, judgement, report)
@@ -120,7 +123,7 @@ class Tuner:
     def _against_tvm(self, entry: Entry, others: Sequence[_Runner]) -> str | None:
         if any(each.static_shape is None for each in specs_of(entry.model.graph.inputs)):
             return "not tried: it needs fixed shapes, from --shape"
-        if min(others, key=lambda each: each.median).entry.copied:
+        if min(others, key=lambda each: each.time).entry.copied:
             return "not tried: a copy at the speed of memory leads"
         return "not tried: too little time was left" if self._left < _LEAST_FOR_TVM else None
 
@@ -128,7 +131,9 @@ class Tuner:
         """Its first half only warms the caches, unless one run takes too long for that."""
         assert runner.model is not None
         times: list[float] = []
-        while sum(times[1:]) < _SECONDS_A_TURN and sum(times) < max(self._left / 20, 1.0):
+        while sum(times) < max(self._left / 20, 1.0) and (
+            sum(times[1:]) < _SECONDS_A_TURN or len(times) < _RUNS_A_TURN
+        ):
             start = time.perf_counter()
             runner.model.run(self._evidence.samples[0])
             times.append(time.perf_counter() - start)
@@ -140,25 +145,25 @@ class Tuner:
             racing = [each for each in runners if each.model and not each.outcome]
             if (
                 len(racing) < 2
-                or time.monotonic() + sum(2 * e.median + _SECONDS_A_TURN for e in racing) > end
+                or time.monotonic() + sum(2 * e.time + _SECONDS_A_TURN for e in racing) > end
             ):
                 break
             if not turn:
                 progress.step(f"timing {len(racing)} candidates in turns")
                 for each in racing:  # only times from the same turns compare
                     each.seconds.clear()
-            for each in racing:
+            for each in random.Random(turn).sample(racing, len(racing)):  # not always behind one
                 self._turn(each)
-            if turn >= 2:
+            if turn + 1 >= _FEWEST_ROUNDS:
                 self._drop_the_slow(runners, _OUT_OF_THE_RACE)
 
     def _drop_the_slow(self, runners: Sequence[_Runner], ratio: float) -> None:
-        fastest = min(each.median for each in runners)
+        fastest = min(each.time for each in runners)
         for each in runners:
-            if each.model and each.seconds and each.median > ratio * fastest:
+            if each.model and each.seconds and each.time > ratio * fastest:
                 each.model.close()
                 each.model, each.outcome = None, "slower"
-        self._saved |= {each.entry.label: each.median for each in runners if each.seconds}
+        self._saved |= {each.entry.label: each.time for each in runners if each.seconds}
         with suppress(OSError, NpufitError), whole_file(self._file) as file:
             file.write_text(json.dumps(self._saved), encoding="utf-8")
 
@@ -183,14 +188,14 @@ def _report(runners: Sequence[_Runner], winner: _Runner, seconds: float) -> Tuni
         Timing(
             each.entry.engine,
             each.entry.form,
-            each.median if each.seconds else None,
+            each.time if each.seconds else None,
             "chosen" if each is winner else each.outcome or "slower",
         )
-        for each in sorted(runners, key=lambda each: each.median)
+        for each in sorted(runners, key=lambda each: each.time)
     ]
     plain = [each for each in runners if each.entry.form == UNTOUCHED and each.seconds]
-    rival = min(plain, key=lambda each: each.median, default=winner)
+    rival = min(plain, key=lambda each: each.time, default=winner)
     reason = f"{winner.entry.label} is the fastest that agrees"
     if rival is not winner:
-        reason += f": {rival.median / winner.median:.2f} times as fast as {rival.entry.label}"
+        reason += f": {rival.time / winner.time:.2f} times as fast as {rival.entry.label}"
     return Tuning(reason, tuple(rows), seconds)

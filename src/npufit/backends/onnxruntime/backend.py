@@ -17,11 +17,12 @@ from npufit.backends.onnx_part import onnx_part
 from npufit.backends.protocol import Compilation, Request
 from npufit.model.io import OLDEST_OPSET, load_model, save_model, to_proto
 from npufit.model.reference import record_all
-from npufit.results import Engine, LayerTime
+from npufit.results import Engine
 from npufit.runtime.manifest import Manifest, Part, Settings
 from npufit.runtime.onnxruntime_executor import VERSION, open_session
 from npufit.tensors.dump import Recorded
 from npufit.tensors.spec import Array, Sample
+from npufit.timings import LayerTime
 
 _REPRODUCER = """
 def build_and_run(model, feeds):

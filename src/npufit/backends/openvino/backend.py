@@ -9,9 +9,10 @@ from npufit.backends.host import HostBackend
 from npufit.backends.onnx_part import onnx_part
 from npufit.backends.protocol import Compilation, Request
 from npufit.model.io import save_model
-from npufit.results import Engine, LayerTime
+from npufit.results import Engine
 from npufit.runtime.manifest import Manifest, Part
 from npufit.tensors.spec import Array
+from npufit.timings import LayerTime
 
 
 class OpenvinoBackend(HostBackend):

@@ -21,12 +21,13 @@ from npufit.backends.worker import JobDied, JobError
 from npufit.errors import NpufitError, summary
 from npufit.model.graph import given, static_shape
 from npufit.model.io import save_model
-from npufit.results import Engine, LayerTime
+from npufit.results import Engine
 from npufit.runtime import processor
 from npufit.runtime.executor import Executor, open_on_host, part_inputs
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part
 from npufit.runtime.onnxruntime_executor import OnnxruntimeExecutor
 from npufit.tensors.spec import Array
+from npufit.timings import LayerTime
 
 _LIBRARY, _STAND_IN = "model.so", f"{SIMULATOR_FOLDER}/{ONNX_PART}"
 _SECONDS_BETWEEN_NEWS, _SECONDS_A_SEARCH = 10, 30
