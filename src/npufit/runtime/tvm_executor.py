@@ -19,6 +19,7 @@ from npufit.runtime.manifest import Part, Settings
 from npufit.tensors.spec import Array, TensorSpec
 
 os.environ.setdefault("TVM_BIND_THREADS", "0")  # it would pin the caller's thread to a core
+os.environ.setdefault("TVM_NUM_THREADS", str(os.cpu_count()))  # and use half the cores at most
 _ALIGNMENT = 64
 # TVM's numbers for the first CPU with a pooled allocator, and for any of its cores.
 _CPU_WITH_A_POOL, _ANY_CORES = (1, 0, 2), 1

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -41,6 +42,7 @@ class _Kernel:
 
 class Builder:
     def __init__(self, file: str, target: dict[str, Any], machine: dict[str, Any]) -> None:
+        os.environ.update(TVM_NUM_THREADS=str(target["num-cores"]), TVM_BIND_THREADS="0")
         self._target, self._machine = tvm.target.Target(target), Machine(**machine)
         self._module = lowering.fused(file, self._target)
         self._kernels: dict[str, _Kernel] = {}
