@@ -113,3 +113,14 @@ def test_no_run_overwrites_an_array_that_is_still_held(save, target):
             model.run({"x": own}, out={"y": own})
         if target != "rk3588":
             assert len({doubled(1).ctypes.data for _ in range(20)}) <= 2
+
+
+def test_inputs_in_any_memory_layout(save, target):
+    path = save(small_net())
+    feeds = normal_inputs(path)
+    wanted, frozen = run(path, feeds)["y"], feeds["x"].copy()
+    frozen.flags.writeable = False
+    with npufit.load(build(path, target, path.with_suffix("")).bundle) as model:
+        for x in (np.asfortranarray(feeds["x"]), frozen, feeds["x"].repeat(2, 3)[..., ::2]):
+            got = model.run({"x": x})["y"]
+            np.testing.assert_allclose(got, wanted, atol=TOLERANCE[target] * np.abs(wanted).max())

@@ -6,6 +6,7 @@ from rich.filesize import decimal
 from rich.text import Text
 
 from npufit.report.cells import printable, table
+from npufit.report.headline import count
 from npufit.timings import Bench, BenchResult, Tuning
 
 _MOST_LAYERS, _MOST_LETTERS = 10, 110
@@ -37,7 +38,7 @@ def bench_paragraphs(result: BenchResult) -> Iterator[list[Text]]:
         [f"  {each.name}", each.operator, _time(each.seconds), f"{each.seconds / total:.0%}"]
         for each in result.layers[:_MOST_LAYERS]
     ]
-    title = f"the dearest of the {len(result.layers):,} layers of {result.profiled}:"
+    title = f"the dearest of {count(len(result.layers), 'layer')} of {result.profiled}:"
     yield [Text(printable(title)), *table(rows)] if rows else []
 
 

@@ -82,7 +82,7 @@ class LoadedModel:
         if raw and not self.raw_outputs:
             raise NpufitError("this bundle has no raw outputs. Build it with --raw-outputs.")
         specs = self._steps[-1][0].outputs if raw and self._steps else self.outputs
-        if out:
+        if out is not None:
             _require_fit(out, specs, inputs)
         tensors = self._through_parts(inputs, out or {})
         if raw:
@@ -140,6 +140,10 @@ def _buffers_for(part: Part) -> dict[str, Buffers]:
 
 def _require_fit(out: Sample, specs: Sequence[TensorSpec], inputs: Mapping[str, Any]) -> None:
     by_name = {each.name: each for each in specs}
+    if not isinstance(out, Mapping):
+        raise NpufitError(
+            f"out takes arrays by output name, as in out={{{specs[0].name!r}: array}}."
+        )
     for name, array in out.items():
         if name not in by_name:
             raise NpufitError(f"out: the model has no output {name!r}. {choices(name, by_name)}")

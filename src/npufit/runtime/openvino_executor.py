@@ -47,14 +47,17 @@ class OpenvinoExecutor(Executor):
         self._lock = threading.Lock()
 
     def run(self, inputs: Sequence[Array], into: Sequence[Array] = ()) -> list[Array]:
-        request = self.request
+        # The request only borrows their memory, so the list must outlive the run.
+        request, inputs = self.request, [np.require(e, requirements=["C", "W"]) for e in inputs]
+        for array in inputs:
+            wide = array.dtype.kind in "iu" and array.itemsize == 8
+            if wide and not np.array_equal(array, array.astype(np.int32)):
+                raise NpufitError("OpenVINO cuts integers to 32 bits. Build for onnxruntime.")
         try:
             with self._lock:
                 for port, array in zip(self._inputs, inputs, strict=True):
                     if port is not None:
-                        request.set_tensor(
-                            port, _shared(np.require(array, requirements=["C", "W"]))
-                        )
+                        request.set_tensor(port, _shared(array))
                 for port, array in zip(self._outputs, into, strict=False):
                     request.set_tensor(port, _shared(array))
                 request.infer(share_outputs=True)
@@ -71,7 +74,8 @@ class OpenvinoExecutor(Executor):
 
 
 def _shared(array: Array) -> object:
-    return openvino.Tensor(array, shared_memory=True)
+    # NumPy has two int64 types, and OpenVINO knows one.
+    return openvino.Tensor(array.view(array.dtype.name), shared_memory=True)
 
 
 def _reason(error: RuntimeError) -> str:

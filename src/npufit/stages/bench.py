@@ -70,6 +70,11 @@ def bench(
     bundles = [each for each in paths if (each / MANIFEST).exists()]
     originals, notices = [each for each in paths if each not in bundles], []
     rows = [_of_bundle(each, inputs) for each in bundles]
+    if bundles and shapes and inputs is None:
+        raise NpufitError("--shape is for models. To time a bundle on other sizes, give --inputs.")
+    for path in originals:
+        if not path.is_file() and not (path / "saved_model.pb").exists():
+            raise NpufitError(f"{path} is neither a bundle nor a model. Give one of those.")
     if bundles and not originals:
         originals = [*dict.fromkeys(filter(None, map(_original_of, bundles)))]
         notices += ["give the original model too, to see each engine's time for it"] * (

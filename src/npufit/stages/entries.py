@@ -107,7 +107,7 @@ def entries(
             yield from (Entry(each, "PRelu rewritten", model, rewrites=made) for each in quick)
     if "onnxruntime" in quick and "Conv" in _operators(fitted):
         yield Entry("onnxruntime", "plain layout", fitted, _PLAIN_LAYOUT)
-    if "tvm" in engines:
+    if "tvm" in engines and not is_quantized(fitted.graph):
         yield Entry("tvm", "channels last, tuned", fitted)
 
 

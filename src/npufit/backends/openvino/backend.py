@@ -8,6 +8,7 @@ from pathlib import Path
 from npufit.backends.host import HostBackend
 from npufit.backends.onnx_part import onnx_part
 from npufit.backends.protocol import Compilation, Request
+from npufit.errors import NpufitError
 from npufit.model.io import save_model
 from npufit.results import Engine
 from npufit.runtime.manifest import Manifest, Part
@@ -25,7 +26,11 @@ class OpenvinoBackend(HostBackend):
     def compile(self, request: Request) -> Compilation:
         part = replace(onnx_part(request.model), engine="openvino")
         save_model(request.model, request.folder / part.file)
-        return self.run_samples(part, request)
+        built = self.run_samples(part, request)
+        for name in request.settings.engine_options:
+            if any(name in each.message for each in built.findings):
+                raise NpufitError(f"--vendor-option: OpenVINO rejects {name}. Correct or drop it.")
+        return built
 
     def profile(
         self, folder: Path, manifest: Manifest, part: Part, inputs: Sequence[Array]

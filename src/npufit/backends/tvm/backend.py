@@ -30,7 +30,7 @@ from npufit.tensors.spec import Array
 from npufit.timings import LayerTime
 
 _LIBRARY, _STAND_IN = "model.so", f"{SIMULATOR_FOLDER}/{ONNX_PART}"
-_SECONDS_BETWEEN_NEWS, _SECONDS_A_SEARCH = 10, 30
+_SECONDS_BETWEEN_NEWS, _SECONDS_A_SEARCH, _RUNS_TO_PROFILE = 10, 30, 5
 
 
 @dataclass(frozen=True)
@@ -101,8 +101,12 @@ class TvmBackend(HostBackend):
             return refusal(f'TVM stops with "{summary(error)}"', "use another --engine")
         except JobDied as error:
             return refusal(f"TVM {error}", "use another --engine", CRASH)
-        with closing(open_on_host(twin, part, request.settings)) as engine:
-            arrays = [engine.run(part_inputs(part, each)) for each in request.samples]
+        try:
+            with closing(open_on_host(twin, part, request.settings)) as engine:
+                arrays = [engine.run(part_inputs(part, each)) for each in request.samples]
+        except NpufitError as error:
+            reason = summary(error.__cause__ or error)
+            return refusal(f'TVM\'s runtime stops with "{reason}"', "use another --engine")
         if level is _ARM:
             twin.unlink()
         else:
@@ -126,17 +130,18 @@ class TvmBackend(HostBackend):
         def note(function: object, name: str, before: bool, *_: object) -> int:
             nonlocal started
             if not before and not name.startswith("vm."):
-                times.append(
-                    LayerTime(f"{len(times)}: {name}", "kernel", time.perf_counter() - started)
-                )
+                times.append(LayerTime(name, "kernel", time.perf_counter() - started))
             started = time.perf_counter()
             return 0
 
         with closing(TvmExecutor(folder / part.file, part, manifest.settings)) as executor:
             executor.run(inputs)
             executor.machine["set_instrument"](note)
-            executor.run(inputs)
-        return times
+            for _ in range(_RUNS_TO_PROFILE):
+                executor.run(inputs)
+        count = len(times) // _RUNS_TO_PROFILE
+        best = (min(times[place::count], key=lambda e: e.seconds) for place in range(count))
+        return [replace(each, name=f"{place}: {each.name}") for place, each in enumerate(best)]
 
 
 def _build(files: Sequence[Path], level: _Level, request: Request, library: Path) -> None:
