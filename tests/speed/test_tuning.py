@@ -196,3 +196,10 @@ def test_openvino_refuses_integers_that_it_would_cut(save, tmp_path):
         assert model.run({"x": np.array([3, 4], np.longlong)})["y"].tolist() == [6, 8]
         with pytest.raises(npufit.NpufitError, match="32 bits"):
             model.run({"x": np.array([1 << 40, 0])})
+
+
+@slow
+def test_tvm_refuses_a_size_that_depends_on_the_data(save, tmp_path):
+    model = make("(float[4] x) => (int64[1,n] y)", "y = NonZero(x)")
+    (finding,) = npufit.build(save(model), "cpu", tmp_path / "b", engine="tvm").findings
+    assert (finding.verdict, finding.fix) == ("refused", "use another --engine")

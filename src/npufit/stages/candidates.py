@@ -8,7 +8,7 @@ from npufit import progress
 from npufit.model.graph import is_quantized
 from npufit.model.io import save_model
 from npufit.model.lineage import origins
-from npufit.placement.wishes import Wishes
+from npufit.placement.wishes import CPU, Wishes
 from npufit.results import Comparison, Finding, Objection, Rewrite, weight
 from npufit.rewrites.driver import WRITTEN_OUT, Permissions
 from npufit.stages import codes
@@ -80,7 +80,8 @@ class Search:
     ) -> tuple[Candidate, list[Finding]]:
         """Moves what the chip refuses to the CPU. Also returns the complaints that led there."""
         best, known = whole, list[Finding]()
-        for turn in range(_MOST_SPLITS if self.wishes is not None and whole.judgement else 0):
+        splits = self.wishes is not None and whole.judgement and self.target.home != CPU
+        for turn in range(_MOST_SPLITS if splits else 0):
             assert best.judgement is not None
             found = complaints(
                 best.judgement.findings, best.fitted.model, best.target, self.evidence
