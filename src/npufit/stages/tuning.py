@@ -29,9 +29,9 @@ from npufit.timings import Timing, Tuning
 
 # One that is this many times slower than the best is timed no more.
 _OUT_OF_THE_RACE = 1.3
-_ROUNDS, _FEWEST_ROUNDS, _SECONDS_A_TURN, _RUNS_A_TURN = 20, 5, 0.1, 6
+_ROUNDS, _FEWEST_ROUNDS, _SECONDS_A_TURN, _RUNS_A_TURN = 60, 5, 0.1, 6
 # Of the time that is left: for TVM, and for each race.
-_FOR_TVM, _FOR_THE_FIRST_RACE, _LEAST_FOR_TVM = 0.8, 0.2, 10.0
+_FOR_TVM, _FOR_THE_FIRST_RACE, _LEAST_FOR_TVM = 0.8, 0.1, 10.0
 
 
 @dataclass
