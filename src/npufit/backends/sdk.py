@@ -65,6 +65,11 @@ def find(recipe: Recipe, version: str | None) -> Environment | None:
     return next(filter(None, made), None)
 
 
+def preferring(recipe: Recipe, version: str | None) -> Environment:
+    """For a bundle: the version that built it, or else any."""
+    return find(recipe, version) or require(recipe, None)
+
+
 def require(recipe: Recipe, version: str | None) -> Environment:
     if found := find(recipe, version):
         return found

@@ -36,7 +36,7 @@ class HorizonBackend(Backend):
         return compile_model(sdk.require(RECIPE, request.settings.toolkit), request)
 
     def simulate(self, folder: Path, manifest: Manifest, part: Part) -> Executor:
-        environment = sdk.find(RECIPE, manifest.toolkit) or sdk.require(RECIPE, None)
+        environment = sdk.preferring(RECIPE, manifest.toolkit)
         model = manifest.checked_file(folder, part.beside(QUANTIZED_MODEL))
         return Simulator(environment, model, manifest, part)
 
@@ -45,7 +45,7 @@ class HorizonBackend(Backend):
     ) -> list[Recorded]:
         from npufit.backends.horizon.layers import dump_layers
 
-        environment = sdk.find(RECIPE, manifest.toolkit) or sdk.require(RECIPE, None)
+        environment = sdk.preferring(RECIPE, manifest.toolkit)
         return dump_layers(environment, folder, manifest, part, inputs)
 
     def reproducer(self, settings: Settings) -> str:

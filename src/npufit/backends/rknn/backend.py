@@ -53,7 +53,7 @@ class RknnBackend(Backend):
         return compile_model(sdk.require(RECIPE, request.settings.toolkit), request)
 
     def simulate(self, folder: Path, manifest: Manifest, part: Part) -> Simulator:
-        environment = sdk.find(RECIPE, manifest.toolkit) or sdk.require(RECIPE, None)
+        environment = sdk.preferring(RECIPE, manifest.toolkit)
         for name in {part.beside(SIMULATOR_MODEL), *manifest.files}:
             if name.startswith(part.beside(f"{SIMULATOR_FOLDER}/")):
                 manifest.checked_file(folder, name)
