@@ -1,7 +1,10 @@
 """Outputs that appear whole or not at all, and never in an input's place."""
 
+import ctypes
 import hashlib
+import json
 import os
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -10,6 +13,13 @@ from pathlib import Path
 from npufit.errors import NpufitError
 
 StrPath = str | os.PathLike[str]
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+
+def read_text(path: Path) -> str:
+    """UTF-8, or the UTF-16 that PowerShell writes, with or without a byte order mark."""
+    content = path.read_bytes()
+    return content.decode(json.detect_encoding(content))
 
 
 @contextmanager
@@ -34,8 +44,19 @@ def whole_file(output: Path) -> Iterator[Path]:
         (folder / output.name).replace(output)
 
 
+def publish_files(made: Iterable[Path], output: Path, inputs: Iterable[Path]) -> None:
+    """Moves files from a staging area to their places beside `output`, in order."""
+    places, inputs = {file: output.with_name(file.name) for file in made}, list(inputs)
+    for place in places.values():
+        require_file_output(place, inputs)
+    for file, place in places.items():
+        file.replace(place)
+
+
 def replace_folder(made: Path, output: Path) -> None:
     """`made` lies in a staging area. An earlier output moves there, and is deleted with it."""
+    if _exchange(made, output):
+        return
     earlier = made.with_name("earlier")
     if output.exists():
         output.rename(earlier)
@@ -45,6 +66,13 @@ def replace_folder(made: Path, output: Path) -> None:
         if earlier.exists() and not output.exists():
             earlier.rename(output)
         raise
+
+
+def _exchange(one: Path, other: Path) -> bool:
+    """In one step, so that no kill finds `other` absent. Not every file system can."""
+    rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    paths = _AT_FDCWD, os.fsencode(one), _AT_FDCWD, os.fsencode(other)
+    return rename is not None and rename(*paths, _RENAME_EXCHANGE) == 0
 
 
 def require_file_output(output: Path, inputs: Iterable[Path], option: str = "-o") -> None:

@@ -29,3 +29,15 @@ def muted() -> Iterator[None]:
 def announce(message: str) -> None:
     """Say something that must stay on the screen while the work goes on."""
     logger.warning(message)
+
+
+@contextmanager
+def silenced(library: str) -> Iterator[None]:
+    """Keeps another library's warnings off the terminal."""
+    other = logging.getLogger(library)
+    level = other.level
+    other.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        other.setLevel(level)

@@ -4,13 +4,14 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
 from npufit import NpufitError
 from npufit.backends.worker import Job, JobDied
+
+from watching import soon
 
 SCRIPT = """
 import os, pathlib, time
@@ -25,13 +26,6 @@ class Job:
 def script(tmp_path):
     (tmp_path / "job.py").write_text(SCRIPT)
     return tmp_path / "job.py"
-
-
-def soon(condition):
-    deadline = time.monotonic() + 30
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.02)
-    return condition()
 
 
 def ended(note):

@@ -4,10 +4,7 @@ import pytest
 import npufit
 
 from graphs import make, small_net
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+from watching import contents
 
 
 @pytest.mark.parametrize("name", ["model0.onnx", "weights.data", "in.npy", "link.onnx"])

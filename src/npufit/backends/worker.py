@@ -1,10 +1,12 @@
 """Jobs in a vendor's own environment, each in a scratch folder and under a time limit."""
 
 import atexit
+import errno
 import json
 import os
 import queue
 import select
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -19,6 +21,8 @@ from npufit.errors import NpufitError
 _SERVER = Path(__file__).with_name("fork_server.py")
 _DEFAULT_SECONDS = 1800.0
 _SECONDS_TO_START = 300.0
+_FULL_BELOW_BYTES = 1 << 16
+_NO_SPACE = os.strerror(errno.ENOSPC)
 
 
 class JobError(Exception):
@@ -138,11 +142,21 @@ class Job:
     def call(self, method: str, /, **arguments: object) -> None:
         if not self._alive():
             raise JobDied("has ended")
-        reply = self._server.exchange({"call": method, "arguments": arguments}, self._seconds)
+        try:
+            reply = self._server.exchange({"call": method, "arguments": arguments}, self._seconds)
+        except JobError as error:
+            self._require_room(str(error))
+            raise
+        self._require_room()
         if (status := reply.get("exit")) is not None:
             self._running = False
             how = signal.Signals(-status).name if status < 0 else f"exit status {status}"
             raise JobDied(f"crashed with {how}")
+
+    def _require_room(self, said: str = "") -> None:
+        """On a full disk a compiler seems to refuse the model, or writes half a file."""
+        if _NO_SPACE in said or shutil.disk_usage(self.folder).free < _FULL_BELOW_BYTES:
+            raise OSError(errno.ENOSPC, _NO_SPACE, str(self.folder.parent))
 
     def log(self) -> str:
         return (self.folder / "log.txt").read_text(encoding="utf-8", errors="replace")

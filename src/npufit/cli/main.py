@@ -1,5 +1,6 @@
 """The `npufit` command, and its exit status."""
 
+import errno
 import io
 import json
 import platform
@@ -11,9 +12,10 @@ from typing import Any
 
 import npufit
 from npufit.cli.parser import make_parser
-from npufit.errors import NpufitError
+from npufit.errors import NpufitError, summary
 
 DONE, DOES_NOT_FIT, BAD_INPUT, OUR_FAULT, INTERRUPTED = 0, 1, 2, 3, 130
+_MAKE_ROOM = "Make room beside the output, and in the folder for temporary files (TMPDIR)."
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -26,7 +28,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     except NpufitError as error:
         return _fail(BAD_INPUT, str(error), as_json)
     except OSError as error:
-        return _fail(BAD_INPUT, f"{error}. Check the path, its permissions and the disk.", as_json)
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        cure = _MAKE_ROOM if full else "Check the path, its permissions and the disk."
+        return _fail(BAD_INPUT, f"{error}. {cure}", as_json)
+    except MemoryError as error:
+        message = f"out of memory ({summary(error)}). Use smaller inputs, or a larger machine."
+        return _fail(BAD_INPUT, message, as_json)
+    except ModuleNotFoundError as error:  # on a board that has the runtime alone
+        message = f"this command needs {error.name}. Install npufit with its dependencies."
+        return _fail(BAD_INPUT, message, as_json)
     except KeyboardInterrupt:
         return _fail(INTERRUPTED, "interrupted", as_json)
     except Exception:

@@ -32,7 +32,7 @@ class _Collect(argparse.Action):
 
 def _shape(text: str) -> tuple[str, list[int]]:
     name, _, sizes = text.rpartition("=")
-    if not name or not re.fullmatch(r"[\[(]? *\d+( *[,x] *\d+)* *[\])]?", sizes):
+    if not name or not re.fullmatch(r"[\[(]? *\d{1,18}( *[,x] *\d{1,18})* *[\])]?", sizes, re.I):
         raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=1,3,224,224")
     return name, [int(size) for size in re.findall(r"\d+", sizes)]
 
@@ -42,8 +42,9 @@ def _vendor_option(text: str) -> tuple[str, object]:
     if not key or not equals:
         raise argparse.ArgumentTypeError(f"{text!r} is not of the form KEY=VALUE")
     for parse in (json.loads, ast.literal_eval):
-        with suppress(ValueError, SyntaxError):
-            return key, parse(value)
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            json.dumps(literal := parse(value))  # the manifest holds no set and no bytes
+            return key, literal
     return key, value
 
 

@@ -10,7 +10,7 @@ from npufit.errors import NpufitError, summary
 from npufit.importers.aten import expand_aten
 from npufit.model.declined import Declined, need
 from npufit.model.edit import Draft, Editor
-from npufit.model.graph import given, operator_of, opset_of, schema_at
+from npufit.model.graph import given, is_foreign, operator_of, opset_of, schema_at
 from npufit.model.lineage import origins
 from npufit.model.opsets.convert import WORKING_OPSET, convert
 from npufit.model.patches.forms import as_gathers
@@ -36,10 +36,6 @@ def name_for_expansion(node: ir.Node) -> str:
     if node.op_type == "ATen" and "operator" in node.attributes:
         return f"aten.{node.attributes['operator'].value}".replace("aten::", "")
     return operator_of(node)
-
-
-def is_foreign(node: ir.Node) -> bool:
-    return schema_at(node.op_type, 1 << 20, node.domain) is None
 
 
 def is_known(node: ir.Node) -> bool:

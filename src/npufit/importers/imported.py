@@ -4,14 +4,12 @@ import copy
 import importlib.util
 import inspect
 import json
-import logging
 import os
 import sys
 import tempfile
 import warnings
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -123,7 +121,7 @@ def _from_module(model: Any, shapes: Shapes | None, inputs: Inputs | None) -> Im
     file = Path(scratch.name) / "model.onnx"
     examples = _examples(model, shapes, inputs) if isinstance(model, torch.nn.Module) else {}
     try:
-        with warnings.catch_warnings(), _quiet("torch.onnx"):
+        with warnings.catch_warnings(), progress.silenced("torch.onnx"):
             warnings.simplefilter("ignore")
             if examples:
                 # A copy, as the user's module stays in its own mode and on its own device.
@@ -138,17 +136,6 @@ def _from_module(model: Any, shapes: Shapes | None, inputs: Inputs | None) -> Im
         ) from error
     weakref.finalize(exported, scratch.cleanup)
     return Imported(name, file, (), Framework("PyTorch", exported.run))
-
-
-@contextmanager
-def _quiet(name: str) -> Iterator[None]:
-    logger = logging.getLogger(name)
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
 
 
 def _examples(module: Any, shapes: Shapes | None, inputs: Inputs | None) -> Sample:

@@ -36,6 +36,11 @@ def schema_at(op_type: str, opset: int, domain: str = "") -> onnx.defs.OpSchema 
         return None
 
 
+def is_foreign(node: ir.Node) -> bool:
+    """Whether no opset has its operator."""
+    return schema_at(node.op_type, 1 << 20, node.domain) is None
+
+
 def input_at(node: ir.Node, index: int) -> ir.Value | None:
     return node.inputs[index] if index < len(node.inputs) else None
 
@@ -78,6 +83,10 @@ def static_shape(value: ir.Value | None) -> tuple[int, ...] | None:
     if value is None or value.shape is None or not value.shape.is_static():
         return None
     return value.shape.numpy()
+
+
+def is_negative(size: int | ir.SymbolicDim) -> bool:
+    return isinstance(size, int) and size < 0
 
 
 def is_empty(value: ir.Value) -> bool:

@@ -1,5 +1,6 @@
 """Reading and writing ONNX files."""
 
+import codecs
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,8 +8,11 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
+from npufit import progress
 from npufit.errors import NpufitError, summary
-from npufit.model.graph import given, in_memory, name_of, opset_of
+from npufit.model.bounds import TOO_DEEP, require_bounded, require_bounded_graph
+from npufit.model.external import ExternalData
+from npufit.model.graph import constant, given, in_memory, is_negative, name_of, opset_of
 from npufit.model.lineage import make_names_unique, record_origins
 
 OLDEST_OPSET = 7
@@ -33,14 +37,21 @@ def load_model(path: Path) -> ModelFile:
     """The file's graph in order, with unique names and lineage. External weights stay on disk."""
     if not path.is_file():
         raise NpufitError(f"{path} is not a file. Give the path of a model, or a SavedModel.")
-    model = _parse(path)
+    proto = _parse(path)
+    require_bounded_graph(proto, path)
+    try:
+        with progress.silenced("onnx_ir.serde"):  # it warns of what is refused here anyway
+            external = ExternalData(proto, path)
+            external.follow_links(absolute=True)
+            model = _deserialize(proto)
+    except (ir.serde.SerdeError, TypeError, ValueError) as error:
+        cause = summary(error.__cause__ or error)
+        raise NpufitError(f"{path} is no valid ONNX model ({cause}). Export it again.") from error
     if opset_of(model) < OLDEST_OPSET:
         raise NpufitError(
             f"{path} has opset {opset_of(model)}, and npufit reads {OLDEST_OPSET} and later. "
             "Export it again, or raise it with onnx.version_converter."
         )
-    files = (path, *_external_files(model, path))
-    ir.external_data.set_base_dir(model.graph, path.absolute().parent)
     # Old exporters list the weights as inputs.
     inputs = [value for value in model.graph.inputs if not value.is_initializer()]
     model.graph.inputs.clear()
@@ -48,27 +59,37 @@ def load_model(path: Path) -> ModelFile:
     _require_sound(model, path)
     _free_negative_sizes(model)
     make_names_unique(model)
-    return ModelFile(model, files)
+    return ModelFile(model, (path, *external.files))
 
 
-def _parse(path: Path) -> ir.Model:
+def _parse(path: Path) -> onnx.ModelProto:
     try:
         proto = onnx.load(path, format="protobuf", load_external_data=False)
-    except DecodeError:
+    except DecodeError as error:
+        if "MaxDepth" in str(error):
+            raise NpufitError(f"{path} {TOO_DEEP}") from error
         proto = onnx.ModelProto()
     if not proto.graph.output or not proto.opset_import:
         with path.open("rb") as file:
-            start = file.read(64).lstrip()
+            start = file.read(64).removeprefix(codecs.BOM_UTF8).lstrip()
         causes = (cause for prefix, cause in _NOT_MODELS.items() if start.startswith(prefix))
         default = "is empty, cut short or no ONNX model. Export or copy it again."
         raise NpufitError(f"{path} {next(causes, default)}")
-    try:
-        model = ir.serde.deserialize_model(proto)
-    except ir.serde.SerdeError as error:
-        cause = summary(error.__cause__ or error)
-        raise NpufitError(f"{path} is no valid ONNX model ({cause}). Export it again.") from error
+    return proto
+
+
+def _deserialize(proto: onnx.ModelProto) -> ir.Model:
+    model = ir.serde.deserialize_model(proto)
     # "ai.onnx" is another spelling of the default domain.
     model.opset_imports.setdefault("", model.opset_imports.pop("ai.onnx", OLDEST_OPSET))
+    bodies = (node for function in model.functions.values() for node in function.all_nodes())
+    for node in (*model.graph.all_nodes(), *bodies):
+        _check_node(node)
+    for graph in model.graphs():
+        for value in graph.initializers.values():
+            require_bounded(value)
+            if not isinstance(value.const_value, ir.ExternalTensor):
+                constant(value)  # raises where the data do not fill the shape
     # onnx_ir invents names for unnamed nodes, and those would mean nothing to the user.
     for node, node_proto in zip(model.graph, proto.graph.node, strict=True):
         node.name = node_proto.name or name_of(given(node.outputs)[0])
@@ -76,34 +97,27 @@ def _parse(path: Path) -> ir.Model:
     return model
 
 
-def _external_files(model: ir.Model, path: Path) -> list[Path]:
-    ends: dict[Path, int] = {}
-    for graph in model.graphs():
-        for value in graph.initializers.values():
-            if isinstance(tensor := value.const_value, ir.ExternalTensor):
-                location = Path(tensor.location)
-                if location.is_absolute() or ".." in location.parts:
-                    raise NpufitError(
-                        f"{path} keeps weights in {location}, outside its folder. "
-                        "Save the model again with its data beside it."
-                    )
-                file = path.parent / location
-                ends[file] = max(ends.get(file, 0), (tensor.offset or 0) + tensor.nbytes)
-    for file, end in ends.items():
-        if not file.is_file() or file.stat().st_size < end:
-            raise NpufitError(
-                f"{file} holds the model's weights, and is missing or cut short. "
-                f"Copy it whole to the folder of {path.name}."
-            )
-    return list(ends)
+def _check_node(node: ir.Node) -> None:
+    """It also takes the tensors of its attributes in, as only weights stay on disk."""
+    if not given(node.outputs):
+        raise ValueError(f"a {node.op_type} node has no output")
+    tensors = map(name_of, given([*node.inputs, *node.outputs]))
+    for name in (*tensors, name_of(node), node.op_type, node.domain, *node.attributes):
+        if not isinstance(name, str):
+            raise ValueError(f"the name {name!r} is not UTF-8")
+    for name, each in node.attributes.items():
+        if each.type == ir.AttributeType.UNDEFINED:
+            raise ValueError(f"the attribute {name} of a {node.op_type} node has no type")
+        if isinstance(each.value, ir.ExternalTensor):
+            node.attributes[name] = ir.AttrTensor(name, in_memory(each.value))
 
 
 def _free_negative_sizes(model: ir.Model) -> None:
     """Paddle's and TensorFlow's exporters write -1 for a symbolic size."""
     made = (value for node in model.graph.all_nodes() for value in node.outputs)
     for value in (*model.graph.inputs, *made):
-        if value.shape is not None and -1 in value.shape:
-            value.shape = ir.Shape(None if size == -1 else size for size in value.shape)
+        if value.shape is not None and any(map(is_negative, value.shape)):
+            value.shape = ir.Shape(None if is_negative(size) else size for size in value.shape)
 
 
 def _require_sound(model: ir.Model, path: Path) -> None:

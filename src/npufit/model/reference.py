@@ -10,7 +10,16 @@ import onnx_ir as ir
 
 from npufit.errors import NpufitError, summary
 from npufit.model.cut import upstream
-from npufit.model.graph import RANDOM_OPERATORS, attribute, given, made_by, name_of
+from npufit.model.external import ExternalData
+from npufit.model.graph import (
+    RANDOM_OPERATORS,
+    attribute,
+    given,
+    is_foreign,
+    made_by,
+    name_of,
+    operator_of,
+)
 from npufit.model.lineage import origins
 from npufit.model.section import live_nodes
 from npufit.runtime.onnxruntime_executor import VERSION, open_session
@@ -35,20 +44,22 @@ class Runner:
         proto.graph.output.extend(
             onnx.ValueInfoProto(name=name) for name in self._tensors if name not in declared
         )
-        config = {_EXTERNAL_DATA_FOLDER: path.absolute().parent}
+        external = ExternalData(proto, path)
+        external.follow_links(absolute=False)
+        config = {_EXTERNAL_DATA_FOLDER: external.folder}
         self._run: Callable[..., Any]
         try:
             self._run = open_session(proto.SerializeToString(), optimise=False, config=config).run
         except Exception as error:  # its errors share no base class
             self._refusal = f"onnxruntime {VERSION} cannot load it: {summary(error)}"
-            self._run = self._by_specification(proto, path)
+            self._run = self._by_specification(proto, external.folder)
 
-    def _by_specification(self, proto: onnx.ModelProto, path: Path) -> Callable[..., Any]:
+    def _by_specification(self, proto: onnx.ModelProto, folder: Path) -> Callable[..., Any]:
         """ONNX's own evaluator is slow, but knows opsets and types that onnxruntime lacks."""
         from onnx.reference import ReferenceEvaluator
 
         try:
-            onnx.load_external_data_for_model(proto, str(path.parent))
+            onnx.load_external_data_for_model(proto, str(folder))
             evaluator = ReferenceEvaluator(proto)
         except Exception as error:
             raise NpufitError(self._refusal) from error
@@ -93,8 +104,7 @@ class Reference:
             self._runner = Runner(path, [*self._outputs, *taps])
         except NpufitError as error:
             raise NpufitError(
-                f"{path} does not run, so there is nothing to compare with. {error} "
-                "Export it with standard operators, so that onnxruntime runs it."
+                f"{path} does not run, so there is nothing to compare with. {_cure(graph, error)}"
             ) from error
         self.notice = self._runner.notice
 
@@ -111,6 +121,17 @@ class Reference:
                 default_axis = -1 if node.op_type == "TopK" else 0
                 decisions[name] = Decision(scores[0], attribute(node, "axis", default_axis))
         return Answer({name: tensors[name] for name in self._outputs}, decisions)
+
+
+def _cure(graph: ir.Graph, error: NpufitError) -> str:
+    for node in graph.all_nodes():
+        if is_foreign(node) and node.op_type in str(error):
+            return (
+                f"Node {origins(node)[0]!r} is a {operator_of(node)}, which ONNX does not have. "
+                "Export the model without it, or define it with "
+                f"npufit.register_expansion({operator_of(node)!r}, f)."
+            )
+    return f"{error} Export it with standard operators, so that onnxruntime runs it."
 
 
 def _decider(value: ir.Value) -> ir.Node | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
+from npufit.model.bounds import require_bounded
 from npufit.model.graph import attribute, constant, name_of, spec_of, static_shape
 from npufit.tensors.spec import Array, Sample
 
@@ -36,6 +37,7 @@ def seeded_samples(
 
 def _values(value: ir.Value, index: int, place: int, positive: bool, varied: bool) -> Array:
     random = np.random.default_rng([index, place])
+    require_bounded(value, SYMBOLIC_SIZE)
     spec = spec_of(value)
     shape = tuple(
         size if isinstance(size, int) else SYMBOLIC_SIZE if axis else 1

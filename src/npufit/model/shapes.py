@@ -1,13 +1,23 @@
 """Input shapes as the user pins them, and shape inference one node at a time."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 
 import onnx
 import onnx_ir as ir
 
-from npufit.errors import NpufitError, choices
-from npufit.model.graph import given, in_memory, name_of, reads, schema_at, spec_of, static_shape
+from npufit.errors import NpufitError, choices, summary
+from npufit.model.graph import (
+    given,
+    in_memory,
+    is_negative,
+    name_of,
+    reads,
+    schema_at,
+    spec_of,
+    static_shape,
+)
 from npufit.tensors.spec import show_shape
 
 Shapes = Mapping[str, Sequence[int]]
@@ -15,6 +25,7 @@ Shapes = Mapping[str, Sequence[int]]
 _MOST_VALUES_IN_A_SHAPE = 4096
 # ONNX infers these only through their function bodies.
 _SHAPED_LIKE_THEIR_INPUT = ("GroupNormalization", "MeanVarianceNormalization")
+_OBJECTION = "npufit.objection"
 
 
 def pin_shapes(graph: ir.Graph, shapes: Shapes) -> None:
@@ -99,16 +110,25 @@ def infer(node: ir.Node, opsets: Mapping[str, int]) -> None:
         inferred = onnx.shape_inference.infer_node_outputs(
             schema, ir.serde.serialize_node(node), types, data, opset_imports=imports
         )
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
+        node.meta[_OBJECTION] = re.sub(r"\[\w+Error\] ", "", summary(error)).rstrip(".")
         return
+    node.meta.pop(_OBJECTION, None)
     for output in given(node.outputs):
         proto = inferred.get(name_of(output))
         if proto is None or proto.WhichOneof("value") is None:
             continue
         output.type = ir.serde.deserialize_type_proto_for_type(proto)
         shape = ir.serde.deserialize_type_proto_for_shape(proto)
+        if shape is not None and any(map(is_negative, shape)):
+            node.meta[_OBJECTION], shape = f"its result would have the shape {shape}", None
         if not output.is_graph_output() or output.shape is None or _is_static(shape):
             output.shape = shape
+
+
+def objection(node: ir.Node) -> str | None:
+    """Why ONNX found the node wrong when it was last inferred."""
+    return node.meta.get(_OBJECTION)
 
 
 def _is_static(shape: ir.Shape | None) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from npufit.model.bounds import require_bounded
 from npufit.model.edit import Draft, Editor
 from npufit.model.fold import Folder
 from npufit.model.graph import (
@@ -35,6 +36,8 @@ def simplify(model: ir.Model, visit: Visit | None = None) -> None:
     """
     inline_functions(model)
     drop_unused(model)
+    for value in model.graph.inputs:
+        require_bounded(value)
     _simplify_graph(model.graph, Editor(model), Folder(opset_of(model)), visit)
     drop_unused(model)
 
@@ -63,6 +66,8 @@ def _simplify_graph(graph: ir.Graph, editor: Editor, folder: Folder, visit: Visi
         infer(node, editor.model.opset_imports)
         if visit:
             visit(node)
+        for value in node.outputs:
+            require_bounded(value)
         if node.domain or (node.op_type == "Identity" and _must_stay(node)):
             continue
         draft = editor.draft(node)

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from npufit.errors import NpufitError, choices
-from npufit.files import StrPath
+from npufit.files import StrPath, read_text
 from npufit.profiles.schema import FORMAT_VERSION, Limit, Profile
 
 if sys.version_info >= (3, 11):
@@ -84,7 +84,7 @@ def inherited(
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        content = tomllib.loads(read_text(path))
     except (OSError, ValueError) as error:
         raise NpufitError(f"cannot read the profile {path}: {error}. Give UTF-8 TOML.") from error
     version = content.get("format")

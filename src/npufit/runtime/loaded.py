@@ -43,10 +43,8 @@ class LoadedModel:
         manifest = read_manifest(folder)
         if threads is not None:
             manifest = replace(manifest, settings=replace(manifest.settings, threads=threads))
-        for name in manifest.files:
-            # A board does without the simulator's files; the simulator checks its own.
-            if not name.startswith(f"{SIMULATOR_FOLDER}/"):
-                manifest.checked_file(folder, name)
+        for name in manifest.board_files:  # the simulator checks its own
+            manifest.checked_file(folder, name)
         self._steps = [
             (
                 part,
@@ -176,7 +174,8 @@ def require_threads(threads: int | None) -> None:
 def _open_part(
     folder: Path, manifest: Manifest, part: Part, simulate: Simulate, core_mask: str | None
 ) -> Executor:
-    if part.file not in manifest.files or part.constants not in (None, *manifest.files):
+    named = [part.file, *filter(None, [part.constants])]
+    if any(name not in manifest.board_files for name in named):
         raise NpufitError(f"the manifest of {folder} names a foreign file. Build the bundle again.")
     if part.engine in HOST_ENGINES and runs_here(part):
         return open_on_host(folder / part.file, part, manifest.settings)

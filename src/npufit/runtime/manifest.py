@@ -88,6 +88,10 @@ class Manifest:
     raw_outputs: dict[str, Quantization] = field(default_factory=dict)
     tail: dict[str, View] = field(default_factory=dict)
 
+    @property
+    def board_files(self) -> list[str]:
+        return [name for name in self.files if not name.startswith(f"{SIMULATOR_FOLDER}/")]
+
     def write(self, folder: Path) -> None:
         content: dict[str, Any] = {"format_version": FORMAT_VERSION, **asdict(self)}
         for part in content["parts"]:

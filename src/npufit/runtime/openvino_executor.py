@@ -1,6 +1,6 @@
 """OpenVINO on the CPU."""
 
-import os
+import sys
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,9 +13,10 @@ from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Part, Settings
 from npufit.tensors.spec import Array
 
-os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
+# Importing OpenVINO sends an event unless this package is absent. Up to 2025.2 it has no switch.
+sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 
-import openvino
+import openvino  # noqa: E402
 
 
 class OpenvinoExecutor(Executor):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from npufit.runtime.manifest import read_manifest
 from npufit.tensors.archive import read_npz, write_npz
 from npufit.tensors.compare import Answer, Decision
 from npufit.tensors.spec import Array, Sample
@@ -41,14 +42,18 @@ def write_sample(folder: Path, inputs: Sample, answer: Answer) -> None:
 
 
 def read_sample(folder: Path) -> StoredSample:
+    manifest = read_manifest(folder)
+    inputs, answer = (read_npz(manifest.checked_file(folder, name)) for name in (INPUTS, ANSWER))
     kinds: dict[str, Sample] = {"output": {}, "scores": {}, "axis": {}, "kept": {}}
-    for key, array in read_npz(folder / ANSWER).items():
+    for key, array in answer.items():
         kind, name = key.split("/", 1)
         kinds[kind][name] = array
     axes = {name: int(axis) for name, axis in kinds["axis"].items()}
     decisions = {name: Decision(scores, axes.get(name)) for name, scores in kinds["scores"].items()}
     return StoredSample(
-        read_npz(folder / INPUTS), Answer(kinds["output"], decisions), kinds["kept"]
+        inputs,
+        Answer(kinds["output"], decisions),
+        kinds["kept"],
     )
 
 

@@ -106,7 +106,11 @@ def _check(
     compiler: bool,
 ) -> CheckResult:
     notices = [*target.notices, *source.notices]
-    findings = _foresee(source, target, allowed, inputs)
+    try:
+        findings = _foresee(source, target, allowed, inputs)
+    except Exception:
+        evidence(target.settings.precision)  # a damaged model is at fault, if it does not run
+        raise
     layers, comparisons = None, []
     if compiler:
         gathered = evidence(target.settings.precision)

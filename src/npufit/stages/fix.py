@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from npufit.errors import NpufitError
-from npufit.files import StrPath, require_file_output, staging
+from npufit.files import StrPath, publish_files, require_file_output, staging
 from npufit.model.shapes import Shapes
 from npufit.results import FixResult, fits
 from npufit.rewrites.driver import permissions
@@ -58,9 +58,7 @@ def fix(
         )
         ask = compiler is not False and chosen.installed is not None and not chosen.takes_qdq
         best = Search(source, chosen, evidence, ask, stage, path.name).best(allowed)
-        for file in best.files:
-            require_file_output(path.with_name(file.name), protected)
-            file.replace(path.with_name(file.name))
+        publish_files(best.files, path, protected)
     return FixResult(
         ok=fits(best.findings),
         target=chosen.profile.name,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from npufit.files import StrPath, require_file_output, staging
+from npufit.files import StrPath, publish_files, require_file_output, staging
 from npufit.model.io import save_model
 from npufit.model.shapes import Shapes
 from npufit.results import QuantizeResult
@@ -50,9 +50,8 @@ def quantize(
         )
         made = best.judgement
         ok = made is not None and any(each.agrees for each in made.comparisons)
-        for file in save_model(made.model, stage / path.name) if made and ok else ():
-            require_file_output(path.with_name(file.name), protected)
-            file.replace(path.with_name(file.name))
+        if made and ok:
+            publish_files(save_model(made.model, stage / path.name), path, protected)
     return QuantizeResult(
         ok=ok,
         findings=tuple(best.findings),

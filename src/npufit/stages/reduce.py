@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from npufit.errors import NpufitError
-from npufit.files import StrPath, require_file_output, staging
+from npufit.files import StrPath, publish_files, require_file_output, staging
 from npufit.model.disguise import disguised
 from npufit.model.graph import is_quantized
 from npufit.model.io import save_model
@@ -55,8 +55,9 @@ def reduce(
     source = open_source(model, chosen.profile, shapes, outputs, pictures, inputs)
     path = Path(output)
     files = path, path.with_name(f"{path.stem}.inputs.npz"), path.with_name(f"{path.stem}.repro.py")
+    protected = [*source.files, *sample_files(inputs), Path(target)]
     for file in files:
-        require_file_output(file, [*source.files, *sample_files(inputs), Path(target)])
+        require_file_output(file, protected)
     with staging(path) as stage:
         evidence = gather_evidence(source, inputs, tolerance, "fp32")
         whole, notices = loadable(source, chosen)
@@ -88,11 +89,8 @@ def reduce(
             quantized=is_quantized(section.model.graph),
         )
         (stage / files[2].name).write_text(script, encoding="utf-8")
-        for file in [
-            *(stage / each.name for each in files[1:]),
-            *save_model(section.model, stage / path.name),
-        ]:
-            file.replace(path.with_name(file.name))
+        beside = [stage / each.name for each in files[1:]]
+        publish_files([*beside, *save_model(section.model, stage / path.name)], path, protected)
     fix = f"`npufit build` may cure it; else send this to the makers of {chosen.backend.toolchain}"
     if chosen.settings.precision == "int8":
         notices.append(

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from npufit.errors import NpufitError
-from npufit.importers.expansion import is_foreign, name_for_expansion
-from npufit.model.graph import operator_of
+from npufit.importers.expansion import name_for_expansion
+from npufit.model.graph import is_foreign, operator_of
 from npufit.model.lineage import origins
 from npufit.results import Finding, Rewrite
 from npufit.rewrites.cost import estimate

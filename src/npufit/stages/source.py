@@ -14,12 +14,13 @@ from npufit.files import StrPath, whole_file
 from npufit.importers import expansion
 from npufit.importers.imported import Framework, Imported, import_model
 from npufit.model.cut import end_at
-from npufit.model.graph import given, name_of, operator_of, specs_of
+from npufit.model.graph import given, is_foreign, name_of, operator_of, specs_of
 from npufit.model.io import load_model
 from npufit.model.lineage import origins
 from npufit.model.patches.recognise import TENSORFLOW_PATCHES, has_unbuilt_kernel
 from npufit.model.shapes import Shapes, pin_batch, pin_shapes, require_static
 from npufit.model.simplify import simplify
+from npufit.model.soundness import require_consistent
 from npufit.profiles.schema import Profile
 from npufit.results import CheckResult, DiffResult
 from npufit.tensors.camera import Camera, PictureOptions
@@ -100,6 +101,7 @@ def open_source(
     else:
         simplify(shaped)
     simplified = expansion.drop_unbuilt_kernels(as_given.clone() if expands else shaped)
+    require_consistent(simplified, imported.name)
     replaced = [
         n for n in shaped.graph if has_unbuilt_kernel(n) or (expands and expansion.is_known(n))
     ]
@@ -131,7 +133,7 @@ def _in_the_frameworks_names(model: ir.Model, imported: Imported) -> None:
         if (plain := names.get(name_of(value), name_of(value).removesuffix(":0"))) not in taken:
             value.name = plain
     for node in model.graph:
-        if expansion.is_foreign(node) and not node.domain and not expansion.is_known(node):
+        if is_foreign(node) and not node.domain and not expansion.is_known(node):
             raise NpufitError(
                 f"node {origins(node)[0]!r} of {imported.name} is a {node.op_type}, which has no "
                 "ONNX form. End the model before it with --outputs, or define it with "

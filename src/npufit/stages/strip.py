@@ -7,7 +7,7 @@ from pathlib import Path
 
 from npufit import progress
 from npufit.errors import NpufitError
-from npufit.files import StrPath, require_file_output, staging
+from npufit.files import StrPath, publish_files, require_file_output, staging
 from npufit.model.graph import name_of
 from npufit.model.io import save_model
 from npufit.model.reference import Runner
@@ -66,9 +66,7 @@ def strip(
         ]
         for file, text in zip(beside, texts, strict=True):
             (stage / file.name).write_text(text, encoding="utf-8")
-        for file in [*(stage / each.name for each in beside), *files]:
-            require_file_output(path.with_name(file.name), protected)
-            file.replace(path.with_name(file.name))
+        publish_files([*(stage / each.name for each in beside), *files], path, protected)
     return StripResult(
         not findings, raw_inputs, raw_outputs, findings, (comparison,), notices, path, *beside
     )

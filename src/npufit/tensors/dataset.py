@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from npufit.errors import NpufitError
+from npufit.files import read_text
 
 
 def is_dataset(path: Path) -> bool:
@@ -13,7 +14,7 @@ def is_dataset(path: Path) -> bool:
 
 def read_dataset(path: Path) -> Iterator[list[Path]]:
     try:
-        lines = path.read_text(encoding="utf-8-sig").replace("\\", "/").splitlines()
+        lines = read_text(path).replace("\\", "/").splitlines()
     except UnicodeError as error:
         raise NpufitError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     for number, line in enumerate(map(str.strip, lines), start=1):

@@ -1,0 +1,70 @@
+"""The files beside a model that hold its weights."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from npufit.errors import NpufitError
+
+
+class ExternalData:
+    """Each of `files` is whole, and in the model's folder."""
+
+    def __init__(self, model: onnx.ModelProto, path: Path) -> None:
+        self._tensors: dict[Path, list[onnx.TensorProto]] = defaultdict(list)
+        bodies = (node for function in model.functions for node in function.node)
+        for tensor in (*_in_graph(model.graph), *_in_nodes(bodies)):
+            if onnx.external_data_helper.uses_external_data(tensor):
+                self._tensors[path.parent / _location(tensor).value].append(tensor)
+        self.files = list(self._tensors)
+        # A download cache makes both the model and its data links into one other folder.
+        homes = {path.parent.resolve(), path.resolve().parent}
+        for file, tensors in self._tensors.items():
+            if not any(file.resolve().is_relative_to(each) for each in homes):
+                raise NpufitError(
+                    f"{path} keeps weights in {file}, which leads outside its folder. "
+                    "Put the data itself beside the model."
+                )
+            if not file.is_file() or file.stat().st_size < max(map(_end, tensors)):
+                raise NpufitError(
+                    f"{file} holds the model's weights, and is missing or cut short. "
+                    f"Copy it whole to the folder of {path.name}."
+                )
+        self.folder = Path(os.path.commonpath([e.resolve().parent for e in self.files or [path]]))
+
+    def follow_links(self, *, absolute: bool) -> None:
+        """Readers refuse links, so the tensors get the real paths: absolute, or from `folder`."""
+        for file, tensors in self._tensors.items():
+            real = file.resolve() if absolute else file.resolve().relative_to(self.folder)
+            for tensor in tensors:
+                _location(tensor).value = str(real)
+
+
+def _in_graph(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    yield from graph.initializer
+    for each in graph.sparse_initializer:
+        yield from (each.values, each.indices)
+    yield from _in_nodes(graph.node)
+
+
+def _in_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
+    for each in (attribute for node in nodes for attribute in node.attribute):
+        yield from [each.t] if each.HasField("t") else each.tensors
+        for graph in [each.g] if each.HasField("g") else each.graphs:
+            yield from _in_graph(graph)
+
+
+def _location(tensor: onnx.TensorProto) -> onnx.StringStringEntryProto:
+    # Readers take the last of several.
+    found = [each for each in tensor.external_data if each.key == "location"]
+    return found[-1] if found else onnx.StringStringEntryProto()
+
+
+def _end(tensor: onnx.TensorProto) -> int:
+    described = ir.serde.deserialize_tensor(tensor)
+    assert isinstance(described, ir.ExternalTensor)
+    return (described.offset or 0) + described.nbytes

@@ -1,0 +1,33 @@
+"""`benchmarks/random_graphs.py` runs thousands of these."""
+
+import zlib
+
+import pytest
+
+import npufit
+
+from graphs import assert_same, normal_inputs, run
+from random_graphs import random_graph
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("target", [each.name for each in npufit.targets().targets])
+def test_fix_keeps_a_random_graph_equal(fix, target):
+    first = zlib.crc32(target.encode())
+    for seed in range(first, first + 10):
+        path, result = fix(random_graph(seed), target)
+        assert result.output, (seed, result.findings)
+        assert_same(path, result.output, tolerance=1e-4)
+
+
+@pytest.mark.rknn
+@pytest.mark.filterwarnings("ignore:.*simulator")
+@pytest.mark.parametrize("seed", range(5))
+def test_its_bundle_agrees_on_a_new_sample(save, tmp_path, seed):
+    path = save(random_graph(seed))
+    sample = normal_inputs(path)
+    with npufit.load(npufit.build(path, "rk3588", tmp_path / "b").bundle) as model:
+        got = model.run(sample)
+    for name, wanted in run(path, sample).items():
+        assert abs(got[name] - wanted).max() <= 2e-2 * abs(wanted).max()
