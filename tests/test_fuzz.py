@@ -53,7 +53,7 @@ OPTIONS = {
     "--vendor-option": "key={'a': [1, 2.5]}",
     "--mean": "[1.5, 2, 3]",
     "--outputs": "features,y",
-    "--place": "Conv*=cpu",
+    "--place": "con*=cpu",
     "--colocate": "conv,relu",
     "--disable-rule": "NF101",
     "--tolerance": "0.01",

@@ -56,7 +56,8 @@ MODELS = {
 @pytest.mark.parametrize("kind", MODELS)
 def test_a_model_of_any_make_is_fitted(fix, kind, target):
     path, result = fix(MODELS[kind], target)
-    assert_same(path, result.output)
+    onnx.save(renamed(onnx.load(path), "{}"), clean := path.with_name("clean.onnx"))
+    assert_same(clean, result.output)
     assert npufit.check(path, target).target == target
 
 

@@ -6,8 +6,11 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from npufit.errors import NpufitError, summary
 from npufit.files import sha256
+from npufit.runtime.typed import is_a
 from npufit.tensors.camera import Camera
 from npufit.tensors.raw import Quantization, View
 from npufit.tensors.spec import TensorSpec
@@ -130,11 +133,26 @@ def read_manifest(folder: Path) -> Manifest:
         for key, kind in (("raw_outputs", Quantization), ("tail", View)):
             content[key] = {name: kind(**each) for name, each in content.get(key, {}).items()}
         content["parts"] = tuple(Part(**_with_specs(part)) for part in content["parts"])
-        return Manifest(**_with_specs(content))
+        manifest = Manifest(**_with_specs(content))
+        if not is_a(manifest, Manifest) or not _adds_up(manifest):
+            raise ValueError("its values do not fit together")
+        return manifest
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise NpufitError(
             f"{path} is damaged ({summary(error)}). Copy or build the bundle again."
         ) from error
+
+
+def _adds_up(manifest: Manifest) -> bool:
+    """Whether each tensor that is read is made somewhere, and each size can be one."""
+    parts = manifest.parts
+    made = [*manifest.inputs, *(spec for part in parts for spec in part.outputs)]
+    read = [*manifest.outputs, *(spec for part in parts for spec in part.inputs)]
+    names = {spec.name for spec in made}.union(manifest.tail, *(part.copies for part in parts))
+    # The names of constants are in their own file.
+    linked = any(part.constants for part in parts) or all(spec.name in names for spec in read)
+    sizes = (size for spec in made for size in spec.static_shape or ())
+    return bool(parts and manifest.outputs) and linked and min(sizes, default=0) >= 0
 
 
 def _camera(entry: dict[str, Any]) -> Camera:
@@ -144,7 +162,7 @@ def _camera(entry: dict[str, Any]) -> Camera:
 
 def _with_specs(entry: dict[str, Any]) -> dict[str, Any]:
     def spec(name: str, dtype: str, shape: list[Any] | None) -> TensorSpec:
-        return TensorSpec(name, dtype, None if shape is None else tuple(shape))
+        return TensorSpec(name, np.dtype(str(dtype)).name, None if shape is None else tuple(shape))
 
     return entry | {
         key: tuple(spec(**item) for item in entry[key]) for key in ("inputs", "outputs")

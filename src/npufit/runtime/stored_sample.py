@@ -50,11 +50,7 @@ def read_sample(folder: Path) -> StoredSample:
         kinds[kind][name] = array
     axes = {name: int(axis) for name, axis in kinds["axis"].items()}
     decisions = {name: Decision(scores, axes.get(name)) for name, scores in kinds["scores"].items()}
-    return StoredSample(
-        inputs,
-        Answer(kinds["output"], decisions),
-        kinds["kept"],
-    )
+    return StoredSample(inputs, Answer(kinds["output"], decisions), kinds["kept"])
 
 
 def _take(output: Array, indices: Array) -> Array:

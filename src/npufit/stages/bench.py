@@ -26,6 +26,7 @@ from npufit.runtime.manifest import MANIFEST, Manifest, read_manifest
 from npufit.runtime.stored_sample import read_sample
 from npufit.stages.entries import UNTOUCHED, Entry, installed_engines
 from npufit.stages.evidence import real_samples
+from npufit.stages.original import Original
 from npufit.stages.run import simulate
 from npufit.stages.source import open_source
 from npufit.stages.target import choose_target
@@ -96,6 +97,8 @@ def bench(
         results = tuple(map(_result, rows))
         timed = [row for row in rows if row.times]
         layers = _layers(timed[0]) if timed else []
+    for path in () if timed else originals:  # no engine runs it, and this says why
+        Original(open_source(path, choose_target("cpu", None, None).profile, shapes, None))
     notices.append(f"threads: {threads or 'all'}; the load time includes importing the engine")
     return BenchResult(
         True, results, timed[0].name if timed else None, tuple(layers), tuple(notices)

@@ -1,7 +1,6 @@
 """`.npz` and `.npy` files. Nothing is unpickled."""
 
 import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,17 +11,19 @@ from npufit.tensors.spec import Array, Sample
 
 
 def read_arrays(path: Path) -> Sample | Array:
-    try:
-        loaded = np.load(path, allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return loaded
-        with loaded:
+    with path.open("rb") as file:
+        try:
+            loaded = np.load(file, allow_pickle=False)
+            if isinstance(loaded, np.ndarray):
+                return loaded
             return {name: np.asarray(loaded[name]) for name in loaded.files}
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise NpufitError(
-            f"{path} is not a whole .npy or .npz file of plain arrays. "
-            "Save it with numpy.save(path, array) or numpy.savez(path, NAME=array)."
-        ) from error
+        except MemoryError:
+            raise
+        except Exception as error:  # what NumPy and zipfile raise shares no base class
+            raise NpufitError(
+                f"{path} is not a whole .npy or .npz file of plain arrays. "
+                "Save it with numpy.save(path, array) or numpy.savez(path, NAME=array)."
+            ) from error
 
 
 def read_npz(path: Path) -> Sample:

@@ -15,7 +15,7 @@ from npufit.results import Finding, Layers
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _ROW = re.compile(r"^(\S+) +(BPU|CPU) +(?:id\(\d+\)|--) +(\S+)", re.MULTILINE)
 _ERROR = re.compile(r"^[\d-]+ [\d:,]+ ERROR (?:.*error message: )?(?:ERROR: )?(.*)$", re.MULTILINE)
-_LATENCY = re.compile(r"FPS=\S+ latency = ([\d.]+) us")
+_LATENCY = re.compile(r"FPS=\S+ latency = (\d+\.?\d*) us")
 _REMOVED = re.compile(r"Node '(.*)' is removed")
 _UNSUPPORTED = re.compile(r"not support these cpu operators: (.*)")
 NOTHING_ON_BPU = "no node can execute on BPU"

@@ -11,7 +11,7 @@ from npufit.model.lineage import Names
 from npufit.tensors.spec import Sample
 
 # hb_mapper makes its names by adding to ours, and cuts long ones at the front.
-_TAG = re.compile(r"_n(\d+)_")
+_TAG = re.compile(r"_n(\d{1,9})_")
 _UNSAFE = re.compile(r"[^A-Za-z0-9_]")
 _MOST_LETTERS = 12
 _CALIBRATED_TYPES = ("float32", "int8", "int16", "int32", "uint8")
