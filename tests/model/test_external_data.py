@@ -1,10 +1,12 @@
 import os
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
 import npufit
+from npufit.model.io import load_model, to_proto
 
 from graphs import assert_same, make, small_net
 
@@ -52,3 +54,15 @@ def test_a_constant_node_with_external_data(save, tmp_path):
     (tmp_path / "k.data").unlink()
     with pytest.raises(npufit.NpufitError, match=r"k\.data"):
         npufit.check(path, "cpu")
+
+
+def test_a_file_of_many_weights_is_opened_once(save):
+    body = " ".join(f"t{n + 1} = Add(t{n}, w{n})" for n in range(50))
+    model = make("(float[4] t0) => (float[4] t50)", body, **{f"w{n}": (4,) for n in range(50)})
+    path = save(model, save_as_external_data=True, location="many.data", size_threshold=0)
+    loaded = load_model(path).model
+    assert (
+        to_proto(loaded).graph.initializer[9].raw_data
+        == onnx.load(path).graph.initializer[9].raw_data
+    )
+    assert Path("/proc/self/maps").read_text().count("many.data") == 1

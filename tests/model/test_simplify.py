@@ -24,7 +24,7 @@ def test_shape_arithmetic_folds_and_dead_nodes_go(fix):
 
 def test_a_huge_constant_is_not_folded(save):
     body = "big = ConstantOfShape(size) small = ReduceSum(big) y = Add(x, small)"
-    model = load_model(save(make("(float[1] x) => (float[1] y)", body, size=[10**10]))).model
+    model = load_model(save(make("(float[1] x) => (float[1] y)", body, size=[10**9]))).model
     simplify(model)
     assert [node.op_type for node in model.graph] == ["ConstantOfShape", "ReduceSum", "Add"]
 

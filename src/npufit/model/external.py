@@ -3,8 +3,10 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -42,6 +44,31 @@ class ExternalData:
             real = file.resolve() if absolute else file.resolve().relative_to(self.folder)
             for tensor in tensors:
                 _location(tensor).value = str(real)
+
+
+def map_external_data(graphs: Iterable[ir.Graph], nodes: Iterable[ir.Node]) -> None:
+    """Makes each external tensor a view of its file, which then serialises with its data.
+
+    onnx_ir maps the whole file once for each tensor, and runs out of addresses or open files.
+    """
+    whole = cache(lambda path: np.memmap(path, np.uint8, "r"))
+
+    def view(tensor: ir.ExternalTensor) -> ir.TensorProtocol:
+        if tensor.dtype.bitwidth < 8 or not tensor.size:
+            array = tensor.numpy().copy()
+            tensor.release()
+        else:
+            data, shape = whole(tensor.path), tensor.shape.numpy()
+            array = np.ndarray(shape, tensor.dtype.numpy(), data, tensor.offset or 0)
+        return ir.Tensor(array, dtype=tensor.dtype, name=tensor.name)
+
+    for value in (each for graph in graphs for each in graph.initializers.values()):
+        if isinstance(value.const_value, ir.ExternalTensor):
+            value.const_value = view(value.const_value)
+    for node in nodes:
+        for name, each in node.attributes.items():
+            if isinstance(each.value, ir.ExternalTensor):
+                node.attributes[name] = ir.AttrTensor(name, view(each.value))
 
 
 def _in_graph(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:

@@ -11,8 +11,8 @@ from google.protobuf.message import DecodeError
 from npufit import progress
 from npufit.errors import NpufitError, summary
 from npufit.model.bounds import TOO_DEEP, require_bounded, require_bounded_graph
-from npufit.model.external import ExternalData
-from npufit.model.graph import constant, given, in_memory, is_negative, name_of, opset_of
+from npufit.model.external import ExternalData, map_external_data
+from npufit.model.graph import constant, given, is_negative, name_of, opset_of, subgraphs
 from npufit.model.lineage import make_names_unique, record_origins
 
 OLDEST_OPSET = 7
@@ -83,13 +83,17 @@ def _deserialize(proto: onnx.ModelProto) -> ir.Model:
     # "ai.onnx" is another spelling of the default domain.
     model.opset_imports.setdefault("", model.opset_imports.pop("ai.onnx", OLDEST_OPSET))
     bodies = (node for function in model.functions.values() for node in function.all_nodes())
-    for node in (*model.graph.all_nodes(), *bodies):
+    nodes = [*model.graph.all_nodes(), *bodies]
+    for node in nodes:
         _check_node(node)
-    for graph in model.graphs():
+    graphs = [model.graph, *(graph for node in nodes for graph in subgraphs(node))]
+    for graph in graphs:
         for value in graph.initializers.values():
             require_bounded(value)
-            if not isinstance(value.const_value, ir.ExternalTensor):
-                constant(value)  # raises where the data do not fill the shape
+    map_external_data(graphs, nodes)
+    for graph in graphs:
+        for value in graph.initializers.values():
+            constant(value)  # raises where the data do not fill the shape
     # onnx_ir invents names for unnamed nodes, and those would mean nothing to the user.
     for node, node_proto in zip(model.graph, proto.graph.node, strict=True):
         node.name = node_proto.name or name_of(given(node.outputs)[0])
@@ -98,7 +102,6 @@ def _deserialize(proto: onnx.ModelProto) -> ir.Model:
 
 
 def _check_node(node: ir.Node) -> None:
-    """It also takes the tensors of its attributes in, as only weights stay on disk."""
     if not given(node.outputs):
         raise ValueError(f"a {node.op_type} node has no output")
     tensors = map(name_of, given([*node.inputs, *node.outputs]))
@@ -108,8 +111,6 @@ def _check_node(node: ir.Node) -> None:
     for name, each in node.attributes.items():
         if each.type == ir.AttributeType.UNDEFINED:
             raise ValueError(f"the attribute {name} of a {node.op_type} node has no type")
-        if isinstance(each.value, ir.ExternalTensor):
-            node.attributes[name] = ir.AttrTensor(name, in_memory(each.value))
 
 
 def _free_negative_sizes(model: ir.Model) -> None:
@@ -133,8 +134,9 @@ def _require_sound(model: ir.Model, path: Path) -> None:
 
 
 def to_proto(model: ir.Model) -> onnx.ModelProto:
-    """With all its weights inside, at the lowest IR version that its opset allows."""
-    return ir.serde.serialize_model(_self_contained(model))
+    """At the lowest IR version that its opset allows."""
+    _lower_ir_version(model)
+    return ir.serde.serialize_model(model)
 
 
 def save_model(model: ir.Model, path: Path) -> list[Path]:
@@ -146,16 +148,11 @@ def save_model(model: ir.Model, path: Path) -> list[Path]:
         path.write_bytes(to_proto(model).SerializeToString())
         return [path]
     data = path.with_name(f"{path.name}.data")
-    ir.save(_self_contained(model), path, format="protobuf", external_data=data.name)
+    _lower_ir_version(model)
+    ir.save(model, path, format="protobuf", external_data=data.name)
     return [data, path]
 
 
-def _self_contained(model: ir.Model) -> ir.Model:
-    model = model.clone()
-    for graph in model.graphs():
-        for value in graph.initializers.values():
-            if value.const_value is not None:
-                value.const_value = in_memory(value.const_value)
+def _lower_ir_version(model: ir.Model) -> None:
     needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset_of(model))])
     model.ir_version = max(needed, 8 if model.functions else _IR_VERSION_WITH_PLAIN_WEIGHTS)
-    return model

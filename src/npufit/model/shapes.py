@@ -10,7 +10,6 @@ import onnx_ir as ir
 from npufit.errors import NpufitError, choices, summary
 from npufit.model.graph import (
     given,
-    in_memory,
     is_negative,
     name_of,
     reads,
@@ -101,7 +100,7 @@ def infer(node: ir.Node, opsets: Mapping[str, int]) -> None:
         return
     types = {name_of(value): type_proto(value) for value in inputs}
     data = {
-        name_of(value): ir.serde.serialize_tensor(in_memory(tensor))
+        name_of(value): ir.serde.serialize_tensor(tensor)
         for value in inputs
         if (tensor := value.const_value) is not None and tensor.size <= _MOST_VALUES_IN_A_SHAPE
     }

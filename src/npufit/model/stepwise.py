@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from npufit.errors import NpufitError, summary
 from npufit.model.cut import upstream
-from npufit.model.graph import given, in_memory, name_of, reads, schema_at, subgraphs
+from npufit.model.graph import given, name_of, reads, schema_at, subgraphs
 from npufit.model.io import OLDEST_OPSET
 from npufit.model.lineage import origins
 from npufit.runtime.onnxruntime_executor import open_session
@@ -107,7 +107,7 @@ def _alone(
     )
     for value in stored:
         assert value.const_value is not None
-        graph.initializer.append(ir.serde.serialize_tensor(in_memory(value.const_value)))
+        graph.initializer.append(ir.serde.serialize_tensor(value.const_value))
         graph.initializer[-1].name = name_of(value)
     return onnx.helper.make_model(
         graph,

@@ -38,6 +38,8 @@ def open_session(
     options.intra_op_num_threads = threads or 0
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        # The file's order. The default leaves side branches for last, and holds their inputs.
+        options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     for key, value in (config or {}).items():
         options.add_session_config_entry(key, str(value))
     if profile:
