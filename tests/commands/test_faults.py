@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -70,6 +71,7 @@ def signal_each_job(build, tmp_path, number):
         for pid in jobs(tmp_path):
             with suppress(ProcessLookupError):
                 os.kill(pid, number)
+        time.sleep(0.02)
     return build.returncode, json.loads(build.communicate()[0])
 
 
@@ -88,7 +90,7 @@ def test_a_build_that_is_killed(start, earlier, tmp_path, number):
 
 @pytest.mark.rknn
 @pytest.mark.parametrize(
-    ("number", "says"), [(signal.SIGKILL, "SIGKILL"), (signal.SIGSTOP, "no answer in 1 s")]
+    ("number", "says"), [(signal.SIGKILL, "SIGKILL"), (signal.SIGSTOP, "gave no answer in")]
 )
 def test_a_worker_that_is_killed_or_hangs(start, tmp_path, number, says):
     status, result = signal_each_job(start(NPUFIT_TIMEOUT="1"), tmp_path, number)

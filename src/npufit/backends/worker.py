@@ -20,7 +20,7 @@ from npufit.errors import NpufitError
 
 _SERVER = Path(__file__).with_name("fork_server.py")
 _DEFAULT_SECONDS = 1800.0
-_SECONDS_TO_START = 300.0
+_SECONDS_TO_START, _SECONDS_TO_FORK = 300.0, 20.0
 _FULL_BELOW_BYTES = 1 << 16
 _NO_SPACE = os.strerror(errno.ENOSPC)
 
@@ -126,32 +126,44 @@ class Job:
         self._pool = _idle[python, script]
         self._scratch = tempfile.TemporaryDirectory(prefix="npufit-job-")
         self.folder = Path(self._scratch.name)
-        self._server = self._start(python, script)
-        self._running, self._closed = True, False
+        (self.folder / "log.txt").touch()
+        self._closed = False
+        # Why the job is over. A call raises it, as callers make a finding of it there.
+        self._death: JobDied | None = None
+        self._start(python, script)
 
-    def _start(self, python: Path, script: Path) -> _Server:
+    def _start(self, python: Path, script: Path) -> None:
         request = {"folder": str(self.folder)}
-        with suppress(queue.Empty, JobDied):  # an idle one may have been killed meanwhile
-            server = self._pool.get_nowait()
-            server.exchange(request, _SECONDS_TO_START)
-            return server
-        server = _Server(python, script)
-        server.exchange(request, _SECONDS_TO_START)
-        return server
+        with suppress(queue.Empty):
+            self._server = self._pool.get_nowait()
+            self._exchange(request)
+            if self._server.process.returncode is None:  # an idle one may have been killed
+                return
+        self._server = _Server(python, script)
+        self._exchange(request)
+
+    def _exchange(self, request: dict[str, Any]) -> None:
+        seconds = self._seconds if request.get("call") else _SECONDS_TO_FORK
+        try:
+            status = self._server.exchange(request, seconds).get("exit")
+        except JobDied as death:
+            self._death = death
+            return
+        self._death = None
+        if status is not None:
+            how = signal.Signals(-status).name if status < 0 else f"exit status {status}"
+            self._death = JobDied(f"crashed with {how}")
 
     def call(self, method: str, /, **arguments: object) -> None:
+        if self._alive():
+            try:
+                self._exchange({"call": method, "arguments": arguments})
+            except JobError as error:
+                self._require_room(str(error))
+                raise
+            self._require_room()
         if not self._alive():
-            raise JobDied("has ended")
-        try:
-            reply = self._server.exchange({"call": method, "arguments": arguments}, self._seconds)
-        except JobError as error:
-            self._require_room(str(error))
-            raise
-        self._require_room()
-        if (status := reply.get("exit")) is not None:
-            self._running = False
-            how = signal.Signals(-status).name if status < 0 else f"exit status {status}"
-            raise JobDied(f"crashed with {how}")
+            raise self._death or JobDied("has ended")
 
     def _require_room(self, said: str = "") -> None:
         """On a full disk a compiler seems to refuse the model, or writes half a file."""
@@ -162,16 +174,15 @@ class Job:
         return (self.folder / "log.txt").read_text(encoding="utf-8", errors="replace")
 
     def _alive(self) -> bool:
-        return self._running and self._server.process.returncode is None
+        return self._death is None and self._server.process.returncode is None
 
     def close(self) -> None:
         if self._closed:
             return
         self._closed = True
         if self._alive():
-            with suppress(JobDied):
-                self._server.exchange({"call": None}, _SECONDS_TO_START)
-        self._running = False
+            self._exchange({"call": None})
+        self._death = JobDied("has ended")
         if self._server.process.returncode is None:
             self._pool.put(self._server)
         self._scratch.cleanup()
