@@ -37,22 +37,21 @@ def freeze(file, shape, body):
 
 
 def rockchip():
-    graph = """(float[1,3,32,32] image) => (float[1,32,32,32] features, float[1,8,4] mixed) {
+    graph = """(float[1,3,32,32] image, float[1,64,4] boxes)
+    => (float[1,32,32,32] features, float[1,64,4] mixed) {
         [stem] a = Conv<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(image, stem_w)
         [grouped] b = Conv<kernel_shape = [1, 1], group = 2>(a, grouped_w)
         [shuffle_split] c = Reshape(b, by_group)
         [shuffle_swap] d = Transpose<perm = [0, 2, 1, 3, 4]>(c)
         [shuffle_join] e = Reshape(d, by_channel)
         [head] features = Conv<kernel_shape = [1, 1]>(e, head_w)
-        [pool] f = GlobalAveragePool(a)
-        [rows] g = Reshape(f, by_four)
-        [mix] mixed = MatMul(g, mix_w)
+        [mix] mixed = MatMul(boxes, mix_w)
     }"""
-    sizes = {"by_group": [1, 2, 16, 32, 32], "by_channel": [1, 32, 32, 32], "by_four": [1, 8, 4]}
+    sizes = {"by_group": [1, 2, 16, 32, 32], "by_channel": [1, 32, 32, 32]}
     shapes = {"stem_w": (32, 3, 3, 3), "grouped_w": (32, 16, 1, 1), "head_w": (32, 32, 1, 1)}
     filters = {name: weights(*shape) for name, shape in shapes.items()}
     save("shuffle.onnx", 13, graph, mix_w=weights(4, 4), **sizes, **filters)
-    np.save("image.npy", normal(1, 3, 32, 32))
+    np.savez("sample.npz", image=normal(1, 3, 32, 32), boxes=normal(1, 64, 4))
 
 
 def horizon():

@@ -124,6 +124,15 @@ class Draw(Dice):
         )
         return of(body, (batch, size, 1), w=shape)
 
+    def nf529(self):
+        n, m = self.numbers(1, 6, 2)
+        body, *shapes = self.pick(
+            ("y = MatMul(x, z)", (*self.shape, 1), (1, m)),
+            (f"y = Gemm<transA = 1, beta = 2.0>(x, z, {self.pick(*'bz')})", (1, n), (1, m)),
+            ("y = Gemm<transB = 1, alpha = 0.5>(x, z)", (n, 1), (m, 1)),
+        )
+        return of(body, *shapes, b=(m,))
+
     def nf530(self):
         self.shape[self.axis] = self.number(8, 60)
         return self.reduction("ReduceMax", "ReduceMin")

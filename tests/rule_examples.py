@@ -266,6 +266,10 @@ EXAMPLES = {
     "NF528": Example(
         of("y = Conv(x, w)", (1, 32, 1), w=(16, 32, 1)), of("y = MatMul(x, z)", (4, 8), (8, 4))
     ),
+    "NF529": Example(
+        of("m = MatMul(x, z) y = Mul(m, k)", (1, 2, 8, 1), (1, 2, 1, 8), k=3.0),
+        of("y = MatMul(x, z)", (4, 8), (8, 4)),
+    ),
     "NF549": Example(
         of("y = Resize(x, , s)", (1, 8, 4, 8, 8), s=[1.0, 1.0, 2.0, 2.0, 2.0]),
         of("y = Resize(x, , s)", (1, 8, 4, 8, 8), s=[1.0, 1.0, 1.6, 2.0, 2.0]),

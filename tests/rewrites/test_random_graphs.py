@@ -31,3 +31,11 @@ def test_its_bundle_agrees_on_a_new_sample(save, tmp_path, seed):
         got = model.run(sample)
     for name, wanted in run(path, sample).items():
         assert abs(got[name] - wanted).max() <= 2e-2 * abs(wanted).max()
+
+
+@pytest.mark.rknn
+@pytest.mark.parametrize("seed", [98, 237], ids=["a slice of small values", "terms that cancel"])
+def test_rounding_is_not_blamed_on_the_compiler(save, tmp_path, seed):
+    result = npufit.build(save(random_graph(seed)), "rk3588", tmp_path / "b")
+    (finding,) = [each for each in result.findings if each.verdict == "wrong"]
+    assert "rounding each layer to fp16 alone does that" in finding.message

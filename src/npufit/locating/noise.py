@@ -1,7 +1,7 @@
 """How far two tensors are apart, and how much of that a precision's rounding explains."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.model.stepwise import compute
+from npufit.tensors.compare import Answer, compare
 from npufit.tensors.dump import Recorded
 from npufit.tensors.spec import Array
 
@@ -52,16 +53,35 @@ class Noise:
             return typical
         return max(typical, float(np.abs(difference).max(initial=0)))
 
+    def distance_as_output(self, wanted: Array, got: Array) -> float:
+        """Also by the measure of a model's outputs, which holds small slices to their own range."""
+        error = self.distance(wanted, got)
+        if wanted.dtype.kind != "f" or self.precision == "int8":
+            return error
+        (strict,) = compare(
+            [Answer({"": wanted})], [{"": got}], self.tolerance, "simulator"
+        ).outputs
+        return max(error, strict.error or 0.0)
+
     def explains(
-        self, error: float, model: ir.Model, value: ir.Value, known: Mapping[ir.Value, Any]
+        self,
+        error: float,
+        model: ir.Model,
+        value: ir.Value,
+        known: Mapping[ir.Value, Any],
+        distance: Callable[[Array, Array], float] | None = None,
     ) -> bool:
         """Whether rounding each step from `known` to `value` moves it about as far as `error`."""
-        if error <= self.tolerance or self.precision == "fp32" or error > _MOST_NOISE:
+        lost = error > _MOST_NOISE and (self.precision == "int8" or error == math.inf)
+        if error <= self.tolerance or self.precision == "fp32" or lost:
             return error <= self.tolerance
         exact, rounded = (compute(model, [value], known, way)[value] for way in (None, self._round))
         if exact.shape != rounded.shape:
-            return True
-        return error <= _TIMES_THE_IMITATION * self.distance(exact, rounded)
+            return error <= _MOST_NOISE
+        imitated = (distance or self.distance)(exact, rounded)
+        # Where terms cancel, rounding leaves nothing either.
+        total = error <= _MOST_NOISE or imitated > _MOST_NOISE
+        return total and error <= _TIMES_THE_IMITATION * imitated
 
     def _round(self, array: Array) -> Array:
         if array.dtype.kind != "f" or not array.size:

@@ -13,7 +13,12 @@ from npufit.profiles.patterns import PATTERNS
 from npufit.profiles.schema import Limit, Runs
 
 # The other spellings of a pattern that is probed in one.
-ALSO_AT = {"grouped_conv_reorder": ("Concat", "Transpose"), "product_of_column": ("Gemm", "MatMul")}
+ALSO_AT = {
+    "grouped_conv_reorder": ("Concat", "Transpose"),
+    "product_of_column": ("Gemm", "MatMul"),
+    "rows_of_one_pixel": ("Gemm",),
+    "scaled_outer_product": ("Gemm",),
+}
 
 
 @dataclass(frozen=True)

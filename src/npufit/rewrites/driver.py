@@ -15,7 +15,7 @@ from npufit.model.opsets.convert import WORKING_OPSET
 from npufit.model.ranges import Ranges
 from npufit.profiles.assess import CODES, EDGE_CODES, Assessor
 from npufit.profiles.overflow import OVERFLOW, overflow
-from npufit.profiles.patterns import PRODUCT_OF_COLUMN
+from npufit.profiles.patterns.products import PRODUCT_OF_COLUMN
 from npufit.results import Cost, Finding, Rewrite, weight
 from npufit.rewrites.alternatives import keep_apart
 from npufit.rewrites.attempt import Attempt
@@ -172,7 +172,7 @@ class Driver:
         for each in self._rules[operator_of(node)]:
             # A draft's results are no outputs yet and have no ranges, so any rule would seem to
             # cure an edge or an overflow.
-            if not (codes & {each.asked_by} if each.asked_by else codes - EDGE_CODES - {OVERFLOW}):
+            if not (codes & {*each.asked_by} if each.asked_by else codes - EDGE_CODES - {OVERFLOW}):
                 continue
             attempt = Attempt(self._editor, node, self._ranges)
             try:
@@ -189,7 +189,7 @@ class Driver:
         (before, old_cost), (after, new_cost) = map(
             self._price, (proposal.removed_nodes, proposal.attempt.nodes)
         )
-        if proposal.rule.asked_by != PRODUCT_OF_COLUMN:  # its own rule always cures that one, next
+        if PRODUCT_OF_COLUMN not in proposal.rule.asked_by:  # its own rule cures that one, next
             after = [each for each in after if each.code != PRODUCT_OF_COLUMN]
         if weight(after) >= weight(before):
             return None

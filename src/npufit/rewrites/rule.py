@@ -24,8 +24,8 @@ class Rule:
     description: str
     write: Write
     exact: bool = True
-    # The one finding that it is for. Without one: any but those about an edge or a range.
-    asked_by: str | None = None
+    # The findings that it is for. Without any: any but those about an edge or a range.
+    asked_by: tuple[str, ...] = ()
 
     @property
     def explanation(self) -> str:
@@ -33,7 +33,12 @@ class Rule:
 
 
 def rule(
-    code: str, operators: str, description: str, *, exact: bool = True, asked_by: str | None = None
+    code: str,
+    operators: str,
+    description: str,
+    *,
+    exact: bool = True,
+    asked_by: tuple[str, ...] = (),
 ) -> Callable[[Write], Rule]:
     """The function's docstring is what `npufit explain` says."""
     return lambda write: Rule(code, tuple(operators.split()), description, write, exact, asked_by)

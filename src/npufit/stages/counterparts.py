@@ -39,7 +39,7 @@ def worst_sample(evidence: Evidence, results: Sequence[Sample], precision: str) 
     noise = evidence.noise(precision)
 
     def error(wanted: Array, got: Array) -> float:
-        return noise.distance(wanted, got) if wanted.shape == got.shape else np.inf
+        return noise.distance_as_output(wanted, got) if wanted.shape == got.shape else np.inf
 
     errors = [
         max((error(answer.outputs[name], got) for name, got in result.items()), default=0.0)

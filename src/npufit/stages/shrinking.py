@@ -23,7 +23,6 @@ from npufit.model.stepwise import compute, feed
 from npufit.results import SEVERITY, Finding
 from npufit.stages import codes
 from npufit.stages.target import Target
-from npufit.tensors.compare import Answer, compare
 from npufit.tensors.spec import Sample
 
 _MOST_COMPILES = 120
@@ -47,6 +46,7 @@ class Failure:
     # Where the answers are wrong: the worst output, and its error.
     tensor: str | None = None
     error: float = 0.0
+    is_model_output: bool = False
 
     def is_like(self, other: "Failure") -> bool:
         ours, theirs = self.finding, other.finding
@@ -107,16 +107,9 @@ class Shrinker:
         for value, wanted in compute(
             section.model, graph.outputs, feed(graph, section.sample)
         ).items():
-            name = name_of(value)
-            error = (
-                noise.distance(wanted, got[name]) if wanted.shape == got[name].shape else math.inf
-            )
-            if name in ends and wanted.dtype.kind == "f" and noise.precision != "int8":
-                (strict,) = compare(
-                    [Answer({name: wanted})], [got], noise.tolerance, "simulator"
-                ).outputs
-                error = max(error, strict.error or 0.0)
-            errors[value] = error
+            array = got[name_of(value)]
+            distance = noise.distance_as_output if value.name in ends else noise.distance
+            errors[value] = distance(wanted, array) if wanted.shape == array.shape else math.inf
         worst = max(errors, key=lambda value: errors[value])
         if errors[worst] <= noise.tolerance:
             return []
@@ -131,13 +124,14 @@ class Shrinker:
             operator=node.op_type,
             source="simulator" if engine == "simulator" else "onnxruntime",
         )
-        return [Failure(section, finding, name_of(worst), errors[worst])]
+        return [Failure(section, finding, name_of(worst), errors[worst], worst.name in ends)]
 
     def is_rounding(self, failure: Failure) -> bool:
         model, sample = failure.section.model, failure.section.sample
         wrong = [each for each in model.graph.outputs if each.name == failure.tensor]
+        distance = self.noise.distance_as_output if failure.is_model_output else None
         return bool(wrong) and self.noise.explains(
-            failure.error, model, wrong[0], feed(model.graph, sample)
+            failure.error, model, wrong[0], feed(model.graph, sample), distance
         )
 
     def whole(

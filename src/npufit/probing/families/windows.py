@@ -1,6 +1,7 @@
 """Convolutions, pools, Resize and matrix products."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from typing import Any
@@ -138,7 +139,13 @@ def _products() -> Iterator[Family]:
     )
     first = both(case("MatMul", Data(), weights(16, 32)))
     first.append(alone(case("MatMul", Data((1, 32)), weights(32, 16))))
-    patterns = {"joint_projection": _joint_projection("MatMul")}
+    rows = case("Reshape", case("GlobalAveragePool", Data((1, 32, 8, 8))), [1, 2, 16])
+    outer = alone(case("MatMul", Data((1, 16, 1)), Data((1, 1, 16))))
+    patterns = {
+        "joint_projection": _joint_projection("MatMul"),
+        "rows_of_one_pixel": alone(case("MatMul", rows, weights(16, 16))),
+        "scaled_outer_product": replace(outer, then=case("Mul", -2.0)),
+    }
     yield Family(first, cases, ("constants", "rank", "batch"), [wide, deep], patterns)
     seconds = (weights(32, 16), Data((32, 16)))
     gemms = [

@@ -87,7 +87,7 @@ def prelu_in_parts(new: Attempt) -> ir.Value:
     "NF507",
     "Add AveragePool Flatten Gemm MatMul Relu Reshape Squeeze Unsqueeze",
     "ends the model in an activation that changes nothing",
-    asked_by=MOVES_AT_OUTPUT,
+    asked_by=(MOVES_AT_OUTPUT,),
 )
 def neutral_end(new: Attempt) -> ir.Value:
     """A LeakyRelu of slope 1 follows, so that the change of shape comes before the chip's last

@@ -9,7 +9,12 @@ import onnx_ir as ir
 from npufit.model.declined import Declined, need, need_constant, need_shape
 from npufit.model.graph import attribute, constant, given, input_at, is_constant, sole_consumer
 from npufit.profiles.assess import EDGE_WIDTH
-from npufit.profiles.patterns import PRODUCT_OF_COLUMN, column_reader
+from npufit.profiles.patterns.products import (
+    PRODUCT_OF_COLUMN,
+    ROWS_OF_ONE_PIXEL,
+    SCALED_OUTER_PRODUCT,
+    column_reader,
+)
 from npufit.rewrites.attempt import MOST_NEW_WEIGHTS, Attempt
 from npufit.rewrites.rule import rule
 
@@ -59,7 +64,7 @@ def product_for_each_part(new: Attempt) -> dict[ir.Value, ir.Value]:
     "NF528",
     "Conv Gemm MatMul",
     "puts an activation that changes nothing before it",
-    asked_by=PRODUCT_OF_COLUMN,
+    asked_by=(PRODUCT_OF_COLUMN, ROWS_OF_ONE_PIXEL),
 )
 def neutral_start(new: Attempt) -> ir.Value:
     """A LeakyRelu of slope 1 keeps a compiler from merging the product with a Reshape before it."""
@@ -68,6 +73,30 @@ def neutral_start(new: Attempt) -> ir.Value:
     place = int(is_constant(operands[0]))
     operands[place] = new.op("LeakyRelu", new.floats(given(operands)[place]), alpha=1.0)
     return new.op(node.op_type, *operands, **node.attributes)
+
+
+@rule("NF529", "Gemm MatMul", "multiplies element by element", asked_by=(SCALED_OUTER_PRODUCT,))
+def outer_product(new: Attempt) -> ir.Value:
+    """A column times a row has nothing to sum, so a Mul that broadcasts both gives the same."""
+    node = new.node
+    left, right = map(new.floats, given(node.inputs[:2]))
+    need(min(len(need_shape(left)), len(need_shape(right))) >= 2, "it multiplies by a vector")
+    need(need_shape(left)[0 if attribute(node, "transA") else -1] == 1, "it sums several terms")
+    if node.op_type == "MatMul":
+        return new.op("Mul", left, right)
+    rows, columns = new.output_shape
+    result = new.op("Mul", new.reshape(left, [rows, 1]), new.reshape(right, [1, columns]))
+
+    def times(value: ir.Value, name: str) -> ir.Value:
+        factor = attribute(node, name, 1.0)
+        return value if factor == 1.0 else new.op("Mul", value, factor)
+
+    result, bias = times(result, "alpha"), input_at(node, 2)
+    if bias is not None and is_constant(bias):
+        return new.op(
+            "Add", result, new.weights(need_constant(bias) * attribute(node, "beta", 1.0))
+        )
+    return result if bias is None else new.op("Add", result, times(bias, "beta"))
 
 
 @rule("NF570", "MatMul", "pads its channels with zeros")
@@ -90,7 +119,7 @@ def pad_channels(new: Attempt) -> ir.Value:
     return new.op("MatMul", padded(left, -1), padded(right, -2))
 
 
-@rule("NF571", "MatMul", "multiplies several rows at once", asked_by=EDGE_WIDTH)
+@rule("NF571", "MatMul", "multiplies several rows at once", asked_by=(EDGE_WIDTH,))
 def several_rows_at_once(new: Attempt) -> ir.Value:
     """Neighbouring rows become one, against a block-diagonal copy of the weights, so that the
     rows at the model's edge are a multiple of 8 long."""

@@ -17,7 +17,10 @@ _HEADROOM = 4
 
 
 @rule(
-    "NF590", "Mul Pow", "scales it down before the square, and up after the root", asked_by=OVERFLOW
+    "NF590",
+    "Mul Pow",
+    "scales it down before the square, and up after the root",
+    asked_by=(OVERFLOW,),
 )
 def rescale_square(new: Attempt) -> dict[ir.Value, ir.Value]:
     """In sqrt(mean(x x) + e), as normalisations have it, x is divided by a power of two, e by its

@@ -1,0 +1,126 @@
+"""Faults where a compiler merges a Conv or a pool with its neighbours."""
+
+import numpy as np
+import onnx_ir as ir
+
+from npufit.model.axes import axes_of
+from npufit.model.channel_order import ChannelOrder, channel_order
+from npufit.model.graph import (
+    attribute,
+    constant,
+    given,
+    input_at,
+    is_constant,
+    made_by,
+    sole_consumer,
+    static_shape,
+)
+from npufit.model.patches.recognise import has_unbuilt_kernel
+from npufit.profiles.patterns.pattern import Match, Pattern
+
+
+def folds_into_conv(node: ir.Node) -> bool:
+    """Whether a compiler merges the node into a Conv before it, or drops it as doing nothing."""
+    if node.op_type in ("Add", "Mul"):
+        return sum(map(is_constant, node.inputs)) == 1
+    if node.op_type == "Reshape":
+        return node.outputs[0].shape == given(node.inputs)[0].shape
+    return node.op_type == "BatchNormalization"
+
+
+def _conv_before(order: ChannelOrder) -> ir.Node | None:
+    value = order.source
+    while (node := value.producer()) and folds_into_conv(node):
+        value = next(each for each in given(node.inputs) if not is_constant(each))
+    return made_by(value, "Conv")
+
+
+def _changes_rank(order: ChannelOrder) -> bool:
+    return len(order.shape) != len(static_shape(order.source) or ())
+
+
+def _grouped_conv_reorder(node: ir.Node) -> Match | None:
+    order = channel_order(node)
+    conv = _conv_before(order) if order else None
+    if order is None or conv is None or (groups := attribute(conv, "group", 1)) == 1:
+        return None
+    if node.op_type != "Concat" and sole_consumer(order.source) is None:
+        return None  # a Conv with another reader is left as it is
+    if node.op_type == "Gather" and _changes_rank(order):
+        return None  # that one never builds
+    # Permuting a grouped Conv's filters is right only while each stays in its own group.
+    channels, count = (static_shape(order.source) or (0, 0))[1], len(order.channels)
+    if count % groups == 0 and np.array_equal(
+        order.channels // (channels // groups), np.arange(count) // (count // groups)
+    ):
+        return None
+    return Match(f"it moves channels between the {groups} groups of the Conv before it", (conv,))
+
+
+def _conv_gather_changes_rank(node: ir.Node) -> Match | None:
+    order = channel_order(node)
+    conv = _conv_before(order) if order else None
+    if order is None or conv is None or sole_consumer(order.source) is None:
+        return None
+    if not _changes_rank(order):
+        return None
+    return Match("it picks channels of the Conv before it, and changes the rank", (conv,))
+
+
+def _after_zero_pad(node: ir.Node, *operators: str) -> ir.Node | None:
+    """The only reader of an image padded with zeros, into which a compiler merges the Pad."""
+    fill, after = constant(input_at(node, 2)), sole_consumer(node.outputs[0])
+    if attribute(node, "mode", "constant") != "constant" or (fill is not None and fill.any()):
+        return None
+    is_image = len(static_shape(node.outputs[0]) or ()) == 4 and axes_of(node)
+    return after if is_image and after and after.op_type in operators else None
+
+
+def _pads_the_image_only(node: ir.Node) -> bool:
+    return min(axes_of(node) or (0,)) >= 2
+
+
+def _pad_before_window(node: ir.Node) -> Match | None:
+    windows = ("AveragePool", "Conv", "GlobalAveragePool", "ReduceMean")
+    after, pads = _after_zero_pad(node, *windows), given(node.inputs)[1].const_value
+    if after is None or (after.op_type == "ReduceMean" and axes_of(after) != (2, 3)):
+        return None
+    # The merge writes to the pads, which it cannot where they are stored as bytes, as is usual.
+    listed = isinstance(pads, ir.serde.TensorProtoTensor) and not pads.raw.raw_data
+    if listed and after.op_type == "Conv" and _pads_the_image_only(node):
+        return None
+    return Match(f"it adds zeros for the {after.op_type} after it", (after,))
+
+
+def _pad_before_max_pool(node: ir.Node) -> Match | None:
+    pool = _after_zero_pad(node, "MaxPool")
+    if pool is None:
+        return None
+    pads = constant(node.inputs[1])
+    narrow = pads is not None and pads.max() < min(attribute(pool, "kernel_shape"))
+    if narrow and _pads_the_image_only(node) and made_by(node.inputs[0], "Relu", "Sigmoid"):
+        return None  # a zero never wins there, so it is no fault to ignore it
+    return Match("its zeros can be the largest values for the MaxPool after it", (pool,))
+
+
+def _unbuilt_kernel(node: ir.Node) -> Match | None:
+    return (
+        Match("its kernel is a large identity from EyeLike") if has_unbuilt_kernel(node) else None
+    )
+
+
+PATTERNS = {
+    "unbuilt_kernel": Pattern("NF168", "a Conv's kernel is a large identity", _unbuilt_kernel),
+    "grouped_conv_reorder": Pattern(
+        "NF151", "channels are reordered across the groups of a Conv", _grouped_conv_reorder
+    ),
+    "conv_gather_changes_rank": Pattern(
+        "NF152", "a Gather of a Conv's channels changes the rank", _conv_gather_changes_rank
+    ),
+    "pad_before_window": Pattern(
+        "NF156", "a Pad of zeros comes before a Conv or an average", _pad_before_window
+    ),
+    "pad_before_max_pool": Pattern(
+        "NF157", "a Pad of zeros comes before a MaxPool", _pad_before_max_pool
+    ),
+}

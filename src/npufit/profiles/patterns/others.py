@@ -1,0 +1,101 @@
+"""Faults of a node's spelling, and of its place in the model."""
+
+import onnx_ir as ir
+
+from npufit.model.graph import (
+    constant,
+    given,
+    input_at,
+    is_constant,
+    made_by,
+    reads,
+    static_shape,
+)
+from npufit.profiles.patterns.convolutions import folds_into_conv
+from npufit.profiles.patterns.pattern import Match, Pattern
+
+
+def _data_dependent_shape(node: ir.Node) -> Match | None:
+    fixed_inputs = all(static_shape(value) is not None for value in reads(node))
+    tensors = [value for value in given(node.outputs) if isinstance(value.type, ir.TensorType)]
+    if fixed_inputs and any(static_shape(value) is None for value in tensors):
+        return Match("the size of its output depends on the data")
+    return None
+
+
+def _omitted_norm_attributes(node: ir.Node) -> Match | None:
+    omitted = [name for name in ("axis", "epsilon") if name not in node.attributes]
+    return Match(f"it leaves {' and '.join(omitted)} to the default") if omitted else None
+
+
+def _explicit_layout(node: ir.Node) -> Match | None:
+    return Match("it has the attribute layout") if "layout" in node.attributes else None
+
+
+def _no_bias(node: ir.Node) -> Match | None:
+    return Match("it has no bias") if input_at(node, 3) is None else None
+
+
+def _last_state_only(node: ir.Node) -> Match | None:
+    steps = node.outputs[0]
+    # A draft's outputs have no readers yet.
+    unused = node.graph is not None and not steps.uses() and not steps.is_graph_output()
+    return Match("only its last state is used") if unused else None
+
+
+def _crops(node: ir.Node) -> Match | None:
+    pads = constant(input_at(node, 1))
+    return Match("it has negative pads") if pads is not None and (pads < 0).any() else None
+
+
+def _ends_in_reshape(node: ir.Node) -> bool:
+    """Whether a compiler computes it as a Conv of an image, and reshapes the result."""
+    if node.op_type == "Relu" or (node.op_type == "Add" and folds_into_conv(node)):
+        before = min(given(node.inputs), key=is_constant).producer()
+        return before is not None and _ends_in_reshape(before)
+    if len(static_shape(node.outputs[0]) or ()) == 4:
+        return False
+    by_weights = node.op_type in ("Gemm", "MatMul") and is_constant(node.inputs[1])
+    return by_weights or node.op_type == "AveragePool"
+
+
+def _moves_at_output(node: ir.Node) -> Match | None:
+    if not any(each.is_graph_output() and each.dtype == ir.DataType.FLOAT for each in node.outputs):
+        return None
+    if _ends_in_reshape(node):
+        return Match("it ends the model, with a Reshape of the compiler's own")
+    moves = ("Concat", "Flatten", "Reshape", "Slice", "Split", "Squeeze", "Unsqueeze")
+    return Match("it only moves values, and ends the model") if node.op_type in moves else None
+
+
+def _not_equal(node: ir.Node) -> Match | None:
+    equal = made_by(node.inputs[0], "Equal")
+    return Match("with the Equal before it, it is a not_equal", (equal,)) if equal else None
+
+
+PATTERNS = {
+    "not_equal": Pattern("NF167", "a Not of an Equal is a not_equal", _not_equal),
+    "data_dependent_shape": Pattern(
+        "NF150",
+        "the size of an output depends on the data",
+        _data_dependent_shape,
+        "end the model before this node with --outputs, and do the rest in your program",
+    ),
+    "omitted_norm_attributes": Pattern(
+        "NF153", "a normalisation leaves attributes to their defaults", _omitted_norm_attributes
+    ),
+    "explicit_layout": Pattern(
+        "NF154", "a recurrent layer has the attribute layout", _explicit_layout
+    ),
+    "no_bias": Pattern("NF155", "a recurrent layer has no bias", _no_bias),
+    "last_state_only": Pattern(
+        "NF165", "only the last state of a recurrent layer is used", _last_state_only
+    ),
+    "negative_pads": Pattern("NF164", "a Pad also crops", _crops),
+    "moves_at_output": Pattern(
+        "NF161",
+        "the model ends in a node that only moves values",
+        _moves_at_output,
+        "end the model before this node with --outputs, or build with --raw-outputs",
+    ),
+}
