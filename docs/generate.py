@@ -1,8 +1,11 @@
-"""Writes rules.md and limits.md from the rules and the shipped profiles.
+"""Writes rules.md, limits.md and python.md from the code and the shipped profiles.
 
 python docs/generate.py
 """
 
+import dataclasses
+import inspect
+import textwrap
 from collections import defaultdict
 from pathlib import Path
 
@@ -94,8 +97,35 @@ def limits_page():
     ]
 
 
+def entry(name):
+    function = getattr(npufit, name)
+    signature = inspect.signature(function)
+    plain = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
+    call = f"npufit.{name}{inspect.Signature(plain)}"
+    result = signature.return_annotation
+    fields = dataclasses.fields(result) if dataclasses.is_dataclass(result) else ()
+    return [
+        f"## {name}",
+        f"```text\n{textwrap.fill(call, 100, subsequent_indent='    ')}\n```",
+        inspect.getdoc(function),
+        *[f"Its result has {', '.join(f'`{each.name}`' for each in fields)}."] * bool(fields),
+    ]
+
+
+def python_page():
+    functions = [name for name in npufit.__all__ if inspect.isfunction(getattr(npufit, name))]
+    return [
+        "# Python",
+        "These functions and `NpufitError` are the whole public interface. They print nothing, and "
+        "raise `npufit.NpufitError` where the command exits 2. Progress goes to the `npufit` "
+        "logger. [Commands](commands.md) explains each [keyword](commands.md#options), and the "
+        f"fields of the frozen results, which are the [JSON keys](commands.md#json). {NOTE}",
+        *(paragraph for name in functions for paragraph in entry(name)),
+    ]
+
+
 def pages():
-    paragraphs = {"rules.md": rules_page(), "limits.md": limits_page()}
+    paragraphs = {"rules.md": rules_page(), "limits.md": limits_page(), "python.md": python_page()}
     return {name: "\n\n".join(each) + "\n" for name, each in paragraphs.items()}
 
 

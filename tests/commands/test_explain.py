@@ -1,3 +1,4 @@
+import re
 import runpy
 from pathlib import Path
 
@@ -31,3 +32,13 @@ def test_every_code_in_the_source_is_explained():
 def test_the_generated_pages_are_current():
     for name, text in runpy.run_path(DOCS / "generate.py")["pages"]().items():
         assert (DOCS / name).read_text(encoding="utf-8") == text, "run docs/generate.py"
+
+
+def test_each_link_in_the_manual_leads_somewhere():
+    for page in (*DOCS.rglob("*.md"), *DOCS.parent.glob("README*.md")):
+        links = re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8"))
+        for file, anchor in links:
+            target = page.parent / file if file else page
+            assert target.exists(), (page, file)
+            titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", t).replace(" ", "-").lower() for t in titles]

@@ -1,3 +1,4 @@
+import importlib.util
 import json
 import subprocess
 import sys
@@ -104,3 +105,22 @@ def test_a_bundle_of_format_1_still_opens(save):
     bundle = Path(__file__).parents[1] / "released" / "bundle-1"
     assert npufit.verify(bundle).ok
     assert npufit.diff(save(small_net()), bundle).ok
+
+
+@pytest.mark.slow
+def test_a_board_needs_numpy_and_the_engine_alone(bundle, tmp_path):
+    (site := tmp_path / "site").mkdir()
+    (bundle / "report.html").unlink()
+
+    def run_with(packages, *words):
+        for name in packages:
+            folder = Path(importlib.util.find_spec(name).origin).parent
+            (site / name).symlink_to(folder)
+        alone = {"cwd": site, "capture_output": True, "text": True}
+        return subprocess.run([sys.executable, "-S", *words], **alone)
+
+    program = f"import npufit; print(npufit.verify({str(bundle)!r}).ok)"
+    assert run_with(["npufit", "numpy", "onnxruntime"], "-c", program).stdout == "True\n"
+    assert run_with(["rich", "pygments"], "-m", "npufit", "verify", bundle).returncode == 0
+    refusal = run_with([], "-m", "npufit", "check", bundle / "model.onnx", "--target", "cpu")
+    assert (refusal.returncode, "with its dependencies" in refusal.stderr) == (2, True)
