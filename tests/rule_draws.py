@@ -59,6 +59,9 @@ class Draw(Dice):
     def nf553(self):
         return identity_conv(*self.patches()[1])
 
+    def nf500(self):
+        return of(f"y = Softmax<axis = {self.axis}>(x)", np.insert(self.shape, self.axis, 1))
+
     def nf582(self):
         body = self.pick("e = Equal(x, k) n = Not(e)", "s = Sqrt(x) n = IsNaN(s)")
         return self.of(f"{body} y = Cast<to = 1>(n)", k=0.5)

@@ -270,6 +270,7 @@ EXAMPLES = {
         of("m = MatMul(x, z) y = Mul(m, k)", (1, 2, 8, 1), (1, 2, 1, 8), k=3.0),
         of("y = MatMul(x, z)", (4, 8), (8, 4)),
     ),
+    "NF500": Example(of("s = Softmax(x) y = Add(s, x)", (1, 8, 8, 1)), of("y = Softmax(x)")),
     "NF549": Example(
         of("y = Resize(x, , s)", (1, 8, 4, 8, 8), s=[1.0, 1.0, 2.0, 2.0, 2.0]),
         of("y = Resize(x, , s)", (1, 8, 4, 8, 8), s=[1.0, 1.0, 1.6, 2.0, 2.0]),

@@ -18,8 +18,7 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 def read_text(path: Path) -> str:
     """UTF-8, or the UTF-16 that PowerShell writes, with or without a byte order mark."""
-    content = path.read_bytes()
-    return content.decode(json.detect_encoding(content))
+    return path.read_text(json.detect_encoding(path.read_bytes()))
 
 
 @contextmanager

@@ -1,1 +1,1 @@
-"""The commands, and the steps that they share."""
+"""A file for each command, and a folder for each group of steps that they share."""

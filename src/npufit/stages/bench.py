@@ -24,12 +24,12 @@ from npufit.runtime.executor import part_inputs
 from npufit.runtime.loaded import LoadedModel, require_threads, runs_here
 from npufit.runtime.manifest import MANIFEST, Manifest, read_manifest
 from npufit.runtime.stored_sample import read_sample
-from npufit.stages.entries import UNTOUCHED, Entry, installed_engines
-from npufit.stages.evidence import real_samples
-from npufit.stages.original import Original
-from npufit.stages.run import simulate
-from npufit.stages.source import open_source
-from npufit.stages.target import choose_target
+from npufit.stages.bundles.simulating import simulate
+from npufit.stages.given.evidence import real_samples
+from npufit.stages.given.original import Original
+from npufit.stages.given.source import open_source
+from npufit.stages.given.target import choose_target
+from npufit.stages.speed.entries import UNTOUCHED, Entry, installed_engines
 from npufit.tensors.archive import write_npz
 from npufit.tensors.samples import Inputs, read_samples
 from npufit.tensors.spec import Sample
@@ -171,7 +171,9 @@ def _start(row: _Row, file: Path, threads: int | None) -> None:
     write_npz(file, row.sample)
     place = {"folder": str(row.folder.absolute()), "sample": str(file)}
     try:
-        row.remote = Remote(f"{__package__}.contender", "Contender", None, **place, threads=threads)
+        row.remote = Remote(
+            f"{__package__}.speed.contender", "Contender", None, **place, threads=threads
+        )
         (row.first,) = row.remote.ask("times", seconds=0)
     except (JobError, JobDied) as error:
         row.note = f"it does not run: {summary(error)}"

@@ -15,15 +15,15 @@ from npufit.results import WISH_NOT_MET, BuildResult, fits
 from npufit.rewrites.driver import permissions
 from npufit.runtime.manifest import REPORT
 from npufit.runtime.processor import lacking
-from npufit.stages.bundling import complete_bundle, publish, require_replaceable
-from npufit.stages.candidates import Candidate, Search
-from npufit.stages.evidence import Evidence, gather_evidence, scale_notices
-from npufit.stages.parts import compile_parts
-from npufit.stages.placing import read_wishes
-from npufit.stages.source import Model, open_source
-from npufit.stages.speeding import fastest, require_tunable
-from npufit.stages.taps import errors_by_depth
-from npufit.stages.target import Target, choose_target
+from npufit.stages.bundles.bundling import complete_bundle, publish, require_replaceable
+from npufit.stages.compiler.parts import compile_parts
+from npufit.stages.compiler.taps import errors_by_depth
+from npufit.stages.given.evidence import Evidence, gather_evidence, scale_notices
+from npufit.stages.given.source import Model, open_source
+from npufit.stages.given.target import Target, choose_target
+from npufit.stages.search.candidates import Candidate, Search
+from npufit.stages.search.placing import read_wishes
+from npufit.stages.speed.speeding import fastest, require_tunable
 from npufit.tensors.camera import Numbers, PictureOptions
 from npufit.tensors.guard import Metric
 from npufit.tensors.samples import Inputs, sample_files

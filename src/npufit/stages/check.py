@@ -20,12 +20,12 @@ from npufit.results import AllTargetsResult, CheckResult, Finding, fits
 from npufit.rewrites.driver import Driver, Permissions, permissions
 from npufit.rewrites.rule import all_rules
 from npufit.stages import codes
-from npufit.stages.evidence import MOST_SAMPLES, Evidence, gather_evidence, real_samples
-from npufit.stages.fitting import newest_opset, start_conversion
-from npufit.stages.judge import judge
-from npufit.stages.replaced import with_replaced
-from npufit.stages.source import Model, Source, open_source
-from npufit.stages.target import Target, choose_target
+from npufit.stages.compiler.judge import judge
+from npufit.stages.given.evidence import MOST_SAMPLES, Evidence, gather_evidence, real_samples
+from npufit.stages.given.source import Model, Source, open_source
+from npufit.stages.given.target import Target, choose_target
+from npufit.stages.search.fitting import newest_opset, start_conversion
+from npufit.stages.search.replaced import with_replaced
 from npufit.tensors.camera import Numbers, PictureOptions
 from npufit.tensors.samples import Inputs, sample_files
 

@@ -15,13 +15,13 @@ from npufit.profiles.load import load_profile
 from npufit.results import DiffResult
 from npufit.runtime.manifest import MANIFEST, read_manifest
 from npufit.runtime.stored_sample import read_sample
-from npufit.stages import counterparts
-from npufit.stages.counterparts import Counterpart
-from npufit.stages.diff_target import against_target
-from npufit.stages.evidence import Evidence, gather_evidence
-from npufit.stages.layerwise import compare_layers
-from npufit.stages.source import Model, Source, open_source
-from npufit.stages.target import choose_target
+from npufit.stages.given.evidence import Evidence, gather_evidence
+from npufit.stages.given.source import Model, Source, open_source
+from npufit.stages.given.target import choose_target
+from npufit.stages.layers import counterparts
+from npufit.stages.layers.counterparts import Counterpart
+from npufit.stages.layers.diff_target import against_target
+from npufit.stages.layers.layerwise import compare_layers
 from npufit.tensors.camera import Numbers, PictureOptions
 from npufit.tensors.compare import TOLERANCES
 from npufit.tensors.samples import Inputs, sample_files

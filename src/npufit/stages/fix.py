@@ -8,10 +8,10 @@ from npufit.files import StrPath, publish_files, require_file_output, staging
 from npufit.model.shapes import Shapes
 from npufit.results import FixResult, fits
 from npufit.rewrites.driver import permissions
-from npufit.stages.candidates import Search
-from npufit.stages.evidence import gather_evidence
-from npufit.stages.source import Model, open_source
-from npufit.stages.target import choose_target
+from npufit.stages.given.evidence import gather_evidence
+from npufit.stages.given.source import Model, open_source
+from npufit.stages.given.target import choose_target
+from npufit.stages.search.candidates import Search
 from npufit.tensors.camera import Numbers, PictureOptions
 from npufit.tensors.samples import Inputs, sample_files
 

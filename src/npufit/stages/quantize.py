@@ -8,10 +8,10 @@ from npufit.model.io import save_model
 from npufit.model.shapes import Shapes
 from npufit.results import QuantizeResult
 from npufit.rewrites.driver import Permissions
-from npufit.stages.candidates import Search
-from npufit.stages.evidence import gather_evidence, scale_notices
-from npufit.stages.source import Model, open_source
-from npufit.stages.target import choose_target
+from npufit.stages.given.evidence import gather_evidence, scale_notices
+from npufit.stages.given.source import Model, open_source
+from npufit.stages.given.target import choose_target
+from npufit.stages.search.candidates import Search
 from npufit.tensors.camera import Numbers, PictureOptions
 from npufit.tensors.guard import Metric
 from npufit.tensors.samples import Inputs, sample_files

@@ -14,11 +14,11 @@ from npufit.model.lineage import origins
 from npufit.model.shapes import Shapes
 from npufit.report.reproducer import reproducer
 from npufit.results import ReduceResult
-from npufit.stages.evidence import gather_evidence
-from npufit.stages.shrinking import Failure, Shrinker
-from npufit.stages.source import Model, open_source
-from npufit.stages.standing import loadable, smallest
-from npufit.stages.target import choose_target
+from npufit.stages.compiler.shrinking import Failure, Shrinker
+from npufit.stages.given.evidence import gather_evidence
+from npufit.stages.given.source import Model, open_source
+from npufit.stages.given.target import choose_target
+from npufit.stages.search.standing import loadable, smallest
 from npufit.tensors.archive import write_npz
 from npufit.tensors.camera import Numbers, PictureOptions
 from npufit.tensors.samples import Inputs, sample_files

@@ -9,11 +9,11 @@ from npufit import progress
 from npufit.errors import NpufitError
 from npufit.files import StrPath, require_file_output, whole_file
 from npufit.results import RunResult, VerifyResult
-from npufit.runtime.executor import Executor
 from npufit.runtime.loaded import LoadedModel
-from npufit.runtime.manifest import MANIFEST, Manifest, Part, read_manifest
+from npufit.runtime.manifest import MANIFEST, read_manifest
 from npufit.runtime.stored_sample import read_sample
-from npufit.stages.dumping import record_bundle, require_dump_folder, save_dump
+from npufit.stages.bundles.dumping import record_bundle, require_dump_folder, save_dump
+from npufit.stages.bundles.simulating import simulate
 from npufit.tensors.archive import write_npz
 from npufit.tensors.compare import compare, require_tolerance
 from npufit.tensors.guard import guard
@@ -90,12 +90,6 @@ def verify(
     int8 = manifest.compiled and manifest.settings.precision == "int8"
     comparison = (guard if int8 else compare)([stored.answer], [result], limit, model.engine)
     return VerifyResult(comparison.agrees, manifest.target, (comparison,), model.notices)
-
-
-def simulate(folder: Path, manifest: Manifest, part: Part) -> Executor:
-    from npufit.backends.protocol import get_backend
-
-    return get_backend(part.engine).simulate(folder, manifest, part)
 
 
 def _stacked(results: list[Sample]) -> Sample:

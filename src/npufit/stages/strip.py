@@ -16,9 +16,9 @@ from npufit.profiles.load import load_profile
 from npufit.report.c_header import c_header
 from npufit.results import Comparison, Finding, StripResult
 from npufit.stages import codes
-from npufit.stages.evidence import Evidence, gather_evidence
-from npufit.stages.source import open_source
-from npufit.stages.stripping import Scales, Stripper
+from npufit.stages.given.evidence import Evidence, gather_evidence
+from npufit.stages.given.source import open_source
+from npufit.stages.search.stripping import Scales, Stripper
 from npufit.tensors.samples import Inputs, sample_files
 
 SCALES_FORMAT = 1

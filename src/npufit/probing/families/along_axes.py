@@ -42,6 +42,7 @@ def families() -> Iterator[Family]:
     attentions = {
         "constant_queries": _attention(weights(*IMAGE)),
         "bare_attention_at_output": alone(_attention(Data())),
+        "softmax_of_one": alone(_on_axis("Softmax", (1, 16, 16, 1), 3)),
     }
     yield replace(_along(partial(_on_axis, "Softmax"), sweep=True), patterns=attentions)
     yield _along(lambda shape, axis: case("CumSum", Data(shape), np.array(axis)))

@@ -2,6 +2,7 @@
 
 import onnx_ir as ir
 
+from npufit.model.axes import axes_of
 from npufit.model.graph import (
     constant,
     given,
@@ -13,6 +14,8 @@ from npufit.model.graph import (
 )
 from npufit.profiles.patterns.convolutions import folds_into_conv
 from npufit.profiles.patterns.pattern import Match, Pattern
+
+SOFTMAX_OF_ONE = "NF171"
 
 
 def _data_dependent_shape(node: ir.Node) -> Match | None:
@@ -68,12 +71,19 @@ def _moves_at_output(node: ir.Node) -> Match | None:
     return Match("it only moves values, and ends the model") if node.op_type in moves else None
 
 
+def _softmax_of_one(node: ir.Node) -> Match | None:
+    shape, axes = static_shape(node.inputs[0]), axes_of(node)
+    single = shape and axes and shape[axes[0]] == 1
+    return Match("its axis holds one value, as in an attention to one token") if single else None
+
+
 def _not_equal(node: ir.Node) -> Match | None:
     equal = made_by(node.inputs[0], "Equal")
     return Match("with the Equal before it, it is a not_equal", (equal,)) if equal else None
 
 
 PATTERNS = {
+    "softmax_of_one": Pattern(SOFTMAX_OF_ONE, "a Softmax is over one value", _softmax_of_one),
     "not_equal": Pattern("NF167", "a Not of an Equal is a not_equal", _not_equal),
     "data_dependent_shape": Pattern(
         "NF150",

@@ -6,6 +6,7 @@ import onnx_ir as ir
 from npufit.model.axes import axes_of
 from npufit.model.declined import Declined, need, need_shape
 from npufit.model.graph import constant, given, is_constant, made_by, sole_consumer
+from npufit.profiles.patterns.others import SOFTMAX_OF_ONE
 from npufit.rewrites.attempt import Attempt
 from npufit.rewrites.rule import rule
 
@@ -75,3 +76,12 @@ def _finite(value: ir.Value) -> bool:
     ) is not None:
         node = division if divisor.all() else None
     return node is not None and all(map(_finite, given(node.inputs)))
+
+
+@rule("NF500", "Softmax", "writes the ones that it gives", asked_by=(SOFTMAX_OF_ONE,))
+def ones(new: Attempt) -> ir.Value:
+    """A single value has all of the probability. A Clip from 1 to 1 says so, and keeps the layers
+    before it in the model."""
+    (axis,) = axes_of(new.node) or (0,)
+    need(new.output_shape[axis] == 1, "its axis holds several values")
+    return new.op("Clip", new.floats(new.x), 1.0, 1.0)

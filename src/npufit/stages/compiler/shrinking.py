@@ -22,7 +22,7 @@ from npufit.model.section import carve, declare, edges_of, live_nodes
 from npufit.model.stepwise import compute, feed
 from npufit.results import SEVERITY, Finding
 from npufit.stages import codes
-from npufit.stages.target import Target
+from npufit.stages.given.target import Target
 from npufit.tensors.spec import Sample
 
 _MOST_COMPILES = 120

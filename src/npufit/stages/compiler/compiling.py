@@ -10,9 +10,9 @@ from npufit.backends.protocol import Compilation, Plan, Request
 from npufit.model.camera_input import for_camera
 from npufit.model.graph import specs_of
 from npufit.model.integers.tail import cut_tail
-from npufit.stages.evidence import Evidence
-from npufit.stages.parts import compile_parts
-from npufit.stages.target import Target
+from npufit.stages.compiler.parts import compile_parts
+from npufit.stages.given.evidence import Evidence
+from npufit.stages.given.target import Target
 from npufit.tensors.camera import framed
 from npufit.tensors.raw import restore
 

@@ -20,7 +20,7 @@ from npufit.placement.schedule import schedule
 from npufit.placement.wishes import CPU, NPU
 from npufit.results import Engine, Finding, Layers, Placed
 from npufit.runtime.manifest import Part
-from npufit.stages.target import Target
+from npufit.stages.given.target import Target
 from npufit.tensors.spec import Sample
 
 

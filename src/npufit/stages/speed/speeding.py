@@ -8,10 +8,10 @@ from npufit.backends.copy.backend import copied_nodes
 from npufit.errors import NpufitError
 from npufit.files import sha256
 from npufit.rewrites.driver import Permissions
-from npufit.stages.candidates import Candidate, Search
-from npufit.stages.entries import Entry, by_copy, entries
-from npufit.stages.target import Target
-from npufit.stages.tuning import Tuner
+from npufit.stages.given.target import Target
+from npufit.stages.search.candidates import Candidate, Search
+from npufit.stages.speed.entries import Entry, by_copy, entries
+from npufit.stages.speed.tuning import Tuner
 from npufit.timings import Tuning
 
 

@@ -15,14 +15,14 @@ from npufit.model.patches.recognise import has_unbuilt_kernel
 from npufit.model.seeded import SYMBOLIC_SIZE, seeded_samples
 from npufit.model.shapes import size_in_bytes
 from npufit.results import Comparison, Engine, Subject
-from npufit.stages.original import Original, as_expected
-from npufit.stages.selection import Selection
-from npufit.stages.source import Source
+from npufit.stages.given.original import Original, as_expected
+from npufit.stages.given.source import Source
 from npufit.tensors.camera import Camera, framed
 from npufit.tensors.compare import TOLERANCES, Answer, compare, require_tolerance
 from npufit.tensors.guard import Metric, guard
 from npufit.tensors.samples import Inputs, has_pictures, read_samples
-from npufit.tensors.spec import Sample
+from npufit.tensors.selection import Selection
+from npufit.tensors.spec import Array, Sample
 
 _SEEDED_SAMPLES = 3
 # A simulator takes seconds a sample, and a calibration folder holds hundreds.
@@ -48,6 +48,18 @@ class Evidence:
     def noise(self, precision: str) -> Noise:
         precision = max(precision, self.precision, key=TOLERANCES.__getitem__)
         return Noise(precision, TOLERANCES[precision] if self.tolerance is None else self.tolerance)
+
+    def worst_sample(self, results: Sequence[Sample], precision: str) -> int:
+        noise = self.noise(precision)
+
+        def error(wanted: Array, got: Array) -> float:
+            return noise.distance_as_output(wanted, got) if wanted.shape == got.shape else np.inf
+
+        errors = [
+            max((error(answer.outputs[name], got) for name, got in result.items()), default=0.0)
+            for answer, result in zip(self.answers, results, strict=True)
+        ]
+        return int(np.argmax(errors))
 
     def compare(
         self, results: Sequence[Sample], engine: Engine, precision: str, subject: Subject

@@ -5,10 +5,10 @@ import onnx_ir as ir
 from npufit.errors import NpufitError
 from npufit.model.graph import opset_of
 from npufit.model.section import live_nodes
-from npufit.stages.fitting import newest_opset, start_conversion
-from npufit.stages.shrinking import Failure, Shrinker
-from npufit.stages.source import Source
-from npufit.stages.target import Target
+from npufit.stages.compiler.shrinking import Failure, Shrinker
+from npufit.stages.given.source import Source
+from npufit.stages.given.target import Target
+from npufit.stages.search.fitting import newest_opset, start_conversion
 from npufit.tensors.spec import Sample
 
 

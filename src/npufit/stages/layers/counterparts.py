@@ -13,10 +13,10 @@ from npufit.model.io import load_model
 from npufit.model.reference import Runner, record_all
 from npufit.results import Engine
 from npufit.runtime.loaded import LoadedModel
-from npufit.stages.dumping import record_bundle
-from npufit.stages.evidence import Evidence
-from npufit.stages.run import simulate
-from npufit.stages.source import Source
+from npufit.stages.bundles.dumping import record_bundle
+from npufit.stages.bundles.simulating import simulate
+from npufit.stages.given.evidence import Evidence
+from npufit.stages.given.source import Source
 from npufit.tensors.dump import Dump, Recorded, loose
 from npufit.tensors.layouts import arrangements
 from npufit.tensors.spec import Array, Sample, TensorSpec, show_shape
@@ -33,19 +33,6 @@ class Counterpart:
     notices: Sequence[str] = field(default_factory=list)
     # Whether its tensors are in the names and layouts of an ONNX file.
     verbatim: bool = False
-
-
-def worst_sample(evidence: Evidence, results: Sequence[Sample], precision: str) -> int:
-    noise = evidence.noise(precision)
-
-    def error(wanted: Array, got: Array) -> float:
-        return noise.distance_as_output(wanted, got) if wanted.shape == got.shape else np.inf
-
-    errors = [
-        max((error(answer.outputs[name], got) for name, got in result.items()), default=0.0)
-        for answer, result in zip(evidence.answers, results, strict=True)
-    ]
-    return int(np.argmax(errors))
 
 
 def of_model(source: Source, evidence: Evidence, path: Path) -> Counterpart:
@@ -74,7 +61,7 @@ def of_model(source: Source, evidence: Evidence, path: Path) -> Counterpart:
             {name: _as_type(run[other], answers[name]) for name, other in outputs.items()}
             for run in runs
         ]
-        index = worst_sample(evidence, results, "fp32")
+        index = evidence.worst_sample(results, "fp32")
         records = record_all(path, graph, feeds[index])
     except NpufitError as error:
         raise NpufitError(f"{path} does not run ({error}). Export it again.") from error
@@ -117,7 +104,7 @@ def of_bundle(evidence: Evidence, folder: Path) -> Counterpart:
         wanted = evidence.answers[0].outputs
         runs = [model.run(sample) for sample in evidence.samples]
         results = [{name: run[name] for name in wanted if name in run} for run in runs]
-        index = worst_sample(evidence, results, "fp32")
+        index = evidence.worst_sample(results, "fp32")
         dump = record_bundle(folder, model, evidence.samples[index])
     return Counterpart(model.engine, dump, index, results, model.notices)
 

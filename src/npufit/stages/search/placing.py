@@ -12,10 +12,10 @@ from npufit.model.lineage import origins
 from npufit.model.section import live_nodes
 from npufit.placement.wishes import CUDA, Place, Wishes, WishReader
 from npufit.results import Finding
-from npufit.stages.evidence import Evidence
-from npufit.stages.shrinking import Shrinker
-from npufit.stages.source import Source
-from npufit.stages.target import Target
+from npufit.stages.compiler.shrinking import Shrinker
+from npufit.stages.given.evidence import Evidence
+from npufit.stages.given.source import Source
+from npufit.stages.given.target import Target
 
 
 def read_wishes(

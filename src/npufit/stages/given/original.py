@@ -11,7 +11,7 @@ from npufit.errors import NpufitError
 from npufit.model.graph import specs_of
 from npufit.model.io import save_model
 from npufit.model.reference import Reference
-from npufit.stages.source import Source
+from npufit.stages.given.source import Source
 from npufit.tensors.compare import Answer
 from npufit.tensors.samples import Inputs, read_samples
 from npufit.tensors.spec import Sample

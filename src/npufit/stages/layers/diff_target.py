@@ -8,15 +8,15 @@ from pathlib import Path
 from npufit.errors import NpufitError
 from npufit.model.graph import name_of
 from npufit.results import DiffResult, Fault, Layer
-from npufit.stages.counterparts import Counterpart, worst_sample
-from npufit.stages.evidence import gather_evidence, scale_notices
-from npufit.stages.judge import judge
-from npufit.stages.layerwise import NO_FAULT, compare_layers
-from npufit.stages.shrinking import Failure, Shrinker
-from npufit.stages.source import Source
-from npufit.stages.standing import loadable, smallest
-from npufit.stages.taps import exact_values, tappable, tapped_run
-from npufit.stages.target import Target
+from npufit.stages.compiler.judge import judge
+from npufit.stages.compiler.shrinking import Failure, Shrinker
+from npufit.stages.compiler.taps import exact_values, tappable, tapped_run
+from npufit.stages.given.evidence import gather_evidence, scale_notices
+from npufit.stages.given.source import Source
+from npufit.stages.given.target import Target
+from npufit.stages.layers.counterparts import Counterpart
+from npufit.stages.layers.layerwise import NO_FAULT, compare_layers
+from npufit.stages.search.standing import loadable, smallest
 from npufit.tensors.dump import Dump, Recorded
 from npufit.tensors.samples import Inputs
 
@@ -52,7 +52,7 @@ def against_target(
         notices.append("`npufit reduce` finds the nodes that the compiler refuses")
         return DiffResult(False, label, precision, None, (), (), (), refusals, (), tuple(notices))
     results = judgement.compilation.outputs
-    index = worst_sample(evidence, results, precision)
+    index = evidence.worst_sample(results, precision)
     sample, agrees = evidence.samples[index], judgement.comparisons[0].agrees
     shrinker = Shrinker(target, evidence.noise(precision))
     whole = None if agrees else next((e for e in shrinker.whole(model, sample) if e.tensor), None)

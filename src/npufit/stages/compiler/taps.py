@@ -15,11 +15,11 @@ from npufit.model.section import declare, live_nodes
 from npufit.model.shapes import size_in_bytes
 from npufit.model.stepwise import compute, feed
 from npufit.placement.wishes import COPY
-from npufit.stages.compiling import compile_for
-from npufit.stages.evidence import Evidence
-from npufit.stages.judge import Judgement
-from npufit.stages.source import Source
-from npufit.stages.target import Target
+from npufit.stages.compiler.compiling import compile_for
+from npufit.stages.compiler.judge import Judgement
+from npufit.stages.given.evidence import Evidence
+from npufit.stages.given.source import Source
+from npufit.stages.given.target import Target
 from npufit.tensors.spec import Sample
 
 _MOST_BYTES = 1 << 30

@@ -21,10 +21,10 @@ from npufit.results import Comparison
 from npufit.runtime import processor
 from npufit.runtime.loaded import LoadedModel
 from npufit.runtime.manifest import MANIFEST
-from npufit.stages.entries import UNTOUCHED, Entry
-from npufit.stages.evidence import Evidence
-from npufit.stages.judge import Judgement
-from npufit.stages.target import ENGINES, Target
+from npufit.stages.compiler.judge import Judgement
+from npufit.stages.given.evidence import Evidence
+from npufit.stages.given.target import ENGINES, Target
+from npufit.stages.speed.entries import UNTOUCHED, Entry
 from npufit.timings import Timing, Tuning
 
 # One that is this many times slower than the best is timed no more.

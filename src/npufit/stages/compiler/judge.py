@@ -9,9 +9,9 @@ import onnx_ir as ir
 from npufit.backends.protocol import Compilation, Plan
 from npufit.results import Comparison, Finding, Int8
 from npufit.stages import codes
-from npufit.stages.compiling import compile_for
-from npufit.stages.evidence import Evidence
-from npufit.stages.target import Target
+from npufit.stages.compiler.compiling import compile_for
+from npufit.stages.given.evidence import Evidence
+from npufit.stages.given.target import Target
 
 
 @dataclass(frozen=True)

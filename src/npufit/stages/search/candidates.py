@@ -12,14 +12,14 @@ from npufit.placement.wishes import CPU, Wishes
 from npufit.results import Comparison, Finding, Objection, Rewrite, weight
 from npufit.rewrites.driver import WRITTEN_OUT, Permissions
 from npufit.stages import codes
-from npufit.stages.evidence import Evidence
-from npufit.stages.fitting import Fitted, fit, verify_fitted
-from npufit.stages.hunting import hunt
-from npufit.stages.judge import Judgement, judge
-from npufit.stages.placing import at_home, complaints
-from npufit.stages.precision import PrecisionSearch
-from npufit.stages.source import Source
-from npufit.stages.target import Target
+from npufit.stages.compiler.judge import Judgement, judge
+from npufit.stages.given.evidence import Evidence
+from npufit.stages.given.source import Source
+from npufit.stages.given.target import Target
+from npufit.stages.search.fitting import Fitted, fit, verify_fitted
+from npufit.stages.search.hunting import hunt
+from npufit.stages.search.placing import at_home, complaints
+from npufit.stages.search.precision import PrecisionSearch
 
 _MOST_WORKAROUNDS, _MOST_HUNTS, _MOST_SPLITS = 4, 4, 12
 

@@ -27,11 +27,11 @@ from npufit.quantization.sensitivity import sensitivities
 from npufit.results import Finding, Int8, Kept, Trial
 from npufit.rewrites.cost import estimate
 from npufit.stages import codes
-from npufit.stages.compiling import MOST_FOR_A_VENDOR
-from npufit.stages.evidence import Evidence
-from npufit.stages.fitting import Fitted
-from npufit.stages.judge import Judgement, judge
-from npufit.stages.target import Target
+from npufit.stages.compiler.compiling import MOST_FOR_A_VENDOR
+from npufit.stages.compiler.judge import Judgement, judge
+from npufit.stages.given.evidence import Evidence
+from npufit.stages.given.target import Target
+from npufit.stages.search.fitting import Fitted
 from npufit.tensors.compare import TOLERANCES, Answer
 from npufit.tensors.guard import guard, worst
 from npufit.tensors.spec import Sample

@@ -13,13 +13,12 @@ from npufit.model.opsets.convert import WORKING_OPSET, convert
 from npufit.model.section import live_nodes
 from npufit.results import Finding
 from npufit.rewrites.alternatives import alternatives, force, like
-from npufit.stages.counterparts import worst_sample
-from npufit.stages.evidence import Evidence
-from npufit.stages.fitting import Fitted
-from npufit.stages.judge import Judgement
-from npufit.stages.placing import at_home
-from npufit.stages.shrinking import Failure, Shrinker, cut
-from npufit.stages.target import Target
+from npufit.stages.compiler.judge import Judgement
+from npufit.stages.compiler.shrinking import Failure, Shrinker, cut
+from npufit.stages.given.evidence import Evidence
+from npufit.stages.given.target import Target
+from npufit.stages.search.fitting import Fitted
+from npufit.stages.search.placing import at_home
 from npufit.tensors.spec import Sample
 
 _MOST_FORMS = 16
@@ -43,7 +42,7 @@ def hunt(
     """`difference` is the finding that the build differs. It comes back with its place."""
     progress.step("looking for the layer that makes the difference")
     precision = target.settings.precision
-    sample = evidence.samples[worst_sample(evidence, judgement.compilation.outputs, precision)]
+    sample = evidence.samples[evidence.worst_sample(judgement.compilation.outputs, precision)]
     shrinker = Shrinker(target, evidence.noise(precision), fitted.requested)
     try:
         whole = next(

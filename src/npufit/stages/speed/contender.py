@@ -10,7 +10,7 @@ class Contender:
     def __init__(self, folder: str, sample: str, threads: int | None) -> None:
         start = time.perf_counter()
         from npufit.runtime.loaded import LoadedModel
-        from npufit.stages.run import simulate
+        from npufit.stages.bundles.simulating import simulate
         from npufit.tensors.archive import read_npz
 
         self._model = LoadedModel(Path(folder), simulate, None, threads)

@@ -11,9 +11,9 @@ from npufit.locating.causes import fault_of
 from npufit.locating.noise import evident_precision
 from npufit.model.graph import name_of
 from npufit.results import Comparison, DiffResult
-from npufit.stages.counterparts import Counterpart
-from npufit.stages.evidence import Evidence
-from npufit.stages.source import Source
+from npufit.stages.given.evidence import Evidence
+from npufit.stages.given.source import Source
+from npufit.stages.layers.counterparts import Counterpart
 from npufit.tensors.compare import Answer
 
 # fp32 arithmetic leaves a layer's own error below this. A run with more in many layers is fp16.

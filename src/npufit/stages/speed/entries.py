@@ -16,10 +16,10 @@ from npufit.rewrites.alternatives import force
 from npufit.rewrites.speed import prelu_by_convolutions
 from npufit.runtime.loaded import LoadedModel
 from npufit.runtime.manifest import Manifest
-from npufit.stages.bundling import file_hashes
-from npufit.stages.parts import compile_parts
-from npufit.stages.run import simulate
-from npufit.stages.target import ENGINES, Target
+from npufit.stages.bundles.bundling import file_hashes
+from npufit.stages.bundles.simulating import simulate
+from npufit.stages.compiler.parts import compile_parts
+from npufit.stages.given.target import ENGINES, Target
 from npufit.version import __version__
 
 UNTOUCHED = "untouched"

@@ -21,9 +21,9 @@ from npufit.runtime.manifest import (
     read_manifest,
 )
 from npufit.runtime.stored_sample import write_sample
-from npufit.stages.evidence import Evidence
-from npufit.stages.source import Source
-from npufit.stages.target import Target
+from npufit.stages.given.evidence import Evidence
+from npufit.stages.given.source import Source
+from npufit.stages.given.target import Target
 from npufit.tensors.compare import TOLERANCES, compare
 from npufit.tensors.guard import guard, worst
 from npufit.version import __version__

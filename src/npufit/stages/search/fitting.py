@@ -19,10 +19,10 @@ from npufit.quantization.qdq import OLDEST_QDQ_OPSET, fold_batch_norms
 from npufit.results import Comparison, Finding, Rewrite
 from npufit.rewrites.driver import Driver, Permissions
 from npufit.stages import codes
-from npufit.stages.evidence import Evidence
-from npufit.stages.replaced import replacements
-from npufit.stages.source import Source
-from npufit.stages.target import Target
+from npufit.stages.given.evidence import Evidence
+from npufit.stages.given.source import Source
+from npufit.stages.given.target import Target
+from npufit.stages.search.replaced import replacements
 
 _IF_IMPORTED = (
     "check that the model is in eval mode and keeps no state, and that any --expected and "

@@ -1,0 +1,1 @@
+"""Writing a bundle, and running one here."""

@@ -1,0 +1,1 @@
+"""Asking the real compiler about a model or its parts."""

@@ -1,0 +1,1 @@
+"""Holding another run against the original, layer by layer."""

@@ -1,0 +1,1 @@
+"""Timing builds on this machine."""
