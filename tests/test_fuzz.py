@@ -92,7 +92,9 @@ def test_logs(save, reader, log):
 
     def read(text):
         read = reader(graph, text, "test")
-        failures = [read.of_failure(each, "compiler") for each in (JobError(text, ""), JobDied())]
+        failures = [
+            read.of_failure(each, "compiler") for each in (JobError(text, ""), JobDied("hung"))
+        ]
         assert all({*each.nodes} <= {"conv", "relu"} for each in (*read.of_build(), *failures))
         return read.counts()
 

@@ -88,6 +88,10 @@ def test_what_nobody_measured_is_unknown(cli, save):
     model = make("(float[8] x) => (float[8] y)", "[mine] y = local.Thing(x)")
     outcome = cli("check", save(model), "--target", "rk3588", "--json")
     assert (outcome.status, outcome.json["findings"][0]["verdict"]) == (0, "unknown")
+    assert "register_expansion('local.Thing'" in outcome.json["findings"][0]["fix"]
+    everywhere = cli("check", save(model), "--target", "all").out
+    assert "may fit" in everywhere
+    assert "fits" not in everywhere
 
 
 @pytest.mark.usefixtures("no_toolkit")

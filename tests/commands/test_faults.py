@@ -11,12 +11,13 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import npufit
 from npufit.files import replace_folder
 
-from graphs import shuffled, small_net
+from graphs import normal_inputs, shuffled, small_net
 from watching import contents, soon
 
 pytestmark = pytest.mark.slow
@@ -78,7 +79,8 @@ def signal_each_job(build, tmp_path, number):
 @pytest.mark.rknn
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_build_that_is_killed(start, earlier, tmp_path, number):
-    with start() as build:
+    # A shell's background jobs ignore SIGINT, and their children inherit that.
+    with start(limit=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as build:
         assert soon(lambda: jobs(tmp_path), seconds=120)
         build.send_signal(number)
         build.communicate()
@@ -90,12 +92,22 @@ def test_a_build_that_is_killed(start, earlier, tmp_path, number):
 
 @pytest.mark.rknn
 @pytest.mark.parametrize(
-    ("number", "says"), [(signal.SIGKILL, "SIGKILL"), (signal.SIGSTOP, "gave no answer in")]
+    ("number", "says"), [(signal.SIGKILL, "memory runs out"), (signal.SIGSTOP, "gave no answer in")]
 )
 def test_a_worker_that_is_killed_or_hangs(start, tmp_path, number, says):
     status, result = signal_each_job(start(NPUFIT_TIMEOUT="1"), tmp_path, number)
     assert status in (1, 2)
     assert says in str(result)
+
+
+@pytest.mark.horizon
+def test_a_build_leaves_no_temporary_file(save, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    np.savez(tmp_path / "in.npz", **normal_inputs(path := save(small_net())))
+    words = ["build", path, "--target", "j5", "--inputs", "in.npz", "-o", "bundle"]
+    variables = os.environ | {"TMPDIR": str(scratch), "NPUFIT_CACHE": str(tmp_path / "cache")}
+    subprocess.check_call([sys.executable, "-m", "npufit", *words], cwd=tmp_path, env=variables)
+    assert list(scratch.iterdir()) == []
 
 
 def test_a_disk_that_takes_no_more(start, earlier):

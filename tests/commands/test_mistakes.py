@@ -80,7 +80,10 @@ def test_missing_external_data(refused, save, command):
 
 @pytest.mark.parametrize("command", [*TARGET_READERS, "diff model.onnx"])
 def test_a_target_that_is_misspelt_or_too_new(refused, command):
-    refused(command, "--target", "rk3858", says=["Did you mean 'rk3588'"])
+    refused(command, "--target", "rk3858", says=["Did you mean 'rk3588'", "x5"])
+    refused(command, "--target", "new.toml", says=["new.toml", "Correct its path"])
+    Path("new.toml").write_text('format = 1\ninherits = "gone.toml"')
+    refused(command, "--target", "new.toml", says=["inherits of new.toml", "no gone.toml"])
     Path("new.toml").write_text("format = 99")
     refused(command, "--target", "new.toml", says=["format 99", "Upgrade npufit"])
 
@@ -96,6 +99,17 @@ def test_samples_that_do_not_fit(refused, command):
 @pytest.mark.parametrize("command", MODEL_READERS)
 def test_a_shape_for_an_input_that_is_not_there(refused, command):
     refused(command, "--shape", "data=1,3,8,8", says=["no input 'data'", "Choose from: x"])
+    refused(command, "--shape", "x=1,8,8,3", says=["NHWC", "channels second"])
+
+
+def test_a_list_whose_gbk_reads_as_utf8(refused):
+    Path("dataset.txt").write_bytes("图片.npy".encode("gbk"))
+    refused("build", "--inputs", "dataset.txt", says=["not there", "as UTF-8"])
+
+
+def test_a_loaded_bundle_says_that_the_batch_axis_is_missing(refused):
+    with npufit.load("bundle") as loaded, pytest.raises(npufit.NpufitError, match="batch axis"):
+        loaded.run({"x": np.ones((3, 8, 8))})
 
 
 @pytest.mark.parametrize(
@@ -115,7 +129,7 @@ def test_an_unknown_custom_operator(refused, save, command):
 @pytest.mark.parametrize("command", WRITERS)
 def test_an_output_that_cannot_be_written(refused, command):
     option = COMMANDS[command].split()[-2]
-    refused(command, option, "in.npz/out", says=["cannot write", "Choose a place"])
+    refused(command, option, "in.npz/out", says=["in.npz is a file", "Choose a place"])
 
 
 @pytest.mark.parametrize("command", ["run", "verify", "diff model.onnx bundle", "bench bundle"])
@@ -123,6 +137,7 @@ def test_a_bundle_of_a_newer_format(refused, command):
     manifest = Path("bundle/manifest.json")
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 99}))
     refused(command, says=["format 99", "Upgrade npufit"])
+    refused("build", "-o", "bundle", says=["that this npufit can read", "another -o"])
 
 
 @pytest.mark.parametrize("command", ["check", "fix", "build"])

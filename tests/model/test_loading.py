@@ -106,6 +106,19 @@ def test_an_answer_of_nothing_but_nan_proves_nothing(fix):
         fix(model, inputs={"x": -np.ones(4)})
 
 
+@pytest.mark.parametrize("values", [[-1, 0, -1, -1], [0, 0, 0, 0]])
+def test_nor_does_one_with_infinities(fix, values):
+    with pytest.raises(npufit.NpufitError, match="all NaN or infinite"):
+        fix(make("(float[4] x) => (float[4] y)", "y = Log(x)"), inputs={"x": values})
+
+
+def test_infinities_beside_numbers_are_counted_in_a_notice(fix):
+    model = make("(float[4] x) => (float[4] y, float[4] z)", "y = Log(x) z = Exp(x)")
+    result = fix(model, inputs={"x": np.zeros(4)})[1]
+    assert result.comparisons[0].agrees
+    assert "4 of the original's 4 values of 'y' are NaN or infinite" in str(result.notices)
+
+
 def test_a_size_of_minus_one_is_symbolic(fix):
     model = small_net()
     for value in (*model.graph.input, *model.graph.output):

@@ -230,3 +230,12 @@ def test_a_branch_that_reads_an_earlier_part(plan):
 )
 def test_each_spelling_of_a_group(plan, colocate):
     assert device_of(plan(PRODUCT, place="product=cpu", colocate=colocate), "first") == "cpu"
+
+
+@pytest.mark.rknn
+def test_it_says_when_nothing_is_on_the_chip(cli, save, tmp_path):
+    path = save(of(f"{counted('mid', 'x')} y = Neg(mid_out)"))
+    words = ["build", path, "--target", "rk3588", "-o", tmp_path / "bundle"]
+    failed, placed = cli(*words), cli(*words, "--place", "*=cpu")
+    assert (failed.status, "is left for the chip" in failed.out) == (1, True)
+    assert (placed.status, "all of it runs on the CPU" in placed.out) == (0, True)

@@ -75,6 +75,14 @@ def test_an_unknown_operator_is_a_mistake_and_nothing_is_written(cli, tmp_path):
     assert "Did you mean 'Relu'" in outcome.err
 
 
+@pytest.mark.rknn
+@pytest.mark.slow
+def test_a_cache_that_cannot_be_written_is_no_fault(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("NPUFIT_CACHE", str(tmp_path / "file" / "cache"))
+    assert npufit.probe("rk3588", tmp_path / "p.toml", operators=["Relu"]).changed == ()
+
+
 @pytest.mark.usefixtures("no_toolkit")
 def test_it_needs_the_toolchain(cli, tmp_path):
     outcome = cli("probe", "--target", "rk3588", "-o", tmp_path / "p.toml")

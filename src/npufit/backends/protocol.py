@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from npufit.backends.sdk import Recipe
 
 # Findings that any compiler can give.
-CPU_LAYER, REFUSAL, ERROR_LINE, CRASH = "NF201", "NF202", "NF203", "NF204"
+CPU_LAYER, REFUSAL, ERROR_LINE = "NF201", "NF202", "NF203"
 NOT_RAW = "NF205"
 
 

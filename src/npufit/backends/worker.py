@@ -22,6 +22,7 @@ _SERVER = Path(__file__).with_name("fork_server.py")
 _DEFAULT_SECONDS = 1800.0
 _SECONDS_TO_START, _SECONDS_TO_FORK = 300.0, 20.0
 _FULL_BELOW_BYTES = 1 << 16
+_AFTER_A_KILL = "the system kills a process when memory runs out: free some, and try again"
 _NO_SPACE = os.strerror(errno.ENOSPC)
 
 
@@ -35,6 +36,10 @@ class JobError(Exception):
 
 class JobDied(Exception):
     """The toolchain crashed or hung. The message completes "the compiler ..."."""
+
+    def __init__(self, message: str, cure: str | None = None) -> None:
+        super().__init__(message)
+        self.cure = cure
 
 
 @contextmanager
@@ -67,13 +72,15 @@ def time_limit() -> float:
 
 class _Server:
     def __init__(self, python: Path, script: Path) -> None:
+        # Toolchains make temporary folders when they are imported, and leave files in them.
+        self._scratch = tempfile.TemporaryDirectory(prefix="npufit-", ignore_cleanup_errors=True)
         # Isolated mode keeps this folder's modules from shadowing the vendor's.
         self.process = subprocess.Popen(
             [python, "-I", "-u", "-X", "utf8", _SERVER, script],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=vendor_environment(),
+            env=vendor_environment() | {"TMPDIR": self._scratch.name},
             bufsize=0,
             start_new_session=True,
         )
@@ -96,7 +103,7 @@ class _Server:
             if not select.select([self.process.stdout], [], [], seconds)[0]:
                 raise JobDied(f"gave no answer in {seconds:g} s (NPUFIT_TIMEOUT sets the limit)")
             if not (line := self.process.stdout.readline()):
-                raise JobDied("was killed")
+                raise JobDied("was killed", _AFTER_A_KILL)
         except BaseException:  # Ctrl-C too: a late reply would answer the next request
             self.kill()
             raise
@@ -112,6 +119,7 @@ class _Server:
                 os.killpg(self.process.pid, signal.SIGKILL)
             with self.process:
                 pass  # closes the pipes and waits
+        self._scratch.cleanup()
 
 
 # Importing a toolchain takes seconds, so a server outlives its job and serves the next.
@@ -152,7 +160,11 @@ class Job:
         self._death = None
         if status is not None:
             how = signal.Signals(-status).name if status < 0 else f"exit status {status}"
-            self._death = JobDied(f"crashed with {how}")
+            self._death = (
+                JobDied("was ended by SIGKILL", _AFTER_A_KILL)
+                if status == -signal.SIGKILL
+                else JobDied(f"crashed with {how}")
+            )
 
     def call(self, method: str, /, **arguments: object) -> None:
         if self._alive():

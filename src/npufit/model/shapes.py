@@ -38,10 +38,15 @@ def pin_shapes(graph: ir.Graph, shapes: Shapes) -> None:
             raise NpufitError(f"--shape: the model has no input {name!r}. {choices(name, inputs)}")
         spec = spec_of(inputs[name])
         if min(sizes, default=1) < 1 or not spec.takes(sizes):
+            cure = (
+                "That looks like NHWC for an NCHW input: give the channels second"
+                if spec.is_nhwc_for(sizes) and min(sizes) > 0
+                else "Only symbolic sizes can be pinned, to 1 or more; for other sizes, export the "
+                "model again"
+            )
             raise NpufitError(
                 f"--shape: input {name!r} is {show_shape(spec.shape)} and cannot be "
-                f"{show_shape(sizes)}. Only symbolic sizes can be pinned, to 1 or more; for "
-                "other sizes, export the model again."
+                f"{show_shape(sizes)}. {cure}."
             )
         for declared, size in zip(spec.shape or (), sizes, strict=False):
             if isinstance(declared, str):

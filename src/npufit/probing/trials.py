@@ -2,6 +2,7 @@
 
 import hashlib
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import onnx_ir as ir
 
 from npufit.backends import cache
 from npufit.backends.protocol import Backend, Request
+from npufit.errors import NpufitError
 from npufit.files import whole_file
 from npufit.model.graph import name_of
 from npufit.model.io import to_proto
@@ -53,7 +55,8 @@ class Trials:
         runs = next((each for each in _VERDICTS if each == known), None)
         if runs is None:
             runs = self._compile(model, content, sample)
-            with whole_file(record) as file:
+            # A cache that cannot be written is no fault.
+            with suppress(OSError, NpufitError), whole_file(record) as file:
                 file.write_text(runs, encoding="ascii")
         return Trial(node, runs)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import onnx
 import onnx_ir as ir
 
-from npufit.model.graph import is_constant, operator_of, reads
+from npufit.model.graph import is_constant, is_foreign, operator_of, reads
 from npufit.model.lineage import origins
 from npufit.profiles.fusions import is_fused
 from npufit.profiles.measures import MEASURES, Quantity
@@ -76,7 +76,13 @@ class Assessor:
         if runs == "npu" or (runs is None and standard and profile.all_standard_operators):
             return
         verdict: Verdict = runs or "unknown"
-        if verdict == "unknown":
+        if verdict == "unknown" and is_foreign(node):
+            message = f"{operator} is not in ONNX, and nobody has measured it on {profile.name}"
+            advice = (
+                "unless onnxruntime has it, no other command takes this model: export it without "
+                f"that operator, or define it with npufit.register_expansion({operator!r}, f)"
+            )
+        elif verdict == "unknown":
             message = f"nobody has measured {operator} on {profile.name}"
             advice = "`npufit check --compiler` asks the compiler"
         else:

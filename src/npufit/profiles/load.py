@@ -36,9 +36,8 @@ def locate(target: StrPath, precision: str | None, toolkit: str | None, folder: 
     if name.endswith(".toml"):
         return folder / target
     if name not in shipped_names():
-        raise NpufitError(
-            f"there is no target {os.fspath(target)!r}. {choices(name, shipped_names())}"
-        )
+        known = choices(name, shipped_names(), most=len(shipped_names()))
+        raise NpufitError(f"there is no target {os.fspath(target)!r}. {known}")
     precisions = shipped_precisions(name)
     precision = precision or precisions[0]
     if precision not in precisions:
@@ -85,7 +84,11 @@ def inherited(
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         content = tomllib.loads(read_text(path))
-    except (OSError, ValueError) as error:
+    except OSError as error:
+        raise NpufitError(
+            f"cannot read the profile {path}: {error.strerror}. Correct its path."
+        ) from error
+    except ValueError as error:
         raise NpufitError(f"cannot read the profile {path}: {error}. Give UTF-8 TOML.") from error
     version = content.get("format")
     if not isinstance(version, int):
@@ -110,6 +113,8 @@ def _merged(
     precision, toolkit = own.get("precision", precision), own.get("toolkit", toolkit)
     try:
         parent_path = locate(parent_name, precision, toolkit, path.parent)
+        if not parent_path.exists():
+            raise NpufitError(f"there is no {parent_path}. Give a path from the profile's folder.")
     except NpufitError as error:
         raise NpufitError(f"the key inherits of {path}: {error}") from None
     parent = _merged(parent_path, precision, toolkit, (*heirs, path.resolve()))

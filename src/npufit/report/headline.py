@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from npufit.results import (
+    CRASH,
     WISH_NOT_MET,
     AllTargetsResult,
     BuildResult,
@@ -33,8 +34,7 @@ def headline(result: Outcome) -> str:
         probed, changed = count(result.operators, "operator"), len(result.changed)
         return f"Probed {probed} and wrote {result.output}: {changed} differ from what it inherits."
     if isinstance(result, AllTargetsResult):
-        fitting = ", ".join(each.target for each in result.targets if each.ok)
-        return f"As given, it fits {fitting if result.ok else 'none of the measured chips'}."
+        return _of_all_targets(result)
     if isinstance(result, BenchResult):
         timed = [each for each in result.results if each.median_seconds]
         best = min(timed, key=lambda each: each.median_seconds or 0, default=None)
@@ -85,6 +85,23 @@ def tally(findings: Sequence[Finding]) -> str:
     return ", ".join(f"{number} {verdict}" for verdict, number in verdicts.items()) or "no findings"
 
 
+def fitness(result: CheckResult) -> str:
+    if not result.ok:
+        return "does not fit"
+    return "may fit" if any(each.verdict == "unknown" for each in result.findings) else "fits"
+
+
+def _of_all_targets(result: AllTargetsResult) -> str:
+    if not result.ok:
+        return "As given, it fits none of the measured chips."
+    clauses = [
+        f"{word} {', '.join(names)}"
+        for word in ("fits", "may fit")
+        if (names := [each.target for each in result.targets if fitness(each) == word])
+    ]
+    return f"As given, it {'; it '.join(clauses)}."
+
+
 def _standing(result: CheckResult) -> str:
     source = "the compiler" if result.compiled else "the profile"
     return f"On {result.target}, by {source}: {tally(result.findings)}{_layers(result)}."
@@ -123,11 +140,15 @@ def _of_build(result: BuildResult) -> str:
         engine = result.comparisons[-1].engine
         parts = f" in {len(result.parts)} parts" * (len(result.parts) > 1)
         built = f"Built {result.bundle} for {result.target}{parts}"
-        return f"{built}, verified ({engine}){_layers(result)}."
-    verdicts = {finding.verdict for finding in result.findings}
+        on_cpu = {each.device for each in result.parts} == {"cpu"} and result.target != "cpu"
+        where = "; all of it runs on the CPU" if on_cpu else _layers(result)
+        return f"{built}, verified ({engine}){where}."
+    refusals = {finding.code for finding in result.findings if finding.verdict == "refused"}
     if not all(comparison.agrees for comparison in result.comparisons):
         cause = "its answers differ from the original's"
-    elif result.compiled and "refused" in verdicts:
+    elif result.compiled and refusals == {CRASH}:
+        cause = "the compiler did not finish"
+    elif result.compiled and refusals:
         cause = "the compiler refuses the model"
     elif unmet := [each for each in result.findings if each.code == WISH_NOT_MET]:
         cause = f"placement is strict, and {unmet[0].nodes[0]} forces a fallback to the CPU"

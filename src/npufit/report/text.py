@@ -8,7 +8,7 @@ from rich.text import Text
 
 from npufit.report.cells import printable, some_names, table
 from npufit.report.groups import grouped_findings, grouped_rewrites, what_it_does
-from npufit.report.headline import count, headline, tally
+from npufit.report.headline import count, fitness, headline, tally
 from npufit.report.layers import layer_paragraphs
 from npufit.report.speed import bench_paragraphs, tuning_lines
 from npufit.results import (
@@ -181,7 +181,7 @@ def target_lines(result: AllTargetsResult) -> list[Text]:
         [
             [
                 each.target,
-                "fits" if each.ok else "does not fit",
+                fitness(each),
                 tally(each.findings),
                 curable(each),
             ]

@@ -7,7 +7,7 @@ from npufit.profiles.assess import OPERATOR_CODES
 from npufit.profiles.measures import MEASURES
 from npufit.profiles.overflow import OVERFLOW
 from npufit.profiles.patterns import PATTERNS
-from npufit.results import WISH_NOT_MET, ExplainResult, Explanation
+from npufit.results import CRASH, WISH_NOT_MET, ExplainResult, Explanation
 from npufit.rewrites.alternatives import keep_apart
 from npufit.rewrites.driver import ASKS, REQUEST, WRITES_OUT, WRITTEN_OUT
 from npufit.rewrites.rule import all_rules
@@ -95,7 +95,7 @@ _FINDINGS = {
         "`strip` moves them through nodes that only move values. End the model before this node "
         "with --outputs.",
     ),
-    protocol.CRASH: (
+    CRASH: (
         "the compiler crashes or hangs",
         "`npufit reduce` finds the node. NPUFIT_TIMEOUT limits the time.",
     ),

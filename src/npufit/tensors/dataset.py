@@ -22,9 +22,10 @@ def read_dataset(path: Path) -> Iterator[list[Path]]:
         names = [line] if os.path.isfile(path.parent / line) else line.split()  # noqa: PTH113
         files = [path.parent / name for name in names]
         if not all(map(os.path.isfile, files)):
+            encoding = "" if line.isascii() else ", and save the list as UTF-8"
             raise NpufitError(
                 f"line {number} of {path} names {line!r}, which is not there. Give each path from "
-                f"the folder of {path.name}."
+                f"the folder of {path.name}{encoding}."
             )
         if files:
             yield files

@@ -66,11 +66,16 @@ class TensorSpec:
             f"values. Save them as {self.dtype}."
         )
 
+    def is_nhwc_for(self, shape: Sequence[int]) -> bool:
+        """Whether this input would take `shape` with its channels moved forward."""
+        moved = (*shape[-1:], *shape[-3:-1])
+        return len(shape) >= 3 and (self.takes((*shape[:-3], *moved)) or self.takes((1, *moved)))
+
     def _shape_cure(self, shape: tuple[int, ...]) -> str:
-        if len(shape) >= 3:
-            channels_first = (shape[-1], *shape[-3:-1])
-            if self.takes((*shape[:-3], *channels_first)) or self.takes((1, *channels_first)):
-                return "That looks like NHWC for an NCHW input: use numpy.moveaxis(x, -1, -3)."
+        if self.takes((1, *shape)):
+            return "It lacks the batch axis: use x[None]."
+        if self.is_nhwc_for(shape):
+            return "That looks like NHWC for an NCHW input: use numpy.moveaxis(x, -1, -3)."
         return "Give samples of the model's shape."
 
 

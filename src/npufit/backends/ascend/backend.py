@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING
 
 from npufit import progress
 from npufit.backends.protocol import (
-    CRASH,
     REFUSAL,
     Backend,
     Compilation,
@@ -24,7 +23,7 @@ from npufit.backends.protocol import (
 )
 from npufit.backends.worker import time_limit
 from npufit.errors import NpufitError
-from npufit.results import Engine, Finding
+from npufit.results import CRASH, Engine, Finding
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part, Settings
 from npufit.runtime.onnxruntime_executor import OnnxruntimeExecutor

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 import onnx_ir as ir
 
 from npufit.backends.horizon.prepare import number_in
-from npufit.backends.protocol import CPU_LAYER, CRASH, NOT_RAW, REFUSAL
+from npufit.backends.protocol import CPU_LAYER, NOT_RAW, REFUSAL
 from npufit.backends.worker import JobDied, JobError
 from npufit.model.graph import name_of
 from npufit.model.lineage import origins
-from npufit.results import Finding, Layers
+from npufit.results import CRASH, Finding, Layers
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _ROW = re.compile(r"^(\S+) +(BPU|CPU) +(?:id\(\d+\)|--) +(\S+)", re.MULTILINE)
@@ -84,7 +84,7 @@ class LogReader:
     def of_failure(self, failure: JobError | JobDied, actor: str) -> Finding:
         if isinstance(failure, JobDied):
             message = f"the {actor} {failure} ({self._basis})"
-            return Finding(CRASH, "refused", (), message, source="compiler")
+            return Finding(CRASH, "refused", (), message, failure.cure, source="compiler")
         reason = self.reason(failure)
         lacking = set(re.findall(r"\w+", "".join(_UNSUPPORTED.findall(reason))))
         nodes = [node for node in self._nodes if node.op_type in lacking]

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from npufit.backends.protocol import CPU_LAYER, CRASH, ERROR_LINE, REFUSAL
+from npufit.backends.protocol import CPU_LAYER, ERROR_LINE, REFUSAL
 from npufit.backends.rknn import log as logs
 from npufit.backends.worker import JobDied, JobError
 from npufit.model.graph import given, name_of
 from npufit.model.lineage import origins
-from npufit.results import Finding, Layers
+from npufit.results import CRASH, Finding, Layers
 
 
 class LogReader:
@@ -64,7 +64,8 @@ class LogReader:
     def of_failure(self, failure: JobError | JobDied, actor: str) -> Finding:
         if isinstance(failure, JobDied):
             last = "".join(f', after "{line}"' for line in logs.error_lines(self._log)[-1:])
-            return self._refusal(CRASH, f"the {actor} {failure}{last} ({self._basis})", [])
+            crash = self._refusal(CRASH, f"the {actor} {failure}{last} ({self._basis})", [])
+            return replace(crash, fix=failure.cure)
         reason = logs.last_words(str(failure))
         message = f'the {actor} stops with "{reason}" ({self._basis})'
         finding = self._refusal(REFUSAL, message, logs.suspects(self._log, reason))

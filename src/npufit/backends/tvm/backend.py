@@ -15,13 +15,13 @@ from npufit.backends import cache
 from npufit.backends.boundary import NOTHING_TO_COMPILE, fit_boundary
 from npufit.backends.host import HostBackend
 from npufit.backends.onnx_part import ONNX_PART
-from npufit.backends.protocol import CRASH, Compilation, Request, get_backend, refusal
+from npufit.backends.protocol import Compilation, Request, get_backend, refusal
 from npufit.backends.remote import Remote
 from npufit.backends.worker import JobDied, JobError
 from npufit.errors import NpufitError, summary
 from npufit.model.graph import given, static_shape
 from npufit.model.io import save_model
-from npufit.results import Engine
+from npufit.results import CRASH, Engine
 from npufit.runtime import processor
 from npufit.runtime.executor import Executor, open_on_host, part_inputs
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part
@@ -100,7 +100,7 @@ class TvmBackend(HostBackend):
         except JobError as error:
             return refusal(f'TVM stops with "{summary(error)}"', "use another --engine")
         except JobDied as error:
-            return refusal(f"TVM {error}", "use another --engine", CRASH)
+            return refusal(f"TVM {error}", error.cure or "use another --engine", CRASH)
         try:
             with closing(open_on_host(twin, part, request.settings)) as engine:
                 arrays = [engine.run(part_inputs(part, each)) for each in request.samples]

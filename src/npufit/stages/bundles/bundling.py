@@ -39,8 +39,9 @@ def require_replaceable(bundle: Path, inputs: Iterable[Path]) -> None:
     try:
         own = {MANIFEST, REPORT, *read_manifest(bundle).files}
     except NpufitError:
+        known = " that this npufit can read" * (bundle / MANIFEST).exists()
         raise NpufitError(
-            f"{bundle} is not a bundle, so it is not replaced. Choose another -o."
+            f"{bundle} is not a bundle{known}, so it is not replaced. Choose another -o."
         ) from None
     for path in inputs:
         if path.resolve().is_relative_to(bundle.resolve()):

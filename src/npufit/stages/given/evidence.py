@@ -205,14 +205,27 @@ def _nan_outputs(answer: Answer) -> bool:
 
 
 def _weak_outputs(answers: Sequence[Answer]) -> list[str]:
-    """A comparison of nothing but NaN would pass any model, and one of zeros many."""
+    """A comparison with no finite value would pass any model, and one of zeros many."""
     notices = []
-    for name in answers[0].outputs:
-        arrays = [answer.outputs[name] for answer in answers if answer.outputs[name].size]
-        if arrays and all(np.isnan(array).all() for array in arrays):
+    finite = {
+        name: sum(np.count_nonzero(np.isfinite(answer.outputs[name])) for answer in answers)
+        for name in answers[0].outputs
+    }
+    for name, count in finite.items():
+        arrays = [answer.outputs[name] for answer in answers]
+        size = sum(array.size for array in arrays)
+        # Beside other outputs, one of infinities may be meant, as a mask is.
+        meant = any(finite.values()) and not any(np.isnan(array).any() for array in arrays)
+        if size and not count and not meant:
             raise NpufitError(
-                f"the original's output {name!r} is all NaN on every sample, so nothing can be "
-                "compared. Give --inputs samples that the model is made for."
+                f"the original's output {name!r} is all NaN or infinite on every sample, so "
+                "nothing can be compared. Give --inputs samples that the model is made for, "
+                "within the range of its types."
+            )
+        if count < size:
+            notices.append(
+                f"{size - count:,} of the original's {size:,} values of {name!r} are NaN or "
+                "infinite, and those show little"
             )
         if not any(array.any() for array in arrays):
             notices.append(f"output {name!r} is zero or empty on every sample, which shows little")

@@ -22,6 +22,10 @@ from npufit.stages.search.placing import at_home, complaints
 from npufit.stages.search.precision import PrecisionSearch
 
 _MOST_WORKAROUNDS, _MOST_HUNTS, _MOST_SPLITS = 4, 4, 12
+_NOTHING_LEFT = (
+    "with the refused nodes on the CPU, nothing worth the trip is left for the chip; "
+    "--target cpu builds it"
+)
 
 
 @dataclass(frozen=True)
@@ -94,7 +98,8 @@ class Search:
             ]
             target, notes = self._placed(best.fitted, [*known, *found])
             if not self.wishes and not at_home(best.fitted.model, target):
-                return whole, []  # nothing would be left for the chip
+                whole.fitted.notices.append(_NOTHING_LEFT)
+                return whole, []
             known += found
             if target.devices == best.target.devices:
                 return replace(best, findings=[*notes, *best.judgement.findings]), known
