@@ -8,6 +8,7 @@ import npufit
 from npufit.backends.worker import Job
 
 from graphs import assert_same, last_state, make, of, operators, shuffled, small_net, unfold
+from random_graphs import random_graph
 
 pytestmark = pytest.mark.rknn
 IMAGE = "(float[1,8,8,8] x) => (float[?,?,?,?] y)"
@@ -25,6 +26,18 @@ def test_the_miscompile_is_cured_and_caught_without_its_cure(cli, save, tmp_path
     assert not list(tmp_path.glob(".npufit*"))
     assert caught.json["findings"][0]["nodes"] == ["swap", "grouped"]
     assert caught.json["comparisons"][-1]["outputs"][0]["error"] > 0.1
+
+
+@pytest.mark.parametrize(
+    ("seed", "rule"), [(5094, "fuse_transformer_FFN_reshape"), (5104, "fuse_rs_conv")]
+)
+def test_a_rewrite_that_the_compiler_repeats_forever_is_turned_off(
+    save, tmp_path, monkeypatch, seed, rule
+):
+    monkeypatch.setenv("NPUFIT_TIMEOUT", "15")
+    result = npufit.build(save(random_graph(seed)), "rk3588", tmp_path / "bundle")
+    assert (result.ok, result.parts) == (True, ())
+    assert any(f"disable_rules=['{rule}']" in each for each in result.notices)
 
 
 def test_a_vendor_option_reaches_the_compiler_and_later_runs(cli, save, tmp_path):

@@ -21,7 +21,7 @@ from npufit.errors import NpufitError
 _SERVER = Path(__file__).with_name("fork_server.py")
 _DEFAULT_SECONDS = 1800.0
 _SECONDS_TO_START, _SECONDS_TO_FORK = 300.0, 20.0
-_FULL_BELOW_BYTES = 1 << 16
+_FULL_BELOW_BYTES, _MOST_LOG_BYTES = 1 << 16, 1 << 28
 _AFTER_A_KILL = "the system kills a process when memory runs out: free some, and try again"
 _NO_SPACE = os.strerror(errno.ENOSPC)
 
@@ -183,7 +183,10 @@ class Job:
             raise OSError(errno.ENOSPC, _NO_SPACE, str(self.folder.parent))
 
     def log(self) -> str:
-        return (self.folder / "log.txt").read_text(encoding="utf-8", errors="replace")
+        """Its end, if it is long: a compiler in an endless loop writes gigabytes."""
+        with (path := self.folder / "log.txt").open(encoding="utf-8", errors="replace") as file:
+            file.seek(max(path.stat().st_size - _MOST_LOG_BYTES, 0))
+            return file.read()
 
     def _alive(self) -> bool:
         return self._death is None and self._server.process.returncode is None

@@ -55,7 +55,7 @@ def compile_model(environment: Environment, request: Request) -> Compilation:
         results = Path(scratch)
         if not (cached and cache.fetch(key, results)):
             if failure := _run_toolkit(environment, request, part, feeds, results, basis):
-                reader = _read_log(graph, results, basis)
+                reader = _read_log(graph, results, basis, died=isinstance(failure[0], JobDied))
                 workaround = _without(reader.failed_rule, settings)
                 return Compilation([reader.of_failure(*failure)], workaround=workaround)
             if cached:
@@ -110,8 +110,8 @@ def _hybrid(graph: ir.Graph, plan: Plan) -> Hybrid:
     return Hybrid(plan.method or METHODS[0], sorted({*map(name_of, tensors)}))
 
 
-def _read_log(graph: ir.Graph, results: Path, basis: str) -> LogReader:
-    return LogReader(graph, (results / _LOG).read_text(encoding="utf-8"), basis)
+def _read_log(graph: ir.Graph, results: Path, basis: str, *, died: bool = False) -> LogReader:
+    return LogReader(graph, (results / _LOG).read_text(encoding="utf-8"), basis, died=died)
 
 
 def _run_toolkit(

@@ -12,18 +12,25 @@ from npufit.model.graph import given, name_of
 from npufit.model.lineage import origins
 from npufit.results import CRASH, Finding, Layers
 
+# A compiler that died after more turns of one rewrite is taken to have been in a loop.
+_MOST_TURNS_A_NODE, _MOST_TURNS_AT_EDGES = 5, 20
+
 
 class LogReader:
     """`basis` says who spoke, as "rknn-toolkit2 1.2, fp16"."""
 
-    def __init__(self, graph: ir.Graph, log: str, basis: str) -> None:
+    def __init__(self, graph: ir.Graph, log: str, basis: str, *, died: bool = False) -> None:
         self._log, self._basis = logs.plain(log), basis
-        self._layers, self.failed_rule = logs.layers(self._log), logs.failed_rule(self._log)
+        self._layers = logs.layers(self._log)
+        most_turns = _MOST_TURNS_A_NODE * len(graph) + _MOST_TURNS_AT_EDGES
+        self._looping = logs.looping_rule(self._log, most_turns) if died else None
+        self.failed_rule = logs.failed_rule(self._log) or self._looping
         # Layers that the compiler adds are named after tensors, so those stand for nodes too.
         self._nodes = {name_of(value): list(value.consumers()[:1]) for value in graph.inputs}
         self._nodes |= {name_of(value): [node] for node in graph for value in given(node.outputs)}
         self._nodes |= {name_of(node): [node] for node in graph}
-        for removed, added in logs.fusions(self._log):
+        # The names in an endless loop grow too long to follow.
+        for removed, added in () if self._looping else logs.fusions(self._log):
             staying = {node for name in added for node in self._find(name)}
             merged = [node for name in removed for node in self._find(name) if node not in staying]
             for name in added if merged else ():
@@ -62,15 +69,16 @@ class LogReader:
             yield Finding(CPU_LAYER, "unknown", (), message, source="compiler")
 
     def of_failure(self, failure: JobError | JobDied, actor: str) -> Finding:
+        option = f"disable_rules=['{self.failed_rule}']"
+        fix = f"`npufit build` tries again with {option}, which your own RKNN.config also takes"
         if isinstance(failure, JobDied):
             last = "".join(f', after "{line}"' for line in logs.error_lines(self._log)[-1:])
+            last += f", repeating its rewrite {self._looping}" if self._looping else ""
             crash = self._refusal(CRASH, f"the {actor} {failure}{last} ({self._basis})", [])
-            return replace(crash, fix=failure.cure)
+            return replace(crash, fix=fix if self._looping else failure.cure)
         reason = logs.last_words(str(failure))
         message = f'the {actor} stops with "{reason}" ({self._basis})'
         finding = self._refusal(REFUSAL, message, logs.suspects(self._log, reason))
-        option = f"disable_rules=['{self.failed_rule}']"
-        fix = f"`npufit build` tries again with {option}, which your own RKNN.config also takes"
         return replace(finding, fix=fix) if self.failed_rule else finding
 
     def _refusal(self, code: str, message: str, names: list[str]) -> Finding:

@@ -1,6 +1,7 @@
 """Reading what rknn-toolkit2 prints."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -10,6 +11,7 @@ _ROW = re.compile(
     r" \d+/\d+/\d+ .*? (?:\w+:)(?P<name>.*?) *$"
 )
 _FUSION = re.compile(r"^D +\w+: remove node = \[(.*?)\], add node = \[(.*)\]$", re.MULTILINE)
+_REWRITE = re.compile(r"^D +(\w+): remove node = (.*)$", re.MULTILINE)
 _QUOTED = re.compile(r"'([^']*)'|\"([^\"]*)\"")
 _ERROR = re.compile(r"^E RKNN: \[[^]]*\] (.*)$", re.MULTILINE)
 # Printed in builds that are sound.
@@ -63,6 +65,13 @@ def suspects(log: str, reason: str) -> list[str]:
 def failed_rule(log: str) -> str | None:
     """The compiler's own rewrite in which it failed, which it can do without."""
     return next(iter(_FAILED_RULE.findall(log)), None)
+
+
+def looping_rule(log: str, most_turns: int) -> str | None:
+    """Of the compiler's rewrites that undo each other without end, the one that lengthens names."""
+    turns = [(len(found[2]), found[1]) for found in _REWRITE.finditer(log)]
+    counts = Counter(rule for _, rule in turns)
+    return max((each for each in turns if counts[each[1]] > most_turns), default=(0, None))[1]
 
 
 def last_words(error: str) -> str:
