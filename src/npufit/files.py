@@ -2,6 +2,7 @@
 
 import ctypes
 import hashlib
+import io
 import json
 import os
 import sys
@@ -18,7 +19,8 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 def read_text(path: Path) -> str:
     """UTF-8, or the UTF-16 that PowerShell writes, with or without a byte order mark."""
-    return path.read_text(json.detect_encoding(path.read_bytes()))
+    content = path.read_bytes()
+    return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import onnx
 import onnx_ir as ir
 
 from npufit.model.graph import is_constant, is_foreign, operator_of, reads
@@ -71,12 +70,14 @@ class Assessor:
 
     def _placement(self, node: ir.Node) -> Iterator[Finding]:
         profile, operator = self._profile, operator_of(node)
-        standard = node.domain in _STANDARD_DOMAINS and onnx.defs.has(node.op_type, node.domain)
-        runs = profile.operators.get(operator)
-        if runs == "npu" or (runs is None and standard and profile.all_standard_operators):
+        if (runs := profile.operators.get(operator)) == "npu":
+            return
+        foreign = is_foreign(node)
+        standard = node.domain in _STANDARD_DOMAINS and not foreign
+        if runs is None and standard and profile.all_standard_operators:
             return
         verdict: Verdict = runs or "unknown"
-        if verdict == "unknown" and is_foreign(node):
+        if verdict == "unknown" and foreign:
             message = f"{operator} is not in ONNX, and nobody has measured it on {profile.name}"
             advice = (
                 "unless onnxruntime has it, no other command takes this model: export it without "

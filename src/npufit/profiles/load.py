@@ -35,8 +35,8 @@ def locate(target: StrPath, precision: str | None, toolkit: str | None, folder: 
     name = os.fspath(target).lower()
     if name.endswith(".toml"):
         return folder / target
-    if name not in shipped_names():
-        known = choices(name, shipped_names(), most=len(shipped_names()))
+    if name not in (names := shipped_names()):
+        known = choices(name, names, most=len(names))
         raise NpufitError(f"there is no target {os.fspath(target)!r}. {known}")
     precisions = shipped_precisions(name)
     precision = precision or precisions[0]

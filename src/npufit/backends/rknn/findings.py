@@ -1,7 +1,8 @@
 """The compiler's log as findings under the user's node names."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 
 import onnx_ir as ir
 
@@ -20,26 +21,26 @@ class LogReader:
     """`basis` says who spoke, as "rknn-toolkit2 1.2, fp16"."""
 
     def __init__(self, graph: ir.Graph, log: str, basis: str, *, died: bool = False) -> None:
-        self._log, self._basis = logs.plain(log), basis
+        self._graph, self._log, self._basis = graph, logs.plain(log), basis
         self._layers = logs.layers(self._log)
         most_turns = _MOST_TURNS_A_NODE * len(graph) + _MOST_TURNS_AT_EDGES
         self._looping = logs.looping_rule(self._log, most_turns) if died else None
         self.failed_rule = logs.failed_rule(self._log) or self._looping
-        # Layers that the compiler adds are named after tensors, so those stand for nodes too.
-        self._nodes = {name_of(value): list(value.consumers()[:1]) for value in graph.inputs}
-        self._nodes |= {name_of(value): [node] for node in graph for value in given(node.outputs)}
-        self._nodes |= {name_of(node): [node] for node in graph}
-        # The names in an endless loop grow too long to follow.
-        for removed, added in () if self._looping else logs.fusions(self._log):
-            staying = {node for name in added for node in self._find(name)}
-            merged = [node for name in removed for node in self._find(name) if node not in staying]
-            for name in added if merged else ():
-                self._nodes[name] = list(dict.fromkeys([*self._find(name), *merged]))
 
-    def _find(self, name: str) -> list[ir.Node]:
-        """The compiler makes names by appending to ours, as in `conv#2` and `x_rs`."""
-        ends = (end for end in range(len(name), 0, -1) if not name[end : end + 1].isalnum())
-        return next((self._nodes[name[:end]] for end in ends if name[:end] in self._nodes), [])
+    @cached_property
+    def _nodes(self) -> dict[str, list[ir.Node]]:
+        """By the compiler's names. Made on need, as those in an endless loop take minutes."""
+        graph = self._graph
+        # Layers that the compiler adds are named after tensors, so those stand for nodes too.
+        nodes = {name_of(value): list(value.consumers()[:1]) for value in graph.inputs}
+        nodes |= {name_of(value): [node] for node in graph for value in given(node.outputs)}
+        nodes |= {name_of(node): [node] for node in graph}
+        for removed, added in logs.fusions(self._log):
+            staying = {node for name in added for node in _find(nodes, name)}
+            merged = [n for name in removed for n in _find(nodes, name) if n not in staying]
+            for name in added if merged else ():
+                nodes[name] = list(dict.fromkeys([*_find(nodes, name), *merged]))
+        return nodes
 
     def counts(self) -> Layers | None:
         if self._layers is None:
@@ -53,7 +54,7 @@ class LogReader:
             yield self._refusal(ERROR_LINE, message, logs.suspects("", line))
         for layer in self._layers or ():
             if layer.device == "CPU":
-                nodes = self._find(layer.name)
+                nodes = _find(self._nodes, layer.name)
                 own = bool(nodes) and nodes[0].op_type == layer.operator
                 what = "it" if own else f"a {layer.operator} layer of its own here"
                 what = what if nodes else f"its {layer.operator} layer {layer.name!r}"
@@ -82,6 +83,12 @@ class LogReader:
         return replace(finding, fix=fix) if self.failed_rule else finding
 
     def _refusal(self, code: str, message: str, names: list[str]) -> Finding:
-        nodes = [node for name in names for node in self._find(name)]
+        nodes = [node for name in names for node in _find(self._nodes, name)]
         operator = nodes[0].op_type if nodes else None
         return Finding(code, "refused", origins(*nodes), message, None, operator, "compiler")
+
+
+def _find(nodes: Mapping[str, list[ir.Node]], name: str) -> list[ir.Node]:
+    """The compiler makes names by appending to ours, as in `conv#2` and `x_rs`."""
+    ends = (end for end in range(len(name), 0, -1) if not name[end : end + 1].isalnum())
+    return next((nodes[name[:end]] for end in ends if name[:end] in nodes), [])

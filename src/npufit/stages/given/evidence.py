@@ -215,8 +215,8 @@ def _weak_outputs(answers: Sequence[Answer]) -> list[str]:
         arrays = [answer.outputs[name] for answer in answers]
         size = sum(array.size for array in arrays)
         # Beside other outputs, one of infinities may be meant, as a mask is.
-        meant = any(finite.values()) and not any(np.isnan(array).any() for array in arrays)
-        if size and not count and not meant:
+        alone = not any(finite.values())
+        if size and not count and (alone or any(np.isnan(array).any() for array in arrays)):
             raise NpufitError(
                 f"the original's output {name!r} is all NaN or infinite on every sample, so "
                 "nothing can be compared. Give --inputs samples that the model is made for, "
