@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import resource
 import shutil
 import signal
@@ -17,7 +18,7 @@ import pytest
 import npufit
 from npufit.files import replace_folder
 
-from graphs import normal_inputs, shuffled, small_net
+from graphs import normal_inputs, of, shuffled, small_net
 from watching import contents, soon
 
 pytestmark = pytest.mark.slow
@@ -92,12 +93,22 @@ def test_a_build_that_is_killed(start, earlier, tmp_path, number):
 
 @pytest.mark.rknn
 @pytest.mark.parametrize(
-    ("number", "says"), [(signal.SIGKILL, "memory runs out"), (signal.SIGSTOP, "gave no answer in")]
+    ("number", "says"),
+    # A job that is stopped as it forks is given 20 s.
+    [(signal.SIGKILL, "SIGKILL.*memory runs out"), (signal.SIGSTOP, "no answer in (1|20) s")],
 )
 def test_a_worker_that_is_killed_or_hangs(start, tmp_path, number, says):
     status, result = signal_each_job(start(NPUFIT_TIMEOUT="1"), tmp_path, number)
     assert status in (1, 2)
-    assert says in str(result)
+    assert re.search(says, str(result))
+
+
+@pytest.mark.rknn
+def test_a_compiler_that_hangs_is_not_said_to_refuse(cli, save, tmp_path, monkeypatch):
+    monkeypatch.setenv("NPUFIT_TIMEOUT", "0.001")
+    monkeypatch.setenv("NPUFIT_CACHE", str(tmp_path / "cache"))
+    outcome = cli("build", save(of("y = Relu(x)")), "--target", "rk3588", "-o", tmp_path / "b")
+    assert (outcome.status, "the compiler did not finish" in outcome.out) == (1, True)
 
 
 @pytest.mark.horizon

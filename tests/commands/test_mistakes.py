@@ -129,7 +129,9 @@ def test_an_unknown_custom_operator(refused, save, command):
 @pytest.mark.parametrize("command", WRITERS)
 def test_an_output_that_cannot_be_written(refused, command):
     option = COMMANDS[command].split()[-2]
-    refused(command, option, "in.npz/out", says=["in.npz is a file", "Choose a place"])
+    refused(
+        command, option, "in.npz/out", says=["cannot write", "in.npz is a file", "Choose a place"]
+    )
 
 
 @pytest.mark.parametrize("command", ["run", "verify", "diff model.onnx bundle", "bench bundle"])
