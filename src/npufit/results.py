@@ -15,6 +15,11 @@ if TYPE_CHECKING:
 
 Verdict = Literal["cpu", "refused", "wrong", "risk", "unknown"]
 Engine = Literal["onnxruntime", "simulator", "board", "dump", "openvino", "tvm", "numpy"]
+# What was executed: the shipped file on this PC, the compiler's graph, another form of the part.
+Ran = Literal["none", "stand-in", "simulator", "binary", "board"]
+Task = Literal[
+    "classes", "sequence", "detections", "keypoints", "mask", "embedding", "signal", "values"
+]
 Objection = Literal["cost", "compiler", "comparison"]
 Subject = Literal["fitted", "built", "other"]
 LayerStatus = Literal["agrees", "noise", "inherits", "fault"]
@@ -106,6 +111,17 @@ class Comparison:
     tolerance: float
     samples: int
     outputs: tuple[OutputComparison, ...]
+
+
+@dataclass(frozen=True)
+class TaskMetric:
+    """The task's own metric against `--labels`: of the original, and of the model under test."""
+
+    output: str
+    metric: Literal["top-1", "character error rate", "mAP", "mIoU"]
+    before: float
+    after: float
+    samples: int
 
 
 @dataclass(frozen=True)

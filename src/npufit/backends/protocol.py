@@ -107,6 +107,10 @@ class Backend(ABC):
     def simulate(self, folder: Path, manifest: Manifest, part: Part) -> Executor:
         """Runs a bundle's part on this machine."""
 
+    def open_binary(self, folder: Path, manifest: Manifest, part: Part) -> Executor | None:
+        """Executes the part's own file on this machine, where `simulate` runs another form."""
+        return None
+
     def higher_precision(self, chip: str, *, mixing: bool) -> str:
         """What a plan's sensitive or mixing nodes are kept in."""
         return "fp32"

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from npufit.errors import NpufitError
-from npufit.results import Engine
+from npufit.results import Engine, Ran
 from npufit.runtime.manifest import Part, Settings
 from npufit.tensors.raw import Quantization
 from npufit.tensors.spec import Array, Sample, TensorSpec
@@ -25,6 +25,7 @@ HOST_ENGINES = {
 
 class Executor(ABC):
     engine: Engine
+    ran: Ran = "binary"
     notices: tuple[str, ...] = ()
     # Whether `run` writes into the arrays that it is given.
     fills_buffers = False

@@ -8,7 +8,7 @@ from npufit import progress
 from npufit.backends.horizon.mapper import Mapper
 from npufit.backends.sdk import Environment
 from npufit.backends.worker import reporting
-from npufit.results import Engine
+from npufit.results import Engine, Ran
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part
 from npufit.tensors.spec import Array
@@ -20,6 +20,7 @@ _NAME = "Horizon's simulator"
 
 class Simulator(Executor):
     engine: Engine = "simulator"
+    ran: Ran = "simulator"
 
     def __init__(
         self, environment: Environment, model: Path, manifest: Manifest, part: Part
