@@ -1,0 +1,38 @@
+"""What an output means, and how it holds that."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from npufit.results import Task
+
+Form = Literal[
+    # Plain numbers.
+    "numbers",
+    # The scores of rival classes along the axis, before or after a Softmax.
+    "logits",
+    "probabilities",
+    # Scores that are each a yes or a no, before or after a Sigmoid.
+    "lone logits",
+    "lone probabilities",
+    # The classes that the model has already chosen.
+    "choices",
+    # One map for each keypoint along the axis, with its peak at the point.
+    "maps",
+    # Detections: four numbers a box, along the axis.
+    "boxes",
+    # Detections: a box, and then scores or a score and a class, along the axis.
+    "box and scores",
+    "box, object and scores",
+    "box, score and class",
+]
+
+
+@dataclass(frozen=True)
+class Meaning:
+    task: Task = "values"
+    form: Form = "numbers"
+    axis: int | None = None
+    # Of boxes: x1, y1, x2, y2, and not the centre and the size.
+    corners: bool = False
+    # Of a sequence: repeats merge and class 0 is the blank.
+    ctc: bool = False

@@ -1,0 +1,127 @@
+"""Reading an output as its application would: classes, text, boxes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+
+from npufit.tensors.spec import Array, Sample
+from npufit.verdict.meaning import Meaning
+
+_LEAST_PROBABILITY = 1e-6
+# The defaults of the common detectors' own programs.
+LEAST_SCORE, _SAME_OBJECT, _MOST_DETECTIONS = 0.25, 0.5, 300
+
+
+@dataclass(frozen=True)
+class Detections:
+    # x1, y1, x2, y2, in the model's own units.
+    boxes: Array
+    scores: Array
+    classes: Array
+
+    def at(self, indices: Array) -> "Detections":
+        return Detections(self.boxes[indices], self.scores[indices], self.classes[indices])
+
+
+def logits(meaning: Meaning, array: Array) -> Array:
+    """Scores of rival classes along the last axis. A lone score is the pair of no and yes."""
+    values = np.nan_to_num(array.astype(np.float32, copy=False))
+    if meaning.form == "lone probabilities":
+        values = _log(values) - _log(1 - values)
+    if meaning.form in ("lone logits", "lone probabilities"):
+        return np.stack([np.zeros_like(values), values], axis=-1)
+    values = _log(values) if meaning.form == "probabilities" else values
+    return np.moveaxis(values, meaning.axis or 0, -1)
+
+
+def _log(probabilities: Array) -> Array:
+    return np.asarray(np.log(np.maximum(probabilities, _LEAST_PROBABILITY)))
+
+
+def chosen(meaning: Meaning, array: Array) -> Array:
+    """The class at each position. Of several lone scores along the axis, the highest is taken."""
+    if meaning.form == "choices":
+        return array.astype(np.int64)
+    if meaning.axis is not None and array.shape[meaning.axis] > 1:
+        return np.asarray(array.argmax(meaning.axis))
+    yes = logits(meaning, array).argmax(-1)
+    return np.asarray(yes if meaning.axis is None else yes.squeeze(meaning.axis))
+
+
+def tokens(meaning: Meaning, array: Array) -> list[list[int]]:
+    return decoded(meaning, chosen(meaning, array))
+
+
+def decoded(meaning: Meaning, classes: Array) -> list[list[int]]:
+    """One list for each row of the batch."""
+    rows = np.atleast_2d(classes.squeeze())
+    rows = rows.reshape(-1, rows.shape[-1]).tolist() if rows.size else []
+    if not meaning.ctc:
+        return rows
+    return [[token for token, _ in groupby(row) if token] for row in rows]
+
+
+def detections(meanings: Mapping[str, Meaning], outputs: Sample) -> list[Detections]:
+    """For each picture of the batch: the best box of each object, the surest first."""
+    return [suppressed(each) for each in candidates(meanings, outputs)]
+
+
+def candidates(meanings: Mapping[str, Meaning], outputs: Sample) -> list[Detections]:
+    """For each picture of the batch: every box, with its best class."""
+    parts = {name: each for name, each in meanings.items() if each.task == "detections"}
+    name, first = next((name, each) for name, each in parts.items() if each.form.startswith("box"))
+    rows = _rows(first, outputs[name])
+    boxes, scores, classes = rows[..., :4], rows[..., 4:], None
+    if first.form == "box, object and scores":
+        scores = scores[..., :1] * scores[..., 1:]
+    elif first.form == "box, score and class":
+        scores, classes = scores[..., :1], scores[..., 1]
+    for name, meaning in parts.items():
+        if meaning.form == "choices":
+            classes = outputs[name].reshape(rows.shape[:2])
+        elif meaning is not first:
+            scores = _probabilities(meaning, _rows(meaning, outputs[name]))
+    if not first.corners:
+        centres, halves = boxes[..., :2], boxes[..., 2:] / 2
+        boxes = np.concatenate([centres - halves, centres + halves], axis=-1)
+    classes = scores.argmax(-1) if classes is None else np.rint(classes).astype(np.int64)
+    return [Detections(*each) for each in zip(boxes, scores.max(-1), classes, strict=True)]
+
+
+def _rows(meaning: Meaning, array: Array) -> Array:
+    """As pictures, boxes and fields."""
+    array = np.nan_to_num(array.astype(np.float32, copy=False))
+    array = array[..., None] if meaning.axis is None else np.moveaxis(array, meaning.axis, -1)
+    pictures = array.shape[0] if array.ndim > 2 else 1
+    return array.reshape(pictures, array.size // max(pictures * array.shape[-1], 1), array.shape[-1])
+
+
+def _probabilities(meaning: Meaning, scores: Array) -> Array:
+    """Rival classes of a detector end with "no object"."""
+    if meaning.form == "lone logits":
+        return np.asarray((1 + np.tanh(scores / 2)) / 2)
+    if meaning.form == "logits":
+        scores = np.exp(scores - scores.max(-1, keepdims=True))
+        scores = scores / scores.sum(-1, keepdims=True)
+    return scores if meaning.form == "lone probabilities" else scores[..., :-1]
+
+
+def suppressed(found: Detections) -> Detections:
+    order = np.argsort(-found.scores, kind="stable")
+    order, kept = order[found.scores[order] >= LEAST_SCORE], list[int]()
+    while len(order) and len(kept) < _MOST_DETECTIONS:
+        best, order = order[0], order[1:]
+        kept.append(best)
+        same = overlaps(found.boxes[best], found.boxes[order]) > _SAME_OBJECT
+        order = order[~(same & (found.classes[order] == found.classes[best]))]
+    return found.at(np.array(kept, int))
+
+
+def overlaps(box: Array, boxes: Array) -> Array:
+    """Intersection over union."""
+    sides = np.minimum(box[2:], boxes[:, 2:]) - np.maximum(box[:2], boxes[:, :2])
+    shared = np.maximum(sides, 0).prod(-1)
+    union = np.abs(box[2:] - box[:2]).prod() + np.abs(boxes[:, 2:] - boxes[:, :2]).prod(-1) - shared
+    return np.where((boxes == box).all(-1), 1.0, shared / np.maximum(union, 1e-12))
