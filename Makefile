@@ -14,8 +14,9 @@ demo: .venv/base build/example.onnx
 test: lint .venv/all
 	$(BIN)/npufit sdk install rknn || test -z "$$CI"
 	$(BIN)/npufit sdk install horizon || test -z "$$CI"
-	test -z "$$CI" || (command -v chromium && command -v aarch64-linux-gnu-g++) || \
-		(apt-get update -qq && apt-get install -y -qq chromium g++-aarch64-linux-gnu)
+	test -z "$$CI" || \
+		(command -v chromium && command -v aarch64-linux-gnu-g++ && command -v qemu-x86_64) || \
+		(apt-get update -qq && apt-get install -y -qq chromium g++-aarch64-linux-gnu qemu-user)
 	$(BIN)/pytest -n 2 -rs
 
 # Under a minute, with no vendor software.

@@ -2,6 +2,7 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
+from npufit.backends.int8_sums import largest_pairs
 from npufit.model.io import load_model, save_model
 from npufit.model.simplify import simplify
 from npufit.quantization.convolutions import correct_biases, equalize_convolutions
@@ -46,7 +47,7 @@ def test_a_corrected_bias_keeps_the_mean_of_rounded_weights(save, groups):
     feeds = {"x": np.broadcast_to(means[:, None, None], (1, 8, 5, 5)).copy()}
     model = correct_biases(load_model(path := save(source)).model, ["c"], {"x": means})
     weights = model.graph[0].inputs[1].const_value.numpy()
-    steps = np.abs(weights).max(axis=(1, 2, 3), keepdims=True) / 127
+    steps = largest_pairs(model.graph[0], weights).reshape(-1, 1, 1, 1) / 127
     model.graph[0].inputs[1].const_value = ir.tensor(np.rint(weights / steps) * steps)
     result = save_model(model, path.with_suffix(".rounded.onnx"))[-1]
     np.testing.assert_allclose(run(result, feeds)["y"], run(path, feeds)["y"], atol=1e-4)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import onnx_ir as ir
 
+from npufit.backends.int8_sums import largest_pairs
 from npufit.model.edit import Editor
 from npufit.model.graph import attribute, constant, given, name_of, set_input, sole_consumer
 from npufit.model.simplify import drop_unused
@@ -50,7 +51,8 @@ def correct_biases(model: ir.Model, nodes: Sequence[str], means: Mapping[str, Ar
     editor = Editor(model)
     for conv in [each for each in model.graph if each.name in nodes and _is_conv(each)]:
         weights, (data, _, *bias) = _grouped(conv), given(conv.inputs)
-        steps = np.maximum(np.abs(weights).max(axis=(2, 3), keepdims=True), 1e-30) / _WEIGHT_STEPS
+        bounds = np.asarray(largest_pairs(conv, _weights(conv))).reshape(len(weights), -1, 1, 1)
+        steps = np.maximum(bounds, 1e-30) / _WEIGHT_STEPS
         lost = (weights - np.rint(weights / steps) * steps).sum(axis=3)
         shift = np.einsum("goi,gi->go", lost, means[name_of(data)].reshape(len(weights), -1))
         _set(editor, conv, 2, shift.ravel() + sum(np.asarray(constant(each)) for each in bias))

@@ -2,11 +2,13 @@
 
 import logging
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
+from npufit.backends.int8_sums import channel_axis, largest_pairs
 from npufit.model.edit import Editor
 from npufit.model.graph import attribute, constant, given, made_by, name_of, sole_consumer
 from npufit.model.io import to_proto
@@ -52,7 +54,10 @@ def to_qdq(model: ir.Model, nodes: Sequence[ir.Node], ranges: Ranges) -> ir.Mode
         nodes_to_quantize=[name_of(node) for node in nodes],
         nodes_to_exclude=[],
         op_types_to_quantize=sorted({node.op_type for node in nodes}),
-        extra_options={"OpTypesToExcludeOutputQuantization": PRODUCTS},
+        extra_options={
+            "OpTypesToExcludeOutputQuantization": PRODUCTS,
+            "TensorQuantOverrides": _weight_ranges(nodes),
+        },
     )
     # It logs to the root logger, which installs a handler for good unless it has one.
     logging.root.addHandler(silent := logging.NullHandler())
@@ -68,6 +73,23 @@ def to_qdq(model: ir.Model, nodes: Sequence[ir.Node], ranges: Ranges) -> ir.Mode
         set_origins(node, lineage.get(name_of(node), ()))
     _keep_products_integer(quantized)
     return quantized
+
+
+def _weight_ranges(nodes: Sequence[ir.Node]) -> dict[str, list[dict[str, Any]]]:
+    """Wide enough for each two neighbours' sum, so that no x86 processor saturates it.
+
+    That costs a part of a bit, where 7-bit weights cost a whole one.
+    """
+    ranges = {}
+    for node in filter(has_weights, nodes):
+        weights, axis = given(node.inputs)[1], channel_axis(node)
+        alike = all(has_weights(e) and channel_axis(e) == axis for e in weights.consumers())
+        bounds = largest_pairs(node, np.asarray(constant(weights))) if alike else None
+        if bounds is not None:
+            ranges[name_of(weights)] = [
+                {"axis": axis, "rmin": np.array(-each), "rmax": np.array(each)} for each in bounds
+            ]
+    return ranges
 
 
 def _keep_products_integer(model: ir.Model) -> None:

@@ -2,14 +2,21 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from npufit.errors import NpufitError, summary
 from npufit.results import Engine
+from npufit.runtime import saturation
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Part, Settings
+from npufit.runtime.unsigned import make_weights_unsigned
 from npufit.tensors.spec import Array
+
+if TYPE_CHECKING:
+    import onnx
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
@@ -18,13 +25,49 @@ import onnxruntime
 VERSION: str = onnxruntime.__version__
 CUDA = "CUDAExecutionProvider"
 _FATAL_ONLY = 4  # errors reach us as exceptions, and a library prints nothing
+# Two ways around int8 sums that saturate. Both would also slow a processor that needs neither.
+_UNSIGNED_WEIGHTS = {"session.x64quantprecision": "1"}
+_FLOAT_KERNELS = {"session.disable_quant_qdq": "1"}
 
 
 def has_cuda() -> bool:
     return CUDA in onnxruntime.get_available_providers()
 
 
+@cache
+def saturates() -> bool:
+    session = _session(saturation.PROBE, optimise=True, threads=1)
+    return saturation.is_saturated(session.run(None, {"x": saturation.probe_input()})[0])
+
+
+def exact_bytes(model: "onnx.ModelProto") -> bytes:
+    """For a session that is not optimised, where integer operators saturate all the same.
+
+    This may change `model`.
+    """
+    if saturates():
+        make_weights_unsigned(model.graph)
+    return model.SerializeToString()
+
+
 def open_session(
+    model: Path | bytes,
+    *,
+    optimise: bool,
+    threads: int | None = None,
+    config: Mapping[str, object] | None = None,
+    cuda: bool = False,
+    profile: Path | None = None,
+) -> Any:
+    start = partial(_session, model, optimise=optimise, threads=threads, cuda=cuda, profile=profile)
+    if not optimise or not saturates() or saturation.has_small_sums(model):
+        return start(config=config)
+    with suppress(Exception):  # it has no such kernel for signed data, and fails on shared weights
+        return start(config={**_UNSIGNED_WEIGHTS, **(config or {})})
+    return start(config={**_FLOAT_KERNELS, **(config or {})})
+
+
+def _session(
     model: Path | bytes,
     *,
     optimise: bool,
@@ -62,14 +105,12 @@ class OnnxruntimeExecutor(Executor):
     def __init__(self, file: Path, part: Part, settings: Settings) -> None:
         self._inputs = [spec.name for spec in part.inputs]
         self._outputs = [spec.name for spec in part.outputs]
+        self._open = partial(
+            open_session, file, optimise=True, threads=settings.threads, cuda=part.engine == "cuda"
+        )
+        self._options = settings.engine_options
         try:
-            self._session = open_session(
-                file,
-                optimise=True,
-                threads=settings.threads,
-                config=settings.engine_options,
-                cuda=part.engine == "cuda",
-            )
+            self._session = self._open(config=self._options)
         except Exception as error:  # its errors share no base class
             raise NpufitError(
                 f"onnxruntime {VERSION} cannot load the model: {summary(error)}"
@@ -83,6 +124,11 @@ class OnnxruntimeExecutor(Executor):
                 self._session.run(self._outputs, dict(zip(self._inputs, inputs, strict=True)))
             )
         except Exception as error:
+            # Weights with a scale for each channel and no zero point fail once they are unsigned.
+            options = _FLOAT_KERNELS | self._options
+            if "DequantizeLinear" in str(error) and options != self._options and saturates():
+                self._session, self._options = self._open(config=options), options
+                return self.run(inputs, into)
             raise NpufitError(
                 f"onnxruntime cannot run the model on these inputs: {summary(error)}"
             ) from error

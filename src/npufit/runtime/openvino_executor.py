@@ -3,12 +3,15 @@
 import sys
 import threading
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from npufit.errors import NpufitError, summary
 from npufit.results import Engine
+from npufit.runtime import saturation
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Part, Settings
 from npufit.tensors.spec import Array
@@ -17,6 +20,20 @@ from npufit.tensors.spec import Array
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 
 import openvino  # noqa: E402
+
+# Its one way around int8 sums that saturate: it rounds as the model says, and computes in floats.
+_FLOAT_KERNELS = {"LP_TRANSFORMS_MODE": "NO"}
+
+
+@cache
+def saturates() -> bool:
+    probe = openvino.Core().compile_model(saturation.PROBE, "CPU", {"INFERENCE_NUM_THREADS": 1})
+    return saturation.is_saturated(probe(saturation.probe_input())[0])
+
+
+def _has_bytes(model: Any) -> bool:
+    types = (openvino.Type.i8, openvino.Type.u8)
+    return any(each.element_type in types for node in model.get_ops() for each in node.outputs())
 
 
 class OpenvinoExecutor(Executor):
@@ -34,8 +51,12 @@ class OpenvinoExecutor(Executor):
             "INFERENCE_NUM_THREADS": settings.threads or 0,
         }
         try:
-            compiled = openvino.Core().compile_model(
-                file, "CPU", {**config, **settings.engine_options, **(more or {})}
+            core = openvino.Core()
+            model = core.read_model(file)
+            if _has_bytes(model) and not saturation.has_small_sums(file) and saturates():
+                config |= _FLOAT_KERNELS
+            compiled = core.compile_model(
+                model, "CPU", {**config, **settings.engine_options, **(more or {})}
             )
             taken = {name for each in compiled.inputs for name in each.names}
             self._inputs = [

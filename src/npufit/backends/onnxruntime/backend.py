@@ -13,6 +13,7 @@ import onnx
 import onnx_ir as ir
 
 from npufit.backends.host import HostBackend
+from npufit.backends.int8_sums import for_any_processor
 from npufit.backends.onnx_part import onnx_part
 from npufit.backends.protocol import Compilation, Request
 from npufit.model.io import OLDEST_OPSET, load_model, save_model, to_proto
@@ -57,7 +58,7 @@ class OnnxruntimeBackend(HostBackend):
 
     def compile(self, request: Request) -> Compilation:
         part = replace(onnx_part(request.model), engine=self.part_engine)
-        save_model(request.model, request.folder / part.file)
+        save_model(for_any_processor(request.model), request.folder / part.file)
         return self.run_samples(part, request)
 
     def profile(

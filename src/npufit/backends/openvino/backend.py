@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from npufit.backends.host import HostBackend
+from npufit.backends.int8_sums import for_any_processor
 from npufit.backends.onnx_part import onnx_part
 from npufit.backends.protocol import Compilation, Request
 from npufit.errors import NpufitError
@@ -25,7 +26,7 @@ class OpenvinoBackend(HostBackend):
 
     def compile(self, request: Request) -> Compilation:
         part = replace(onnx_part(request.model), engine="openvino")
-        save_model(request.model, request.folder / part.file)
+        save_model(for_any_processor(request.model), request.folder / part.file)
         built = self.run_samples(part, request)
         for name in request.settings.engine_options:
             if any(name in each.message for each in built.findings):
