@@ -2,6 +2,7 @@ import onnx
 import pytest
 
 import npufit
+from npufit.backends.worker import Job
 from npufit.probing.case import make_model
 from npufit.probing.explain import Record, explain
 from npufit.probing.families import all_families
@@ -66,6 +67,24 @@ def test_it_measures_bisects_and_resumes(tmp_path, monkeypatch):
     monkeypatch.setattr("npufit.backends.rknn.toolkit.Job", None)
     again = npufit.probe(heir, tmp_path / "again.toml", operators=operators)
     assert again.output.read_text() == result.output.read_text()
+
+
+@pytest.mark.rknn
+def test_a_timeout_is_unknown_and_is_measured_the_next_time(tmp_path, monkeypatch):
+    call, shipped = Job.call, load_profile("rk3588")
+    npufit.probe("rk3588", tmp_path / "first.toml", operators=["Relu"])
+
+    def impatient(job, method, **arguments):
+        job._seconds = 1e-6 if method == "build" else 60
+        call(job, method, **arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Job, "call", impatient)
+        result = npufit.probe("rk3588", tmp_path / "busy.toml", operators=["MaxPool", "Relu"])
+    busy = load_profile(result.output)
+    assert (busy.operators["MaxPool"], busy.operators["Relu"]) == ("unknown", "npu")
+    assert busy.limits == shipped.limits
+    assert npufit.probe("rk3588", tmp_path / "again.toml", operators=["MaxPool"]).changed == ()
 
 
 @pytest.mark.rknn

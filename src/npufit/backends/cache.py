@@ -1,10 +1,11 @@
-"""Results of compilers, kept by the content of what went in."""
+"""Results of compilers, kept by the content of what went in, npufit's own code included."""
 
 import hashlib
 import os
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import platformdirs
@@ -15,13 +16,21 @@ from npufit.tensors.spec import Array
 
 _MOST_BYTES = 2 << 30
 _SEAL = "seal"
+_PACKAGE = Path(__file__).parent.parent
+
+
+@cache
+def _code() -> str:
+    """A version number would not do: it stays the same while a clone is updated or edited."""
+    return sha256(*sorted(_PACKAGE.rglob("[!.]*.py")))
 
 
 def key_of(files: Iterable[Path], feeds: Iterable[Iterable[Array]], *settings: object) -> str:
-    digest = hashlib.sha256(repr((sha256(*files), settings)).encode())
+    """`settings` must hold the version of the toolkit that makes the result."""
+    digest = hashlib.sha256(repr((_code(), sha256(*files), settings)).encode())
     for feed in feeds:
         for array in feed:
-            digest.update(array.tobytes())
+            digest.update(repr((array.dtype, array.shape)).encode() + array.tobytes())
     return digest.hexdigest()
 
 

@@ -13,6 +13,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,24 @@ class JobDied(Exception):
         self.cure = cure
 
 
+class JobStopped(JobDied):
+    """It ran out of time or was killed, which says more of this machine than of the model."""
+
+
+_stops: ContextVar[list[JobStopped]] = ContextVar("stops")
+
+
+@contextmanager
+def watching_for_stops() -> Iterator[list[JobStopped]]:
+    """Collects those of this thread's jobs, which a backend reports as it does a crash."""
+    stops: list[JobStopped] = []
+    token = _stops.set(stops)
+    try:
+        yield stops
+    finally:
+        _stops.reset(token)
+
+
 @contextmanager
 def reporting(simulator: str, reason: Callable[[str], str] = str) -> Iterator[None]:
     """A failure in a run of a bundle, as a message to the user."""
@@ -62,8 +81,8 @@ def vendor_environment() -> dict[str, str]:
     return {"ORT_DISABLE_TELEMETRY": "1"} | kept | {"PYTHONUTF8": "1"}
 
 
-def time_limit() -> float:
-    setting = os.environ.get("NPUFIT_TIMEOUT") or _DEFAULT_SECONDS
+def time_limit(default: float = _DEFAULT_SECONDS) -> float:
+    setting = os.environ.get("NPUFIT_TIMEOUT") or default
     with suppress(ValueError):
         if 0 < float(setting) < 1e9:
             return float(setting)
@@ -101,9 +120,9 @@ class _Server:
                 with suppress(BrokenPipeError):
                     self.process.stdin.write(json.dumps(request).encode() + b"\n")
             if not select.select([self.process.stdout], [], [], seconds)[0]:
-                raise JobDied(f"gave no answer in {seconds:g} s (NPUFIT_TIMEOUT sets the limit)")
+                raise JobStopped(f"gave no answer in {seconds:g} s (NPUFIT_TIMEOUT sets the limit)")
             if not (line := self.process.stdout.readline()):
-                raise JobDied("was killed", _AFTER_A_KILL)
+                raise JobStopped("was killed", _AFTER_A_KILL)
         except BaseException:  # Ctrl-C too: a late reply would answer the next request
             self.kill()
             raise
@@ -161,7 +180,7 @@ class Job:
         if status is not None:
             how = signal.Signals(-status).name if status < 0 else f"exit status {status}"
             self._death = (
-                JobDied("was ended by SIGKILL", _AFTER_A_KILL)
+                JobStopped("was ended by SIGKILL", _AFTER_A_KILL)
                 if status == -signal.SIGKILL
                 else JobDied(f"crashed with {how}")
             )
@@ -175,6 +194,8 @@ class Job:
                 raise
             self._require_room()
         if not self._alive():
+            if isinstance(self._death, JobStopped):
+                _stops.get([]).append(self._death)
             raise self._death or JobDied("has ended")
 
     def _require_room(self, said: str = "") -> None:

@@ -1,6 +1,5 @@
 """Compiling a case, and remembering its verdict so that a probe can resume."""
 
-import hashlib
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import onnx_ir as ir
 
 from npufit.backends import cache
 from npufit.backends.protocol import Backend, Request
+from npufit.backends.worker import time_limit, watching_for_stops
 from npufit.errors import NpufitError
 from npufit.files import whole_file
 from npufit.model.graph import name_of
@@ -20,13 +20,17 @@ from npufit.model.opsets.convert import WORKING_OPSET, convert
 from npufit.probing.case import PROBED, Case, make_model
 from npufit.profiles.schema import Runs
 from npufit.runtime.manifest import Settings
-from npufit.runtime.onnxruntime_executor import open_session
+from npufit.runtime.onnxruntime_executor import VERSION, open_session
 from npufit.tensors.spec import Sample
 
 _SECONDS_A_TRIAL = 20.0
 # A probe looks for another function, not for noise: a fifth of the values off by a tenth.
 _FAR, _MANY = 0.1, 0.2
 _VERDICTS: tuple[Runs, ...] = ("wrong", "refused", "cpu", "npu")
+
+
+class NoVerdict(Exception):
+    """The compiler ran out of time or was killed. The message completes "the compiler ..."."""
 
 
 @dataclass(frozen=True)
@@ -49,8 +53,11 @@ class Trials:
         if obstacles:
             return Trial(node, "refused")
         content = to_proto(model).SerializeToString()
-        key = hashlib.sha256(content + repr((self.settings, case.operands[0])).encode())
-        record = cache.folder_for("probes") / key.hexdigest()
+        # The settings hold the toolkit's version, and onnxruntime gives the right answer.
+        key = cache.key_of(
+            [], [sample.values()], content, self.backend.toolchain, self.settings, VERSION
+        )
+        record = cache.folder_for("probes") / key
         known = record.read_text(encoding="ascii") if record.exists() else None
         runs = next((each for each in _VERDICTS if each == known), None)
         if runs is None:
@@ -61,10 +68,13 @@ class Trials:
         return Trial(node, runs)
 
     def _compile(self, model: ir.Model, content: bytes, sample: Sample) -> Runs:
-        with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
+        seconds = time_limit(_SECONDS_A_TRIAL)
+        with tempfile.TemporaryDirectory(prefix="npufit-") as folder, watching_for_stops() as stops:
             built = self.backend.compile(
-                Request(model, self.settings, [sample], Path(scratch), [sample], _SECONDS_A_TRIAL)
+                Request(model, self.settings, [sample], Path(folder), [sample], seconds)
             )
+        if stops:
+            raise NoVerdict(str(stops[0]))
         verdicts = {finding.verdict for finding in built.findings}
         if built.part is None or "refused" in verdicts:
             return "refused"

@@ -13,7 +13,7 @@ from npufit.files import StrPath, require_file_output, whole_file
 from npufit.probing.case import Family
 from npufit.probing.families import all_families
 from npufit.probing.survey import ALSO_AT, Entry, survey, survey_boundary
-from npufit.probing.trials import Trials
+from npufit.probing.trials import NoVerdict, Trials
 from npufit.profiles.load import inherited, read_toml
 from npufit.profiles.schema import BOUNDARY, FORMAT_VERSION
 from npufit.profiles.write import profile_text
@@ -86,22 +86,40 @@ def _survey_all(families: list[Family], chosen: Target, threads: int | None) -> 
     settings = replace(chosen.settings, toolkit=chosen.installed)
     trials = Trials(chosen.backend, settings, chosen.profile.opset)
 
+    stopped: dict[str, NoVerdict] = {}
+
     def one(family: Family) -> Entry:
-        with progress.muted():
-            return survey(family, trials, boundary, chosen.profile.limits.get(family.operator, []))
+        known = chosen.profile.limits.get(family.operator, [])
+        try:
+            with progress.muted():
+                return survey(family, trials, boundary, known)
+        except NoVerdict as why:
+            stopped[family.operator] = why
+            # Its limits stay, as one of them may be all that warns of a wrong build.
+            return Entry("unknown", list(known))
 
     progress.step("probing inputs and outputs")
-    with progress.muted():
-        boundary = survey_boundary(trials)
+    try:
+        with progress.muted():
+            boundary = survey_boundary(trials)
+    except NoVerdict as why:
+        progress.announce(f"inputs and outputs keep their known limits: the compiler {why}")
+        boundary = Entry("npu", list(chosen.profile.limits.get(BOUNDARY, [])))
     entries = {BOUNDARY: boundary}
     pool = ThreadPoolExecutor(threads or os.cpu_count())
     try:
         for family, entry in zip(families, pool.map(one, families), strict=True):
             progress.step(f"probed {family.operator} ({len(entries)} of {len(families)})")
             entries[family.operator] = entry
+            if family.operator in stopped:
+                progress.announce(
+                    f"{family.operator} is unknown: the compiler {stopped[family.operator]}. "
+                    "Probe again to measure it."
+                )
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
     for limit in [limit for entry in entries.values() for limit in entry.limits]:
         for name in entries.keys() & ALSO_AT.get(limit.pattern or "", ()):
-            entries[name].limits.insert(0, limit)
+            if limit not in entries[name].limits:
+                entries[name].limits.insert(0, limit)
     return entries
