@@ -40,6 +40,12 @@ class HorizonBackend(Backend):
         model = manifest.checked_file(folder, part.beside(QUANTIZED_MODEL))
         return Simulator(environment, model, manifest, part)
 
+    def open_binary(self, folder: Path, manifest: Manifest, part: Part) -> Executor | None:
+        from npufit.backends.horizon.binary import open_binary
+
+        environment = sdk.preferring(RECIPE, manifest.toolkit)
+        return open_binary(environment, manifest.checked_file(folder, part.file), manifest, part)
+
     def dump(
         self, folder: Path, manifest: Manifest, part: Part, inputs: Sequence[Array]
     ) -> list[Recorded]:

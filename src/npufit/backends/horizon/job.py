@@ -1,8 +1,11 @@
 """The calls to hb_mapper. This runs in its environment, and imports nothing of npufit."""
 
+import json
 import os
+import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 # It starts its own programs by name.
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"
@@ -12,11 +15,19 @@ import numpy as np
 from horizon_tc_ui import HB_ONNXRuntime
 from horizon_tc_ui.hb_mapper import main as hb_mapper
 from horizon_tc_ui.hb_model_modifier import cmd_main as hb_model_modifier
+from horizon_tc_ui.hbdtort.runtime_pb2 import AttributeProto, ModelProto, TensorTypeProto
 
 _COMMANDS = {"hb_mapper": hb_mapper, "hb_model_modifier": hb_model_modifier}
+_BPU_CODE = "PACKED_HBM_MODEL"
+_ATTRIBUTE_FIELDS = {"FLOAT": "f", "INT": "i", "STRING": "s"} | {
+    kind: kind.lower() for kind in ("FLOATS", "INTS", "STRINGS")
+}
 
 
 class Job:
+    def __init__(self) -> None:
+        self._sessions: dict[int, Any] = {}
+
     def command(self, words: list[str]) -> None:
         sys.argv, folder = words, Path.cwd()
         try:
@@ -27,15 +38,73 @@ class Job:
         finally:
             os.chdir(folder)
 
-    def open(self, model: str) -> None:
-        self._session = HB_ONNXRuntime(model_file=model)
+    def program(self, words: list[str]) -> None:
+        done = subprocess.run(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        if done.returncode:
+            said = done.stdout.decode(errors="replace").strip().splitlines()[-3:]
+            raise RuntimeError(f"{words[0]} ends with status {done.returncode} ({' '.join(said)})")
 
-    def simulate(self, inputs: str, outputs: str, frames: list[int]) -> None:
+    def open(self, model: str, slot: int) -> None:
+        # By default it frees the first axis of each input, and loads the model again for each.
+        self._sessions[slot] = HB_ONNXRuntime(model_file=model, input_batch=1)
+
+    def simulate(self, inputs: str, outputs: str, frames: list[int], slot: int) -> None:
         """Frames come as NHWC, and the model takes some as NCHW."""
-        feeds = {}
+        session, feeds = self._sessions[slot], {}
         with np.load(inputs) as archive:
-            for place, wanted in enumerate(self._session.get_inputs()):
+            for place, wanted in enumerate(session.get_inputs()):
                 array = archive[str(place)]
                 planar = place in frames and list(array.shape[1:]) != list(wanted.shape[1:])
                 feeds[wanted.name] = array.transpose(0, 3, 1, 2) if planar else array
-        np.savez(outputs, *self._session.run_direct(None, feeds))
+        np.savez(outputs, *session.run_direct(None, feeds))
+
+    def unpack(self, binary: str) -> None:
+        """Writes the `.bin`'s BPU code, its constants and its graph, each to a file."""
+        model = ModelProto.FromString(Path(binary).read_bytes())
+        if len(model.graphs) != 1 or not model.metadata_props_info:
+            raise ValueError("it does not hold one whole model")
+        graph = model.graphs[0]
+        constants = {each.name: each for each in graph.initializer}
+        Path("model.hbm").write_bytes(constants.pop(_BPU_CODE).string_data[0])
+        np.savez("constants.npz", *map(_array, constants.values()))
+        tensors = (*graph.value_info, *graph.input, *graph.output)
+        content = {
+            "notes": dict(model.metadata_props_info[0].model_info),
+            "inputs": [each.name for each in graph.input],
+            "outputs": [each.name for each in graph.output],
+            "nodes": [_node(each) for each in graph.node],
+            "tensors": [(each.name, _dtype(each.type), list(each.type.dim)) for each in tensors],
+            "constants": list(constants),
+        }
+        Path("graph.json").write_text(json.dumps(content, default=_plain))
+
+
+def _dtype(kind: Any) -> str:
+    name: str = TensorTypeProto.DataType.Name(kind.elem_type).lower()
+    return {"float": "float32", "double": "float64"}.get(name, name)
+
+
+def _array(tensor: Any) -> Any:
+    """One field holds its values."""
+    fields = (value for field, value in tensor.ListFields() if field.name.endswith("_data"))
+    values = np.array(next(fields, ()), _dtype(tensor.shape_type))
+    return values.reshape(tuple(tensor.shape_type.dim))
+
+
+def _node(node: Any) -> dict[str, Any]:
+    """An attribute of a kind that JSON cannot hold is None."""
+    attributes = {}
+    for each in node.attribute:
+        field = _ATTRIBUTE_FIELDS.get(AttributeProto.AttributeType.Name(each.type))
+        attributes[each.name] = field and getattr(each, field)
+    return {
+        "name": node.name,
+        "operator": node.op_type,
+        "inputs": node.input,
+        "outputs": node.output,
+        "attributes": attributes,
+    }
+
+
+def _plain(value: Any) -> object:
+    return value.decode() if isinstance(value, bytes) else list(value)

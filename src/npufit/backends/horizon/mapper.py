@@ -1,4 +1,4 @@
-"""One job in hb_mapper's environment: its commands, and runs of its quantized model."""
+"""One job in hb_mapper's environment: its commands, and runs of ONNX models of its own."""
 
 import threading
 from collections.abc import Sequence
@@ -28,21 +28,34 @@ class Mapper:
     def command(self, *words: str) -> None:
         self._job.call("command", words=words)
 
-    def open(self, model: Path) -> None:
-        self._job.call("open", model=str(model.absolute()))
+    def program(self, *words: str) -> None:
+        """One of the toolchain's programs, in a process of its own."""
+        self._job.call("program", words=words)
+
+    def unpack(self, binary: Path) -> None:
+        self._job.call("unpack", binary=str(binary.absolute()))
+
+    def open(self, model: Path, slot: int = 0) -> None:
+        self._job.call("open", model=str(model.absolute()), slot=slot)
 
     def simulate(self, inputs: Sequence[Array]) -> list[Array]:
-        feeds = {
-            str(place): self._signed(array) if place in self._frames else array
-            for place, array in enumerate(inputs)
-        }
+        """Runs the quantized model on the part's inputs."""
+        feeds = [self._signed(a) if place in self._frames else a for place, a in enumerate(inputs)]
+        return self.run(feeds, frames=self._frames)
+
+    def run(
+        self, inputs: Sequence[Array], slot: int = 0, frames: Sequence[int] = ()
+    ) -> list[Array]:
         with self._lock:
-            write_npz(self.folder / "in.npz", feeds)
-            self._job.call("simulate", inputs="in.npz", outputs="out.npz", frames=self._frames)
+            write_npz(self.folder / "in.npz", {str(i): array for i, array in enumerate(inputs)})
+            self._job.call("simulate", inputs="in.npz", outputs="out.npz", frames=frames, slot=slot)
             return list(read_npz(self.folder / "out.npz").values())
 
     def _signed(self, frame: Array) -> Array:
         """The chip does this much before the quantized model starts."""
         assert self._camera is not None
-        pixels = self._camera.yuv(frame) if self._camera.format == "nv12" else frame
-        return (pixels.astype(np.int16) - _BYTE_ZERO).astype(np.int8)
+        return signed(self._camera.yuv(frame) if self._camera.format == "nv12" else frame)
+
+
+def signed(pixels: Array) -> Array:
+    return (pixels.astype(np.int16) - _BYTE_ZERO).astype(np.int8)

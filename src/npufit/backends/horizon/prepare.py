@@ -1,6 +1,7 @@
 """A model in the names and input types that hb_mapper can handle."""
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 import onnx_ir as ir
@@ -14,6 +15,8 @@ from npufit.tensors.spec import Sample
 _TAG = re.compile(r"_n(\d{1,9})_")
 _UNSAFE = re.compile(r"[^A-Za-z0-9_]")
 _MOST_LETTERS = 12
+# hbdk-sim names files after inputs and outputs.
+_MOST_EDGE_LETTERS = 128
 _CALIBRATED_TYPES = ("float32", "int8", "int16", "int32", "uint8")
 
 
@@ -35,11 +38,18 @@ def narrow_inputs(model: ir.Model) -> None:
             draft.discard()
 
 
+def edge_names(names: Iterable[str]) -> list[str]:
+    """What the inputs and then the outputs are called in the `.bin`."""
+    taken = Names()
+    return [taken.fresh(_UNSAFE.sub("_", name)[:_MOST_EDGE_LETTERS]) for name in names]
+
+
 def tag_names(model: ir.Model) -> list[ir.Node]:
     """Puts each node's number into its own and its tensors' names. Returns the nodes."""
-    nodes, names = list(model.graph), Names()
-    for value in (*model.graph.inputs, *model.graph.outputs):
-        value.name = names.fresh(_UNSAFE.sub("_", name_of(value)))
+    nodes, edges = list(model.graph), [*model.graph.inputs, *model.graph.outputs]
+    for value, name in zip(edges, edge_names(map(name_of, edges)), strict=True):
+        value.name = name
+    names = Names(map(name_of, edges))
     for number, node in enumerate(nodes):
         node.name = f"{_UNSAFE.sub('', name_of(node)).replace('_', '')[-_MOST_LETTERS:]}_n{number}_"
         for value in given(node.outputs):

@@ -1,4 +1,4 @@
-"""A bundle on a PC. Nothing simulates a `.bin`, so the vendor's quantized model stands for it."""
+"""The vendor's quantized model, which stands for the `.bin` where speed matters."""
 
 import weakref
 from collections.abc import Sequence

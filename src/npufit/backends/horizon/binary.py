@@ -1,0 +1,143 @@
+"""A bundle's `.bin`, executed on a PC node by node. Nothing of the bundle's sim/ folder is read."""
+
+import math
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from npufit import progress
+from npufit.backends.horizon.bpu import Bpu, names_fit
+from npufit.backends.horizon.contents import Contents, Node, read_contents
+from npufit.backends.horizon.cpu_nodes import as_model, computed_inputs
+from npufit.backends.horizon.mapper import Mapper, signed
+from npufit.backends.horizon.match import differences, in_part_order
+from npufit.backends.sdk import Environment
+from npufit.backends.worker import JobDied, JobError
+from npufit.errors import NpufitError, summary
+from npufit.results import Engine, Ran
+from npufit.runtime.executor import Executor, conform
+from npufit.runtime.manifest import Manifest, Part
+from npufit.tensors.spec import Array, Sample
+
+_BPU, _CURE = "BPU", "Copy or build the bundle again."
+
+
+class _OnlyOnBoard(Exception):
+    """A part of the file that a board can run, and a PC cannot."""
+
+
+def open_binary(
+    environment: Environment, file: Path, manifest: Manifest, part: Part
+) -> Executor | None:
+    progress.step(f"opening {file.name} in Horizon's BPU simulator")
+    mapper = Mapper(environment.python, manifest.settings, part)
+    try:
+        return Binary(mapper, file, manifest, part)
+    except _OnlyOnBoard as error:
+        mapper.close()
+        progress.announce(f"{file.name} cannot be executed on a PC: {error}.")
+        return None
+    except BaseException:
+        mapper.close()
+        raise
+
+
+@contextmanager
+def _reading(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except JobDied as error:
+        raise NpufitError(f"Horizon's toolchain {error} on {file}. {_CURE}") from error
+    except (JobError, LookupError, ValueError) as error:
+        raise NpufitError(
+            f"{file} is damaged, or is no Horizon model ({summary(error)}). {_CURE}"
+        ) from error
+
+
+def _unpack(mapper: Mapper, file: Path, manifest: Manifest, part: Part) -> Contents:
+    mapper.unpack(file)
+    contents = in_part_order(read_contents(mapper.folder), part)
+    if difference := next(differences(contents, manifest, part), None):
+        raise NpufitError(f"{file} is not the model of this bundle: {difference}. {_CURE}")
+    return contents
+
+
+def _open_nodes(mapper: Mapper, contents: Contents) -> None:
+    for number, node in enumerate(contents.nodes):
+        if node.operator == _BPU:
+            if not names_fit(node):
+                raise _OnlyOnBoard("a tensor's name is too long for hbdk-sim; build it again")
+        else:
+            reason = f"nothing here runs its CPU node {node.name!r} ({node.operator})"
+            if (model := as_model(node, contents)) is None:
+                raise _OnlyOnBoard(reason)
+            ir.save(model, file := mapper.folder / f"{number}.onnx")
+            try:
+                mapper.open(file, slot=number)
+            except JobError as error:
+                raise _OnlyOnBoard(f"{reason}: {summary(error)}") from error
+
+
+class Binary(Executor):
+    engine: Engine = "simulator"
+    ran: Ran = "binary"
+
+    def __init__(self, mapper: Mapper, file: Path, manifest: Manifest, part: Part) -> None:
+        with _reading(file):
+            contents = _unpack(mapper, file, manifest, part)
+            _open_nodes(mapper, contents)
+            self._bpu = Bpu(mapper, contents)
+        self.notices: tuple[str, ...] = (
+            "this ran the .bin file on this PC: its BPU code in Horizon's simulator hbdk-sim, "
+            "and its CPU nodes in Horizon's onnxruntime",
+        )
+        self._mapper, self._contents, self._file, self._part = mapper, contents, file, part
+        self._close, self._lock = weakref.finalize(self, mapper.close), threading.Lock()
+
+    def close(self) -> None:
+        self._close()
+
+    def run(self, inputs: Sequence[Array], into: Sequence[Array] = ()) -> list[Array]:
+        contents = self._contents
+        tensors = dict(contents.constants)
+        for name, array in zip(contents.inputs, inputs, strict=True):
+            tensors[name] = self._as_taken(name, array)
+        with self._lock:
+            for number, node in enumerate(contents.nodes):
+                try:
+                    tensors |= self._run_node(number, node, tensors)
+                except (JobError, JobDied) as error:
+                    raise NpufitError(
+                        f"{self._file} fails at its {node.operator} node {node.name!r}: "
+                        f"{'the simulator ' * isinstance(error, JobDied)}{summary(error)}. "
+                        "Check the inputs, or build the bundle again."
+                    ) from error
+        outputs = zip(contents.outputs, self._part.outputs, strict=True)
+        return [conform(tensors[name], spec) for name, spec in outputs]
+
+    def _as_taken(self, name: str, array: Array) -> Array:
+        """The BPU reads NV12 itself. It takes other frames as signed bytes, some as NCHW."""
+        if self._contents.formats[name] in ("featuremap", "nv12"):
+            return array
+        planar = array.shape != self._contents.tensors[name].shape
+        return signed(array.transpose(0, 3, 1, 2) if planar else array)
+
+    def _run_node(self, number: int, node: Node, tensors: Sample) -> Sample:
+        mapper, contents = self._mapper, self._contents
+        if node.operator == _BPU:
+            arrays = self._bpu.run(node, [tensors[name] for name in node.inputs])
+        else:
+            arrays = mapper.run([tensors[name] for name in computed_inputs(node, contents)], number)
+        results = {}
+        for name, array in zip(filter(None, node.outputs), arrays, strict=True):
+            tensor = contents.tensors[name]
+            if array.size != math.prod(tensor.shape):
+                said = f"it gives {array.size} values for {math.prod(tensor.shape)}"
+                raise JobError(said, ValueError.__name__)
+            results[name] = np.asarray(array, tensor.dtype).reshape(tensor.shape)
+        return results
