@@ -5,6 +5,7 @@ import shutil
 import signal
 import sys
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +30,7 @@ class Job:
 class DyingCompiler:
     """Ends by this signal. Without one, it hangs."""
 
-    toolchain = "dying"
+    toolchain, workaround = "dying", ()
 
     def __init__(self, folder, signal):
         self.script, self.signal, self.builds = folder / "job.py", signal, 0
@@ -40,7 +41,7 @@ class DyingCompiler:
         job = Job(Path(sys.executable), self.script, request.trial_seconds)
         with closing(job), suppress(JobDied):
             job.call("build", signal=self.signal)
-        return refusal("the compiler died")
+        return replace(refusal("the compiler died"), workaround=dict(self.workaround))
 
     def probe(self, toolkit="1.0"):
         return Trials(self, Settings("chip", "fp16", toolkit), None).run(RELU).runs
@@ -91,3 +92,10 @@ def test_a_timeout_or_a_kill_is_no_verdict_and_is_not_kept(tmp_path, monkeypatch
     with pytest.raises(NoVerdict, match=says):
         DyingCompiler(tmp_path, ending).probe()
     assert not [*Path(os.environ["NPUFIT_CACHE"]).glob("*/*")]
+
+
+def test_an_endless_loop_that_the_log_shows_is_a_refusal(tmp_path, monkeypatch):
+    monkeypatch.setenv("NPUFIT_TIMEOUT", "0.1")
+    compiler = DyingCompiler(tmp_path, None)
+    compiler.workaround = {"disable_rules": ["fuse"]}
+    assert compiler.probe() == "refused"

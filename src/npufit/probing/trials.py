@@ -73,7 +73,8 @@ class Trials:
             built = self.backend.compile(
                 Request(model, self.settings, [sample], Path(folder), [sample], seconds)
             )
-        if stops:
+        # With a workaround, its log shows why it would never end: a rewrite that it repeats.
+        if stops and not built.workaround:
             raise NoVerdict(str(stops[0]))
         verdicts = {finding.verdict for finding in built.findings}
         if built.part is None or "refused" in verdicts:
