@@ -1,0 +1,79 @@
+"""Classes: their numbers, and top-1."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from npufit.errors import NpufitError, choices
+from npufit.labels.metric import Metric, Row, library
+from npufit.labels.paths import CLASS_LIST, text_of
+from npufit.results import TaskMetric
+from npufit.tensors.spec import Sample
+from npufit.verdict.meaning import Meaning
+from npufit.verdict.reading import chosen
+
+# A table's column of whole numbers turns into floats if it once had a gap.
+_NUMBER = re.compile(r"(-?\d{1,9})(?:[.,]0+)?")
+
+
+class Top1(Metric):
+    """`names` are all that the labels use, and `folder` may hold the list of classes."""
+
+    def __init__(
+        self,
+        output: str,
+        meanings: Mapping[str, Meaning],
+        notices: list[str],
+        names: Iterable[str],
+        folder: Path,
+    ) -> None:
+        super().__init__(output, meanings, notices)
+        self._metrics = library("sklearn.metrics")
+        self._list, self._by_alphabet = folder / CLASS_LIST, False
+        self._numbers = self._numbered(sorted({name.strip() for name in names}))
+
+    def _numbered(self, names: Sequence[str]) -> dict[str, int]:
+        if "" in names:
+            raise NpufitError("--labels has a line without a class. Fill it in, or remove it.")
+        lines = text_of(self._list).splitlines() if self._list.is_file() else []
+        listed = {line.strip(): number for number, line in reversed([*enumerate(lines)])}
+        numbers = {name: int(found[1]) for name in names if (found := _NUMBER.fullmatch(name))}
+        if lines and listed.keys() >= {*names}:
+            return {name: listed[name] for name in names}
+        if len(numbers) == len(names):
+            return numbers
+        if lines:
+            name = next(name for name in names if name not in listed)
+            raise NpufitError(f"{self._list} lacks the class {name!r}. {choices(name, lines)}")
+        self._by_alphabet = True
+        self.notices.append(
+            f"the {len(names):,} classes were numbered in the order of their names, with "
+            f"{names[0]!r} as 0; for another order, list them in {self._list}"
+        )
+        return {name: number for number, name in enumerate(names)}
+
+    def answers(self, outputs: Sample) -> list[int]:
+        self._require_classes(self.class_count(outputs[self.output]))
+        return list(chosen(self.meaning, outputs[self.output]).ravel().tolist())
+
+    def _require_classes(self, count: int | None) -> None:
+        if count is None:
+            return
+        if self._by_alphabet and len(self._numbers) != count:
+            raise NpufitError(
+                f"--labels names {len(self._numbers):,} classes and {self.output!r} has {count:,}, "
+                f"so their numbers are not known. List all of the model's classes in {self._list}, "
+                "one a line, or use class numbers as the names."
+            )
+        for number in (min(self._numbers.values()), max(self._numbers.values())):
+            if not 0 <= number < count:
+                raise NpufitError(
+                    f"--labels has the class {number}, and those of {self.output!r} go from 0 to "
+                    f"{count - 1}. Number the classes as the model does, from 0."
+                )
+
+    def score(self, rows: Iterable[Row]) -> TaskMetric:
+        names, before, after, _ = zip(*rows, strict=True)
+        truths = [self._numbers[name.strip()] for name in names]
+        first, second = (float(self._metrics.accuracy_score(truths, e)) for e in (before, after))
+        return TaskMetric(self.output, "top-1", first, second, len(truths))
