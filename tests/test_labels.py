@@ -300,6 +300,8 @@ def test_mistakes_in_the_inputs(write):
         read("nowhere", CLASSES)
     with pytest.raises(NpufitError, match="Give those with --inputs"):
         read(path, CLASSES, None)
+    with pytest.raises(NpufitError, match="their own samples"):
+        read(write("masks/a.png", GREY).parent, MASK, "masks")
     with pytest.raises(NpufitError, match="2 labels, and --inputs 5"):
         read(path, CLASSES, stacked(5))
 

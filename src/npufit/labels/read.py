@@ -103,6 +103,11 @@ class _Reader:
             return self._boxes(self._output("boxes", task), read_yolo(texts), ())
         output = self._output("masks", task)
         matched = self._match([Label(str(each), each) for each in masks], self._examples())
+        if any(each.file and each.file.samefile(mask[0]) for each, mask in matched.items()):
+            raise NpufitError(
+                f"the masks in {path} would be their own samples. Give --inputs the pictures that "
+                "they label, in another folder."
+            )
         return matched, MeanOverlap(output, self.meanings, self.notices, _truths(matched))
 
     def _output(self, held: str, *tasks: Task) -> str:
