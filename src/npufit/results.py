@@ -101,6 +101,16 @@ class OutputComparison:
     detail: str | None = None
     # In int8, for what may be class scores: the share of samples with the original's top class.
     top1_agreement: float | None = None
+    task: Task | None = None
+    # Whether rounding explains the error, and the error as a multiple of the rounding floor.
+    same_function: bool | None = None
+    over_floor: float | None = None
+    # How much of its meaning is lost, how much may be, and what those two numbers measure.
+    loss: float | None = None
+    limit: float | None = None
+    measure: str | None = None
+    # Why it does not agree.
+    reason: str | None = None
 
 
 @dataclass(frozen=True)
@@ -111,6 +121,7 @@ class Comparison:
     tolerance: float
     samples: int
     outputs: tuple[OutputComparison, ...]
+    ran: Ran = "none"
 
 
 @dataclass(frozen=True)
@@ -201,6 +212,10 @@ class BuildResult(CheckResult):
     # Without the compiler: what compiles the parts, from the bundle's folder.
     commands: tuple[str, ...] = ()
     tuning: Tuning | None = None
+    # Whether the bundle agrees and was executed as it ships; and why not, if it was written.
+    verified: bool = False
+    unverified_because: str | None = None
+    metrics: tuple[TaskMetric, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -212,6 +227,7 @@ class QuantizeResult:
     # None: the model came with its scales.
     int8: Int8 | None
     output: Path | None
+    metrics: tuple[TaskMetric, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -304,6 +320,7 @@ class VerifyResult:
     target: str
     comparisons: tuple[Comparison, ...]
     notices: tuple[str, ...]
+    verified: bool = False
 
 
 @dataclass(frozen=True)

@@ -67,9 +67,9 @@ def test_verify_knows_near_ties_from_the_stored_sample(save, tmp_path):
         body = "a = Add(x, k) y = ArgMax<axis = 1>(a)"
         return make("(float[1,3] x) => (int64[1,1] y)", body, k=bias)
 
-    inputs = {"x": [[5, 4.9999, 0]]}
+    inputs = {"x": [[0, 5, 4.99999]]}
     bundle = npufit.build(save(best([0.0, 0, 0])), "cpu", tmp_path / "b", inputs=inputs).bundle
-    swap_part(bundle, best([0.0, 0.001, 0]))
+    swap_part(bundle, best([0.0, 0, 2e-5]))
     assert "near-ties" in npufit.verify(bundle).comparisons[0].outputs[0].detail
     swap_part(bundle, best([0.0, 0, 9]))
     assert not npufit.verify(bundle).ok

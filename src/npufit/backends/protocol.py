@@ -57,6 +57,16 @@ class Request:
 
 
 @dataclass(frozen=True)
+class Recording:
+    """What a simulator answered during a compile, and for which files."""
+
+    # The part's own file first.
+    hashes: Sequence[str]
+    # The part's inputs and outputs for each sample.
+    runs: Sequence[tuple[Sequence[Array], Sequence[Array]]]
+
+
+@dataclass(frozen=True)
 class Compilation:
     """`part` and `outputs` are there if it built and ran; a finding says why not."""
 
@@ -74,6 +84,7 @@ class Compilation:
     placed: Sequence[Placed] = ()
     # What ran the samples, if not the backend's own engine.
     engine: Engine | None = None
+    recordings: Sequence[Recording] = ()
 
 
 def refusal(message: str, fix: str | None = None, code: str = REFUSAL) -> Compilation:
@@ -109,6 +120,10 @@ class Backend(ABC):
 
     def open_binary(self, folder: Path, manifest: Manifest, part: Part) -> Executor | None:
         """Executes the part's own file on this machine, where `simulate` runs another form."""
+        return None
+
+    def stand_in(self, settings: Settings) -> str | None:
+        """Why what runs on this machine is not what ships, if that is so."""
         return None
 
     def higher_precision(self, chip: str, *, mixing: bool) -> str:

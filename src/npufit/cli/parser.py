@@ -6,9 +6,10 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
 
 from npufit.errors import NpufitError
+from npufit.results import Task
 from npufit.version import __version__
 
 
@@ -92,7 +93,16 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--tolerance": {
         "type": float,
         "metavar": "X",
-        "help": "the error allowed: fp32 0.001 and fp16 0.02 of the range, int8 0.1 of the spread",
+        "help": "a budget of your own: the error as a share of the range, in int8 of the spread",
+    },
+    "--task": {
+        "action": "append",
+        "metavar": "[OUTPUT=]TASK",
+        "help": f"what the outputs mean: {', '.join(get_args(Task))} (default: inferred)",
+    },
+    "--labels": {
+        "metavar": "PATH",
+        "help": "ground truth, for the task's metric: class folders, a CSV, YOLO or COCO files",
     },
     "--disable-rule": {
         "dest": "disable_rules",
@@ -212,9 +222,9 @@ def make_parser() -> argparse.ArgumentParser:
         commands,
         "check",
         "say what will not run on the chip, and why",
-        (*_MODEL_OPTIONS, "--report"),
+        (*_MODEL_OPTIONS, "--task", "--report"),
     )
-    fix_options = (*_MODEL_OPTIONS, "--approximate", "--expected")
+    fix_options = (*_MODEL_OPTIONS, "--task", "--approximate", "--expected")
     fix = _command(commands, "fix", "write an equal model that fits", fix_options, "OUT.onnx")
     edge_options = ("--input-format", "--raw-outputs", "--no-repair")
     placement = ("--place", "--colocate", "--strict-placement")
@@ -222,6 +232,7 @@ def make_parser() -> argparse.ArgumentParser:
         *fix_options,
         *edge_options,
         *placement,
+        "--labels",
         "--engine",
         "--tune",
         "--strict",
@@ -236,7 +247,16 @@ def make_parser() -> argparse.ArgumentParser:
             help=f"whether to ask the vendor's compiler (default: {default})",
         )
     pictures = ("--mean", "--std", "--channel-order")
-    quantize_options = ("model", "--shape", "--outputs", "--tolerance", *pictures, "--no-repair")
+    quantize_options = (
+        "model",
+        "--shape",
+        "--outputs",
+        "--tolerance",
+        "--task",
+        "--labels",
+        *pictures,
+        "--no-repair",
+    )
     quantize = _command(
         commands, "quantize", "write a model as QDQ int8", quantize_options, "OUT.onnx"
     )
@@ -247,7 +267,7 @@ def make_parser() -> argparse.ArgumentParser:
     run = _command(commands, "run", "run a bundle on samples", run_options, "OUT.npz")
     run.add_argument("--inputs", required=True, metavar="PATH", help=_INPUTS)
     as_given = [each for each in _MODEL_OPTIONS if each not in ("--target", "--disable-rule")]
-    diff_options = (*as_given, "other", "--vendor-option", "--report")
+    diff_options = (*as_given, "other", "--task", "--vendor-option", "--report")
     diff = _command(commands, "diff", "name the first layer that differs", diff_options)
     diff.add_argument("--target", help="in place of OTHER: this target's build of the model")
     reduce_options = (*as_given, "--target", "--vendor-option", "--random-weights")

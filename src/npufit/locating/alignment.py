@@ -176,17 +176,22 @@ class Alignment:
             each.const_value is not None or self._candidates.named(each) for each in reads(node)
         )
         numbered = name_of(value).isdigit()  # older exporters count anew in each export
-        if self._verbatim and named and sure and not numbered and value not in self._spoiled:
-            return named[0] if named[0].array.size != size else None
-        return None
+        if not (self._verbatim and named and sure) or numbered or value in self._spoiled:
+            return None
+        # Where names have shifted, the tensor is there as it should be, under another.
+        wanted, candidates = self._followed[value], self._candidates
+        others = candidates.pairs(candidates.shaped(wanted, self._taken), wanted)
+        if not value.is_graph_output() and any(e.error <= self.noise.tolerance for e in others):
+            return None
+        return named[0] if named[0].array.size != size else None
 
     def _record(self, value: ir.Value, pair: Pair) -> None:
         node, exact, noise = value.producer(), self._exact[value], self.noise
         assert node is not None
         whole = noise.distance(exact, pair.array) if exact.shape == pair.array.shape else math.inf
         status: LayerStatus = "agrees"
-        if pair.error > noise.tolerance and not noise.explains(
-            pair.error, self._model, value, self.matched
+        if not noise.explains(pair.error, self._model, value, self.matched) or (
+            not self.first and noise.is_over_floor(pair.array, self._model, value, self.matched)
         ):
             status = "fault"
             self._spoiled.add(value)

@@ -12,6 +12,8 @@ from npufit.model.stepwise import compute
 from npufit.tensors.compare import Answer, compare
 from npufit.tensors.dump import Recorded
 from npufit.tensors.spec import Array
+from npufit.verdict.sameness import MOST_OVER_FLOOR, Allowance, Errors
+from npufit.verdict.scale import groups_of
 
 FP16_MAX = float(np.finfo(np.float16).max)
 # An attention mask's "minus infinity", and the least that compilers make of it.
@@ -31,6 +33,8 @@ def masked(wanted: Array) -> Array:
 class Noise:
     precision: str
     tolerance: float
+    # Whether an error within the tolerance is a fault too, if it is well above the floor.
+    strict: bool = False
 
     def distance(self, wanted: Array, got: Array) -> float:
         """Relative to `wanted`. For integers, the share that differs; a new NaN is infinite."""
@@ -82,6 +86,24 @@ class Noise:
         # Where terms cancel, rounding leaves nothing either.
         total = error <= _MOST_NOISE or imitated > _MOST_NOISE
         return total and error <= _TIMES_THE_IMITATION * imitated
+
+    def is_over_floor(
+        self, got: Array, model: ir.Model, value: ir.Value, known: Mapping[ir.Value, Any]
+    ) -> bool:
+        """The verdict's first question, asked of the steps from `known` to `value`."""
+        if not self.strict or got.dtype.kind != "f" or not got.size:
+            return False
+        exact, rounded = (compute(model, [value], known, way)[value] for way in (None, self._round))
+        if not exact.shape == rounded.shape == got.shape:
+            return False
+        skipped = masked(exact) | masked(rounded) | masked(got)
+        exact, rounded, got = (
+            np.where(skipped, 0, each).astype(np.float64)[None] for each in (exact, rounded, got)
+        )
+        errors = Errors(exact, got, groups_of(exact), self.precision, Allowance())
+        if self.precision != "fp32":
+            errors.add_draw(rounded - exact)
+        return errors.excess([0]).times > MOST_OVER_FLOOR
 
     def _round(self, array: Array) -> Array:
         if array.dtype.kind != "f" or not array.size:

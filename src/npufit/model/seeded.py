@@ -1,6 +1,6 @@
 """Samples for a model that came without any: seeded, and valid for token ids and masks."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 import numpy as np
 import onnx_ir as ir
@@ -20,27 +20,35 @@ _LENGTHS_INPUT = 4
 
 
 def seeded_samples(
-    graph: ir.Graph, count: int, *, positive: bool = False, varied: bool = False
+    graph: ir.Graph,
+    count: int,
+    *,
+    positive: bool = False,
+    varied: bool = False,
+    long: Container[str] = (),
 ) -> list[Sample]:
     """`positive` keeps floats in (0, 1), for models that take a root or logarithm of them.
 
     `varied` gives masks and other integers any small values, which tests more and may mean nothing.
+    The symbolic first axis of the `long` inputs is no batch.
     """
     return [
         {
-            name_of(value): _values(value, index, place, positive, varied)
+            name_of(value): _values(value, index, place, positive, varied, name_of(value) in long)
             for place, value in enumerate(graph.inputs)
         }
         for index in range(count)
     ]
 
 
-def _values(value: ir.Value, index: int, place: int, positive: bool, varied: bool) -> Array:
+def _values(
+    value: ir.Value, index: int, place: int, positive: bool, varied: bool, long: bool
+) -> Array:
     random = np.random.default_rng([index, place])
     require_bounded(value, SYMBOLIC_SIZE)
     spec = spec_of(value)
     shape = tuple(
-        size if isinstance(size, int) else SYMBOLIC_SIZE if axis else 1
+        size if isinstance(size, int) else SYMBOLIC_SIZE if axis or long else 1
         for axis, size in enumerate(spec.shape or ())
     )
     dtype = np.dtype(spec.dtype)
@@ -65,7 +73,7 @@ def _values(value: ir.Value, index: int, place: int, positive: bool, varied: boo
 def _padding_mask(shape: tuple[int, ...], index: int, dtype: np.dtype[np.generic]) -> Array:
     """Ones, then zeros: valid as a mask, and as almost any other integer input.
 
-    The first sample has padding, as it is the one that a bundle keeps; the second has none.
+    The second sample has no padding.
     """
     mask = np.ones(shape, dtype)
     if shape and index != 1:

@@ -55,12 +55,13 @@ def pin_shapes(graph: ir.Graph, shapes: Shapes) -> None:
     _bind(graph, symbols)
 
 
-def pin_batch(graph: ir.Graph) -> list[str]:
+def pin_batch(graph: ir.Graph, but: Sequence[str] = ()) -> list[str]:
     """Sets each symbolic first size to 1, and returns the inputs that had one."""
     pinned = {
         name_of(value): [1, *value.shape[1:]]
         for value in graph.inputs
         if value.shape is not None and len(value.shape) and value.shape.is_dynamic(0)
+        if name_of(value) not in but
     }
     for value in graph.inputs:
         if name_of(value) in pinned:
@@ -68,13 +69,15 @@ def pin_batch(graph: ir.Graph) -> list[str]:
     return list(pinned)
 
 
-def require_static(graph: ir.Graph, target: str) -> None:
+def require_static(graph: ir.Graph, target: str, not_batches: Sequence[str] = ()) -> None:
     loose = [spec_of(value) for value in graph.inputs if static_shape(value) is None]
     if loose:
         seen = ", ".join(f"{spec.name!r} is {show_shape(spec.shape)}" for spec in loose)
         pattern = ",".join(
             str(size) if isinstance(size, int) else "N" for size in loose[0].shape or [None] * 4
         )
+        if not_batches:
+            seen += f". The first axis of {not_batches[0]!r} is time or a count, and no batch"
         raise NpufitError(
             f"{target} takes fixed shapes only, and input {seen}. "
             f"Pin each size N with --shape {loose[0].name}={pattern}"

@@ -61,24 +61,42 @@ def evaluate(
     tensors: Mapping[ir.Value, Any],
     rounding: Rounding | None = None,
 ) -> Tensors:
-    # Weights go in as inputs, which saves copying them, unless NumPy lacks their type.
-    values, outputs = list(dict.fromkeys(reads(node))), given(node.outputs)
-    stored = [each for each in values if each not in tensors and not _is_plain(each)]
-    operands = {each: _operand(each, tensors) for each in values if each not in stored}
-    if rounding:
-        operands |= {each: rounding(operands[each]) for each in operands if each not in tensors}
-    feeds = {name_of(value): array for value, array in operands.items()}
-    try:
-        proto = _alone(model, node, feeds, stored).SerializeToString()
-        arrays = open_session(proto, optimise=False, threads=1).run(None, feeds)
-    except Exception as error:  # onnxruntime's errors share no base class
-        raise NpufitError(
-            f"onnxruntime cannot run node {(origins(node) or [node.name])[0]!r} by itself "
-            f"({summary(error)}). End the model before it with --outputs."
-        ) from error
-    if rounding:
-        arrays = [rounding(each) if isinstance(each, np.ndarray) else each for each in arrays]
-    return dict(zip(outputs, arrays, strict=True))
+    return Stepper(model).evaluate(node, tensors, rounding)
+
+
+class Stepper:
+    """Keeps each node's session, for runs on many samples."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self._model = model
+        self._sessions: dict[ir.Node, tuple[object, Any]] = {}
+
+    def evaluate(
+        self, node: ir.Node, tensors: Mapping[ir.Value, Any], rounding: Rounding | None = None
+    ) -> Tensors:
+        # Weights go in as inputs, which saves copying them, unless NumPy lacks their type.
+        values, outputs = list(dict.fromkeys(reads(node))), given(node.outputs)
+        stored = [each for each in values if each not in tensors and not _is_plain(each)]
+        operands = {each: _operand(each, tensors) for each in values if each not in stored}
+        if rounding:
+            operands |= {each: rounding(operands[each]) for each in operands if each not in tensors}
+        feeds = {name_of(value): array for value, array in operands.items()}
+        form = [
+            (getattr(each, "shape", None), getattr(each, "dtype", None)) for each in feeds.values()
+        ]
+        try:
+            if self._sessions.get(node, (None,))[0] != form:
+                proto = _alone(self._model, node, feeds, stored).SerializeToString()
+                self._sessions[node] = form, open_session(proto, optimise=False, threads=1)
+            arrays = self._sessions[node][1].run(None, feeds)
+        except Exception as error:  # onnxruntime's errors share no base class
+            raise NpufitError(
+                f"onnxruntime cannot run node {(origins(node) or [node.name])[0]!r} by itself "
+                f"({summary(error)}). End the model before it with --outputs."
+            ) from error
+        if rounding:
+            arrays = [rounding(each) if isinstance(each, np.ndarray) else each for each in arrays]
+        return dict(zip(outputs, arrays, strict=True))
 
 
 def _is_plain(value: ir.Value) -> bool:

@@ -9,6 +9,7 @@ from npufit.results import (
     AllTargetsResult,
     BuildResult,
     CheckResult,
+    Comparison,
     DiffResult,
     Finding,
     FixResult,
@@ -21,8 +22,18 @@ from npufit.results import (
     VerifyResult,
 )
 from npufit.timings import BenchResult
+from npufit.verdict.judge import is_only_imprecise
 
 _NODES_IN_A_LAYER = 8
+ENGINES = {
+    "onnxruntime": "in onnxruntime",
+    "simulator": "in the simulator",
+    "board": "on this board",
+    "dump": "in the dump",
+    "openvino": "in OpenVINO",
+    "tvm": "in TVM",
+    "numpy": "as a strided copy",
+}
 
 
 def count(number: int, noun: str) -> str:
@@ -69,7 +80,10 @@ def headline(result: Outcome) -> str:
         return f"{ran} and wrote {written}." if written else f"{ran}."
     if isinstance(result, VerifyResult):
         verb = "agrees with" if result.ok else "DIFFERS from"
-        return f"The {result.target} bundle {verb} the original ({result.comparisons[0].engine})."
+        said = (
+            f"The {result.target} bundle {verb} the original ({what_ran(result.comparisons[0])})."
+        )
+        return said + " So the bundle itself is not verified." * (result.ok and not result.verified)
     if isinstance(result, BuildResult):
         return _of_build(result)
     if isinstance(result, FixResult):
@@ -78,6 +92,17 @@ def headline(result: Outcome) -> str:
         likeness = "equal" if all(each.exact for each in result.rewrites) else "close"
         return f"Wrote {result.output}, {likeness} to the original. {_standing(result)}"
     return _standing(result)
+
+
+def what_ran(comparison: Comparison) -> str:
+    engine = ENGINES[comparison.engine]
+    return {
+        "binary": f"the shipped file ran {engine}",
+        "simulator": "the compiler's graph ran in its simulator; untested on hardware",
+        "stand-in": f"a stand-in ran {engine}",
+        "board": "it ran on this board",
+        "none": "nothing was executed",
+    }[comparison.ran]
 
 
 def tally(findings: Sequence[Finding]) -> str:
@@ -135,16 +160,20 @@ def _of_diff(result: DiffResult) -> str:
 
 def _of_build(result: BuildResult) -> str:
     if result.ok and not result.compiled:
-        return f"Wrote {result.bundle}: fitted to {result.target} and verified, but not compiled."
+        state = "verified" if result.verified else f"not verified: {result.unverified_because}"
+        return f"Wrote {result.bundle}, fitted to {result.target} but not compiled. It is {state}."
     if result.ok:
-        engine = result.comparisons[-1].engine
         parts = f" in {len(result.parts)} parts" * (len(result.parts) > 1)
         built = f"Built {result.bundle} for {result.target}{parts}"
         on_cpu = {each.device for each in result.parts} == {"cpu"} and result.target != "cpu"
         where = "; all of it runs on the CPU" if on_cpu else _layers(result)
-        return f"{built}, verified ({engine}){where}."
+        if not result.verified:
+            return f"{built}{where}. It is not verified: {result.unverified_because}."
+        return f"{built}, verified ({what_ran(result.comparisons[-1])}){where}."
     refusals = {finding.code for finding in result.findings if finding.verdict == "refused"}
-    if not all(comparison.agrees for comparison in result.comparisons):
+    if any(map(is_only_imprecise, result.comparisons)):
+        cause = "rounding to this precision changes its answers too much"
+    elif not all(comparison.agrees for comparison in result.comparisons):
         cause = "its answers differ from the original's"
     elif result.compiled and refusals == {CRASH}:
         cause = "the compiler did not finish"

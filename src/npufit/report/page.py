@@ -10,12 +10,13 @@ import jinja2
 import onnx_ir as ir
 from rich.text import Text
 
+from npufit.report.comparisons import comparison_lines, metric_lines
 from npufit.report.drawing import ROW, lay_out, plot
 from npufit.report.groups import grouped_findings, grouped_rewrites, what_it_does
 from npufit.report.headline import headline
 from npufit.report.layers import fault_lines, show_error, unmatched_lines
 from npufit.report.speed import tuning_lines
-from npufit.report.text import comparison_lines, int8_lines, target_lines
+from npufit.report.text import int8_lines, target_lines
 from npufit.results import SEVERITY, AllTargetsResult, BuildResult, CheckResult, DiffResult
 from npufit.version import __version__
 
@@ -121,6 +122,8 @@ def _tables(result: CheckResult | DiffResult) -> list[list[Text]]:
     tables = [*map(comparison_lines, result.comparisons)]
     if isinstance(result, AllTargetsResult):
         tables.append(target_lines(result))
+    if isinstance(result, BuildResult) and result.metrics:
+        tables.append(metric_lines(result.metrics))
     if isinstance(result, BuildResult) and result.int8:
         tables.append([*int8_lines(result.int8)])
     if isinstance(result, BuildResult) and result.tuning:

@@ -7,6 +7,7 @@ from rich.filesize import decimal
 from rich.text import Text
 
 from npufit.report.cells import printable, some_names, table
+from npufit.report.comparisons import comparison_lines, metric_lines
 from npufit.report.groups import grouped_findings, grouped_rewrites, what_it_does
 from npufit.report.headline import count, fitness, headline, tally
 from npufit.report.layers import layer_paragraphs
@@ -15,7 +16,6 @@ from npufit.results import (
     AllTargetsResult,
     BuildResult,
     CheckResult,
-    Comparison,
     Cost,
     DiffResult,
     ExplainResult,
@@ -37,15 +37,6 @@ from npufit.tensors.spec import show_shape
 from npufit.timings import BenchResult
 
 _COLOURS = {"cpu": "yellow", "refused": "red", "wrong": "red", "risk": "magenta", "unknown": "cyan"}
-_PLACES = {
-    "onnxruntime": "in onnxruntime",
-    "simulator": "in the simulator",
-    "board": "on this board",
-    "dump": "in the dump",
-    "openvino": "in OpenVINO",
-    "tvm": "in TVM",
-    "numpy": "as a strided copy",
-}
 _KEPT = {
     "mixed ranges": "so that parts of unlike ranges keep scales of their own",
     "sensitive": "as rounding there harms the outputs most",
@@ -110,6 +101,8 @@ def _paragraphs(result: Outcome) -> Iterator[list[Text]]:
         )
     elif not isinstance(result, BenchResult | ReduceResult):
         yield from map(comparison_lines, result.comparisons)
+    if isinstance(result, BuildResult | QuantizeResult):
+        yield metric_lines(result.metrics)
     yield [Text.assemble(("note: ", "dim"), printable(notice)) for notice in result.notices]
 
 
@@ -201,28 +194,6 @@ def _findings(findings: Sequence[Finding]) -> Iterator[list[Text]]:
             Text(indent + printable(finding.message)),
             Text(f"{indent}fix: {printable(str(finding.fix))}"),
         ]
-
-
-def comparison_lines(comparison: Comparison) -> list[Text]:
-    title = (
-        f"the {comparison.subject} model against the original, {_PLACES[comparison.engine]} "
-        f"({count(comparison.samples, 'sample')}, tolerance {comparison.tolerance:g}):"
-    )
-    rows = table(
-        [
-            [
-                f"  {output.name}",
-                "agrees" if output.agrees else "DIFFERS",
-                "" if output.error is None else f"error {output.error:.2g}",
-                "" if (top1 := output.top1_agreement) is None else f"top-1 agrees in {top1:.0%}",
-                output.detail or "",
-            ]
-            for output in comparison.outputs
-        ]
-    )
-    for row, output in zip(rows, comparison.outputs, strict=True):
-        row.style = "" if output.agrees else "red"
-    return [Text(title), *rows]
 
 
 def _target_rows(result: TargetsResult) -> list[list[str]]:

@@ -10,7 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 from npufit.errors import NpufitError, choices
-from npufit.results import Engine
+from npufit.results import Engine, Ran
 from npufit.runtime import rknn_executor
 from npufit.runtime.buffers import Buffers
 from npufit.runtime.executor import (
@@ -30,6 +30,7 @@ from npufit.tensors.spec import Array, Sample, TensorSpec, accept_sample, show_s
 
 Simulate = Callable[[Path, Manifest, Part], Executor]
 _MOST_TELLING = ("simulator", "board", "tvm", "openvino", "onnxruntime", "numpy")
+_LEAST_SHOWN = ("stand-in", "simulator", "board", "binary")
 
 
 class LoadedModel:
@@ -60,6 +61,9 @@ class LoadedModel:
         self.raw_outputs: dict[str, Quantization] = manifest.raw_outputs
         self._tail, self._camera = manifest.tail, manifest.settings.camera
         self.engine: Engine = min((each.engine for each in executors), key=_MOST_TELLING.index)
+        self.ran: Ran = min((each.ran for each in executors), key=_LEAST_SHOWN.index)
+        if not manifest.compiled and manifest.settings.chip != "cpu":
+            self.ran = "stand-in"
         notices = [notice for executor in executors for notice in executor.notices]
         if any(part.engine == "rknn" for part in manifest.parts):
             notices += rknn_executor.dump_notices()

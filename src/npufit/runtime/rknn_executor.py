@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from npufit.errors import NpufitError, choices
-from npufit.results import Engine
+from npufit.results import Engine, Ran
 from npufit.runtime.executor import Executor
 from npufit.tensors.spec import Array
 
@@ -59,6 +59,7 @@ def require_core_mask(core_mask: str | None) -> None:
 
 class RknnExecutor(Executor):
     engine: Engine = "board"
+    ran: Ran = "board"
 
     def __init__(
         self, file: Path, toolkit: str | None, core_mask: str | None, frames: Sequence[int]

@@ -1,6 +1,6 @@
 """The sample that a bundle keeps, with the original's answer, for `verify`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -23,21 +23,28 @@ class StoredSample:
     kept: Sample
 
     def subset(self, outputs: Sample) -> Sample:
-        return outputs | {name: _take(outputs[name], kept) for name, kept in self.kept.items()}
+        return {n: _take(a, self.kept[n]) if n in self.kept else a for n, a in outputs.items()}
 
 
-def write_sample(folder: Path, inputs: Sample, answer: Answer) -> None:
-    arrays: Sample = {}
-    for name, output in answer.outputs.items():
-        if decision := answer.decisions.get(name):
+def stored_form(inputs: Sample, answer: Answer) -> StoredSample:
+    kept = {
+        name: _seeded_indices(output)
+        for name, output in answer.outputs.items()
+        if output.size > _MOST_VALUES and output.dtype.kind == "f"
+    }
+    whole = StoredSample(inputs, answer, kept)
+    return replace(whole, answer=replace(answer, outputs=whole.subset(answer.outputs)))
+
+
+def write_sample(folder: Path, stored: StoredSample) -> None:
+    arrays = {f"kept/{name}": indices for name, indices in stored.kept.items()}
+    for name, output in stored.answer.outputs.items():
+        if decision := stored.answer.decisions.get(name):
             arrays[f"scores/{name}"] = decision.scores
             if decision.axis is not None:
                 arrays[f"axis/{name}"] = np.array(decision.axis)
-        elif output.size > _MOST_VALUES and output.dtype.kind == "f":
-            arrays[f"kept/{name}"] = _seeded_indices(output)
-            output = _take(output, arrays[f"kept/{name}"])
         arrays[f"output/{name}"] = output
-    write_npz(folder / INPUTS, inputs)
+    write_npz(folder / INPUTS, stored.inputs)
     write_npz(folder / ANSWER, arrays)
 
 

@@ -9,18 +9,20 @@ from npufit.backends.onnx_part import ONNX_PART, onnx_part
 from npufit.backends.protocol import Compilation, Request
 from npufit.files import StrPath, staging
 from npufit.model.graph import is_quantized
+from npufit.model.meanings import Tasks
 from npufit.model.shapes import Shapes
 from npufit.placement.wishes import Place
 from npufit.results import WISH_NOT_MET, BuildResult, fits
 from npufit.rewrites.driver import permissions
 from npufit.runtime.manifest import REPORT
-from npufit.runtime.processor import lacking
-from npufit.stages.bundles.bundling import complete_bundle, publish, require_replaceable
+from npufit.stages.bundles.bundling import publish, require_replaceable
+from npufit.stages.bundles.finishing import finish
 from npufit.stages.compiler.parts import compile_parts
 from npufit.stages.compiler.taps import errors_by_depth
 from npufit.stages.given.evidence import Evidence, gather_evidence, scale_notices
 from npufit.stages.given.source import Model, open_source
 from npufit.stages.given.target import Target, choose_target
+from npufit.stages.given.truth import labelled_inputs, read_truth
 from npufit.stages.search.candidates import Candidate, Search
 from npufit.stages.search.placing import read_wishes
 from npufit.stages.speed.speeding import fastest, require_tunable
@@ -58,6 +60,8 @@ def build(
     raw_outputs: bool = False,
     repair: bool = True,
     metric: Metric | None = None,
+    task: Tasks | None = None,
+    labels: StrPath | None = None,
     threads: int | None = None,
     vendor_options: Mapping[str, Any] | None = None,
 ) -> BuildResult:
@@ -66,7 +70,7 @@ def build(
     A failed build leaves `OUTPUT.report.html` alone. With `strict`, CPU layers fail it too.
     What the chip refuses runs in CPU parts. `place` is rules such as "MatMul=cpu", or a function
     from a node to its device.
-    `repair` and `metric` are for int8, as in `quantize`.
+    `repair`, `metric`, `task` and `labels` are as in `quantize`.
     """
     chosen = choose_target(
         target, toolkit, precision, threads, vendor_options, opset=opset, engine=engine
@@ -75,6 +79,7 @@ def build(
     allowed = replace(permissions(disable_rules, approximate=approximate), requests=compiler)
     if compiler:
         chosen.require_compiler()
+    inputs = labelled_inputs(inputs, labels)
     pictures = PictureOptions(mean, std, channel_order, input_format)
     source = open_source(model, chosen.profile, shapes, outputs, pictures, inputs)
     chosen = chosen.with_edges(source.camera, raw_outputs=raw_outputs, compiler=compiler)
@@ -86,7 +91,8 @@ def build(
     require_replaceable(bundle, [*source.files, *sample_files(inputs), *sample_files(expected)])
     wishes = read_wishes(source, chosen, place, colocate)
     with staging(bundle.resolve()) as stage:
-        evidence = gather_evidence(source, inputs, tolerance, precision, metric, expected)
+        evidence = gather_evidence(source, inputs, tolerance, precision, metric, expected, task)
+        truth = read_truth(labels, inputs, source, evidence)
         search = Search(source, chosen, evidence, compiler, stage, ONNX_PART, repair, wishes)
         best, tuning = fastest(search, allowed, tune)
         folder, built = _built(best, evidence, stage)
@@ -107,7 +113,6 @@ def build(
                 *best.fitted.notices,
                 *notices,
                 *evidence.notices,
-                *_not_executed(built),
             ),
             rewrites=tuple(best.fitted.rewrites),
             declined=tuple(best.fitted.declined),
@@ -121,11 +126,13 @@ def build(
         errors = (
             errors_by_depth(source, best.judgement, best.target, evidence) if best.judgement else []
         )
-        if folder is None or built.part is None or not ok:
+        if folder and built.part and ok:
+            held = best.fitted.held_to(evidence)
+            result = finish(folder, built, source, best.target, held, result, truth)
+        if folder is None or not result.ok:
             result = _failed(result, bundle)
             source.write_page(result.report, result, errors)
             return result
-        complete_bundle(folder, built, source, best.target, evidence, result)
         source.write_page(folder / REPORT, result, errors)
         publish(folder, bundle.resolve())
     _failure_page(bundle).unlink(missing_ok=True)
@@ -143,14 +150,6 @@ def _built(best: Candidate, evidence: Evidence, stage: Path) -> tuple[Path | Non
     if best.files:
         return best.files[-1].parent, Compilation([], onnx_part(best.fitted.model))
     return None, Compilation([])
-
-
-def _not_executed(built: Compilation) -> list[str]:
-    foreign = [each for each in (*built.earlier, built.part) if each and lacking(each.needs)]
-    return [
-        f"{each.file} is for {each.needs[0]}, so its twin for this processor was verified"
-        for each in foreign
-    ]
 
 
 def _commands(built: Compilation, target: Target) -> tuple[str, ...]:

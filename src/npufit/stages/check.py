@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from npufit.files import StrPath, require_file_output
 from npufit.model.graph import opset_of, static_shape
+from npufit.model.meanings import Tasks
 from npufit.model.ranges import Ranges, observe_ranges
 from npufit.model.seeded import seeded_samples
 from npufit.model.shapes import Shapes
@@ -47,6 +48,7 @@ def check(
     mean: Numbers | None = None,
     std: Numbers | None = None,
     channel_order: str | None = None,
+    task: Tasks | None = None,
 ) -> CheckResult:
     """What the target's compiler does with the file as given: what will not fit, and the fix.
 
@@ -70,7 +72,7 @@ def check(
 
     @cache
     def evidence(precision: str) -> Evidence:
-        return gather_evidence(source, inputs, tolerance, precision)
+        return gather_evidence(source, inputs, tolerance, precision, task=task)
 
     results = [
         _check(source, each, allowed, inputs, evidence, compiler=compiler) for each in chosen

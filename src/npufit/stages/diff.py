@@ -10,6 +10,7 @@ from npufit.backends.dumps import read_dump
 from npufit.errors import NpufitError
 from npufit.files import StrPath, require_file_output
 from npufit.model.graph import name_of
+from npufit.model.meanings import Tasks
 from npufit.model.shapes import Shapes
 from npufit.profiles.load import load_profile
 from npufit.results import DiffResult
@@ -44,6 +45,7 @@ def diff(
     std: Numbers | None = None,
     channel_order: str | None = None,
     vendor_options: Mapping[str, Any] | None = None,
+    task: Tasks | None = None,
 ) -> DiffResult:
     """The first layer at which `other` leaves the model: another model, a bundle or a dump folder.
 
@@ -63,7 +65,7 @@ def diff(
         chosen = choose_target(target, toolkit, precision, None, vendor_options, opset=opset)
         chosen.require_simulator()
         source = open_source(model, chosen.profile, shapes, outputs, pictures, inputs)
-        result = against_target(source, chosen, inputs, tolerance)
+        result = against_target(source, chosen, inputs, tolerance, task)
     else:
         path, precision = Path(other or ""), precision and precision.lower()
         if precision not in (None, *TOLERANCES):
@@ -71,7 +73,7 @@ def diff(
         if not path.exists():
             raise NpufitError(f"{path} does not exist. Give a model, a bundle or a dump folder.")
         source = open_source(model, load_profile("cpu"), shapes, outputs, pictures, inputs)
-        evidence, counterpart = _open(source, path, inputs, tolerance)
+        evidence, counterpart = _open(source, path, inputs, tolerance, task)
         result = compare_layers(source, evidence, counterpart, path.name or str(path), precision)
     if page:
         require_file_output(page, source.files, "--report")
@@ -81,21 +83,21 @@ def diff(
 
 
 def _open(
-    source: Source, path: Path, inputs: Inputs | None, tolerance: float | None
+    source: Source, path: Path, inputs: Inputs | None, tolerance: float | None, task: Tasks | None
 ) -> tuple[Evidence, Counterpart]:
     if path.is_file():
-        evidence = gather_evidence(source, inputs, tolerance, "fp32")
+        evidence = gather_evidence(source, inputs, tolerance, "fp32", task=task)
         return evidence, counterparts.of_model(source, evidence, path)
     if (path / MANIFEST).exists():
         theirs = sorted(spec.name for spec in read_manifest(path).inputs)
         if theirs != sorted(map(name_of, source.as_given.graph.inputs)):
             raise NpufitError(f"{path} takes {', '.join(theirs)}. Give the model that it is of.")
         samples = read_sample(path).inputs if inputs is None else inputs
-        evidence = gather_evidence(source, samples, tolerance, "fp32")
+        evidence = gather_evidence(source, samples, tolerance, "fp32", task=task)
         return evidence, counterparts.of_bundle(evidence, path)
     progress.step("reading the dump")
     dump = read_dump(path)
     samples = counterparts.dumped_inputs(source, dump.records, path) if inputs is None else inputs
-    evidence = gather_evidence(source, samples, tolerance, "fp32")
+    evidence = gather_evidence(source, samples, tolerance, "fp32", task=task)
     notices = ["the dump is taken to be of the first sample"] * (len(evidence.samples) > 1)
-    return replace(evidence, notices=[]), Counterpart("dump", dump, notices=notices)
+    return replace(evidence, notices=[]), Counterpart("dump", "none", dump, notices=notices)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from npufit.errors import NpufitError
 from npufit.files import StrPath, publish_files, require_file_output, staging
+from npufit.model.meanings import Tasks
 from npufit.model.shapes import Shapes
 from npufit.results import FixResult, fits
 from npufit.rewrites.driver import permissions
@@ -35,6 +36,7 @@ def fix(
     mean: Numbers | None = None,
     std: Numbers | None = None,
     channel_order: str | None = None,
+    task: Tasks | None = None,
 ) -> FixResult:
     """Writes the best-fitting equal model that npufit can make, and never an unequal one.
 
@@ -54,10 +56,12 @@ def fix(
     require_file_output(path, protected)
     with staging(path) as stage:
         evidence = gather_evidence(
-            source, inputs, tolerance, chosen.settings.precision, None, expected
+            source, inputs, tolerance, chosen.settings.precision, None, expected, task
         )
         ask = compiler is not False and chosen.installed is not None and not chosen.takes_qdq
-        best = Search(source, chosen, evidence, ask, stage, path.name).best(allowed)
+        best = Search(source, chosen, evidence, ask, stage, path.name, ships_onnx=True).best(
+            allowed
+        )
         publish_files(best.files, path, protected)
     return FixResult(
         ok=fits(best.findings),

@@ -8,17 +8,19 @@ import numpy as np
 from npufit import progress
 from npufit.errors import NpufitError
 from npufit.files import StrPath, require_file_output, whole_file
-from npufit.results import RunResult, VerifyResult
+from npufit.results import Comparison, RunResult, VerifyResult
 from npufit.runtime.loaded import LoadedModel
 from npufit.runtime.manifest import MANIFEST, read_manifest
 from npufit.runtime.stored_sample import read_sample
+from npufit.runtime.stored_standard import read_standard
 from npufit.stages.bundles.dumping import record_bundle, require_dump_folder, save_dump
-from npufit.stages.bundles.simulating import simulate
+from npufit.stages.bundles.simulating import execute, simulate
 from npufit.tensors.archive import write_npz
 from npufit.tensors.compare import compare, require_tolerance
 from npufit.tensors.guard import guard
 from npufit.tensors.samples import Inputs, read_samples, sample_files
 from npufit.tensors.spec import Sample
+from npufit.verdict.judge import judge
 
 
 def load(
@@ -82,14 +84,21 @@ def verify(
     require_tolerance(tolerance)
     folder = Path(bundle)
     manifest = read_manifest(folder)
-    with LoadedModel(folder, simulate, core_mask, None) as model:
+    with LoadedModel(folder, execute, core_mask, None) as model:
         stored = read_sample(folder)
         progress.step("running the stored sample")
-        result = stored.subset(model.run(stored.inputs))
+        results = [stored.subset(model.run(stored.inputs))]
     limit = manifest.tolerance if tolerance is None else tolerance
-    int8 = manifest.compiled and manifest.settings.precision == "int8"
-    comparison = (guard if int8 else compare)([stored.answer], [result], limit, model.engine)
-    return VerifyResult(comparison.agrees, manifest.target, (comparison,), model.notices)
+    if standard := read_standard(folder, manifest, stored.answer):
+        outputs = judge(standard if tolerance is None else standard.within(tolerance), results)
+    else:
+        int8 = manifest.compiled and manifest.settings.precision == "int8"
+        measure = guard if int8 else compare
+        outputs = list(measure([stored.answer], results, limit, model.engine).outputs)
+    ok = all(each.agrees for each in outputs)
+    comparison = Comparison(ok, "built", model.engine, limit, 1, tuple(outputs), model.ran)
+    verified = ok and model.ran != "stand-in"
+    return VerifyResult(ok, manifest.target, (comparison,), model.notices, verified)
 
 
 def _stacked(results: list[Sample]) -> Sample:

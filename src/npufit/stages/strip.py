@@ -19,6 +19,7 @@ from npufit.stages import codes
 from npufit.stages.given.evidence import Evidence, gather_evidence
 from npufit.stages.given.source import open_source
 from npufit.stages.search.stripping import Scales, Stripper
+from npufit.tensors.compare import TOLERANCES
 from npufit.tensors.samples import Inputs, sample_files
 
 SCALES_FORMAT = 1
@@ -44,7 +45,7 @@ def strip(
     stripped = source.simplified.clone()
     if not any(node.op_type.endswith("uantizeLinear") for node in stripped.graph):
         raise NpufitError(f"{model} has no QuantizeLinear or DequantizeLinear. Quantize it first.")
-    evidence = gather_evidence(source, inputs, None, "fp32")
+    evidence = gather_evidence(source, inputs, TOLERANCES["fp32"], "fp32")
     with staging(path) as stage:
         progress.step("moving the scales to the edges")
         stripper = Stripper(stripped, evidence.samples[0], stage / "scratch")
@@ -83,7 +84,7 @@ def _compare(file: Path, inputs: Scales, outputs: Scales, evidence: Evidence) ->
             for name, each in outputs.items()
         }
         results.append(got | reals)
-    return evidence.compare(results, "onnxruntime", "fp32", "fitted")
+    return evidence.compare(results, "onnxruntime", "fp32", "fitted", "binary")
 
 
 def _scales_text(inputs: Scales, outputs: Scales) -> str:

@@ -56,8 +56,8 @@ def tokens(meaning: Meaning, array: Array) -> list[list[int]]:
 
 def decoded(meaning: Meaning, classes: Array) -> list[list[int]]:
     """One list for each row of the batch."""
-    rows = np.atleast_2d(classes.squeeze())
-    rows = rows.reshape(-1, rows.shape[-1]).tolist() if rows.size else []
+    steps = np.atleast_2d(classes.squeeze())
+    rows: list[list[int]] = steps.reshape(-1, steps.shape[-1]).tolist() if steps.size else []
     if not meaning.ctc:
         return rows
     return [[token for token, _ in groupby(row) if token] for row in rows]
@@ -95,7 +95,9 @@ def _rows(meaning: Meaning, array: Array) -> Array:
     array = np.nan_to_num(array.astype(np.float32, copy=False))
     array = array[..., None] if meaning.axis is None else np.moveaxis(array, meaning.axis, -1)
     pictures = array.shape[0] if array.ndim > 2 else 1
-    return array.reshape(pictures, array.size // max(pictures * array.shape[-1], 1), array.shape[-1])
+    return array.reshape(
+        pictures, array.size // max(pictures * array.shape[-1], 1), array.shape[-1]
+    )
 
 
 def _probabilities(meaning: Meaning, scores: Array) -> Array:

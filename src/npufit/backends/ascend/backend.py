@@ -57,6 +57,9 @@ class AscendBackend(Backend):
     def installed_version(self, wanted: str | None) -> str | None:
         return (wanted or "(version unknown)") if shutil.which("atc") else None
 
+    def stand_in(self, settings: Settings) -> str | None:
+        return "it is compiled, not executed, as nothing on a PC runs an .om file"
+
     def command(self, part: Part, settings: Settings) -> str | None:
         return shlex.join(_words(part.file, Path(part.file).stem, part, settings))
 
@@ -87,6 +90,7 @@ class AscendBackend(Backend):
     def simulate(self, folder: Path, manifest: Manifest, part: Part) -> Executor:
         file = manifest.checked_file(folder, part.beside(_MODEL))
         executor = OnnxruntimeExecutor(file, part, manifest.settings)
+        executor.ran = "stand-in"
         executor.notices = (
             "this ran the fitted ONNX in onnxruntime; the .om file was not executed, and all that "
             "npufit says of Ascend is documented, not measured",

@@ -10,7 +10,7 @@ from npufit.backends.dumps import read_files
 from npufit.backends.protocol import Backend, Compilation, Request
 from npufit.backends.rknn.hybrid import METHODS, higher_precision
 from npufit.backends.rknn.recipe import RECIPE
-from npufit.backends.rknn.simulator import SIMULATOR_MODEL, Simulator
+from npufit.backends.rknn.simulator import SIMULATOR_MODEL, Simulator, stand_in
 from npufit.results import Engine
 from npufit.runtime import rknn_executor
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part, Settings
@@ -42,6 +42,9 @@ class RknnBackend(Backend):
 
     def higher_precision(self, chip: str, *, mixing: bool) -> str:
         return higher_precision(chip)
+
+    def stand_in(self, settings: Settings) -> str | None:
+        return stand_in(settings)
 
     def installed_version(self, wanted: str | None) -> str | None:
         environment = sdk.find(RECIPE, wanted)

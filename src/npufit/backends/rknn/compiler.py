@@ -14,7 +14,7 @@ import onnx_ir as ir
 from npufit import progress
 from npufit.backends import cache
 from npufit.backends.boundary import NOTHING_TO_COMPILE, calibration_feeds, fit_boundary
-from npufit.backends.protocol import NOT_RAW, Compilation, Plan, Request, refusal
+from npufit.backends.protocol import NOT_RAW, Compilation, Plan, Recording, Request, refusal
 from npufit.backends.rknn.findings import LogReader
 from npufit.backends.rknn.hybrid import METHODS, Hybrid
 from npufit.backends.rknn.raw import raw_part
@@ -22,6 +22,7 @@ from npufit.backends.rknn.simulator import SIMULATOR_MODEL
 from npufit.backends.rknn.toolkit import DATASET, JOB_SCRIPT, Toolkit
 from npufit.backends.sdk import Environment
 from npufit.backends.worker import JobDied, JobError
+from npufit.files import sha256
 from npufit.model.declined import Declined
 from npufit.model.graph import given, is_constant, is_quantized, name_of, sole_consumer
 from npufit.model.io import save_model
@@ -72,7 +73,10 @@ def compile_model(environment: Environment, request: Request) -> Compilation:
     except Declined as declined:
         return refusal(f"{declined} ({basis})", "end the model earlier with --outputs", NOT_RAW)
     outputs = boundary.results(part, samples, [as_raw(part, each, scales) for each in raw])
-    return Compilation(list(reader.of_build()), part, outputs, reader.counts(), scales)
+    hashes = [sha256(each) for each in (folder / _BINARY, *files, *dataset)]
+    recording = Recording(hashes, list(zip(feeds, raw, strict=True)))
+    findings = list(reader.of_build())
+    return Compilation(findings, part, outputs, reader.counts(), scales, recordings=[recording])
 
 
 def _without(rule: str | None, settings: Settings) -> dict[str, object]:

@@ -11,12 +11,19 @@ from npufit.backends.sdk import Environment
 from npufit.backends.worker import reporting
 from npufit.results import Engine
 from npufit.runtime.executor import Executor
-from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part
+from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part, Settings
 from npufit.tensors.dump import Recorded
 from npufit.tensors.spec import Array
 
 SIMULATOR_MODEL = f"{SIMULATOR_FOLDER}/model.onnx"
 _NAME = "Rockchip's simulator"
+# These change the exported file, and the simulator runs the graph without them.
+_EXPORT_ONLY = ("remove_weight", "remove_reshape", "dynamic_input")
+
+
+def stand_in(settings: Settings) -> str | None:
+    names = " and ".join(each for each in _EXPORT_ONLY if settings.vendor_options.get(each))
+    return f"with {names}, the simulator does not run what is exported" if names else None
 
 
 class Simulator(Executor):
@@ -29,6 +36,8 @@ class Simulator(Executor):
             f"this ran in Rockchip's simulator (rknn-toolkit2 {environment.version}), rebuilt from "
             "the bundle's sim/ folder; the .rknn file itself was not executed",
         )
+        self.ran = "stand-in" if stand_in(manifest.settings) else "simulator"
+        self.notices += tuple(filter(None, [stand_in(manifest.settings)]))
         if environment.version != manifest.toolkit:
             self.notices += (f"the bundle was built with rknn-toolkit2 {manifest.toolkit}",)
         progress.step("rebuilding the model for Rockchip's simulator")

@@ -116,6 +116,7 @@ class TvmBackend(HostBackend):
     def simulate(self, folder: Path, manifest: Manifest, part: Part) -> Executor:
         file = manifest.checked_file(folder, part.beside(_STAND_IN))
         executor = OnnxruntimeExecutor(file, part, manifest.settings)
+        executor.ran = "stand-in"
         executor.notices = (f"{part.file} is for {part.needs[0]}, so its ONNX ran in onnxruntime",)
         return executor
 

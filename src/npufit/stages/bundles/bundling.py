@@ -1,8 +1,8 @@
 """Completing a bundle, and putting it in place without losing anything."""
 
 import json
-from collections.abc import Iterable
-from dataclasses import asdict
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from npufit.backends.protocol import Compilation
@@ -20,12 +20,8 @@ from npufit.runtime.manifest import (
     Manifest,
     read_manifest,
 )
-from npufit.runtime.stored_sample import write_sample
-from npufit.stages.given.evidence import Evidence
 from npufit.stages.given.source import Source
 from npufit.stages.given.target import Target
-from npufit.tensors.compare import TOLERANCES, compare
-from npufit.tensors.guard import guard, worst
 from npufit.version import __version__
 
 
@@ -67,14 +63,10 @@ def complete_bundle(
     built: Compilation,
     source: Source,
     target: Target,
-    evidence: Evidence,
     build: BuildResult,
-) -> None:
-    """Adds the sample, the C header and the manifest to the part's files."""
+) -> Manifest:
+    """Adds the C header and the manifest to the part's files, so that the bundle loads."""
     assert built.part is not None
-    last = build.comparisons[-1]
-    index, tolerance = _sample_to_store(built, evidence, last, target.settings.precision)
-    write_sample(folder, evidence.samples[index], evidence.answers[index])
     graph = source.as_given.graph
     if built.raw_outputs:
         places = {spec.name: place for place, spec in enumerate(built.part.outputs)}
@@ -85,7 +77,7 @@ def complete_bundle(
         (folder / COMMANDS).write_text(script, encoding="utf-8")
     if build.tuning:
         (folder / TUNING).write_text(json.dumps(asdict(build.tuning), indent=2), encoding="utf-8")
-    Manifest(
+    manifest = Manifest(
         npufit_version=__version__,
         source={"file": source.name, "sha256": sha256(*source.files)},
         target=target.profile.name,
@@ -95,28 +87,24 @@ def complete_bundle(
         inputs=specs_of(graph.inputs),
         outputs=specs_of(graph.outputs),
         parts=(*built.earlier, built.part),
-        tolerance=tolerance,
-        verification=[asdict(comparison) for comparison in build.comparisons],
+        tolerance=0.0,
+        verification=[],
         files=file_hashes(folder),
         raw_outputs=dict(built.raw_outputs),
         tail=dict(built.tail),
-    ).write(folder)
+    )
+    manifest.write(folder)
+    return manifest
 
 
-def _sample_to_store(
-    built: Compilation, evidence: Evidence, last: Comparison, precision: str
-) -> tuple[int, float]:
-    """`verify` has one sample only, so it gets the one that agrees best without the others."""
-    judge = guard if precision == "int8" else compare
-    errors = [
-        worst(judge([answer], [result], last.tolerance, last.engine))
-        for answer, result in zip(evidence.answers, built.outputs, strict=False)
-    ]
-    index = errors.index(min(errors)) if errors else 0
-    if evidence.metric is None or not errors:
-        return index, last.tolerance
-    # The user's budget is in the units of a function that the board does not have.
-    return index, max(TOLERANCES[precision], 2 * errors[index])
+def seal(
+    folder: Path, manifest: Manifest, tolerance: float, comparisons: Sequence[Comparison]
+) -> None:
+    """Notes how the bundle was verified, and the files that this has added."""
+    added = [name for name in _files_in(folder) if name not in (MANIFEST, *manifest.files)]
+    files = dict(sorted((manifest.files | {n: sha256(folder / n) for n in added}).items()))
+    verification = [asdict(comparison) for comparison in comparisons]
+    replace(manifest, tolerance=tolerance, verification=verification, files=files).write(folder)
 
 
 def publish(folder: Path, bundle: Path) -> None:

@@ -6,12 +6,14 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from npufit.backends.protocol import Compilation, Plan
-from npufit.results import Comparison, Finding, Int8
+from npufit.backends.protocol import Compilation, Plan, get_backend
+from npufit.results import Comparison, Finding, Int8, Ran
+from npufit.runtime.processor import lacking
 from npufit.stages import codes
 from npufit.stages.compiler.compiling import compile_for
 from npufit.stages.given.evidence import Evidence
 from npufit.stages.given.target import Target
+from npufit.verdict.judge import is_only_imprecise
 
 
 @dataclass(frozen=True)
@@ -49,15 +51,30 @@ def judge(
             findings = [replace(each, fix=each.fix or "see the finding above") for each in findings]
         return Judgement(compilation, rest + findings, [], folder, model)
     engine = compilation.engine or target.backend.engine
-    comparison = evidence.compare(compilation.outputs, engine, target.settings.precision, "built")
+    ran: Ran = "simulator" if engine == "simulator" else "binary"
+    ran = "stand-in" if stand_ins(compilation, target) else ran
+    precision = target.settings.precision
+    comparison = evidence.compare(compilation.outputs, engine, precision, "built", ran)
     findings += [each for each in foreseen if each.verdict == "risk"]
     known = [each for each in foreseen if each.verdict == "wrong"]
     if not comparison.agrees:
-        findings += [*known, _difference(comparison, explained=bool(known))]
+        findings += [*known, difference(comparison, explained=bool(known))]
     unexplained = not comparison.agrees and not known
     return Judgement(
         compilation, findings, [comparison], folder, model, requested, plan, unexplained=unexplained
     )
+
+
+def stand_ins(built: Compilation, target: Target) -> list[str]:
+    """Why what ran here is not what ships."""
+    parts = [each for each in (*built.earlier, built.part) if each]
+    reasons = [
+        f"{each.file} is for {each.needs[0]}, so its twin for this processor ran in its place"
+        if lacking(each.needs)
+        else get_backend(each.engine).stand_in(target.settings)
+        for each in parts
+    ]
+    return list(dict.fromkeys(filter(None, reasons)))
 
 
 def _explained(reported: Sequence[Finding], foreseen: Sequence[Finding]) -> list[Finding]:
@@ -71,17 +88,19 @@ def _explained(reported: Sequence[Finding], foreseen: Sequence[Finding]) -> list
     return list(dict.fromkeys(findings))
 
 
-def _difference(comparison: Comparison, *, explained: bool) -> Finding:
-    names = ", ".join(repr(output.name) for output in comparison.outputs if not output.agrees)
+def difference(comparison: Comparison, *, explained: bool = False) -> Finding:
+    failing = [output for output in comparison.outputs if not output.agrees]
+    names = ", ".join(repr(output.name) for output in failing)
     where = "the simulator" if comparison.engine == "simulator" else comparison.engine
-    fix = (
-        "see the finding above"
-        if explained
-        else "none known; `npufit diff --target` names the layer, and `npufit build` seeks a cure"
-    )
-    if not explained and any(
-        (each.detail or "").startswith("shape") for each in comparison.outputs
-    ):
+    fix = "none known; `npufit diff --target` names the layer, and `npufit build` seeks a cure"
+    if explained:
+        fix = "see the finding above"
+    elif is_only_imprecise(comparison):
+        fix = (
+            "rounding alone does that. Give real --inputs if these are seeded, check the outputs' "
+            "--task, or keep the layers that are most sensitive in floats with --place NODES=cpu"
+        )
+    elif any((each.detail or "").startswith("shape") for each in failing):
         fix = (
             "a size depends on the data, and rounding moves values across its threshold; end the "
             "model before that with --outputs, or --place the layers before it on cpu"
@@ -90,7 +109,8 @@ def _difference(comparison: Comparison, *, explained: bool) -> Finding:
         codes.COMPILED_DIFFERS,
         "wrong",
         (),
-        f"in {where}, the built model's answers differ from the original's at {names}",
+        f"in {where}, the built model's answers differ from the original's at {names}: "
+        f"{failing[0].reason}",
         fix,
         source="simulator" if comparison.engine == "simulator" else "onnxruntime",
     )

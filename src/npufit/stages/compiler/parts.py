@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from npufit import progress
-from npufit.backends.protocol import Compilation, Request, get_backend
+from npufit.backends.protocol import Compilation, Recording, Request, get_backend
 from npufit.model.graph import name_of, opset_of
 from npufit.model.io import save_model
 from npufit.model.lineage import origins
@@ -45,7 +45,7 @@ def compile_parts(target: Target, request: Request, *, compiler: bool = True) ->
     """Without the `compiler`, each part is its ONNX."""
     pieces, tensors = split(request.model, target), [dict(each) for each in request.samples]
     parts, placed, counts = list[Part](), list[Placed](), list[Layers]()
-    findings: list[Finding] = []
+    findings, recordings = list[Finding](), list[Recording]()
     for number, (device, nodes, model) in enumerate(pieces):
         progress.step(f"part {number + 1} of {len(pieces)}, for {device}")
         names = [*map(name_of, model.graph.inputs)]
@@ -60,6 +60,7 @@ def compile_parts(target: Target, request: Request, *, compiler: bool = True) ->
         findings += built.findings
         if built.part is None:
             return replace(built, findings=findings)
+        recordings += built.recordings
         tensors = [before | after for before, after in zip(tensors, built.outputs, strict=True)]
         parts.append(_moved_up(built.part, folder))
         placed.append(Placed(parts[-1].file, parts[-1].engine, device, origins(*nodes)))
@@ -69,9 +70,8 @@ def compile_parts(target: Target, request: Request, *, compiler: bool = True) ->
     shown = layers if compiler and layers.npu else None
     at_home = any(each.device == target.home for each in placed)
     engine: Engine | None = None if at_home else "onnxruntime"
-    return Compilation(
-        findings, last, tensors, shown, earlier=earlier, placed=placed, engine=engine
-    )
+    whole = Compilation(findings, last, tensors, shown, earlier=earlier, placed=placed)
+    return replace(whole, engine=engine, recordings=recordings)
 
 
 def _compile(target: Target, request: Request, device: str) -> Compilation:

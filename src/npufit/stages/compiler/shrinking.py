@@ -20,10 +20,11 @@ from npufit.model.graph import name_of
 from npufit.model.lineage import origins
 from npufit.model.section import carve, declare, edges_of, live_nodes
 from npufit.model.stepwise import compute, feed
-from npufit.results import SEVERITY, Finding
+from npufit.results import SEVERITY, Comparison, Finding
 from npufit.stages import codes
 from npufit.stages.given.target import Target
 from npufit.tensors.spec import Sample
+from npufit.verdict.judge import is_another_function
 
 _MOST_COMPILES = 120
 # A part of a model that takes this many times as long as the whole has hung.
@@ -112,7 +113,13 @@ class Shrinker:
             errors[value] = distance(wanted, array) if wanted.shape == array.shape else math.inf
         worst = max(errors, key=lambda value: errors[value])
         if errors[worst] <= noise.tolerance:
-            return []
+            known = feed(graph, section.sample)
+            over = (
+                v for v in errors if noise.is_over_floor(got[name_of(v)], section.model, v, known)
+            )
+            if (small := next(over, None)) is None:
+                return []
+            worst = small
         node, engine = worst.producer(), self._target.backend.engine
         assert node is not None
         size = f"by {errors[worst]:.2g} of its range" if errors[worst] < math.inf else "wholly"
@@ -130,6 +137,8 @@ class Shrinker:
         model, sample = failure.section.model, failure.section.sample
         wrong = [each for each in model.graph.outputs if each.name == failure.tensor]
         distance = self.noise.distance_as_output if failure.is_model_output else None
+        if failure.error <= self.noise.tolerance:  # then it failed by being above the floor
+            return False
         return bool(wrong) and self.noise.explains(
             failure.error, model, wrong[0], feed(model.graph, sample), distance
         )
@@ -140,6 +149,16 @@ class Shrinker:
         """Of the model, or of those of its `nodes` that the target gets."""
         section = cut(model, nodes or live_nodes(model.graph), sample)
         return self.failures(section, [*map(name_of, model.graph.outputs)]) if section else []
+
+    def wrong_whole(
+        self, model: ir.Model, sample: Sample, nodes: Sequence[ir.Node], built: Comparison
+    ) -> Failure | None:
+        """`built` has differed. A fault that is small beside the peak needs the stricter look."""
+        found = next((each for each in self.whole(model, sample, nodes) if each.tensor), None)
+        if found or self.noise.strict or not is_another_function(built):
+            return found
+        self.noise = replace(self.noise, strict=True)
+        return self.wrong_whole(model, sample, nodes, built)
 
     def shrink(self, model: ir.Model, sample: Sample, failure: Failure) -> Failure:
         """`failure` is one of `whole(model, sample)`."""

@@ -1,7 +1,9 @@
 """The samples that a model is verified on, and the original's answers to them."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from itertools import islice
 
 import numpy as np
@@ -10,25 +12,33 @@ import onnx_ir as ir
 from npufit import progress
 from npufit.errors import NpufitError
 from npufit.locating.noise import Noise
+from npufit.model.flags import other_settings, unvaried
 from npufit.model.graph import is_quantized, specs_of
+from npufit.model.meanings import Tasks, infer_meanings
 from npufit.model.patches.recognise import has_unbuilt_kernel
 from npufit.model.seeded import SYMBOLIC_SIZE, seeded_samples
 from npufit.model.shapes import size_in_bytes
-from npufit.results import Comparison, Engine, Subject
+from npufit.results import Comparison, Engine, Ran, Subject
+from npufit.rounding.runs import MeasuredFloor
 from npufit.stages.given.original import Original, as_expected
 from npufit.stages.given.source import Source
 from npufit.tensors.camera import Camera, framed
-from npufit.tensors.compare import TOLERANCES, Answer, compare, require_tolerance
-from npufit.tensors.guard import Metric, guard
+from npufit.tensors.compare import TOLERANCES, Answer, require_tolerance
+from npufit.tensors.guard import Metric
 from npufit.tensors.samples import Inputs, has_pictures, read_samples
 from npufit.tensors.selection import Selection
 from npufit.tensors.spec import Array, Sample
+from npufit.verdict.floor import Floor
+from npufit.verdict.judge import Standard, by_metric, judge
+from npufit.verdict.meaning import Meaning
+from npufit.verdict.sameness import Allowance
 
 _SEEDED_SAMPLES = 3
 # A simulator takes seconds a sample, and a calibration folder holds hundreds.
 MOST_SAMPLES, _MOST_ANSWER_BYTES = 16, 1 << 30
 # In int8, one sample in five is kept out of calibration.
 _HELD_OUT_OF, _MOST_HELD_OUT, _FEWEST_TO_PART, _FEW_HELD_OUT = 5, 32, 8, 10
+_FOR_APPROXIMATIONS, _FOR_ANOTHER_MACHINE = Allowance(5e-3, 5e-3), Allowance(1e-3)
 
 
 @dataclass(frozen=True)
@@ -41,9 +51,20 @@ class Evidence:
     tolerance: float | None
     # The original's own precision, finer than which nothing can be asked.
     precision: str
+    meanings: Mapping[str, Meaning]
+    # From a precision to its floor, which remembers what it has measured.
+    floor: Callable[[str], Floor]
+    quantized: bool
+    seeded: bool
     metric: Metric | None = None
     # Whether the answers are another framework's or the user's, and not those of an ONNX file.
     foreign: bool = False
+    # What was declared to be no fault: approximations, or another machine's arithmetic.
+    allowance: Allowance = field(default_factory=Allowance)
+
+    def approximated(self) -> "Evidence":
+        precision = max("fp16", self.precision, key=TOLERANCES.__getitem__)
+        return replace(self, precision=precision, allowance=_FOR_APPROXIMATIONS)
 
     def noise(self, precision: str) -> Noise:
         precision = max(precision, self.precision, key=TOLERANCES.__getitem__)
@@ -61,13 +82,29 @@ class Evidence:
         ]
         return int(np.argmax(errors))
 
+    def standard(self, precision: str, subject: Subject) -> Standard:
+        precision = self.noise(precision).precision
+        floor, usual = self.floor("int8" if self.quantized else precision), TOLERANCES[precision]
+        plain = Standard(self.answers, self.meanings, floor, precision, usual, seeded=self.seeded)
+        plain, given = replace(plain, allowance=self.allowance), self.tolerance
+        if subject == "fitted":  # an option may only tighten this
+            tighter = given is not None and given <= usual and not self.metric
+            return replace(plain, tolerance=given or 0.0, bounded=True) if tighter else plain
+        if self.metric:
+            return replace(plain, patience=None)
+        return plain if given is None else plain.within(given)
+
     def compare(
-        self, results: Sequence[Sample], engine: Engine, precision: str, subject: Subject
+        self, results: Sequence[Sample], engine: Engine, precision: str, subject: Subject, ran: Ran
     ) -> Comparison:
-        tolerance = self.noise(precision).tolerance
-        if "int8" in (precision, self.precision):
-            return guard(self.answers, results, tolerance, engine, subject, self.metric)
-        return compare(self.answers, results, tolerance, engine, subject)
+        standard = self.standard(precision, subject)
+        outputs, tolerance = judge(standard, results), standard.tolerance
+        if self.metric and subject != "fitted" and all(each.error is not None for each in outputs):
+            tolerance = self.noise(precision).tolerance
+            value = self.metric([answer.outputs for answer in self.answers], results)
+            outputs = [by_metric(value, tolerance), *(each for each in outputs if not each.agrees)]
+        agrees = all(each.agrees for each in outputs)
+        return Comparison(agrees, subject, engine, tolerance, len(results), tuple(outputs), ran)
 
 
 def gather_evidence(
@@ -77,13 +114,14 @@ def gather_evidence(
     precision: str,
     metric: Metric | None = None,
     expected: Inputs | None = None,
+    task: Tasks | None = None,
 ) -> Evidence:
     require_tolerance(tolerance)
     if expected is not None and (inputs is None or precision == "int8"):
         cure = "Give --inputs too" if inputs is None else "It is not for int8: leave it out"
         raise NpufitError(f"--expected holds the original's answers to the samples. {cure}.")
-    if metric is not None and (precision != "int8" or not callable(metric)):
-        raise NpufitError("metric is for int8, and is a function of the two models' outputs.")
+    if metric is not None and not callable(metric):
+        raise NpufitError("metric must be a function of the two models' outputs.")
     graph = source.simplified.graph
     calibration = None
     camera = source.camera
@@ -91,7 +129,7 @@ def gather_evidence(
         for spec in specs_of(graph.inputs):
             if spec.shape is None:
                 raise NpufitError(f"input {spec.name!r} has no shape. Give --shape or --inputs.")
-        samples = [_as_seen(each, camera) for each in seeded_samples(graph, _SEEDED_SAMPLES)]
+        samples = _seeded(source, _SEEDED_SAMPLES)
         notices = ["the samples are seeded random values; --inputs verifies on real ones"]
         if any(spec.static_shape is None for spec in specs_of(graph.inputs)):
             notices.append(f"in them a symbolic batch is 1, other symbolic sizes {SYMBOLIC_SIZE}")
@@ -121,12 +159,25 @@ def gather_evidence(
     reference = Original(source)
     answers = _answers(reference, samples, seeded=inputs is None)
     if inputs is None and any(map(_nan_outputs, answers)):
-        samples = [
-            _as_seen(each, camera) for each in seeded_samples(graph, len(samples), positive=True)
-        ]
+        samples = _seeded(source, len(samples), positive=True)
         answers = _answers(reference, samples, seeded=True)
+    more = []
     if expected is not None:
         answers = as_expected(source, answers, expected)
+    elif inputs is None:
+        settings = other_settings(graph, samples[0])
+        more = [samples[place % len(samples)] | each for place, each in enumerate(settings)]
+    elif precision != "int8" and not any(map(is_telling, samples, answers)):
+        more = _seeded(source, _SEEDED_SAMPLES)
+        notices.append("the samples or their answers are all constant, so seeded ones are added")
+    for sample in more[: most - len(samples)]:
+        with suppress(NpufitError):  # the model need not take every value
+            if not _nan_outputs(answer := reference.answer(sample)):
+                samples, answers = [*samples, sample], [*answers, answer]
+    notices += [
+        f"input {name!r} is the same in every sample, so no other value of it is verified"
+        for name in unvaried(graph, samples)
+    ]
     notices += _weak_outputs(answers)
     notices += reference.basis() if expected is None else ["the reference is --expected"]
     halves = any(value.dtype == ir.DataType.FLOAT16 for node in graph for value in node.outputs)
@@ -140,9 +191,29 @@ def gather_evidence(
         notices,
         tolerance,
         own,
-        metric,
-        bool(source.framework) or expected is not None,
+        infer_meanings(graph, [answer.outputs for answer in answers], task),
+        cache(partial(MeasuredFloor, source.simplified, samples)),
+        quantized=is_quantized(graph),
+        seeded=inputs is None,
+        metric=metric,
+        foreign=bool(source.framework) or expected is not None,
+        allowance=Allowance() if expected is None else _FOR_ANOTHER_MACHINE,
     )
+
+
+def is_telling(sample: Sample, answer: Answer) -> bool:
+    """A constant input leaves most weights untried, and a constant answer is any dead model's."""
+
+    def varies(array: Array) -> bool:
+        return bool(array.any() if array.size == 1 else (array != array.flat[:1]).any())
+
+    return all(any(map(varies, each.values())) for each in (sample, answer.outputs))
+
+
+def _seeded(source: Source, count: int, *, positive: bool = False) -> list[Sample]:
+    graph, long = source.simplified.graph, source.not_batches
+    samples = seeded_samples(graph, count, positive=positive, long=long)
+    return [as_seen(each, source.camera) for each in samples]
 
 
 def scale_notices(source: Source, inputs: Inputs | None) -> list[str]:
@@ -179,10 +250,10 @@ def real_samples(source: Source, inputs: Inputs, *, calibrating: bool = False) -
                     f"{pixels.min():.0f} to {pixels.max():.0f}, which no frame holds. Correct "
                     "those options, or give --inputs pictures."
                 )
-        yield _as_seen(sample, camera)
+        yield as_seen(sample, camera)
 
 
-def _as_seen(sample: Sample, camera: Camera | None) -> Sample:
+def as_seen(sample: Sample, camera: Camera | None) -> Sample:
     """The original runs on the very picture that the compiled model gets as a frame."""
     if camera is None or camera.format is None:
         return sample

@@ -13,6 +13,7 @@ from npufit.errors import NpufitError
 from npufit.files import StrPath, whole_file
 from npufit.importers import expansion
 from npufit.importers.imported import Framework, Imported, import_model
+from npufit.model.batches import not_batches
 from npufit.model.cut import end_at
 from npufit.model.graph import given, is_foreign, name_of, operator_of, specs_of
 from npufit.model.io import load_model
@@ -46,6 +47,8 @@ class Source:
     replaced: tuple[ir.Node, ...]
     # Inputs whose symbolic batch became 1 without the user's asking.
     unpinned_batch: tuple[str, ...]
+    # Inputs whose symbolic first axis is time or a count.
+    not_batches: tuple[str, ...]
     pictures: PictureOptions
     camera: Camera | None
 
@@ -89,11 +92,11 @@ def open_source(
     if ends:
         end_at(as_given, ends)
     pin_shapes(graph, shapes or {})
-    batch = []
+    batch, long = [], not_batches(graph, None if imported.framework else imported.onnx)
     if profile.static_shapes or any(operator_of(each) == TENSORFLOW_PATCHES for each in graph):
-        batch = pin_batch(graph)
+        batch = pin_batch(graph, long)
     if profile.static_shapes:
-        require_static(graph, profile.name)
+        require_static(graph, profile.name, long)
     expands = expansion.has_expansions(as_given)
     shaped = expansion.with_shapes(as_given) if expands else as_given.clone()
     if expands:
@@ -119,6 +122,7 @@ def open_source(
         simplified=simplified,
         replaced=tuple(replaced),
         unpinned_batch=tuple(batch),
+        not_batches=tuple(long),
         pictures=pictures,
         camera=pictures.camera_for(specs_of(graph.inputs)),
     )

@@ -11,7 +11,7 @@ from npufit.errors import NpufitError
 from npufit.model.graph import is_quantized, name_of, specs_of
 from npufit.model.io import load_model
 from npufit.model.reference import Runner, record_all
-from npufit.results import Engine
+from npufit.results import Engine, Ran
 from npufit.runtime.loaded import LoadedModel
 from npufit.stages.bundles.dumping import record_bundle
 from npufit.stages.bundles.simulating import simulate
@@ -25,6 +25,7 @@ from npufit.tensors.spec import Array, Sample, TensorSpec, show_shape
 @dataclass(frozen=True)
 class Counterpart:
     engine: Engine
+    ran: Ran
     # Of the sample with this index.
     dump: Dump
     index: int = 0
@@ -73,7 +74,9 @@ def of_model(source: Source, evidence: Evidence, path: Path) -> Counterpart:
     notices = [f"{name!r} is taken to be the other's {other!r}" for other, name in renamed.items()]
     notices += [f"the other has no output {name!r}" for name in wanted if name not in outputs]
     precision = "int8" if is_quantized(graph) and not is_quantized(own) else None
-    return Counterpart("onnxruntime", Dump(records, precision), index, results, notices, True)
+    return Counterpart(
+        "onnxruntime", "binary", Dump(records, precision), index, results, notices, True
+    )
 
 
 def _as_type(array: Array, wanted: Array) -> Array:
@@ -106,7 +109,7 @@ def of_bundle(evidence: Evidence, folder: Path) -> Counterpart:
         results = [{name: run[name] for name in wanted if name in run} for run in runs]
         index = evidence.worst_sample(results, "fp32")
         dump = record_bundle(folder, model, evidence.samples[index])
-    return Counterpart(model.engine, dump, index, results, model.notices)
+    return Counterpart(model.engine, model.ran, dump, index, results, model.notices)
 
 
 def dumped_inputs(source: Source, records: Sequence[Recorded], folder: Path) -> Sample:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from npufit.errors import NpufitError
 from npufit.model.graph import name_of
+from npufit.model.meanings import Tasks
 from npufit.results import DiffResult, Fault, Layer
 from npufit.stages.compiler.judge import judge
 from npufit.stages.compiler.shrinking import Failure, Shrinker
@@ -32,7 +33,11 @@ _BY_THE_COMPILER = (
 
 
 def against_target(
-    source: Source, target: Target, inputs: Inputs | None, tolerance: float | None
+    source: Source,
+    target: Target,
+    inputs: Inputs | None,
+    tolerance: float | None,
+    task: Tasks | None,
 ) -> DiffResult:
     """A tap can switch off the very fusion at fault, so the untapped builds decide."""
     precision, label = target.settings.precision, target.profile.name
@@ -42,7 +47,7 @@ def against_target(
             "`npufit quantize`."
         )
     notices = scale_notices(source, inputs) if precision == "int8" else []
-    evidence = gather_evidence(source, inputs, tolerance, precision)
+    evidence = gather_evidence(source, inputs, tolerance, precision, task=task)
     model, converted = loadable(source, target)
     with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
         judgement = judge(model, [], target, evidence, Path(scratch))
@@ -55,7 +60,7 @@ def against_target(
     index = evidence.worst_sample(results, precision)
     sample, agrees = evidence.samples[index], judgement.comparisons[0].agrees
     shrinker = Shrinker(target, evidence.noise(precision))
-    whole = None if agrees else next((e for e in shrinker.whole(model, sample) if e.tensor), None)
+    whole = None if agrees else shrinker.wrong_whole(model, sample, (), *judgement.comparisons)
     genuine = whole and not shrinker.is_rounding(whole)
     failure = smallest(source, model, sample, shrinker, whole) if whole and genuine else None
     taps = [each for each in tappable(source, model) if each.name not in _inner_tensors(failure)]
@@ -72,7 +77,15 @@ def against_target(
             "bundle reads the layers without that"
         )
     records = [Recorded.named(*each) for each in (tapped or results[index]).items()]
-    run = Counterpart(target.backend.engine, Dump(records), index, results, notices, verbatim=True)
+    run = Counterpart(
+        target.backend.engine,
+        judgement.comparisons[0].ran,
+        Dump(records),
+        index,
+        results,
+        notices,
+        verbatim=True,
+    )
     result = replace(
         compare_layers(source, evidence, run, label, precision),
         ok=agrees and not refusals,

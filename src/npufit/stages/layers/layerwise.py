@@ -8,19 +8,24 @@ from npufit import progress
 from npufit.errors import NpufitError
 from npufit.locating.alignment import Alignment
 from npufit.locating.causes import fault_of
-from npufit.locating.noise import evident_precision
+from npufit.locating.noise import Noise, evident_precision
 from npufit.model.graph import name_of
 from npufit.results import Comparison, DiffResult
 from npufit.stages.given.evidence import Evidence
 from npufit.stages.given.source import Source
 from npufit.stages.layers.counterparts import Counterpart
 from npufit.tensors.compare import Answer
+from npufit.verdict.judge import is_another_function
 
 # fp32 arithmetic leaves a layer's own error below this. A run with more in many layers is fp16.
 _FP32_ROUNDING, _MANY_LAYERS, _FEWEST_LAYERS = 2e-5, 0.1, 3
 
 
 NO_FAULT = "no layer is at fault"
+_UNSEEN = (
+    "rounding does not explain the outputs, yet no matched layer is wrong by itself on the sample "
+    "that was followed; look among the tensors that were not matched"
+)
 
 
 def compare_layers(
@@ -41,10 +46,14 @@ def compare_layers(
         )
     dumped = {name_of(v): array for v, array in aligned.matched.items() if v.name in outputs}
     comparisons = _compare(evidence, other, dumped, noise.precision)
+    if not first and any(map(is_another_function, comparisons)):
+        aligned = _aligned(source, evidence, other, replace(noise, strict=True))
+        first = fault_of(model, aligned.first, noise) if aligned.first else None
     agrees = all(each.agrees for each in comparisons)
     notices = [*source.notices, *other.notices, *evidence.notices]
     if not first and not agrees:
-        notices.append(_build_up(aligned))
+        faulty = any(map(is_another_function, comparisons))
+        notices.append(_UNSEEN if faulty else _build_up(aligned))
     if not comparisons:
         notices.append("none of the model's outputs is among the matched tensors")
     return DiffResult(
@@ -65,9 +74,7 @@ def _align(
     source: Source, evidence: Evidence, other: Counterpart, precision: str | None
 ) -> Alignment:
     def at(precision: str) -> Alignment:
-        sample, noise = evidence.samples[other.index], evidence.noise(precision)
-        records = other.dump.records
-        return Alignment(source.simplified, sample, records, noise, verbatim=other.verbatim)
+        return _aligned(source, evidence, other, evidence.noise(precision))
 
     progress.step("comparing layer by layer")
     if precision := precision or evident_precision(other.dump.records):
@@ -76,6 +83,11 @@ def _align(
     errors = [each.own_error or 0.0 for each in coarse.layers if each.status != "fault"]
     rounded = sum(error > _FP32_ROUNDING for error in errors)
     return coarse if rounded >= max(_FEWEST_LAYERS, _MANY_LAYERS * len(errors)) else at("fp32")
+
+
+def _aligned(source: Source, evidence: Evidence, other: Counterpart, noise: Noise) -> Alignment:
+    sample, records = evidence.samples[other.index], other.dump.records
+    return Alignment(source.simplified, sample, records, noise, verbatim=other.verbatim)
 
 
 def _compare(
@@ -87,7 +99,11 @@ def _compare(
         for answer, result in zip(evidence.answers, results, strict=False)
     ]
     shared = replace(evidence, answers=answers)
-    return (shared.compare(results, other.engine, precision, "other"),) if results[0] else ()
+    return (
+        (shared.compare(results, other.engine, precision, "other", other.ran),)
+        if results[0]
+        else ()
+    )
 
 
 def _build_up(aligned: Alignment) -> str:

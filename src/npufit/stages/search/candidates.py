@@ -9,7 +9,7 @@ from npufit.model.graph import is_quantized
 from npufit.model.io import save_model
 from npufit.model.lineage import origins
 from npufit.placement.wishes import CPU, Wishes
-from npufit.results import Comparison, Finding, Objection, Rewrite, weight
+from npufit.results import Comparison, Finding, Objection, Ran, Rewrite, weight
 from npufit.rewrites.driver import WRITTEN_OUT, Permissions
 from npufit.stages import codes
 from npufit.stages.compiler.judge import Judgement, judge
@@ -52,6 +52,8 @@ class Search:
     repair: bool = False
     # None: the model must stay in one piece.
     wishes: Wishes | None = None
+    # Whether the fitted file is itself what the user gets.
+    ships_onnx: bool = False
 
     def best(self, allowed: Permissions) -> Candidate:
         if self.wishes:
@@ -147,7 +149,8 @@ class Search:
         (folder / "fitted").mkdir(parents=True)
         int8 = self.target.settings.precision == "int8"
         files = save_model(fitted.model, folder / "fitted" / self.file_name)
-        comparisons, faults = verify_fitted(files[-1], fitted, self.evidence, int8=int8)
+        ran: Ran = "binary" if self.ships_onnx else "stand-in"
+        comparisons, faults = verify_fitted(files[-1], fitted, self.evidence, ran, int8=int8)
         placed, notes = self._placed(
             fitted, fitted.findings if self.wishes and not self.compiler else known
         )
@@ -179,9 +182,10 @@ class Search:
 
     def _judge(self, fitted: Fitted, target: Target, folder: Path) -> Judgement:
         folder.mkdir()
+        evidence = fitted.held_to(self.evidence)
         if target.settings.precision == "int8" and not is_quantized(fitted.model.graph):
-            return PrecisionSearch(fitted, target, self.evidence, folder).best(repair=self.repair)
-        return judge(fitted.model, fitted.findings, target, self.evidence, folder, fitted.requested)
+            return PrecisionSearch(fitted, target, evidence, folder).best(repair=self.repair)
+        return judge(fitted.model, fitted.findings, target, evidence, folder, fitted.requested)
 
 
 def _optional(rewrites: list[Rewrite]) -> list[Rewrite]:

@@ -16,7 +16,7 @@ from npufit.model.reference import Runner
 from npufit.profiles.assess import MOVES_AT_OUTPUT
 from npufit.profiles.overflow import amplifies
 from npufit.quantization.qdq import OLDEST_QDQ_OPSET, fold_batch_norms
-from npufit.results import Comparison, Finding, Rewrite
+from npufit.results import Comparison, Finding, Ran, Rewrite
 from npufit.rewrites.driver import Driver, Permissions
 from npufit.stages import codes
 from npufit.stages.given.evidence import Evidence
@@ -39,6 +39,9 @@ class Fitted:
     notices: list[str]
     # Nodes that the compiler is to be asked to put on the NPU.
     requested: list[str]
+
+    def held_to(self, evidence: Evidence) -> Evidence:
+        return evidence if all(each.exact for each in self.rewrites) else evidence.approximated()
 
 
 def newest_opset(target: Target) -> int | None:
@@ -131,19 +134,18 @@ def fit(source: Source, target: Target, allowed: Permissions, evidence: Evidence
 
 
 def verify_fitted(
-    file: Path, fitted: Fitted, evidence: Evidence, *, int8: bool
+    file: Path, fitted: Fitted, evidence: Evidence, ran: Ran, *, int8: bool
 ) -> tuple[list[Comparison], list[Finding]]:
-    """Runs the very file that the user gets, at a tolerance finer than the chip's would be."""
+    """Runs the very file that the user gets, and holds it to the original's own precision."""
     progress.step("comparing the fitted model with the original")
     try:
         runner = Runner(file, list(evidence.answers[0].outputs))
         results = [runner.run(sample) for sample in evidence.samples]
     except NpufitError as error:
         return [], [_unequal(f"the fitted model does not run: {error}")]
-    precision = "fp32" if all(each.exact for each in fitted.rewrites) else "fp16"
     if int8:  # its tolerance is a budget for the rounding, and none of it is for the rewrites
         evidence = replace(evidence, tolerance=None)
-    comparison = evidence.compare(results, "onnxruntime", precision, "fitted")
+    comparison = fitted.held_to(evidence).compare(results, "onnxruntime", "fp32", "fitted", ran)
     if comparison.agrees:
         return [comparison], []
     finding = _unequal("the fitted model's answers differ from the original's")

@@ -45,14 +45,8 @@ def hunt(
     sample = evidence.samples[evidence.worst_sample(judgement.compilation.outputs, precision)]
     shrinker = Shrinker(target, evidence.noise(precision), fitted.requested)
     try:
-        whole = next(
-            (
-                each
-                for each in shrinker.whole(fitted.model, sample, at_home(fitted.model, target))
-                if each.tensor
-            ),
-            None,
-        )
+        home = at_home(fitted.model, target)
+        whole = shrinker.wrong_whole(fitted.model, sample, home, *judgement.comparisons)
         if whole is None:
             return Catch(difference)
         if shrinker.is_rounding(whole):

@@ -35,12 +35,13 @@ from npufit.stages.search.fitting import Fitted
 from npufit.tensors.compare import TOLERANCES, Answer
 from npufit.tensors.guard import guard, worst
 from npufit.tensors.spec import Sample
+from npufit.verdict.judge import is_only_imprecise, severity
 
 _TENSORS_TO_KEEP = (1, 2, 4, 8, 16, 32)
 # With more of its operations in a higher precision, it is no int8 model.
 _MOST_KEPT = 0.5
 _SAMPLES_FOR_RANKING, _SAMPLES_FOR_RANGES, _SAMPLES_FOR_CHANNELS, _BLAMED = 4, 16, 64, 3
-_UNEXPLAINED, _WORTH_KEEPING = 0.25, 0.95
+_WORTH_KEEPING = 0.95
 _NOT_ROUNDING = ", but explains little: suspect the weights or the compiler"
 _WAYS_OUT = (
     "calibrate on more real samples, end the model earlier with --outputs, or use a float precision"
@@ -56,6 +57,14 @@ class _Attempt:
     def error(self) -> float | None:
         """None: it did not build."""
         return next(map(worst, self.judgement.comparisons), None)
+
+    @property
+    def severity(self) -> float:
+        return next(map(severity, self.judgement.comparisons), math.inf)
+
+    def rank(self, share: float) -> tuple[bool, float, float]:
+        """Lower is better. Among those that hold, the loss is too coarse to tell, so errors do."""
+        return not self.holds, 0 if self.holds else share * self.severity, self.error or 0.0
 
     @property
     def holds(self) -> bool:
@@ -100,7 +109,7 @@ class PrecisionSearch:
         if not best.holds and not any(each.verdict == "wrong" and each.nodes for each in findings):
             findings = [each for each in findings if each.code != codes.COMPILED_DIFFERS]
             findings.append(self._blame(best, repair=repair))
-            unexplained = self._by_vendor and findings[-1].message.endswith(_NOT_ROUNDING)
+            unexplained = self._by_vendor and not is_only_imprecise(*best.judgement.comparisons)
         report = self._report(best.plan)
         return replace(best.judgement, findings=findings, int8=report, unexplained=unexplained)
 
@@ -129,9 +138,9 @@ class PrecisionSearch:
     def _better(self, best: _Attempt, plan: Plan) -> _Attempt:
         new = self._attempt(plan)
         needed = _WORTH_KEEPING if plan.sensitive and not new.holds else 1.0
-        wins = new.error is not None and new.error < needed * (best.error or 0.0)
+        wins = new.error is not None and new.rank(1.0) < best.rank(needed)
         # One output's repair does not show while another is worse, and it costs next to nothing.
-        wins |= new.error == best.error and plan.mixing != best.plan.mixing
+        wins |= new.severity == best.severity and plan.mixing != best.plan.mixing
         if _refusals(new) > _refusals(best):
             wins, self._tried[-1] = False, replace(self._tried[-1], error=None)
         winner, loser = (new, best) if wins else (best, new)
@@ -190,16 +199,14 @@ class PrecisionSearch:
             if not kept >= {name_of(node) for node in around(value) if node in self._nodes}
         }
         blamed = sorted(rounded, key=lambda node: -rounded[node])[:_BLAMED]
-        names = ", ".join(repr(each.name) for each in comparison.outputs if not each.agrees)
+        failing = [each for each in comparison.outputs if not each.agrees]
+        names = ", ".join(repr(each.name) for each in failing)
         alone = ", ".join(f"{rounded[node]:.2g}" for node in blamed)
         message = (
-            f"in int8 the error at {names} is {best.error:.2g}, over the budget of "
-            f"{comparison.tolerance:g}; rounding harms most at these nodes (each alone: {alone})"
+            f"int8 is over its budget at {names}: {failing[0].reason}; rounding harms most at "
+            f"these nodes (each alone: {alone})"
         )
-        if not self._evidence.metric and math.hypot(*rounded.values()) < _UNEXPLAINED * worst(
-            comparison
-        ):
-            message += _NOT_ROUNDING
+        message += _NOT_ROUNDING * (not is_only_imprecise(comparison))
         fix = _WAYS_OUT if repair else "`build` and `quantize` repair this, without --no-repair"
         if repair and self._mixing and not best.plan.mixing:
             parts = ",".join(map(name_of, free_inputs(self._mixing)))

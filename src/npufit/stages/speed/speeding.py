@@ -45,7 +45,8 @@ def fastest(
         found = [*entries(target, None if int8 else source.as_given, model, allowed.disabled)]
     else:
         found = [*filter(None, [by_copy(target.profile.backend, model)])]
-    tuner = Tuner(target, search.evidence, search.scratch, seconds or 0, sha256(*best.files))
+    evidence = best.fitted.held_to(search.evidence)
+    tuner = Tuner(target, evidence, search.scratch, seconds or 0, sha256(*best.files))
     if (winner := tuner.best(found)) is None:  # the plain build says why
         return replace(search, scratch=Path(search.scratch, "plain")).best(allowed), None
     own = [] if winner.entry.model is source.as_given and source.original else best.fitted.rewrites

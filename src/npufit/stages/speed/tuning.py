@@ -17,7 +17,6 @@ from npufit.backends.protocol import Compilation, get_backend
 from npufit.errors import NpufitError
 from npufit.files import whole_file
 from npufit.model.graph import specs_of
-from npufit.results import Comparison
 from npufit.runtime import processor
 from npufit.runtime.loaded import LoadedModel
 from npufit.runtime.manifest import MANIFEST
@@ -173,7 +172,7 @@ class Tuner:
         precision = self._target.settings.precision
         with runner.model or runner.entry.load(self._target, runner.folder, runner.built) as model:
             outputs = [model.run(each) for each in self._evidence.samples]
-        comparison: Comparison = self._evidence.compare(outputs, model.engine, precision, "built")
+        comparison = self._evidence.compare(outputs, model.engine, precision, "built", model.ran)
         if not comparison.agrees:
             runner.outcome = "its answers differ"
             self._file.unlink(missing_ok=True)  # or its time would keep the others out

@@ -1,0 +1,96 @@
+"""Recognising a detector's outputs: boxes with their scores, in one output or in several."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from npufit.model.graph import name_of
+from npufit.tensors.spec import Array
+from npufit.verdict.meaning import Form, Meaning
+from npufit.verdict.scale import are_probabilities
+
+_BOX, _PIXELS = 4, 8.0
+_WORDS = re.compile(r"box|det(?:s|ection|\b|_)", re.IGNORECASE)
+
+
+def detector_meanings(
+    graph: ir.Graph, outputs: Mapping[str, Sequence[Array]], *, declared: bool
+) -> dict[str, Meaning]:
+    """Of those outputs that make up the detections. Each comes with its value on every sample."""
+    suppresses = any(node.op_type == "NonMaxSuppression" for node in graph)
+    named = declared or suppresses or any(_WORDS.search(name_of(each)) for each in graph.outputs)
+    for name, arrays in outputs.items():
+        shape = arrays[0].shape
+        if arrays[0].dtype.kind != "f" or len(shape) not in (2, 3):
+            continue
+        # Two axes are rows and fields, unless the first is a batch of one.
+        if len(shape) == 2 and shape[0] == 1 and not named:
+            continue
+        for axis in dict.fromkeys([len(shape) - 1, 1]):
+            rows = _rows(arrays, axis)
+            if rows is None or not _are_boxes(rows[:, :_BOX], named=named):
+                continue
+            corners = bool(np.mean(rows[:, 2:4] >= rows[:, :2]) > 0.99)
+            if rows.shape[1] == _BOX:
+                if others := _beside(name, axis, outputs):
+                    return {name: Meaning("detections", "boxes", axis, corners), **others}
+            elif form := _form_of(rows[:, _BOX:], last=axis == len(shape) - 1, corners=corners):
+                return {name: Meaning("detections", form, axis, corners)}
+    return {}
+
+
+def _rows(arrays: Sequence[Array], axis: int) -> Array | None:
+    widths = {each.shape[axis] for each in arrays}
+    if len(widths) > 1 or (width := widths.pop()) < _BOX:
+        return None
+    rows = np.concatenate([np.moveaxis(each, axis, -1).reshape(-1, width) for each in arrays])
+    return rows if len(rows) and np.isfinite(rows).all() else None
+
+
+def _are_boxes(rows: Array, *, named: bool) -> bool:
+    """Unless something says that it is a detector, only boxes in pixels are sure."""
+    return bool(np.mean(rows >= 0) > 0.75 and (named or np.abs(rows).max(0).min() >= _PIXELS))
+
+
+def _form_of(rest: Array, *, last: bool, corners: bool) -> Form | None:
+    whole = rest.shape[1] == 2 and np.array_equal(rest[:, 1], np.rint(rest[:, 1]))
+    if whole and are_probabilities(rest[:, 0]):
+        return "box, score and class"
+    if not are_probabilities(rest):
+        return None
+    # Those with a score for "any object" are the older ones, which put the fields last.
+    return (
+        "box, object and scores" if last and rest.shape[1] > 1 and not corners else "box and scores"
+    )
+
+
+def _beside(boxes: str, axis: int, outputs: Mapping[str, Sequence[Array]]) -> dict[str, Meaning]:
+    """The scores and the classes that go with these boxes. Empty: there are no scores."""
+    counts = [each.size // _BOX for each in outputs[boxes]]
+    found: dict[bool, tuple[str, Meaning]] = {}
+    for name, arrays in outputs.items():
+        if name == boxes or not arrays[0].ndim:
+            continue
+        flat = np.concatenate([each.ravel() for each in arrays])
+        if [each.size for each in arrays] == counts:
+            if np.array_equal(flat, np.rint(flat)):
+                found.setdefault(False, (name, Meaning("detections", "choices")))
+            else:
+                form: Form = "lone probabilities" if are_probabilities(flat) else "lone logits"
+                found.setdefault(True, (name, Meaning("detections", form)))
+        elif arrays[0].dtype.kind == "f" and arrays[0].ndim == outputs[boxes][0].ndim:
+            for place in dict.fromkeys([axis, *range(1, arrays[0].ndim)]):
+                if [each.size // max(each.shape[place], 1) for each in arrays] == counts:
+                    found.setdefault(True, (name, _class_scores(arrays, place)))
+    return dict(found.values()) if True in found else {}
+
+
+def _class_scores(arrays: Sequence[Array], axis: int) -> Meaning:
+    """Rival classes have one for "no object", which wins for most boxes."""
+    rows = np.concatenate([np.moveaxis(a, axis, -1).reshape(-1, a.shape[axis]) for a in arrays])
+    rivals = rows.shape[1] > 1 and np.mean(rows.argmax(1) == rows.shape[1] - 1) > 0.5
+    if are_probabilities(rows):
+        return Meaning("detections", "probabilities" if rivals else "lone probabilities", axis)
+    return Meaning("detections", "logits" if rivals and rows.max() > 0 else "lone logits", axis)

@@ -1,0 +1,181 @@
+"""What each output means: from the last operators, the shapes, the values and the names."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import cast, get_args
+
+import numpy as np
+import onnx_ir as ir
+
+from npufit.errors import NpufitError, choices
+from npufit.model.detectors import detector_meanings
+from npufit.model.graph import attribute, given, made_by, name_of, static_shape
+from npufit.results import Task
+from npufit.tensors.guard import own_ranges
+from npufit.tensors.spec import Array, Sample
+from npufit.verdict.meaning import Form, Meaning
+from npufit.verdict.scale import are_probabilities
+
+# `--task`: one for every output, entries such as "OUTPUT=mask", or a mapping.
+Tasks = str | Sequence[str] | Mapping[str, str]
+
+_KEEP_VALUES = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+_CHOOSERS = ("ArgMax", "ArgMin", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+_WORDS: dict[Task, str] = {
+    "keypoints": r"key_?points?|kpts?|landmarks?|heat_?maps?|pose|joints?",
+    "embedding": r"embed\w*|emb|features?|feat|pooler|hidden|descriptors?",
+    "signal": r"audio|wav|wave\w*|speech|signal|denoised|enhanced",
+    "mask": r"masks?|seg|segment\w*",
+}
+# Of a CTC model's steps, at least this share is blank.
+_LEAST_BLANK, _LEAST_EMBEDDING = 0.3, 16
+_FEWEST_SAMPLES, _FEW_COLUMNS, _APART, _UNLIKE_SPREADS = 8, 16, 4.0, 2.0
+
+
+def infer_meanings(
+    graph: ir.Graph, answers: Sequence[Sample], tasks: Tasks | None
+) -> dict[str, Meaning]:
+    wished = _wished(tasks, list(answers[0]))
+    arrays = {name: [each[name] for each in answers] for name in answers[0]}
+    free = {n: each for n, each in arrays.items() if wished.get(n, "detections") == "detections"}
+    declared = [name for name in free if name in wished]
+    meanings = detector_meanings(graph, free, declared=bool(declared))
+    if declared and not meanings:
+        raise NpufitError(
+            f"--task detections: {', '.join(declared)} holds no boxes that npufit can read. It "
+            "reads rows of four numbers, with scores in the same output or in another. For a "
+            "detector's raw maps, give --task values."
+        )
+    values = {name_of(each): each for each in graph.outputs}
+    for name, each in arrays.items():
+        task = None if name in declared else wished.get(name)
+        meanings.setdefault(name, _meaning(values[name], each, task))
+    return {name: meanings[name] for name in arrays}
+
+
+def _wished(tasks: Tasks | None, outputs: Sequence[str]) -> dict[str, Task]:
+    if isinstance(tasks, Mapping):
+        pairs = list(tasks.items())
+    else:
+        entries = [tasks] if isinstance(tasks, str) else tasks or []
+        pairs = [(name, task) for name, _, task in (str(e).rpartition("=") for e in entries)]
+    wished: dict[str, Task] = {}
+    for name, task in sorted(pairs, key=lambda pair: bool(pair[0])):
+        if task not in get_args(Task):
+            raise NpufitError(f"--task is {task!r}. Give one of {', '.join(get_args(Task))}.")
+        if name and name not in outputs:
+            raise NpufitError(f"--task: the model has no output {name!r}. {choices(name, outputs)}")
+        wished |= dict.fromkeys([name] if name else outputs, cast(Task, task))
+    return wished
+
+
+def _last_operator(value: ir.Value) -> str:
+    while node := made_by(value, *_KEEP_VALUES, "Resize"):
+        value = given(node.inputs)[0]
+    node = value.producer()
+    if node and node.op_type == "TopK" and value.index() == 1:
+        sizes = static_shape(value)
+        return "ArgMax" if sizes and sizes[attribute(node, "axis", -1)] == 1 else ""
+    return node.op_type if node else ""
+
+
+def _named(name: str) -> Task | None:
+    words = re.sub(r"[^a-z]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    return next((task for task, each in _WORDS.items() if re.search(rf"\b({each})\b", words)), None)
+
+
+def _meaning(value: ir.Value, arrays: Sequence[Array], task: Task | None) -> Meaning:
+    first, last, named = arrays[0], _last_operator(value), _named(name_of(value))
+    stacked = np.stack([each for each in arrays if each.shape == first.shape])
+    # Of a tensor with several axes, the first is the batch.
+    axes = [axis for axis, size in enumerate(first.shape) if size > 1 and (axis or first.ndim == 1)]
+    if not first.size or not np.isfinite(stacked).any():
+        return Meaning()
+    if first.dtype.kind != "f" or last in _CHOOSERS:
+        return _of_choices(stacked, len(axes), task or named, chosen=last in _CHOOSERS)
+    stacked = np.nan_to_num(stacked.astype(np.float32), posinf=0, neginf=0)
+    form, axis = _scores_in(stacked, axes, last)
+    task = task or _task_of(stacked, axes, form, axis, named, name_of(value))
+    if task == "keypoints":
+        maps = first.ndim >= 3 and min(first.shape[-2:]) > 4
+        return Meaning(task, "maps" if maps else "numbers")
+    if task == "embedding" and first.ndim:
+        return Meaning(task, axis=1 if first.ndim == 4 else axes[-1] if axes else first.ndim - 1)
+    if task not in ("classes", "sequence", "mask"):
+        return Meaning("values" if task == "embedding" else task)
+    if axis is None:
+        axis = _class_axis(first.shape, axes, task)
+    if form == "numbers":
+        form = "lone logits" if axis is None else "logits"
+        form = "lone probabilities" if are_probabilities(stacked) else form
+    if task == "sequence" and axis is not None:
+        form = "probabilities" if form == "lone probabilities" else form
+        blank = float(np.mean(stacked.argmax(axis + 1) == 0))
+        return Meaning(task, form, axis, ctc=blank >= _LEAST_BLANK)
+    return Meaning(task, form, axis)
+
+
+def _of_choices(stacked: Array, rank: int, task: Task | None, *, chosen: bool) -> Meaning:
+    if chosen and task is None:
+        task = "classes" if not rank else "sequence" if rank == 1 else "mask"
+        task = "classes" if stacked.dtype.kind == "b" and rank < 2 else task
+    if task not in ("classes", "sequence", "mask"):
+        return Meaning(task if task in ("keypoints", "signal") else "values")
+    blank = float(np.mean(stacked == 0))
+    return Meaning(task, "choices", ctc=task == "sequence" and blank >= _LEAST_BLANK)
+
+
+def _scores_in(stacked: Array, axes: Sequence[int], last: str) -> tuple[Form, int | None]:
+    """Whether these are surely scores, and the axis of rival classes."""
+    if last == "LogSoftmax":
+        return "logits", _scores_in(np.exp(np.minimum(stacked, 0)), axes, "")[1]
+    if are_probabilities(stacked):
+        for axis in reversed(axes):
+            if np.allclose(stacked.sum(axis + 1), 1, atol=1e-2):
+                return "probabilities", axis
+    return "lone probabilities" if last == "Sigmoid" else "numbers", None
+
+
+def _class_axis(shape: Sequence[int], axes: Sequence[int], task: Task) -> int | None:
+    if task != "mask":
+        return axes[-1] if axes else None
+    if len(axes) < 3:
+        return None
+    return axes[0] if shape[axes[0]] <= shape[axes[-1]] else axes[-1]
+
+
+def _task_of(
+    stacked: Array, axes: Sequence[int], form: Form, axis: int | None, named: Task | None, name: str
+) -> Task:
+    shape = stacked.shape[1:]
+    picture = len(shape) == 4 and len(axes) >= 2
+    if form != "numbers":
+        if named == "keypoints" and picture:
+            return "keypoints"
+        if form == "lone probabilities":
+            # Three channels from 0 to 1 are a picture.
+            return "classes" if not picture else "values" if shape[1] == 3 else "mask"
+        if len(axes) == 3 and axis == axes[0]:
+            return "mask"
+        return "classes" if len(axes) == 1 else "sequence" if len(axes) == 2 else "values"
+    wide = bool(axes) and shape[axes[-1]] >= _LEAST_EMBEDDING
+    if wide and np.allclose(np.linalg.norm(stacked, axis=axes[-1] + 1), 1, atol=1e-3):
+        return "embedding"
+    if (named == "embedding" and wide) or (named == "mask" and picture):
+        return named
+    if named in ("keypoints", "signal"):
+        return named
+    if "logit" in name.lower() and len(axes) > 1:
+        return "mask" if picture else "sequence" if len(axes) == 2 else "values"
+    one_row = len(shape) >= 2 and axes == [1]
+    return "classes" if one_row and _are_alike(stacked) else "values"
+
+
+def _are_alike(stacked: Array) -> bool:
+    """Whether the columns may be rivals. A few that never overlap are different quantities."""
+    rows = stacked.reshape(len(stacked), -1)
+    means, spreads = rows.mean(axis=0), rows.std(axis=0)
+    apart = np.abs(means - np.median(means)) > _APART * np.maximum(spreads, np.median(spreads))
+    few = len(rows) >= _FEWEST_SAMPLES and rows.shape[1] <= _FEW_COLUMNS
+    unlike = few and apart.any() and spreads.max() > _UNLIKE_SPREADS * spreads.min()
+    return not unlike and not any(own_ranges(stacked))

@@ -1,0 +1,50 @@
+"""Comparisons with the original, and the task's metrics, as lines of styled text."""
+
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from npufit.report.cells import printable, table
+from npufit.report.headline import ENGINES, count
+from npufit.results import Comparison, OutputComparison, TaskMetric
+
+
+def comparison_lines(comparison: Comparison) -> list[Text]:
+    shipped = comparison.ran == "binary" and comparison.subject == "built"
+    title = (
+        f"the {comparison.subject} model{' as it ships' * shipped} against the original, "
+        f"{ENGINES[comparison.engine]} ({count(comparison.samples, 'sample')}):"
+    )
+    lines = [Text(title)]
+    rows = table([_cells(output) for output in comparison.outputs])
+    for row, output in zip(rows, comparison.outputs, strict=True):
+        row.style = "" if output.agrees else "red"
+        lines += [row, Text(f"    {printable(output.reason)}", "red")] if output.reason else [row]
+    return lines
+
+
+def _cells(output: OutputComparison) -> list[str]:
+    lost = output.loss and output.agrees
+    return [
+        f"  {output.name}",
+        "agrees" if output.agrees else "DIFFERS",
+        f"as {output.task}" if output.task else "",
+        "" if output.error is None else f"error {output.error:.2g}",
+        "" if (top1 := output.top1_agreement) is None else f"top-1 agrees in {top1:.0%}",
+        f"{output.measure} {output.loss:.2g} (limit {output.limit:.2g})" if lost else "",
+        output.detail if output.detail and output.detail != output.reason else "",
+    ]
+
+
+def metric_lines(metrics: Sequence[TaskMetric]) -> list[Text]:
+    rows = [
+        [
+            f"  {each.output}",
+            each.metric,
+            f"{each.before:.1%} before",
+            f"{each.after:.1%} after",
+            f"on {count(each.samples, 'sample')}",
+        ]
+        for each in metrics
+    ]
+    return [Text("against the labels:"), *table(rows)] if rows else []

@@ -1,0 +1,135 @@
+"""The floor, measured: the original run node by node, exactly and rounded."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TypeGuard
+
+import numpy as np
+import onnx_ir as ir
+
+from npufit import progress
+from npufit.errors import NpufitError
+from npufit.model.cut import upstream
+from npufit.model.graph import constant, is_constant, name_of, reads
+from npufit.model.stepwise import Stepper, Tensors, feed, last_reads
+from npufit.rounding.decisions import decided, decides, deciding_inputs
+from npufit.rounding.near_ties import leeway_of, tail_of
+from npufit.rounding.ways import Extent, Way, extent_of, ways_of
+from npufit.tensors.spec import Array, Sample
+from npufit.verdict.floor import Leeway
+
+
+def _is_float(array: object) -> TypeGuard[Array]:
+    return isinstance(array, np.ndarray) and array.dtype.kind == "f" and bool(array.size)
+
+
+class MeasuredFloor:
+    """Decisions are taken as in the exact run, so that a flipped near-tie does not lift the floor.
+
+    Where onnxruntime cannot run the nodes one by one, only the least floor holds.
+    """
+
+    def __init__(self, model: ir.Model, samples: Sequence[Sample], precision: str) -> None:
+        self.precision, self._samples, self._graph = precision, samples, model.graph
+        self._stepper, self._nodes = Stepper(model), upstream(model.graph.outputs)
+        self._extents: dict[ir.Value, Extent] = {}
+        self._ways = ways_of(precision, self._extents)
+        self._noises: dict[tuple[int, int], Sample] = {}
+        self._leeways: dict[int, Leeway] = {}
+        self._exacts: dict[int, Tensors] = {}
+        self._weights: tuple[Way | None, dict[tuple[ir.Node, ir.Value], Array]] = (None, {})
+
+    def noise(self, draw: int, sample: int) -> Sample | None:
+        try:
+            return self._noise(draw, sample) if draw < len(self._ways) else None
+        except NpufitError:
+            return None
+
+    def leeway(self, sample: int) -> Leeway:
+        if sample not in self._leeways and self._tail:
+            progress.step("looking for near-ties in the original")
+            needed = {each for node in self._tail for each in reads(node) if not is_constant(each)}
+            try:
+                exact = self._run(sample, {*needed, *self._graph.outputs})
+                rounded = self._rounded(sample, needed, self._ways[0])
+                self._leeways[sample] = leeway_of(
+                    self._graph, self._tail, exact, rounded, self._stepper.evaluate, self.precision
+                )
+            except NpufitError:
+                self._leeways[sample] = Leeway()
+        return self._leeways.get(sample, Leeway())
+
+    @cached_property
+    def _tail(self) -> list[ir.Node]:
+        return tail_of(self._nodes)
+
+    def _noise(self, draw: int, sample: int) -> Sample:
+        if (draw, sample) not in self._noises:
+            progress.step(f"measuring what {self.precision} rounding does to the original")
+            rounded = self._rounded(sample, set(self._graph.outputs), self._ways[draw])
+            exact = self._exact(sample)
+            with np.errstate(invalid="ignore", over="ignore"):
+                self._noises[draw, sample] = {
+                    name_of(each): np.nan_to_num(rounded[each] - exact[each], posinf=0, neginf=0)
+                    for each in self._graph.outputs
+                    if _is_float(exact[each]) and rounded[each].shape == exact[each].shape
+                }
+        return self._noises[draw, sample]
+
+    def _exact(self, sample: int) -> Tensors:
+        """The outputs and the decisions. On the way it notes the ranges."""
+
+        def note(value: ir.Value, array: Array) -> Array:
+            self._extents.setdefault(value, ([], array.size))[0].append(extent_of(array))
+            return array
+
+        if sample not in self._exacts:
+            kept = {each for node in self._nodes if decides(node) for each in decided(node)}
+            kept.update(self._graph.outputs)
+            self._exacts[sample] = self._run(
+                sample, kept, note if self.precision == "int8" else None
+            )
+        return self._exacts[sample]
+
+    def _rounded(self, sample: int, kept: set[ir.Value], way: Way) -> Tensors:
+        for each in range(len(self._samples)) if self.precision == "int8" else ():
+            self._exact(each)
+        return self._run(sample, kept, way.result, way)
+
+    def _run(
+        self,
+        sample: int,
+        kept: set[ir.Value],
+        result: Callable[[ir.Value, Array], Array] | None = None,
+        way: Way | None = None,
+    ) -> Tensors:
+        def passed(made: Tensors) -> Tensors:
+            return {v: result(v, a) if result and _is_float(a) else a for v, a in made.items()}
+
+        exact = self._exact(sample) if way else {}
+        tensors = passed(feed(self._graph, self._samples[sample]))
+        spent = last_reads(self._nodes, kept)
+        for node in self._nodes:
+            operands = {each: tensors[each] for each in reads(node) if each in tensors}
+            made = self._stepper.evaluate(node, operands | self._weights_of(node, way))
+            if way and decides(node) and deciding_inputs(node, operands):
+                made |= {each: exact[each] for each in decided(node)}
+            tensors |= passed(made)
+            for value in spent.get(node, ()):
+                tensors.pop(value, None)
+        constants = {
+            each: each.const_value.numpy() for each in kept if each.const_value is not None
+        }
+        return constants | {each: tensors[each] for each in kept if each in tensors}
+
+    def _weights_of(self, node: ir.Node, way: Way | None) -> Tensors:
+        """Those of one way are kept, for its next sample."""
+        if way is None:
+            return {}
+        if self._weights[0] is not way:
+            self._weights = way, {}
+        known = self._weights[1]
+        for value in reads(node):
+            if (node, value) not in known and _is_float(array := constant(value)):
+                known[node, value] = way.weight(node, value, array)
+        return {each: known[node, each] for each in reads(node) if (node, each) in known}

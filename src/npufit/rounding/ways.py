@@ -1,0 +1,160 @@
+"""Ways in which an engine may round a model's weights and results, imitated in float32."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from npufit.model.graph import attribute, sole_consumer
+from npufit.tensors.spec import Array
+from npufit.verdict.scale import loud_from
+
+PRODUCTS = frozenset({"Conv", "ConvTranspose", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN"})
+# Bits after the point. Engines for fp32 sum in another order and have functions of their own.
+_BITS = {"fp32": 17, "fp16": 10, "bf16": 7}
+_FP16_SMALLEST, _FP16_STEP = 2.0**-14, 2.0**-24
+# Their other operands are sizes, thresholds or scales, which no engine rounds.
+_ONE_OPERAND = frozenset(
+    {"DequantizeLinear", "NonMaxSuppression", "OneHot", "Pow", "QuantizeLinear"}
+    | {"Range", "Resize", "Upsample"}
+)
+_MOVES = frozenset(
+    {"Cast", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split"}
+    | {"Squeeze", "Tile", "Transpose", "Unsqueeze"}
+)
+_LAYERS = PRODUCTS | {"Add", "AveragePool", "GlobalAveragePool", "Mul", "Sigmoid", "Softmax"}
+_FUSED = frozenset({"BatchNormalization", "Clip", "Relu"})
+# The share of values that a calibration by percentile cuts off.
+_CUT_OFF = 1e-4
+_LEAST_MASK = 1e3
+
+# For each sample, the lowest and the highest value; and how many values a sample has.
+Extent = tuple[list[tuple[float, float]], int]
+
+
+class Way(ABC):
+    @abstractmethod
+    def weight(self, node: ir.Node, value: ir.Value, array: Array) -> Array: ...
+
+    @abstractmethod
+    def result(self, value: ir.Value, array: Array) -> Array: ...
+
+
+class InFloats(Way):
+    """Overflow is no rounding, so large values stay. Underflow is."""
+
+    def __init__(self, precision: str, seed: int) -> None:
+        self._precision, self._seed = precision, seed
+
+    def weight(self, node: ir.Node, value: ir.Value, array: Array) -> Array:
+        if node.op_type in _ONE_OPERAND and value is not node.inputs[0]:
+            return array
+        if not self._seed:
+            return self._rounded(array)
+        # A compiler folds gains into the weights, so they round at other places.
+        random = np.random.default_rng([self._seed, array.size])
+        gain = random.uniform(1, 2, array.shape[:1]).astype(np.float32)
+        gain = gain.reshape(gain.shape + (1,) * (array.ndim - 1))
+        with np.errstate(over="ignore", invalid="ignore"):
+            moved = self._rounded(array * gain) / gain
+        exact = (array == np.rint(array)) & (array.size == 1)
+        return np.where(np.isfinite(moved) & ~exact, moved, array).astype(array.dtype)
+
+    def result(self, value: ir.Value, array: Array) -> Array:
+        return self._rounded(array)
+
+    def _rounded(self, array: Array) -> Array:
+        if array.dtype.itemsize < 4:
+            return array
+        dropped = np.uint32(23 - _BITS[self._precision])
+        with np.errstate(over="ignore", invalid="ignore"):
+            single = np.array(array, np.float32, ndmin=1)
+            bits = single.view(np.uint32) + (np.uint32(1) << (dropped - np.uint32(1)))
+            rounded = (bits >> dropped << dropped).view(np.float32)
+            if self._precision == "fp16" and (tiny := np.abs(single) < _FP16_SMALLEST).any():
+                rounded[tiny] = np.rint(single[tiny] / _FP16_STEP) * _FP16_STEP
+        rounded = rounded.reshape(array.shape)
+        return np.where(np.isfinite(rounded), rounded, array).astype(array.dtype, copy=False)
+
+
+@dataclass(frozen=True)
+class InInt8(Way):
+    extents: Mapping[ir.Value, Extent]
+    # Whether each node's result is rounded, or only each layer's.
+    every_node: bool = False
+    symmetric: bool = False
+    # Whether the ranges come from other samples, and so cut some values off.
+    cuts: bool = False
+    per_channel: bool = True
+
+    def weight(self, node: ir.Node, value: ir.Value, array: Array) -> Array:
+        if (node.op_type not in PRODUCTS and node.op_type != "Gather") or array.ndim < 2:
+            return array
+        transposed = node.op_type == "Gemm" and not attribute(node, "transB", 0)
+        last = transposed or node.op_type == "MatMul"
+        channels = array.ndim - 1 if last else int(node.op_type == "ConvTranspose")
+        axes = tuple(each for each in range(array.ndim) if each != channels or not self.per_channel)
+        step = np.abs(array).max(axes, keepdims=True) / 127
+        # A slightly other step lets each way round to other places.
+        step = np.where(step > 0, step, 1) * (1 + 0.03 * self.symmetric + 0.05 * self.cuts)
+        return np.asarray(np.rint(array / step) * step, array.dtype)
+
+    def result(self, value: ir.Value, array: Array) -> Array:
+        if value not in self.extents or not self._rounds(value):
+            return array
+        low, high = self._range(*self.extents[value])
+        step = (2 * max(-low, high) if self.symmetric else high - low) / 255
+        if not step:
+            return array
+        with np.errstate(over="ignore", invalid="ignore"):
+            rounded = np.rint(np.clip(array, low, high) / step) * step
+        masks = ~(np.abs(array) < max(_LEAST_MASK, 8 * max(-low, high)))
+        return np.where(masks, array, rounded).astype(array.dtype, copy=False)
+
+    def _range(self, ends: Sequence[tuple[float, float]], size: int) -> tuple[float, float]:
+        skipped = min(1 + int(_CUT_OFF * size * len(ends)), len(ends) // 2) if self.cuts else 0
+        lows, highs = (sorted(each) for each in zip(*ends, strict=True))
+        return min(lows[skipped], 0), max(highs[-1 - skipped], 0)
+
+    def _rounds(self, value: ir.Value) -> bool:
+        node, reader = value.producer(), sole_consumer(value)
+        if node is None or any(each.op_type in PRODUCTS for each in value.consumers()):
+            return True
+        if _only_output(value):  # the verdict sees the step of an output in its values
+            return False
+        if node.op_type == "Concat":
+            return self.every_node
+        if node.op_type in _MOVES or (reader and reader.op_type in _FUSED):
+            return False
+        return self.every_node or node.op_type in _LAYERS or node.op_type in _FUSED
+
+
+def _only_output(value: ir.Value) -> bool:
+    return all(
+        each.op_type in _MOVES and all(map(_only_output, each.outputs))
+        for each in value.consumers()
+    )
+
+
+def extent_of(array: Array) -> tuple[float, float]:
+    """Masks aside, as no working int8 model spends its range on them."""
+    low, high = float(array.min()), float(array.max())
+    if not -low < _LEAST_MASK or not high < np.inf:
+        array = array[np.isfinite(array)]
+        array = array[array > -max(loud_from(array), _LEAST_MASK)] if array.size else array
+        low, high = float(array.min(initial=0)), float(array.max(initial=0))
+    return low, high
+
+
+def ways_of(precision: str, extents: Mapping[ir.Value, Extent]) -> list[Way]:
+    """The finest first."""
+    if precision != "int8":
+        return [InFloats(precision, seed) for seed in range(2 if precision == "fp32" else 4)]
+    return [
+        InInt8(extents),
+        InInt8(extents, symmetric=True),
+        InInt8(extents, cuts=True),
+        InInt8(extents, every_node=True, per_channel=False),
+    ]

@@ -1,0 +1,64 @@
+"""The last step of a build: the bundle is written, loaded again, and compared as it ships."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from npufit import progress
+from npufit.backends.protocol import Compilation
+from npufit.errors import NpufitError
+from npufit.results import BuildResult, Finding
+from npufit.runtime.loaded import LoadedModel
+from npufit.stages import codes
+from npufit.stages.bundles.bundling import complete_bundle, seal
+from npufit.stages.bundles.shipped import open_shipped
+from npufit.stages.bundles.simulating import simulate
+from npufit.stages.bundles.storing import store_sample
+from npufit.stages.compiler.judge import difference, stand_ins
+from npufit.stages.given.evidence import Evidence, is_telling
+from npufit.stages.given.source import Source
+from npufit.stages.given.target import Target
+from npufit.stages.given.truth import Truth
+
+_PLEASE_REPORT = "the compile itself agreed, so please report this with the model"
+
+
+def finish(
+    folder: Path,
+    built: Compilation,
+    source: Source,
+    target: Target,
+    evidence: Evidence,
+    result: BuildResult,
+    truth: Truth | None,
+) -> BuildResult:
+    manifest = complete_bundle(folder, built, source, target, result)
+    precision = target.settings.precision if result.compiled else "fp32"
+    progress.step("comparing the written bundle with the original")
+    try:
+        with open_shipped(folder, built.recordings) as model:
+            results = [model.run(sample) for sample in evidence.samples]
+    except NpufitError as error:
+        message = f"the written bundle does not run: {error}"
+        failure = Finding(
+            codes.COMPILED_DIFFERS, "wrong", (), message, _PLEASE_REPORT, None, "compiler"
+        )
+        return replace(result, ok=False, findings=(*result.findings, failure))
+    if not result.compiled:  # these are for the build in its precision
+        evidence = replace(evidence, metric=None, tolerance=None)
+    last = evidence.compare(results, model.engine, precision, "built", model.ran)
+    comparisons = (*(each for each in result.comparisons if each.subject != "built"), last)
+    result = replace(result, comparisons=comparisons)
+    if not last.agrees:
+        failure = replace(difference(last), fix=_PLEASE_REPORT)
+        return replace(result, ok=False, findings=(*result.findings, failure))
+    seal(folder, manifest, store_sample(folder, evidence, results, precision), comparisons)
+    if truth:
+        with LoadedModel(folder, simulate, None, None) as model:
+            metrics = truth.measure(model.run)
+        result = replace(result, metrics=metrics, notices=(*result.notices, *truth.notices))
+    reasons = stand_ins(built, target)
+    if last.ran == "stand-in" and not result.compiled:
+        reasons = ["its ONNX agrees with the original, but no compiler has built it"]
+    if not any(map(is_telling, evidence.samples, evidence.answers)):
+        reasons.append("on every sample the inputs or the answers are constant; give real --inputs")
+    return replace(result, verified=not reasons, unverified_because="; ".join(reasons) or None)

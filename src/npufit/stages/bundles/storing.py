@@ -1,0 +1,57 @@
+"""Choosing the one sample that a bundle keeps, so that `verify` on a board can show a fault."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import count, takewhile
+from pathlib import Path
+
+from npufit.runtime.stored_sample import stored_form, write_sample
+from npufit.runtime.stored_standard import write_standard
+from npufit.stages.given.evidence import Evidence, is_telling
+from npufit.tensors.compare import TOLERANCES
+from npufit.tensors.spec import Sample
+from npufit.verdict.floor import KnownFloor
+from npufit.verdict.judge import Standard, judge, plain_errors
+
+# The loss on one sample strays further than that on all of them.
+_PATIENCE_FOR_ONE = 2.0
+
+
+def store_sample(
+    folder: Path, evidence: Evidence, results: Sequence[Sample], precision: str
+) -> float:
+    """Writes the hardest telling sample that agrees by itself, and returns its tolerance."""
+    whole = evidence.standard(precision, "built")
+    errors = [
+        max(each.error or 0.0 for each in plain_errors(replace(whole, answers=[answer]), [result]))
+        for answer, result in zip(evidence.answers, results, strict=True)
+    ]
+    telling = [is_telling(*each) for each in zip(evidence.samples, evidence.answers, strict=True)]
+    order = sorted(range(len(errors)), key=lambda index: (not telling[index], -errors[index]))
+    for index in order[: max(sum(telling), 1)]:
+        stored = stored_form(evidence.samples[index], evidence.answers[index])
+        noises = takewhile(bool, (whole.floor.noise(draw, index) for draw in count()))
+        draws = [[stored.subset(each or {})] for each in noises]
+        leeway = whole.floor.leeway(index)
+        leeway = replace(
+            leeway, seen={n: a for n, a in leeway.seen.items() if n not in stored.kept}
+        )
+        floor = KnownFloor(whole.floor.precision, draws, [leeway])
+        standard = replace(whole, answers=[stored.answer], floor=floor)
+        if stored.kept:  # what is left of a huge output no longer reads as its task does
+            standard = replace(standard, meanings={})
+        if agrees := _agrees(standard, stored.subset(results[index])):
+            break
+    if not agrees:  # then `verify` asks only that the board is about as close as this build
+        standard = standard.within(2 * errors[index])
+    write_sample(folder, stored)
+    write_standard(
+        folder, replace(standard, patience=standard.patience and _PATIENCE_FOR_ONE), floor
+    )
+    if evidence.metric:  # its budget is in the units of a function that the board does not have
+        return max(TOLERANCES[whole.precision], 2 * errors[index])
+    return standard.tolerance
+
+
+def _agrees(standard: Standard, result: Sample) -> bool:
+    return all(each.agrees for each in judge(standard, [result]))

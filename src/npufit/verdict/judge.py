@@ -1,0 +1,211 @@
+"""The verdict on a model's outputs: both questions, asked of each. See docs/verification.md."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import count
+
+import numpy as np
+
+from npufit.errors import NpufitError
+from npufit.results import Comparison, OutputComparison
+from npufit.tensors.compare import Answer, compare
+from npufit.tensors.guard import guard
+from npufit.tensors.spec import Array, Sample
+from npufit.verdict.boxes import detection_losses
+from npufit.verdict.floor import Floor
+from npufit.verdict.losses import Loss, Pair, losses
+from npufit.verdict.meaning import Meaning
+from npufit.verdict.sameness import MOST_OVER_FLOOR, Allowance, Errors, Excess, wrong_integers
+from npufit.verdict.scale import are_probabilities, groups_of
+from npufit.verdict.ties import settled
+
+METRIC = "metric"
+# From here on, squares overflow float32.
+_HUGE = 1e15
+
+
+@dataclass(frozen=True)
+class Standard:
+    """What a model's outputs are held to."""
+
+    answers: Sequence[Answer]
+    meanings: Mapping[str, Meaning]
+    floor: Floor
+    # What `error` is measured in, and its usual size.
+    precision: str
+    tolerance: float
+    # Whether the user has given `tolerance`, so that `error` must keep within it.
+    bounded: bool = False
+    # How many times the usual loss of meaning is allowed. None: the user has another budget.
+    patience: float | None = 1.0
+    allowance: Allowance = field(default_factory=Allowance)
+    seeded: bool = False
+
+    def within(self, tolerance: float) -> "Standard":
+        """The user's own budget takes the place of the task's, and lifts the floor to itself."""
+        allowance = replace(self.allowance, of_spread=max(tolerance, self.allowance.of_spread))
+        return replace(self, tolerance=tolerance, bounded=True, patience=None, allowance=allowance)
+
+
+def judge(standard: Standard, results: Sequence[Sample]) -> list[OutputComparison]:
+    """Near-ties cost runs of the original, so they are looked into only where they may matter."""
+    outputs = _judge(standard, results, results)
+    if all(each.agrees for each in outputs):
+        return outputs
+    sets = [name for name, each in standard.meanings.items() if each.task == "detections"]
+    calm = [
+        result
+        if all(np.array_equal(answer.outputs[name], array) for name, array in result.items())
+        else settled(answer.outputs, result, standard.floor.leeway(index), sets)
+        for index, (answer, result) in enumerate(zip(standard.answers, results, strict=True))
+    ]
+    same = all(a[name] is b[name] for a, b in zip(calm, results, strict=True) for name in a)
+    return outputs if same else _judge(standard, results, calm)
+
+
+def severity(comparison: Comparison) -> float:
+    """How far the worst output is from what it is held to. Up to 1, it agrees."""
+
+    def of(output: OutputComparison) -> float:
+        if output.error is None:
+            return math.inf
+        if output.loss is not None and output.limit:
+            share = output.loss / output.limit
+        else:
+            share = output.error / (comparison.tolerance or 1e-12)
+        if output.agrees:
+            return min(share, 1.0)
+        return max(share, (output.over_floor or 0) / MOST_OVER_FLOOR, 1.0)
+
+    return max(map(of, comparison.outputs), default=0.0)
+
+
+def is_another_function(comparison: Comparison) -> bool:
+    return any(each.same_function is False for each in comparison.outputs)
+
+
+def is_only_imprecise(comparison: Comparison) -> bool:
+    return not comparison.agrees and not is_another_function(comparison)
+
+
+def by_metric(value: object, tolerance: float) -> OutputComparison:
+    if not isinstance(value, int | float | np.number) or not value >= 0:
+        raise NpufitError(f"metric returned {value!r}. Return an error: one number, 0 or more.")
+    agrees = bool(value <= tolerance)
+    reason = None if agrees else f"your metric is {value:.3g}, over the tolerance of {tolerance:g}"
+    return OutputComparison(METRIC, agrees, float(value), reason=reason)
+
+
+def plain_errors(standard: Standard, results: Sequence[Sample]) -> Sequence[OutputComparison]:
+    """Each output's `error`, which only a given tolerance turns into a verdict."""
+    measure = guard if standard.precision == "int8" else compare
+    return measure(standard.answers, results, standard.tolerance, "onnxruntime").outputs
+
+
+def _judge(
+    standard: Standard, results: Sequence[Sample], calm: Sequence[Sample]
+) -> list[OutputComparison]:
+    outputs = plain_errors(standard, calm)
+    boxes = [name for name, each in standard.meanings.items() if each.task == "detections"]
+    whole = {*boxes} <= {each.name for each in outputs if each.error is not None}
+    detections = []
+    if boxes and whole and standard.patience:
+        wanted = [answer.outputs for answer in standard.answers]
+        detections = detection_losses(standard.meanings, wanted, calm, standard.precision)
+    return [
+        _output(standard, each, results, calm, detections if each.name in boxes else [])
+        for each in outputs
+    ]
+
+
+def _output(
+    standard: Standard,
+    plain: OutputComparison,
+    results: Sequence[Sample],
+    calm: Sequence[Sample],
+    detections: Sequence[Loss],
+) -> OutputComparison:
+    name = plain.name
+    meaning = standard.meanings.get(name, Meaning())
+    plain = replace(plain, task=meaning.task)
+    if plain.error is None:  # another shape or type, or a new NaN
+        return replace(plain, same_function=False, reason=plain.detail)
+    by_shape = defaultdict(list)
+    for index, answer in enumerate(standard.answers):
+        by_shape[answer.outputs[name].shape].append(index)
+    excesses, faults, lost = [Excess(0.0, "")], list[str](), list(detections)
+    for samples in by_shape.values():
+        wanted = [standard.answers[index].outputs[name] for index in samples]
+        got = [calm[index][name] for index in samples]
+        if all(map(np.array_equal, wanted, got)):
+            continue
+        pair = _pair(standard, meaning, np.stack(wanted), np.stack(got))
+        if pair.wanted.dtype.kind == "f":
+            excesses.append(_excess(standard, name, pair, samples))
+        elif not standard.bounded or not standard.allowance.of_spread:
+            raw = [results[index][name] for index in samples]
+            made = np.stack(raw) if {each.shape for each in raw} == {wanted[0].shape} else pair.got
+            faults += filter(None, [wrong_integers(pair.wanted, made, pair.got)])
+        lost += losses(pair) if standard.patience and not detections else []
+    excess = max(excesses, key=lambda each: each.times)
+    if excess.times > MOST_OVER_FLOOR:
+        faults.append(
+            f"{excess.where}, the error is {excess.times:,.0f} times what "
+            f"{standard.floor.precision} rounding explains"
+        )
+    reasons = faults[:1]
+    if loss := max(lost, key=lambda each: each.share_of_limit, default=None):
+        limit = loss.limit * (standard.patience or 1.0)
+        plain = replace(plain, loss=loss.amount, limit=limit, measure=loss.measure)
+        if loss.amount > limit:
+            changes = f": {loss.changes}" if loss.changes else ""
+            reasons.append(f"the {loss.measure} is {loss.amount:.2g}, over {limit:.2g}{changes}")
+    if standard.bounded and not plain.agrees:
+        reasons.append(f"the error is {plain.error:.2g}, over --tolerance {standard.tolerance:g}")
+    return replace(
+        plain,
+        agrees=not reasons,
+        detail=plain.detail or _ties(name, standard, results, calm),
+        same_function=not faults,
+        over_floor=excess.times,
+        reason="; and ".join(reasons) or None,
+    )
+
+
+def _ties(
+    name: str, standard: Standard, results: Sequence[Sample], calm: Sequence[Sample]
+) -> str | None:
+    moved = sum(not np.array_equal(a[name], b[name]) for a, b in zip(results, calm, strict=True))
+    return f"on {moved} of the samples, values differ at near-ties" if moved else None
+
+
+def _pair(standard: Standard, meaning: Meaning, wanted: Array, got: Array) -> Pair:
+    groups = []
+    if wanted.dtype.kind == "f":
+        finite = np.isfinite(wanted)
+        wanted, got = (np.where(finite, each, 0) for each in (wanted, got))
+        huge = max(float(np.abs(each).max(initial=0)) for each in (wanted, got)) > _HUGE
+        wide = np.float64 if huge else np.promote_types(wanted.dtype, np.float32)
+        wanted, got = wanted.astype(wide, copy=False), got.astype(wide, copy=False)
+        groups = groups_of(wanted)
+    return Pair(wanted, got, meaning, groups, standard.floor.precision, standard.seeded)
+
+
+def _excess(standard: Standard, name: str, pair: Pair, samples: Sequence[int]) -> Excess:
+    """Against ever more ways of rounding, until one explains the error or none is left."""
+    rivals = pair.meaning.form == "probabilities" and are_probabilities(pair.wanted)
+    errors = Errors(
+        pair.wanted, pair.got, pair.groups, pair.precision, standard.allowance, rivals=rivals
+    )
+    best = errors.excess(samples)
+    for draw in count():
+        if best.times <= MOST_OVER_FLOOR:
+            break
+        noises = [standard.floor.noise(draw, index) or {} for index in samples]
+        if any(name not in each or each[name].shape != pair.wanted.shape[1:] for each in noises):
+            break
+        errors.add_draw(np.stack([each[name] for each in noises]))
+        best = min(best, errors.excess(samples), key=lambda each: each.times)
+    return best

@@ -1,0 +1,214 @@
+"""The second question: how much of an output's meaning is lost? See docs/verification.md."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+
+import numpy as np
+
+from npufit.results import Task
+from npufit.tensors.spec import Array
+from npufit.verdict.meaning import Meaning
+from npufit.verdict.reading import decoded, logits
+from npufit.verdict.scale import Group, loud_from, rms, spread_of
+
+# The most that may be lost, in floats and in int8.
+_NOISE = (0.03, 0.1)
+_SCORE_NOISE = (0.05, 0.1)
+_CHANGED_CLASSES = (0.02, 0.1)
+_CHANGED_TOKENS = (0.01, 0.02)
+_OVERLAP = (0.02, 0.05)
+_MOVED_POINTS = (0.02, 0.05)
+_COSINE = (0.002, 0.02)
+# Where the output's own type cannot be that fine, twice its rounding is allowed, up to this.
+_MOST_NOISE = 0.25
+_STEP = {"fp32": 2**-24, "fp16": 2**-11, "bf16": 2**-8}
+# The answers to seeded samples can be nearly constant, and are then held to a share of their size.
+_LEAST_SPREAD = 0.1
+# Two classes are a near-tie within this share of the usual lead, and these odds as a logit.
+_TIE, _TIED_ODDS = 0.1, 0.7
+# Among scores that are noise, the top one leads the mean by about this many deviations.
+_LEAD_OF_NOISE = 3.0
+_FEWEST_SAMPLES, _MOST_COLUMNS = 8, 16
+_FEWEST_PIXELS, _NEAR_A_POINT, _NEXT_CELL = 32, 0.05, 1.5
+
+
+@dataclass(frozen=True)
+class Loss:
+    amount: float
+    limit: float
+    # What `amount` is, in a few words.
+    measure: str
+    # What exactly changed, where that can be listed.
+    changes: str | None = None
+
+    @property
+    def share_of_limit(self) -> float:
+        return self.amount / self.limit if self.limit else math.inf if self.amount else 0.0
+
+
+@dataclass(frozen=True)
+class Pair:
+    """One output of both models. The first axis counts samples, and every value is finite."""
+
+    wanted: Array
+    got: Array
+    meaning: Meaning
+    groups: Sequence[Group]
+    precision: str
+    seeded: bool
+
+    def limit(self, limits: tuple[float, float]) -> float:
+        return limits[self.precision == "int8"]
+
+
+def losses(pair: Pair) -> list[Loss]:
+    return list(_BY_TASK[pair.meaning.task](pair)) if pair.wanted.size else []
+
+
+def _values(pair: Pair) -> Iterator[Loss]:
+    if pair.wanted.dtype.kind != "f":
+        changed = float(np.mean(pair.wanted != pair.got))
+        yield Loss(changed, pair.limit(_CHANGED_CLASSES), "share of values changed")
+    for group in pair.groups:
+        wanted, got = pair.wanted[group.members], pair.got[group.members]
+        size = rms(wanted)
+        spread = max(group.spread, _LEAST_SPREAD * size * pair.seeded)
+        step = size * _STEP[pair.precision] if pair.precision in _STEP else group.span / 255 / 2
+        limit = min(max(pair.limit(_NOISE), step / spread), _MOST_NOISE)
+        name = "noise over signal" if pair.meaning.task == "signal" else "error over spread"
+        yield Loss(rms(got - wanted) / spread, limit, " ".join(filter(None, [name, group.where])))
+    yield from _columns(pair) if pair.groups and pair.meaning.task == "values" else ()
+
+
+def _columns(pair: Pair) -> Iterator[Loss]:
+    """A few numbers a sample are each another quantity, with a spread of its own."""
+    samples, width = len(pair.wanted), pair.wanted[0].size
+    if pair.seeded or samples < _FEWEST_SAMPLES or not 1 < width <= _MOST_COLUMNS:
+        return
+    wanted, got = (each.reshape(samples, width) for each in (pair.wanted, pair.got))
+    for column in range(width):
+        ours, theirs = wanted[:, column], got[:, column]
+        spread = max(float(ours.std()), _LEAST_SPREAD * rms(ours))
+        if spread > _LEAST_SPREAD * min(each.spread for each in pair.groups) / 2:
+            limit = 2 * pair.limit(_NOISE)
+            yield Loss(rms(theirs - ours) / spread, limit, f"error over spread in value {column}")
+
+
+def _scores(pair: Pair, stacked: Array) -> Array:
+    """As `logits`, for stacked samples."""
+    return np.stack([logits(pair.meaning, each) for each in stacked])
+
+
+def _choices(pair: Pair) -> tuple[Array, Array]:
+    """Each position's class in both models. At a near-tie the second is taken to be the first."""
+    if pair.meaning.form == "choices":
+        return pair.wanted.astype(np.int64), pair.got.astype(np.int64)
+    wanted = _scores(pair, pair.wanted)
+    ours, theirs = wanted.argmax(-1), _scores(pair, pair.got).argmax(-1)
+    top, taken = (
+        np.take_along_axis(wanted, each[..., None], -1)[..., 0] for each in (ours, theirs)
+    )
+    live = wanted[np.abs(wanted) < loud_from(wanted)]
+    tie = _TIE * (top.mean() - live.mean()) * (2 if wanted.shape[-1] == 2 else 1)
+    tie = min(tie, _TIED_ODDS) if pair.meaning.form.endswith("probabilities") else tie
+    return ours, np.where(top - taken <= tie, ours, theirs)
+
+
+def _classes(pair: Pair) -> Iterator[Loss]:
+    ours, theirs = _choices(pair)
+    limit = pair.limit(_CHANGED_CLASSES)
+    if pair.meaning.form.startswith("lone"):
+        yes = int(np.count_nonzero(ours | theirs))
+        changed = int(np.count_nonzero(ours != theirs)) / max(yes, len(ours))
+        yield Loss(changed, limit, "share of yes and no changed")
+        yield from _values(pair)
+        return
+    yield Loss(float(np.mean(ours != theirs)), limit, "share of top classes changed")
+    yield from _score_noise(pair)
+
+
+def _score_noise(pair: Pair) -> Iterator[Loss]:
+    """Scores count by how far the top one leads, which the many low ones do not change."""
+    if pair.meaning.form == "choices":
+        return
+    axis = (pair.meaning.axis or 0) + 1
+    live = np.abs(pair.wanted) < loud_from(pair.wanted)
+    wanted, error = pair.wanted[live], pair.got - pair.wanted
+    lead = float(pair.wanted.max(axis).mean() - wanted.mean())
+    spread = max(spread_of(wanted), _LEAST_SPREAD * rms(wanted) * pair.seeded)
+    limit = pair.limit(_SCORE_NOISE)
+    yield Loss(rms(error[live]) / max(spread, lead / _LEAD_OF_NOISE), limit, "noise in the scores")
+    shift = np.take_along_axis(error, pair.wanted.argmax(axis, keepdims=True), axis).mean()
+    yield Loss(abs(float(shift)) / max(spread, lead), limit, "shift of the top score")
+
+
+def _sequence(pair: Pair) -> Iterator[Loss]:
+    edits, length, changes = 0, 0, []
+    for sample, both in enumerate(zip(*_choices(pair), strict=True)):
+        for ours, theirs in zip(*(decoded(pair.meaning, each) for each in both), strict=True):
+            steps = SequenceMatcher(None, ours, theirs, autojunk=False).get_opcodes()
+            count = sum(max(b - a, d - c) for kind, a, b, c, d in steps if kind != "equal")
+            edits, length = edits + count, length + len(ours)
+            changes += [str(sample + 1)] * bool(count)
+    where = f"on samples {', '.join(dict.fromkeys(changes))}" if changes else None
+    yield Loss(
+        edits / max(length, 1), pair.limit(_CHANGED_TOKENS), "share of tokens changed", where
+    )
+
+
+def _mask(pair: Pair) -> Iterator[Loss]:
+    ours, theirs = _choices(pair)
+    labels, both = np.unique(np.stack([ours, theirs]), return_inverse=True)
+    ours, theirs = both.reshape(2, -1)
+    shared = np.bincount(ours[ours == theirs], minlength=len(labels))
+    union = sum(np.bincount(each, minlength=len(labels)) for each in (ours, theirs)) - shared
+    lost = (union - shared) / np.maximum(union, _FEWEST_PIXELS)
+    limit = pair.limit(_OVERLAP)
+    yield Loss(float(lost.mean()), limit, "overlap lost (1 - mean IoU)")
+    yield Loss(float(lost.max()), 2 * limit, f"overlap lost in class {labels[lost.argmax()]}")
+
+
+def _keypoints(pair: Pair) -> Iterator[Loss]:
+    limit = pair.limit(_MOVED_POINTS)
+    if pair.meaning.form != "maps":
+        moved = np.zeros(pair.wanted.shape, bool)
+        wanted, got = pair.wanted.astype(np.float32), pair.got.astype(np.float32)
+        for members in [group.members for group in pair.groups] or [~moved]:
+            near = _NEAR_A_POINT * (np.ptp(wanted[members]) or np.abs(wanted[members]).max())
+            moved |= members & (np.abs(got - wanted) > near)
+        yield Loss(float(moved.mean()), limit, "share of keypoints moved")
+        return
+    size = pair.wanted.shape[-2:]
+    wanted, got = (each.reshape(-1, math.prod(size)) for each in (pair.wanted, pair.got))
+    ours, theirs, rows = wanted.argmax(1), got.argmax(1), np.arange(len(wanted))
+    distance = np.hypot(*np.subtract(np.unravel_index(ours, size), np.unravel_index(theirs, size)))
+    lead = float(np.mean(wanted[rows, ours] - wanted.mean(1)))
+    tied = wanted[rows, ours] - wanted[rows, theirs] <= _TIE * lead
+    far = distance > max(_NEXT_CELL, _NEAR_A_POINT * max(size))
+    yield Loss(float(np.mean(far & ~tied)), limit, "share of keypoints moved")
+    shift = rms(got[rows, ours] - wanted[rows, ours]) / (lead or 1.0)
+    yield Loss(shift, 2 * pair.limit(_SCORE_NOISE), "noise in the peaks")
+
+
+def _embedding(pair: Pair) -> Iterator[Loss]:
+    axis = -1 if pair.meaning.axis is None else pair.meaning.axis + 1
+    wanted, got = (each.astype(np.float64) for each in (pair.wanted, pair.got))
+    ours, theirs = (np.linalg.norm(each, axis=axis) for each in (wanted, got))
+    cosines = np.where(ours + theirs > 0, (wanted * got).sum(axis) / (ours * theirs + 1e-300), 1)
+    yield Loss(max(1 - float(cosines.mean()), 0), pair.limit(_COSINE), "cosine distance")
+    yield Loss(rms(theirs - ours) / (rms(ours) or 1), pair.limit(_NOISE), "change of length")
+
+
+_BY_TASK: dict[Task, Callable[[Pair], Iterator[Loss]]] = {
+    "classes": _classes,
+    "sequence": _sequence,
+    # Where no box is sure enough to be compared as a detection.
+    "detections": _values,
+    "keypoints": _keypoints,
+    "mask": _mask,
+    "embedding": _embedding,
+    "signal": _values,
+    "values": _values,
+}

@@ -1,0 +1,161 @@
+"""The first question: is the error no more than rounding explains? See docs/verification.md."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from npufit.tensors.spec import Array
+from npufit.verdict.scale import Group, are_probabilities, levels_of, noise_by_level, some
+
+# An engine rounds at other places than the imitation does, and may be this much further off.
+MOST_OVER_FLOOR = 4.0
+# No floor is below these: a share of each value, and of the spread.
+_LEAST = {
+    "fp32": (2**-21, 2.5e-5),
+    "fp16": (2**-12, 1e-3),
+    "bf16": (2**-9, 5e-3),
+    "int8": (0.0, 5e-3),
+}
+# fp16's step near zero.
+_FP16_STEP = 2.0**-24
+# Probabilities nearer to 0 or 1 than this are all alike: a lone one, and one of rival classes.
+_FAINT = {"fp32": (1e-3, 1e-4), "fp16": (1e-2, 1e-4), "bf16": (2e-2, 1e-4), "int8": (3e-2, 1e-4)}
+_STEPS_TO_SHOW, _WIDEST_GRID = 4, 3.0
+# The largest of many errors is about this many times the typical one.
+_LARGEST_OF_MANY = 4.0
+# Of integers that differ: how many may lie beyond a near-tie, for each that lies at one.
+_BEYOND_A_TIE, _SHARE_OF_A_SLICE, _FEWEST_IN_A_SLICE = 0.1, 0.25, 8
+
+
+@dataclass(frozen=True)
+class Excess:
+    """The error as a multiple of the floor, where that is largest."""
+
+    times: float
+    where: str
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """What the user has declared to be no fault, as a share of the spread and of each value."""
+
+    of_spread: float = 0.0
+    of_value: float = 0.0
+
+
+class Errors:
+    """One float output's errors. The first axis of each array counts samples."""
+
+    def __init__(
+        self,
+        wanted: Array,
+        got: Array,
+        groups: Sequence[Group],
+        precision: str,
+        allowance: Allowance,
+        *,
+        rivals: bool = False,
+    ) -> None:
+        """`rivals` are a Softmax's results, which are as exact when they are small."""
+        self._wanted = wanted
+        self._groups = [(each, are_probabilities(wanted[each.members])) for each in groups]
+        of_value, of_spread = _LEAST[precision]
+        least = np.abs(wanted) * max(of_value, allowance.of_value)
+        span = sum(each.span for each in groups if not each.is_loud)
+        steps = [_step(got[each.members], span) * (precision == "int8") for each in groups]
+        self._faint = max(_FAINT[precision][rivals], _STEPS_TO_SHOW * min(steps, default=0))
+        for group, step in zip(groups, steps, strict=True):
+            size = wanted[group.members] + self._faint if rivals else group.spread
+            level = of_spread * size + allowance.of_spread * group.spread + step / 2
+            least[group.members] += level + _FP16_STEP * (precision == "fp16")
+        self._least = least
+        self._error = self._stretched(got - wanted)
+        self._draws: list[Array] = []
+
+    def add_draw(self, noise: Array) -> None:
+        self._draws.append(self._stretched(noise))
+
+    def _stretched(self, error: Array) -> Array:
+        """Rounding moves a probability's logit, so that is where its errors are alike."""
+        error = error.copy()
+        for group, probabilities in self._groups:
+            if probabilities:
+                start = self._wanted[group.members]
+                end = start + error[group.members]
+                inside = np.clip(end, 0, 1)
+                slope = 1 / (start + self._faint) + 1 / (1 - start + self._faint)
+                moved = (self._logit(inside) - self._logit(start)) / slope
+                small = np.abs(end - start) < 1e-2 * self._faint  # the logarithms would cancel
+                error[group.members] = np.where(small, end - start, moved + end - inside)
+        return error
+
+    def _logit(self, values: Array) -> Array:
+        return np.asarray(np.log(values + self._faint) - np.log(1 - values + self._faint))
+
+    def excess(self, samples: Sequence[int]) -> Excess:
+        """`samples` are the numbers by which to call them."""
+        # In units of the least floor, so that no square overflows.
+        least = np.maximum(self._least, np.finfo(self._least.dtype).tiny)
+        power = np.zeros_like(least)
+        for draw in self._draws:
+            power += np.square(np.clip(draw / least, -1e12, 1e12)) / len(self._draws)
+        expected, levels, count = np.ones_like(least), np.zeros(least.shape, np.int32), 0
+        for group, _ in self._groups:
+            own = levels_of(self._wanted[group.members], group.spread)
+            expected[group.members] = np.hypot(noise_by_level(own, power[group.members]), 1)
+            levels[group.members], count = own + count, count + int(own.max()) + 1
+        with np.errstate(over="ignore"):
+            error = np.square(np.clip(self._error / least / expected, -1e12, 1e12))
+        power = (power + 1) / np.square(expected)
+        return max(self._regions(error, power, levels, samples), key=lambda each: each.times)
+
+    def _regions(
+        self, error: Array, power: Array, levels: Array, samples: Sequence[int]
+    ) -> Iterator[Excess]:
+        """Both are squares, in units of the noise that is usual at such a value."""
+        yield Excess(float(_times(error.mean(), power.mean(), error.size)), "as a whole")
+        for axis in range(error.ndim):
+            others = tuple(each for each in range(error.ndim) if each != axis)
+            size = error.size // error.shape[axis]
+            times = _times(error.mean(others), power.mean(others), size)
+            index = int(times.argmax())
+            where = f"at {index} of axis {axis - 1}" if axis else f"on sample {samples[index] + 1}"
+            if error.shape[axis] > 1:
+                yield Excess(float(times[index]), where)
+        counts = np.maximum(np.bincount(levels.ravel()), 1)
+        sums = (np.bincount(levels.ravel(), each.ravel()) / counts for each in (error, power))
+        times = _times(next(sums), next(sums), counts)
+        typical = np.median(self._wanted[levels == times.argmax()])
+        yield Excess(float(times.max()), f"in the values near {typical:.3g}")
+        largest = max(math.sqrt(power.max() * max(len(self._draws), 1)), _LARGEST_OF_MANY)
+        sample, *place = np.unravel_index(error.argmax(), error.shape)
+        where = f"at [{', '.join(map(str, place))}] of sample {samples[int(sample)] + 1}"
+        yield Excess(math.sqrt(error.max()) / largest, where)
+
+
+def _step(values: Array, span: float) -> float:
+    """The step of values that lie on an int8 grid over about `span`. Others have next to none."""
+    gaps = np.diff(np.unique(some(values)))
+    return min(float(gaps.min(initial=math.inf)), _WIDEST_GRID * span / 255)
+
+
+def _times(error: Array, power: Array, count: Array | int) -> Array:
+    """The error of a few values is now and then large by chance."""
+    return np.asarray(np.sqrt(error / np.maximum(power, 1)) / (1 + 1 / np.sqrt(count)))
+
+
+def wrong_integers(wanted: Array, got: Array, settled: Array) -> str | None:
+    """What is wrong, if anything. `settled` is `got` without the changes at near-ties."""
+    wrong = wanted != settled
+    count, changed = np.count_nonzero(wrong), np.count_nonzero(wanted != got)
+    if count > _BEYOND_A_TIE * (changed - count):
+        return f"{count:,} of {wanted.size:,} values differ where there is no near-tie"
+    for axis in range(1, wrong.ndim if count else 0):
+        counts = wrong.sum(tuple(each for each in range(wrong.ndim) if each != axis))
+        size = wrong.size // wrong.shape[axis]
+        if counts.max() >= max(_FEWEST_IN_A_SLICE, _SHARE_OF_A_SLICE * size):
+            where = f"at {counts.argmax()} of axis {axis - 1}"
+            return f"{counts.max():,} of the {size:,} values {where} differ"
+    return None

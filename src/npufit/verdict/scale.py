@@ -1,0 +1,112 @@
+"""The values of an output that carry its information, and their size."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from npufit.tensors.compare import show_slices
+from npufit.tensors.guard import own_ranges
+from npufit.tensors.spec import Array
+
+# Values are loud if they are this many times larger than all the others...
+_GAP = 8.0
+# ...and those are so many. Fewer can be small by chance.
+_FEWEST, _LEAST_SHARE = 8, 0.02
+_VALUES_TO_LOOK_AT = 1 << 18
+# Values this close have the same rounding noise, on a logarithmic scale around the median.
+_LEVELS_PER_E, _FINEST_LEVEL, _PRIOR = 2.0, 1 / 8, 4
+
+
+@dataclass(frozen=True)
+class Group:
+    """Values that share a range."""
+
+    # Which of the stacked values they are.
+    members: Array
+    spread: float
+    # From the lowest value to the highest, with zero between them, as int8 has to cover it.
+    span: float
+    where: str | None
+    is_loud: bool
+
+
+def rms(values: Array) -> float:
+    return math.sqrt(np.mean(np.square(values, dtype=np.float64))) if values.size else 0.0
+
+
+def some(values: Array) -> Array:
+    flat = values.ravel()
+    if flat.size <= _VALUES_TO_LOOK_AT:
+        return flat
+    return flat[np.random.default_rng(0).integers(flat.size, size=_VALUES_TO_LOOK_AT)]
+
+
+def are_probabilities(values: Array) -> bool:
+    return bool(values.size and values.min() >= 0 and values.max() <= 1)
+
+
+def loud_from(values: Array) -> float:
+    """The magnitude from which values are masks or clicks. Infinite, if there are none."""
+    sizes = np.abs(some(values))
+    sizes = np.sort(sizes[sizes > 0])
+    start = max(_FEWEST, math.ceil(_LEAST_SHARE * len(sizes)))
+    if len(sizes) <= start or are_probabilities(values):
+        return math.inf
+    sizes = np.append(sizes, np.abs(values).max())
+    gaps = np.flatnonzero(sizes[start:] / _GAP > sizes[start - 1 : -1])
+    return float(sizes[start - 1 + gaps[0]]) * _GAP if len(gaps) else math.inf
+
+
+def spread_of(values: Array) -> float:
+    """Values that do not vary are held to their size, and zeros to 1."""
+    size = rms(values)
+    if values.size < _FEWEST:
+        return size or 1.0
+    deviation = float(values.std(dtype=np.float64))
+    return deviation if deviation > 1e-6 * size else size or 1.0
+
+
+def groups_of(stacked: Array) -> list[Group]:
+    """Parts the values by range. The first axis counts samples, and every value is finite."""
+    return [group for part in _slices(stacked) for group in _by_loudness(stacked, *part)]
+
+
+def _slices(stacked: Array) -> Iterator[tuple[Array, str | None]]:
+    """Slices with a range of their own, such as scores beside boxes: the smallest first."""
+    rest = np.ones(stacked.shape, bool)
+    for axis, indices in sorted(
+        own_ranges(stacked), key=lambda each: np.abs(stacked.take(each[1], each[0])).max()
+    ):
+        chosen = np.isin(np.arange(stacked.shape[axis]), indices)
+        members = rest & chosen.reshape(-1, *[1] * (stacked.ndim - 1 - axis))
+        if members.any():
+            rest &= ~members
+            yield members, f"at {show_slices(indices, axis - 1)}"
+    if rest.any():
+        yield rest, None
+
+
+def _by_loudness(stacked: Array, members: Array, where: str | None) -> Iterator[Group]:
+    loud = np.abs(stacked) >= loud_from(stacked[members])
+    for part, is_loud in ((members & ~loud, False), (members & loud, True)):
+        if (values := stacked[part]).size:
+            span = max(float(values.max()), 0) - min(float(values.min()), 0)
+            spread = rms(values) if is_loud else spread_of(values)
+            yield Group(part, spread, span, "in the largest values" if is_loud else where, is_loud)
+
+
+def levels_of(values: Array, spread: float) -> Array:
+    """Numbers from 0, equal for values of about the same size and sign."""
+    offsets = (values.astype(np.float64) - np.median(some(values))) / (_FINEST_LEVEL * spread)
+    levels = np.rint(np.arcsinh(offsets) * _LEVELS_PER_E).astype(np.int16)
+    return np.asarray(levels - levels.min())
+
+
+def noise_by_level(levels: Array, power: Array) -> Array:
+    """The noise to expect at each value, from its square at the values of that level."""
+    sums, counts = np.bincount(levels, power), np.bincount(levels)
+    # A level with few values leans on all the others.
+    means = (sums + _PRIOR * sums.sum() / counts.sum()) / (counts + _PRIOR)
+    return np.asarray(np.sqrt(means)[levels])
