@@ -69,9 +69,11 @@ def _round(model, names, floats):
     graph = model.graph
     for tensor in graph.initializer:
         if tensor.name in names and tensor.data_type == TensorProto.FLOAT:
-            # Converters clamp constants, so that a mask does not become infinite.
-            value = numpy_helper.to_array(tensor).clip(-LARGEST, LARGEST).astype(np.float16)
-            tensor.CopyFrom(numpy_helper.from_array(value.astype(np.float32), tensor.name))
+            value = numpy_helper.to_array(tensor)
+            # Clamping is a fault, not rounding: PP-OCR's detector has a variance of 1e8.
+            if np.abs(value).max(initial=0) <= LARGEST:
+                value = value.astype(np.float16).astype(np.float32)
+                tensor.CopyFrom(numpy_helper.from_array(value, tensor.name))
     names = names & floats
     inputs = {value.name: f"{value.name}/rounded" for value in graph.input if value.name in names}
     nodes = [cast for source, target in inputs.items() for cast in _casts(source, target)]

@@ -89,4 +89,4 @@ def ocr_recogniser(rng):
         text = _word(rng)
         return _input(_line(rng, text, 96), rng), [labels[character] for character in text]
 
-    return from_generator("sequence", metrics.characters, model, sample, rng, 48)
+    return from_generator("sequence", metrics.characters, model, sample, rng, 40)

@@ -63,8 +63,18 @@ def _with_pooling(model):
     return model
 
 
+def _with_berts_mask(model):
+    """Masks with -1e4, as BERT does: the calibrators' histograms fail on the lowest float."""
+    constants = [node.attribute[0].t for node in model.graph.node if node.op_type == "Constant"]
+    for tensor in (*constants, *model.graph.initializer):
+        if not tensor.dims and numpy_helper.to_array(tensor) < -1e30:
+            tensor.CopyFrom(numpy_helper.from_array(np.float32(-1e4), tensor.name))
+    return model
+
+
 def minilm(rng):
-    model = _with_pooling(onnx.load(hf_hub_download(REPOSITORY, "onnx/model.onnx")))
+    model = onnx.load(hf_hub_download(REPOSITORY, "onnx/model.onnx"))
+    model = _with_pooling(_with_berts_mask(model))
     tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
     tokenizer.enable_truncation(LENGTH)
     tokenizer.enable_padding(length=LENGTH)
