@@ -111,3 +111,24 @@ def test_integer_outputs_with_other_scales_are_an_error(build):
     shutil.copy(other / "model.bin", bundle)
     with pytest.raises(npufit.NpufitError, match="other scales"):
         answers(bundle, normal_inputs(path))
+
+
+@pytest.mark.parametrize("body", ["y = Conv(t, w)", "m = Mod<fmod = 1>(t, k) y = Conv(m, w)"])
+def test_an_nhwc_input_keeps_its_layout_on_x3(build, body):
+    """Left alone, the compiler makes a .bin that takes NCHW."""
+    body = f"t = Transpose<perm = [0, 3, 1, 2]>(x) {body}"
+    path, bundle = build(of(body, (1, 8, 8, 8), w=(8, 8, 1, 1), k=100.0), "x3")
+    assert 'input_layout_rt: "NHWC"' in (bundle / "hb_mapper.yaml").read_text()
+    feeds = normal_inputs(path, 0)
+    np.testing.assert_array_equal(answers(bundle, feeds), answers(bundle, feeds, BACKEND.simulate))
+    manifest = read_manifest(bundle)
+    with closing(BACKEND.open_binary(bundle, manifest, manifest.parts[0])) as binary:
+        assert not any("transpose it" in each for each in binary.notices)
+
+
+def test_an_input_that_both_the_bpu_and_the_cpu_read_on_x3(build):
+    """With four axes, the compiler transposes it for one of them alone."""
+    model = of("q = MatMul(x, w) m = Mod<fmod = 1>(x, k) y = Add(q, m)", w=(8, 8), k=100.0)
+    path, bundle = build(model, "x3")
+    feeds = {"x": normal_inputs(path, 0)["x"][None]}
+    np.testing.assert_array_equal(answers(bundle, feeds), answers(bundle, feeds, BACKEND.simulate))

@@ -1,6 +1,7 @@
 """A bundle's `.bin`, executed on a PC node by node. Nothing of the bundle's sim/ folder is read."""
 
 import math
+import re
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
@@ -25,6 +26,7 @@ from npufit.runtime.manifest import Manifest, Part
 from npufit.tensors.spec import Array, Sample
 
 _BPU, _CURE = "BPU", "Copy or build the bundle again."
+_NO_KERNEL = re.compile("NOT_IMPLEMENTED|No Op registered|not a registered")
 
 
 class _OnlyOnBoard(Exception):
@@ -80,7 +82,9 @@ def _open_nodes(mapper: Mapper, contents: Contents) -> None:
             try:
                 mapper.open(file, slot=number)
             except JobError as error:
-                raise _OnlyOnBoard(f"{reason}: {summary(error)}") from error
+                if _NO_KERNEL.search(str(error)):
+                    raise _OnlyOnBoard(reason) from error
+                raise ValueError(f"its node {node.name!r} is not valid: {error}") from error
 
 
 class Binary(Executor):
@@ -95,6 +99,11 @@ class Binary(Executor):
         self.notices: tuple[str, ...] = (
             "this ran the .bin file on this PC: its BPU code in Horizon's simulator hbdk-sim, "
             "and its CPU nodes in Horizon's onnxruntime",
+            *(
+                f"the .bin file takes the input {name!r} as NCHW, and the manifest has it as NHWC: "
+                "transpose it on a board, or build the bundle again"
+                for name in contents.transposed
+            ),
         )
         self._mapper, self._contents, self._file, self._part = mapper, contents, file, part
         self._close, self._lock = weakref.finalize(self, mapper.close), threading.Lock()
@@ -122,6 +131,8 @@ class Binary(Executor):
 
     def _as_taken(self, name: str, array: Array) -> Array:
         """The BPU reads NV12 itself. It takes other frames as signed bytes, some as NCHW."""
+        if name in self._contents.transposed:
+            return array.transpose(0, 3, 1, 2)
         if self._contents.formats[name] in ("featuremap", "nv12"):
             return array
         planar = array.shape != self._contents.tensors[name].shape

@@ -35,7 +35,9 @@ class Bpu:
         }
 
     def run(self, node: Node, inputs: Sequence[Array]) -> list[Array]:
-        folder, options = self._mapper.folder / "bpu", self._options.get(node.name, "")
+        if node.name not in self._options:
+            raise JobError("the file has no BPU code of that name", LookupError.__name__)
+        folder, options = self._mapper.folder / "bpu", self._options[node.name]
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         files, sizes = [], []

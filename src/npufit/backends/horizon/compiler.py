@@ -18,7 +18,13 @@ from npufit.backends.horizon import config
 from npufit.backends.horizon.log import NOTHING_ON_BPU, LogReader
 from npufit.backends.horizon.mapper import JOB_SCRIPT, Mapper
 from npufit.backends.horizon.precision import node_settings
-from npufit.backends.horizon.prepare import add_anchor, narrow_inputs, tag_names, tensor_names
+from npufit.backends.horizon.prepare import (
+    add_an_axis,
+    add_anchor,
+    narrow_inputs,
+    tag_names,
+    tensor_names,
+)
 from npufit.backends.horizon.raw import Blocked, end_in_integers
 from npufit.backends.horizon.simulator import QUANTIZED_MODEL, TENSOR_NAMES
 from npufit.backends.protocol import Compilation, Request
@@ -52,8 +58,15 @@ def compile_model(environment: Environment, request: Request) -> Compilation:
 
 
 class _Build:
-    def __init__(self, environment: Environment, request: Request) -> None:
+    def __init__(
+        self,
+        environment: Environment,
+        request: Request,
+        nhwc: Sequence[str] = (),
+        five_axes: Sequence[str] = (),
+    ) -> None:
         self._environment, self._request = environment, request
+        self._nhwc, self._five_axes = nhwc, five_axes
         self._basis = f"hb_mapper {environment.version}, {request.settings.precision}"
         self._nodes: list[ir.Node] = []
 
@@ -63,6 +76,7 @@ class _Build:
         if not boundary.model.graph.outputs:
             return NOTHING_TO_COMPILE
         narrow_inputs(boundary.model)
+        add_an_axis(boundary.model, self._five_axes)
         part = boundary.part(_BINARY, "horizon", request)
         self._write_sources(boundary.model, part)
         feeds = [part_inputs(part, sample) for sample in request.samples]
@@ -77,6 +91,8 @@ class _Build:
                 if cached:
                     cache.store(key, results)
             reader = self._reader((results / _LOG).read_text(encoding="utf-8"))
+            if reader.transposed and not request.trial_seconds:
+                return self._keep_layouts(reader)
             arrays = [list(read_npz(results / f"{i}.npz").values()) for i in range(len(feeds))]
             scales = read_npz(results / _SCALES) if request.settings.raw_outputs else {}
             shutil.move(results / _BINARY, folder / _BINARY)
@@ -93,6 +109,18 @@ class _Build:
         }
         simulated = boundary.results(part, request.samples, arrays)
         return Compilation(list(reader.of_build()), part, simulated, reader.counts(), raw)
+
+    def _keep_layouts(self, reader: LogReader) -> Compilation:
+        """On x3 the compiler transposes an input that the BPU reads as NHWC, unless it is declared
+        so. If other nodes read it too, either declaration gives some of them the wrong layout.
+        """
+        if self._five_axes:
+            return Compilation([reader.of_transposed()])
+        five_axes = reader.transposed if self._nhwc else []
+        nhwc = [name for name in self._nhwc or reader.transposed if name not in five_axes]
+        # The calibration files are written, and its samples may be an iterator that has ended.
+        request = replace(self._request, calibration=())
+        return _Build(self._environment, request, nhwc, five_axes).run()
 
     def _reader(self, log: str) -> LogReader:
         return LogReader(self._nodes, log, self._basis)
@@ -112,12 +140,12 @@ class _Build:
             sensitive=tagged(request.plan.sensitive),
             mixing=tagged(request.plan.mixing),
         )
-        (request.folder / SIMULATOR_FOLDER).mkdir()
+        (request.folder / SIMULATOR_FOLDER).mkdir(exist_ok=True)
         save_model(model, request.folder / config.MODEL)
         names = json.dumps(tensor_names(untagged, model))
         (request.folder / TENSOR_NAMES).write_text(names, encoding="utf-8")
         inputs = [name_of(value) for value in model.graph.inputs]
-        config.write_config(part, request, inputs, nodes)
+        config.write_config(part, request, inputs, nodes, self._nhwc)
 
     def _run_toolchain(
         self, part: Part, feeds: Sequence[Sequence[Array]], results: Path

@@ -1,7 +1,7 @@
 """hb_mapper's YAML, and the calibration files that it names."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from npufit.backends.boundary import calibration_feeds
@@ -78,16 +78,20 @@ def _sections(settings: Settings, method: str | None, level: str) -> dict[str, d
 
 
 def write_config(
-    part: Part, request: Request, inputs: Sequence[str], nodes: Mapping[str, Any]
+    part: Part,
+    request: Request,
+    inputs: Sequence[str],
+    nodes: Mapping[str, Any],
+    nhwc: Collection[str],
 ) -> None:
-    """`inputs` and the keys of `nodes` are names in the model that hb_mapper gets."""
+    """`inputs`, `nhwc` and the keys of `nodes` are names in the model that hb_mapper gets."""
     settings = request.settings
     frames = settings.frame_places(part)
     types = ["float32" if i in frames else spec.dtype for i, spec in enumerate(part.inputs)]
     sections = _sections(settings, request.plan.method, "O0" if request.trial_seconds else "O1")
     sections["input_parameters"] = {
         "input_name": ";".join(inputs),
-        **_input_parameters(part, request),
+        **_input_parameters(part, request, [name in nhwc for name in inputs]),
     }
     sections["calibration_parameters"] |= {
         "cal_data_dir": ";".join(_write_calibration(part, request)),
@@ -108,7 +112,7 @@ def _add_options(sections: Mapping[str, dict[str, Any]], settings: Settings) -> 
         sections[_OPTIONS[key]][key] = own | value if both_tables else value
 
 
-def _input_parameters(part: Part, request: Request) -> dict[str, str]:
+def _input_parameters(part: Part, request: Request, nhwc: Sequence[bool]) -> dict[str, str]:
     rows = [_PLAIN_INPUT] * len(part.inputs)
     if camera := request.settings.compiled_camera:
         rows = [_PLAIN_INPUT | {"mean_value": "None", "scale_value": "None"}] * len(part.inputs)
@@ -121,6 +125,8 @@ def _input_parameters(part: Part, request: Request) -> dict[str, str]:
                 "mean_value": " ".join(map(str, camera.in_compiled_order(camera.mean))),
                 "scale_value": " ".join(str(1 / s) for s in camera.in_compiled_order(camera.std)),
             }
+    layouts = dict.fromkeys(("input_layout_rt", "input_layout_train"), "NHWC")
+    rows = [row | layouts if last else row for row, last in zip(rows, nhwc, strict=True)]
     return {key: ";".join(row[key] for row in rows) for key in rows[0]}
 
 

@@ -9,6 +9,8 @@ from typing import Any
 from npufit.tensors.archive import read_npz
 from npufit.tensors.spec import Array
 
+_INPUT_NOTES = ("INPUT_NAMES", "INPUT_TYPE_RT", "INPUT_SHAPE")
+
 
 @dataclass(frozen=True)
 class Node:
@@ -39,6 +41,8 @@ class Contents:
     constants: Mapping[str, Array]
     # The constants that hold the scales of integer outputs.
     raw_scales: list[str]
+    # Inputs that the model has as NHWC and the `.bin` takes as NCHW, as older x3 bundles do.
+    transposed: list[str]
 
 
 def read_contents(folder: Path) -> Contents:
@@ -46,7 +50,8 @@ def read_contents(folder: Path) -> Contents:
     graph = json.loads((folder / "graph.json").read_bytes())
     notes: dict[str, str] = graph["notes"]
     arrays = read_npz(folder / "constants.npz").values()
-    return Contents(
+    tensors = {name: Tensor(dtype, tuple(shape)) for name, dtype, shape in graph["tensors"]}
+    contents = Contents(
         chip=notes["MARCH"],
         inputs=graph["inputs"],
         formats=dict(
@@ -54,11 +59,39 @@ def read_contents(folder: Path) -> Contents:
         ),
         outputs=graph["outputs"],
         nodes=[Node(**each) for each in graph["nodes"]],
-        tensors={name: Tensor(dtype, tuple(shape)) for name, dtype, shape in graph["tensors"]},
+        tensors=tensors,
         constants=dict(zip(graph["constants"], arrays, strict=True)),
         raw_scales=[
             name
             for key, name in notes.items()
             if key.startswith("DN_D_") and key.endswith("_scale")
         ],
+        transposed=_transposed(notes, tensors),
     )
+    _require_links(contents)
+    return contents
+
+
+def _transposed(notes: Mapping[str, str], tensors: Mapping[str, Tensor]) -> list[str]:
+    """The compiler adds a Transpose named after the input, or removes one of the model's."""
+    added, removed = notes.get("ADD_NODES_IN_BUILD", ""), notes.get("DELETED_NODES_IN_BUILD")
+    rows = zip(*(notes[key].split(";") for key in _INPUT_NOTES), strict=True)
+    shapes = {
+        name: shape for name, form, shape in rows if form == "featuremap" and shape.count("x") == 3
+    }
+    return [
+        name
+        for name, shape in shapes.items()
+        if f"transpose_node_{name}2nhwc" in added.split()
+        or (removed and (len(shapes) == 1 or shape != "x".join(map(str, tensors[name].shape))))
+    ]
+
+
+def _require_links(contents: Contents) -> None:
+    known = {"", *contents.inputs, *contents.constants}
+    for node in contents.nodes:
+        if not known.issuperset(node.inputs) or set(node.outputs) - {"", *contents.tensors}:
+            raise ValueError(f"its node {node.name!r} has a tensor that it does not define")
+        known.update(node.outputs)
+    if not known.issuperset(contents.outputs):
+        raise ValueError("no node makes one of its outputs")

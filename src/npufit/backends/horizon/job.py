@@ -41,7 +41,8 @@ class Job:
     def program(self, words: list[str]) -> None:
         done = subprocess.run(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         if done.returncode:
-            said = done.stdout.decode(errors="replace").strip().splitlines()[-3:]
+            lines = done.stdout.decode(errors="replace").splitlines()
+            said = [line for line in lines if "set log level" not in line][:3]
             raise RuntimeError(f"{words[0]} ends with status {done.returncode} ({' '.join(said)})")
 
     def open(self, model: str, slot: int) -> None:

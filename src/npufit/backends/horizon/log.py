@@ -18,6 +18,10 @@ _ERROR = re.compile(r"^[\d-]+ [\d:,]+ ERROR (?:.*error message: )?(?:ERROR: )?(.
 _LATENCY = re.compile(r"FPS=\S+ latency = (\d+\.?\d*) us")
 _REMOVED = re.compile(r"Node '(.*)' is removed")
 _UNSUPPORTED = re.compile(r"not support these cpu operators: (.*)")
+_TRANSPOSED = re.compile(
+    r"input (\S+) connects to node .*(?:node will be added|It will be removed)"
+    r"|transpose node will be added for input (\S+)"
+)
 NOTHING_ON_BPU = "no node can execute on BPU"
 
 
@@ -27,6 +31,8 @@ class LogReader:
     def __init__(self, nodes: Sequence[ir.Node], log: str, basis: str) -> None:
         self._nodes, self._log, self._basis = nodes, _COLOUR.sub("", log), basis
         self.removed = set(_REMOVED.findall(self._log))
+        # Inputs that the .bin takes in another layout than the quantized model does.
+        self.transposed = sorted({"".join(each) for each in _TRANSPOSED.findall(self._log)})
         self._rows = [
             (name, device, operator)
             for name, device, operator in _ROW.findall(self._log)
@@ -69,6 +75,16 @@ class LogReader:
                 f"the compiler printed no layer table, so placement is unknown ({self._basis})"
             )
             yield Finding(CPU_LAYER, "unknown", (), message, source="compiler")
+
+    def of_transposed(self) -> Finding:
+        nodes = self._find(self.transposed[0])
+        message = (
+            f"the compiler transposes the input {self.transposed[0]!r} for some of the nodes that "
+            f"read it and not for others, so its .bin would be wrong ({self._basis})"
+        )
+        fix = "give the model this input with 3 or 5 axes, followed by a Reshape"
+        operator = nodes[0].op_type if nodes else None
+        return Finding(REFUSAL, "refused", origins(*nodes), message, fix, operator, "compiler")
 
     def not_raw(self, name: str, reason: str) -> Finding:
         nodes = self._find(name)

@@ -29,7 +29,7 @@ def differences(contents: Contents, manifest: Manifest, part: Part) -> Iterator[
         yield f"it is for the BPU {contents.chip}, not {manifest.settings.chip}"
     counts = len(contents.inputs), len(contents.outputs)
     if counts != (len(part.inputs), len(part.outputs)):
-        yield "it has {} inputs and {} outputs, not {} and {}".format(
+        yield "its inputs and outputs number {} and {}, not {} and {}".format(
             *counts, len(part.inputs), len(part.outputs)
         )
         return
@@ -49,7 +49,8 @@ def _of_inputs(contents: Contents, manifest: Manifest, part: Part) -> Iterator[s
     camera, frames = manifest.settings.compiled_camera, manifest.settings.frame_places(part)
     for place, (spec, name) in enumerate(zip(part.inputs, contents.inputs, strict=True)):
         tensor, wanted = contents.tensors[name], "featuremap"
-        fits = (tensor.dtype, tensor.shape) == (spec.dtype, spec.shape)
+        order = (0, 2, 3, 1) if name in contents.transposed else range(len(tensor.shape))
+        fits = (tensor.dtype, tuple(tensor.shape[i] for i in order)) == (spec.dtype, spec.shape)
         if camera and place in frames:
             wanted = "nv12" if camera.format == "nv12" else camera.compiled_order
             batch = camera.shape[0]

@@ -1,13 +1,13 @@
 """A model in the names and input types that hb_mapper can handle."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import onnx_ir as ir
 
 from npufit.model.edit import Editor
-from npufit.model.graph import given, name_of
+from npufit.model.graph import given, name_of, static_shape
 from npufit.model.lineage import Names
 from npufit.tensors.spec import Sample
 
@@ -36,6 +36,19 @@ def narrow_inputs(model: ir.Model) -> None:
             if widened.uses():
                 draft.keep_node()
             draft.discard()
+
+
+def add_an_axis(model: ir.Model, names: Collection[str]) -> None:
+    """To the inputs with these edge names. It changes the layout of inputs with four axes only."""
+    editor, inputs = Editor(model), model.graph.inputs
+    for value, name in zip(inputs, edge_names(map(name_of, inputs)), strict=True):
+        if name in names and (shape := static_shape(value)):
+            uses, draft = list(value.uses()), editor.draft(model.graph[0])
+            value.shape = ir.Shape([1, *shape])
+            reshaped = draft.op("Reshape", value, list(shape))
+            for node, place in uses:
+                node.replace_input_with(place, reshaped)
+            draft.keep_node()
 
 
 def edge_names(names: Iterable[str]) -> list[str]:
