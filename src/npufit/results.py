@@ -297,6 +297,7 @@ class DiffResult:
     comparisons: tuple[Comparison, ...]
     notices: tuple[str, ...]
     report: Path | None = None
+    metrics: tuple[TaskMetric, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,17 @@ def test_with_atc(atc, save, tmp_path):
     assert "the .om file was not executed" in result.notices[0]
 
 
+def test_an_om_file_is_compiled_and_not_executed(atc, save, cli, tmp_path):
+    (tmp_path / "atc").write_text(ATC.format(python=sys.executable).replace("argv[2:]", "argv[:0]"))
+    words = ("build", save(small_net()), "--target", "ascend310p", "-o", tmp_path / "b")
+    outcome = cli(*words)
+    assert outcome.status == 0
+    assert "not verified: it is compiled, not executed" in outcome.out
+    assert "model.om is empty" in outcome.out
+    result = cli(*words, "--json").json
+    assert (result["verified"], result["comparisons"][-1]["ran"]) == (False, "stand-in")
+
+
 def test_what_atc_refuses_goes_to_the_cpu(atc, save, tmp_path):
     model = of(
         "a = Conv(x, w) [refuse] b = Erf(a) y = Conv(b, w)", (1, 16, 64, 64), w=(16, 16, 3, 3)

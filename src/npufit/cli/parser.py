@@ -267,7 +267,7 @@ def make_parser() -> argparse.ArgumentParser:
     run = _command(commands, "run", "run a bundle on samples", run_options, "OUT.npz")
     run.add_argument("--inputs", required=True, metavar="PATH", help=_INPUTS)
     as_given = [each for each in _MODEL_OPTIONS if each not in ("--target", "--disable-rule")]
-    diff_options = (*as_given, "other", "--task", "--vendor-option", "--report")
+    diff_options = (*as_given, "other", "--task", "--labels", "--vendor-option", "--report")
     diff = _command(commands, "diff", "name the first layer that differs", diff_options)
     diff.add_argument("--target", help="in place of OTHER: this target's build of the model")
     reduce_options = (*as_given, "--target", "--vendor-option", "--random-weights")

@@ -22,7 +22,7 @@ Tasks = str | Sequence[str] | Mapping[str, str]
 _KEEP_VALUES = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 _CHOOSERS = ("ArgMax", "ArgMin", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _WORDS: dict[Task, str] = {
-    "keypoints": r"key_?points?|kpts?|landmarks?|heat_?maps?|pose|joints?",
+    "keypoints": r"(?:key)?points?|kpts?|landmarks?|heat_?maps?|pose|joints?",
     "embedding": r"embed\w*|emb|features?|feat|pooler|hidden|descriptors?",
     "signal": r"audio|wav|wave\w*|speech|signal|denoised|enhanced",
     "mask": r"masks?|seg|segment\w*",
@@ -93,6 +93,8 @@ def _meaning(value: ir.Value, arrays: Sequence[Array], task: Task | None) -> Mea
         return Meaning()
     if first.dtype.kind != "f" or last in _CHOOSERS:
         return _of_choices(stacked, len(axes), task or named, chosen=last in _CHOOSERS)
+    if last == "TopK" and task is None:  # its scores are in order, and no longer by class
+        return Meaning()
     stacked = np.nan_to_num(stacked.astype(np.float32), posinf=0, neginf=0)
     form, axis = _scores_in(stacked, axes, last)
     task = task or _task_of(stacked, axes, form, axis, named, name_of(value))

@@ -22,7 +22,7 @@ from npufit.model.graph import (
 )
 from npufit.model.lineage import origins
 from npufit.model.section import live_nodes
-from npufit.runtime.onnxruntime_executor import VERSION, open_session
+from npufit.runtime.onnxruntime_executor import VERSION, exact_bytes, open_session
 from npufit.tensors.compare import Answer, Decision
 from npufit.tensors.dump import Recorded
 from npufit.tensors.spec import Sample
@@ -49,7 +49,7 @@ class Runner:
         config = {_EXTERNAL_DATA_FOLDER: external.folder}
         self._run: Callable[..., Any]
         try:
-            self._run = open_session(proto.SerializeToString(), optimise=False, config=config).run
+            self._run = open_session(exact_bytes(proto), optimise=False, config=config).run
         except Exception as error:  # its errors share no base class
             self._refusal = f"onnxruntime {VERSION} cannot load it: {summary(error)}"
             self._run = self._by_specification(proto, external.folder)

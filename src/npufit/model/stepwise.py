@@ -12,7 +12,7 @@ from npufit.model.cut import upstream
 from npufit.model.graph import given, name_of, reads, schema_at, subgraphs
 from npufit.model.io import OLDEST_OPSET
 from npufit.model.lineage import origins
-from npufit.runtime.onnxruntime_executor import open_session
+from npufit.runtime.onnxruntime_executor import exact_bytes, open_session
 from npufit.tensors.spec import Array, Sample
 
 # An array, or a list of them for a sequence.
@@ -86,7 +86,7 @@ class Stepper:
         ]
         try:
             if self._sessions.get(node, (None,))[0] != form:
-                proto = _alone(self._model, node, feeds, stored).SerializeToString()
+                proto = exact_bytes(_alone(self._model, node, feeds, stored))
                 self._sessions[node] = form, open_session(proto, optimise=False, threads=1)
             arrays = self._sessions[node][1].run(None, feeds)
         except Exception as error:  # onnxruntime's errors share no base class

@@ -16,15 +16,15 @@ def comparison_lines(comparison: Comparison) -> list[Text]:
         f"{ENGINES[comparison.engine]} ({count(comparison.samples, 'sample')}):"
     )
     lines = [Text(title)]
-    rows = table([_cells(output) for output in comparison.outputs])
+    rows = table([_cells(output, comparison) for output in comparison.outputs])
     for row, output in zip(rows, comparison.outputs, strict=True):
         row.style = "" if output.agrees else "red"
         lines += [row, Text(f"    {printable(output.reason)}", "red")] if output.reason else [row]
     return lines
 
 
-def _cells(output: OutputComparison) -> list[str]:
-    lost = output.loss and output.agrees
+def _cells(output: OutputComparison, comparison: Comparison) -> list[str]:
+    lost = output.measure and output.agrees and comparison.subject != "fitted"
     return [
         f"  {output.name}",
         "agrees" if output.agrees else "DIFFERS",

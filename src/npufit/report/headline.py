@@ -96,9 +96,10 @@ def headline(result: Outcome) -> str:
 
 def what_ran(comparison: Comparison) -> str:
     engine = ENGINES[comparison.engine]
+    engine += "; untested on hardware" * (comparison.engine == "simulator")
     return {
         "binary": f"the shipped file ran {engine}",
-        "simulator": "the compiler's graph ran in its simulator; untested on hardware",
+        "simulator": f"the compiler's graph ran {engine}",
         "stand-in": f"a stand-in ran {engine}",
         "board": "it ran on this board",
         "none": "nothing was executed",

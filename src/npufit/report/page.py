@@ -122,7 +122,7 @@ def _tables(result: CheckResult | DiffResult) -> list[list[Text]]:
     tables = [*map(comparison_lines, result.comparisons)]
     if isinstance(result, AllTargetsResult):
         tables.append(target_lines(result))
-    if isinstance(result, BuildResult) and result.metrics:
+    if isinstance(result, BuildResult | DiffResult) and result.metrics:
         tables.append(metric_lines(result.metrics))
     if isinstance(result, BuildResult) and result.int8:
         tables.append([*int8_lines(result.int8)])

@@ -101,7 +101,7 @@ def _paragraphs(result: Outcome) -> Iterator[list[Text]]:
         )
     elif not isinstance(result, BenchResult | ReduceResult):
         yield from map(comparison_lines, result.comparisons)
-    if isinstance(result, BuildResult | QuantizeResult):
+    if isinstance(result, BuildResult | DiffResult | QuantizeResult):
         yield metric_lines(result.metrics)
     yield [Text.assemble(("note: ", "dim"), printable(notice)) for notice in result.notices]
 

@@ -36,6 +36,7 @@ class MeasuredFloor:
         self._ways = ways_of(precision, self._extents)
         self._noises: dict[tuple[int, int], Sample] = {}
         self._leeways: dict[int, Leeway] = {}
+        self._said: set[str] = set()
         self._exacts: dict[int, Tensors] = {}
         self._weights: tuple[Way | None, dict[tuple[ir.Node, ir.Value], Array]] = (None, {})
 
@@ -47,7 +48,7 @@ class MeasuredFloor:
 
     def leeway(self, sample: int) -> Leeway:
         if sample not in self._leeways and self._tail:
-            progress.step("looking for near-ties in the original")
+            self._say("looking for near-ties in the original")
             needed = {each for node in self._tail for each in reads(node) if not is_constant(each)}
             try:
                 exact = self._run(sample, {*needed, *self._graph.outputs})
@@ -59,13 +60,18 @@ class MeasuredFloor:
                 self._leeways[sample] = Leeway()
         return self._leeways.get(sample, Leeway())
 
+    def _say(self, step: str) -> None:
+        if step not in self._said:
+            self._said.add(step)
+            progress.step(step)
+
     @cached_property
     def _tail(self) -> list[ir.Node]:
         return tail_of(self._nodes)
 
     def _noise(self, draw: int, sample: int) -> Sample:
         if (draw, sample) not in self._noises:
-            progress.step(f"measuring what {self.precision} rounding does to the original")
+            self._say(f"measuring what {self.precision} rounding does to the original")
             rounded = self._rounded(sample, set(self._graph.outputs), self._ways[draw])
             exact = self._exact(sample)
             with np.errstate(invalid="ignore", over="ignore"):

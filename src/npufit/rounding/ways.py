@@ -102,14 +102,17 @@ class InInt8(Way):
         return np.asarray(np.rint(array / step) * step, array.dtype)
 
     def result(self, value: ir.Value, array: Array) -> Array:
-        if value not in self.extents or not self._rounds(value):
+        last = _only_output(value)
+        if value not in self.extents or not (self.cuts if last else self._rounds(value)):
             return array
         low, high = self._range(*self.extents[value])
         step = (2 * max(-low, high) if self.symmetric else high - low) / 255
         if not step:
             return array
         with np.errstate(over="ignore", invalid="ignore"):
-            rounded = np.rint(np.clip(array, low, high) / step) * step
+            rounded = np.clip(array, low, high)
+            # The verdict sees the step of an output in its values.
+            rounded = rounded if last else np.rint(rounded / step) * step
         masks = ~(np.abs(array) < max(_LEAST_MASK, 8 * max(-low, high)))
         return np.where(masks, array, rounded).astype(array.dtype, copy=False)
 
@@ -122,8 +125,6 @@ class InInt8(Way):
         node, reader = value.producer(), sole_consumer(value)
         if node is None or any(each.op_type in PRODUCTS for each in value.consumers()):
             return True
-        if _only_output(value):  # the verdict sees the step of an output in its values
-            return False
         if node.op_type == "Concat":
             return self.every_node
         if node.op_type in _MOVES or (reader and reader.op_type in _FUSED):

@@ -19,6 +19,7 @@ from npufit.runtime.stored_sample import read_sample
 from npufit.stages.given.evidence import Evidence, gather_evidence
 from npufit.stages.given.source import Model, Source, open_source
 from npufit.stages.given.target import choose_target
+from npufit.stages.given.truth import labelled_inputs, read_truth
 from npufit.stages.layers import counterparts
 from npufit.stages.layers.counterparts import Counterpart
 from npufit.stages.layers.diff_target import against_target
@@ -46,6 +47,7 @@ def diff(
     channel_order: str | None = None,
     vendor_options: Mapping[str, Any] | None = None,
     task: Tasks | None = None,
+    labels: StrPath | None = None,
 ) -> DiffResult:
     """The first layer at which `other` leaves the model: another model, a bundle or a dump folder.
 
@@ -57,6 +59,11 @@ def diff(
         raise NpufitError(
             "--toolkit, --opset and --vendor-option go with --target. Leave them out."
         )
+    if labels is not None and (other is None or not _runs(Path(other))):
+        raise NpufitError(
+            "--labels needs a model or a bundle as OTHER. Build one, or leave it out."
+        )
+    inputs = labelled_inputs(inputs, labels)
     pictures, page = PictureOptions(mean, std, channel_order), Path(report) if report else None
     if page:
         others = [Path(each) for each in (other, target) if each]
@@ -75,11 +82,19 @@ def diff(
         source = open_source(model, load_profile("cpu"), shapes, outputs, pictures, inputs)
         evidence, counterpart = _open(source, path, inputs, tolerance, task)
         result = compare_layers(source, evidence, counterpart, path.name or str(path), precision)
+        if truth := read_truth(labels, inputs, source, evidence):
+            with counterparts.running(source, evidence, path) as run:
+                metrics = truth.measure(run)
+            result = replace(result, metrics=metrics, notices=(*result.notices, *truth.notices))
     if page:
         require_file_output(page, source.files, "--report")
         result = replace(result, report=page)
         source.write_page(page, result)
     return result
+
+
+def _runs(other: Path) -> bool:
+    return not other.is_dir() or (other / MANIFEST).exists()
 
 
 def _open(

@@ -1,5 +1,7 @@
 """The last step of a build: the bundle is written, loaded again, and compared as it ships."""
 
+import time
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,8 +20,11 @@ from npufit.stages.given.evidence import Evidence, is_telling
 from npufit.stages.given.source import Source
 from npufit.stages.given.target import Target
 from npufit.stages.given.truth import Truth
+from npufit.tensors.spec import Sample
 
 _PLEASE_REPORT = "the compile itself agreed, so please report this with the model"
+# A simulator of a chip's instructions takes seconds a sample.
+_SECONDS_FOR_A_BINARY, _FEWEST_SAMPLES = 30.0, 2
 
 
 def finish(
@@ -36,7 +41,7 @@ def finish(
     progress.step("comparing the written bundle with the original")
     try:
         with open_shipped(folder, built.recordings) as model:
-            results = [model.run(sample) for sample in evidence.samples]
+            results = list(_runs(model, evidence.samples))
     except NpufitError as error:
         message = f"the written bundle does not run: {error}"
         failure = Finding(
@@ -45,7 +50,16 @@ def finish(
         return replace(result, ok=False, findings=(*result.findings, failure))
     if not result.compiled:  # these are for the build in its precision
         evidence = replace(evidence, metric=None, tolerance=None)
-    last = evidence.compare(results, model.engine, precision, "built", model.ran)
+    count, results = len(results), [*results, *built.outputs[len(results) :]]
+    last = replace(
+        evidence.compare(results, model.engine, precision, "built", model.ran), samples=count
+    )
+    if count < len(results):
+        notice = (
+            f"the binary is slow on a PC, so it ran {count} of the {len(results)} samples; the "
+            "compiler's simulator gave the answers to the others"
+        )
+        result = replace(result, notices=(*result.notices, notice))
     comparisons = (*(each for each in result.comparisons if each.subject != "built"), last)
     result = replace(result, comparisons=comparisons)
     if not last.agrees:
@@ -59,6 +73,17 @@ def finish(
     reasons = stand_ins(built, target)
     if last.ran == "stand-in" and not result.compiled:
         reasons = ["its ONNX agrees with the original, but no compiler has built it"]
+    files = [folder / part.file for part in manifest.parts]
+    reasons += [f"{each.name} is empty" for each in files if not each.stat().st_size]
     if not any(map(is_telling, evidence.samples, evidence.answers)):
         reasons.append("on every sample the inputs or the answers are constant; give real --inputs")
     return replace(result, verified=not reasons, unverified_because="; ".join(reasons) or None)
+
+
+def _runs(model: LoadedModel, samples: Sequence[Sample]) -> Iterator[Sample]:
+    slow = model.engine == "simulator" and model.ran == "binary"
+    deadline = time.monotonic() + _SECONDS_FOR_A_BINARY
+    for number, sample in enumerate(samples):
+        if slow and number >= _FEWEST_SAMPLES and time.monotonic() > deadline:
+            return
+        yield model.run(sample)

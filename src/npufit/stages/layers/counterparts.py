@@ -1,6 +1,7 @@
 """What `diff` compares a model with, each as the tensors of one run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -36,36 +37,63 @@ class Counterpart:
     verbatim: bool = False
 
 
+class _OtherModel:
+    """Another ONNX file, run in the original's names."""
+
+    def __init__(self, source: Source, evidence: Evidence, path: Path) -> None:
+        self.graph, own = load_model(path).model.graph, source.as_given.graph
+        self._path, self._specs = path, specs_of(self.graph.inputs)
+        self._answers = evidence.answers[0].outputs
+        names = [each.name for each in self._specs]
+        self._sources = _corresponding(names, [*map(name_of, own.inputs)])
+        if len(self._sources) < len(names):
+            raise NpufitError(
+                f"{path} takes the inputs {', '.join(names)}, and {source.name} takes others. "
+                "Give two models of the same inputs."
+            )
+        wanted, theirs = [*map(name_of, own.outputs)], [*map(name_of, self.graph.outputs)]
+        made = {name_of(value) for node in self.graph for value in node.outputs}
+        self.outputs = _corresponding(wanted, theirs) or {n: n for n in wanted if n in made}
+        with self.blamed():
+            self._runner = Runner(path, [*self.outputs.values()] or theirs[:1])
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except NpufitError as error:
+            raise NpufitError(f"{self._path} does not run ({error}). Export it again.") from error
+
+    def feed(self, sample: Sample) -> Sample:
+        return {e.name: _fitted(sample[self._sources[e.name]], e, self._path) for e in self._specs}
+
+    def run(self, sample: Sample) -> Sample:
+        feed = self.feed(sample)
+        with self.blamed():
+            run = self._runner.run(feed)
+        return {
+            name: _as_type(run[other], self._answers[name]) for name, other in self.outputs.items()
+        }
+
+
+@contextmanager
+def running(source: Source, evidence: Evidence, path: Path) -> Iterator[Callable[[Sample], Sample]]:
+    """A model or a bundle, as a function of the original's samples."""
+    if path.is_file():
+        yield _OtherModel(source, evidence, path).run
+    else:
+        with LoadedModel(path, simulate, None, None) as model:
+            yield model.run
+
+
 def of_model(source: Source, evidence: Evidence, path: Path) -> Counterpart:
-    graph, own = load_model(path).model.graph, source.as_given.graph
-    specs = specs_of(graph.inputs)
-    sources = _corresponding([each.name for each in specs], [*map(name_of, own.inputs)])
-    if len(sources) < len(specs):
-        raise NpufitError(
-            f"{path} takes the inputs {', '.join(each.name for each in specs)}, and "
-            f"{source.name} takes others. Give two models of the same inputs."
-        )
-    feeds = [
-        {spec.name: _fitted(sample[sources[spec.name]], spec, path) for spec in specs}
-        for sample in evidence.samples
-    ]
-    wanted = [*map(name_of, own.outputs)]
-    made = {name_of(value) for node in graph for value in node.outputs}
-    outputs = _corresponding(wanted, [*map(name_of, graph.outputs)])
-    outputs = outputs or {name: name for name in wanted if name in made}
     progress.step(f"running {path.name}")
-    try:
-        runner = Runner(path, [*outputs.values()] or [name_of(graph.outputs[0])])
-        runs = [runner.run(each) for each in feeds]
-        answers = evidence.answers[0].outputs
-        results = [
-            {name: _as_type(run[other], answers[name]) for name, other in outputs.items()}
-            for run in runs
-        ]
-        index = evidence.worst_sample(results, "fp32")
-        records = record_all(path, graph, feeds[index])
-    except NpufitError as error:
-        raise NpufitError(f"{path} does not run ({error}). Export it again.") from error
+    model, own = _OtherModel(source, evidence, path), source.as_given.graph
+    graph, outputs, wanted = model.graph, model.outputs, [*map(name_of, own.outputs)]
+    results = [model.run(sample) for sample in evidence.samples]
+    index = evidence.worst_sample(results, "fp32")
+    with model.blamed():
+        records = record_all(path, graph, model.feed(evidence.samples[index]))
     renamed = {other: name for name, other in outputs.items() if other != name}
     records = [
         replace(each, tensors=(renamed[each.label],)) if each.label in renamed else each
