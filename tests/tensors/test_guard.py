@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from npufit import NpufitError
 from npufit.tensors.compare import Answer, compare
 from npufit.tensors.guard import guard
 
@@ -64,19 +63,6 @@ def test_a_changed_class_counts_unless_it_was_a_near_tie(margin, agrees):
     got[:5, 0, 99] += margin + 0.1
     output = judged(wanted, got)
     assert (output.agrees, output.top1_agreement) == (agrees, 0.75)
-
-
-def test_a_metric_replaces_the_error_but_excuses_no_nan():
-    wanted = noise(3, 1, 4, 4)
-
-    def largest_gap(originals, results):
-        return max(np.abs(a["y"] - b["y"]).max() for a, b in zip(originals, results, strict=True))
-
-    assert judged(wanted, wanted + 2, 3.0, metric=largest_gap).error == pytest.approx(2)
-    assert not judged(wanted, wanted + 2, 1.0, metric=largest_gap).agrees
-    assert not judged(wanted, wanted * np.nan, metric=lambda *_: 0.0).agrees
-    with pytest.raises(NpufitError, match="metric returned None"):
-        judged(wanted, wanted, metric=lambda *_: None)
 
 
 @pytest.mark.parametrize("judge", [guard, compare])

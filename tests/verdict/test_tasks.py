@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import npufit
+from npufit.runtime.onnxruntime_executor import OnnxruntimeExecutor
 from npufit.tensors.compare import Answer
 from npufit.verdict.boxes import detection_losses
 from npufit.verdict.floor import KnownFloor
@@ -128,6 +129,15 @@ def test_a_metric_judges_in_floats_too(save, tmp_path):
     result = npufit.build(path, "cpu", tmp_path / "b", metric=lambda wanted, got: 0.5)
     assert not result.ok
     assert result.comparisons[-1].outputs[0].error == 0.5
+
+
+def test_a_metric_excuses_no_fault_and_must_be_a_number(save, tmp_path, monkeypatch):
+    path = save(of("y = Softmax(x)", ROW))
+    with pytest.raises(npufit.NpufitError, match="metric returned None"):
+        npufit.build(path, "cpu", tmp_path / "a", metric=lambda *_: None)
+    run = OnnxruntimeExecutor.run
+    monkeypatch.setattr(OnnxruntimeExecutor, "run", lambda *given: [run(*given)[0] * 2])
+    assert not npufit.build(path, "cpu", tmp_path / "b", metric=lambda *_: 0.0).ok
 
 
 def test_labels_give_the_metric_before_and_after(save, cli, tmp_path):

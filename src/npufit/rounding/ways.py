@@ -14,7 +14,8 @@ from npufit.verdict.scale import loud_from
 PRODUCTS = frozenset({"Conv", "ConvTranspose", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN"})
 # Bits after the point. Engines for fp32 sum in another order and have functions of their own.
 _BITS = {"fp32": 17, "fp16": 10, "bf16": 7}
-_FP16_SMALLEST, _FP16_STEP = 2.0**-14, 2.0**-24
+# Near this number, float32 has the step that fp16 has near zero.
+_HAS_FP16_STEP = np.float32(0.75)
 # Their other operands are sizes, thresholds or scales, which no engine rounds.
 _ONE_OPERAND = frozenset(
     {"DequantizeLinear", "NonMaxSuppression", "OneHot", "Pow", "QuantizeLinear"}
@@ -68,15 +69,18 @@ class InFloats(Way):
     def _rounded(self, array: Array) -> Array:
         if array.dtype.itemsize < 4:
             return array
-        dropped = np.uint32(23 - _BITS[self._precision])
         with np.errstate(over="ignore", invalid="ignore"):
             single = np.array(array, np.float32, ndmin=1)
-            bits = single.view(np.uint32) + (np.uint32(1) << (dropped - np.uint32(1)))
-            rounded = (bits >> dropped << dropped).view(np.float32)
-            if self._precision == "fp16" and (tiny := np.abs(single) < _FP16_SMALLEST).any():
-                rounded[tiny] = np.rint(single[tiny] / _FP16_STEP) * _FP16_STEP
-        rounded = rounded.reshape(array.shape)
-        return np.where(np.isfinite(rounded), rounded, array).astype(array.dtype, copy=False)
+            if self._precision == "fp16":
+                single += _HAS_FP16_STEP
+                single -= _HAS_FP16_STEP
+            # Veltkamp's split, which is many times faster than a cast.
+            rounded = single * np.float32(2 ** (23 - _BITS[self._precision]) + 1)
+            rounded -= np.subtract(rounded, single, out=single)
+        rounded, kept = rounded.reshape(array.shape), np.isfinite(rounded).reshape(array.shape)
+        return (rounded if kept.all() else np.where(kept, rounded, array)).astype(
+            array.dtype, copy=False
+        )
 
 
 @dataclass(frozen=True)
@@ -152,7 +156,7 @@ def extent_of(array: Array) -> tuple[float, float]:
 def ways_of(precision: str, extents: Mapping[ir.Value, Extent]) -> list[Way]:
     """The finest first."""
     if precision != "int8":
-        return [InFloats(precision, seed) for seed in range(2 if precision == "fp32" else 4)]
+        return [InFloats(precision, seed) for seed in range(3 if precision == "fp32" else 10)]
     return [
         InInt8(extents),
         InInt8(extents, symmetric=True),

@@ -27,8 +27,8 @@ from npufit.stages.search.candidates import Candidate, Search
 from npufit.stages.search.placing import read_wishes
 from npufit.stages.speed.speeding import fastest, require_tunable
 from npufit.tensors.camera import Numbers, PictureOptions
-from npufit.tensors.guard import Metric
 from npufit.tensors.samples import Inputs, sample_files
+from npufit.verdict.judge import Metric
 
 
 def build(

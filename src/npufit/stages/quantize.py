@@ -16,8 +16,8 @@ from npufit.stages.given.target import choose_target
 from npufit.stages.given.truth import labelled_inputs, read_truth
 from npufit.stages.search.candidates import Search
 from npufit.tensors.camera import Numbers, PictureOptions
-from npufit.tensors.guard import Metric
 from npufit.tensors.samples import Inputs, sample_files
+from npufit.verdict.judge import Metric
 
 
 def quantize(

@@ -1,4 +1,4 @@
-"""Whether a model's outputs are the original's. docs/verification.md gives the method."""
+"""An output's largest error, which `--tolerance` bounds in floats, and older bundles are held to."""
 
 import math
 from collections.abc import Iterator, Sequence

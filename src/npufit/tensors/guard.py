@@ -1,4 +1,4 @@
-"""Whether an int8 model keeps within its budget. docs/int8.md gives the method.
+"""An output's typical error, which `--tolerance` bounds in int8, and older bundles are held to.
 
 Rounding to 256 steps moves every value, and the largest error grows with their count. So this
 judges the typical error, against the spread of the values that it could be mistaken for.
@@ -6,18 +6,15 @@ judges the typical error, against the spread of the values that it could be mist
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from npufit.errors import NpufitError
 from npufit.results import Comparison, Engine, OutputComparison, Subject
 from npufit.tensors.compare import Answer, compare, dwarfed, has_a_range, range_groups, show_slices
 from npufit.tensors.spec import Array, Sample
 
-# From the original's outputs and the int8 model's, one mapping a sample, to an error.
-Metric = Callable[[Sequence[Sample], Sequence[Sample]], float]
 # Among scores that are noise, the top one leads the mean by about this many deviations.
 _LEAD_OF_NOISE = 3.0
 # Values that hardly vary are held to this share of their size.
@@ -32,32 +29,19 @@ def guard(
     tolerance: float,
     engine: Engine,
     subject: Subject = "built",
-    metric: Metric | None = None,
 ) -> Comparison:
     strict = compare(answers, results, tolerance, engine, subject)
     # Without an error, the shape or the type is wrong or there is a new NaN.
     broken = [each for each in strict.outputs if each.error is None]
-    if metric and not broken:
-        outputs = [_by_metric(metric, answers, results, tolerance)]
-    else:
-        outputs = [
-            each if each in broken else _judge(each.name, answers, results, tolerance)
-            for each in strict.outputs
-        ]
+    outputs = [
+        each if each in broken else _judge(each.name, answers, results, tolerance)
+        for each in strict.outputs
+    ]
     return replace(strict, agrees=all(each.agrees for each in outputs), outputs=tuple(outputs))
 
 
 def worst(comparison: Comparison) -> float:
     return max(math.inf if each.error is None else each.error for each in comparison.outputs)
-
-
-def _by_metric(
-    metric: Metric, answers: Sequence[Answer], results: Sequence[Sample], tolerance: float
-) -> OutputComparison:
-    value = metric([answer.outputs for answer in answers], results)
-    if not isinstance(value, int | float | np.number) or not value >= 0:
-        raise NpufitError(f"metric returned {value!r}. Return an error: one number, 0 or more.")
-    return OutputComparison("metric", bool(value <= tolerance), float(value))
 
 
 def _judge(

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 
@@ -21,9 +21,12 @@ from npufit.verdict.sameness import MOST_OVER_FLOOR, Allowance, Errors, Excess, 
 from npufit.verdict.scale import are_probabilities, groups_of
 from npufit.verdict.ties import settled
 
-METRIC = "metric"
+# From the original's outputs and the other model's, one mapping a sample, to an error.
+Metric = Callable[[Sequence[Sample], Sequence[Sample]], float]
 # From here on, squares overflow float32.
 _HUGE = 1e15
+# More ways of rounding than these are tried only for an error that they may yet explain.
+USUAL_DRAWS, _HOPELESS = 4, 30.0
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,7 @@ def by_metric(value: object, tolerance: float) -> OutputComparison:
         raise NpufitError(f"metric returned {value!r}. Return an error: one number, 0 or more.")
     agrees = bool(value <= tolerance)
     reason = None if agrees else f"your metric is {value:.3g}, over the tolerance of {tolerance:g}"
-    return OutputComparison(METRIC, agrees, float(value), reason=reason)
+    return OutputComparison("metric", agrees, float(value), reason=reason)
 
 
 def plain_errors(standard: Standard, results: Sequence[Sample]) -> Sequence[OutputComparison]:
@@ -201,11 +204,15 @@ def _excess(standard: Standard, name: str, pair: Pair, samples: Sequence[int]) -
     )
     best = errors.excess(samples)
     for draw in count():
-        if best.times <= MOST_OVER_FLOOR:
+        if best.times <= MOST_OVER_FLOOR or (draw >= USUAL_DRAWS and best.times > _HOPELESS):
             break
         noises = [standard.floor.noise(draw, index) or {} for index in samples]
         if any(name not in each or each[name].shape != pair.wanted.shape[1:] for each in noises):
             break
         errors.add_draw(np.stack([each[name] for each in noises]))
-        best = min(best, errors.excess(samples), key=lambda each: each.times)
+        excess = errors.excess(samples)
+        # The ways of int8 are of unlike sizes, so their differences are no chance.
+        if excess.times > MOST_OVER_FLOOR and pair.precision != "int8" and draw % 3 == 0:
+            excess = replace(excess, times=excess.times / errors.scatter(samples))
+        best = min(best, excess, key=lambda each: each.times)
     return best

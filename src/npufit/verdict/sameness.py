@@ -70,7 +70,11 @@ class Errors:
             size = wanted[group.members] + self._faint if rivals else group.spread
             level = of_spread * size + allowance.of_spread * group.spread + step / 2
             least[group.members] += level + _FP16_STEP * (precision == "fp16")
-        self._least = least
+        self._least = np.maximum(least, np.finfo(least.dtype).tiny)
+        self._levels, count = np.zeros(least.shape, np.intp), 0
+        for group in groups:
+            own = levels_of(wanted[group.members], group.spread)
+            self._levels[group.members], count = own + count, count + int(own.max()) + 1
         self._error = self._stretched(got - wanted)
         self._draws: list[Array] = []
 
@@ -96,23 +100,36 @@ class Errors:
 
     def excess(self, samples: Sequence[int]) -> Excess:
         """`samples` are the numbers by which to call them."""
+        return self._excess(self._error, self._draws, samples)
+
+    def scatter(self, samples: Sequence[int]) -> float:
+        """How far one draw can be above the floor of the others.
+
+        It is large where a model is near a tipping point, and rounding strikes now here, now there.
+        """
+        draws = self._draws
+        others = [draws[:place] + draws[place + 1 :] for place in range(len(draws))]
+        times = (self._excess(*each, samples).times for each in zip(draws, others, strict=True))
+        return max(1.0, *times) if len(draws) > 2 else 1.0
+
+    def _excess(self, error: Array, draws: Sequence[Array], samples: Sequence[int]) -> Excess:
         # In units of the least floor, so that no square overflows.
-        least = np.maximum(self._least, np.finfo(self._least.dtype).tiny)
+        least = self._least
         power = np.zeros_like(least)
-        for draw in self._draws:
-            power += np.square(np.clip(draw / least, -1e12, 1e12)) / len(self._draws)
-        expected, levels, count = np.ones_like(least), np.zeros(least.shape, np.int32), 0
-        for group, _ in self._groups:
-            own = levels_of(self._wanted[group.members], group.spread)
+        for draw in draws:
+            power += np.square(np.clip(draw / least, -1e12, 1e12)) / len(draws)
+        expected, levels = np.ones_like(least), self._levels
+        for group, _ in self._groups if draws else ():
+            own = levels[group.members]
             expected[group.members] = np.hypot(noise_by_level(own, power[group.members]), 1)
-            levels[group.members], count = own + count, count + int(own.max()) + 1
         with np.errstate(over="ignore"):
-            error = np.square(np.clip(self._error / least / expected, -1e12, 1e12))
+            error = np.square(np.clip(error / least / expected, -1e12, 1e12))
         power = (power + 1) / np.square(expected)
-        return max(self._regions(error, power, levels, samples), key=lambda each: each.times)
+        regions = self._regions(error, power, levels, samples, len(draws))
+        return max(regions, key=lambda each: each.times)
 
     def _regions(
-        self, error: Array, power: Array, levels: Array, samples: Sequence[int]
+        self, error: Array, power: Array, levels: Array, samples: Sequence[int], draws: int
     ) -> Iterator[Excess]:
         """Both are squares, in units of the noise that is usual at such a value."""
         yield Excess(float(_times(error.mean(), power.mean(), error.size)), "as a whole")
@@ -129,7 +146,7 @@ class Errors:
         times = _times(next(sums), next(sums), counts)
         typical = np.median(self._wanted[levels == times.argmax()])
         yield Excess(float(times.max()), f"in the values near {typical:.3g}")
-        largest = max(math.sqrt(power.max() * max(len(self._draws), 1)), _LARGEST_OF_MANY)
+        largest = max(math.sqrt(power.max() * max(draws, 1)), _LARGEST_OF_MANY)
         sample, *place = np.unravel_index(error.argmax(), error.shape)
         where = f"at [{', '.join(map(str, place))}] of sample {samples[int(sample)] + 1}"
         yield Excess(math.sqrt(error.max()) / largest, where)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import count, takewhile
+from itertools import takewhile
 from pathlib import Path
 
 from npufit.runtime.stored_sample import stored_form, write_sample
@@ -11,7 +11,7 @@ from npufit.stages.given.evidence import Evidence, is_telling
 from npufit.tensors.compare import TOLERANCES
 from npufit.tensors.spec import Sample
 from npufit.verdict.floor import KnownFloor
-from npufit.verdict.judge import Standard, judge, plain_errors
+from npufit.verdict.judge import USUAL_DRAWS, Standard, judge, plain_errors
 
 # The loss on one sample strays further than that on all of them.
 _PATIENCE_FOR_ONE = 2.0
@@ -30,7 +30,7 @@ def store_sample(
     order = sorted(range(len(errors)), key=lambda index: (not telling[index], -errors[index]))
     for index in order[: max(sum(telling), 1)]:
         stored = stored_form(evidence.samples[index], evidence.answers[index])
-        noises = takewhile(bool, (whole.floor.noise(draw, index) for draw in count()))
+        noises = takewhile(bool, (whole.floor.noise(draw, index) for draw in range(USUAL_DRAWS)))
         draws = [[stored.subset(each or {})] for each in noises]
         leeway = whole.floor.leeway(index)
         leeway = replace(

@@ -24,12 +24,11 @@ from npufit.stages.given.original import Original, as_expected
 from npufit.stages.given.source import Source
 from npufit.tensors.camera import Camera, framed
 from npufit.tensors.compare import TOLERANCES, Answer, require_tolerance
-from npufit.tensors.guard import Metric
 from npufit.tensors.samples import Inputs, has_pictures, read_samples
 from npufit.tensors.selection import Selection
 from npufit.tensors.spec import Array, Sample
 from npufit.verdict.floor import Floor
-from npufit.verdict.judge import Standard, by_metric, judge
+from npufit.verdict.judge import Metric, Standard, by_metric, judge
 from npufit.verdict.meaning import Meaning
 from npufit.verdict.sameness import Allowance
 
