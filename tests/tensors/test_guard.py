@@ -5,10 +5,10 @@ from npufit.tensors.compare import Answer, compare
 from npufit.tensors.guard import guard
 
 
-def judged(wanted, got, tolerance=0.1, **options):
+def judged(wanted, got, tolerance=0.1):
     answers = [Answer({"y": each.astype("f")}) for each in wanted]
     results = [{"y": each.astype("f")} for each in got]
-    return guard(answers, results, tolerance, "onnxruntime", **options).outputs[0]
+    return guard(answers, results, tolerance, "onnxruntime").outputs[0]
 
 
 def noise(*shape, seed=0):

@@ -1,4 +1,4 @@
-"""An output's largest error, which `--tolerance` bounds in floats, and older bundles are held to."""
+"""An output's largest error, which `--tolerance` bounds in floats. Older bundles are held to it."""
 
 import math
 from collections.abc import Iterator, Sequence
