@@ -43,6 +43,15 @@ def test_the_task_is_inferred(save, body, shape, task):
     assert tasks(save(of(body, shape, **weights))) == [task]
 
 
+def test_boxes_from_0_to_1_are_known_by_the_scores_beside_them(save):
+    def two_heads(bias):
+        signature = "(float[1,20,4] x, float[1,20,3] z) => (float[1,20,3] a, float[1,20,4] b)"
+        return save(make(signature, "a = Add(z, bias) b = Sigmoid(x)", bias=bias))
+
+    assert tasks(two_heads([0.0, 0, 3])) == ["detections", "detections"]
+    assert tasks(two_heads([0.0, 0, 0])) == ["values", "classes"]
+
+
 def test_task_overrides_it_for_all_outputs_or_for_one(save, cli):
     signature = "(float[1,32] x) => (float[1,32] a, float[1,32] audio)"
     path = save(make(signature, "a = Neg(x) audio = Tanh(x)"))

@@ -11,7 +11,7 @@ from npufit.tensors.spec import Array
 from npufit.verdict.meaning import Form, Meaning
 from npufit.verdict.scale import are_probabilities
 
-_BOX, _PIXELS = 4, 8.0
+_BOX, _PIXELS, _MOSTLY = 4, 8.0, 0.75
 _WORDS = re.compile(r"box|det(?:s|ection|\b|_)", re.IGNORECASE)
 
 
@@ -30,13 +30,18 @@ def detector_meanings(
             continue
         for axis in dict.fromkeys([len(shape) - 1, 1]):
             rows = _rows(arrays, axis)
-            if rows is None or not _are_boxes(rows[:, :_BOX], named=named):
+            if rows is None or np.mean(rows[:, :_BOX] >= 0) < _MOSTLY:
                 continue
+            # Unless something says that it is a detector, only boxes in pixels are sure.
+            sure = named or np.abs(rows[:, :_BOX]).max(0).min() >= _PIXELS
             corners = bool(np.mean(rows[:, 2:4] >= rows[:, :2]) > 0.99)
             if rows.shape[1] == _BOX:
-                if others := _beside(name, axis, outputs):
+                others = _beside(name, axis, outputs)
+                if others and (sure or (are_probabilities(rows) and _are_sparse(others, outputs))):
                     return {name: Meaning("detections", "boxes", axis, corners), **others}
-            elif form := _form_of(rows[:, _BOX:], last=axis == len(shape) - 1, corners=corners):
+            elif sure and (
+                form := _form_of(rows[:, _BOX:], last=axis == len(shape) - 1, corners=corners)
+            ):
                 return {name: Meaning("detections", form, axis, corners)}
     return {}
 
@@ -49,9 +54,15 @@ def _rows(arrays: Sequence[Array], axis: int) -> Array | None:
     return rows if len(rows) and np.isfinite(rows).all() else None
 
 
-def _are_boxes(rows: Array, *, named: bool) -> bool:
-    """Unless something says that it is a detector, only boxes in pixels are sure."""
-    return bool(np.mean(rows >= 0) > 0.75 and (named or np.abs(rows).max(0).min() >= _PIXELS))
+def _are_sparse(meanings: Mapping[str, Meaning], outputs: Mapping[str, Sequence[Array]]) -> bool:
+    """Whether these are class scores by which most boxes hold nothing."""
+    for name, meaning in meanings.items():
+        if meaning.form in ("logits", "probabilities"):
+            return True
+        if meaning.axis is not None:
+            best = np.concatenate([each.max(meaning.axis).ravel() for each in outputs[name]])
+            return bool(np.mean(best < (0 if meaning.form == "lone logits" else 0.5)) > _MOSTLY)
+    return False
 
 
 def _form_of(rest: Array, *, last: bool, corners: bool) -> Form | None:
