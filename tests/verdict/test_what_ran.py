@@ -9,7 +9,7 @@ import pytest
 import npufit
 from npufit.model.io import load_model
 from npufit.stages import build as building
-from npufit.stages.search import candidates
+from npufit.stages.search import builder
 
 from graphs import make, normal_inputs, of, small_net
 
@@ -86,9 +86,9 @@ def test_what_rockchip_exports_must_be_what_it_simulates(save, tmp_path, options
 
 
 def test_a_wide_tolerance_does_not_loosen_the_fitted_model(save, tmp_path, monkeypatch):
-    path, fit = save(of("y = Mul(x, k)", k=1.0)), candidates.fit
+    path, fit = save(of("y = Mul(x, k)", k=1.0)), builder.fit
     wrong = load_model(save(of("y = Mul(x, k)", k=1.05))).model
-    monkeypatch.setattr(candidates, "fit", lambda *given: replace(fit(*given), model=wrong))
+    monkeypatch.setattr(builder, "fit", lambda *given: replace(fit(*given), model=wrong))
     result = npufit.build(path, "cpu", tmp_path / "b", tolerance=0.5)
     assert not result.ok
     assert result.comparisons[0].subject == "fitted"

@@ -27,15 +27,19 @@ NOT_RAW = "NF205"
 
 
 @dataclass(frozen=True)
-class Plan:
+class Int8Plan:
     """How an int8 build is made. Nodes go by their names in the request's model."""
 
     # One of the backend's `methods`. None: its first.
     method: str | None = None
     # Nodes in a higher precision.
-    sensitive: Sequence[str] = ()
+    sensitive: tuple[str, ...] = ()
     # Nodes at the model's end that must join their inputs after these have left int8.
-    mixing: Sequence[str] = ()
+    mixing: tuple[str, ...] = ()
+
+    @property
+    def kept(self) -> set[str]:
+        return {*self.sensitive, *self.mixing}
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class Request:
     trial_seconds: float | None = None
     # Nodes that the compiler puts on the NPU only when it is asked to.
     requested: Sequence[str] = ()
-    plan: Plan = field(default_factory=Plan)
+    plan: Int8Plan = field(default_factory=Int8Plan)
     # How long the compiler may search for faster code.
     tune_seconds: float = 0
 

@@ -10,6 +10,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,10 +18,10 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+from npufit import budget
 from npufit.errors import NpufitError
 
 _SERVER = Path(__file__).with_name("fork_server.py")
-_DEFAULT_SECONDS = 1800.0
 _SECONDS_TO_START, _SECONDS_TO_FORK = 300.0, 20.0
 _FULL_BELOW_BYTES, _MOST_LOG_BYTES = 1 << 16, 1 << 28
 _AFTER_A_KILL = "the system kills a process when memory runs out: free some, and try again"
@@ -81,8 +82,8 @@ def vendor_environment() -> dict[str, str]:
     return {"ORT_DISABLE_TELEMETRY": "1"} | kept | {"PYTHONUTF8": "1"}
 
 
-def time_limit(default: float = _DEFAULT_SECONDS) -> float:
-    setting = os.environ.get("NPUFIT_TIMEOUT") or default
+def time_limit(default: float | None = None) -> float:
+    setting = os.environ.get("NPUFIT_TIMEOUT") or default or budget.current().call_seconds
     with suppress(ValueError):
         if 0 < float(setting) < 1e9:
             return float(setting)
@@ -120,7 +121,9 @@ class _Server:
                 with suppress(BrokenPipeError):
                     self.process.stdin.write(json.dumps(request).encode() + b"\n")
             if not select.select([self.process.stdout], [], [], seconds)[0]:
-                raise JobStopped(f"gave no answer in {seconds:g} s (NPUFIT_TIMEOUT sets the limit)")
+                raise JobStopped(
+                    f"gave no answer in {round(seconds, 1):g} s (NPUFIT_TIMEOUT sets the limit)"
+                )
             if not (line := self.process.stdout.readline()):
                 raise JobStopped("was killed", _AFTER_A_KILL)
         except BaseException:  # Ctrl-C too: a late reply would answer the next request
@@ -170,9 +173,11 @@ class Job:
         self._exchange(request)
 
     def _exchange(self, request: dict[str, Any]) -> None:
-        seconds = self._seconds if request.get("call") else _SECONDS_TO_FORK
+        clock, start = budget.current(), time.monotonic()
+        seconds = min(self._seconds, clock.until_cut) if request.get("call") else _SECONDS_TO_FORK
         try:
             status = self._server.exchange(request, seconds).get("exit")
+            clock.longest_call = max(clock.longest_call, time.monotonic() - start)
         except JobDied as death:
             self._death = death
             return

@@ -188,6 +188,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     },
     "models": {"metavar": "DIR|MODEL", "nargs": "+", "help": "bundles, and models for each engine"},
     "--seconds": {"type": float, "metavar": "S", "help": "how long to time each (default: 3)"},
+    "--budget": {
+        "type": float,
+        "metavar": "SECONDS",
+        "help": "stop searching after this long, and keep the best result so far",
+    },
     "--json": {"action": "store_true", "help": "print one JSON object and nothing else"},
 }
 _MODEL_OPTIONS = (
@@ -224,7 +229,7 @@ def make_parser() -> argparse.ArgumentParser:
         "say what will not run on the chip, and why",
         (*_MODEL_OPTIONS, "--task", "--report"),
     )
-    fix_options = (*_MODEL_OPTIONS, "--task", "--approximate", "--expected")
+    fix_options = (*_MODEL_OPTIONS, "--task", "--approximate", "--expected", "--budget")
     fix = _command(commands, "fix", "write an equal model that fits", fix_options, "OUT.onnx")
     edge_options = ("--input-format", "--raw-outputs", "--no-repair")
     placement = ("--place", "--colocate", "--strict-placement")
@@ -256,6 +261,7 @@ def make_parser() -> argparse.ArgumentParser:
         "--labels",
         *pictures,
         "--no-repair",
+        "--budget",
     )
     quantize = _command(
         commands, "quantize", "write a model as QDQ int8", quantize_options, "OUT.onnx"
@@ -267,10 +273,18 @@ def make_parser() -> argparse.ArgumentParser:
     run = _command(commands, "run", "run a bundle on samples", run_options, "OUT.npz")
     run.add_argument("--inputs", required=True, metavar="PATH", help=_INPUTS)
     as_given = [each for each in _MODEL_OPTIONS if each not in ("--target", "--disable-rule")]
-    diff_options = (*as_given, "other", "--task", "--labels", "--vendor-option", "--report")
+    diff_options = (
+        *as_given,
+        "other",
+        "--task",
+        "--labels",
+        "--vendor-option",
+        "--report",
+        "--budget",
+    )
     diff = _command(commands, "diff", "name the first layer that differs", diff_options)
     diff.add_argument("--target", help="in place of OTHER: this target's build of the model")
-    reduce_options = (*as_given, "--target", "--vendor-option", "--random-weights")
+    reduce_options = (*as_given, "--target", "--vendor-option", "--random-weights", "--budget")
     summary = "write the smallest model that still fails"
     _command(commands, "reduce", summary, reduce_options, "OUT.onnx")
     verify_options = ("bundle", "--tolerance", "--core-mask")

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -23,18 +24,27 @@ STEPS = 255
 _CLIPPED_SHARE = 1e-5
 
 
-def tensor_values(
-    model: ir.Model, names: Sequence[str], samples: Iterable[Sample]
-) -> Iterator[Sample]:
+@contextmanager
+def running(model: ir.Model, names: Sequence[str]) -> Iterator[Callable[[Sample], Sample]]:
     with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
         runner = Runner(save_model(model, Path(scratch) / "model.onnx")[-1], names)
-        for sample in samples:
+
+        def run(sample: Sample) -> Sample:
             try:
-                yield runner.run(sample)
+                return runner.run(sample)
             except NpufitError as error:
                 raise NpufitError(
                     f"the model does not run on one of the samples ({error}). Remove it."
                 ) from error
+
+        yield run
+
+
+def tensor_values(
+    model: ir.Model, names: Sequence[str], samples: Iterable[Sample]
+) -> Iterator[Sample]:
+    with running(model, names) as run:
+        yield from map(run, samples)
 
 
 class Histogram:

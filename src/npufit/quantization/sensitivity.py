@@ -1,35 +1,46 @@
 """What it does to the outputs when one tensor alone is rounded."""
 
 from collections.abc import Callable, Sequence
-from itertools import islice
 
 import numpy as np
 import onnx_ir as ir
 
-from npufit import progress
+from npufit import budget, progress
 from npufit.model.edit import Editor
 from npufit.model.graph import name_of
 from npufit.model.ranges import Ranges
-from npufit.quantization.calibration import STEPS, tensor_values
+from npufit.quantization.calibration import STEPS, running
 from npufit.tensors.spec import Sample
 
 # From the outputs without any rounding and those with some, to an error.
 Harm = Callable[[list[Sample], list[Sample]], float]
+# Even past the budget, the layers to blame are worth this long.
+_LEAST_SECONDS = 7.0
 
 
 def sensitivities(
     model: ir.Model, ranges: Ranges, samples: Sequence[Sample], harm: Harm
 ) -> dict[str, float]:
-    """For each tensor in `ranges`, the most harmful first. Weights are not rounded here."""
+    """For each tensor in `ranges`, the most harmful first. Weights are not rounded here.
+
+    Where the time is short, it takes fewer samples, and at the worst leaves the last tensors out.
+    """
     switched, switch = _with_switch(model, ranges)
-    choices = range(-1, len(ranges))
-    feeds = (each | {switch: np.array(choice)} for choice in choices for each in samples)
-    runs = tensor_values(switched, [*map(name_of, model.graph.outputs)], feeds)
-    exact, errors = list(islice(runs, len(samples))), {}
-    for number, name in enumerate(ranges, start=1):
-        if number % 10 == 1:
-            progress.step(f"rounding one tensor at a time ({number} of {len(ranges)})")
-        errors[name] = harm(exact, list(islice(runs, len(samples))))
+    clock, errors = budget.current(), {}
+    with running(switched, [*map(name_of, model.graph.outputs)]) as run:
+        start = clock.spent
+        exact = [run(each | {switch: np.array(-1)}) for each in samples]
+        needed = (clock.spent - start) * len(ranges)
+        end = clock.spent + max(clock.left / 2, _LEAST_SECONDS)
+        count = max(int(len(samples) * min((end - clock.spent) / needed, 1)), 1) if ranges else 0
+        for number, name in enumerate(ranges):
+            if clock.spent > max(end, clock.seconds):
+                progress.announce(f"there was time to try {number} of the {len(ranges)} tensors")
+                break
+            if number % 10 == 0:
+                progress.step(f"rounding one tensor at a time ({number + 1} of {len(ranges)})")
+            rounded = [run(each | {switch: np.array(number)}) for each in samples[:count]]
+            errors[name] = harm(exact[:count], rounded)
     return dict(sorted(errors.items(), key=lambda pair: -pair[1]))
 
 

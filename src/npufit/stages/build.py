@@ -5,29 +5,28 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from npufit.backends.onnx_part import ONNX_PART, onnx_part
+from npufit.backends.onnx_part import onnx_part
 from npufit.backends.protocol import Compilation, Request
 from npufit.files import StrPath, staging
-from npufit.model.graph import is_quantized
 from npufit.model.meanings import Tasks
 from npufit.model.shapes import Shapes
 from npufit.placement.wishes import Place
 from npufit.results import WISH_NOT_MET, BuildResult, fits
-from npufit.rewrites.driver import permissions
 from npufit.runtime.manifest import REPORT
 from npufit.stages.bundles.bundling import publish, require_replaceable
 from npufit.stages.bundles.finishing import finish
 from npufit.stages.compiler.parts import compile_parts
 from npufit.stages.compiler.taps import errors_by_depth
-from npufit.stages.given.evidence import Evidence, gather_evidence, scale_notices
-from npufit.stages.given.source import Model, open_source
-from npufit.stages.given.target import Target, choose_target
-from npufit.stages.given.truth import labelled_inputs, read_truth
-from npufit.stages.search.candidates import Candidate, Search
-from npufit.stages.search.placing import read_wishes
-from npufit.stages.speed.speeding import fastest, require_tunable
-from npufit.tensors.camera import Numbers, PictureOptions
-from npufit.tensors.samples import Inputs, sample_files
+from npufit.stages.given.job import Job, Options
+from npufit.stages.given.source import Model
+from npufit.stages.given.target import Target
+from npufit.stages.search.plan import Trial
+from npufit.stages.search.search import Search
+from npufit.stages.search.summary import fit_fields, int8_summary
+from npufit.stages.speed.speeding import compiles_before_racing, fastest, races, require_tunable
+from npufit.tensors.camera import Numbers
+from npufit.tensors.samples import Inputs
+from npufit.timings import Tuning
 from npufit.verdict.judge import Metric
 
 
@@ -64,6 +63,7 @@ def build(
     labels: StrPath | None = None,
     threads: int | None = None,
     vendor_options: Mapping[str, Any] | None = None,
+    budget: float | None = None,
 ) -> BuildResult:
     """Fits, compiles and verifies a model, and writes the bundle only if its answers agree.
 
@@ -72,84 +72,69 @@ def build(
     from a node to its device.
     `repair`, `metric`, `task` and `labels` are as in `quantize`.
     """
-    chosen = choose_target(
-        target, toolkit, precision, threads, vendor_options, opset=opset, engine=engine
-    )
-    require_tunable(chosen, tune, compiler=compiler, placed=bool(place))
-    allowed = replace(permissions(disable_rules, approximate=approximate), requests=compiler)
-    if compiler:
-        chosen.require_compiler()
-    inputs = labelled_inputs(inputs, labels)
-    pictures = PictureOptions(mean, std, channel_order, input_format)
-    source = open_source(model, chosen.profile, shapes, outputs, pictures, inputs)
-    chosen = chosen.with_edges(source.camera, raw_outputs=raw_outputs, compiler=compiler)
-    precision = chosen.settings.precision
-    notices = scale_notices(source, inputs) if compiler and precision == "int8" else []
-    if compiler and is_quantized(source.simplified.graph):
-        chosen.require_takes_scales()
-    bundle = Path(output)
-    require_replaceable(bundle, [*source.files, *sample_files(inputs), *sample_files(expected)])
-    wishes = read_wishes(source, chosen, place, colocate)
+    job = Job(model, target, Options.among(locals()), bundles=True)
+    with job.budget.running():
+        return _build(job, Path(output))
+
+
+def _build(job: Job, bundle: Path) -> BuildResult:
+    require_tunable(job)
+    if job.compiles:
+        job.require_scales()
+    require_replaceable(bundle, job.files)
     with staging(bundle.resolve()) as stage:
-        evidence = gather_evidence(source, inputs, tolerance, precision, metric, expected, task)
-        truth = read_truth(labels, inputs, source, evidence)
-        search = Search(source, chosen, evidence, compiler, stage, ONNX_PART, repair, wishes)
-        best, tuning = fastest(search, allowed, tune)
-        folder, built = _built(best, evidence, stage)
-        refused = compiler and any(each.verdict == "refused" for each in best.findings)
-        agrees = all(comparison.agrees for comparison in best.comparisons)
-        ok = bool(built.part) and agrees and not refused and (fits(best.findings) or not strict)
-        ok &= not strict_placement or all(each.code != WISH_NOT_MET for each in best.findings)
-        result = BuildResult(
-            ok=ok,
-            target=chosen.profile.name,
-            compiled=compiler,
-            findings=tuple(best.findings),
-            layers=built.layers,
-            comparisons=tuple(best.comparisons),
-            notices=(
-                *chosen.notices,
-                *source.notices,
-                *best.fitted.notices,
-                *notices,
-                *evidence.notices,
-            ),
-            rewrites=tuple(best.fitted.rewrites),
-            declined=tuple(best.fitted.declined),
-            bundle=bundle,
-            report=bundle / REPORT,
-            int8=best.judgement.int8 if best.judgement else None,
-            parts=tuple(built.placed),
-            tuning=tuning,
-            commands=() if compiler else _commands(built, chosen),
-        )
-        errors = (
-            errors_by_depth(source, best.judgement, best.target, evidence) if best.judgement else []
-        )
-        if folder and built.part and ok:
-            held = best.fitted.held_to(evidence)
-            result = finish(folder, built, source, best.target, held, result, truth)
-        if folder is None or not result.ok:
+        truth, search = job.truth, Search(job, stage, compiles=compiles_before_racing(job))
+        best = search.best()
+        best, tuning = fastest(search, best, stage / "race") if races(job) else (best, None)
+        folder, built = _parts(job, best, stage)
+        result = _result(search, best, built, tuning, bundle)
+        if folder and result.ok:
+            result = finish(folder, built, job, best, result, None if search.interrupted else truth)
+        if folder and result.ok:
+            job.source.write_page(folder / REPORT, result)
+            publish(folder, bundle.resolve())
+            _failure_page(bundle).unlink(missing_ok=True)
+        else:
             result = _failed(result, bundle)
-            source.write_page(result.report, result, errors)
-            return result
-        source.write_page(folder / REPORT, result, errors)
-        publish(folder, bundle.resolve())
-    _failure_page(bundle).unlink(missing_ok=True)
+            job.source.write_page(result.report, result)
+        search.raise_if_interrupted(result.bundle or result.report)
+        if best.judgement and (errors := errors_by_depth(job, best.judgement, best.target)):
+            job.source.write_page(result.report, result, errors)
     return result
 
 
-def _built(best: Candidate, evidence: Evidence, stage: Path) -> tuple[Path | None, Compilation]:
-    """The folder that holds the part. Without a compiler, the fitted ONNX is the part."""
+def _parts(job: Job, best: Trial, stage: Path) -> tuple[Path | None, Compilation]:
+    """The folder that holds the parts. Without a compiler, the fitted ONNX is the part."""
     if best.judgement:
         return best.judgement.folder, best.judgement.compilation
     if best.files and best.target.devices:
         (folder := stage / "parts").mkdir()
-        request = Request(best.fitted.model, best.target.settings, evidence.samples[:1], folder)
+        request = Request(best.fitted.model, best.target.settings, job.evidence.samples[:1], folder)
         return folder, replace(compile_parts(best.target, request, compiler=False), outputs=())
     if best.files:
         return best.files[-1].parent, Compilation([], onnx_part(best.fitted.model))
     return None, Compilation([])
+
+
+def _result(
+    search: Search, best: Trial, built: Compilation, tuning: Tuning | None, bundle: Path
+) -> BuildResult:
+    job, unmet = search.job, any(each.code == WISH_NOT_MET for each in best.findings)
+    too_lax = (job.options.strict and not fits(best.findings)) or (
+        job.options.strict_placement and unmet
+    )
+    return BuildResult(
+        ok=bool(built.part) and best.works and not too_lax,
+        compiled=job.compiles,
+        layers=built.layers,
+        bundle=bundle,
+        report=bundle / REPORT,
+        int8=int8_summary(search, best),
+        parts=tuple(built.placed),
+        tuning=tuning,
+        commands=() if job.compiles else _commands(built, job.target),
+        **fit_fields(search, best),
+    )
 
 
 def _commands(built: Compilation, target: Target) -> tuple[str, ...]:

@@ -12,19 +12,16 @@ from npufit.files import StrPath, require_file_output
 from npufit.model.graph import name_of
 from npufit.model.meanings import Tasks
 from npufit.model.shapes import Shapes
-from npufit.profiles.load import load_profile
 from npufit.results import DiffResult
 from npufit.runtime.manifest import MANIFEST, read_manifest
 from npufit.runtime.stored_sample import read_sample
-from npufit.stages.given.evidence import Evidence, gather_evidence
-from npufit.stages.given.source import Model, Source, open_source
-from npufit.stages.given.target import choose_target
-from npufit.stages.given.truth import labelled_inputs, read_truth
+from npufit.stages.given.job import Job, Options
+from npufit.stages.given.source import Model
 from npufit.stages.layers import counterparts
 from npufit.stages.layers.counterparts import Counterpart
 from npufit.stages.layers.diff_target import against_target
 from npufit.stages.layers.layerwise import compare_layers
-from npufit.tensors.camera import Numbers, PictureOptions
+from npufit.tensors.camera import Numbers
 from npufit.tensors.compare import TOLERANCES
 from npufit.tensors.samples import Inputs, sample_files
 
@@ -48,11 +45,13 @@ def diff(
     vendor_options: Mapping[str, Any] | None = None,
     task: Tasks | None = None,
     labels: StrPath | None = None,
+    budget: float | None = None,
 ) -> DiffResult:
     """The first layer at which `other` leaves the model: another model, a bundle or a dump folder.
 
     With `target` in its place, the model is built as it stands and run in the simulator.
     """
+    options = replace(Options.among(locals()), compiler=False)
     if (other is None) == (target is None):
         raise NpufitError("diff takes either OTHER (a model, a bundle or a dump) or --target.")
     if other is not None and (toolkit or opset or vendor_options):
@@ -63,33 +62,34 @@ def diff(
         raise NpufitError(
             "--labels needs a model or a bundle as OTHER. Build one, or leave it out."
         )
-    inputs = labelled_inputs(inputs, labels)
-    pictures, page = PictureOptions(mean, std, channel_order), Path(report) if report else None
+    page = Path(report) if report else None
     if page:
         others = [Path(each) for each in (other, target) if each]
         require_file_output(page, [*others, *sample_files(inputs)], "--report")
     if target is not None:
-        chosen = choose_target(target, toolkit, precision, None, vendor_options, opset=opset)
-        chosen.require_simulator()
-        source = open_source(model, chosen.profile, shapes, outputs, pictures, inputs)
-        result = against_target(source, chosen, inputs, tolerance, task)
+        job = Job(model, target, options)
+        job.target.require_simulator()
+        with job.budget.running():
+            result = against_target(job)
     else:
         path, precision = Path(other or ""), precision and precision.lower()
         if precision not in (None, *TOLERANCES):
             raise NpufitError(f"--precision is {precision!r}. Give {' or '.join(TOLERANCES)}.")
         if not path.exists():
             raise NpufitError(f"{path} does not exist. Give a model, a bundle or a dump folder.")
-        source = open_source(model, load_profile("cpu"), shapes, outputs, pictures, inputs)
-        evidence, counterpart = _open(source, path, inputs, tolerance, task)
-        result = compare_layers(source, evidence, counterpart, path.name or str(path), precision)
-        if truth := read_truth(labels, inputs, source, evidence):
-            with counterparts.running(source, evidence, path) as run:
-                metrics = truth.measure(run)
-            result = replace(result, metrics=metrics, notices=(*result.notices, *truth.notices))
+        job = Job(model, "cpu", replace(options, precision=None))
+        counterpart = _open(job, path)
+        result = compare_layers(
+            job.source, job.evidence, counterpart, path.name or str(path), precision
+        )
+        if job.truth:
+            with counterparts.running(job.source, job.evidence, path) as run:
+                metrics = job.truth.measure(run)
+            result = replace(result, metrics=metrics, notices=(*result.notices, *job.truth.notices))
     if page:
-        require_file_output(page, source.files, "--report")
+        require_file_output(page, job.files, "--report")
         result = replace(result, report=page)
-        source.write_page(page, result)
+        job.source.write_page(page, result)
     return result
 
 
@@ -97,22 +97,22 @@ def _runs(other: Path) -> bool:
     return not other.is_dir() or (other / MANIFEST).exists()
 
 
-def _open(
-    source: Source, path: Path, inputs: Inputs | None, tolerance: float | None, task: Tasks | None
-) -> tuple[Evidence, Counterpart]:
+def _open(job: Job, path: Path) -> Counterpart:
+    """A bundle or a dump brings its own sample, for a job that has none."""
     if path.is_file():
-        evidence = gather_evidence(source, inputs, tolerance, "fp32", task=task)
-        return evidence, counterparts.of_model(source, evidence, path)
+        return counterparts.of_model(job.source, job.evidence, path)
     if (path / MANIFEST).exists():
         theirs = sorted(spec.name for spec in read_manifest(path).inputs)
-        if theirs != sorted(map(name_of, source.as_given.graph.inputs)):
+        if theirs != sorted(map(name_of, job.source.as_given.graph.inputs)):
             raise NpufitError(f"{path} takes {', '.join(theirs)}. Give the model that it is of.")
-        samples = read_sample(path).inputs if inputs is None else inputs
-        evidence = gather_evidence(source, samples, tolerance, "fp32", task=task)
-        return evidence, counterparts.of_bundle(evidence, path)
+        if job.options.inputs is None:
+            job.options = replace(job.options, inputs=read_sample(path).inputs)
+        return counterparts.of_bundle(job.evidence, path)
     progress.step("reading the dump")
     dump = read_dump(path)
-    samples = counterparts.dumped_inputs(source, dump.records, path) if inputs is None else inputs
-    evidence = gather_evidence(source, samples, tolerance, "fp32", task=task)
-    notices = ["the dump is taken to be of the first sample"] * (len(evidence.samples) > 1)
-    return replace(evidence, notices=[]), Counterpart("dump", "none", dump, notices=notices)
+    if job.options.inputs is None:
+        sample = counterparts.dumped_inputs(job.source, dump.records, path)
+        job.options = replace(job.options, inputs=sample)
+    notices = ["the dump is taken to be of the first sample"] * (len(job.evidence.samples) > 1)
+    job.evidence = replace(job.evidence, notices=[])
+    return Counterpart("dump", "none", dump, notices=notices)

@@ -1,6 +1,7 @@
 """`npufit quantize`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from npufit.files import StrPath, publish_files, require_file_output, staging
@@ -9,14 +10,12 @@ from npufit.model.meanings import Tasks
 from npufit.model.reference import Runner
 from npufit.model.shapes import Shapes
 from npufit.results import QuantizeResult, TaskMetric
-from npufit.rewrites.driver import Permissions
-from npufit.stages.given.evidence import gather_evidence, scale_notices
-from npufit.stages.given.source import Model, open_source
-from npufit.stages.given.target import choose_target
-from npufit.stages.given.truth import labelled_inputs, read_truth
-from npufit.stages.search.candidates import Search
-from npufit.tensors.camera import Numbers, PictureOptions
-from npufit.tensors.samples import Inputs, sample_files
+from npufit.stages.given.job import Job, Options
+from npufit.stages.given.source import Model
+from npufit.stages.search.search import Search
+from npufit.stages.search.summary import common_fields, int8_summary
+from npufit.tensors.camera import Numbers
+from npufit.tensors.samples import Inputs
 from npufit.verdict.judge import Metric
 
 
@@ -35,6 +34,7 @@ def quantize(
     metric: Metric | None = None,
     task: Tasks | None = None,
     labels: StrPath | None = None,
+    budget: float | None = None,
 ) -> QuantizeResult:
     """Writes the model as standard QDQ in int8, only if it keeps within its budget.
 
@@ -42,40 +42,24 @@ def quantize(
     replaces the task's measure: it gets both models' outputs, as one mapping for each sample.
     `task` says what the outputs mean, and with `labels` the result has the task's own metric.
     """
-    inputs = labelled_inputs(inputs, labels)
-    target = choose_target("cpu", None, "int8")
-    source = open_source(
-        model, target.profile, shapes, outputs, PictureOptions(mean, std, channel_order), inputs
-    )
-    notices, path = scale_notices(source, inputs), Path(output)
-    protected = [*source.files, *sample_files(inputs)]
-    require_file_output(path, protected)
-    with staging(path) as stage:
-        evidence = gather_evidence(source, inputs, tolerance, "int8", metric, task=task)
-        truth = read_truth(labels, inputs, source, evidence)
-        best = Search(source, target, evidence, True, stage / "search", path.name, repair).best(
-            Permissions()
-        )
-        made = best.judgement
-        ok = made is not None and any(each.agrees for each in made.comparisons)
-        metrics: tuple[TaskMetric, ...] = ()
-        if made and ok:
-            files = save_model(made.model, stage / path.name)
-            if truth:
-                metrics = truth.measure(Runner(files[-1], list(evidence.meanings)).run)
-            publish_files(files, path, protected)
+    job, path = Job(model, "cpu", replace(Options.among(locals()), precision="int8")), Path(output)
+    job.require_scales()
+    require_file_output(path, job.files)
+    with job.budget.running(), staging(path) as stage:
+        search, truth = Search(job, stage / "search"), job.truth
+        best, metrics = search.best(), tuple[TaskMetric, ...]()
+        if best.judgement and best.agrees:
+            files = save_model(best.judgement.model, stage / path.name)
+            if truth and not search.interrupted:
+                metrics = truth.measure(Runner(files[-1], list(job.evidence.meanings)).run)
+                best.notices += truth.notices
+            publish_files(files, path, job.files)
+    search.raise_if_interrupted(path)
+    best.comparisons = [best.built] if best.built else best.comparisons
     return QuantizeResult(
-        ok=ok,
-        findings=tuple(best.findings),
-        comparisons=tuple(made.comparisons if made else best.comparisons),
-        notices=(
-            *source.notices,
-            *best.fitted.notices,
-            *notices,
-            *evidence.notices,
-            *(truth.notices if truth else ()),
-        ),
-        int8=made.int8 if made else None,
-        output=path if ok else None,
+        ok=best.agrees,
+        int8=int8_summary(search, best),
+        output=path if best.agrees else None,
         metrics=metrics,
+        **common_fields(search, best),
     )

@@ -16,12 +16,12 @@ from npufit.report.reproducer import reproducer
 from npufit.results import ReduceResult
 from npufit.stages.compiler.shrinking import Failure, Shrinker
 from npufit.stages.given.evidence import gather_evidence
-from npufit.stages.given.source import Model, open_source
-from npufit.stages.given.target import choose_target
+from npufit.stages.given.job import Job, Options
+from npufit.stages.given.source import Model
 from npufit.stages.search.standing import loadable, smallest
 from npufit.tensors.archive import write_npz
-from npufit.tensors.camera import Numbers, PictureOptions
-from npufit.tensors.samples import Inputs, sample_files
+from npufit.tensors.camera import Numbers
+from npufit.tensors.samples import Inputs
 
 _SAMPLES_TO_TRY = 3
 
@@ -43,22 +43,21 @@ def reduce(
     std: Numbers | None = None,
     channel_order: str | None = None,
     vendor_options: Mapping[str, Any] | None = None,
+    budget: float | None = None,
 ) -> ReduceResult:
     """Writes the fewest nodes that fail as the model does, with their inputs and a script.
 
     Of several failures it takes the worst: wrong answers, then a refusal, then a CPU layer.
     """
-    chosen = choose_target(target, toolkit, precision, None, vendor_options, opset=opset)
+    job = Job(model, target, replace(Options.among(locals()), compiler=False))
+    chosen, source = job.target, job.source
     chosen.require_compiler(optional=False)
     build_and_run = chosen.backend.reproducer(chosen.settings)
-    pictures = PictureOptions(mean, std, channel_order)
-    source = open_source(model, chosen.profile, shapes, outputs, pictures, inputs)
     path = Path(output)
     files = path, path.with_name(f"{path.stem}.inputs.npz"), path.with_name(f"{path.stem}.repro.py")
-    protected = [*source.files, *sample_files(inputs), Path(target)]
     for file in files:
-        require_file_output(file, protected)
-    with staging(path) as stage:
+        require_file_output(file, job.files)
+    with job.budget.running(), staging(path) as stage:
         evidence = gather_evidence(source, inputs, tolerance, "fp32")
         whole, notices = loadable(source, chosen)
         shrinker = Shrinker(chosen, evidence.noise(chosen.settings.precision))
@@ -72,6 +71,8 @@ def reduce(
                 "--toolkit with which it fails."
             )
         failure = smallest(source, whole, sample, shrinker, found[0])
+        if job.budget.left <= 0:
+            notices.append("the time was up, so fewer nodes may fail too; give a larger --budget")
         if shrinker.is_rounding(failure):
             notices.append(f"rounding to {chosen.settings.precision} alone explains this error")
         hidden = _with_random_weights(failure, shrinker) if random_weights else None
@@ -90,7 +91,7 @@ def reduce(
         )
         (stage / files[2].name).write_text(script, encoding="utf-8")
         beside = [stage / each.name for each in files[1:]]
-        publish_files([*beside, *save_model(section.model, stage / path.name)], path, protected)
+        publish_files([*beside, *save_model(section.model, stage / path.name)], path, job.files)
     fix = f"`npufit build` may cure it; else send this to the makers of {chosen.backend.toolchain}"
     if chosen.settings.precision == "int8":
         notices.append(
@@ -111,7 +112,7 @@ def reduce(
         output=files[0],
         inputs=files[1],
         script=files[2],
-        notices=(*chosen.notices, *source.notices, *notices),
+        notices=(*job.notices, *notices),
     )
 
 

@@ -14,7 +14,7 @@ import onnx_ir as ir
 from npufit import progress
 from npufit.backends import cache
 from npufit.backends.boundary import NOTHING_TO_COMPILE, calibration_feeds, fit_boundary
-from npufit.backends.protocol import NOT_RAW, Compilation, Plan, Recording, Request, refusal
+from npufit.backends.protocol import NOT_RAW, Compilation, Int8Plan, Recording, Request, refusal
 from npufit.backends.rknn.findings import LogReader
 from npufit.backends.rknn.hybrid import METHODS, Hybrid
 from npufit.backends.rknn.raw import raw_part
@@ -99,7 +99,7 @@ def _write_dataset(part: Part, request: Request) -> list[Path]:
     return files
 
 
-def _hybrid(graph: ir.Graph, plan: Plan) -> Hybrid:
+def _hybrid(graph: ir.Graph, plan: Int8Plan) -> Hybrid:
     kept = [each for each in graph if each.name in (*plan.sensitive, *plan.mixing)]
     tensors = [value for node in kept for value in given(node.outputs)]
     for value in tensors:

@@ -16,10 +16,10 @@ from npufit.stages.bundles.shipped import open_shipped
 from npufit.stages.bundles.simulating import simulate
 from npufit.stages.bundles.storing import store_sample
 from npufit.stages.compiler.judge import difference, stand_ins
-from npufit.stages.given.evidence import Evidence, is_telling
-from npufit.stages.given.source import Source
-from npufit.stages.given.target import Target
+from npufit.stages.given.evidence import is_telling
+from npufit.stages.given.job import Job
 from npufit.stages.given.truth import Truth
+from npufit.stages.search.plan import Trial
 from npufit.tensors.spec import Sample
 
 _PLEASE_REPORT = "the compile itself agreed, so please report this with the model"
@@ -30,13 +30,13 @@ _SECONDS_FOR_A_BINARY, _FEWEST_SAMPLES = 30.0, 2
 def finish(
     folder: Path,
     built: Compilation,
-    source: Source,
-    target: Target,
-    evidence: Evidence,
+    job: Job,
+    best: Trial,
     result: BuildResult,
     truth: Truth | None,
 ) -> BuildResult:
-    manifest = complete_bundle(folder, built, source, target, result)
+    target, evidence = best.target, best.fitted.held_to(job.evidence)
+    manifest = complete_bundle(folder, built, job.source, target, result)
     precision = target.settings.precision if result.compiled else "fp32"
     progress.step("comparing the written bundle with the original")
     try:

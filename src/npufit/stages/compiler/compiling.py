@@ -6,7 +6,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from npufit.backends.protocol import Compilation, Plan, Request
+from npufit.backends.protocol import Compilation, Int8Plan, Request
 from npufit.model.camera_input import for_camera
 from npufit.model.graph import specs_of
 from npufit.model.integers.tail import cut_tail
@@ -26,7 +26,7 @@ def compile_for(
     evidence: Evidence,
     folder: Path,
     requested: Sequence[str],
-    plan: Plan,
+    plan: Int8Plan,
 ) -> Compilation:
     """Its outputs are in the original's names and types, whatever the part's are."""
     settings, outputs = target.settings, specs_of(model.graph.outputs)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from npufit.backends.protocol import Compilation, Plan, get_backend
-from npufit.results import Comparison, Finding, Int8, Ran
+from npufit.backends.protocol import Compilation, Int8Plan, get_backend
+from npufit.results import Comparison, Finding, Ran
 from npufit.runtime.processor import lacking
 from npufit.stages import codes
 from npufit.stages.compiler.compiling import compile_for
@@ -26,9 +26,8 @@ class Judgement:
     # What the compiler got.
     model: ir.Model
     requested: Sequence[str] = ()
-    plan: Plan | None = None
-    int8: Int8 | None = None
-    # Whether it differs, and neither a known limit nor int8's rounding says why.
+    plan: Int8Plan | None = None
+    # Whether it differs, and no known limit says why.
     unexplained: bool = False
 
 
@@ -39,9 +38,9 @@ def judge(
     evidence: Evidence,
     folder: Path,
     requested: Sequence[str] = (),
-    plan: Plan | None = None,
+    plan: Int8Plan | None = None,
 ) -> Judgement:
-    compilation = compile_for(target, model, evidence, folder, requested, plan or Plan())
+    compilation = compile_for(target, model, evidence, folder, requested, plan or Int8Plan())
     findings = _explained([*map(target.assessor.on_board, compilation.findings)], foreseen)
     if compilation.part is None:
         # The compiler stops at its first complaint, so the profile's are still worth knowing.

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from npufit import progress
+from npufit import budget, progress
 from npufit.backends.protocol import Request
 from npufit.backends.worker import time_limit
 from npufit.locating.noise import Noise
@@ -85,7 +85,9 @@ class Shrinker:
     def failures(self, section: Section, ends: Sequence[str] = ()) -> list[Failure]:
         """The worst first. Outputs named in `ends` are also judged as a model's outputs are."""
         self.compiles += 1
-        progress.step(f"compile {self.compiles}: {len(section.nodes):,} of the nodes")
+        left = budget.current().left
+        time_left = f" ({max(left, 0):.0f} s left)" if left < math.inf else ""
+        progress.step(f"compile {self.compiles}: {len(section.nodes):,} of the nodes{time_left}")
         samples, start = [section.sample], time.monotonic()
         with tempfile.TemporaryDirectory(prefix="npufit-") as scratch, progress.muted():
             request = Request(
@@ -93,6 +95,8 @@ class Shrinker:
             )
             built = self._target.backend.compile(replace(request, requested=self._requested))
         taken = time.monotonic() - start
+        if not built.part and not budget.current().until_cut:  # it was stopped, and did not fail
+            return []
         if self.compiles == 1 and built.part:
             self._seconds = min(self._seconds, max(_TIMES_THE_FIRST * taken, _LEAST_SECONDS))
         if built.part and len(built.part.inputs) > len(section.sample):
@@ -171,7 +175,8 @@ class Shrinker:
             nonlocal best
             if frozenset(nodes) == frozenset(best.section.nodes):
                 return True
-            if not nodes or frozenset(nodes) in tried or self.compiles >= _MOST_COMPILES:
+            spent = self.compiles >= _MOST_COMPILES or budget.current().left <= 0
+            if not nodes or frozenset(nodes) in tried or spent:
                 return False
             tried.add(frozenset(nodes))
             section = cut(model, nodes, sample)

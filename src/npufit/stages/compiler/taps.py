@@ -7,7 +7,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from npufit import progress
-from npufit.backends.protocol import Plan
+from npufit.backends.protocol import Int8Plan
 from npufit.errors import NpufitError
 from npufit.model.graph import given, name_of
 from npufit.model.lineage import origins
@@ -18,11 +18,13 @@ from npufit.placement.wishes import COPY
 from npufit.stages.compiler.compiling import compile_for
 from npufit.stages.compiler.judge import Judgement
 from npufit.stages.given.evidence import Evidence
+from npufit.stages.given.job import Job
 from npufit.stages.given.source import Source
 from npufit.stages.given.target import Target
 from npufit.tensors.spec import Sample
 
 _MOST_BYTES = 1 << 30
+_QUICK_BUILD, _LEAST_SECONDS = 60.0, 10.0
 _POINTS_IN_A_PLOT, _MOST_BYTES_A_POINT = 24, 32 << 20
 # A compiler merges these into the layer before, so their results are where its layers end.
 _ENDS = ("Add", "Clip", "Gelu", "HardSwish", "LayerNormalization", "LeakyRelu", "PRelu", "Relu")
@@ -61,7 +63,7 @@ def tapped_run(
     with tempfile.TemporaryDirectory(prefix="npufit-") as scratch, progress.muted():
         one = replace(evidence, samples=[sample])
         built = compile_for(
-            target, model, one, Path(scratch), judgement.requested, judgement.plan or Plan()
+            target, model, one, Path(scratch), judgement.requested, judgement.plan or Int8Plan()
         )
     return built.outputs[0] if built.outputs else {}
 
@@ -72,10 +74,12 @@ def exact_values(source: Source, values: list[ir.Value], sample: Sample) -> Samp
     return {name_of(value): array for value, array in tensors.items()}
 
 
-def errors_by_depth(
-    source: Source, judgement: Judgement, target: Target, evidence: Evidence
-) -> list[tuple[str, float]]:
-    """For a build's report: some nodes, and the error of their outputs on the first sample."""
+def errors_by_depth(job: Job, judgement: Judgement, target: Target) -> list[tuple[str, float]]:
+    """For a build's report: some nodes, and the error of their outputs on the first sample.
+
+    It takes another compile, which gets little time, as it only decorates the report.
+    """
+    source, evidence, budget = job.source, job.evidence, job.budget
     if not judgement.compilation.outputs:
         return []
     sample, noise = evidence.samples[0], evidence.noise(target.settings.precision)
@@ -84,11 +88,13 @@ def errors_by_depth(
         target.backend.runs_its_builds
         and target.backend.engine != "tvm"
         and COPY not in target.devices.values()
+        and budget.spent < min(_QUICK_BUILD, budget.left)
     )
     values = tappable(source, judgement.model, _POINTS_IN_A_PLOT) if cheap else []
     try:
         exact = exact_values(source, values, sample)
-        got = tapped_run(judgement, target, evidence, sample, exact) if exact else {}
+        with budget.cutting(max(budget.spent, _LEAST_SECONDS)):
+            got = tapped_run(judgement, target, evidence, sample, exact) if exact else {}
     except NpufitError:  # a plot is not worth a verified bundle
         exact, got = {}, {}
     exact, got = exact | evidence.answers[0].outputs, got | judgement.compilation.outputs[0]

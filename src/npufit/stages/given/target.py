@@ -4,10 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import onnx_ir as ir
+
 from npufit.backends.protocol import Backend, get_backend
 from npufit.errors import NpufitError, choices
 from npufit.files import StrPath
+from npufit.model.graph import name_of
 from npufit.model.opsets.convert import LOWEST_OPSET
+from npufit.model.section import live_nodes
 from npufit.placement.wishes import CPU, CUDA, NPU
 from npufit.profiles.assess import Assessor
 from npufit.profiles.load import load_profile
@@ -43,6 +47,11 @@ class Target:
     def takes_qdq(self) -> bool:
         """Whether it is for npufit to quantize the model."""
         return self.settings.precision == "int8" and not self.backend.methods
+
+    def own_nodes(self, model: ir.Model) -> list[ir.Node]:
+        """Those that run on the target's own device."""
+        nodes = live_nodes(model.graph)
+        return [each for each in nodes if self.devices.get(name_of(each), self.home) == self.home]
 
     def with_edges(self, camera: Camera | None, *, raw_outputs: bool, compiler: bool) -> "Target":
         """For a build whose inputs are frames, or whose outputs are integers."""

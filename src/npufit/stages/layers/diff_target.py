@@ -7,19 +7,16 @@ from pathlib import Path
 
 from npufit.errors import NpufitError
 from npufit.model.graph import name_of
-from npufit.model.meanings import Tasks
 from npufit.results import DiffResult, Fault, Layer
 from npufit.stages.compiler.judge import judge
 from npufit.stages.compiler.shrinking import Failure, Shrinker
 from npufit.stages.compiler.taps import exact_values, tappable, tapped_run
-from npufit.stages.given.evidence import gather_evidence, scale_notices
-from npufit.stages.given.source import Source
-from npufit.stages.given.target import Target
+from npufit.stages.given.evidence import scale_notices
+from npufit.stages.given.job import Job
 from npufit.stages.layers.counterparts import Counterpart
 from npufit.stages.layers.layerwise import NO_FAULT, compare_layers
 from npufit.stages.search.standing import loadable, smallest
 from npufit.tensors.dump import Dump, Recorded
-from npufit.tensors.samples import Inputs
 
 _BY_CALIBRATION = (
     "calibrated on this very sample the build is right, so the ranges from the other samples cut "
@@ -32,22 +29,17 @@ _BY_THE_COMPILER = (
 )
 
 
-def against_target(
-    source: Source,
-    target: Target,
-    inputs: Inputs | None,
-    tolerance: float | None,
-    task: Tasks | None,
-) -> DiffResult:
+def against_target(job: Job) -> DiffResult:
     """A tap can switch off the very fusion at fault, so the untapped builds decide."""
+    source, target = job.source, job.target
     precision, label = target.settings.precision, target.profile.name
     if target.takes_qdq:
         raise NpufitError(
             f"{label} has no quantizer of its own. Compare the model with the file from "
             "`npufit quantize`."
         )
-    notices = scale_notices(source, inputs) if precision == "int8" else []
-    evidence = gather_evidence(source, inputs, tolerance, precision, task=task)
+    notices = scale_notices(source, job.options.inputs) if precision == "int8" else []
+    evidence = job.evidence
     model, converted = loadable(source, target)
     with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
         judgement = judge(model, [], target, evidence, Path(scratch))
@@ -64,7 +56,9 @@ def against_target(
     genuine = whole and not shrinker.is_rounding(whole)
     failure = smallest(source, model, sample, shrinker, whole) if whole and genuine else None
     taps = [each for each in tappable(source, model) if each.name not in _inner_tensors(failure)]
-    exact = exact_values(source, taps, sample)
+    if job.budget.left <= 0:
+        notices.append("the time was up, so the place may be wider; give a larger --budget")
+    exact = exact_values(source, taps, sample) if job.budget.left > 0 else {}
     tapped = tapped_run(judgement, target, evidence, sample, exact) if exact else {}
     for most in _FEWER_TAPS if exact else ():
         fewer = {*map(name_of, tappable(source, model, most))} & exact.keys()
@@ -100,7 +94,7 @@ def against_target(
     if result.first and precision == "int8" and not whole and not result.first.cause:
         first = replace(result.first, cause="saturation", explanation=_BY_CALIBRATION)
         result = replace(result, first=first)
-    return replace(result, first=None) if exact and not tapped else result
+    return replace(result, first=None) if taps and not tapped else result
 
 
 def _inner_tensors(failure: Failure | None) -> set[str]:

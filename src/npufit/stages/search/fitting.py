@@ -1,5 +1,6 @@
 """From the simplified model to one that fits the target, and the proof that it is still equal."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,7 +18,9 @@ from npufit.profiles.assess import MOVES_AT_OUTPUT
 from npufit.profiles.overflow import amplifies
 from npufit.quantization.qdq import OLDEST_QDQ_OPSET, fold_batch_norms
 from npufit.results import Comparison, Finding, Ran, Rewrite
+from npufit.rewrites.alternatives import force, keep_apart, like
 from npufit.rewrites.driver import Driver, Permissions
+from npufit.rewrites.rule import all_rules
 from npufit.stages import codes
 from npufit.stages.given.evidence import Evidence
 from npufit.stages.given.source import Source
@@ -31,6 +34,14 @@ _IF_IMPORTED = (
 
 
 @dataclass(frozen=True)
+class Form:
+    """A rule to apply at a node of the fitted model, and at each node in a like setting."""
+
+    rule: str
+    node: str
+
+
+@dataclass(frozen=True)
 class Fitted:
     model: ir.Model
     findings: list[Finding]
@@ -39,6 +50,11 @@ class Fitted:
     notices: list[str]
     # Nodes that the compiler is to be asked to put on the NPU.
     requested: list[str]
+
+    @property
+    def optional(self) -> list[Rewrite]:
+        """The rewrites without which the model still builds."""
+        return [each for each in self.rewrites if each.cures in ("cpu", "risk")]
 
     def held_to(self, evidence: Evidence) -> Evidence:
         return evidence if all(each.exact for each in self.rewrites) else evidence.approximated()
@@ -105,7 +121,13 @@ def _converted(model: ir.Model, opset: int, final: int) -> tuple[ir.Model, list[
     return converted, findings
 
 
-def fit(source: Source, target: Target, allowed: Permissions, evidence: Evidence) -> Fitted:
+def fit(
+    source: Source,
+    target: Target,
+    allowed: Permissions,
+    evidence: Evidence,
+    forms: Sequence[Form] = (),
+) -> Fitted:
     progress.step(f"fitting the model to {target.profile.name}")
     conversion = start_conversion(source.simplified.clone(), target)
     model, fp16 = conversion.model, target.settings.precision == "fp16"
@@ -123,6 +145,9 @@ def fit(source: Source, target: Target, allowed: Permissions, evidence: Evidence
     if target.takes_qdq and not is_quantized(model.graph):
         fold_batch_norms(model)
     model, obstacles = conversion.finish()
+    for form in forms:
+        model, more = in_form(model, form)
+        rewrites += more
     asked = {(node.op_type, origins(node)) for node in driver.requested}
     requested = [name_of(node) for node in model.graph if (node.op_type, origins(node)) in asked]
     before, after = opset_of(source.simplified), opset_of(model)
@@ -131,6 +156,16 @@ def fit(source: Source, target: Target, allowed: Permissions, evidence: Evidence
     return Fitted(
         model, findings, [*replacements(source, allowed), *rewrites], declined, notices, requested
     )
+
+
+def in_form(model: ir.Model, form: Form) -> tuple[ir.Model, list[Rewrite]]:
+    """The model itself and no rewrites, if the form does not apply."""
+    base, obstacles = convert(model.clone(), WORKING_OPSET)
+    nodes = [] if obstacles else [node for node in base.graph if node.name == form.node]
+    rules = [each for each in (*all_rules(), keep_apart) if each.code == form.rule]
+    rewrites = force(base, rules[0], like(nodes[0])) if nodes else []
+    changed, obstacles = convert(base, opset_of(model))
+    return (changed, rewrites) if rewrites and not obstacles else (model, [])
 
 
 def verify_fitted(

@@ -7,53 +7,56 @@ from pathlib import Path
 from npufit.backends.copy.backend import copied_nodes
 from npufit.errors import NpufitError
 from npufit.files import sha256
-from npufit.rewrites.driver import Permissions
-from npufit.stages.given.target import Target
-from npufit.stages.search.candidates import Candidate, Search
+from npufit.stages.given.job import Job
+from npufit.stages.search.plan import Trial
+from npufit.stages.search.search import Search
 from npufit.stages.speed.entries import Entry, by_copy, entries
 from npufit.stages.speed.tuning import Tuner
 from npufit.timings import Tuning
 
 
-def require_tunable(target: Target, seconds: float | None, *, compiler: bool, placed: bool) -> None:
+def require_tunable(job: Job) -> None:
+    seconds = job.options.tune
     if seconds is not None and not 0 < seconds < math.inf:
         raise NpufitError(f"--tune is {seconds}. Give a number of seconds, such as 120.")
-    if seconds and (target.profile.chip != "cpu" or not compiler or placed):
+    if seconds and (job.target.profile.chip != "cpu" or not job.compiles or job.options.place):
         raise NpufitError(
             "--tune times a whole model on this machine. Give --target cpu, without --no-compiler "
             "and --place."
         )
 
 
-def fastest(
-    search: Search, allowed: Permissions, seconds: float | None
-) -> tuple[Candidate, Tuning | None]:
-    """Without `seconds` nothing is timed, but large patches are still copied."""
-    source, target = search.source, search.target
-    int8 = target.settings.precision == "int8"
-    plain = (
-        target.profile.chip == "cpu" and search.compiler and not (target.engine or search.wishes)
-    )
-    if not seconds and not (plain and not int8 and copied_nodes(source.simplified.graph)):
-        return search.best(allowed), None
-    best = replace(search, compiler=int8).best(allowed)
-    if not best.files or not all(each.agrees for each in best.comparisons):
+def races(job: Job) -> bool:
+    """Without --tune nothing is timed, but large patches are still copied."""
+    target = job.target
+    plain = target.profile.chip == "cpu" and job.compiles and not (target.engine or job.wishes)
+    copies = plain and job.precision != "int8" and copied_nodes(job.source.simplified.graph)
+    return bool(job.options.tune or copies)
+
+
+def compiles_before_racing(job: Job) -> bool:
+    """A race builds its own entries, and needs a compile only to choose the int8 model."""
+    return job.compiles and (job.precision == "int8" or not races(job))
+
+
+def fastest(search: Search, best: Trial, scratch: Path) -> tuple[Trial, Tuning | None]:
+    job, seconds = search.job, search.job.options.tune
+    if not best.agrees or (search.interrupted and best.judgement):
         return best, None
-    model = best.judgement.model if best.judgement else best.fitted.model
-    found: list[Entry]
+    source, model = job.source, best.judgement.model if best.judgement else best.fitted.model
+    found: list[Entry] = [*filter(None, [by_copy(job.target.profile.backend, model)])]
     if seconds:
-        found = [*entries(target, None if int8 else source.as_given, model, allowed.disabled)]
-    else:
-        found = [*filter(None, [by_copy(target.profile.backend, model)])]
-    evidence = best.fitted.held_to(search.evidence)
-    tuner = Tuner(target, evidence, search.scratch, seconds or 0, sha256(*best.files))
+        untouched = None if best.judgement else source.as_given
+        found = [*entries(job.target, untouched, model, job.allowed.disabled)]
+    evidence = best.fitted.held_to(job.evidence)
+    tuner = Tuner(job.target, evidence, scratch, seconds or 0, sha256(*best.files))
     if (winner := tuner.best(found)) is None:  # the plain build says why
-        return replace(search, scratch=Path(search.scratch, "plain")).best(allowed), None
+        return best if best.judgement else Search(job, scratch).best(), None
     own = [] if winner.entry.model is source.as_given and source.original else best.fitted.rewrites
-    fitted = replace(best.fitted, rewrites=[*own, *winner.entry.rewrites])
-    judgement = replace(winner.judgement, int8=best.judgement.int8 if best.judgement else None)
-    comparisons = [*best.comparisons[:1], *judgement.comparisons]
-    chosen = winner.entry.target(target)
-    return Candidate(
-        chosen, fitted, best.files, best.findings, comparisons, judgement
+    return replace(
+        best,
+        target=winner.entry.target(job.target),
+        fitted=replace(best.fitted, rewrites=[*own, *winner.entry.rewrites]),
+        comparisons=[*best.comparisons[:1], *winner.judgement.comparisons],
+        judgement=winner.judgement,
     ), winner.tuning

@@ -1,0 +1,34 @@
+"""Where the user wants nodes to run."""
+
+from collections.abc import Sequence
+
+from npufit.backends.protocol import get_backend
+from npufit.errors import NpufitError
+from npufit.placement.wishes import CUDA, Place, Wishes, WishReader
+from npufit.stages.given.source import Source
+from npufit.stages.given.target import Target
+
+
+def read_wishes(
+    source: Source, target: Target, place: Place | None, colocate: Sequence[Sequence[str]]
+) -> Wishes | None:
+    """None: the build cannot be split."""
+    if target.settings.raw_outputs or target.settings.compiled_camera:
+        if place or colocate:
+            raise NpufitError(
+                "--raw-outputs and --input-format need the model in one part. Leave out --place "
+                "and --colocate, or end the model earlier with --outputs."
+            )
+        return None
+    reader, own = (
+        WishReader(source.as_given.graph, target.profile.name, target.home),
+        source.framework,
+    )
+    devices = reader.devices(place, own.pins if own else {})
+    absent = {}
+    if any(each.device == CUDA for each in devices.values()) and target.home != CUDA:
+        if get_backend("cuda").installed_version(None) is None:
+            absent[CUDA] = "onnxruntime has no CUDA provider here"
+        elif not place:
+            absent[CUDA] = f"the target is {target.profile.name}"
+    return Wishes(target.home, devices, reader.groups(colocate, own.groups if own else ()), absent)

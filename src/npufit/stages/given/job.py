@@ -1,0 +1,141 @@
+"""What the user asked for. It is made once, and every later step reads it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from npufit.budget import Budget
+from npufit.files import StrPath
+from npufit.model.graph import is_quantized
+from npufit.model.meanings import Tasks
+from npufit.model.shapes import Shapes, size_in_bytes
+from npufit.placement.wishes import Place, Wishes
+from npufit.rewrites.driver import Permissions, permissions
+from npufit.stages.given.constraints import read_wishes
+from npufit.stages.given.evidence import Evidence, gather_evidence, scale_notices
+from npufit.stages.given.source import Model, open_source
+from npufit.stages.given.target import choose_target
+from npufit.stages.given.truth import Truth, labelled_inputs, read_truth
+from npufit.tensors.camera import Numbers, PictureOptions
+from npufit.tensors.samples import Inputs, sample_files
+from npufit.verdict.judge import Metric
+
+# Of a given budget, calibration may take this share. It runs each sample about this many times.
+_FOR_CALIBRATION, _RUNS_TO_CALIBRATE, _FEWEST_TO_CALIBRATE = 0.25, 4, 8
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keywords of the commands. docs/commands.md explains each."""
+
+    compiler: bool | None = True
+    strict: bool = False
+    approximate: bool = False
+    place: Place | None = None
+    colocate: Sequence[Sequence[str]] = ()
+    strict_placement: bool = False
+    engine: str | None = None
+    tune: float | None = None
+    inputs: Inputs | None = None
+    expected: Inputs | None = None
+    shapes: Shapes | None = None
+    outputs: Sequence[str] | None = None
+    precision: str | None = None
+    toolkit: str | None = None
+    tolerance: float | None = None
+    disable_rules: Iterable[str] = ()
+    opset: int | None = None
+    mean: Numbers | None = None
+    std: Numbers | None = None
+    channel_order: str | None = None
+    input_format: str | None = None
+    raw_outputs: bool = False
+    repair: bool = False
+    metric: Metric | None = None
+    task: Tasks | None = None
+    labels: StrPath | None = None
+    threads: int | None = None
+    vendor_options: Mapping[str, Any] | None = None
+    budget: float | None = None
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> "Options":
+        return cls(
+            **{each.name: arguments[each.name] for each in fields(cls) if each.name in arguments}
+        )
+
+
+class Job:
+    """`bundles` is for a build: it may be split, and the compiler may be given settings."""
+
+    def __init__(
+        self, model: Model, target: StrPath, options: Options, *, bundles: bool = False
+    ) -> None:
+        self.budget = Budget(options.budget)
+        self.options = o = replace(options, inputs=labelled_inputs(options.inputs, options.labels))
+        chosen = choose_target(
+            target,
+            o.toolkit,
+            o.precision,
+            o.threads,
+            o.vendor_options,
+            opset=o.opset,
+            engine=o.engine,
+        )
+        allowed = permissions(o.disable_rules, approximate=o.approximate)
+        if o.compiler:
+            chosen.require_compiler()
+        available = chosen.installed is not None and not chosen.takes_qdq
+        self.compiles = available if o.compiler is None else o.compiler
+        self.allowed: Permissions = replace(allowed, requests=bundles and self.compiles)
+        pictures = PictureOptions(o.mean, o.std, o.channel_order, o.input_format)
+        self.source = open_source(model, chosen.profile, o.shapes, o.outputs, pictures, o.inputs)
+        self.target = chosen
+        # None: the model must stay in one piece.
+        self.wishes: Wishes | None = None
+        if bundles:
+            self.target = chosen.with_edges(
+                self.source.camera, raw_outputs=o.raw_outputs, compiler=self.compiles
+            )
+            self.wishes = read_wishes(self.source, self.target, o.place, o.colocate)
+        self.notices = [*chosen.notices, *self.source.notices]
+        # No output may replace one of these.
+        self.files = [*self.source.files, *sample_files(o.inputs), *sample_files(o.expected)]
+        self.files += [Path(each) for each in (target, o.labels) if each and Path(each).exists()]
+        graph = self.source.simplified.graph
+        weights = sum(size_in_bytes(each) or 0 for each in graph.initializers.values())
+        self.budget.expect(len(graph), weights)
+
+    @property
+    def precision(self) -> str:
+        return self.target.settings.precision
+
+    def require_scales(self) -> None:
+        """For a command whose result is compiled."""
+        if self.precision == "int8":
+            self.notices += scale_notices(self.source, self.options.inputs)
+        if is_quantized(self.source.simplified.graph):
+            self.target.require_takes_scales()
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        o, start = self.options, self.budget.spent
+        made = gather_evidence(
+            self.source, o.inputs, o.tolerance, self.precision, o.metric, o.expected, o.task
+        )
+        if not o.budget or self.precision != "int8":
+            return made
+        a_sample = _RUNS_TO_CALIBRATE * (self.budget.spent - start) / len(made.samples)
+        most = max(int(_FOR_CALIBRATION * o.budget / a_sample), _FEWEST_TO_CALIBRATE)
+        if most >= len(made.calibration):
+            return made
+        notice = f"for --budget, calibration takes {most} of {len(made.calibration):,} samples"
+        return replace(
+            made, calibration=made.calibration.spread(most), notices=[*made.notices, notice]
+        )
+
+    @cached_property
+    def truth(self) -> Truth | None:
+        return read_truth(self.options.labels, self.options.inputs, self.source, self.evidence)

@@ -1,0 +1,90 @@
+"""A plan holds every decision of one build, and a trial is a plan with its outcome."""
+
+import math
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from npufit.backends.protocol import Int8Plan
+from npufit.results import Comparison, Finding, Rewrite, weight
+from npufit.stages.compiler.judge import Judgement
+from npufit.stages.given.target import Target
+from npufit.stages.search.fitting import Fitted, Form
+from npufit.tensors.guard import worst
+from npufit.verdict.judge import severity
+
+
+@dataclass(frozen=True)
+class Plan:
+    approximate: bool = False
+    # Rewrites that are not made after all, each with the reason.
+    declined: tuple[Rewrite, ...] = ()
+    # Equal forms for places that the compiler builds wrongly.
+    forms: tuple[Form, ...] = ()
+    # What the chip does not run. The placement follows from these.
+    complaints: tuple[Finding, ...] = ()
+    # In addition to the user's.
+    vendor_options: dict[str, object] = field(default_factory=dict)
+    int8: Int8Plan = field(default_factory=Int8Plan)
+    # What to tell the user of these decisions.
+    notices: tuple[str, ...] = field(default=(), compare=False)
+
+    def differs_only_in_int8(self, other: "Plan") -> bool:
+        return replace(self, int8=other.int8) == other
+
+
+@dataclass
+class Trial:
+    plan: Plan
+    # With the plan's placement and vendor options.
+    target: Target
+    fitted: Fitted
+    # The fitted ONNX, its own file last. Empty: it was not shown to be equal.
+    files: list[Path]
+    # A repair may make these more exact, or add to them.
+    findings: list[Finding]
+    notices: list[str]
+    comparisons: list[Comparison]
+    # None: no compiler was asked.
+    judgement: Judgement | None = None
+
+    @property
+    def built(self) -> Comparison | None:
+        return (
+            self.judgement.comparisons[0] if self.judgement and self.judgement.comparisons else None
+        )
+
+    @property
+    def agrees(self) -> bool:
+        made = self.judgement is None or self.built is not None
+        return bool(self.files) and made and all(each.agrees for each in self.comparisons)
+
+    @property
+    def refusals(self) -> int:
+        return sum(each.verdict == "refused" for each in self.findings) if self.judgement else 0
+
+    @property
+    def works(self) -> bool:
+        return self.agrees and not self.refusals
+
+    @property
+    def error(self) -> float:
+        return worst(self.built) if self.built else math.inf
+
+    @property
+    def severity(self) -> float:
+        return severity(self.built) if self.built else math.inf
+
+    @property
+    def score(self) -> tuple[bool, bool, list[int], int, int]:
+        """Lower is better."""
+        failures = weight(each for each in self.findings if each.verdict in ("refused", "wrong"))
+        risks = sum(each.verdict == "risk" for each in self.findings)
+        layers = self.judgement and self.judgement.compilation.layers
+        return not self.files, not self.built, failures, risks, layers.cpu if layers else 0
+
+    def __str__(self) -> str:
+        if not self.built:
+            return "the compiler refuses it" if self.judgement else "the fitted model differs"
+        if not self.agrees:
+            return f"it differs, with an error of {self.error:.2g}"
+        return "the chip refuses a part of it" if self.refusals else "it agrees"

@@ -1,0 +1,60 @@
+"""What the chip refuses is moved into parts for the CPU."""
+
+from dataclasses import replace
+
+from npufit.model.lineage import origins
+from npufit.placement.wishes import CPU
+from npufit.results import Finding
+from npufit.stages.compiler.shrinking import Shrinker
+from npufit.stages.search.plan import Trial
+from npufit.stages.search.repair import Proposals, Repair, always
+from npufit.stages.search.search import Search
+
+_NOTHING_LEFT = (
+    "without the nodes that the chip refuses, copying tensors to it would take longer than it "
+    "saves; --target cpu builds the model"
+)
+
+
+def propose(search: Search, trial: Trial) -> Proposals:
+    wishes, plan, made = search.job.wishes, trial.plan, trial.judgement
+    if wishes is None or made is None or trial.target.home == CPU:
+        return
+    found = _complaints(search, trial, made.findings)
+    refused = any(each.verdict == "refused" for each in found)
+    if not (refused or wishes) or {*found} <= {*plan.complaints}:
+        return
+    found += [each for each in trial.fitted.findings if each.verdict == "cpu" and not wishes]
+    complaints = tuple(dict.fromkeys([*plan.complaints, *found]))
+    target, notes = search.builder.placed(trial.fitted, complaints)
+    if not wishes and not target.own_nodes(trial.fitted.model):
+        trial.notices.append(_NOTHING_LEFT)
+    elif target.devices == trial.target.devices:
+        trial.plan, trial.findings = replace(plan, complaints=complaints), [*notes, *made.findings]
+    else:
+        yield "the CPU for what the chip does not run", replace(plan, complaints=complaints)
+
+
+def _complaints(search: Search, trial: Trial, findings: list[Finding]) -> list[Finding]:
+    """The refusals and CPU layers with their nodes. A refusal that names none is traced."""
+    named = [each for each in findings if each.nodes and each.verdict in ("cpu", "refused")]
+    unnamed = [each for each in findings if not each.nodes and each.verdict == "refused"]
+    if not unnamed or any(each.verdict == "refused" for each in named):
+        return named
+    model, evidence = trial.fitted.model, search.job.evidence
+    shrinker = Shrinker(trial.target, evidence.noise(search.job.precision))
+    sample, nodes = evidence.samples[0], trial.target.own_nodes(model)
+    for whole in shrinker.whole(model, sample, nodes):
+        if whole.finding.verdict == "refused":
+            last = shrinker.shrink(model, sample, whole).section.nodes[-1]
+            twins = [
+                n for n in nodes if (n.op_type, n.attributes) == (last.op_type, last.attributes)
+            ]
+            twins = twins if last.attributes else [last]
+            return named + [
+                replace(unnamed[0], nodes=origins(n), operator=n.op_type) for n in twins
+            ]
+    return named
+
+
+REPAIR = Repair(50, propose, always)

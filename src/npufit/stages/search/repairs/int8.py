@@ -1,0 +1,124 @@
+"""An int8 build gets its best calibration and, if need be, a few nodes in a higher precision."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from npufit.model.cut import free_inputs
+from npufit.model.graph import name_of
+from npufit.model.lineage import origins
+from npufit.quantization.layers import around
+from npufit.results import Finding
+from npufit.stages import codes
+from npufit.stages.search.plan import Trial
+from npufit.stages.search.quantizer import Quantizer
+from npufit.stages.search.repair import Proposals, Repair
+from npufit.stages.search.search import Search
+from npufit.verdict.judge import is_another_function
+
+_TENSORS_TO_KEEP, _BLAMED = (1, 2, 4, 8, 16, 32), 3
+# With more of its operations in a higher precision, it is no int8 model.
+_MOST_KEPT = 0.5
+# Nodes are not kept for less gain than this.
+_WORTH_KEEPING = 0.95
+_WAYS_OUT = (
+    "calibrate on more real samples, end the model earlier with --outputs, or use a float precision"
+)
+
+
+def propose(search: Search, trial: Trial) -> Proposals:
+    quantizer, plan, own = search.builder.quantizer(trial), trial.plan, trial.plan.int8
+    if quantizer is None or trial.built is None:
+        return
+    tried = [each.int8 for each in search.tried if each.differs_only_in_int8(plan)]
+    repairs = search.job.options.repair and not trial.agrees
+    if repairs and not any(each.mixing for each in tried) and quantizer.mixing:
+        mixing = replace(own, mixing=tuple(map(name_of, quantizer.mixing)))
+        yield "int8 with unlike ranges kept apart", replace(plan, int8=mixing)
+    # Each try of a vendor's is a whole build, so it is made only where it is needed.
+    for method in quantizer.methods if repairs or not quantizer.by_vendor else ():
+        if method not in map(quantizer.method, tried):
+            yield f"int8 by {method}", replace(plan, int8=replace(own, method=method))
+    for nodes in _ever_more_sensitive(quantizer, trial) if repairs else ():
+        if len(nodes) > max(len(each.sensitive) for each in tried):
+            words = f"int8 with {len(nodes)} nodes in a higher precision"
+            yield words, replace(plan, int8=replace(own, sensitive=nodes))
+
+
+def keeps(old: Trial, new: Trial) -> bool:
+    if new.built is None or new.refusals > old.refusals:
+        return False
+    if old.agrees or new.agrees:  # then the loss is too coarse to tell, so the errors do
+        return new.agrees and (not old.agrees or new.error < old.error)
+    # One output's repair does not show while another is worse, and it costs next to nothing.
+    if new.plan.int8.mixing != old.plan.int8.mixing:
+        return new.severity <= old.severity
+    share = _WORTH_KEEPING if new.plan.int8.sensitive != old.plan.int8.sensitive else 1.0
+    return new.severity < share * old.severity or (
+        new.severity <= old.severity and new.error < share * old.error
+    )
+
+
+def _ranked(quantizer: Quantizer, trial: Trial) -> list[tuple[ir.Value, float]]:
+    assert trial.judgement is not None
+    return quantizer.ranked(trial.plan.int8, trial.judgement.compilation.outputs)
+
+
+def _ever_more_sensitive(quantizer: Quantizer, trial: Trial) -> Iterator[tuple[str, ...]]:
+    kept, count = list[ir.Node](), 0
+    for value, _ in _ranked(quantizer, trial):
+        new = [each for each in dict.fromkeys(around(value)) if each in quantizer.nodes]
+        new = [each for each in new if each not in (*kept, *quantizer.mixing)]
+        if new and count < _TENSORS_TO_KEEP[-1] and quantizer.share([*kept, *new]) <= _MOST_KEPT:
+            kept, count = [*kept, *new], count + 1
+            if count in _TENSORS_TO_KEEP:
+                yield tuple(map(name_of, kept))
+    if count not in _TENSORS_TO_KEEP:
+        yield tuple(map(name_of, kept))
+
+
+def conclude(search: Search, trial: Trial) -> None:
+    """Names the layers to blame, unless a fault has been placed."""
+    quantizer, built, own = search.builder.quantizer(trial), trial.built, trial.plan.int8
+    placed = any(each.verdict == "wrong" and each.nodes for each in trial.findings)
+    if quantizer is None or built is None or built.agrees or placed:
+        return
+    rounded = {
+        value.producer() or value.consumers()[0]: error
+        for value, error in reversed(_ranked(quantizer, trial))
+        if not own.kept >= {name_of(node) for node in around(value) if node in quantizer.nodes}
+    }
+    blamed = sorted(rounded, key=lambda node: -rounded[node])[:_BLAMED]
+    failing = [each for each in built.outputs if not each.agrees]
+    message = (
+        f"int8 is over its budget at {', '.join(repr(each.name) for each in failing)}: "
+        f"{failing[0].reason}; rounding harms most at these nodes (each alone: "
+        f"{', '.join(f'{rounded[node]:.2g}' for node in blamed)})"
+    )
+    if is_another_function(built):
+        message += ", but explains little: suspect the weights or the compiler"
+    fix = _WAYS_OUT
+    if not search.job.options.repair:
+        fix = "`build` and `quantize` repair this, without --no-repair"
+    elif search.job.budget.left <= 0:
+        fix = "the time was up: run the same command again to go on, or give a larger --budget"
+    elif quantizer.mixing and not own.mixing:
+        parts = ",".join(map(name_of, free_inputs(quantizer.mixing)))
+        fix = f"end the model before unlike ranges are joined: --outputs {parts}"
+    blame = Finding(
+        codes.OVER_BUDGET,
+        "wrong",
+        origins(*blamed),
+        message,
+        fix,
+        None,
+        "simulator" if quantizer.by_vendor else "onnxruntime",
+    )
+    trial.findings = [
+        *(each for each in trial.findings if each.code != codes.COMPILED_DIFFERS),
+        blame,
+    ]
+
+
+REPAIR = Repair(30, propose, keeps, conclude)

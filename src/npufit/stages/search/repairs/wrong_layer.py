@@ -1,0 +1,92 @@
+"""A build that differs is bisected, and the place at fault gets an equal form that builds right."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+
+import onnx_ir as ir
+
+from npufit import progress
+from npufit.errors import NpufitError
+from npufit.model.graph import name_of
+from npufit.model.lineage import origins
+from npufit.model.opsets.convert import WORKING_OPSET, convert
+from npufit.model.section import live_nodes
+from npufit.rewrites.alternatives import alternatives
+from npufit.stages.compiler.shrinking import Shrinker, cut
+from npufit.stages.search.fitting import Form, in_form
+from npufit.stages.search.plan import Trial
+from npufit.stages.search.repair import Proposals, Repair
+from npufit.stages.search.search import Search
+from npufit.verdict.judge import is_another_function
+
+_MOST_PLACES, _MOST_FORMS = 4, 16
+
+
+def propose(search: Search, trial: Trial) -> Proposals:
+    made, built, quantizer = trial.judgement, trial.built, search.builder.quantizer(trial)
+    if made is None or built is None or not made.unexplained or search.job.budget.left <= 0:
+        return
+    if quantizer and not (quantizer.by_vendor and is_another_function(built)):
+        return
+    progress.step("looking for the layer that makes the difference")
+    job, model, plan = search.job, trial.fitted.model, trial.plan
+    sample = job.evidence.samples[
+        job.evidence.worst_sample(made.compilation.outputs, job.precision)
+    ]
+    shrinker = Shrinker(trial.target, job.evidence.noise(job.precision), trial.fitted.requested)
+    difference = made.findings[-1]
+    rest = [each for each in trial.findings if each != difference]
+    with suppress(NpufitError):  # onnxruntime cannot step through every model
+        whole = shrinker.wrong_whole(model, sample, trial.target.own_nodes(model), built)
+        if whole is None:
+            return
+        if shrinker.is_rounding(whole):
+            message = (
+                f"{difference.message}; rounding each layer to {job.precision} alone does that"
+            )
+            fix = "give real --inputs, or " * job.evidence.seeded
+            fix += "end the model before the error grows, with --outputs"
+            trial.findings = [*rest, replace(difference, message=message, fix=fix)]
+            return
+        finding = shrinker.shrink(model, sample, whole).finding
+        message = f"built by themselves, these nodes give wrong answers: {finding.message}"
+        fix = "none of npufit's equal forms helps; `npufit reduce` writes a case for the vendor"
+        trial.findings, place = (
+            [*rest, replace(finding, message=message, fix=fix)],
+            {*finding.nodes},
+        )
+        forms = _forms(model, place, job.allowed.disabled) if len(plan.forms) < _MOST_PLACES else ()
+        for form, changed in islice(forms, _MOST_FORMS):
+            if job.budget.left <= 0:
+                return
+            progress.step(f"trying rule {form.rule} at {form.node}")
+            section = cut(changed, _at(changed, place), sample)
+            if section and all(
+                each.finding.verdict == "cpu" for each in shrinker.failures(section)
+            ):
+                names = ", ".join(finding.nodes)
+                notice = (
+                    f"the compiler gave wrong answers for {names}, which rule {form.rule} cures"
+                )
+                cured = replace(plan, forms=(*plan.forms, form), notices=(*plan.notices, notice))
+                yield f"the whole model with rule {form.rule}", cured
+                return
+
+
+def _forms(
+    model: ir.Model, place: set[str], disabled: frozenset[str]
+) -> Iterator[tuple[Form, ir.Model]]:
+    base, obstacles = convert(model, WORKING_OPSET)
+    for rule, node in () if obstacles else alternatives(_at(base, place), disabled):
+        changed, rewrites = in_form(model, form := Form(rule.code, name_of(node)))
+        if any(place.intersection(each.nodes) for each in rewrites):
+            yield form, changed
+
+
+def _at(model: ir.Model, place: set[str]) -> list[ir.Node]:
+    return [node for node in live_nodes(model.graph) if place.intersection(origins(node))]
+
+
+REPAIR = Repair(60, propose, keeps=lambda old, new: new.built is not None)
