@@ -71,7 +71,7 @@ def test_verify_knows_near_ties_from_the_stored_sample(save, tmp_path):
     bundle = npufit.build(save(best([0.0, 0, 0])), "cpu", tmp_path / "b", inputs=inputs).bundle
     swap_part(bundle, best([0.0, 0, 2e-5]))
     assert "near-ties" in npufit.verify(bundle).comparisons[0].outputs[0].detail
-    swap_part(bundle, best([0.0, 0, 9]))
+    swap_part(bundle, best([9.0, 0, 0]))
     assert not npufit.verify(bundle).ok
 
 
