@@ -59,7 +59,7 @@ def test_a_bundle_gives_the_originals_answers(save, target):
     manifest = assert_runs_like_the_original(path, target, normal_inputs(path))
     (part,) = manifest["parts"]
     assert (part["file"], part["engine"]) == PARTS[target]
-    assert (manifest["format_version"], manifest["compiled"]) == (1, True)
+    assert (manifest["format_version"], manifest["compiled"]) == (2, True)
 
 
 def test_awkward_inputs_and_outputs(save, target):

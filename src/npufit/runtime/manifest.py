@@ -10,12 +10,13 @@ import numpy as np
 
 from npufit.errors import NpufitError, summary
 from npufit.files import sha256
-from npufit.runtime.typed import is_a
+from npufit.runtime.program import Entry, Layout, State, Step
+from npufit.runtime.typed import UnknownKeyError, from_json
 from npufit.tensors.camera import Camera
 from npufit.tensors.raw import Quantization, View
 from npufit.tensors.spec import TensorSpec
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 REPORT = "report.html"
 HEADER = "outputs.h"
@@ -26,7 +27,7 @@ SIMULATOR_FOLDER = "sim"
 
 @dataclass(frozen=True)
 class Part:
-    """One file for one engine, and the tensors that it really takes and gives.
+    """One file for one engine, and the tensors that it takes and gives.
 
     Compilers drop outputs that they need not compute. Those are `copies` (name to source) of
     other tensors, or lie in the `constants` file.
@@ -40,6 +41,14 @@ class Part:
     constants: str | None = None
     # Of native code: the processor's architecture, and then its features.
     needs: Sequence[str] = ()
+    # By tensor name. Absent or None: nobody has read it from the file.
+    input_layouts: dict[str, Layout | None] = field(default_factory=dict)
+    output_layouts: dict[str, Layout | None] = field(default_factory=dict)
+
+    @property
+    def sides(self) -> list[tuple[tuple[TensorSpec, ...], dict[str, Layout | None]]]:
+        """The inputs and then the outputs, each with their layouts."""
+        return [(self.inputs, self.input_layouts), (self.outputs, self.output_layouts)]
 
     def beside(self, name: str) -> str:
         """The bundle's name for a file that the backend wrote with this part."""
@@ -76,6 +85,8 @@ class Settings:
 
 @dataclass(frozen=True)
 class Manifest:
+    """Without `entries`, it gets one that runs all `parts` in order."""
+
     npufit_version: str
     source: dict[str, str]
     target: str
@@ -90,6 +101,18 @@ class Manifest:
     files: dict[str, str]
     raw_outputs: dict[str, Quantization] = field(default_factory=dict)
     tail: dict[str, View] = field(default_factory=dict)
+    entries: tuple[Entry, ...] = ()
+    state: tuple[State, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.entries:
+            steps = tuple(map(Step, range(len(self.parts))))
+            entry = Entry(self.inputs, self.outputs, steps, self.raw_outputs, self.tail)
+            object.__setattr__(self, "entries", (entry,))
+
+    def parts_of(self, entry: Entry) -> list[Part]:
+        """In the order that they run."""
+        return [self.parts[step.part] for step in entry.steps]
 
     @property
     def board_files(self) -> list[str]:
@@ -98,8 +121,8 @@ class Manifest:
     def write(self, folder: Path) -> None:
         content: dict[str, Any] = {"format_version": FORMAT_VERSION, **asdict(self)}
         for part in content["parts"]:
-            if not part["needs"]:  # a board's older npufit does not know the key
-                del part["needs"]
+            for side, key in (("inputs", "input_layouts"), ("outputs", "output_layouts")):
+                part[key] = {spec["name"]: None for spec in part[side]} | part[key]
         (folder / MANIFEST).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
     def checked_file(self, folder: Path, name: str) -> Path:
@@ -128,42 +151,80 @@ def read_manifest(folder: Path) -> Manifest:
                 f"{folder} has bundle format {version}, and this npufit reads up to "
                 f"{FORMAT_VERSION}. Upgrade npufit."
             )
-        camera = content["settings"].pop("camera", None)
-        content["settings"] = Settings(**content["settings"], camera=camera and _camera(camera))
-        for key, kind in (("raw_outputs", Quantization), ("tail", View)):
-            content[key] = {name: kind(**each) for name, each in content.get(key, {}).items()}
-        content["parts"] = tuple(Part(**_with_specs(part)) for part in content["parts"])
-        manifest = Manifest(**_with_specs(content))
-        if not is_a(manifest, Manifest) or not _adds_up(manifest):
-            raise ValueError("its values do not fit together")
+        if version == 1:
+            content = _from_format_1(content)
+        elif version != FORMAT_VERSION:
+            raise ValueError(f"there is no format {version}")
+        if not content["entries"]:
+            raise ValueError("it has no entry")
+        manifest: Manifest = from_json(content, Manifest)
+        _check(manifest)
         return manifest
+    except UnknownKeyError as error:  # it may change what must run, so it cannot be skipped
+        raise NpufitError(
+            f"{path} has the key {error}, which this npufit does not know. Upgrade npufit, or "
+            "build the bundle again with this one."
+        ) from error
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise NpufitError(
             f"{path} is damaged ({summary(error)}). Copy or build the bundle again."
         ) from error
 
 
-def _adds_up(manifest: Manifest) -> bool:
-    """Whether each tensor that is read is made somewhere, and each size can be one."""
-    parts = manifest.parts
-    made = [*manifest.inputs, *(spec for part in parts for spec in part.outputs)]
-    read = [*manifest.outputs, *(spec for part in parts for spec in part.inputs)]
-    names = {spec.name for spec in made}.union(manifest.tail, *(part.copies for part in parts))
-    # The names of constants are in their own file.
-    linked = any(part.constants for part in parts) or all(spec.name in names for spec in read)
-    sizes = (size for spec in made for size in spec.static_shape or ())
-    return bool(parts and manifest.outputs) and linked and min(sizes, default=0) >= 0
+def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 ran all its parts in order, for one set of shapes."""
+    shared = ("inputs", "outputs", "raw_outputs", "tail")
+    entry = {key: value for key, value in content.items() if key in shared}
+    entry["steps"] = [{"part": index} for index in range(len(content["parts"]))]
+    return {"entries": [entry]} | content
 
 
-def _camera(entry: dict[str, Any]) -> Camera:
-    listed: dict[str, Any] = {key: tuple(entry[key]) for key in ("shape", "mean", "std")}
-    return Camera(**entry | listed)
+def _check(manifest: Manifest) -> None:
+    """Raises a ValueError if its values contradict each other."""
+    parts, first = manifest.parts, manifest.entries[0]
+    used = {step.part for entry in manifest.entries for step in entry.steps}
+    if used != set(range(len(parts))):
+        raise ValueError("its steps do not match its parts")
+    if (first.raw_outputs, first.tail) != (manifest.raw_outputs, manifest.tail):
+        raise ValueError("raw_outputs or tail differs from the first entry's")
+    owners: list[Manifest | Entry | Part] = [manifest, *manifest.entries, *parts]
+    for owner in owners:
+        for spec in (*owner.inputs, *owner.outputs):
+            np.dtype(spec.dtype)  # raises for an unknown type
+    for entry in manifest.entries:
+        _check_entry(entry, manifest.parts_of(entry))
+    for part in parts:
+        for specs, layouts in part.sides:
+            if unknown := layouts.keys() - _names(specs):
+                raise ValueError(f"{part.file} has no tensor {min(unknown)!r} for that layout")
+    for state in manifest.state:
+        if state.input not in _names(first.inputs) or state.output not in _names(first.outputs):
+            raise ValueError(f"the state {state.input}={state.output} names an unknown tensor")
 
 
-def _with_specs(entry: dict[str, Any]) -> dict[str, Any]:
-    def spec(name: str, dtype: str, shape: list[Any] | None) -> TensorSpec:
-        return TensorSpec(name, np.dtype(str(dtype)).name, None if shape is None else tuple(shape))
+def _check_entry(entry: Entry, parts: Sequence[Part]) -> None:
+    """Each tensor must be made before it is read, and each size must be a possible one."""
+    if not parts or not entry.outputs:
+        raise ValueError("an entry has no steps or no outputs")
+    for spec in (*entry.inputs, *(spec for part in parts for spec in part.outputs)):
+        if min(spec.static_shape or (), default=0) < 0:
+            raise ValueError(f"{spec.name!r} has a negative size")
+    made = _names(entry.inputs)
 
-    return entry | {
-        key: tuple(spec(**item) for item in entry[key]) for key in ("inputs", "outputs")
-    }
+    def require(names: set[str]) -> None:
+        if missing := names - made:
+            raise ValueError(f"{min(missing)!r} is read before a step makes it")
+
+    for part in parts:
+        require(_names(part.inputs))
+        if part.constants:  # their names are in their own file, so any name may be one
+            return
+        made |= _names(part.outputs)
+        require({*part.copies.values()})
+        made |= {*part.copies}
+    require({*entry.raw_outputs, *(view.raw for view in entry.tail.values())})
+    require(_names(entry.outputs) - entry.tail.keys())
+
+
+def _names(specs: Sequence[TensorSpec]) -> set[str]:
+    return {spec.name for spec in specs}

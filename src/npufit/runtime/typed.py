@@ -1,21 +1,46 @@
-"""Holding values from JSON to their dataclass's annotations, on a board that has no pydantic."""
+"""Dataclasses from JSON, checked against their annotations, on a board that has no pydantic."""
 
 from collections.abc import Sequence
 from dataclasses import is_dataclass
+from functools import cache
 from types import UnionType
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Any, Union, get_args, get_origin, get_type_hints
+
+_fields_of = cache(get_type_hints)
 
 
-def is_a(value: Any, kind: Any) -> bool:
+class UnknownKeyError(ValueError):
+    """A key that no field takes. Its argument is the key's path."""
+
+
+def from_json(value: Any, kind: Any, path: str = "") -> Any:
+    """`value` as a `kind`, or a ValueError with the path of what does not fit."""
     origin, arguments = get_origin(kind), get_args(kind)
-    if is_dataclass(kind):
-        return all(is_a(getattr(value, name), each) for name, each in get_type_hints(kind).items())
     if origin in (Union, UnionType):
-        return type(None) in arguments if value is None else any(is_a(value, e) for e in arguments)
-    if origin is Literal:
-        return value in arguments
-    if origin is dict:
-        return isinstance(value, dict) and all(is_a(each, arguments[1]) for each in value.values())
-    if origin in (list, tuple, Sequence):
-        return isinstance(value, list | tuple) and all(is_a(each, arguments[0]) for each in value)
-    return kind is Any or isinstance(value, int | float if kind is float else kind)
+        if value is None and type(None) in arguments:
+            return None
+        plain = any(type(value) is each for each in arguments)
+        return value if plain else from_json(value, arguments[0], path)
+    if isinstance(kind, type) and is_dataclass(kind):
+        if isinstance(value, dict):
+            return _dataclass(value, kind, path)
+    elif origin is dict:
+        if isinstance(value, dict):
+            return {k: from_json(each, arguments[1], f"{path}.{k}") for k, each in value.items()}
+    elif origin in (list, tuple, Sequence):
+        if isinstance(value, list):
+            items = [from_json(each, arguments[0], f"{path}[{n}]") for n, each in enumerate(value)]
+            return tuple(items) if origin is tuple else items
+    elif kind is Any or isinstance(value, int | float if kind is float else kind):
+        return value
+    raise ValueError(f"{path} has the wrong type")
+
+
+def _dataclass(content: dict[str, Any], kind: type, path: str) -> Any:
+    fields, values = _fields_of(kind), {}
+    for key, value in content.items():
+        inner = f"{path}.{key}" if path else key
+        if key not in fields:
+            raise UnknownKeyError(inner)
+        values[key] = from_json(value, fields[key], inner)
+    return kind(**values)

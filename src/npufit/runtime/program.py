@@ -1,0 +1,58 @@
+"""What a bundle runs: its entries, their steps, the state, and the tensors' true layouts."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from npufit.tensors.raw import Quantization, View
+from npufit.tensors.spec import TensorSpec
+
+
+@dataclass(frozen=True)
+class Layout:
+    """An input or output as the part's file has it. It is read from there, and never guessed."""
+
+    name: str
+    # Its place among the file's inputs, or outputs.
+    index: int
+    dtype: str
+    shape: tuple[int, ...]
+    # Counted in values, one for each axis of `shape`.
+    strides: tuple[int, ...]
+    # Of the whole buffer, with its padding.
+    size_bytes: int
+    # Such as "NHWC". None: the axes are in the same order as in the part's tensor.
+    order: str | None = None
+    # As in `Quantization`. None: the values are not quantized.
+    scale: Any = None
+    zero_point: Any = None
+
+
+@dataclass(frozen=True)
+class Step:
+    """Runs one part. Tensors pass from step to step by name."""
+
+    # An index into the manifest's `parts`, since two parts may share a file and its weights.
+    part: int
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What runs for one set of input shapes."""
+
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    steps: tuple[Step, ...]
+    raw_outputs: dict[str, Quantization] = field(default_factory=dict)
+    tail: dict[str, View] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class State:
+    """`output` of one call is `input` of the next, whichever entries the two calls run."""
+
+    input: str
+    output: str
+    # The .npz that holds the first value, under the input's name. None: zeros.
+    initial: str | None = None
+    # Of a cache: the axis that grows in the original. The entry's size there is the limit.
+    growing_axis: int | None = None
