@@ -23,6 +23,7 @@ from npufit.runtime.executor import (
 )
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part, read_manifest
 from npufit.runtime.processor import lacking
+from npufit.runtime.runnable import entry_to_run
 from npufit.tensors.archive import read_npz
 from npufit.tensors.camera import framed, with_frame
 from npufit.tensors.raw import Quantization, restore
@@ -53,7 +54,7 @@ class LoadedModel:
                 read_npz(folder / part.constants) if part.constants else {},
                 _buffers_for(part),
             )
-            for part in manifest.parts
+            for part in manifest.parts_of(entry_to_run(folder, manifest))
         ]
         executors = [executor for _, executor, *_ in self._steps]
         self.inputs: tuple[TensorSpec, ...] = manifest.inputs
