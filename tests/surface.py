@@ -1,0 +1,135 @@
+"""npufit's public surface as data. The same code describes the release and today's npufit."""
+
+import argparse
+import contextlib
+import dataclasses
+import functools
+import inspect
+import io
+import json
+import typing
+
+import npufit
+from npufit.cli.main import main
+from npufit.cli.parser import make_parser
+
+# Each runs in a copy of tests/released/, and needs no vendor software.
+COMMANDS = {
+    "check": "check models/dilated.onnx --target rk3588",
+    "check all": "check models/net.onnx --target all",
+    "fix": "fix models/negative.onnx --target rk3588 --no-compiler -o fixed.onnx",
+    "build": "build models/net.onnx --target cpu -o out",
+    "build int8": "build models/net.onnx --target cpu --precision int8 --inputs x.npy -o out",
+    "build parts": "build models/product.onnx --target rk3588 --no-compiler --place MatMul=cpu "
+    "-o out",
+    "build tuned": "build models/net.onnx --target cpu --engine onnxruntime --tune 1 -o out",
+    "quantize": "quantize models/net.onnx --inputs x.npy -o int8.onnx",
+    "strip": "strip models/qdq.onnx -o integers.onnx",
+    "run": "run onnxruntime-fp32 --inputs x.npy -o y.npz --dump layers",
+    "verify": "verify onnxruntime-fp32",
+    "diff": "diff models/net.onnx models/other.onnx",
+    "bench": "bench onnxruntime-fp32 --seconds 0.1 --threads 1",
+    "explain": "explain NF101",
+    "targets": "targets",
+    "sdk list": "sdk list",
+    "error": "verify models",
+}
+VENDOR_COMMANDS = {
+    "check compiler": "check models/net.onnx --target rk3588 --compiler",
+    "reduce": "reduce models/dilated.onnx --target rk3588 -o reduced.onnx",
+    "probe": "probe --target rk3588 --operators Abs --threads 1 -o probed.toml",
+}
+# For the options that take no plain word or number.
+_VALUES = {"--shape": "x=1,3,8,8", "--vendor-option": "key=2", "--place": "Conv=cpu"}
+_parser = functools.cache(make_parser)
+
+
+def parameters(function):
+    """In order: name, kind, and the default as source text, or None."""
+    return [
+        [each.name, each.kind.name, None if each.default is each.empty else repr(each.default)]
+        for each in inspect.signature(function).parameters.values()
+    ]
+
+
+def functions():
+    public = {name: getattr(npufit, name) for name in npufit.__all__}
+    return {name: each for name, each in public.items() if inspect.isfunction(each)}
+
+
+def field_paths(kind, path=""):
+    """The fields of a result's class and of the classes in it, as in `findings.code`.
+
+    By path, because the classes have no public names and may be renamed.
+    """
+    if not dataclasses.is_dataclass(kind):
+        return {found for each in typing.get_args(kind) for found in field_paths(each, path)}
+    paths = set()
+    for name, each in _hints(kind).items():
+        paths |= {path + name, *field_paths(each, f"{path}{name}.")}
+    return paths
+
+
+def result_fields(function):
+    return sorted(field_paths(_hints(function).get("return")))
+
+
+def _hints(owner):
+    from npufit.tensors.raw import Quantization
+
+    # The results import these two for the type checker alone.
+    return typing.get_type_hints(owner, localns={"Quantization": Quantization, "Sample": dict})
+
+
+def members(model):
+    """Of a loaded bundle: each public method's parameters, and None for an attribute."""
+    names = [name for name in dir(model) if not name.startswith("_")] + ["__enter__"]
+    found = {name: getattr(model, name) for name in names}
+    return {name: parameters(each) if callable(each) else None for name, each in found.items()}
+
+
+def command_lines(parser=None, words=()):
+    """For each command: its shortest line, and that line with each optional argument."""
+    actions = (parser or _parser())._actions
+    if nested := [each for each in actions if isinstance(each, argparse._SubParsersAction)]:
+        for name, child in nested[0].choices.items():
+            yield from command_lines(child, (*words, name))
+        return
+    needed = [word for each in actions if each.required for word in _spellings(each)[0]]
+    yield [*words, *needed]
+    for action in actions:
+        if action.dest != "help":
+            for extra in _spellings(action)[action.required :]:
+                yield [*words, *needed, *extra]
+
+
+def _spellings(action):
+    if not action.option_strings:
+        return [[action.dest]]
+    takes = action.nargs != 0
+    return [[flag, *[_VALUES.get(flag, "12")] * takes] for flag in action.option_strings]
+
+
+def call_for(line):
+    """The function that a command line calls, and its arguments."""
+    return json.loads(json.dumps(vars(_parser().parse_args(line.split()))))
+
+
+def outcome(line):
+    """The exit status, and the JSON types that are found at each key's path."""
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        status = main([*line.split(), "--json"])
+    keys = {}
+    for path, kind in _key_paths(json.loads(printed.getvalue()), ""):
+        keys[path] = sorted({*keys.get(path, ()), kind} - {"NoneType"})
+    return {"status": status, "keys": keys}
+
+
+def _key_paths(value, path):
+    if isinstance(value, list):
+        for each in value:
+            yield from _key_paths(each, path)
+    elif isinstance(value, dict):
+        for key, each in value.items():
+            yield path + key, "number" if type(each) in (int, float) else type(each).__name__
+            yield from _key_paths(each, f"{path}{key}.")
