@@ -8,7 +8,7 @@ It needs each toolkit installed, and takes about a minute for each Rockchip prof
 import sys
 
 import npufit
-from npufit.profiles.load import SHIPPED, read_toml
+from npufit.profiles.load import read_toml, shipped_folders
 
 
 def depth(path):
@@ -16,7 +16,8 @@ def depth(path):
     return 1 + depth(path.parent / parent) if parent else 0
 
 
-for path in sorted(SHIPPED.glob("*/*-*.toml"), key=lambda path: (depth(path), path)):
+paths = [path for folder in shipped_folders().values() for path in folder.glob("*-*.toml")]
+for path in sorted(paths, key=lambda path: (depth(path), path)):
     if path.stem.partition("-")[2] in sys.argv[1:] or not sys.argv[1:]:
         fresh = path.with_suffix(".new")
         result = npufit.probe(path, fresh, toolkit=read_toml(path)["toolkit"])

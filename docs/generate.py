@@ -11,10 +11,11 @@ from pathlib import Path
 
 import npufit
 from npufit.profiles.assess import show, show_bound
-from npufit.profiles.load import SHIPPED, load_profile
+from npufit.profiles.load import load_profile, shipped_folders
 from npufit.profiles.measures import MEASURES
 from npufit.profiles.patterns import PATTERNS
 
+PACKAGE = Path(npufit.__file__).parent
 NOTE = "`python docs/generate.py` writes this page."
 
 
@@ -52,7 +53,9 @@ def condition(limit):
 
 
 def limits_page():
-    shipped = map(load_profile, sorted(SHIPPED.glob("*/*-*.toml")))
+    # A plug-in that is installed here is no part of npufit's docs.
+    folders = [each for each in shipped_folders().values() if each.is_relative_to(PACKAGE)]
+    shipped = [load_profile(path) for each in folders for path in sorted(each.glob("*-*.toml"))]
     profiles = [each for each in shipped if each.evidence == "measured"]
     by_column = defaultdict(list)
     for profile in profiles:

@@ -9,12 +9,12 @@ import pytest
 
 import npufit
 from npufit.backends.dumps import read_files
-from npufit.backends.horizon.log import LogReader as HorizonLog
-from npufit.backends.rknn.findings import LogReader as RknnLog
 from npufit.backends.worker import JobDied, JobError
 from npufit.cli.parser import make_parser
 from npufit.model.io import load_model
 from npufit.tensors.archive import read_arrays
+from npufit.vendors.horizon.log import LogReader as HorizonLog
+from npufit.vendors.rockchip.findings import LogReader as RknnLog
 
 from graphs import small_net
 

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from npufit.tensors.spec import Sample
 
 Verdict = Literal["cpu", "refused", "wrong", "risk", "unknown"]
-Engine = Literal["onnxruntime", "simulator", "board", "dump", "openvino", "tvm", "numpy"]
+# What ran a model: "simulator", "board", "dump", or an engine's own name, which a plug-in may give.
+Engine = str
 # What was executed: the shipped file on this PC, the compiler's graph, another form of the part.
 Ran = Literal["none", "stand-in", "simulator", "binary", "board"]
 Task = Literal[

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import npufit
-from npufit.backends.horizon.backend import BACKEND
 from npufit.files import sha256
 from npufit.runtime.manifest import read_manifest
+from npufit.vendors.horizon.backend import BACKEND
 
 from graphs import make, normal_inputs, of, run, small_net
 

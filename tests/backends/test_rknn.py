@@ -108,7 +108,7 @@ def test_check_compiles_the_file_as_given(save):
 
 def test_a_compile_is_cached_by_content(save, tmp_path, monkeypatch):
     first = npufit.build(save(small_net()), "rk3588", tmp_path / "a")
-    monkeypatch.setattr("npufit.backends.rknn.toolkit.Job", None)
+    monkeypatch.setattr("npufit.vendors.rockchip.toolkit.Job", None)
     again = npufit.build(save(small_net()), "rk3588", tmp_path / "b")
     assert (again.comparisons, again.layers) == (first.comparisons, first.layers)
     with pytest.raises(TypeError, match="NoneType"):  # other samples are other content

@@ -64,7 +64,7 @@ def test_it_measures_bisects_and_resumes(tmp_path, monkeypatch):
     assert (measured.operators, measured.limits) == (shipped.operators, shipped.limits)
     assert [each.max for each in measured.limits["MaxPool"] if each.max] == [7, 1]
 
-    monkeypatch.setattr("npufit.backends.rknn.toolkit.Job", None)
+    monkeypatch.setattr("npufit.vendors.rockchip.toolkit.Job", None)
     again = npufit.probe(heir, tmp_path / "again.toml", operators=operators)
     assert again.output.read_text() == result.output.read_text()
 

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import npufit
-from npufit.profiles.load import SHIPPED, load_profile
+from npufit.profiles.load import load_profile, shipped_folders
 
 from graphs import assert_same, of
 
@@ -29,7 +29,7 @@ def test_each_chip_has_a_probed_profile(chip, toolkit):
     for precision in ["int8"] if chip == "rv1106" else ["fp16", "int8"]:
         loaded = load_profile(chip, precision, toolkit)
         assert (loaded.chip, loaded.precision, loaded.toolkit) == (chip, precision, toolkit)
-        text = (SHIPPED / chip / f"{precision}-{toolkit}.toml").read_text()
+        text = (shipped_folders()[chip] / f"{precision}-{toolkit}.toml").read_text()
         assert text.startswith("# Written by `npufit probe`")
 
 

@@ -75,7 +75,7 @@ def test_a_board_without_the_runtime_does_not_simulate(board, tmp_path, monkeypa
     for name in ("rknnlite", "rknnlite.api"):
         monkeypatch.delitem(sys.modules, name)
     (tmp_path / "compatible").write_bytes(b"radxa,rock-5b\0rockchip,rk3588\0")
-    monkeypatch.setattr("npufit.runtime.rknn_executor._DEVICE_TREE", tmp_path / "compatible")
+    monkeypatch.setattr("npufit.vendors.rockchip.board._DEVICE_TREE", tmp_path / "compatible")
     with pytest.raises(npufit.NpufitError, match="pip install rknn-toolkit-lite2"):
         npufit.load(board[0])
 

@@ -1,6 +1,7 @@
-"""Results of compilers, kept by the content of what went in, npufit's own code included."""
+"""Results of compilers, kept by the content of what went in, npufit's and plug-ins' code too."""
 
 import hashlib
+import inspect
 import os
 import shutil
 from collections.abc import Iterable
@@ -12,6 +13,7 @@ import platformdirs
 
 from npufit.errors import NpufitError
 from npufit.files import sha256, staging
+from npufit.plugins import vendors
 from npufit.tensors.spec import Array
 
 _MOST_BYTES = 2 << 30
@@ -22,7 +24,15 @@ _PACKAGE = Path(__file__).parent.parent
 @cache
 def _code() -> str:
     """A version number would not do: it stays the same while a clone is updated or edited."""
-    return sha256(*sorted(_PACKAGE.rglob("[!.]*.py")))
+    modules = [_PACKAGE / "__init__.py"]
+    modules += [Path(inspect.getfile(type(vendor))) for vendor in vendors().values()]
+    return sha256(*sorted({file for module in modules for file in _sources(module)}))
+
+
+def _sources(module: Path) -> Iterable[Path]:
+    """All of its package, or the file alone where it lies in none."""
+    in_package = module.with_name("__init__.py").exists()
+    return module.parent.rglob("[!.]*.py") if in_package else [module]
 
 
 def key_of(files: Iterable[Path], feeds: Iterable[Iterable[Array]], *settings: object) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from npufit.errors import NpufitError
+from npufit.plugins import vendors
 from npufit.results import Engine, Finding, Layers, Placed
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Manifest, Part, Settings
@@ -162,12 +163,21 @@ class Backend(ABC):
 
 
 def get_backend(name: str) -> Backend:
-    """A backend is a folder here with a `backend.py` that defines `BACKEND`."""
-    if name not in backend_names():
-        raise NpufitError(f"this npufit has no backend {name!r}. Upgrade it, or correct the name.")
-    backend: Backend = import_module(f"{__package__}.{name}.backend").BACKEND
-    return backend
+    """A folder here with a `backend.py` that defines `BACKEND`, or else a vendor's."""
+    if name in _host_backends():
+        backend: Backend = import_module(f"{__package__}.{name}.backend").BACKEND
+        return backend
+    if name not in vendors():
+        raise NpufitError(
+            f"this npufit has no backend {name!r}. Install its vendor's plug-in, upgrade npufit, "
+            "or correct the name."
+        )
+    return vendors()[name].backend()
 
 
 def backend_names() -> list[str]:
-    return sorted(path.parent.name for path in Path(__file__).parent.glob("*/backend.py"))
+    return sorted({*_host_backends(), *vendors()})
+
+
+def _host_backends() -> list[str]:
+    return [path.parent.name for path in Path(__file__).parent.glob("*/backend.py")]

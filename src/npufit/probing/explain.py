@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
-from npufit.profiles.measures import Quantity
+from npufit.profiles.measure import Quantity
 from npufit.profiles.schema import Limit, Runs
 
 _MOST_CONDITIONS = 3

@@ -8,7 +8,8 @@ import onnx_ir as ir
 from npufit.model.graph import is_constant, is_foreign, operator_of, reads
 from npufit.model.lineage import origins
 from npufit.profiles.fusions import is_fused
-from npufit.profiles.measures import MEASURES, Quantity
+from npufit.profiles.measure import Quantity
+from npufit.profiles.measures import MEASURES
 from npufit.profiles.patterns import PATTERNS
 from npufit.profiles.schema import ANY, BOUNDARY, Limit, Profile
 from npufit.results import Finding, Verdict

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from npufit.errors import NpufitError, choices
 from npufit.files import StrPath, read_text
+from npufit.plugins import vendors
 from npufit.profiles.schema import FORMAT_VERSION, Limit, Profile
 
 if sys.version_info >= (3, 11):
@@ -17,17 +18,30 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-# A folder a target, and in it a file for each PRECISION-TOOLKIT.
-SHIPPED = Path(__file__).parent / "data"
+# Those of the CPU and the GPU. An NPU's are its vendor's.
+_HOST_PROFILES = Path(__file__).parent / "data"
 _FLOATS_FIRST = ("fp32", "fp16", "bf16", "int8")
 
 
+def shipped_folders() -> dict[str, Path]:
+    """Each target's folder, with a file for each PRECISION-TOOLKIT. The first of a name counts."""
+    folders: dict[str, Path] = {}
+    for root in (_HOST_PROFILES, *(vendor.profiles for vendor in vendors().values())):
+        for path in root.glob("*/*.toml"):
+            folders.setdefault(path.parent.name.lower(), path.parent)
+    return dict(sorted(folders.items()))
+
+
 def shipped_names() -> list[str]:
-    return sorted({path.parent.name for path in SHIPPED.glob("*/*.toml")})
+    return list(shipped_folders())
 
 
 def shipped_precisions(name: str) -> list[str]:
-    return [each for each in _FLOATS_FIRST if any((SHIPPED / name).glob(f"{each}*.toml"))]
+    return _precisions_in(shipped_folders()[name])
+
+
+def _precisions_in(folder: Path) -> list[str]:
+    return [each for each in _FLOATS_FIRST if any(folder.glob(f"{each}*.toml"))]
 
 
 def locate(target: StrPath, precision: str | None, toolkit: str | None, folder: Path) -> Path:
@@ -35,15 +49,16 @@ def locate(target: StrPath, precision: str | None, toolkit: str | None, folder: 
     name = os.fspath(target).lower()
     if name.endswith(".toml"):
         return folder / target
-    if name not in (names := shipped_names()):
-        known = choices(name, names, most=len(names))
+    if name not in (folders := shipped_folders()):
+        known = choices(name, folders, most=len(folders))
         raise NpufitError(f"there is no target {os.fspath(target)!r}. {known}")
-    precisions = shipped_precisions(name)
+    if not (precisions := _precisions_in(folders[name])):
+        raise NpufitError(f"{folders[name]} has no file named PRECISION-TOOLKIT.toml. Rename one.")
     precision = precision or precisions[0]
     if precision not in precisions:
         known = choices(precision, precisions, guess=False)
         raise NpufitError(f"{name} has no precision {precision!r}. {known}")
-    files = list((SHIPPED / name).glob(f"{precision}*.toml"))
+    files = list(folders[name].glob(f"{precision}*.toml"))
     return max(files, key=lambda path: (path.stem == f"{precision}-{toolkit}", _version(path)))
 
 

@@ -1,9 +1,6 @@
 """The quantities of a node that a profile can put bounds on."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import onnx_ir as ir
@@ -18,26 +15,13 @@ from npufit.model.graph import (
     slice_ranges,
     static_shape,
 )
-from npufit.profiles import buffers
+from npufit.plugins import vendors
+from npufit.profiles.measure import Measure, Quantity, Read
 
-Quantity = int | float | str
-# None: the node has no such quantity.
-Read = Callable[[ir.Node], Quantity | None]
-_L1 = "the number of bytes that it needs of the L1 buffer"
 _ELEMENTWISE = frozenset(
     {"Abs", "Add", "Clip", "Div", "Elu", "HardSigmoid", "HardSwish", "LeakyRelu", "Max", "Mish"}
     | {"Mul", "Relu", "Sigmoid", "Softplus", "Sub", "Tanh"}
 )
-
-
-@dataclass(frozen=True)
-class Measure:
-    code: str
-    label: str
-    read: Read
-    advice: str | None = None
-    # More to say of a node that breaks a bound.
-    aside: Read | None = None
 
 
 def _data(node: ir.Node) -> ir.Value | None:
@@ -215,17 +199,6 @@ def _mode(node: ir.Node) -> str | None:
     return mode
 
 
-def _patches_l1(code: str, *, capped: bool) -> Measure:
-    return Measure(code, _L1, partial(buffers.patch_bytes, capped=capped))
-
-
-def _conv_l1(code: str, *, capped: bool) -> Measure:
-    advice = "use a smaller kernel or dilation"
-    return Measure(
-        code, _L1, buffers.conv_bytes, advice, partial(buffers.as_patches, capped=capped)
-    )
-
-
 MEASURES = {
     "float_type": Measure("NF110", "the type", _float_type),
     "type": Measure("NF111", "the type", _type),
@@ -283,8 +256,7 @@ MEASURES = {
     "window_area": Measure(
         "NF145", "the window's area", lambda node: math.prod(attribute(node, "kernel_shape", ()))
     ),
-    "patches_l1": _patches_l1("NF146", capped=True),
-    "patches_l1_2020": _patches_l1("NF147", capped=False),
-    "conv_l1": _conv_l1("NF148", capped=True),
-    "conv_l1_2020": _conv_l1("NF149", capped=False),
 }
+for _vendor in vendors().values():
+    for _name, _measure in _vendor.measures().items():
+        MEASURES.setdefault(_name, _measure)

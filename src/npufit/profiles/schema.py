@@ -7,7 +7,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 
 from npufit.errors import choices
 from npufit.model.opsets.convert import LOWEST_OPSET, WORKING_OPSET
-from npufit.profiles.measures import MEASURES, Quantity
+from npufit.profiles.measure import Quantity
+from npufit.profiles.measures import MEASURES
 from npufit.profiles.patterns import PATTERNS
 
 FORMAT_VERSION = 1

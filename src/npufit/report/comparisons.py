@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from npufit.report.cells import printable, table
-from npufit.report.headline import ENGINES, count
+from npufit.report.headline import count, in_engine
 from npufit.results import Comparison, OutputComparison, TaskMetric
 
 
@@ -13,7 +13,7 @@ def comparison_lines(comparison: Comparison) -> list[Text]:
     shipped = comparison.ran == "binary" and comparison.subject == "built"
     title = (
         f"the {comparison.subject} model{' as it ships' * shipped} against the original, "
-        f"{ENGINES[comparison.engine]} ({count(comparison.samples, 'sample')}):"
+        f"{in_engine(comparison.engine)} ({count(comparison.samples, 'sample')}):"
     )
     lines = [Text(title)]
     rows = table([_cells(output, comparison) for output in comparison.outputs])

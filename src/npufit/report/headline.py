@@ -11,6 +11,7 @@ from npufit.results import (
     CheckResult,
     Comparison,
     DiffResult,
+    Engine,
     Finding,
     FixResult,
     Outcome,
@@ -25,8 +26,8 @@ from npufit.timings import BenchResult
 from npufit.verdict.judge import is_only_imprecise
 
 _NODES_IN_A_LAYER = 8
-ENGINES = {
-    "onnxruntime": "in onnxruntime",
+# Where "in ENGINE" would not read well.
+_ENGINE_PHRASES = {
     "simulator": "in the simulator",
     "board": "on this board",
     "dump": "in the dump",
@@ -94,8 +95,12 @@ def headline(result: Outcome) -> str:
     return _standing(result)
 
 
+def in_engine(engine: Engine) -> str:
+    return _ENGINE_PHRASES.get(engine, f"in {engine}")
+
+
 def what_ran(comparison: Comparison) -> str:
-    engine = ENGINES[comparison.engine]
+    engine = in_engine(comparison.engine)
     engine += "; untested on hardware" * (comparison.engine == "simulator")
     return {
         "binary": f"the shipped file ran {engine}",

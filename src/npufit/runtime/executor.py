@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -12,15 +13,6 @@ from npufit.results import Engine, Ran
 from npufit.runtime.manifest import Part, Settings
 from npufit.tensors.raw import Quantization
 from npufit.tensors.spec import Array, Sample, TensorSpec
-
-# The engines that run on any machine, each with the name of its module here.
-HOST_ENGINES = {
-    "onnxruntime": "onnxruntime",
-    "cuda": "onnxruntime",
-    "openvino": "openvino",
-    "tvm": "tvm",
-    "copy": "copy",
-}
 
 
 class Executor(ABC):
@@ -38,14 +30,19 @@ class Executor(ABC):
     def close(self) -> None: ...
 
 
+def is_host_engine(engine: str) -> bool:
+    """One that runs on any machine. It is a file here, ENGINE_executor.py."""
+    return engine.isidentifier() and find_spec(f"{__package__}.{engine}_executor") is not None
+
+
 def open_on_host(file: Path, part: Part, settings: Settings) -> Executor:
-    name = HOST_ENGINES[part.engine]
+    name = part.engine
     try:
         module = import_module(f"{__package__}.{name}_executor")
     except ModuleNotFoundError as error:
+        package = "it" if error.name == "onnxruntime" else f"the extra npufit[{name}]"
         raise NpufitError(
-            f"{file} runs in {name}, and {error.name} is not installed. Install the extra "
-            f"npufit[{name}]."
+            f"{file} runs in {name}, and {error.name} is not installed. Install {package}."
         ) from error
     executor: Executor = getattr(module, f"{name.capitalize()}Executor")(file, part, settings)
     return executor

@@ -10,13 +10,13 @@ import numpy as np
 import numpy.typing as npt
 
 from npufit.errors import NpufitError, choices
+from npufit.plugins import Vendor, vendors
 from npufit.results import Engine, Ran
-from npufit.runtime import rknn_executor
 from npufit.runtime.buffers import Buffers
 from npufit.runtime.executor import (
-    HOST_ENGINES,
     Executor,
     as_raw,
+    is_host_engine,
     open_on_host,
     part_inputs,
     with_part_outputs,
@@ -30,7 +30,6 @@ from npufit.tensors.raw import Quantization, restore
 from npufit.tensors.spec import Array, Sample, TensorSpec, accept_sample, show_shape
 
 Simulate = Callable[[Path, Manifest, Part], Executor]
-_MOST_TELLING = ("simulator", "board", "tvm", "openvino", "onnxruntime", "numpy")
 _LEAST_SHOWN = ("stand-in", "simulator", "board", "binary")
 
 
@@ -40,9 +39,10 @@ class LoadedModel:
     def __init__(
         self, folder: Path, simulate: Simulate, core_mask: str | None, threads: int | None
     ) -> None:
-        rknn_executor.require_core_mask(core_mask)
         require_threads(threads)
         manifest = read_manifest(folder)
+        own_vendors = list(dict.fromkeys(filter(None, map(_vendor_of, manifest.parts))))
+        _require_core_mask(core_mask, own_vendors)
         if threads is not None:
             manifest = replace(manifest, settings=replace(manifest.settings, threads=threads))
         for name in manifest.board_files:  # the simulator checks its own
@@ -61,13 +61,12 @@ class LoadedModel:
         self.outputs: tuple[TensorSpec, ...] = manifest.outputs
         self.raw_outputs: dict[str, Quantization] = manifest.raw_outputs
         self._tail, self._camera = manifest.tail, manifest.settings.camera
-        self.engine: Engine = min((each.engine for each in executors), key=_MOST_TELLING.index)
+        self.engine: Engine = _main_engine(manifest.parts, executors)
         self.ran: Ran = min((each.ran for each in executors), key=_LEAST_SHOWN.index)
         if not manifest.compiled and manifest.settings.chip != "cpu":
             self.ran = "stand-in"
         notices = [notice for executor in executors for notice in executor.notices]
-        if any(part.engine == "rknn" for part in manifest.parts):
-            notices += rknn_executor.dump_notices()
+        notices += [notice for vendor in own_vendors for notice in vendor.notices()]
         if not manifest.compiled:
             notices.append(
                 f"this bundle is not compiled for {manifest.target}: its ONNX runs in onnxruntime"
@@ -166,9 +165,34 @@ def _require_fit(out: Sample, specs: Sequence[TensorSpec], inputs: Mapping[str, 
 
 def runs_here(part: Part) -> bool:
     """Whether its own file can be executed on this machine."""
-    if part.engine == "rknn":
-        return rknn_executor.on_board()
-    return part.engine in HOST_ENGINES and not lacking(part.needs)
+    if vendor := _vendor_of(part):
+        return vendor.on_board()
+    return is_host_engine(part.engine) and not lacking(part.needs)
+
+
+def _vendor_of(part: Part) -> Vendor | None:
+    return None if is_host_engine(part.engine) else vendors().get(part.engine)
+
+
+def _main_engine(parts: Sequence[Part], executors: Sequence[Executor]) -> Engine:
+    """The chip's before the host's. Copies and onnxruntime also serve beside any other engine."""
+
+    def rank(step: tuple[Part, Executor]) -> tuple[bool, ...]:
+        part, executor = step
+        engine = executor.engine
+        return engine == "numpy", engine == "onnxruntime", is_host_engine(part.engine)
+
+    return min(zip(parts, executors, strict=True), key=rank)[1].engine
+
+
+def _require_core_mask(core_mask: str | None, own_vendors: Sequence[Vendor]) -> None:
+    """A bundle with no cores to choose from ignores any vendor's mask."""
+    if core_mask is None:
+        return
+    masks = [mask for vendor in own_vendors for mask in vendor.core_masks]
+    masks = masks or [mask for vendor in vendors().values() for mask in vendor.core_masks]
+    if core_mask not in masks:
+        raise NpufitError(f"{core_mask!r} is no core mask. {choices(str(core_mask), masks)}")
 
 
 def require_threads(threads: int | None) -> None:
@@ -182,14 +206,13 @@ def _open_part(
     named = [part.file, *filter(None, [part.constants])]
     if any(name not in manifest.board_files for name in named):
         raise NpufitError(f"the manifest of {folder} names a foreign file. Build the bundle again.")
-    if part.engine in HOST_ENGINES and runs_here(part):
+    if runs_here(part):
+        if vendor := _vendor_of(part):
+            return vendor.open_on_board(folder, manifest, part, core_mask)
         return open_on_host(folder / part.file, part, manifest.settings)
     if part.needs and part.beside(f"{SIMULATOR_FOLDER}/model.onnx") not in manifest.files:
         raise NpufitError(
             f"{folder / part.file} is made for a processor with {', '.join(lacking(part.needs))}, "
             "which this one lacks. Build the bundle again on this machine."
         )
-    if part.engine == "rknn" and rknn_executor.on_board():
-        frames = manifest.settings.frame_places(part)
-        return rknn_executor.RknnExecutor(folder / part.file, manifest.toolkit, core_mask, frames)
     return simulate(folder, manifest, part)

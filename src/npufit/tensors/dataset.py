@@ -1,4 +1,4 @@
-"""Rockchip's `dataset.txt`: a sample a line, and on it a file for each input."""
+"""A `dataset.txt`, as vendors' tools take it: a sample a line, and on it a file for each input."""
 
 import os
 from collections.abc import Iterator

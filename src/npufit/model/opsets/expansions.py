@@ -23,7 +23,7 @@ def _gelu(new: Draft) -> ir.Value:
         cubic = new.op("Add", x, new.op("Mul", new.op("Pow", x, 3.0), 0.044715))
         gate = new.op("Tanh", new.op("Mul", cubic, math.sqrt(2 / math.pi)))
     else:
-        # With Mul by 1/sqrt(2) in the place of Div, Rockchip leaves Erf on the CPU.
+        # With Mul by 1/sqrt(2) in the place of Div, some compilers leave Erf on the CPU.
         gate = new.op("Erf", new.op("Div", x, math.sqrt(2)))
     return new.op("Mul", new.op("Mul", x, new.op("Add", gate, 1.0)), 0.5)
 

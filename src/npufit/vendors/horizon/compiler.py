@@ -14,19 +14,6 @@ import onnx_ir as ir
 from npufit import progress
 from npufit.backends import cache
 from npufit.backends.boundary import NOTHING_TO_COMPILE, fit_boundary
-from npufit.backends.horizon import config
-from npufit.backends.horizon.log import NOTHING_ON_BPU, LogReader
-from npufit.backends.horizon.mapper import JOB_SCRIPT, Mapper
-from npufit.backends.horizon.precision import node_settings
-from npufit.backends.horizon.prepare import (
-    add_an_axis,
-    add_anchor,
-    narrow_inputs,
-    tag_names,
-    tensor_names,
-)
-from npufit.backends.horizon.raw import Blocked, end_in_integers
-from npufit.backends.horizon.simulator import QUANTIZED_MODEL, TENSOR_NAMES
 from npufit.backends.protocol import Compilation, Request
 from npufit.backends.sdk import Environment
 from npufit.backends.worker import JobDied, JobError
@@ -39,6 +26,19 @@ from npufit.runtime.manifest import SIMULATOR_FOLDER, Part
 from npufit.tensors.archive import read_npz, write_npz
 from npufit.tensors.raw import Quantization
 from npufit.tensors.spec import Array
+from npufit.vendors.horizon import config
+from npufit.vendors.horizon.log import NOTHING_ON_BPU, LogReader
+from npufit.vendors.horizon.mapper import JOB_SCRIPT, Mapper
+from npufit.vendors.horizon.precision import node_settings
+from npufit.vendors.horizon.prepare import (
+    add_an_axis,
+    add_anchor,
+    narrow_inputs,
+    tag_names,
+    tensor_names,
+)
+from npufit.vendors.horizon.raw import Blocked, end_in_integers
+from npufit.vendors.horizon.simulator import QUANTIZED_MODEL, TENSOR_NAMES
 
 _BINARY, _QUANTIZED, _SCALES, _LOG = "model.bin", "quantized.onnx", "scales.npz", "log.txt"
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from npufit.backends.horizon.contents import Contents, Tensor
-from npufit.backends.horizon.prepare import edge_names
 from npufit.runtime.manifest import Manifest, Part
 from npufit.tensors.spec import TensorSpec, show_shape
+from npufit.vendors.horizon.contents import Contents, Tensor
+from npufit.vendors.horizon.prepare import edge_names
 
 
 def in_part_order(contents: Contents, part: Part) -> Contents:

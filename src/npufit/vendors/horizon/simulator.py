@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from npufit import progress
-from npufit.backends.horizon.mapper import Mapper
 from npufit.backends.sdk import Environment
 from npufit.backends.worker import reporting
 from npufit.results import Engine, Ran
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part
 from npufit.tensors.spec import Array
+from npufit.vendors.horizon.mapper import Mapper
 
 QUANTIZED_MODEL = f"{SIMULATOR_FOLDER}/quantized.onnx"
 TENSOR_NAMES = f"{SIMULATOR_FOLDER}/names.json"

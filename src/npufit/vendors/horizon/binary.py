@@ -12,11 +12,6 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit import progress
-from npufit.backends.horizon.bpu import Bpu, names_fit
-from npufit.backends.horizon.contents import Contents, Node, read_contents
-from npufit.backends.horizon.cpu_nodes import as_model, computed_inputs
-from npufit.backends.horizon.mapper import Mapper, signed
-from npufit.backends.horizon.match import differences, in_part_order
 from npufit.backends.sdk import Environment
 from npufit.backends.worker import JobDied, JobError
 from npufit.errors import NpufitError, summary
@@ -24,6 +19,11 @@ from npufit.results import Engine, Ran
 from npufit.runtime.executor import Executor, conform
 from npufit.runtime.manifest import Manifest, Part
 from npufit.tensors.spec import Array, Sample
+from npufit.vendors.horizon.bpu import Bpu, names_fit
+from npufit.vendors.horizon.contents import Contents, Node, read_contents
+from npufit.vendors.horizon.cpu_nodes import as_model, computed_inputs
+from npufit.vendors.horizon.mapper import Mapper, signed
+from npufit.vendors.horizon.match import differences, in_part_order
 
 _BPU, _CURE = "BPU", "Copy or build the bundle again."
 _NO_KERNEL = re.compile("NOT_IMPLEMENTED|No Op registered|not a registered")

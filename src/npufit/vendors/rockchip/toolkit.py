@@ -6,15 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from npufit.backends.rknn.dumps import read_snapshot
-from npufit.backends.rknn.hybrid import Hybrid, higher_precision
-from npufit.backends.rknn.log import last_words
 from npufit.backends.worker import Job, JobError
 from npufit.errors import NpufitError, choices
 from npufit.runtime.manifest import Part, Settings
 from npufit.tensors.archive import read_npz, write_npz
 from npufit.tensors.dump import Recorded
 from npufit.tensors.spec import Array
+from npufit.vendors.rockchip.dumps import read_snapshot
+from npufit.vendors.rockchip.hybrid import Hybrid, higher_precision
+from npufit.vendors.rockchip.log import last_words
 
 # Lies beside the model, and lists the files that an int8 build is calibrated on.
 DATASET = "dataset.txt"

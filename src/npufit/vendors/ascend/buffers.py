@@ -2,17 +2,20 @@
 
 import math
 from contextlib import suppress
+from functools import partial
 
 import onnx_ir as ir
 
 from npufit.model.declined import Declined
 from npufit.model.graph import attribute, input_at, operator_of, static_shape
 from npufit.model.patches.recognise import TENSORFLOW_PATCHES, view_of
+from npufit.profiles.measure import Measure
 
 # In NC1HWC0, even one channel fills a block of 16 halves, and a second buffer loads meanwhile.
 _BYTES_A_PIXEL = 16 * 2 * 2
 # The cube unit computes this many output pixels at once.
 _PIXELS_A_STEP = 16
+_L1 = "the number of bytes that it needs of the L1 buffer"
 
 
 def patch_bytes(node: ir.Node, *, capped: bool) -> int | None:
@@ -52,3 +55,20 @@ def as_patches(node: ir.Node, *, capped: bool) -> str | None:
     if (needed := patch_bytes(node, capped=capped)) is None:
         return None
     return f"the ExtractImagePatches that this identity Conv stands for needs {needed:,}"
+
+
+def _patches_l1(code: str, *, capped: bool) -> Measure:
+    return Measure(code, _L1, partial(patch_bytes, capped=capped))
+
+
+def _conv_l1(code: str, *, capped: bool) -> Measure:
+    advice = "use a smaller kernel or dilation"
+    return Measure(code, _L1, conv_bytes, advice, partial(as_patches, capped=capped))
+
+
+MEASURES = {
+    "patches_l1": _patches_l1("NF146", capped=True),
+    "patches_l1_2020": _patches_l1("NF147", capped=False),
+    "conv_l1": _conv_l1("NF148", capped=True),
+    "conv_l1_2020": _conv_l1("NF149", capped=False),
+}

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from npufit.backends.horizon.contents import Contents, Node
+from npufit.vendors.horizon.contents import Contents, Node
 
 _OPSET, _IR_VERSION, _DOMAIN = 11, 6, "horizon"
 # Operators that stand for several: the attribute that chooses, and what its values mean.

@@ -7,11 +7,11 @@ from functools import cached_property
 import onnx_ir as ir
 
 from npufit.backends.protocol import CPU_LAYER, ERROR_LINE, REFUSAL
-from npufit.backends.rknn import log as logs
 from npufit.backends.worker import JobDied, JobError
 from npufit.model.graph import given, name_of
 from npufit.model.lineage import origins
 from npufit.results import CRASH, Finding, Layers
+from npufit.vendors.rockchip import log as logs
 
 # A compiler that died after more turns of one rewrite is taken to have been in a loop.
 _MOST_TURNS_A_NODE, _MOST_TURNS_AT_EDGES = 5, 20

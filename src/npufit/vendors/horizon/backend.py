@@ -4,9 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from npufit.backends import sdk
-from npufit.backends.horizon.precision import METHODS, has_int16
-from npufit.backends.horizon.recipe import RECIPE
-from npufit.backends.horizon.simulator import QUANTIZED_MODEL, Simulator
 from npufit.backends.protocol import Backend, Compilation, Request
 from npufit.results import Engine
 from npufit.runtime.executor import Executor
@@ -14,6 +11,9 @@ from npufit.runtime.manifest import Manifest, Part, Settings
 from npufit.tensors.camera import INPUT_FORMATS
 from npufit.tensors.dump import Recorded
 from npufit.tensors.spec import Array
+from npufit.vendors.horizon.precision import METHODS, has_int16
+from npufit.vendors.horizon.recipe import RECIPE
+from npufit.vendors.horizon.simulator import QUANTIZED_MODEL, Simulator
 
 
 class HorizonBackend(Backend):
@@ -31,7 +31,7 @@ class HorizonBackend(Backend):
         return environment.version if environment else None
 
     def compile(self, request: Request) -> Compilation:
-        from npufit.backends.horizon.compiler import compile_model
+        from npufit.vendors.horizon.compiler import compile_model
 
         return compile_model(sdk.require(RECIPE, request.settings.toolkit), request)
 
@@ -41,7 +41,7 @@ class HorizonBackend(Backend):
         return Simulator(environment, model, manifest, part)
 
     def open_binary(self, folder: Path, manifest: Manifest, part: Part) -> Executor | None:
-        from npufit.backends.horizon.binary import open_binary
+        from npufit.vendors.horizon.binary import open_binary
 
         environment = sdk.preferring(RECIPE, manifest.toolkit)
         return open_binary(environment, manifest.checked_file(folder, part.file), manifest, part)
@@ -49,13 +49,13 @@ class HorizonBackend(Backend):
     def dump(
         self, folder: Path, manifest: Manifest, part: Part, inputs: Sequence[Array]
     ) -> list[Recorded]:
-        from npufit.backends.horizon.layers import dump_layers
+        from npufit.vendors.horizon.layers import dump_layers
 
         environment = sdk.preferring(RECIPE, manifest.toolkit)
         return dump_layers(environment, folder, manifest, part, inputs)
 
     def reproducer(self, settings: Settings) -> str:
-        from npufit.backends.horizon.config import reproducer
+        from npufit.vendors.horizon.config import reproducer
 
         return reproducer(settings)
 

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from npufit.backends.horizon.dumps import plain_name
-from npufit.backends.horizon.simulator import QUANTIZED_MODEL, TENSOR_NAMES, Simulator
 from npufit.backends.sdk import Environment
 from npufit.model.graph import given, name_of
 from npufit.runtime.manifest import Manifest, Part
 from npufit.tensors.dump import Recorded
 from npufit.tensors.spec import Array
+from npufit.vendors.horizon.dumps import plain_name
+from npufit.vendors.horizon.simulator import QUANTIZED_MODEL, TENSOR_NAMES, Simulator
 
 
 def dump_layers(

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from npufit import progress
-from npufit.backends.rknn.log import last_words
-from npufit.backends.rknn.toolkit import Toolkit
 from npufit.backends.sdk import Environment
 from npufit.backends.worker import reporting
 from npufit.results import Engine
@@ -14,6 +12,8 @@ from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part, Settings
 from npufit.tensors.dump import Recorded
 from npufit.tensors.spec import Array
+from npufit.vendors.rockchip.log import last_words
+from npufit.vendors.rockchip.toolkit import Toolkit
 
 SIMULATOR_MODEL = f"{SIMULATOR_FOLDER}/model.onnx"
 _NAME = "Rockchip's simulator"

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from npufit.backends.horizon.contents import Contents, Node
-from npufit.backends.horizon.mapper import Mapper
 from npufit.backends.worker import JobError
 from npufit.tensors.spec import Array
+from npufit.vendors.horizon.contents import Contents, Node
+from npufit.vendors.horizon.mapper import Mapper
 
 _HBM = "model.hbm"
 # hbdk-sim makes the name of a file from that of each tensor.

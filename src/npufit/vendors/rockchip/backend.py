@@ -8,14 +8,14 @@ from pathlib import Path
 from npufit.backends import sdk
 from npufit.backends.dumps import read_files
 from npufit.backends.protocol import Backend, Compilation, Request
-from npufit.backends.rknn.hybrid import METHODS, higher_precision
-from npufit.backends.rknn.recipe import RECIPE
-from npufit.backends.rknn.simulator import SIMULATOR_MODEL, Simulator, stand_in
 from npufit.results import Engine
-from npufit.runtime import rknn_executor
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part, Settings
 from npufit.tensors.dump import Recorded
 from npufit.tensors.spec import Array
+from npufit.vendors.rockchip import board
+from npufit.vendors.rockchip.hybrid import METHODS, higher_precision
+from npufit.vendors.rockchip.recipe import RECIPE
+from npufit.vendors.rockchip.simulator import SIMULATOR_MODEL, Simulator, stand_in
 
 _REPRODUCER = """
 def build_and_run(model, feeds):
@@ -51,7 +51,7 @@ class RknnBackend(Backend):
         return environment.version if environment else None
 
     def compile(self, request: Request) -> Compilation:
-        from npufit.backends.rknn.compiler import compile_model
+        from npufit.vendors.rockchip.compiler import compile_model
 
         return compile_model(sdk.require(RECIPE, request.settings.toolkit), request)
 
@@ -65,17 +65,15 @@ class RknnBackend(Backend):
     def dump(
         self, folder: Path, manifest: Manifest, part: Part, inputs: Sequence[Array]
     ) -> list[Recorded]:
-        if not rknn_executor.on_board():
+        if not board.on_board():
             with closing(self.simulate(folder, manifest, part)) as simulator:
                 return simulator.dump(inputs)
         frames = manifest.settings.frame_places(part)
         with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
-            with rknn_executor.dumping_to(scratch):
-                board = rknn_executor.RknnExecutor(
-                    folder / part.file, manifest.toolkit, None, frames
-                )
-                with closing(board):
-                    board.run(inputs)
+            with board.dumping_to(scratch):
+                chip = board.RknnExecutor(folder / part.file, manifest.toolkit, None, frames)
+                with closing(chip):
+                    chip.run(inputs)
             return read_files(Path(scratch))
 
     def reproducer(self, settings: Settings) -> str:

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
-from npufit.backends.horizon.prepare import number_in
 from npufit.backends.protocol import CPU_LAYER, NOT_RAW, REFUSAL
 from npufit.backends.worker import JobDied, JobError
 from npufit.model.graph import name_of
 from npufit.model.lineage import origins
 from npufit.results import CRASH, Finding, Layers
+from npufit.vendors.horizon.prepare import number_in
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _ROW = re.compile(r"^(\S+) +(BPU|CPU) +(?:id\(\d+\)|--) +(\S+)", re.MULTILINE)

@@ -10,12 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from npufit.errors import NpufitError, choices
+from npufit.errors import NpufitError
 from npufit.results import Engine, Ran
 from npufit.runtime.executor import Executor
 from npufit.tensors.spec import Array
 
-CORE_MASKS = ("auto", "0", "1", "2", "0_1", "0_1_2", "all")
 _DEVICE_TREE = Path("/proc/device-tree/compatible")
 # At this log level the runtime writes each layer into that folder, which must exist.
 _LOG_LEVEL, _DUMP_LEVEL, _DUMP_FOLDER = "RKNN_LOG_LEVEL", "5", "RKNN_DUMP_DIR"
@@ -50,11 +49,6 @@ def on_board() -> bool:
         return True
     # A board without the runtime must not pass for a PC: the simulator says nothing about it.
     return _DEVICE_TREE.exists() and b"rockchip," in _DEVICE_TREE.read_bytes()
-
-
-def require_core_mask(core_mask: str | None) -> None:
-    if core_mask is not None and core_mask not in CORE_MASKS:
-        raise NpufitError(f"{core_mask!r} is no core mask. {choices(str(core_mask), CORE_MASKS)}")
 
 
 class RknnExecutor(Executor):

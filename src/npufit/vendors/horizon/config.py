@@ -5,10 +5,10 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from npufit.backends.boundary import calibration_feeds
-from npufit.backends.horizon.precision import METHODS
 from npufit.backends.protocol import Request
 from npufit.errors import NpufitError, choices
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Part, Settings
+from npufit.vendors.horizon.precision import METHODS
 
 CONFIG, MODEL = "hb_mapper.yaml", f"{SIMULATOR_FOLDER}/model.onnx"
 OUTPUT_FOLDER, PREFIX = "hb_output", "model"

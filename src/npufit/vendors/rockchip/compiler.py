@@ -15,11 +15,6 @@ from npufit import progress
 from npufit.backends import cache
 from npufit.backends.boundary import NOTHING_TO_COMPILE, calibration_feeds, fit_boundary
 from npufit.backends.protocol import NOT_RAW, Compilation, Int8Plan, Recording, Request, refusal
-from npufit.backends.rknn.findings import LogReader
-from npufit.backends.rknn.hybrid import METHODS, Hybrid
-from npufit.backends.rknn.raw import raw_part
-from npufit.backends.rknn.simulator import SIMULATOR_MODEL
-from npufit.backends.rknn.toolkit import DATASET, JOB_SCRIPT, Toolkit
 from npufit.backends.sdk import Environment
 from npufit.backends.worker import JobDied, JobError
 from npufit.files import sha256
@@ -30,6 +25,11 @@ from npufit.runtime.executor import as_raw, part_inputs
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Part, Settings
 from npufit.tensors.archive import read_npz, write_npz
 from npufit.tensors.spec import Array
+from npufit.vendors.rockchip.findings import LogReader
+from npufit.vendors.rockchip.hybrid import METHODS, Hybrid
+from npufit.vendors.rockchip.raw import raw_part
+from npufit.vendors.rockchip.simulator import SIMULATOR_MODEL
+from npufit.vendors.rockchip.toolkit import DATASET, JOB_SCRIPT, Toolkit
 
 _BINARY, _SCALES, _LOG = "model.rknn", "scales.json", "log.txt"
 _SWALLOWED = ("Add", "BatchNormalization", "Clip", "Flatten", "Mul", "Relu", "Reshape", "Transpose")

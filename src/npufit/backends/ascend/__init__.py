@@ -1,1 +1,0 @@
-"""Huawei's Ascend toolchain."""

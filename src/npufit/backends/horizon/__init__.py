@@ -1,1 +1,0 @@
-"""Horizon's and D-Robotics' hb_mapper."""

@@ -1,1 +1,0 @@
-"""Rockchip's rknn-toolkit2."""

@@ -1,0 +1,113 @@
+"""What a vendor gives npufit, and finding vendors through the entry point group."""
+
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from npufit import progress
+from npufit.errors import summary
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+    from npufit.backends.protocol import Backend
+    from npufit.profiles.measure import Measure
+    from npufit.runtime.executor import Executor
+    from npufit.runtime.manifest import Manifest, Part
+    from npufit.tensors.dump import Recorded
+
+GROUP = "npufit.vendors"
+_OWN = "npufit.vendors."
+
+
+class Vendor(ABC):
+    """An entry point names an instance of this.
+
+    Every command and every board imports its module. So that module imports NumPy at most, and
+    each method imports what it needs.
+    """
+
+    # A profile's `backend`, and the `engine` of its parts in a manifest.
+    engine: str
+    # Holds CHIP/PRECISION-TOOLKIT.toml.
+    profiles: Path
+    # Of the files that its compiler writes, as ".ext".
+    suffixes: tuple[str, ...] = ()
+    # The values of --core-mask that its boards take.
+    core_masks: tuple[str, ...] = ()
+    # Where its layer dumps come from. Completes "Give a folder from ...".
+    dump_source: str | None = None
+
+    @abstractmethod
+    def backend(self) -> "Backend":
+        """Its compiler and simulator."""
+
+    def measures(self) -> Mapping[str, "Measure"]:
+        """Quantities of its own that its profiles put bounds on, by name."""
+        return {}
+
+    def on_board(self) -> bool:
+        """Whether this machine has the chip, so that `open_on_board` runs its parts."""
+        return False
+
+    def open_on_board(
+        self, folder: Path, manifest: "Manifest", part: "Part", core_mask: str | None
+    ) -> "Executor":
+        raise NotImplementedError(f"the vendor of {self.engine} lacks open_on_board")
+
+    def notices(self) -> list[str]:
+        """What to tell the user who loads a bundle with one of its parts."""
+        return []
+
+    def read_dump_folder(self, folder: Path) -> "list[Recorded] | None":
+        """The layers, if its tools laid out this folder."""
+        return None
+
+    def read_dump_file(self, file: Path) -> "Recorded | None":
+        """One layer, if its tools named this file."""
+        return None
+
+
+@cache
+def vendors() -> Mapping[str, Vendor]:
+    """By engine, npufit's own first. A broken plug-in is left out, so that the others work."""
+    found: dict[str, Vendor] = {}
+    for point in _entry_points():
+        try:
+            vendor = point.load()
+            _require_usable(vendor, found)
+        except Exception as error:
+            progress.announce(
+                f"the vendor plug-in {point.name} ({point.value}) is left out: {summary(error)}. "
+                "Repair or uninstall its package."
+            )
+        else:
+            found[vendor.engine] = vendor
+    return found
+
+
+def compiled_suffixes() -> set[str]:
+    return {suffix for vendor in vendors().values() for suffix in vendor.suffixes}
+
+
+def _require_usable(vendor: object, others: Mapping[str, Vendor]) -> None:
+    if not isinstance(vendor, Vendor):
+        raise TypeError("it is no instance of npufit.plugins.Vendor")
+    if vendor.engine in others:
+        raise ValueError(f"another vendor has the engine {vendor.engine!r}")
+    if not isinstance(vendor.profiles, Path):
+        raise TypeError("its `profiles` is no Path")
+
+
+def _entry_points() -> "list[EntryPoint]":
+    from importlib.metadata import EntryPoint, entry_points  # slow, and a CPU bundle does without
+
+    points = list(entry_points(group=GROUP))
+    if not any(point.value.startswith(_OWN) for point in points):
+        # npufit was copied to this machine, not installed, so it has no metadata.
+        folders = pkgutil.iter_modules([str(Path(__file__).with_name("vendors"))])
+        points += [EntryPoint(each.name, f"{_OWN}{each.name}:VENDOR", GROUP) for each in folders]
+    return sorted(points, key=lambda point: (not point.value.startswith(_OWN), point.name))

@@ -1,0 +1,1 @@
+"""A folder for each vendor. Nothing imports one by name: `npufit.plugins` finds them."""
