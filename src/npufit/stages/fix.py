@@ -7,6 +7,7 @@ from npufit.errors import NpufitError
 from npufit.files import StrPath, publish_files, require_file_output, staging
 from npufit.model.meanings import Tasks
 from npufit.model.shapes import Shapes
+from npufit.plugins import compiled_suffixes
 from npufit.results import FixResult, fits
 from npufit.stages.given.job import Job, Options
 from npufit.stages.given.source import Model
@@ -43,7 +44,7 @@ def fix(
     The target's compiler judges the result if it is installed, unless `compiler` says otherwise.
     """
     options, path = Options.among(locals()), Path(output)
-    if path.suffix.lower() in (".bin", ".om", ".rknn"):
+    if path.suffix.lower() in compiled_suffixes():
         raise NpufitError(f"fix writes ONNX, so name {path} .onnx; `npufit build` compiles.")
     job = Job(model, target, options)
     require_file_output(path, job.files)
