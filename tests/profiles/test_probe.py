@@ -8,6 +8,7 @@ from npufit.probing.explain import Record, explain
 from npufit.probing.families import all_families
 from npufit.profiles.load import load_profile
 from npufit.profiles.schema import Limit
+from npufit.profiles.write import profile_text
 
 # No compiler gets to see these: they fold away or are inlined, or they have no fixed shapes,
 # no repeatable answer, or no numbers to work on.
@@ -108,3 +109,16 @@ def test_it_needs_the_toolchain(cli, tmp_path):
     assert outcome.status == 2
     assert "npufit sdk install rknn" in outcome.err
     assert "--no-compiler" not in outcome.err
+
+
+def test_a_written_profile_reads_back_with_a_limit_a_line(tmp_path):
+    shipped = load_profile("rk3588")
+    header = shipped.model_dump(exclude={"operators", "limits"}, exclude_none=True)
+    header["description"] = 'a "quoted" 芯片 \x7f\N{ROCKET}'
+    operators = shipped.operators | {"com.example.Fused": "npu"}
+    text = profile_text(header, operators, shipped.limits)
+    (tmp_path / "p.toml").write_text(text, encoding="utf-8")
+    changes = {"description": header["description"], "operators": operators}
+    assert load_profile(tmp_path / "p.toml") == shipped.model_copy(update=changes)
+    rows = [line for line in text.splitlines() if "verdict" in line]
+    assert len(rows) == sum(map(len, shipped.limits.values()))

@@ -1,8 +1,10 @@
-"""Profiles as TOML with one limit a line, which no TOML library lays out."""
+"""A profile as TOML, with one limit a line."""
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+import tomlkit
+from tomlkit.items import Array, InlineTable
 
 from npufit.profiles.schema import Limit
 
@@ -10,23 +12,21 @@ from npufit.profiles.schema import Limit
 def profile_text(
     header: Mapping[str, Any], operators: Mapping[str, str], limits: Mapping[str, Sequence[Limit]]
 ) -> str:
-    lines = ["# Written by `npufit probe`.", *_pairs(header), "", "[operators]"]
-    lines += [*_pairs(dict(sorted(operators.items()))), "", "[limits]"]
-    for operator in sorted(each for each in limits if limits[each]):
-        rows = [_value(limit.model_dump(exclude_defaults=True)) for limit in limits[operator]]
-        lines += [f"{_key(operator)} = [", *(f"    {row}," for row in rows), "]"]
-    return "\n".join(lines) + "\n"
+    tables = {
+        "operators": dict(sorted(operators.items())),
+        "limits": {name: _rows(limits[name]) for name in sorted(limits) if limits[name]},
+    }
+    return "# Written by `npufit probe`.\n" + tomlkit.dumps({**header, **tables})
 
 
-def _pairs(table: Mapping[str, Any]) -> list[str]:
-    return [f"{_key(key)} = {_value(value)}" for key, value in table.items()]
+def _rows(limits: Sequence[Limit]) -> Array:
+    rows = tomlkit.array().multiline(True)
+    rows.extend(_inline(limit.model_dump(exclude_defaults=True)) for limit in limits)
+    return rows
 
 
-def _key(key: str) -> str:
-    return key if key.isidentifier() and key.isascii() else _value(key)
-
-
-def _value(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return "{ " + ", ".join(_pairs(value)) + " }"
-    return json.dumps(value, ensure_ascii=False)
+def _inline(table: Mapping[str, Any]) -> InlineTable:
+    inline = tomlkit.inline_table()
+    for key, value in table.items():
+        inline[key] = _inline(value) if isinstance(value, Mapping) else value
+    return inline
