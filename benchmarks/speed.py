@@ -27,7 +27,7 @@ import npufit
 from npufit.model.io import load_model
 from npufit.model.seeded import seeded_samples
 from npufit.model.simplify import simplify
-from npufit.rewrites.cost import estimate
+from npufit.model.work import count_operations
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from graphs import eye_conv, unfold
@@ -162,7 +162,7 @@ def compare(label, path, scratch, threads, most, **options):
         times = in_turns(runs)
     ours = times.pop("npufit")
     ratios = ", ".join(f"{name} {seconds / ours:.2f}" for name, seconds in times.items())
-    share = estimate(model.graph, ()).operations / ours / most
+    share = count_operations(model.graph) / ours / most
     work = "" if "memcpy" in times else f"; {share:.0%} of the peak"
     print(f"{label}: {ours * 1e3:.3g} ms, error {error:.1g}; speed against {ratios}{work}")
     print(f"  {result.tuning.reason}, after {result.tuning.seconds:.0f} s")

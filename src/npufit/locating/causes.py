@@ -11,8 +11,8 @@ from npufit.locating.noise import FP16_MAX, Noise, masked
 from npufit.model.graph import given, name_of
 from npufit.model.lineage import origins
 from npufit.model.stepwise import compute
+from npufit.model.work import count_operations
 from npufit.results import Cause, Fault
-from npufit.rewrites.cost import estimate
 from npufit.tensors.layouts import as_reals
 from npufit.tensors.spec import Array, show_shape
 
@@ -30,7 +30,7 @@ _SAME_VALUES = 2e-3
 def fault_of(model: ir.Model, departure: Departure, noise: Noise) -> Fault:
     # Of a fused layer's nodes, the one that does the work stands for it.
     heavy = [n for n in departure.nodes if n.op_type in _HEAVY and n not in departure.cleared]
-    node = max(heavy, key=lambda each: estimate([each], ()).operations, default=departure.nodes[-1])
+    node = max(heavy, key=lambda each: count_operations([each]), default=departure.nodes[-1])
     cause, explanation = next(_reasons(model, departure, noise), (None, None))
     return Fault(
         node=origins(node)[0],

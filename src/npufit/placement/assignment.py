@@ -11,11 +11,9 @@ from npufit.model.lineage import origins
 from npufit.model.section import live_nodes
 from npufit.model.shapes import size_in_bytes
 from npufit.placement.wishes import CPU, NPU, OWN_PART, Wishes
+from npufit.profiles.cost import CostModel
 from npufit.results import WISH_NOT_MET, Finding
-from npufit.rewrites.cost import estimate
 
-# In nanoseconds. Orders of magnitude for a small NPU beside an Arm core, not measurements.
-_A_CROSSING, _A_BYTE, _AN_OPERATION_ON_THE_CPU = 50_000, 0.5, 0.5
 _HEAVY = ("Conv", "ConvTranspose", "GRU", "Gemm", "LSTM", "MatMul")
 
 
@@ -26,7 +24,9 @@ class Placement:
     findings: list[Finding]
 
 
-def assign(graph: ir.Graph, wishes: Wishes, complaints: Sequence[Finding]) -> Placement:
+def assign(
+    graph: ir.Graph, wishes: Wishes, complaints: Sequence[Finding], cost: CostModel
+) -> Placement:
     """`complaints` are the refusals and CPU layers that are known of the target's own device."""
     nodes, home = live_nodes(graph), wishes.home
     by_origin: dict[str, list[ir.Node]] = {}
@@ -63,7 +63,7 @@ def assign(graph: ir.Graph, wishes: Wishes, complaints: Sequence[Finding]) -> Pl
         if fixed[node] == CPU and not {*named, *wishes.elsewhere} & {*origins(node)}:
             message = f"{reason}; so it runs in a CPU part"
             findings.append(Finding(OWN_PART, "cpu", origins(node), message, None, node.op_type))
-    devices = _cheapest(graph, nodes, fixed, groups, slow) if home == NPU else fixed
+    devices = _cheapest(graph, nodes, fixed, groups, slow, cost) if home == NPU else fixed
     return Placement({name_of(node): devices.get(node, home) for node in nodes}, findings)
 
 
@@ -120,13 +120,14 @@ def _cheapest(
     fixed: Mapping[ir.Node, str],
     groups: Sequence[Sequence[ir.Node]],
     slow: Collection[ir.Node],
+    cost: CostModel,
 ) -> dict[ir.Node, str]:
     if all(device == NPU for device in fixed.values()):
         return dict.fromkeys(nodes, NPU)
-    on_npu = _cut(graph, nodes, fixed, groups, slow)
+    on_npu = _cut(graph, nodes, fixed, groups, slow, cost)
     if not on_npu:  # the user asked for the NPU, so a small model's real work goes there anyway
         heavy = {node: NPU for node in nodes if node.op_type in _HEAVY}
-        on_npu = _cut(graph, nodes, heavy | dict(fixed), groups, slow)
+        on_npu = _cut(graph, nodes, heavy | dict(fixed), groups, slow, cost)
     return {node: fixed.get(node, NPU if node in on_npu else CPU) for node in nodes}
 
 
@@ -136,6 +137,7 @@ def _cut(
     fixed: Mapping[ir.Node, str],
     groups: Sequence[Sequence[ir.Node]],
     slow: Collection[ir.Node],
+    cost: CostModel,
 ) -> Collection[ir.Node]:
     """The NPU's side of a minimum cut. An edge with no capacity cannot be cut."""
     flows = networkx.DiGraph()
@@ -145,10 +147,9 @@ def _cut(
         if node in fixed:
             flows.add_edge(*((NPU, node) if fixed[node] == NPU else (node, CPU)))
         elif node in slow:  # in an NPU part it is a CPU layer, with crossings of its own
-            flows.add_edge(node, CPU, capacity=_A_CROSSING)
+            flows.add_edge(node, CPU, capacity=cost.transfer_nanoseconds())
         else:
-            work = estimate([node], ()).operations * _AN_OPERATION_ON_THE_CPU
-            flows.add_edge(NPU, node, capacity=int(work) + 1)
+            flows.add_edge(NPU, node, capacity=cost.cpu_part_nanoseconds(node) + 1)
         for value in given(node.outputs):
             users.setdefault(value, []).append(node)
         for value in filter(users.__contains__, reads(node)):
@@ -157,7 +158,7 @@ def _cut(
         networkx.add_cycle(flows, group)
     for value, ends in users.items():
         # A tensor is paid for once, if any of its users are on different sides.
-        price = int(_A_CROSSING + (size_in_bytes(value) or 0) * _A_BYTE)
+        price = cost.transfer_nanoseconds(size_in_bytes(value) or 0)
         flows.add_edge((value, "in"), (value, "out"), capacity=price)
         flows.add_edges_from(
             edge for end in ends for edge in ((end, (value, "in")), ((value, "out"), end))

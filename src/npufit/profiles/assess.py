@@ -37,6 +37,7 @@ class Assessor:
     def __init__(self, profile: Profile, conditions: str) -> None:
         self._profile = profile
         self._conditions = conditions
+        self.cost = profile.cost
         self._general = [*profile.limits.get(ANY, []), *profile.limits.get(BOUNDARY, [])]
 
     def findings(self, node: ir.Node) -> list[Finding]:

@@ -133,11 +133,13 @@ def _merged(
     except NpufitError as error:
         raise NpufitError(f"the key inherits of {path}: {error}") from None
     parent = _merged(parent_path, precision, toolkit, (*heirs, path.resolve()))
+    for table in (own, parent):
+        if not all(isinstance(table.get(key, {}), dict) for key in ("operators", "limits", "cost")):
+            return parent | own | table  # validation names the key
     operators, added = own.get("operators", {}), own.get("limits", {})
-    if not isinstance(operators, dict) or not isinstance(added, dict):
-        return parent | own  # validation names the key
     # To state an operator again is to start it afresh; otherwise limits add up.
     limits = {key: each for key, each in parent.get("limits", {}).items() if key not in operators}
     for key, each in added.items():
         limits[key] = limits.get(key, []) + each if isinstance(each, list) else each
-    return parent | own | {"operators": parent.get("operators", {}) | operators, "limits": limits}
+    tables = {key: parent.get(key, {}) | own.get(key, {}) for key in ("operators", "cost")}
+    return parent | own | tables | {"limits": limits}

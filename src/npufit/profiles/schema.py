@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 
 from npufit.errors import choices
 from npufit.model.opsets.convert import LOWEST_OPSET, WORKING_OPSET
+from npufit.profiles.cost import CostModel
 from npufit.profiles.measure import Quantity
 from npufit.profiles.measures import MEASURES
 from npufit.profiles.patterns import PATTERNS
@@ -91,5 +92,6 @@ class Profile(_Table):
     # Operators that leave the CPU when the compiler is asked for that, node by node.
     npu_on_request: list[Operator] = []
     board: Board = Board()
+    cost: CostModel = CostModel()
     operators: dict[Operator, Runs] = {}
     limits: dict[Operator, list[Limit]] = {}

@@ -9,9 +9,9 @@ from npufit.model.declined import Declined, need
 from npufit.model.edit import Editor
 from npufit.model.graph import given, operator_of, subgraphs
 from npufit.model.lineage import origins
+from npufit.profiles.cost import CostModel
 from npufit.results import Rewrite, Verdict
 from npufit.rewrites.attempt import Attempt
-from npufit.rewrites.cost import estimate
 from npufit.rewrites.equality import apply_if_equal
 from npufit.rewrites.proposal import Proposal
 from npufit.rewrites.rule import Rule, all_rules, rule
@@ -55,7 +55,11 @@ def like(example: ir.Node) -> Callable[[ir.Node], bool]:
 
 
 def force(
-    model: ir.Model, each: Rule, where: Callable[[ir.Node], bool], cures: Verdict = "wrong"
+    model: ir.Model,
+    each: Rule,
+    where: Callable[[ir.Node], bool],
+    cost: CostModel,
+    cures: Verdict = "wrong",
 ) -> list[Rewrite]:
     """Applies the rule wherever it is equal at these nodes."""
     editor, made = Editor(model), []
@@ -65,7 +69,7 @@ def force(
             need(node.graph is not None, "an earlier rewrite has replaced it")
             proposal = Proposal.written(each, attempt)
             nodes = origins(node, *proposal.removed_nodes)
-            costs = estimate(proposal.removed_nodes, ()), estimate(attempt.nodes, ())
+            costs = cost.estimate(proposal.removed_nodes), cost.estimate(attempt.nodes)
             if (error := apply_if_equal(proposal, model.opset_imports)) is not None:
                 made.append(
                     Rewrite(each.code, nodes, each.description, cures, True, None, error, *costs)

@@ -19,7 +19,6 @@ from npufit.profiles.patterns.products import PRODUCT_OF_COLUMN
 from npufit.results import Cost, Finding, Rewrite, weight
 from npufit.rewrites.alternatives import keep_apart
 from npufit.rewrites.attempt import Attempt
-from npufit.rewrites.cost import estimate
 from npufit.rewrites.equality import apply_if_equal
 from npufit.rewrites.proposal import Proposal
 from npufit.rewrites.rule import Rule, all_rules
@@ -80,7 +79,7 @@ class Driver:
         self._obstacles = {(each.operator, each.nodes): each for each in obstacles}
         self.requested: set[ir.Node] = set()
         self._model, self._editor = model, Editor(model)
-        self._assessor, self._allowed = assessor, allowed
+        self._assessor, self._cost, self._allowed = assessor, assessor.cost, allowed
         self._ranges, self._fp16 = ranges, fp16
         self._rules: dict[str, list[Rule]] = defaultdict(list)
         for each in all_rules() if opset_of(model) == WORKING_OPSET else ():
@@ -156,7 +155,7 @@ class Driver:
             return None
         if REQUEST in allowed.disabled or allowed.taken_back.intersection(origins(node)):
             return None
-        costs = estimate([node], [node]), estimate([node], [])
+        costs = self._cost.estimate([node], [node]), self._cost.estimate([node])
         return Rewrite(REQUEST, origins(node), ASKS, "cpu", True, None, None, *costs)
 
     def _improvements(
@@ -213,4 +212,4 @@ class Driver:
     def _price(self, nodes: Sequence[ir.Node]) -> tuple[list[Finding], Cost]:
         found = {node: self._findings(node) for node in nodes}
         on_cpu = {node for node in nodes if any(each.verdict == "cpu" for each in found[node])}
-        return [each for node in nodes for each in found[node]], estimate(nodes, on_cpu)
+        return [each for node in nodes for each in found[node]], self._cost.estimate(nodes, on_cpu)
