@@ -153,9 +153,8 @@ def fit(
     before, after = opset_of(source.simplified), opset_of(model)
     notices = [f"converted from opset {before} to {after}"] if after != before else []
     findings = list(dict.fromkeys([*findings, *obstacles]))
-    return Fitted(
-        model, findings, [*replacements(source, allowed), *rewrites], declined, notices, requested
-    )
+    rewrites = [*replacements(source, allowed, target.profile.cost), *rewrites]
+    return Fitted(model, findings, rewrites, declined, notices, requested)
 
 
 def in_form(model: ir.Model, form: Form) -> tuple[ir.Model, list[Rewrite]]:

@@ -7,8 +7,8 @@ from npufit.errors import NpufitError
 from npufit.importers.expansion import name_for_expansion
 from npufit.model.graph import is_foreign, operator_of
 from npufit.model.lineage import origins
+from npufit.profiles.cost import CostModel
 from npufit.results import Finding, Rewrite
-from npufit.rewrites.cost import estimate
 from npufit.rewrites.driver import WRITES_OUT, WRITTEN_OUT, Permissions
 from npufit.stages import codes
 from npufit.stages.given.source import Source
@@ -30,13 +30,13 @@ def with_replaced(source: Source, target: Target, findings: Sequence[Finding]) -
     return own + [each for each in findings if not each.nodes or not {*each.nodes} <= named]
 
 
-def replacements(source: Source, allowed: Permissions) -> list[Rewrite]:
+def replacements(source: Source, allowed: Permissions, cost: CostModel) -> list[Rewrite]:
     if source.replaced and WRITTEN_OUT in allowed.disabled:
         raise NpufitError(f"this model cannot be imported without rule {WRITTEN_OUT}. Allow it.")
     rewrites = []
     for node in source.replaced:
         new = [each for each in source.simplified.graph if origins(each) == origins(node)]
-        costs = estimate([node], ()), estimate(new, ())
+        costs = cost.estimate([node]), cost.estimate(new)
         rewrites.append(
             Rewrite(WRITTEN_OUT, origins(node), WRITES_OUT, "refused", True, None, None, *costs)
         )

@@ -103,7 +103,8 @@ def entries(
         model = fitted.clone()
         if not is_quantized(model.graph):
             fold_batch_norms(model)
-        if made := force(model, prelu_by_convolutions, lambda node: node.op_type == "PRelu", "cpu"):
+        cost = target.profile.cost
+        if made := force(model, prelu_by_convolutions, lambda n: n.op_type == "PRelu", cost, "cpu"):
             yield from (Entry(each, "PRelu rewritten", model, rewrites=made) for each in quick)
     if "onnxruntime" in quick and "Conv" in _operators(fitted):
         yield Entry("onnxruntime", "plain layout", fitted, _PLAIN_LAYOUT)
