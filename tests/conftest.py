@@ -1,6 +1,7 @@
 import itertools
 import json
 import os
+import sys
 from dataclasses import dataclass
 
 import onnx
@@ -10,6 +11,15 @@ import npufit
 from npufit.cli.main import main
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+ATC = """#!{python}
+import sys
+options = dict(each[2:].split("=", 1) for each in sys.argv[1:])
+if b"refuse" in open(options["model"], "rb").read():
+    sys.exit("ATC run failed\\nEZ3003: No kernel is found for [refuse], optype [Erf].")
+open(options["output"] + ".om", "w").write(" ".join(sys.argv[2:]))
+print("ATC run success, welcome to the next use.")
+"""
 
 
 def pytest_runtest_setup(item):
@@ -31,6 +41,16 @@ def no_toolkit(tmp_path, monkeypatch):
     monkeypatch.setenv("NPUFIT_HOME", str(tmp_path / "home"))
     monkeypatch.delenv("NPUFIT_RKNN_PYTHON", raising=False)
     monkeypatch.delenv("NPUFIT_HORIZON_PYTHON", raising=False)
+
+
+@pytest.fixture
+def atc(tmp_path, monkeypatch):
+    """No atc is to be had, so this script answers as its documents say."""
+    script = tmp_path / "atc"
+    script.write_text(ATC.format(python=sys.executable))
+    script.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    return script
 
 
 @pytest.fixture

@@ -1,62 +1,108 @@
-"""What every backend must do, through the public functions."""
+"""What every engine, and every vendor that the entry point finds, must do."""
 
 import json
+from functools import cache
 
 import numpy as np
+import onnx
 import pytest
 
 import npufit
+from npufit.backends.protocol import get_backend
+from npufit.plugins import vendors
+from npufit.profiles.load import load_profile
 
-from graphs import make, normal_inputs, of, run, small_net
+from graphs import make, normal_inputs, run, small_net
 
-pytestmark = pytest.mark.filterwarnings("ignore:this ran in")
-TOLERANCE = {"cpu": 1e-3, "openvino": 1e-3, "tvm": 1e-3, "rk3588": 2e-2}
+pytestmark = pytest.mark.filterwarnings("ignore:this ran")
+# Of an output's largest value.
+TOLERANCE = {"fp32": 1e-3, "bf16": 5e-2, "fp16": 2e-2, "int8": 5e-2}
+# For any other vendor, its first chip stands.
+PREFERRED_CHIPS = ("j5", "rk3588")
+# Vendors whose toolchain has a marker, or a fixture that stands in for it.
+MARKS = {"horizon": pytest.mark.horizon, "rknn": pytest.mark.rknn}
+STAND_INS = {"ascend": "atc"}
+
+
+def chip_of(vendor):
+    chips = {path.parent.name for path in vendor.profiles.glob("*/*.toml")}
+    return min(chips, key=lambda name: (name not in PREFERRED_CHIPS, name))
+
+
+CHIPS = {chip_of(vendor): vendor for vendor in vendors().values()}
 PARTS = {
     "cpu": ("model.onnx", "onnxruntime"),
     "openvino": ("model.onnx", "openvino"),
-    "rk3588": ("model.rknn", "rknn"),
     "tvm": ("model.so", "tvm"),
+    **{chip: (f"model{each.suffixes[0]}", each.engine) for chip, each in CHIPS.items()},
 }
 
 
 @pytest.fixture(
     params=[
         "cpu",
-        pytest.param("rk3588", marks=pytest.mark.rknn),
         *(pytest.param(each, marks=pytest.mark.slow) for each in ("openvino", "tvm")),
+        *(pytest.param(chip, marks=MARKS.get(each.engine, ())) for chip, each in CHIPS.items()),
     ]
 )
 def target(request):
     """A target, or an engine for cpu."""
+    if vendor := CHIPS.get(request.param):
+        if vendor.engine in STAND_INS:
+            request.getfixturevalue(STAND_INS[vendor.engine])
+        if not get_backend(vendor.engine).installed_version(None):
+            pytest.skip(f"the toolchain of {request.param} is not installed")
     return request.param
 
 
-def build(path, target, bundle):
-    if target in ("openvino", "tvm"):
-        return npufit.build(path, "cpu", bundle, engine=target)
-    return npufit.build(path, target, bundle)
+def precision_of(target):
+    return load_profile(target).precision if target in CHIPS else "fp32"
 
 
-def assert_runs_like_the_original(path, target, feeds):
-    bundle = path.with_suffix("")
-    result = build(path, target, bundle)
+def build(path, target, feeds):
+    """An int8 build is calibrated on `feeds`, so that no test depends on what is clipped."""
+    options = {"engine": target} if target in ("openvino", "tvm") else {}
+    options |= {"inputs": feeds} if precision_of(target) == "int8" else {}
+    chip = target if target in CHIPS else "cpu"
+    result = npufit.build(path, chip, path.with_suffix(""), **options)
     assert result.ok, result.findings
-    wanted = run(path, feeds)
-    with npufit.load(bundle) as model:
-        got = model.run(feeds)
+    return result.bundle
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    """A small network, its inputs and its bundle. Tests share it, as some compilers are slow."""
+
+    @cache
+    def built(target):
+        path = tmp_path_factory.mktemp("built") / "模型 one.onnx"
+        onnx.save(small_net(), path)
+        feeds = normal_inputs(path)
+        return path, feeds, build(path, target, feeds)
+
+    return built
+
+
+def assert_close(got, wanted, target):
     assert [(name, each.shape, each.dtype) for name, each in got.items()] == [
         (name, each.shape, each.dtype) for name, each in wanted.items()
     ]
     for name, array in wanted.items():
-        limit = TOLERANCE[target] * np.abs(array).max() if array.dtype.kind == "f" else 0
-        np.testing.assert_allclose(got[name], array, atol=limit, rtol=0)
+        share = TOLERANCE[precision_of(target)] if array.dtype.kind == "f" else 0
+        np.testing.assert_allclose(got[name], array, atol=share * np.abs(array).max(), rtol=0)
+
+
+def assert_runs_like_the_original(path, target, feeds, bundle=None):
+    bundle = bundle or build(path, target, feeds)
+    with npufit.load(bundle) as model:
+        assert_close(model.run(feeds), run(path, feeds), target)
     assert npufit.verify(bundle).ok
     return json.loads((bundle / "manifest.json").read_text())
 
 
-def test_a_bundle_gives_the_originals_answers(save, target):
-    path = save(small_net(), "模型 one.onnx")
-    manifest = assert_runs_like_the_original(path, target, normal_inputs(path))
+def test_a_bundle_gives_the_originals_answers(built, target):
+    path, feeds, bundle = built(target)
+    manifest = assert_runs_like_the_original(path, target, feeds, bundle)
     (part,) = manifest["parts"]
     assert (part["file"], part["engine"]) == PARTS[target]
     assert (manifest["format_version"], manifest["compiled"]) == (2, True)
@@ -87,40 +133,41 @@ def test_integers_in_and_out(save, target):
     assert_runs_like_the_original(save(model), target, feeds | {"ids": np.array([[3, 0, 7, 1, 1]])})
 
 
-def test_two_bundles_run_side_by_side(save, target):
-    signature = "(float[1,4,4,4] x) => (float[1,4,4,4] y)"
-    paths = [save(make(signature, "y = Mul(x, k)", k=factor)) for factor in (2.0, 3.0)]
-    bundles = [build(path, target, path.with_suffix("")).bundle for path in paths]
-    with npufit.load(bundles[0]) as first, npufit.load(bundles[1]) as second:
-        ones = {"x": np.ones((1, 4, 4, 4))}
-        assert [model.run(ones)["y"].max() for model in (first, second, first)] == [2, 3, 2]
+def test_two_bundles_run_side_by_side(built, save, target):
+    path, feeds, bundle = built(target)
+    model = small_net()
+    weights = model.graph.initializer[0]
+    weights.raw_data = (-onnx.numpy_helper.to_array(weights)).tobytes()
+    other = save(model)
+    with npufit.load(bundle) as first, npufit.load(build(other, target, feeds)) as second:
+        for loaded, original in ((first, path), (second, other), (first, path)):
+            assert_close(loaded.run(feeds), run(original, feeds), target)
 
 
-def test_no_run_overwrites_an_array_that_is_still_held(save, target):
-    path = save(of("y = Mul(x, k)", (1, 4, 4, 4), k=2.0))
-    with npufit.load(build(path, target, path.with_suffix("")).bundle) as model:
+def test_no_run_overwrites_an_array_that_is_still_held(built, target):
+    _, feeds, bundle = built(target)
+    with npufit.load(bundle) as model:
 
-        def doubled(value, **options):
-            return model.run({"x": np.full((1, 4, 4, 4), value, "f")}, **options)["y"]
+        def answer(shift, **options):
+            return model.run({"x": np.roll(feeds["x"], shift)}, **options)["y"]
 
-        held = [doubled(each)[0, 1] for each in range(8)]  # views alone
-        assert [each.max() for each in held] == [2 * each for each in range(8)]
-        own = np.zeros((1, 4, 4, 4), "f")
-        assert doubled(9, out={"y": own}) is own
-        doubled(10)
-        assert own.min() == 18
+        wanted = [answer(each).copy() for each in range(8)]
+        held = [answer(each)[0, 1] for each in range(8)]  # views alone
+        np.testing.assert_array_equal(held, [each[0, 1] for each in wanted])
+        own = np.zeros_like(wanted[0])
+        assert answer(1, out={"y": own}) is own
+        answer(2)
+        np.testing.assert_array_equal(own, wanted[1])
         with pytest.raises(npufit.NpufitError, match="shares no memory"):
-            model.run({"x": own}, out={"y": own})
-        if target != "rk3588":
-            assert len({doubled(1).ctypes.data for _ in range(20)}) <= 2
+            model.run({"x": own[:, :3]}, out={"y": own})
+        if target not in CHIPS:
+            assert len({answer(1).ctypes.data for _ in range(20)}) <= 2
 
 
-def test_inputs_in_any_memory_layout(save, target):
-    path = save(small_net())
-    feeds = normal_inputs(path)
-    wanted, frozen = run(path, feeds)["y"], feeds["x"].copy()
+def test_inputs_in_any_memory_layout(built, target):
+    path, feeds, bundle = built(target)
+    frozen = feeds["x"].copy()
     frozen.flags.writeable = False
-    with npufit.load(build(path, target, path.with_suffix("")).bundle) as model:
+    with npufit.load(bundle) as model:
         for x in (np.asfortranarray(feeds["x"]), frozen, feeds["x"].repeat(2, 3)[..., ::2]):
-            got = model.run({"x": x})["y"]
-            np.testing.assert_allclose(got, wanted, atol=TOLERANCE[target] * np.abs(wanted).max())
+            assert_close(model.run({"x": x}), run(path, feeds), target)

@@ -1,7 +1,6 @@
 """No atc is to be had, so a script that answers as the documents say stands in for it."""
 
 import shlex
-import sys
 
 import numpy as np
 import pytest
@@ -9,22 +8,6 @@ import pytest
 import npufit
 
 from graphs import assert_same, eye_conv, make, of, operators, run, small_net
-
-ATC = """#!{python}
-import sys
-options = dict(each[2:].split("=", 1) for each in sys.argv[1:])
-if b"refuse" in open(options["model"], "rb").read():
-    sys.exit("ATC run failed\\nEZ3003: No kernel is found for [refuse], optype [Erf].")
-open(options["output"] + ".om", "w").write(" ".join(sys.argv[2:]))
-print("ATC run success, welcome to the next use.")
-"""
-
-
-@pytest.fixture
-def atc(tmp_path, monkeypatch):
-    (tmp_path / "atc").write_text(ATC.format(python=sys.executable))
-    (tmp_path / "atc").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
 
 
 def test_without_atc_it_writes_the_command(save, cli, tmp_path):
@@ -56,7 +39,7 @@ def test_with_atc(atc, save, tmp_path):
 
 
 def test_an_om_file_is_compiled_and_not_executed(atc, save, cli, tmp_path):
-    (tmp_path / "atc").write_text(ATC.format(python=sys.executable).replace("argv[2:]", "argv[:0]"))
+    atc.write_text(atc.read_text().replace("argv[2:]", "argv[:0]"))
     words = ("build", save(small_net()), "--target", "ascend310p", "-o", tmp_path / "b")
     outcome = cli(*words)
     assert outcome.status == 0
