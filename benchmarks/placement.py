@@ -22,7 +22,7 @@ import npufit
 from npufit.backends.protocol import Request
 from npufit.model.io import load_model, save_model
 from npufit.model.reference import Runner
-from npufit.stages.given.target import choose_target
+from npufit.stages.job.target import choose_target
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--target", default="rk3588")

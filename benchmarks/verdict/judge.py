@@ -28,17 +28,24 @@ def unstacked(path):
 def by_npufit(folder, cases):
     """With default settings: nothing tells it the task. Each copy gets its reasons to differ."""
     from npufit.profiles.load import load_profile
-    from npufit.stages.given.evidence import gather_evidence
-    from npufit.stages.given.source import open_source
+
+    try:
+        from npufit.stages.job.reference import make_reference
+        from npufit.stages.job.source import open_source
+
+        ran = ["binary"]
+    except ModuleNotFoundError:  # the names in commit 9d7565f
+        from npufit.stages.given.evidence import gather_evidence as make_reference
+        from npufit.stages.given.source import open_source
+
+        ran = []
 
     source = open_source(folder / "model.onnx", load_profile("cpu"), None, None)
-    evidence = gather_evidence(source, unstacked(folder / "verification.npz"), None, "fp32")
-    # Before there was `ran`, the comparison took no such argument.
-    ran = ["binary"] * hasattr(evidence, "meanings")
+    reference = make_reference(source, unstacked(folder / "verification.npz"), None, "fp32")
     verdicts = {}
     for case in cases:
         results = unstacked(folder / "outputs" / f"{case['id']}.npz")
-        made = evidence.compare(results, "onnxruntime", case["precision"], "other", *ran)
+        made = reference.compare(results, "onnxruntime", case["precision"], "other", *ran)
         verdicts[case["id"]] = made.agrees, str(made.outputs)
     return verdicts
 

@@ -39,7 +39,7 @@ Cause = Literal[
     "compiler",
 ]
 
-WISH_NOT_MET, CRASH = "NF008", "NF204"
+PLACE_NOT_MET, CRASH = "NF008", "NF204"
 # How bad each verdict is. One of a worse kind outweighs many of a milder one.
 SEVERITY: dict[Verdict, int] = {"unknown": 0, "risk": 1, "cpu": 2, "refused": 3, "wrong": 4}
 

@@ -90,7 +90,7 @@ def record_all(path: Path, graph: ir.Graph, sample: Sample) -> list[Recorded]:
     return [Recorded.named(*each) for each in arrays.items() if each[1].dtype.kind in "biuf"]
 
 
-class Reference:
+class OriginalFile:
     """`graph` is the file's own graph as loaded, ended at the outputs that are wanted."""
 
     def __init__(self, path: Path, graph: ir.Graph) -> None:

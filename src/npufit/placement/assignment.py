@@ -10,9 +10,9 @@ from npufit.model.graph import given, name_of, reads, static_shape
 from npufit.model.lineage import origins
 from npufit.model.section import live_nodes
 from npufit.model.shapes import size_in_bytes
-from npufit.placement.wishes import CPU, NPU, OWN_PART, Wishes
+from npufit.placement.constraints import CPU, NPU, OWN_PART, Constraints
 from npufit.profiles.cost import CostModel
-from npufit.results import WISH_NOT_MET, Finding
+from npufit.results import PLACE_NOT_MET, Finding
 
 _HEAVY = ("Conv", "ConvTranspose", "GRU", "Gemm", "LSTM", "MatMul")
 
@@ -25,10 +25,10 @@ class Placement:
 
 
 def assign(
-    graph: ir.Graph, wishes: Wishes, complaints: Sequence[Finding], cost: CostModel
+    graph: ir.Graph, constraints: Constraints, complaints: Sequence[Finding], cost: CostModel
 ) -> Placement:
     """`complaints` are the refusals and CPU layers that are known of the target's own device."""
-    nodes, home = live_nodes(graph), wishes.home
+    nodes, default_device = live_nodes(graph), constraints.default_device
     by_origin: dict[str, list[ir.Node]] = {}
     for node in nodes:
         for name in origins(node):
@@ -38,7 +38,7 @@ def assign(
     )
     reasons = {node: each for each in known for node in by_origin.get(each.nodes[0], ())}
     refused = {node: each.message for node, each in reasons.items() if each.verdict == "refused"}
-    if home == NPU:
+    if default_device == NPU:
         refused = (
             dict.fromkeys(filter(_has_loose_size, nodes), "a size here depends on the data")
             | refused
@@ -47,24 +47,31 @@ def assign(
     fixed: dict[ir.Node, str] = {}
     findings: list[Finding] = []
     groups = _groups(
-        nodes, [[n for name in each for n in by_origin.get(name, ())] for each in wishes.groups]
+        nodes,
+        [[n for name in each for n in by_origin.get(name, ())] for each in constraints.groups],
     )
     for group in groups:
         unfit = {n: reasons[n].message for n in group if n in reasons} | {
             n: refused[n] for n in group if n in refused
         }
-        device, finding = _settle(group, wishes, unfit)
+        device, finding = _settle(group, constraints, unfit)
         findings += filter(None, [finding])
-        if len(group) == 1 and group[0] in slow and not wishes.elsewhere & {*origins(group[0])}:
-            device = None if wishes.home == NPU else home  # a CPU layer may save a part
+        if (
+            len(group) == 1
+            and group[0] in slow
+            and not constraints.elsewhere & {*origins(group[0])}
+        ):
+            device = (
+                None if constraints.default_device == NPU else default_device
+            )  # a CPU layer may save a part
         fixed |= dict.fromkeys(group, device) if device else {}
     named = {name for each in findings for name in each.nodes}
     for node, reason in refused.items():
-        if fixed[node] == CPU and not {*named, *wishes.elsewhere} & {*origins(node)}:
+        if fixed[node] == CPU and not {*named, *constraints.elsewhere} & {*origins(node)}:
             message = f"{reason}; so it runs in a CPU part"
             findings.append(Finding(OWN_PART, "cpu", origins(node), message, None, node.op_type))
-    devices = _cheapest(graph, nodes, fixed, groups, slow, cost) if home == NPU else fixed
-    return Placement({name_of(node): devices.get(node, home) for node in nodes}, findings)
+    devices = _cheapest(graph, nodes, fixed, groups, slow, cost) if default_device == NPU else fixed
+    return Placement({name_of(node): devices.get(node, default_device) for node in nodes}, findings)
 
 
 def _has_loose_size(node: ir.Node) -> bool:
@@ -82,24 +89,29 @@ def _groups(nodes: Sequence[ir.Node], tied: Sequence[Sequence[ir.Node]]) -> list
 
 
 def _settle(
-    group: Sequence[ir.Node], wishes: Wishes, unfit: Mapping[ir.Node, str]
+    group: Sequence[ir.Node], constraints: Constraints, unfit: Mapping[ir.Node, str]
 ) -> tuple[str | None, Finding | None]:
     """The group's device, or None if it is free; and why that is not the one wished."""
     wished = {
-        n: wishes.devices[name] for n in group for name in origins(n) if name in wishes.devices
+        n: constraints.devices[name]
+        for n in group
+        for name in origins(n)
+        if name in constraints.devices
     }
     devices = {each.device for each in wished.values()}
-    wanted = min(devices - {CPU}, default=CPU if devices else wishes.home)
+    wanted = min(devices - {CPU}, default=CPU if devices else constraints.default_device)
     forcing: ir.Node | None = None
     if len(devices) > 1:
         forcing = next(node for node, each in wished.items() if each.device != wanted)
         reason = f"it is put on {wished[forcing].device} by {wished[forcing].source}"
-    elif wanted in wishes.absent:
+    elif wanted in constraints.absent:
         source = next(iter(wished.values())).source
-        message = f"{wishes.absent[wanted]}; so this is on the CPU, not on {wanted} as by {source}"
+        message = (
+            f"{constraints.absent[wanted]}; so this is on the CPU, not on {wanted} as by {source}"
+        )
         nodes = origins(*wished, *group)
-        return CPU, Finding(WISH_NOT_MET, "cpu", nodes, message, "put it on cpu with --place")
-    elif wanted == wishes.home and unfit:
+        return CPU, Finding(PLACE_NOT_MET, "cpu", nodes, message, "put it on cpu with --place")
+    elif wanted == constraints.default_device and unfit:
         forcing, reason = next(iter(unfit.items()))
     if forcing is None:
         return (wanted if wished else None), None
@@ -110,7 +122,7 @@ def _settle(
     message = f"{reason}; so {who} on the CPU, not on {wanted} as wished{by}"
     fix = "put it on cpu with --place" if len(group) == 1 else "take it out of the group"
     return CPU, Finding(
-        WISH_NOT_MET, "cpu", origins(forcing, *group), message, fix, forcing.op_type
+        PLACE_NOT_MET, "cpu", origins(forcing, *group), message, fix, forcing.op_type
     )
 
 

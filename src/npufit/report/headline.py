@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from npufit.results import (
     CRASH,
-    WISH_NOT_MET,
+    PLACE_NOT_MET,
     AllTargetsResult,
     BuildResult,
     CheckResult,
@@ -91,8 +91,8 @@ def headline(result: Outcome) -> str:
         if result.output is None:
             return "Nothing was written: the fitted model was not shown to be equal."
         likeness = "equal" if all(each.exact for each in result.rewrites) else "close"
-        return f"Wrote {result.output}, {likeness} to the original. {_standing(result)}"
-    return _standing(result)
+        return f"Wrote {result.output}, {likeness} to the original. {_summary(result)}"
+    return _summary(result)
 
 
 def in_engine(engine: Engine) -> str:
@@ -133,7 +133,7 @@ def _of_all_targets(result: AllTargetsResult) -> str:
     return f"As given, it {'; it '.join(clauses)}."
 
 
-def _standing(result: CheckResult) -> str:
+def _summary(result: CheckResult) -> str:
     source = "the compiler" if result.compiled else "the profile"
     return f"On {result.target}, by {source}: {tally(result.findings)}{_layers(result)}."
 
@@ -185,7 +185,7 @@ def _of_build(result: BuildResult) -> str:
         cause = "the compiler did not finish"
     elif result.compiled and refusals:
         cause = "the compiler refuses the model"
-    elif unmet := [each for each in result.findings if each.code == WISH_NOT_MET]:
+    elif unmet := [each for each in result.findings if each.code == PLACE_NOT_MET]:
         cause = f"placement is strict, and {unmet[0].nodes[0]} forces a fallback to the CPU"
     elif result.comparisons:
         cause = "--strict allows none of these findings"

@@ -85,7 +85,7 @@ class Driver:
         for each in all_rules() if opset_of(model) == WORKING_OPSET else ():
             for operator in each.operators if each.code not in allowed.disabled else ():
                 self._rules[operator].append(each)
-        self.too_dear: dict[ir.Node, Rewrite] = {}
+        self.too_slow: dict[ir.Node, Rewrite] = {}
 
     def foresee(self, *, rewritten: bool = False) -> list[Finding]:
         """The model's findings, each with a rule that would cure it. The model is unchanged.
@@ -145,7 +145,7 @@ class Driver:
                 continue
             error = apply_if_equal(proposal, self._model.opset_imports)
             if error is not None:
-                self.too_dear.pop(node, None)
+                self.too_slow.pop(node, None)
                 return replace(record, error=error)
         return None
 
@@ -205,7 +205,7 @@ class Driver:
             cost_after=new_cost,
         )
         if record.cures == "cpu" and new_cost.seconds > _DEAREST * old_cost.seconds:
-            self.too_dear.setdefault(node, replace(record, declined="cost"))
+            self.too_slow.setdefault(node, replace(record, declined="cost"))
             return None
         return record
 

@@ -25,10 +25,10 @@ from npufit.runtime.loaded import LoadedModel, require_threads, runs_here
 from npufit.runtime.manifest import MANIFEST, Manifest, read_manifest
 from npufit.runtime.stored_sample import read_sample
 from npufit.stages.bundles.simulating import simulate
-from npufit.stages.given.evidence import real_samples
-from npufit.stages.given.original import Original
-from npufit.stages.given.source import open_source
-from npufit.stages.given.target import choose_target
+from npufit.stages.job.original import Original
+from npufit.stages.job.reference import real_samples
+from npufit.stages.job.source import open_source
+from npufit.stages.job.target import choose_target
 from npufit.stages.speed.entries import UNTOUCHED, Entry, installed_engines
 from npufit.tensors.archive import write_npz
 from npufit.tensors.samples import Inputs, read_samples

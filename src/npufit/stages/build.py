@@ -10,16 +10,16 @@ from npufit.backends.protocol import Compilation, Request
 from npufit.files import StrPath, staging
 from npufit.model.meanings import Tasks
 from npufit.model.shapes import Shapes
-from npufit.placement.wishes import Place
-from npufit.results import WISH_NOT_MET, BuildResult, fits
+from npufit.placement.constraints import Place
+from npufit.results import PLACE_NOT_MET, BuildResult, fits
 from npufit.runtime.manifest import REPORT
 from npufit.stages.bundles.bundling import publish, require_replaceable
 from npufit.stages.bundles.finishing import finish
 from npufit.stages.compiler.parts import compile_parts
 from npufit.stages.compiler.taps import errors_by_depth
-from npufit.stages.given.job import Job, Options
-from npufit.stages.given.source import Model
-from npufit.stages.given.target import Target
+from npufit.stages.job.job import Job, Options
+from npufit.stages.job.source import Model
+from npufit.stages.job.target import Target
 from npufit.stages.search.plan import Trial
 from npufit.stages.search.search import Search
 from npufit.stages.search.summary import fit_fields, int8_summary
@@ -109,7 +109,9 @@ def _parts(job: Job, best: Trial, stage: Path) -> tuple[Path | None, Compilation
         return best.judgement.folder, best.judgement.compilation
     if best.files and best.target.devices:
         (folder := stage / "parts").mkdir()
-        request = Request(best.fitted.model, best.target.settings, job.evidence.samples[:1], folder)
+        request = Request(
+            best.fitted.model, best.target.settings, job.reference.samples[:1], folder
+        )
         return folder, replace(compile_parts(best.target, request, compiler=False), outputs=())
     if best.files:
         return best.files[-1].parent, Compilation([], onnx_part(best.fitted.model))
@@ -119,7 +121,7 @@ def _parts(job: Job, best: Trial, stage: Path) -> tuple[Path | None, Compilation
 def _result(
     search: Search, best: Trial, built: Compilation, tuning: Tuning | None, bundle: Path
 ) -> BuildResult:
-    job, unmet = search.job, any(each.code == WISH_NOT_MET for each in best.findings)
+    job, unmet = search.job, any(each.code == PLACE_NOT_MET for each in best.findings)
     too_lax = (job.options.strict and not fits(best.findings)) or (
         job.options.strict_placement and unmet
     )
@@ -138,7 +140,7 @@ def _result(
 
 
 def _commands(built: Compilation, target: Target) -> tuple[str, ...]:
-    away = {each.file for each in built.placed if each.device != target.home}
+    away = {each.file for each in built.placed if each.device != target.default_device}
     parts = [each for each in (*built.earlier, built.part) if each and each.file not in away]
     return tuple(filter(None, (target.backend.command(each, target.settings) for each in parts)))
 

@@ -22,9 +22,9 @@ from npufit.rewrites.driver import Driver, Permissions, permissions
 from npufit.rewrites.rule import all_rules
 from npufit.stages import codes
 from npufit.stages.compiler.judge import judge
-from npufit.stages.given.evidence import MOST_SAMPLES, Evidence, gather_evidence, real_samples
-from npufit.stages.given.source import Model, Source, open_source
-from npufit.stages.given.target import Target, choose_target
+from npufit.stages.job.reference import MOST_SAMPLES, Reference, make_reference, real_samples
+from npufit.stages.job.source import Model, Source, open_source
+from npufit.stages.job.target import Target, choose_target
 from npufit.stages.search.fitting import newest_opset, start_conversion
 from npufit.stages.search.replaced import with_replaced
 from npufit.tensors.camera import Numbers, PictureOptions
@@ -71,11 +71,11 @@ def check(
         require_file_output(Path(report), protected, "--report")
 
     @cache
-    def evidence(precision: str) -> Evidence:
-        return gather_evidence(source, inputs, tolerance, precision, task=task)
+    def reference(precision: str) -> Reference:
+        return make_reference(source, inputs, tolerance, precision, task=task)
 
     results = [
-        _check(source, each, allowed, inputs, evidence, compiler=compiler) for each in chosen
+        _check(source, each, allowed, inputs, reference, compiler=compiler) for each in chosen
     ]
     result = _together(chosen, results) if everywhere else results[0]
     if report:
@@ -103,7 +103,7 @@ def _check(
     target: Target,
     allowed: Permissions,
     inputs: Inputs | None,
-    evidence: Callable[[str], Evidence],
+    reference: Callable[[str], Reference],
     *,
     compiler: bool,
 ) -> CheckResult:
@@ -111,11 +111,11 @@ def _check(
     try:
         findings = _foresee(source, target, allowed, inputs)
     except Exception:
-        evidence(target.settings.precision)  # a damaged model is at fault, if it does not run
+        reference(target.settings.precision)  # a damaged model is at fault, if it does not run
         raise
     layers, comparisons = None, []
     if compiler:
-        gathered = evidence(target.settings.precision)
+        gathered = reference(target.settings.precision)
         with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
             judgement = judge(source.as_given, findings, target, gathered, Path(scratch))
         findings, comparisons = judgement.findings, judgement.comparisons

@@ -15,8 +15,8 @@ from npufit.model.shapes import Shapes
 from npufit.results import DiffResult
 from npufit.runtime.manifest import MANIFEST, read_manifest
 from npufit.runtime.stored_sample import read_sample
-from npufit.stages.given.job import Job, Options
-from npufit.stages.given.source import Model
+from npufit.stages.job.job import Job, Options
+from npufit.stages.job.source import Model
 from npufit.stages.layers import counterparts
 from npufit.stages.layers.counterparts import Counterpart
 from npufit.stages.layers.diff_target import against_target
@@ -80,10 +80,10 @@ def diff(
         job = Job(model, "cpu", replace(options, precision=None))
         counterpart = _open(job, path)
         result = compare_layers(
-            job.source, job.evidence, counterpart, path.name or str(path), precision
+            job.source, job.reference, counterpart, path.name or str(path), precision
         )
         if job.truth:
-            with counterparts.running(job.source, job.evidence, path) as run:
+            with counterparts.running(job.source, job.reference, path) as run:
                 metrics = job.truth.measure(run)
             result = replace(result, metrics=metrics, notices=(*result.notices, *job.truth.notices))
     if page:
@@ -100,19 +100,19 @@ def _runs(other: Path) -> bool:
 def _open(job: Job, path: Path) -> Counterpart:
     """A bundle or a dump brings its own sample, for a job that has none."""
     if path.is_file():
-        return counterparts.of_model(job.source, job.evidence, path)
+        return counterparts.of_model(job.source, job.reference, path)
     if (path / MANIFEST).exists():
         theirs = sorted(spec.name for spec in read_manifest(path).inputs)
         if theirs != sorted(map(name_of, job.source.as_given.graph.inputs)):
             raise NpufitError(f"{path} takes {', '.join(theirs)}. Give the model that it is of.")
         if job.options.inputs is None:
             job.options = replace(job.options, inputs=read_sample(path).inputs)
-        return counterparts.of_bundle(job.evidence, path)
+        return counterparts.of_bundle(job.reference, path)
     progress.step("reading the dump")
     dump = read_dump(path)
     if job.options.inputs is None:
         sample = counterparts.dumped_inputs(job.source, dump.records, path)
         job.options = replace(job.options, inputs=sample)
-    notices = ["the dump is taken to be of the first sample"] * (len(job.evidence.samples) > 1)
-    job.evidence = replace(job.evidence, notices=[])
+    notices = ["the dump is taken to be of the first sample"] * (len(job.reference.samples) > 1)
+    job.reference = replace(job.reference, notices=[])
     return Counterpart("dump", "none", dump, notices=notices)

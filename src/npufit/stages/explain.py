@@ -2,12 +2,12 @@
 
 from npufit.backends import protocol
 from npufit.errors import NpufitError
-from npufit.placement.wishes import OWN_PART
+from npufit.placement.constraints import OWN_PART
 from npufit.profiles.assess import OPERATOR_CODES
 from npufit.profiles.measures import MEASURES
 from npufit.profiles.overflow import OVERFLOW
 from npufit.profiles.patterns import PATTERNS
-from npufit.results import CRASH, WISH_NOT_MET, ExplainResult, Explanation
+from npufit.results import CRASH, PLACE_NOT_MET, ExplainResult, Explanation
 from npufit.rewrites.alternatives import keep_apart
 from npufit.rewrites.driver import ASKS, REQUEST, WRITES_OUT, WRITTEN_OUT
 from npufit.rewrites.rule import all_rules
@@ -45,7 +45,7 @@ _FINDINGS = {
         "The finding names the layers whose rounding harms the outputs most. Calibrate on more "
         "real samples, end the model before them with --outputs, or build in a float precision.",
     ),
-    WISH_NOT_MET: (
+    PLACE_NOT_MET: (
         "a node cannot run on the device that it is wished on",
         "It and its colocation group run on the CPU. The finding's first node is the one that "
         "forces this. With --strict-placement the build fails instead.",

@@ -9,8 +9,8 @@ from npufit.model.meanings import Tasks
 from npufit.model.shapes import Shapes
 from npufit.plugins import compiled_suffixes
 from npufit.results import FixResult, fits
-from npufit.stages.given.job import Job, Options
-from npufit.stages.given.source import Model
+from npufit.stages.job.job import Job, Options
+from npufit.stages.job.source import Model
 from npufit.stages.search.search import Search
 from npufit.stages.search.summary import fit_fields
 from npufit.tensors.camera import Numbers

@@ -19,7 +19,7 @@ from npufit.profiles.schema import BOUNDARY, FORMAT_VERSION
 from npufit.profiles.write import profile_text
 from npufit.results import ProbeResult
 from npufit.runtime.loaded import require_threads
-from npufit.stages.given.target import Target, choose_target
+from npufit.stages.job.target import Target, choose_target
 
 
 def probe(

@@ -10,8 +10,8 @@ from npufit.model.meanings import Tasks
 from npufit.model.reference import Runner
 from npufit.model.shapes import Shapes
 from npufit.results import QuantizeResult, TaskMetric
-from npufit.stages.given.job import Job, Options
-from npufit.stages.given.source import Model
+from npufit.stages.job.job import Job, Options
+from npufit.stages.job.source import Model
 from npufit.stages.search.search import Search
 from npufit.stages.search.summary import common_fields, int8_summary
 from npufit.tensors.camera import Numbers
@@ -51,7 +51,7 @@ def quantize(
         if best.judgement and best.agrees:
             files = save_model(best.judgement.model, stage / path.name)
             if truth and not search.interrupted:
-                metrics = truth.measure(Runner(files[-1], list(job.evidence.meanings)).run)
+                metrics = truth.measure(Runner(files[-1], list(job.reference.meanings)).run)
                 best.notices += truth.notices
             publish_files(files, path, job.files)
     search.raise_if_interrupted(path)

@@ -15,10 +15,10 @@ from npufit.model.shapes import Shapes
 from npufit.report.reproducer import reproducer
 from npufit.results import ReduceResult
 from npufit.stages.compiler.shrinking import Failure, Shrinker
-from npufit.stages.given.evidence import gather_evidence
-from npufit.stages.given.job import Job, Options
-from npufit.stages.given.source import Model
-from npufit.stages.search.standing import loadable, smallest
+from npufit.stages.job.job import Job, Options
+from npufit.stages.job.reference import make_reference
+from npufit.stages.job.source import Model
+from npufit.stages.search.unfixed import loadable, smallest
 from npufit.tensors.archive import write_npz
 from npufit.tensors.camera import Numbers
 from npufit.tensors.samples import Inputs
@@ -58,10 +58,10 @@ def reduce(
     for file in files:
         require_file_output(file, job.files)
     with job.budget.running(), staging(path) as stage:
-        evidence = gather_evidence(source, inputs, tolerance, "fp32")
+        reference = make_reference(source, inputs, tolerance, "fp32")
         whole, notices = loadable(source, chosen)
-        shrinker = Shrinker(chosen, evidence.noise(chosen.settings.precision))
-        for sample in evidence.samples[:_SAMPLES_TO_TRY]:
+        shrinker = Shrinker(chosen, reference.noise(chosen.settings.precision))
+        for sample in reference.samples[:_SAMPLES_TO_TRY]:
             if found := shrinker.whole(whole, sample):
                 break
         else:

@@ -16,8 +16,8 @@ from npufit.profiles.load import load_profile
 from npufit.report.c_header import c_header
 from npufit.results import Comparison, Finding, StripResult
 from npufit.stages import codes
-from npufit.stages.given.evidence import Evidence, gather_evidence
-from npufit.stages.given.source import open_source
+from npufit.stages.job.reference import Reference, make_reference
+from npufit.stages.job.source import open_source
 from npufit.stages.search.stripping import Scales, Stripper
 from npufit.tensors.compare import TOLERANCES
 from npufit.tensors.samples import Inputs, sample_files
@@ -45,17 +45,17 @@ def strip(
     stripped = source.simplified.clone()
     if not any(node.op_type.endswith("uantizeLinear") for node in stripped.graph):
         raise NpufitError(f"{model} has no QuantizeLinear or DequantizeLinear. Quantize it first.")
-    evidence = gather_evidence(source, inputs, TOLERANCES["fp32"], "fp32")
+    reference = make_reference(source, inputs, TOLERANCES["fp32"], "fp32")
     with staging(path) as stage:
         progress.step("moving the scales to the edges")
-        stripper = Stripper(stripped, evidence.samples[0], stage / "scratch")
+        stripper = Stripper(stripped, reference.samples[0], stage / "scratch")
         raw_inputs, raw_outputs = stripper.strip()
-        findings, notices = tuple(stripper.findings), (*stripper.notices, *evidence.notices)
+        findings, notices = tuple(stripper.findings), (*stripper.notices, *reference.notices)
         nothing = StripResult(False, {}, {}, findings, (), notices, None, None, None)
         if not raw_inputs and not raw_outputs:
             return nothing
         files = save_model(stripped, stage / path.name)
-        comparison = _compare(files[-1], raw_inputs, raw_outputs, evidence)
+        comparison = _compare(files[-1], raw_inputs, raw_outputs, reference)
         if not comparison.agrees:
             message = "the stripped model differs from the original"
             fault = Finding(codes.FITTED_DIFFERS, "wrong", (), message, "please report it")
@@ -73,9 +73,9 @@ def strip(
     )
 
 
-def _compare(file: Path, inputs: Scales, outputs: Scales, evidence: Evidence) -> Comparison:
-    runner, results = Runner(file, list(evidence.answers[0].outputs)), []
-    for sample, answer in zip(evidence.samples, evidence.answers, strict=True):
+def _compare(file: Path, inputs: Scales, outputs: Scales, reference: Reference) -> Comparison:
+    runner, results = Runner(file, list(reference.answers[0].outputs)), []
+    for sample, answer in zip(reference.samples, reference.answers, strict=True):
         got = runner.run(
             sample | {name: each.to_raw(sample[name]) for name, each in inputs.items()}
         )
@@ -84,7 +84,7 @@ def _compare(file: Path, inputs: Scales, outputs: Scales, evidence: Evidence) ->
             for name, each in outputs.items()
         }
         results.append(got | reals)
-    return evidence.compare(results, "onnxruntime", "fp32", "fitted", "binary")
+    return reference.compare(results, "onnxruntime", "fp32", "fitted", "binary")
 
 
 def _scales_text(inputs: Scales, outputs: Scales) -> str:

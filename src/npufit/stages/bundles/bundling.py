@@ -20,8 +20,8 @@ from npufit.runtime.manifest import (
     Manifest,
     read_manifest,
 )
-from npufit.stages.given.source import Source
-from npufit.stages.given.target import Target
+from npufit.stages.job.source import Source
+from npufit.stages.job.target import Target
 from npufit.version import __version__
 
 

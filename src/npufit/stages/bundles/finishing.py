@@ -16,9 +16,9 @@ from npufit.stages.bundles.shipped import open_shipped
 from npufit.stages.bundles.simulating import simulate
 from npufit.stages.bundles.storing import store_sample
 from npufit.stages.compiler.judge import difference, stand_ins
-from npufit.stages.given.evidence import is_telling
-from npufit.stages.given.job import Job
-from npufit.stages.given.truth import Truth
+from npufit.stages.job.job import Job
+from npufit.stages.job.reference import is_telling
+from npufit.stages.job.truth import Truth
 from npufit.stages.search.plan import Trial
 from npufit.tensors.spec import Sample
 
@@ -35,13 +35,13 @@ def finish(
     result: BuildResult,
     truth: Truth | None,
 ) -> BuildResult:
-    target, evidence = best.target, best.fitted.held_to(job.evidence)
+    target, reference = best.target, best.fitted.held_to(job.reference)
     manifest = complete_bundle(folder, built, job.source, target, result)
     precision = target.settings.precision if result.compiled else "fp32"
     progress.step("comparing the written bundle with the original")
     try:
         with open_shipped(folder, built.recordings) as model:
-            results = list(_runs(model, evidence.samples))
+            results = list(_runs(model, reference.samples))
     except NpufitError as error:
         message = f"the written bundle does not run: {error}"
         failure = Finding(
@@ -49,10 +49,10 @@ def finish(
         )
         return replace(result, ok=False, findings=(*result.findings, failure))
     if not result.compiled:  # these are for the build in its precision
-        evidence = replace(evidence, metric=None, tolerance=None)
+        reference = replace(reference, metric=None, tolerance=None)
     count, results = len(results), [*results, *built.outputs[len(results) :]]
     last = replace(
-        evidence.compare(results, model.engine, precision, "built", model.ran), samples=count
+        reference.compare(results, model.engine, precision, "built", model.ran), samples=count
     )
     if count < len(results):
         notice = (
@@ -65,7 +65,7 @@ def finish(
     if not last.agrees:
         failure = replace(difference(last), fix=_PLEASE_REPORT)
         return replace(result, ok=False, findings=(*result.findings, failure))
-    seal(folder, manifest, store_sample(folder, evidence, results, precision), comparisons)
+    seal(folder, manifest, store_sample(folder, reference, results, precision), comparisons)
     if truth:
         with LoadedModel(folder, simulate, None, None) as model:
             metrics = truth.measure(model.run)
@@ -75,7 +75,7 @@ def finish(
         reasons = ["its ONNX agrees with the original, but no compiler has built it"]
     files = [folder / part.file for part in manifest.parts]
     reasons += [f"{each.name} is empty" for each in files if not each.stat().st_size]
-    if not any(map(is_telling, evidence.samples, evidence.answers)):
+    if not any(map(is_telling, reference.samples, reference.answers)):
         reasons.append("on every sample the inputs or the answers are constant; give real --inputs")
     return replace(result, verified=not reasons, unverified_because="; ".join(reasons) or None)
 

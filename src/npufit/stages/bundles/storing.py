@@ -7,7 +7,7 @@ from pathlib import Path
 
 from npufit.runtime.stored_sample import stored_form, write_sample
 from npufit.runtime.stored_standard import write_standard
-from npufit.stages.given.evidence import Evidence, is_telling
+from npufit.stages.job.reference import Reference, is_telling
 from npufit.tensors.compare import TOLERANCES
 from npufit.tensors.spec import Sample
 from npufit.verdict.floor import KnownFloor
@@ -18,18 +18,18 @@ _PATIENCE_FOR_ONE = 2.0
 
 
 def store_sample(
-    folder: Path, evidence: Evidence, results: Sequence[Sample], precision: str
+    folder: Path, reference: Reference, results: Sequence[Sample], precision: str
 ) -> float:
     """Writes the hardest telling sample that agrees by itself, and returns its tolerance."""
-    whole = evidence.standard(precision, "built")
+    whole = reference.standard(precision, "built")
     errors = [
         max(each.error or 0.0 for each in plain_errors(replace(whole, answers=[answer]), [result]))
-        for answer, result in zip(evidence.answers, results, strict=True)
+        for answer, result in zip(reference.answers, results, strict=True)
     ]
-    telling = [is_telling(*each) for each in zip(evidence.samples, evidence.answers, strict=True)]
+    telling = [is_telling(*each) for each in zip(reference.samples, reference.answers, strict=True)]
     order = sorted(range(len(errors)), key=lambda index: (not telling[index], -errors[index]))
     for index in order[: max(sum(telling), 1)]:
-        stored = stored_form(evidence.samples[index], evidence.answers[index])
+        stored = stored_form(reference.samples[index], reference.answers[index])
         noises = takewhile(bool, (whole.floor.noise(draw, index) for draw in range(USUAL_DRAWS)))
         draws = [[stored.subset(each or {})] for each in noises]
         leeway = whole.floor.leeway(index)
@@ -48,7 +48,7 @@ def store_sample(
     write_standard(
         folder, replace(standard, patience=standard.patience and _PATIENCE_FOR_ONE), floor
     )
-    if evidence.metric:  # its budget is in the units of a function that the board does not have
+    if reference.metric:  # its budget is in the units of a function that the board does not have
         return max(TOLERANCES[whole.precision], 2 * errors[index])
     return standard.tolerance
 

@@ -11,8 +11,8 @@ from npufit.model.camera_input import for_camera
 from npufit.model.graph import specs_of
 from npufit.model.integers.tail import cut_tail
 from npufit.stages.compiler.parts import compile_parts
-from npufit.stages.given.evidence import Evidence
-from npufit.stages.given.target import Target
+from npufit.stages.job.reference import Reference
+from npufit.stages.job.target import Target
 from npufit.tensors.camera import framed
 from npufit.tensors.raw import restore
 
@@ -23,7 +23,7 @@ MOST_FOR_A_VENDOR = 100
 def compile_for(
     target: Target,
     model: ir.Model,
-    evidence: Evidence,
+    reference: Reference,
     folder: Path,
     requested: Sequence[str],
     plan: Int8Plan,
@@ -33,8 +33,8 @@ def compile_for(
     model, tail = cut_tail(model) if settings.raw_outputs else (model, {})
     if camera := settings.compiled_camera:
         model = for_camera(model, camera)
-    samples = [framed(sample, camera) for sample in evidence.samples]
-    chosen = evidence.calibration.spread(MOST_FOR_A_VENDOR)
+    samples = [framed(sample, camera) for sample in reference.samples]
+    chosen = reference.calibration.spread(MOST_FOR_A_VENDOR)
     calibration = replace(chosen, read=lambda: (framed(each, camera) for each in chosen.read()))
     request = Request(model, settings, samples, folder, calibration, requested=requested, plan=plan)
     built = compile_parts(target, request) if target.devices else target.backend.compile(request)

@@ -11,8 +11,8 @@ from npufit.results import Comparison, Finding, Ran
 from npufit.runtime.processor import lacking
 from npufit.stages import codes
 from npufit.stages.compiler.compiling import compile_for
-from npufit.stages.given.evidence import Evidence
-from npufit.stages.given.target import Target
+from npufit.stages.job.reference import Reference
+from npufit.stages.job.target import Target
 from npufit.verdict.judge import is_only_imprecise
 
 
@@ -35,12 +35,12 @@ def judge(
     model: ir.Model,
     foreseen: Sequence[Finding],
     target: Target,
-    evidence: Evidence,
+    reference: Reference,
     folder: Path,
     requested: Sequence[str] = (),
     plan: Int8Plan | None = None,
 ) -> Judgement:
-    compilation = compile_for(target, model, evidence, folder, requested, plan or Int8Plan())
+    compilation = compile_for(target, model, reference, folder, requested, plan or Int8Plan())
     findings = _explained([*map(target.assessor.on_board, compilation.findings)], foreseen)
     if compilation.part is None:
         # The compiler stops at its first complaint, so the profile's are still worth knowing.
@@ -53,7 +53,7 @@ def judge(
     ran: Ran = "simulator" if engine == "simulator" else "binary"
     ran = "stand-in" if stand_ins(compilation, target) else ran
     precision = target.settings.precision
-    comparison = evidence.compare(compilation.outputs, engine, precision, "built", ran)
+    comparison = reference.compare(compilation.outputs, engine, precision, "built", ran)
     findings += [each for each in foreseen if each.verdict == "risk"]
     known = [each for each in foreseen if each.verdict == "wrong"]
     if not comparison.agrees:

@@ -16,18 +16,18 @@ from npufit.model.lineage import origins
 from npufit.model.opsets.convert import convert
 from npufit.model.reference import Runner
 from npufit.model.section import carve, edges_of, live_nodes
+from npufit.placement.constraints import CPU, NPU
 from npufit.placement.schedule import schedule
-from npufit.placement.wishes import CPU, NPU
 from npufit.results import Engine, Finding, Layers, Placed
 from npufit.runtime.manifest import Part
-from npufit.stages.given.target import Target
+from npufit.stages.job.target import Target
 from npufit.tensors.spec import Sample
 
 
 def split(model: ir.Model, target: Target) -> list[tuple[str, list[ir.Node], ir.Model]]:
     """Each part's device, nodes and model."""
     graph, nodes = model.graph, live_nodes(model.graph)
-    devices = {node: target.devices.get(name_of(node), target.home) for node in nodes}
+    devices = {node: target.devices.get(name_of(node), target.default_device) for node in nodes}
     made = {*graph.inputs, *(value for node in nodes for value in node.outputs)}
     parts, scheduled = [], schedule(nodes, devices)
     for own in scheduled:
@@ -35,7 +35,7 @@ def split(model: ir.Model, target: Target) -> list[tuple[str, list[ir.Node], ir.
         outputs += [each for each in graph.outputs if each not in made and own is scheduled[-1]]
         part, device = carve(model, inputs, outputs), devices[own[0]]
         newest = target.opset or target.profile.opset
-        if device == target.home and newest and opset_of(part) > newest:
+        if device == target.default_device and newest and opset_of(part) > newest:
             part = convert(part, newest)[0]  # what kept the whole from going there is elsewhere
         parts.append((device, own, part))
     return parts
@@ -68,19 +68,19 @@ def compile_parts(target: Target, request: Request, *, compiler: bool = True) ->
     layers = Layers(sum(each.npu for each in counts), sum(each.cpu for each in counts))
     *earlier, last = parts
     shown = layers if compiler and layers.npu else None
-    at_home = any(each.device == target.home for each in placed)
-    engine: Engine | None = None if at_home else "onnxruntime"
+    on_the_target = any(each.device == target.default_device for each in placed)
+    engine: Engine | None = None if on_the_target else "onnxruntime"
     whole = Compilation(findings, last, tensors, shown, earlier=earlier, placed=placed)
     return replace(whole, engine=engine, recordings=recordings)
 
 
 def _compile(target: Target, request: Request, device: str) -> Compilation:
-    if device == target.home:
+    if device == target.default_device:
         request.folder.mkdir()
         return target.backend.compile(request)
     if device == CPU and target.engine:
         # A CPU part beside an NPU runs on the board's Arm cores.
-        built = _by(target.engine, request, "aarch64" if target.home == NPU else CPU)
+        built = _by(target.engine, request, "aarch64" if target.default_device == NPU else CPU)
         if built.part:
             return built
         shutil.rmtree(request.folder)

@@ -22,7 +22,7 @@ from npufit.model.section import carve, declare, edges_of, live_nodes
 from npufit.model.stepwise import compute, feed
 from npufit.results import SEVERITY, Comparison, Finding
 from npufit.stages import codes
-from npufit.stages.given.target import Target
+from npufit.stages.job.target import Target
 from npufit.tensors.spec import Sample
 from npufit.verdict.judge import is_another_function
 

@@ -14,13 +14,13 @@ from npufit.model.lineage import origins
 from npufit.model.section import declare, live_nodes
 from npufit.model.shapes import size_in_bytes
 from npufit.model.stepwise import compute, feed
-from npufit.placement.wishes import COPY
+from npufit.placement.constraints import COPY
 from npufit.stages.compiler.compiling import compile_for
 from npufit.stages.compiler.judge import Judgement
-from npufit.stages.given.evidence import Evidence
-from npufit.stages.given.job import Job
-from npufit.stages.given.source import Source
-from npufit.stages.given.target import Target
+from npufit.stages.job.job import Job
+from npufit.stages.job.reference import Reference
+from npufit.stages.job.source import Source
+from npufit.stages.job.target import Target
 from npufit.tensors.spec import Sample
 
 _MOST_BYTES = 1 << 30
@@ -50,7 +50,7 @@ def tappable(source: Source, model: ir.Model, most: int | None = None) -> list[i
 
 
 def tapped_run(
-    judgement: Judgement, target: Target, evidence: Evidence, sample: Sample, exact: Sample
+    judgement: Judgement, target: Target, reference: Reference, sample: Sample, exact: Sample
 ) -> Sample:
     """The tensors named in `exact`, as the target computes them. Empty: it does not build so."""
     model = judgement.model.clone()
@@ -61,7 +61,7 @@ def tapped_run(
     target = replace(target, settings=replace(target.settings, raw_outputs=False))
     progress.step(f"building it again to read {len(taps):,} inner tensors")
     with tempfile.TemporaryDirectory(prefix="npufit-") as scratch, progress.muted():
-        one = replace(evidence, samples=[sample])
+        one = replace(reference, samples=[sample])
         built = compile_for(
             target, model, one, Path(scratch), judgement.requested, judgement.plan or Int8Plan()
         )
@@ -79,10 +79,10 @@ def errors_by_depth(job: Job, judgement: Judgement, target: Target) -> list[tupl
 
     It takes another compile, which gets little time, as it only decorates the report.
     """
-    source, evidence, budget = job.source, job.evidence, job.budget
+    source, reference, budget = job.source, job.reference, job.budget
     if not judgement.compilation.outputs:
         return []
-    sample, noise = evidence.samples[0], evidence.noise(target.settings.precision)
+    sample, noise = reference.samples[0], reference.noise(target.settings.precision)
     # TVM takes too long to build twice, and a tap would cut a strided copy in two.
     cheap = (
         target.backend.runs_its_builds
@@ -94,10 +94,10 @@ def errors_by_depth(job: Job, judgement: Judgement, target: Target) -> list[tupl
     try:
         exact = exact_values(source, values, sample)
         with budget.cutting(max(budget.spent, _LEAST_SECONDS)):
-            got = tapped_run(judgement, target, evidence, sample, exact) if exact else {}
+            got = tapped_run(judgement, target, reference, sample, exact) if exact else {}
     except NpufitError:  # a plot is not worth a verified bundle
         exact, got = {}, {}
-    exact, got = exact | evidence.answers[0].outputs, got | judgement.compilation.outputs[0]
+    exact, got = exact | reference.answers[0].outputs, got | judgement.compilation.outputs[0]
     return [
         (origins(node)[0], noise.distance(exact[name], got[name]))
         for node in source.simplified.graph

@@ -16,8 +16,8 @@ from npufit.results import Engine, Ran
 from npufit.runtime.loaded import LoadedModel
 from npufit.stages.bundles.dumping import record_bundle
 from npufit.stages.bundles.simulating import simulate
-from npufit.stages.given.evidence import Evidence
-from npufit.stages.given.source import Source
+from npufit.stages.job.reference import Reference
+from npufit.stages.job.source import Source
 from npufit.tensors.dump import Dump, Recorded, loose
 from npufit.tensors.layouts import arrangements
 from npufit.tensors.spec import Array, Sample, TensorSpec, show_shape
@@ -40,10 +40,10 @@ class Counterpart:
 class _OtherModel:
     """Another ONNX file, run in the original's names."""
 
-    def __init__(self, source: Source, evidence: Evidence, path: Path) -> None:
+    def __init__(self, source: Source, reference: Reference, path: Path) -> None:
         self.graph, own = load_model(path).model.graph, source.as_given.graph
         self._path, self._specs = path, specs_of(self.graph.inputs)
-        self._answers = evidence.answers[0].outputs
+        self._answers = reference.answers[0].outputs
         names = [each.name for each in self._specs]
         self._sources = _corresponding(names, [*map(name_of, own.inputs)])
         if len(self._sources) < len(names):
@@ -77,23 +77,25 @@ class _OtherModel:
 
 
 @contextmanager
-def running(source: Source, evidence: Evidence, path: Path) -> Iterator[Callable[[Sample], Sample]]:
+def running(
+    source: Source, reference: Reference, path: Path
+) -> Iterator[Callable[[Sample], Sample]]:
     """A model or a bundle, as a function of the original's samples."""
     if path.is_file():
-        yield _OtherModel(source, evidence, path).run
+        yield _OtherModel(source, reference, path).run
     else:
         with LoadedModel(path, simulate, None, None) as model:
             yield model.run
 
 
-def of_model(source: Source, evidence: Evidence, path: Path) -> Counterpart:
+def of_model(source: Source, reference: Reference, path: Path) -> Counterpart:
     progress.step(f"running {path.name}")
-    model, own = _OtherModel(source, evidence, path), source.as_given.graph
+    model, own = _OtherModel(source, reference, path), source.as_given.graph
     graph, outputs, wanted = model.graph, model.outputs, [*map(name_of, own.outputs)]
-    results = [model.run(sample) for sample in evidence.samples]
-    index = evidence.worst_sample(results, "fp32")
+    results = [model.run(sample) for sample in reference.samples]
+    index = reference.worst_sample(results, "fp32")
     with model.blamed():
-        records = record_all(path, graph, model.feed(evidence.samples[index]))
+        records = record_all(path, graph, model.feed(reference.samples[index]))
     renamed = {other: name for name, other in outputs.items() if other != name}
     records = [
         replace(each, tensors=(renamed[each.label],)) if each.label in renamed else each
@@ -129,14 +131,14 @@ def _fitted(array: Array, spec: TensorSpec, path: Path) -> Array:
     )
 
 
-def of_bundle(evidence: Evidence, folder: Path) -> Counterpart:
+def of_bundle(reference: Reference, folder: Path) -> Counterpart:
     with LoadedModel(folder, simulate, None, None) as model:
         progress.step("running the bundle")
-        wanted = evidence.answers[0].outputs
-        runs = [model.run(sample) for sample in evidence.samples]
+        wanted = reference.answers[0].outputs
+        runs = [model.run(sample) for sample in reference.samples]
         results = [{name: run[name] for name in wanted if name in run} for run in runs]
-        index = evidence.worst_sample(results, "fp32")
-        dump = record_bundle(folder, model, evidence.samples[index])
+        index = reference.worst_sample(results, "fp32")
+        dump = record_bundle(folder, model, reference.samples[index])
     return Counterpart(model.engine, model.ran, dump, index, results, model.notices)
 
 

@@ -11,11 +11,11 @@ from npufit.results import DiffResult, Fault, Layer
 from npufit.stages.compiler.judge import judge
 from npufit.stages.compiler.shrinking import Failure, Shrinker
 from npufit.stages.compiler.taps import exact_values, tappable, tapped_run
-from npufit.stages.given.evidence import scale_notices
-from npufit.stages.given.job import Job
+from npufit.stages.job.job import Job
+from npufit.stages.job.reference import scale_notices
 from npufit.stages.layers.counterparts import Counterpart
 from npufit.stages.layers.layerwise import NO_FAULT, compare_layers
-from npufit.stages.search.standing import loadable, smallest
+from npufit.stages.search.unfixed import loadable, smallest
 from npufit.tensors.dump import Dump, Recorded
 
 _BY_CALIBRATION = (
@@ -39,19 +39,19 @@ def against_target(job: Job) -> DiffResult:
             "`npufit quantize`."
         )
     notices = scale_notices(source, job.options.inputs) if precision == "int8" else []
-    evidence = job.evidence
+    reference = job.reference
     model, converted = loadable(source, target)
     with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
-        judgement = judge(model, [], target, evidence, Path(scratch))
+        judgement = judge(model, [], target, reference, Path(scratch))
     refusals = tuple(each for each in judgement.findings if each.verdict == "refused")
     notices += [*target.notices, *converted]
     if not judgement.comparisons:
         notices.append("`npufit reduce` finds the nodes that the compiler refuses")
         return DiffResult(False, label, precision, None, (), (), (), refusals, (), tuple(notices))
     results = judgement.compilation.outputs
-    index = evidence.worst_sample(results, precision)
-    sample, agrees = evidence.samples[index], judgement.comparisons[0].agrees
-    shrinker = Shrinker(target, evidence.noise(precision))
+    index = reference.worst_sample(results, precision)
+    sample, agrees = reference.samples[index], judgement.comparisons[0].agrees
+    shrinker = Shrinker(target, reference.noise(precision))
     whole = None if agrees else shrinker.wrong_whole(model, sample, (), *judgement.comparisons)
     genuine = whole and not shrinker.is_rounding(whole)
     failure = smallest(source, model, sample, shrinker, whole) if whole and genuine else None
@@ -59,12 +59,12 @@ def against_target(job: Job) -> DiffResult:
     if job.budget.left <= 0:
         notices.append("the time was up, so the place may be wider; give a larger --budget")
     exact = exact_values(source, taps, sample) if job.budget.left > 0 else {}
-    tapped = tapped_run(judgement, target, evidence, sample, exact) if exact else {}
+    tapped = tapped_run(judgement, target, reference, sample, exact) if exact else {}
     for most in _FEWER_TAPS if exact else ():
         fewer = {*map(name_of, tappable(source, model, most))} & exact.keys()
         if not tapped and 0 < len(fewer) < len(exact):
             exact = {name: array for name, array in exact.items() if name in fewer}
-            tapped = tapped_run(judgement, target, evidence, sample, exact)
+            tapped = tapped_run(judgement, target, reference, sample, exact)
     if exact and not tapped:
         notices.append(
             "the compiler refuses the model with inner tensors as outputs; a diff against its "
@@ -81,7 +81,7 @@ def against_target(job: Job) -> DiffResult:
         verbatim=True,
     )
     result = replace(
-        compare_layers(source, evidence, run, label, precision),
+        compare_layers(source, reference, run, label, precision),
         ok=agrees and not refusals,
         findings=refusals,
         comparisons=tuple(judgement.comparisons),

@@ -11,8 +11,8 @@ from npufit.locating.causes import fault_of
 from npufit.locating.noise import Noise, evident_precision
 from npufit.model.graph import name_of
 from npufit.results import Comparison, DiffResult
-from npufit.stages.given.evidence import Evidence
-from npufit.stages.given.source import Source
+from npufit.stages.job.reference import Reference
+from npufit.stages.job.source import Source
 from npufit.stages.layers.counterparts import Counterpart
 from npufit.tensors.compare import Answer
 from npufit.verdict.judge import is_another_function
@@ -29,9 +29,9 @@ _UNSEEN = (
 
 
 def compare_layers(
-    source: Source, evidence: Evidence, other: Counterpart, label: str, precision: str | None
+    source: Source, reference: Reference, other: Counterpart, label: str, precision: str | None
 ) -> DiffResult:
-    aligned = _align(source, evidence, other, precision or other.dump.precision)
+    aligned = _align(source, reference, other, precision or other.dump.precision)
     outputs = {name_of(value) for value in source.simplified.graph.outputs}
     noise, model = aligned.noise, source.simplified
     first = fault_of(model, aligned.first, noise) if aligned.first else None
@@ -45,12 +45,12 @@ def compare_layers(
             "values, so nothing can be compared. Check that it is of this model and sample."
         )
     dumped = {name_of(v): array for v, array in aligned.matched.items() if v.name in outputs}
-    comparisons = _compare(evidence, other, dumped, noise.precision)
+    comparisons = _compare(reference, other, dumped, noise.precision)
     if not first and any(map(is_another_function, comparisons)):
-        aligned = _aligned(source, evidence, other, replace(noise, strict=True))
+        aligned = _aligned(source, reference, other, replace(noise, strict=True))
         first = fault_of(model, aligned.first, noise) if aligned.first else None
     agrees = all(each.agrees for each in comparisons)
-    notices = [*source.notices, *other.notices, *evidence.notices]
+    notices = [*source.notices, *other.notices, *reference.notices]
     if not first and not agrees:
         faulty = any(map(is_another_function, comparisons))
         notices.append(_UNSEEN if faulty else _build_up(aligned))
@@ -71,10 +71,10 @@ def compare_layers(
 
 
 def _align(
-    source: Source, evidence: Evidence, other: Counterpart, precision: str | None
+    source: Source, reference: Reference, other: Counterpart, precision: str | None
 ) -> Alignment:
     def at(precision: str) -> Alignment:
-        return _aligned(source, evidence, other, evidence.noise(precision))
+        return _aligned(source, reference, other, reference.noise(precision))
 
     progress.step("comparing layer by layer")
     if precision := precision or evident_precision(other.dump.records):
@@ -85,20 +85,20 @@ def _align(
     return coarse if rounded >= max(_FEWEST_LAYERS, _MANY_LAYERS * len(errors)) else at("fp32")
 
 
-def _aligned(source: Source, evidence: Evidence, other: Counterpart, noise: Noise) -> Alignment:
-    sample, records = evidence.samples[other.index], other.dump.records
+def _aligned(source: Source, reference: Reference, other: Counterpart, noise: Noise) -> Alignment:
+    sample, records = reference.samples[other.index], other.dump.records
     return Alignment(source.simplified, sample, records, noise, verbatim=other.verbatim)
 
 
 def _compare(
-    evidence: Evidence, other: Counterpart, dumped: Mapping[str, Any], precision: str
+    reference: Reference, other: Counterpart, dumped: Mapping[str, Any], precision: str
 ) -> tuple[Comparison, ...]:
     results = other.results or [dict(dumped)]
     answers = [
         Answer({name: answer.outputs[name] for name in result}, answer.decisions)
-        for answer, result in zip(evidence.answers, results, strict=False)
+        for answer, result in zip(reference.answers, results, strict=False)
     ]
-    shared = replace(evidence, answers=answers)
+    shared = replace(reference, answers=answers)
     return (
         (shared.compare(results, other.engine, precision, "other", other.ran),)
         if results[0]

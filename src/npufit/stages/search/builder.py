@@ -12,8 +12,8 @@ from npufit.model.io import save_model
 from npufit.model.lineage import origins
 from npufit.results import Comparison, Finding, Ran
 from npufit.stages.compiler.judge import judge
-from npufit.stages.given.job import Job
-from npufit.stages.given.target import Target
+from npufit.stages.job.job import Job
+from npufit.stages.job.target import Target
 from npufit.stages.search.fitting import Fitted, fit, verify_fitted
 from npufit.stages.search.plan import Plan, Trial
 from npufit.stages.search.quantizer import Quantizer
@@ -31,7 +31,7 @@ class _Fit:
 
     @cached_property
     def quantizer(self) -> Quantizer:
-        return Quantizer(self.fitted.model, self.job.target, self.job.evidence)
+        return Quantizer(self.fitted.model, self.job.target, self.job.reference)
 
 
 class Builder:
@@ -44,7 +44,7 @@ class Builder:
 
     def build(self, plan: Plan) -> Trial:
         job, shared = self._job, self._fit(plan)
-        fitted, foretold = shared.fitted, bool(job.wishes) and not self._compiles
+        fitted, foretold = shared.fitted, bool(job.constraints) and not self._compiles
         target, notes = self.placed(fitted, fitted.findings if foretold else plan.complaints)
         target, foreseen = target.with_options(plan.vendor_options), fitted.findings
         if target.devices:
@@ -55,9 +55,11 @@ class Builder:
         trial = Trial(plan, target, fitted, files, findings, notices, [*shared.comparisons])
         if not files or not self._compiles:
             return trial
-        quantizer, evidence = self.quantizer(trial), fitted.held_to(job.evidence)
+        quantizer, reference = self.quantizer(trial), fitted.held_to(job.reference)
         model = quantizer.model(plan.int8) if quantizer else fitted.model
-        made = judge(model, foreseen, target, evidence, self._folder(), fitted.requested, plan.int8)
+        made = judge(
+            model, foreseen, target, reference, self._folder(), fitted.requested, plan.int8
+        )
         comparisons = [*trial.comparisons, *made.comparisons]
         return replace(
             trial, findings=[*notes, *made.findings], comparisons=comparisons, judgement=made
@@ -65,13 +67,13 @@ class Builder:
 
     def placed(self, fitted: Fitted, complaints: Sequence[Finding]) -> tuple[Target, list[Finding]]:
         """The target with a device for each node, and what there is to say of that."""
-        wishes, target = self._job.wishes, self._job.target
-        if wishes is None or not (wishes or complaints):
+        constraints, target = self._job.constraints, self._job.target
+        if constraints is None or not (constraints or complaints):
             return target, []
         from npufit.placement.assignment import assign  # its library is slow to import
 
-        placement = assign(fitted.model.graph, wishes, complaints)
-        whole = {*placement.devices.values()} <= {target.home}
+        placement = assign(fitted.model.graph, constraints, complaints, target.profile.cost)
+        whole = {*placement.devices.values()} <= {target.default_device}
         return replace(target, devices={} if whole else placement.devices), placement.findings
 
     def quantizer(self, trial: Trial) -> Quantizer | None:
@@ -91,16 +93,16 @@ class Builder:
         job, key = self._job, (plan.approximate, plan.declined, plan.forms)
         if key not in self._fits:
             spared = {name for each in plan.declined for name in each.nodes}
-            spared |= job.wishes.elsewhere if job.wishes else set()
+            spared |= job.constraints.elsewhere if job.constraints else set()
             allowed = replace(
                 job.allowed, approximate=plan.approximate, taken_back=frozenset(spared)
             )
-            fitted = fit(job.source, job.target, allowed, job.evidence, plan.forms)
+            fitted = fit(job.source, job.target, allowed, job.reference, plan.forms)
             fitted.declined.extend(plan.declined)
             files = save_model(fitted.model, self._folder() / (self._file_name or ONNX_PART))
             ran: Ran = "binary" if self._file_name else "stand-in"
             checked = verify_fitted(
-                files[-1], fitted, job.evidence, ran, int8=job.precision == "int8"
+                files[-1], fitted, job.reference, ran, int8=job.precision == "int8"
             )
             self._fits[key] = _Fit(job, fitted, files, *checked)
         return self._fits[key]

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from npufit.backends import cache
 from npufit.errors import NpufitError
 from npufit.files import whole_file
-from npufit.stages.given.job import Job
+from npufit.stages.job.job import Job
 from npufit.stages.search.plan import Plan
 
 # The best plan, and all that were tried.
@@ -23,9 +23,9 @@ class Checkpoint:
 
     @cached_property
     def _file(self) -> Path:
-        job, evidence = self._job, self._job.evidence
-        answers = [each.outputs for each in evidence.answers]
-        arrays = [each.values() for each in (*evidence.samples, *answers)]
+        job, reference = self._job, self._job.reference
+        answers = [each.outputs for each in reference.answers]
+        arrays = [each.values() for each in (*reference.samples, *answers)]
         options = replace(job.options, budget=None, inputs=None, expected=None)
         settings = job.target.profile, job.target.installed, options
         return self._folder / f"{cache.key_of(job.source.files, arrays, *settings)}.json"

@@ -22,9 +22,9 @@ from npufit.rewrites.alternatives import force, keep_apart, like
 from npufit.rewrites.driver import Driver, Permissions
 from npufit.rewrites.rule import all_rules
 from npufit.stages import codes
-from npufit.stages.given.evidence import Evidence
-from npufit.stages.given.source import Source
-from npufit.stages.given.target import Target
+from npufit.stages.job.reference import Reference
+from npufit.stages.job.source import Source
+from npufit.stages.job.target import Target
 from npufit.stages.search.replaced import replacements
 
 _IF_IMPORTED = (
@@ -56,8 +56,8 @@ class Fitted:
         """The rewrites without which the model still builds."""
         return [each for each in self.rewrites if each.cures in ("cpu", "risk")]
 
-    def held_to(self, evidence: Evidence) -> Evidence:
-        return evidence if all(each.exact for each in self.rewrites) else evidence.approximated()
+    def held_to(self, reference: Reference) -> Reference:
+        return reference if all(each.exact for each in self.rewrites) else reference.approximated()
 
 
 def newest_opset(target: Target) -> int | None:
@@ -125,28 +125,28 @@ def fit(
     source: Source,
     target: Target,
     allowed: Permissions,
-    evidence: Evidence,
+    reference: Reference,
     forms: Sequence[Form] = (),
 ) -> Fitted:
     progress.step(f"fitting the model to {target.profile.name}")
     conversion = start_conversion(source.simplified.clone(), target)
     model, fp16 = conversion.model, target.settings.precision == "fp16"
-    ranges = observe_ranges(model, evidence.samples) if fp16 or allowed.approximate else {}
+    ranges = observe_ranges(model, reference.samples) if fp16 or allowed.approximate else {}
     if target.settings.raw_outputs:  # the compiler never sees the tail, and drops its own Reshape
         unseen = allowed.taken_back | {*origins(*tail_nodes(model))}
         allowed = replace(allowed, taken_back=unseen, disabled=allowed.disabled | {MOVES_AT_OUTPUT})
     driver = Driver(model, target.assessor, allowed, ranges, fp16, conversion.findings)
     rewrites = driver.rewrite()
     if fp16 and rewrites and any(map(amplifies, model.graph)):
-        ranges.update(observe_ranges(model, evidence.samples))  # rules make squares too
-    declined = [each for node, each in driver.too_dear.items() if node.graph is not None]
+        ranges.update(observe_ranges(model, reference.samples))  # rules make squares too
+    declined = [each for node, each in driver.too_slow.items() if node.graph is not None]
     declined = [each for each in declined if each.exact or allowed.approximate]
     findings = driver.foresee(rewritten=True)
     if target.takes_qdq and not is_quantized(model.graph):
         fold_batch_norms(model)
     model, obstacles = conversion.finish()
     for form in forms:
-        model, more = in_form(model, form)
+        model, more = in_form(model, form, target)
         rewrites += more
     asked = {(node.op_type, origins(node)) for node in driver.requested}
     requested = [name_of(node) for node in model.graph if (node.op_type, origins(node)) in asked]
@@ -157,33 +157,33 @@ def fit(
     return Fitted(model, findings, rewrites, declined, notices, requested)
 
 
-def in_form(model: ir.Model, form: Form) -> tuple[ir.Model, list[Rewrite]]:
+def in_form(model: ir.Model, form: Form, target: Target) -> tuple[ir.Model, list[Rewrite]]:
     """The model itself and no rewrites, if the form does not apply."""
     base, obstacles = convert(model.clone(), WORKING_OPSET)
     nodes = [] if obstacles else [node for node in base.graph if node.name == form.node]
     rules = [each for each in (*all_rules(), keep_apart) if each.code == form.rule]
-    rewrites = force(base, rules[0], like(nodes[0])) if nodes else []
+    rewrites = force(base, rules[0], like(nodes[0]), target.profile.cost) if nodes else []
     changed, obstacles = convert(base, opset_of(model))
     return (changed, rewrites) if rewrites and not obstacles else (model, [])
 
 
 def verify_fitted(
-    file: Path, fitted: Fitted, evidence: Evidence, ran: Ran, *, int8: bool
+    file: Path, fitted: Fitted, reference: Reference, ran: Ran, *, int8: bool
 ) -> tuple[list[Comparison], list[Finding]]:
     """Runs the very file that the user gets, and holds it to the original's own precision."""
     progress.step("comparing the fitted model with the original")
     try:
-        runner = Runner(file, list(evidence.answers[0].outputs))
-        results = [runner.run(sample) for sample in evidence.samples]
+        runner = Runner(file, list(reference.answers[0].outputs))
+        results = [runner.run(sample) for sample in reference.samples]
     except NpufitError as error:
         return [], [_unequal(f"the fitted model does not run: {error}")]
     if int8:  # its tolerance is a budget for the rounding, and none of it is for the rewrites
-        evidence = replace(evidence, tolerance=None)
-    comparison = fitted.held_to(evidence).compare(results, "onnxruntime", "fp32", "fitted", ran)
+        reference = replace(reference, tolerance=None)
+    comparison = fitted.held_to(reference).compare(results, "onnxruntime", "fp32", "fitted", ran)
     if comparison.agrees:
         return [comparison], []
     finding = _unequal("the fitted model's answers differ from the original's")
-    return [comparison], [replace(finding, fix=_IF_IMPORTED) if evidence.foreign else finding]
+    return [comparison], [replace(finding, fix=_IF_IMPORTED) if reference.foreign else finding]
 
 
 def _unequal(message: str) -> Finding:

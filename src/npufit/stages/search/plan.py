@@ -7,7 +7,7 @@ from pathlib import Path
 from npufit.backends.protocol import Int8Plan
 from npufit.results import Comparison, Finding, Rewrite, weight
 from npufit.stages.compiler.judge import Judgement
-from npufit.stages.given.target import Target
+from npufit.stages.job.target import Target
 from npufit.stages.search.fitting import Fitted, Form
 from npufit.tensors.guard import worst
 from npufit.verdict.judge import severity

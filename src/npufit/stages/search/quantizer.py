@@ -10,6 +10,7 @@ from npufit.backends.protocol import Int8Plan
 from npufit.errors import NpufitError
 from npufit.model.graph import name_of
 from npufit.model.ranges import Ranges
+from npufit.model.work import count_operations
 from npufit.quantization.balancing import balance_products
 from npufit.quantization.calibration import METHODS, calibrate
 from npufit.quantization.convolutions import correct_biases, equalize_convolutions
@@ -17,10 +18,9 @@ from npufit.quantization.layers import integer_nodes, rounded_tensors, tensors_o
 from npufit.quantization.mixing import mixing_nodes
 from npufit.quantization.qdq import to_qdq
 from npufit.quantization.sensitivity import sensitivities
-from npufit.rewrites.cost import estimate
 from npufit.stages.compiler.compiling import MOST_FOR_A_VENDOR
-from npufit.stages.given.evidence import Evidence
-from npufit.stages.given.target import Target
+from npufit.stages.job.reference import Reference
+from npufit.stages.job.target import Target
 from npufit.tensors.compare import TOLERANCES, Answer
 from npufit.tensors.guard import guard, worst
 from npufit.tensors.spec import Sample
@@ -31,10 +31,14 @@ _SAMPLES_FOR_RANKING, _SAMPLES_FOR_RANGES, _SAMPLES_FOR_CHANNELS = 4, 16, 64
 class Quantizer:
     """A vendor's compiler quantizes by itself, and gets the float model with the plan."""
 
-    def __init__(self, model: ir.Model, target: Target, evidence: Evidence) -> None:
-        self._model, self._evidence, self.by_vendor = model, evidence, bool(target.backend.methods)
+    def __init__(self, model: ir.Model, target: Target, reference: Reference) -> None:
+        self._model, self._reference, self.by_vendor = (
+            model,
+            reference,
+            bool(target.backend.methods),
+        )
         self.methods = target.backend.methods or tuple(METHODS)
-        self.calibration = evidence.calibration
+        self.calibration = reference.calibration
         if self.by_vendor:
             self.calibration = self.calibration.spread(MOST_FOR_A_VENDOR)
         else:
@@ -63,11 +67,11 @@ class Quantizer:
 
     def share(self, nodes: Sequence[ir.Node]) -> float:
         """Of the model's operations."""
-        return estimate(nodes, ()).operations / self._operations
+        return count_operations(nodes) / self._operations
 
     @cached_property
     def _operations(self) -> int:
-        return max(estimate(self._model.graph, ()).operations, 1)
+        return max(count_operations(self._model.graph), 1)
 
     @cached_property
     def _ranges(self) -> dict[str, Ranges]:
@@ -83,10 +87,10 @@ class Quantizer:
     def ranked(self, plan: Int8Plan, results: Sequence[Sample]) -> list[tuple[ir.Value, float]]:
         """Once, on the samples that fare worst, as these also show where a range clips."""
         if self._ranking is None:
-            answers = self._evidence.answers
+            answers = self._reference.answers
             errors = [_harm([a.outputs], [b]) for a, b in zip(answers, results, strict=True)]
             hardest = sorted(range(len(errors)), key=lambda index: -errors[index])
-            samples = [self._evidence.samples[index] for index in hardest[:_SAMPLES_FOR_RANKING]]
+            samples = [self._reference.samples[index] for index in hardest[:_SAMPLES_FOR_RANKING]]
             rounded = rounded_tensors(self.nodes, float_products=not self.by_vendor)
             tensors = {name_of(each): each for each in rounded}
             ranges = self._ranges["minmax" if self.by_vendor else self.method(plan)]

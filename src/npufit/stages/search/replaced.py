@@ -11,8 +11,8 @@ from npufit.profiles.cost import CostModel
 from npufit.results import Finding, Rewrite
 from npufit.rewrites.driver import WRITES_OUT, WRITTEN_OUT, Permissions
 from npufit.stages import codes
-from npufit.stages.given.source import Source
-from npufit.stages.given.target import Target
+from npufit.stages.job.source import Source
+from npufit.stages.job.target import Target
 
 
 def with_replaced(source: Source, target: Target, findings: Sequence[Finding]) -> list[Finding]:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from npufit import progress
-from npufit.stages.given.job import Job
+from npufit.stages.job.job import Job
 from npufit.stages.search.builder import Builder
 from npufit.stages.search.checkpoint import Checkpoint
 from npufit.stages.search.plan import Plan, Trial

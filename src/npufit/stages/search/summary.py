@@ -11,7 +11,7 @@ from npufit.stages.search.search import Search
 
 
 def common_fields(search: Search, best: Trial) -> dict[str, Any]:
-    notices = (*search.job.notices, *best.notices, *search.job.evidence.notices)
+    notices = (*search.job.notices, *best.notices, *search.job.reference.notices)
     return {
         "findings": tuple(best.findings),
         "comparisons": tuple(best.comparisons),

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from npufit.backends.copy.backend import copied_nodes
 from npufit.backends.protocol import Compilation, Request, get_backend
 from npufit.model.graph import is_quantized, specs_of
-from npufit.placement.wishes import COPY
+from npufit.placement.constraints import COPY
 from npufit.quantization.qdq import fold_batch_norms
 from npufit.results import Rewrite
 from npufit.rewrites.alternatives import force
@@ -19,7 +19,7 @@ from npufit.runtime.manifest import Manifest
 from npufit.stages.bundles.bundling import file_hashes
 from npufit.stages.bundles.simulating import simulate
 from npufit.stages.compiler.parts import compile_parts
-from npufit.stages.given.target import ENGINES, Target
+from npufit.stages.job.target import ENGINES, Target
 from npufit.version import __version__
 
 UNTOUCHED = "untouched"

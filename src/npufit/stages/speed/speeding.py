@@ -7,7 +7,7 @@ from pathlib import Path
 from npufit.backends.copy.backend import copied_nodes
 from npufit.errors import NpufitError
 from npufit.files import sha256
-from npufit.stages.given.job import Job
+from npufit.stages.job.job import Job
 from npufit.stages.search.plan import Trial
 from npufit.stages.search.search import Search
 from npufit.stages.speed.entries import Entry, by_copy, entries
@@ -29,7 +29,7 @@ def require_tunable(job: Job) -> None:
 def races(job: Job) -> bool:
     """Without --tune nothing is timed, but large patches are still copied."""
     target = job.target
-    plain = target.profile.chip == "cpu" and job.compiles and not (target.engine or job.wishes)
+    plain = target.profile.chip == "cpu" and job.compiles and not (target.engine or job.constraints)
     copies = plain and job.precision != "int8" and copied_nodes(job.source.simplified.graph)
     return bool(job.options.tune or copies)
 
@@ -48,8 +48,8 @@ def fastest(search: Search, best: Trial, scratch: Path) -> tuple[Trial, Tuning |
     if seconds:
         untouched = None if best.judgement else source.as_given
         found = [*entries(job.target, untouched, model, job.allowed.disabled)]
-    evidence = best.fitted.held_to(job.evidence)
-    tuner = Tuner(job.target, evidence, scratch, seconds or 0, sha256(*best.files))
+    reference = best.fitted.held_to(job.reference)
+    tuner = Tuner(job.target, reference, scratch, seconds or 0, sha256(*best.files))
     if (winner := tuner.best(found)) is None:  # the plain build says why
         return best if best.judgement else Search(job, scratch).best(), None
     own = [] if winner.entry.model is source.as_given and source.original else best.fitted.rewrites

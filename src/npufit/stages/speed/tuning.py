@@ -21,8 +21,8 @@ from npufit.runtime import processor
 from npufit.runtime.loaded import LoadedModel
 from npufit.runtime.manifest import MANIFEST
 from npufit.stages.compiler.judge import Judgement
-from npufit.stages.given.evidence import Evidence
-from npufit.stages.given.target import ENGINES, Target
+from npufit.stages.job.reference import Reference
+from npufit.stages.job.target import ENGINES, Target
 from npufit.stages.speed.entries import UNTOUCHED, Entry
 from npufit.timings import Timing, Tuning
 
@@ -58,14 +58,14 @@ class Winner:
 
 class Tuner:
     def __init__(
-        self, target: Target, evidence: Evidence, folder: Path, seconds: float, model_hash: str
+        self, target: Target, reference: Reference, folder: Path, seconds: float, model_hash: str
     ) -> None:
-        self._target, self._evidence, self._folder = target, evidence, folder
+        self._target, self._reference, self._folder = target, reference, folder
         self._start, self._budget = time.monotonic(), seconds
         versions = [get_backend(each).installed_version(None) for each in ENGINES]
         machine = platform.node(), sorted(processor.features()), os.cpu_count()
         key = cache.key_of(
-            [], [evidence.samples[0].values()], model_hash, target.settings, versions, machine
+            [], [reference.samples[0].values()], model_hash, target.settings, versions, machine
         )
         self._file = cache.folder_for("tuning") / f"{key}.json"
         self._saved: dict[str, float] = {}
@@ -134,7 +134,7 @@ class Tuner:
             sum(times[1:]) < _SECONDS_A_TURN or len(times) < _RUNS_A_TURN
         ):
             start = time.perf_counter()
-            runner.model.run(self._evidence.samples[0])
+            runner.model.run(self._reference.samples[0])
             times.append(time.perf_counter() - start)
         runner.seconds.append(statistics.median(times[len(times) // 2 :]))
 
@@ -171,8 +171,8 @@ class Tuner:
         progress.step(f"comparing {runner.entry.label} with the original")
         precision = self._target.settings.precision
         with runner.model or runner.entry.load(self._target, runner.folder, runner.built) as model:
-            outputs = [model.run(each) for each in self._evidence.samples]
-        comparison = self._evidence.compare(outputs, model.engine, precision, "built", model.ran)
+            outputs = [model.run(each) for each in self._reference.samples]
+        comparison = self._reference.compare(outputs, model.engine, precision, "built", model.ran)
         if not comparison.agrees:
             runner.outcome = "its answers differ"
             self._file.unlink(missing_ok=True)  # or its time would keep the others out

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from npufit.model.lineage import origins
-from npufit.placement.wishes import CPU
+from npufit.placement.constraints import CPU
 from npufit.results import Finding
 from npufit.stages.compiler.shrinking import Shrinker
 from npufit.stages.search.plan import Trial
@@ -17,17 +17,17 @@ _NOTHING_LEFT = (
 
 
 def propose(search: Search, trial: Trial) -> Proposals:
-    wishes, plan, made = search.job.wishes, trial.plan, trial.judgement
-    if wishes is None or made is None or trial.target.home == CPU:
+    constraints, plan, made = search.job.constraints, trial.plan, trial.judgement
+    if constraints is None or made is None or trial.target.default_device == CPU:
         return
     found = _complaints(search, trial, made.findings)
     refused = any(each.verdict == "refused" for each in found)
-    if not (refused or wishes) or {*found} <= {*plan.complaints}:
+    if not (refused or constraints) or {*found} <= {*plan.complaints}:
         return
-    found += [each for each in trial.fitted.findings if each.verdict == "cpu" and not wishes]
+    found += [each for each in trial.fitted.findings if each.verdict == "cpu" and not constraints]
     complaints = tuple(dict.fromkeys([*plan.complaints, *found]))
     target, notes = search.builder.placed(trial.fitted, complaints)
-    if not wishes and not target.own_nodes(trial.fitted.model):
+    if not constraints and not target.own_nodes(trial.fitted.model):
         trial.notices.append(_NOTHING_LEFT)
     elif target.devices == trial.target.devices:
         trial.plan, trial.findings = replace(plan, complaints=complaints), [*notes, *made.findings]
@@ -41,9 +41,9 @@ def _complaints(search: Search, trial: Trial, findings: list[Finding]) -> list[F
     unnamed = [each for each in findings if not each.nodes and each.verdict == "refused"]
     if not unnamed or any(each.verdict == "refused" for each in named):
         return named
-    model, evidence = trial.fitted.model, search.job.evidence
-    shrinker = Shrinker(trial.target, evidence.noise(search.job.precision))
-    sample, nodes = evidence.samples[0], trial.target.own_nodes(model)
+    model, reference = trial.fitted.model, search.job.reference
+    shrinker = Shrinker(trial.target, reference.noise(search.job.precision))
+    sample, nodes = reference.samples[0], trial.target.own_nodes(model)
     for whole in shrinker.whole(model, sample, nodes):
         if whole.finding.verdict == "refused":
             last = shrinker.shrink(model, sample, whole).section.nodes[-1]

@@ -15,6 +15,7 @@ from npufit.model.opsets.convert import WORKING_OPSET, convert
 from npufit.model.section import live_nodes
 from npufit.rewrites.alternatives import alternatives
 from npufit.stages.compiler.shrinking import Shrinker, cut
+from npufit.stages.job.job import Job
 from npufit.stages.search.fitting import Form, in_form
 from npufit.stages.search.plan import Trial
 from npufit.stages.search.repair import Proposals, Repair
@@ -32,10 +33,10 @@ def propose(search: Search, trial: Trial) -> Proposals:
         return
     progress.step("looking for the layer that makes the difference")
     job, model, plan = search.job, trial.fitted.model, trial.plan
-    sample = job.evidence.samples[
-        job.evidence.worst_sample(made.compilation.outputs, job.precision)
+    sample = job.reference.samples[
+        job.reference.worst_sample(made.compilation.outputs, job.precision)
     ]
-    shrinker = Shrinker(trial.target, job.evidence.noise(job.precision), trial.fitted.requested)
+    shrinker = Shrinker(trial.target, job.reference.noise(job.precision), trial.fitted.requested)
     difference = made.findings[-1]
     rest = [each for each in trial.findings if each != difference]
     with suppress(NpufitError):  # onnxruntime cannot step through every model
@@ -46,7 +47,7 @@ def propose(search: Search, trial: Trial) -> Proposals:
             message = (
                 f"{difference.message}; rounding each layer to {job.precision} alone does that"
             )
-            fix = "give real --inputs, or " * job.evidence.seeded
+            fix = "give real --inputs, or " * job.reference.seeded
             fix += "end the model before the error grows, with --outputs"
             trial.findings = [*rest, replace(difference, message=message, fix=fix)]
             return
@@ -57,7 +58,7 @@ def propose(search: Search, trial: Trial) -> Proposals:
             [*rest, replace(finding, message=message, fix=fix)],
             {*finding.nodes},
         )
-        forms = _forms(model, place, job.allowed.disabled) if len(plan.forms) < _MOST_PLACES else ()
+        forms = _forms(model, place, job) if len(plan.forms) < _MOST_PLACES else ()
         for form, changed in islice(forms, _MOST_FORMS):
             if job.budget.left <= 0:
                 return
@@ -75,12 +76,10 @@ def propose(search: Search, trial: Trial) -> Proposals:
                 return
 
 
-def _forms(
-    model: ir.Model, place: set[str], disabled: frozenset[str]
-) -> Iterator[tuple[Form, ir.Model]]:
+def _forms(model: ir.Model, place: set[str], job: Job) -> Iterator[tuple[Form, ir.Model]]:
     base, obstacles = convert(model, WORKING_OPSET)
-    for rule, node in () if obstacles else alternatives(_at(base, place), disabled):
-        changed, rewrites = in_form(model, form := Form(rule.code, name_of(node)))
+    for rule, node in () if obstacles else alternatives(_at(base, place), job.allowed.disabled):
+        changed, rewrites = in_form(model, form := Form(rule.code, name_of(node)), job.target)
         if any(place.intersection(each.nodes) for each in rewrites):
             yield form, changed
 

@@ -26,19 +26,19 @@ Place = str | Sequence[str] | Mapping[str, str] | Callable[[Node], str | None]
 
 
 @dataclass(frozen=True)
-class Wish:
+class Constraint:
     device: str
     # Completes "it is wished on DEVICE by ...".
     source: str
 
 
 @dataclass(frozen=True)
-class Wishes:
+class Constraints:
     """Nodes go by their names in the user's model."""
 
     # The target's own device, on which all other nodes are meant to run.
-    home: str
-    devices: Mapping[str, Wish] = field(default_factory=dict)
+    default_device: str
+    devices: Mapping[str, Constraint] = field(default_factory=dict)
     groups: Sequence[Sequence[str]] = ()
     # Why a device cannot be used at all.
     absent: Mapping[str, str] = field(default_factory=dict)
@@ -48,35 +48,39 @@ class Wishes:
 
     @property
     def elsewhere(self) -> frozenset[str]:
-        return frozenset(name for name, each in self.devices.items() if each.device != self.home)
+        return frozenset(
+            name for name, each in self.devices.items() if each.device != self.default_device
+        )
 
 
-class WishReader:
-    def __init__(self, graph: ir.Graph, target: str, home: str) -> None:
+class ConstraintReader:
+    def __init__(self, graph: ir.Graph, target: str, default_device: str) -> None:
         self._nodes = [Node(origins(node)[0], node.op_type) for node in live_nodes(graph)]
-        self._home = home
-        self._names = {CPU: CPU, CUDA: CUDA, "gpu": CUDA, target.lower(): home}
-        self._names |= {NPU: NPU} if home == NPU else {}
+        self._default_device = default_device
+        self._names = {CPU: CPU, CUDA: CUDA, "gpu": CUDA, target.lower(): default_device}
+        self._names |= {NPU: NPU} if default_device == NPU else {}
 
-    def devices(self, place: Place | None, pins: Mapping[str, str]) -> dict[str, Wish]:
+    def devices(self, place: Place | None, pins: Mapping[str, str]) -> dict[str, Constraint]:
         """A rule outranks a pin. Among rules, the more particular one wins."""
-        wishes = {}
+        constraints = {}
         for node in self._nodes:
             if (pin := pins.get(node.name, "").upper()) and ("CPU" in pin or "PU:" in pin):
-                accelerator = CUDA if self._home == CPU else self._home
-                wishes[node.name] = Wish(CPU if "CPU" in pin else accelerator, "the graph's pin")
+                accelerator = CUDA if self._default_device == CPU else self._default_device
+                constraints[node.name] = Constraint(
+                    CPU if "CPU" in pin else accelerator, "the graph's pin"
+                )
         if callable(place):
             chosen = ((node.name, place(node)) for node in self._nodes)
-            return wishes | {
-                n: Wish(self._device(d), "the function") for n, d in chosen if d is not None
+            return constraints | {
+                n: Constraint(self._device(d), "the function") for n, d in chosen if d is not None
             }
         rules = _rules(place)
         for pattern, device in sorted(rules, key=lambda rule: self._rank(rule[0])):
             if self._device(dict(rules)[pattern]) != self._device(device):
                 raise NpufitError(f"--place puts {pattern} on two devices. Leave one rule out.")
-            wish = Wish(self._device(device), f"the rule {pattern}={device}")
-            wishes |= dict.fromkeys(self._matches(pattern, "--place"), wish)
-        return wishes
+            constraint = Constraint(self._device(device), f"the rule {pattern}={device}")
+            constraints |= dict.fromkeys(self._matches(pattern, "--place"), constraint)
+        return constraints
 
     def groups(
         self, colocate: Iterable[Sequence[str]], own: Iterable[Sequence[str]]

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from npufit.backends.protocol import get_backend
 from npufit.errors import NpufitError
-from npufit.placement.wishes import CUDA, Place, Wishes, WishReader
-from npufit.stages.given.source import Source
-from npufit.stages.given.target import Target
+from npufit.placement.constraints import CUDA, ConstraintReader, Constraints, Place
+from npufit.stages.job.source import Source
+from npufit.stages.job.target import Target
 
 
-def read_wishes(
+def read_constraints(
     source: Source, target: Target, place: Place | None, colocate: Sequence[Sequence[str]]
-) -> Wishes | None:
+) -> Constraints | None:
     """None: the build cannot be split."""
     if target.settings.raw_outputs or target.settings.compiled_camera:
         if place or colocate:
@@ -21,14 +21,16 @@ def read_wishes(
             )
         return None
     reader, own = (
-        WishReader(source.as_given.graph, target.profile.name, target.home),
+        ConstraintReader(source.as_given.graph, target.profile.name, target.default_device),
         source.framework,
     )
     devices = reader.devices(place, own.pins if own else {})
     absent = {}
-    if any(each.device == CUDA for each in devices.values()) and target.home != CUDA:
+    if any(each.device == CUDA for each in devices.values()) and target.default_device != CUDA:
         if get_backend("cuda").installed_version(None) is None:
             absent[CUDA] = "onnxruntime has no CUDA provider here"
         elif not place:
             absent[CUDA] = f"the target is {target.profile.name}"
-    return Wishes(target.home, devices, reader.groups(colocate, own.groups if own else ()), absent)
+    return Constraints(
+        target.default_device, devices, reader.groups(colocate, own.groups if own else ()), absent
+    )

@@ -11,13 +11,13 @@ from npufit.files import StrPath
 from npufit.model.graph import is_quantized
 from npufit.model.meanings import Tasks
 from npufit.model.shapes import Shapes, size_in_bytes
-from npufit.placement.wishes import Place, Wishes
+from npufit.placement.constraints import Constraints, Place
 from npufit.rewrites.driver import Permissions, permissions
-from npufit.stages.given.constraints import read_wishes
-from npufit.stages.given.evidence import Evidence, gather_evidence, scale_notices
-from npufit.stages.given.source import Model, open_source
-from npufit.stages.given.target import choose_target
-from npufit.stages.given.truth import Truth, labelled_inputs, read_truth
+from npufit.stages.job.constraints import read_constraints
+from npufit.stages.job.reference import Reference, make_reference, scale_notices
+from npufit.stages.job.source import Model, open_source
+from npufit.stages.job.target import choose_target
+from npufit.stages.job.truth import Truth, labelled_inputs, read_truth
 from npufit.tensors.camera import Numbers, PictureOptions
 from npufit.tensors.samples import Inputs, sample_files
 from npufit.verdict.judge import Metric
@@ -94,12 +94,12 @@ class Job:
         self.source = open_source(model, chosen.profile, o.shapes, o.outputs, pictures, o.inputs)
         self.target = chosen
         # None: the model must stay in one piece.
-        self.wishes: Wishes | None = None
+        self.constraints: Constraints | None = None
         if bundles:
             self.target = chosen.with_edges(
                 self.source.camera, raw_outputs=o.raw_outputs, compiler=self.compiles
             )
-            self.wishes = read_wishes(self.source, self.target, o.place, o.colocate)
+            self.constraints = read_constraints(self.source, self.target, o.place, o.colocate)
         self.notices = [*chosen.notices, *self.source.notices]
         # No output may replace one of these.
         self.files = [*self.source.files, *sample_files(o.inputs), *sample_files(o.expected)]
@@ -120,9 +120,9 @@ class Job:
             self.target.require_takes_scales()
 
     @cached_property
-    def evidence(self) -> Evidence:
+    def reference(self) -> Reference:
         o, start = self.options, self.budget.spent
-        made = gather_evidence(
+        made = make_reference(
             self.source, o.inputs, o.tolerance, self.precision, o.metric, o.expected, o.task
         )
         if not o.budget or self.precision != "int8":
@@ -138,4 +138,4 @@ class Job:
 
     @cached_property
     def truth(self) -> Truth | None:
-        return read_truth(self.options.labels, self.options.inputs, self.source, self.evidence)
+        return read_truth(self.options.labels, self.options.inputs, self.source, self.reference)

@@ -20,8 +20,8 @@ from npufit.model.seeded import SYMBOLIC_SIZE, seeded_samples
 from npufit.model.shapes import size_in_bytes
 from npufit.results import Comparison, Engine, Ran, Subject
 from npufit.rounding.runs import MeasuredFloor
-from npufit.stages.given.original import Original, as_expected
-from npufit.stages.given.source import Source
+from npufit.stages.job.original import Original, as_expected
+from npufit.stages.job.source import Source
 from npufit.tensors.camera import Camera, framed
 from npufit.tensors.compare import TOLERANCES, Answer, require_tolerance
 from npufit.tensors.samples import Inputs, has_pictures, read_samples
@@ -41,7 +41,7 @@ _FOR_APPROXIMATIONS, _FOR_ANOTHER_MACHINE = Allowance(5e-3, 5e-3), Allowance(1e-
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Reference:
     samples: Sequence[Sample]
     calibration: Selection
     answers: Sequence[Answer]
@@ -61,7 +61,7 @@ class Evidence:
     # What was declared to be no fault: approximations, or another machine's arithmetic.
     allowance: Allowance = field(default_factory=Allowance)
 
-    def approximated(self) -> "Evidence":
+    def approximated(self) -> "Reference":
         precision = max("fp16", self.precision, key=TOLERANCES.__getitem__)
         return replace(self, precision=precision, allowance=_FOR_APPROXIMATIONS)
 
@@ -106,7 +106,7 @@ class Evidence:
         return Comparison(agrees, subject, engine, tolerance, len(results), tuple(outputs), ran)
 
 
-def gather_evidence(
+def make_reference(
     source: Source,
     inputs: Inputs | None,
     tolerance: float | None,
@@ -114,7 +114,7 @@ def gather_evidence(
     metric: Metric | None = None,
     expected: Inputs | None = None,
     task: Tasks | None = None,
-) -> Evidence:
+) -> Reference:
     require_tolerance(tolerance)
     if expected is not None and (inputs is None or precision == "int8"):
         cure = "Give --inputs too" if inputs is None else "It is not for int8: leave it out"
@@ -155,11 +155,11 @@ def gather_evidence(
         del samples[most:]
 
     progress.step("running the original")
-    reference = Original(source)
-    answers = _answers(reference, samples, seeded=inputs is None)
+    original = Original(source)
+    answers = _answers(original, samples, seeded=inputs is None)
     if inputs is None and any(map(_nan_outputs, answers)):
         samples = _seeded(source, len(samples), positive=True)
-        answers = _answers(reference, samples, seeded=True)
+        answers = _answers(original, samples, seeded=True)
     more = []
     if expected is not None:
         answers = as_expected(source, answers, expected)
@@ -171,19 +171,19 @@ def gather_evidence(
         notices.append("the samples or their answers are all constant, so seeded ones are added")
     for sample in more[: most - len(samples)]:
         with suppress(NpufitError):  # the model need not take every value
-            if not _nan_outputs(answer := reference.answer(sample)):
+            if not _nan_outputs(answer := original.answer(sample)):
                 samples, answers = [*samples, sample], [*answers, answer]
     notices += [
         f"input {name!r} is the same in every sample, so no other value of it is verified"
         for name in unvaried(graph, samples)
     ]
     notices += _weak_outputs(answers)
-    notices += reference.basis() if expected is None else ["the reference is --expected"]
+    notices += original.basis() if expected is None else ["the reference is --expected"]
     halves = any(value.dtype == ir.DataType.FLOAT16 for node in graph for value in node.outputs)
     calibration = calibration or Selection.of_all(samples.__iter__)
     # A framework's integer kernels round at other places than the same model does in ONNX.
     own = "int8" if source.framework and is_quantized(graph) else "fp16" if halves else "fp32"
-    return Evidence(
+    return Reference(
         samples,
         calibration,
         answers,
@@ -259,9 +259,9 @@ def as_seen(sample: Sample, camera: Camera | None) -> Sample:
     return sample | {camera.input: camera.from_frame(framed(sample, camera)[camera.input])}
 
 
-def _answers(reference: Original, samples: Sequence[Sample], *, seeded: bool) -> list[Answer]:
+def _answers(original: Original, samples: Sequence[Sample], *, seeded: bool) -> list[Answer]:
     try:
-        return [reference.answer(sample) for sample in samples]
+        return [original.answer(sample) for sample in samples]
     except NpufitError as error:
         kind = "seeded values" if seeded else "these samples"
         raise NpufitError(

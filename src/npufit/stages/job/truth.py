@@ -8,20 +8,20 @@ from npufit.errors import NpufitError
 from npufit.files import StrPath
 from npufit.model.graph import specs_of
 from npufit.results import TaskMetric
-from npufit.stages.given.evidence import Evidence, as_seen
-from npufit.stages.given.original import Original
-from npufit.stages.given.source import Source
+from npufit.stages.job.original import Original
+from npufit.stages.job.reference import Reference, as_seen
+from npufit.stages.job.source import Source
 from npufit.tensors.samples import Inputs
 from npufit.tensors.spec import Sample
 
 
 class Truth:
-    def __init__(self, path: Path, inputs: Inputs, source: Source, evidence: Evidence) -> None:
+    def __init__(self, path: Path, inputs: Inputs, source: Source, reference: Reference) -> None:
         from npufit.labels import read_labels
 
         specs, self._source = specs_of(source.simplified.graph.inputs), source
         alphabet = source.as_given.metadata_props.get("character", "").splitlines()
-        self._labels = read_labels(path, inputs, specs, source.camera, evidence.meanings, alphabet)
+        self._labels = read_labels(path, inputs, specs, source.camera, reference.meanings, alphabet)
 
     @property
     def notices(self) -> list[str]:
@@ -49,8 +49,8 @@ def labelled_inputs(inputs: Inputs | None, labels: StrPath | None) -> Inputs | N
 
 
 def read_truth(
-    labels: StrPath | None, inputs: Inputs | None, source: Source, evidence: Evidence
+    labels: StrPath | None, inputs: Inputs | None, source: Source, reference: Reference
 ) -> Truth | None:
     if labels is None or inputs is None:
         return None
-    return Truth(Path(labels), inputs, source, evidence)
+    return Truth(Path(labels), inputs, source, reference)

@@ -10,8 +10,8 @@ import numpy as np
 from npufit.errors import NpufitError
 from npufit.model.graph import specs_of
 from npufit.model.io import save_model
-from npufit.model.reference import Reference
-from npufit.stages.given.source import Source
+from npufit.model.reference import OriginalFile
+from npufit.stages.job.source import Source
 from npufit.tensors.compare import Answer
 from npufit.tensors.samples import Inputs, read_samples
 from npufit.tensors.spec import Sample
@@ -21,17 +21,17 @@ class Original:
     def __init__(self, source: Source) -> None:
         self._framework, graph = source.framework, source.as_given.graph
         if source.original:
-            self._reference = Reference(source.original, graph)
+            self._file = OriginalFile(source.original, graph)
         else:
             self._scratch = tempfile.TemporaryDirectory(prefix="npufit-")
             file = save_model(source.as_given, Path(self._scratch.name) / "imported.onnx")[-1]
-            self._reference = Reference(file, graph)
-        self.notices = [self._reference.notice] if self._reference.notice else []
+            self._file = OriginalFile(file, graph)
+        self.notices = [self._file.notice] if self._file.notice else []
         self.unverified = [] if source.original else [each.name for each in specs_of(graph.outputs)]
 
     def answer(self, sample: Sample) -> Answer:
         # The import runs in any case, as it tells the scores behind an integer output.
-        answer = self._reference.answer(sample)
+        answer = self._file.answer(sample)
         own = self._framework.run(sample) if self._framework else {}
         self.unverified = [name for name in self.unverified if name not in own]
         return replace(

@@ -12,7 +12,7 @@ from npufit.files import StrPath
 from npufit.model.graph import name_of
 from npufit.model.opsets.convert import LOWEST_OPSET
 from npufit.model.section import live_nodes
-from npufit.placement.wishes import CPU, CUDA, NPU
+from npufit.placement.constraints import CPU, CUDA, NPU
 from npufit.profiles.assess import Assessor
 from npufit.profiles.load import load_profile
 from npufit.profiles.schema import Profile
@@ -34,13 +34,13 @@ class Target:
     notices: tuple[str, ...]
     # The user's, in place of the profile's.
     opset: int | None = None
-    # By the fitted model's nodes, where some are not at `home`.
+    # By the fitted model's nodes, where some are not at `default_device`.
     devices: Mapping[str, str] = field(default_factory=dict)
     # The user's, for what runs on the CPU.
     engine: str | None = None
 
     @property
-    def home(self) -> str:
+    def default_device(self) -> str:
         return {CPU: CPU, "aarch64": CPU, CUDA: CUDA}.get(self.profile.chip, NPU)
 
     @property
@@ -51,7 +51,11 @@ class Target:
     def own_nodes(self, model: ir.Model) -> list[ir.Node]:
         """Those that run on the target's own device."""
         nodes = live_nodes(model.graph)
-        return [each for each in nodes if self.devices.get(name_of(each), self.home) == self.home]
+        return [
+            each
+            for each in nodes
+            if self.devices.get(name_of(each), self.default_device) == self.default_device
+        ]
 
     def with_edges(self, camera: Camera | None, *, raw_outputs: bool, compiler: bool) -> "Target":
         """For a build whose inputs are frames, or whose outputs are integers."""

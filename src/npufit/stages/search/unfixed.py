@@ -6,8 +6,8 @@ from npufit.errors import NpufitError
 from npufit.model.graph import opset_of
 from npufit.model.section import live_nodes
 from npufit.stages.compiler.shrinking import Failure, Shrinker
-from npufit.stages.given.source import Source
-from npufit.stages.given.target import Target
+from npufit.stages.job.source import Source
+from npufit.stages.job.target import Target
 from npufit.stages.search.fitting import newest_opset, start_conversion
 from npufit.tensors.spec import Sample
 
