@@ -42,6 +42,7 @@ WEIGHTS = {
     "eight": np.array([8]),
 }
 CLICK = "top = ReduceMax(s) click = Equal(s, top) q = Mul(s, {}) y = Where(click, loud, q)"
+WHOLE = "c = {}(s) n = Cast<to = 7>(c) y = Cast<to = 1>(n)"
 PLACES = "v, i = TopK(s, five) c = {}(i, eight) y = Cast<to = 1>(c)"
 # The original, and a copy that its user would call broken.
 KINDS = {
@@ -64,6 +65,8 @@ KINDS = {
         "b = Add(s, rare) g = Greater(b, zero) y = Cast<to = 1>(g)",
         "b = Add(s, rare) g = Greater(b, offset) y = Cast<to = 1>(g)",
     ),
+    "rounded up": (WHOLE.format("Ceil"), WHOLE.format("Floor")),
+    "long tail": ("y = Exp(s)", "g = Exp(s) y = Max(g, loud)"),
     "places": (PLACES.format("Mod"), PLACES.format("Div")),
 }
 
@@ -151,3 +154,25 @@ def test_rows_in_doubt_are_a_set_and_the_others_keep_their_order(compared):
     assert compared(original, best([9, 7, 5, 5.001, 3, 1]), "fp16").comparisons[0].agrees
     for wrong in (best([9, 7, 5, 3, 5, 1]), best([9, 7, 5, 5, 3, 1], "Gather<axis = 1>(i, order)")):
         assert not compared(original, wrong, "fp16").comparisons[0].agrees
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_an_offset_for_each_quantity_does_not_hide_a_constant(compared, precision):
+    def place(gain):
+        body = "s = MatMul(x, w) g = Mul(s, gain) y = Add(g, centre)"
+        return of(body, (1, 8), w=(8, 2), gain=gain, centre=[48.8, 122.3])
+
+    assert not compared(place(0.2), place(0.0), precision).comparisons[0].agrees
+
+
+def test_an_offset_does_not_hide_a_constant_on_seeded_samples(save):
+    body = "s = MatMul(x, w) g = Mul(s, gain) y = Add(g, centre)"
+    original, constant = (
+        save(of(body, (1, 8), w=(8, 1), gain=g, centre=290.0)) for g in (2.0, 0.0)
+    )
+    assert not npufit.diff(original, constant, precision="fp16").comparisons[0].agrees
+
+
+def test_the_values_under_a_mask_are_not_judged(compared):
+    original = model("y = Add(s, ban)")
+    assert compared(original, in_halves(original), "fp16").ok

@@ -12,8 +12,8 @@ from npufit.tensors.spec import Sample
 from npufit.verdict.meaning import Meaning
 from npufit.verdict.reading import chosen
 
-# A table's column of whole numbers turns into floats if it once had a gap.
-_NUMBER = re.compile(r"(-?\d{1,9})(?:[.,]0+)?")
+# Whole numbers turn into floats in a table's column that once had a gap, and in np.savetxt.
+_NUMBER = re.compile(r"-?\d{1,9}(?:[.,]0+)?|\d\.\d+e\+0\d")
 
 
 class Top1(Metric):
@@ -37,7 +37,9 @@ class Top1(Metric):
             raise NpufitError("--labels has a line without a class. Fill it in, or remove it.")
         lines = text_of(self._list).splitlines() if self._list.is_file() else []
         listed = {line.strip(): number for number, line in reversed([*enumerate(lines)])}
-        numbers = {name: int(found[1]) for name in names if (found := _NUMBER.fullmatch(name))}
+        numbers = {
+            name: round(float(name.replace(",", "."))) for name in names if _NUMBER.fullmatch(name)
+        }
         if lines and listed.keys() >= {*names}:
             return {name: listed[name] for name in names}
         if len(numbers) == len(names):

@@ -73,7 +73,7 @@ def _reasons(model: ir.Model, departure: Departure, noise: Noise) -> Iterator[Re
     if np.ptp(wanted) and wanted.size > 2 and not departure.guessed_scale:
         gain, offset = np.polyfit(wanted, got, 1)
         if np.ptp(got) and noise.distance(got, gain * wanted + offset) <= noise.tolerance:
-            shift = f", plus {offset:.3g}" * bool(abs(offset) > 1e-3 * np.abs(got).max())
+            shift = _shifted(offset) * bool(abs(offset) > 1e-3 * np.abs(got).max())
             yield "scale", f"it is the right tensor times {gain:.3g}{shift}"
 
 
@@ -187,8 +187,12 @@ def _renormalised(gains: Array, offsets: Array, name: str, size: float) -> Reaso
     if 1 / _LEAST_GAIN < gain < _LEAST_GAIN and not shifted:
         return None
     seen = f"the layer acts as if {name} were {gain:.3g} times the sample"
-    seen += f", plus {offset:.3g}" * shifted
+    seen += _shifted(offset) * shifted
     # (x - mean) / std moves values down, and undoing it moves them up.
     if offset > 0 if shifted else gain > 1:
         return "not normalised", f"{seen}, as when the normalisation is left out"
     return "normalised twice", f"{seen}, as when the normalisation is applied twice"
+
+
+def _shifted(offset: float) -> str:
+    return f", {'plus' if offset > 0 else 'minus'} {abs(offset):.3g}"

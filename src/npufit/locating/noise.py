@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from npufit.model.cut import upstream
+from npufit.model.graph import reads
 from npufit.model.stepwise import compute
 from npufit.tensors.compare import Answer, compare
 from npufit.tensors.dump import Recorded
@@ -79,7 +81,15 @@ class Noise:
         lost = error > _MOST_NOISE and (self.precision == "int8" or error == math.inf)
         if error <= self.tolerance or self.precision == "fp32" or lost:
             return error <= self.tolerance
-        exact, rounded = (compute(model, [value], known, way)[value] for way in (None, self._round))
+        # The other run may have rounded these once more before it read them.
+        read = {each for node in upstream([value], known) for each in reads(node)}
+        start = {
+            v: self._round(a) if isinstance(a, np.ndarray) else a
+            for v, a in known.items()
+            if v in read
+        }
+        exact = compute(model, [value], known)[value]
+        rounded = compute(model, [value], start or known, self._round)[value]
         if exact.shape != rounded.shape:
             return error <= _MOST_NOISE
         imitated = (distance or self.distance)(exact, rounded)

@@ -26,7 +26,7 @@ def detector_meanings(
         if arrays[0].dtype.kind != "f" or len(shape) not in (2, 3):
             continue
         # Two axes are rows and fields, unless the first is a batch of one.
-        if len(shape) == 2 and shape[0] == 1 and not named:
+        if len(shape) == 2 and shape[0] == 1 and (not named or shape[1] > 2 * _BOX):
             continue
         for axis in dict.fromkeys([len(shape) - 1, 1]):
             rows = _rows(arrays, axis)

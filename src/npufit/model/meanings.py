@@ -30,6 +30,7 @@ _WORDS: dict[Task, str] = {
 # Of a CTC model's steps, at least this share is blank.
 _LEAST_BLANK, _LEAST_EMBEDDING = 0.3, 16
 _FEWEST_SAMPLES, _FEW_COLUMNS, _APART, _UNLIKE_SPREADS = 8, 16, 4.0, 2.0
+_FAR_APART = 50.0
 
 
 def infer_meanings(
@@ -180,4 +181,8 @@ def _are_alike(stacked: Array) -> bool:
     apart = np.abs(means - np.median(means)) > _APART * np.maximum(spreads, np.median(spreads))
     few = len(rows) >= _FEWEST_SAMPLES and rows.shape[1] <= _FEW_COLUMNS
     unlike = few and apart.any() and spreads.max() > _UNLIKE_SPREADS * spreads.min()
-    return not unlike and not any(own_ranges(stacked))
+    # Scores overlap, and lie near zero.
+    fixed = len(rows) > 1 and np.ptp(means) > _FAR_APART * spreads.max()
+    return not (unlike or fixed or abs(rows.mean()) > _FAR_APART * rows.std()) and not any(
+        own_ranges(stacked)
+    )

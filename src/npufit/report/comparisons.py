@@ -25,14 +25,16 @@ def comparison_lines(comparison: Comparison) -> list[Text]:
 
 def _cells(output: OutputComparison, comparison: Comparison) -> list[str]:
     lost = output.measure and output.agrees and comparison.subject != "fitted"
+    # The place of the plain error would only distract from the verdict's own.
+    tells = not output.task or (output.agrees and not output.error)
     return [
         f"  {output.name}",
         "agrees" if output.agrees else "DIFFERS",
         f"as {output.task}" if output.task else "",
         "" if output.error is None else f"error {output.error:.2g}",
         "" if (top1 := output.top1_agreement) is None else f"top-1 agrees in {top1:.0%}",
-        f"{output.measure} {output.loss:.2g} (limit {output.limit:.2g})" if lost else "",
-        output.detail if output.detail and output.detail != output.reason else "",
+        f"{output.measure}: {output.loss:.2g} (limit {output.limit:.2g})" if lost else "",
+        output.detail if output.detail and tells else "",
     ]
 
 

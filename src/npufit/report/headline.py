@@ -22,6 +22,7 @@ from npufit.results import (
     StripResult,
     VerifyResult,
 )
+from npufit.tensors.compare import TOLERANCES
 from npufit.timings import BenchResult
 from npufit.verdict.judge import is_only_imprecise
 
@@ -161,7 +162,9 @@ def _of_diff(result: DiffResult) -> str:
     matched = count(len(result.layers), "matched tensor")
     if not result.ok:
         return f"The outputs of {result.other} DIFFER, and none of the {matched} is at fault."
-    return f"{result.other} agrees within {result.precision} rounding at {matched}."
+    own = any(each.tolerance > TOLERANCES[result.precision] for each in result.comparisons)
+    within = "your --tolerance" if own else f"{result.precision} rounding"
+    return f"{result.other} agrees within {within} at {matched}."
 
 
 def _of_build(result: BuildResult) -> str:

@@ -13,9 +13,10 @@ from npufit.tensors.spec import Array
 from npufit.verdict.sameness import MOST_OVER_FLOOR
 from npufit.verdict.scale import groups_of, levels_of, noise_by_level
 
-_DECIDERS = frozenset(
-    {"ArgMax", "ArgMin", "Ceil", "Equal", "Floor", "Greater", "GreaterOrEqual", "Hardmax", "Less"}
-    | {"LessOrEqual", "NonMaxSuppression", "NonZero", "Round", "Sign", "TopK"}
+_RANKERS = frozenset({"ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "TopK"})
+_DECIDERS = _RANKERS.union(
+    ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
+    ("Ceil", "Floor", "NonZero", "Round", "Sign"),
 )
 # However coarse the rounding, values that are this share of their spread apart are no tie.
 _WIDEST_DOUBT = 0.1
@@ -35,6 +36,11 @@ def decides(node: ir.Node) -> bool:
 def deciding_inputs(node: ir.Node, tensors: Tensors) -> list[ir.Value]:
     values = [each for each in given(node.inputs) if not is_constant(each)]
     return [each for each in values if tensors[each].dtype.kind == "f" and tensors[each].size]
+
+
+def in_doubt(node: ir.Node, array: Array) -> bool:
+    """Whole numbers are earlier decisions or counts, and exact. Only equals among them may swap."""
+    return node.op_type in _RANKERS or not np.array_equal(array, np.rint(array))
 
 
 def decided(node: ir.Node) -> list[ir.Value]:

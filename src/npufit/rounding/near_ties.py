@@ -16,6 +16,7 @@ from npufit.rounding.decisions import (
     decided,
     decides,
     deciding_inputs,
+    in_doubt,
     selection_axis,
 )
 from npufit.rounding.ways import PRODUCTS
@@ -57,6 +58,7 @@ def leeway_of(
         node: {
             each: Doubt.between(exact[each], rounded[each], precision)
             for each in deciding_inputs(node, exact)
+            if in_doubt(node, exact[each])
         }
         for node in tail
         if decides(node)

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from npufit.model.graph import attribute, sole_consumer
 from npufit.tensors.spec import Array
-from npufit.verdict.scale import loud_from
+from npufit.verdict.scale import LEAST_MASK, loud_from
 
 PRODUCTS = frozenset({"Conv", "ConvTranspose", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN"})
 # Bits after the point. Engines for fp32 sum in another order and have functions of their own.
@@ -29,7 +29,6 @@ _LAYERS = PRODUCTS | {"Add", "AveragePool", "GlobalAveragePool", "Mul", "Sigmoid
 _FUSED = frozenset({"BatchNormalization", "Clip", "Relu"})
 # The share of values that a calibration by percentile cuts off.
 _CUT_OFF = 1e-4
-_LEAST_MASK = 1e3
 
 # For each sample, the lowest and the highest value; and how many values a sample has.
 Extent = tuple[list[tuple[float, float]], int]
@@ -117,7 +116,7 @@ class InInt8(Way):
             rounded = np.clip(array, low, high)
             # The verdict sees the step of an output in its values.
             rounded = rounded if last else np.rint(rounded / step) * step
-        masks = ~(np.abs(array) < max(_LEAST_MASK, 8 * max(-low, high)))
+        masks = ~(np.abs(array) < max(LEAST_MASK, 8 * max(-low, high)))
         return np.where(masks, array, rounded).astype(array.dtype, copy=False)
 
     def _range(self, ends: Sequence[tuple[float, float]], size: int) -> tuple[float, float]:
@@ -146,9 +145,9 @@ def _only_output(value: ir.Value) -> bool:
 def extent_of(array: Array) -> tuple[float, float]:
     """Masks aside, as no working int8 model spends its range on them."""
     low, high = float(array.min()), float(array.max())
-    if not -low < _LEAST_MASK or not high < np.inf:
+    if not -low < LEAST_MASK or not high < np.inf:
         array = array[np.isfinite(array)]
-        array = array[array > -max(loud_from(array), _LEAST_MASK)] if array.size else array
+        array = array[array > -max(loud_from(array), LEAST_MASK)] if array.size else array
         low, high = float(array.min(initial=0)), float(array.max(initial=0))
     return low, high
 

@@ -74,7 +74,7 @@ def diff(
     else:
         path, precision = Path(other or ""), precision and precision.lower()
         if precision not in (None, *TOLERANCES):
-            raise NpufitError(f"--precision is {precision!r}. Give {' or '.join(TOLERANCES)}.")
+            raise NpufitError(f"--precision is {precision!r}. Give one of {', '.join(TOLERANCES)}.")
         if not path.exists():
             raise NpufitError(f"{path} does not exist. Give a model, a bundle or a dump folder.")
         job = Job(model, "cpu", replace(options, precision=None))

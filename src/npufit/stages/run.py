@@ -21,6 +21,9 @@ from npufit.tensors.guard import guard
 from npufit.tensors.samples import Inputs, read_samples, sample_files
 from npufit.tensors.spec import Sample
 from npufit.verdict.judge import judge
+from npufit.verdict.samples import is_telling
+
+_SHOWS_LITTLE = "the stored sample or its answer is constant; build again with real --inputs"
 
 
 def load(
@@ -97,8 +100,10 @@ def verify(
         outputs = list(measure([stored.answer], results, limit, model.engine).outputs)
     ok = all(each.agrees for each in outputs)
     comparison = Comparison(ok, "built", model.engine, limit, 1, tuple(outputs), model.ran)
-    verified = ok and model.ran != "stand-in"
-    return VerifyResult(ok, manifest.target, (comparison,), model.notices, verified)
+    telling = is_telling(stored.inputs, stored.answer)
+    notices = model.notices + (_SHOWS_LITTLE,) * (not telling)
+    verified = ok and telling and model.ran != "stand-in"
+    return VerifyResult(ok, manifest.target, (comparison,), notices, verified)
 
 
 def _stacked(results: list[Sample]) -> Sample:

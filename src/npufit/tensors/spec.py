@@ -57,9 +57,10 @@ class TensorSpec:
         if array.dtype == self.dtype:
             return array
         if array.dtype.kind in "biuf":
-            with np.errstate(invalid="ignore"):
+            with np.errstate(invalid="ignore", over="ignore"):
                 converted = array.astype(self.dtype)
-            if converted.dtype.kind == "f" or np.array_equal(converted, array):
+            held = converted.dtype.kind == "f" and (np.isinf(converted) == np.isinf(array)).all()
+            if held or np.array_equal(converted, array):
                 return converted
         raise NpufitError(
             f"input {self.name!r} takes {self.dtype}, which cannot hold these {array.dtype} "

@@ -25,6 +25,7 @@ from npufit.verdict.ties import settled
 Metric = Callable[[Sequence[Sample], Sequence[Sample]], float]
 # From here on, squares overflow float32.
 _HUGE = 1e15
+_FEWEST_VARIED = 8
 # More ways of rounding than these are tried only for an error that they may yet explain.
 USUAL_DRAWS, _HOPELESS = 4, 30.0
 
@@ -45,6 +46,8 @@ class Standard:
     patience: float | None = 1.0
     allowance: Allowance = field(default_factory=Allowance)
     seeded: bool = False
+    # Whether the samples are real, many and unlike, so that the answers should vary with them.
+    varied: bool = False
 
     def within(self, tolerance: float) -> "Standard":
         """The user's own budget takes the place of the task's, and lifts the floor to itself."""
@@ -181,7 +184,7 @@ def _ties(
     name: str, standard: Standard, results: Sequence[Sample], calm: Sequence[Sample]
 ) -> str | None:
     moved = sum(not np.array_equal(a[name], b[name]) for a, b in zip(results, calm, strict=True))
-    return f"on {moved} of the samples, values differ at near-ties" if moved else None
+    return f"near-ties fall the other way on {moved} of the samples" if moved else None
 
 
 def _pair(standard: Standard, meaning: Meaning, wanted: Array, got: Array) -> Pair:
@@ -193,7 +196,8 @@ def _pair(standard: Standard, meaning: Meaning, wanted: Array, got: Array) -> Pa
         wide = np.float64 if huge else np.promote_types(wanted.dtype, np.float32)
         wanted, got = wanted.astype(wide, copy=False), got.astype(wide, copy=False)
         groups = groups_of(wanted)
-    return Pair(wanted, got, meaning, groups, standard.floor.precision, standard.seeded)
+    varied = standard.varied and len(wanted) >= _FEWEST_VARIED
+    return Pair(wanted, got, meaning, groups, standard.floor.precision, standard.seeded, varied)
 
 
 def _excess(standard: Standard, name: str, pair: Pair, samples: Sequence[int]) -> Excess:

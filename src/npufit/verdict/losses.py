@@ -11,7 +11,7 @@ from npufit.results import Task
 from npufit.tensors.spec import Array
 from npufit.verdict.meaning import Meaning
 from npufit.verdict.reading import decoded, logits
-from npufit.verdict.scale import Group, loud_from, rms, spread_of
+from npufit.verdict.scale import LEAST_MASK, Group, loud_from, rms, spread_of, varying
 
 # The most that may be lost, in floats and in int8.
 _NOISE = (0.03, 0.1)
@@ -30,7 +30,11 @@ _LEAST_SPREAD = 0.1
 _TIE, _TIED_ODDS = 0.1, 0.7
 # Among scores that are noise, the top one leads the mean by about this many deviations.
 _LEAD_OF_NOISE = 3.0
-_FEWEST_SAMPLES, _MOST_COLUMNS = 8, 16
+_MOST_COLUMNS = 16
+# The share of the variation between samples that may be lost, where there is any to speak of.
+_LOST_VARIATION, _LEAST_VARIATION = 0.5, 1e-5
+# A few large values widen the spread to at most this many times that of the others.
+_LONGEST_TAIL = 10.0
 _FEWEST_PIXELS, _NEAR_A_POINT, _NEXT_CELL = 32, 0.05, 1.5
 
 
@@ -58,6 +62,7 @@ class Pair:
     groups: Sequence[Group]
     precision: str
     seeded: bool
+    varied: bool
 
     def limit(self, limits: tuple[float, float]) -> float:
         return limits[self.precision == "int8"]
@@ -74,26 +79,33 @@ def _values(pair: Pair) -> Iterator[Loss]:
     for group in pair.groups:
         wanted, got = pair.wanted[group.members], pair.got[group.members]
         size = rms(wanted)
-        spread = max(group.spread, _LEAST_SPREAD * size * pair.seeded)
+        tails = pair.meaning.task == "values" and not pair.seeded
+        spread = min(group.spread, _LONGEST_TAIL * group.bulk) if tails else group.spread
+        spread = max(spread, _LEAST_SPREAD * size * pair.seeded)
         step = size * _STEP[pair.precision] if pair.precision in _STEP else group.span / 255 / 2
-        limit = min(max(pair.limit(_NOISE), step / spread), _MOST_NOISE)
+        limit = min(max(pair.limit(_NOISE), step / group.spread), _MOST_NOISE)
         name = "noise over signal" if pair.meaning.task == "signal" else "error over spread"
         yield Loss(rms(got - wanted) / spread, limit, " ".join(filter(None, [name, group.where])))
-    yield from _columns(pair) if pair.groups and pair.meaning.task == "values" else ()
+    yield from _variation(pair)
 
 
-def _columns(pair: Pair) -> Iterator[Loss]:
-    """A few numbers a sample are each another quantity, with a spread of its own."""
-    samples, width = len(pair.wanted), pair.wanted[0].size
-    if pair.seeded or samples < _FEWEST_SAMPLES or not 1 < width <= _MOST_COLUMNS:
+def _variation(pair: Pair) -> Iterator[Loss]:
+    """What is the same in every sample tells nothing, however it differs from place to place."""
+    if not pair.varied:
         return
-    wanted, got = (each.reshape(samples, width) for each in (pair.wanted, pair.got))
-    for column in range(width):
-        ours, theirs = wanted[:, column], got[:, column]
-        spread = max(float(ours.std()), _LEAST_SPREAD * rms(ours))
-        if spread > _LEAST_SPREAD * min(each.spread for each in pair.groups) / 2:
-            limit = 2 * pair.limit(_NOISE)
-            yield Loss(rms(theirs - ours) / spread, limit, f"error over spread in value {column}")
+    error, width = pair.got - pair.wanted, pair.wanted[0].size
+    for group in pair.groups:
+        if group.variation > _LEAST_VARIATION * group.spread:
+            amount = rms(varying(error, group.members)) / group.variation
+            yield Loss(amount, _LOST_VARIATION, "error over the variation between samples")
+    if not 1 < width <= _MOST_COLUMNS or not pair.groups or pair.meaning.task != "values":
+        return
+    # A few numbers a sample are each another quantity.
+    columns = pair.wanted.reshape(-1, width)
+    spreads = np.where(columns.max(axis=0) < -LEAST_MASK, 0, columns.std(axis=0, dtype=np.float64))
+    for column in np.flatnonzero(spreads > _LEAST_SPREAD * np.median(spreads)):
+        amount = rms(error.reshape(-1, width)[:, column]) / float(spreads[column])
+        yield Loss(amount, _MOST_NOISE, f"error over spread in value {column}")
 
 
 def _scores(pair: Pair, stacked: Array) -> Array:

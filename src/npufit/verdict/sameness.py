@@ -67,13 +67,13 @@ class Errors:
         steps = [_step(got[each.members], span) * (precision == "int8") for each in groups]
         self._faint = max(_FAINT[precision][rivals], _STEPS_TO_SHOW * min(steps, default=0))
         for group, step in zip(groups, steps, strict=True):
-            size = wanted[group.members] + self._faint if rivals else group.spread
+            size = wanted[group.members] + self._faint if rivals else group.finest
             level = of_spread * size + allowance.of_spread * group.spread + step / 2
             least[group.members] += level + _FP16_STEP * (precision == "fp16")
         self._least = np.maximum(least, np.finfo(least.dtype).tiny)
         self._levels, count = np.zeros(least.shape, np.intp), 0
         for group in groups:
-            own = levels_of(wanted[group.members], group.spread)
+            own = levels_of(wanted[group.members], min(group.spread, group.bulk))
             self._levels[group.members], count = own + count, count + int(own.max()) + 1
         self._error = self._stretched(got - wanted)
         self._draws: list[Array] = []

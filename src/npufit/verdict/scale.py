@@ -14,6 +14,10 @@ from npufit.tensors.spec import Array
 _GAP = 8.0
 # ...and those are so many. Fewer can be small by chance.
 _FEWEST, _LEAST_SHARE = 8, 0.02
+# Values below the negative of this are masks.
+LEAST_MASK = 1e3
+# In a normal distribution, in deviations.
+_QUARTILES_APART = 1.35
 _VALUES_TO_LOOK_AT = 1 << 18
 # Values this close have the same rounding noise, on a logarithmic scale around the median.
 _LEVELS_PER_E, _FINEST_LEVEL, _PRIOR = 2.0, 1 / 8, 4
@@ -26,10 +30,19 @@ class Group:
     # Which of the stacked values they are.
     members: Array
     spread: float
+    # The spread without its long tails.
+    bulk: float
+    # How far a value differs from one sample to the next. 0: that is not known.
+    variation: float
     # From the lowest value to the highest, with zero between them, as int8 has to cover it.
     span: float
     where: str | None
     is_loud: bool
+
+    @property
+    def finest(self) -> float:
+        """The smallest of its scales, which no offset and no tail inflates."""
+        return min(self.spread, self.bulk, self.variation or math.inf)
 
 
 def rms(values: Array) -> float:
@@ -93,8 +106,30 @@ def _by_loudness(stacked: Array, members: Array, where: str | None) -> Iterator[
     for part, is_loud in ((members & ~loud, False), (members & loud, True)):
         if (values := stacked[part]).size:
             span = max(float(values.max()), 0) - min(float(values.min()), 0)
-            spread = rms(values) if is_loud else spread_of(values)
-            yield Group(part, spread, span, "in the largest values" if is_loud else where, is_loud)
+            if is_loud or (where and values.max() < -LEAST_MASK):
+                size = rms(values)
+                yield Group(part, size, size, 0, span, "in the largest values", is_loud=True)
+                continue
+            spread = spread_of(values)
+            variation = rms(varying(stacked, part))
+            yield Group(
+                part, spread, _bulk(values) or spread, variation, span, where, is_loud=False
+            )
+
+
+def varying(stacked: Array, members: Array) -> Array:
+    """The members, each less the mean of its place over the samples."""
+    count = np.maximum(members.sum(axis=0), 1)
+    return np.asarray((stacked - np.where(members, stacked, 0).sum(axis=0) / count)[members])
+
+
+def _bulk(values: Array) -> float:
+    """The deviation that the middle half implies. A background of equal values counts once."""
+    distinct = np.unique(some(values))
+    if len(distinct) < 4 * _FEWEST or are_probabilities(values):
+        return 0.0
+    low, high = np.percentile(distinct, [25, 75])
+    return float(high - low) / _QUARTILES_APART
 
 
 def levels_of(values: Array, spread: float) -> Array:
@@ -107,6 +142,10 @@ def levels_of(values: Array, spread: float) -> Array:
 def noise_by_level(levels: Array, power: Array) -> Array:
     """The noise to expect at each value, from its square at the values of that level."""
     sums, counts = np.bincount(levels, power), np.bincount(levels)
-    # A level with few values leans on all the others.
-    means = (sums + _PRIOR * sums.sum() / counts.sum()) / (counts + _PRIOR)
+    # A level with few values leans on its neighbours, or on the middle level if that is noisier.
+    near = [np.convolve(each, np.ones(5))[2:-2] for each in (sums, counts)]
+    around = near[0] / np.maximum(near[1], 1)
+    order = np.argsort(around)
+    middle = around[order][np.searchsorted(np.cumsum(counts[order]), counts.sum() / 2)]
+    means = (sums + _PRIOR * np.maximum(around, middle)) / (counts + _PRIOR)
     return np.asarray(np.sqrt(means)[levels])

@@ -17,10 +17,10 @@ from npufit.stages.bundles.simulating import simulate
 from npufit.stages.bundles.storing import store_sample
 from npufit.stages.compiler.judge import difference, stand_ins
 from npufit.stages.job.job import Job
-from npufit.stages.job.reference import is_telling
 from npufit.stages.job.truth import Truth
 from npufit.stages.search.plan import Trial
 from npufit.tensors.spec import Sample
+from npufit.verdict.samples import is_telling
 
 _PLEASE_REPORT = "the compile itself agreed, so please report this with the model"
 # A simulator of a chip's instructions takes seconds a sample.

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from npufit.runtime.stored_sample import stored_form, write_sample
 from npufit.runtime.stored_standard import write_standard
-from npufit.stages.job.reference import Reference, is_telling
+from npufit.stages.job.reference import Reference
 from npufit.tensors.compare import TOLERANCES
 from npufit.tensors.spec import Sample
 from npufit.verdict.floor import KnownFloor
 from npufit.verdict.judge import USUAL_DRAWS, Standard, judge, plain_errors
+from npufit.verdict.samples import is_telling
 
 # The loss on one sample strays further than that on all of them.
 _PATIENCE_FOR_ONE = 2.0

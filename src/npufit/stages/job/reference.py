@@ -31,6 +31,7 @@ from npufit.verdict.floor import Floor
 from npufit.verdict.judge import Metric, Standard, by_metric, judge
 from npufit.verdict.meaning import Meaning
 from npufit.verdict.sameness import Allowance
+from npufit.verdict.samples import are_unlike, is_telling
 
 _SEEDED_SAMPLES = 3
 # A simulator takes seconds a sample, and a calibration folder holds hundreds.
@@ -55,6 +56,7 @@ class Reference:
     floor: Callable[[str], Floor]
     quantized: bool
     seeded: bool
+    varied: bool
     metric: Metric | None = None
     # Whether the answers are another framework's or the user's, and not those of an ONNX file.
     foreign: bool = False
@@ -85,7 +87,7 @@ class Reference:
         precision = self.noise(precision).precision
         floor, usual = self.floor("int8" if self.quantized else precision), TOLERANCES[precision]
         plain = Standard(self.answers, self.meanings, floor, precision, usual, seeded=self.seeded)
-        plain, given = replace(plain, allowance=self.allowance), self.tolerance
+        plain, given = replace(plain, allowance=self.allowance, varied=self.varied), self.tolerance
         if subject == "fitted":  # an option may only tighten this
             tighter = given is not None and given <= usual and not self.metric
             return replace(plain, tolerance=given or 0.0, bounded=True) if tighter else plain
@@ -131,7 +133,9 @@ def make_reference(
         samples = _seeded(source, _SEEDED_SAMPLES)
         notices = ["the samples are seeded random values; --inputs verifies on real ones"]
         if any(spec.static_shape is None for spec in specs_of(graph.inputs)):
-            notices.append(f"in them a symbolic batch is 1, other symbolic sizes {SYMBOLIC_SIZE}")
+            notices.append(
+                f"in seeded samples a symbolic batch is 1, other symbolic sizes {SYMBOLIC_SIZE}"
+            )
     elif precision == "int8" and not is_quantized(graph):
         progress.step("reading the samples")
         samples, calibration, notices = _held_out(
@@ -194,19 +198,11 @@ def make_reference(
         cache(partial(MeasuredFloor, source.simplified, samples)),
         quantized=is_quantized(graph),
         seeded=inputs is None,
+        varied=inputs is not None and are_unlike(samples),
         metric=metric,
         foreign=bool(source.framework) or expected is not None,
         allowance=Allowance() if expected is None else _FOR_ANOTHER_MACHINE,
     )
-
-
-def is_telling(sample: Sample, answer: Answer) -> bool:
-    """A constant input leaves most weights untried, and a constant answer is any dead model's."""
-
-    def varies(array: Array) -> bool:
-        return bool(array.any() if array.size == 1 else (array != array.flat[:1]).any())
-
-    return all(any(map(varies, each.values())) for each in (sample, answer.outputs))
 
 
 def _seeded(source: Source, count: int, *, positive: bool = False) -> list[Sample]:
@@ -298,5 +294,5 @@ def _weak_outputs(answers: Sequence[Answer]) -> list[str]:
                 "infinite, and those show little"
             )
         if not any(array.any() for array in arrays):
-            notices.append(f"output {name!r} is zero or empty on every sample, which shows little")
+            notices.append(f"output {name!r} is zero or empty on every sample; give other --inputs")
     return notices

@@ -44,7 +44,7 @@ def labelled_inputs(inputs: Inputs | None, labels: StrPath | None) -> Inputs | N
     if inputs is not None or labels is None:
         return inputs
     if not Path(labels).is_dir():
-        raise NpufitError("--labels tells the truth about samples. Give them with --inputs.")
+        raise NpufitError("--labels needs --inputs. Give the samples that the labels are for.")
     return labels
 
 

@@ -1,0 +1,33 @@
+"""Whether samples can show a fault."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from npufit.tensors.compare import Answer
+from npufit.tensors.spec import Array, Sample
+
+# Frames of a fixed camera differ by less than this share of their spread.
+_UNLIKE = 0.3
+
+
+def is_telling(sample: Sample, answer: Answer) -> bool:
+    """A constant input leaves most weights untried, and a constant answer is any dead model's."""
+
+    def varies(array: Array) -> bool:
+        return bool(array.any() if array.size == 1 else (array != array.flat[:1]).any())
+
+    return all(any(map(varies, each.values())) for each in (sample, answer.outputs))
+
+
+def are_unlike(samples: Sequence[Sample]) -> bool:
+    def differs(first: Array, second: Array) -> bool:
+        if first.shape != second.shape or first.dtype.kind != "f":
+            return not np.array_equal(first, second)
+        with np.errstate(all="ignore"):
+            return bool(first.size and np.abs(first - second).mean() > _UNLIKE * first.std())
+
+    pairs = list(pairwise(samples))
+    unlike = sum(any(differs(a[name], b[name]) for name in a) for a, b in pairs)
+    return unlike > len(pairs) / 2

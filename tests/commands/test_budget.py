@@ -1,0 +1,123 @@
+"""The search under a time budget and Ctrl-C. A clock that the test moves makes tries slow."""
+
+import itertools
+from types import SimpleNamespace
+
+import pytest
+
+import npufit
+from npufit import budget
+from npufit.backends.worker import time_limit
+from npufit.stages.search import repair, repairs
+from npufit.stages.search.builder import Builder
+
+from graphs import normal_inputs, of
+
+
+@pytest.fixture
+def network(save):
+    path = save(of("a = Conv(x, w) r = Relu(a) y = Conv(r, w)", w=(16, 16, 1, 1)))
+    return path, [normal_inputs(path, seed) for seed in range(10)]
+
+
+@pytest.fixture
+def each_try(monkeypatch):
+    """Calls a function with the number of each try, and adds what it returns to the clock."""
+    now, build, numbers = [0.0], Builder.build, itertools.count(1)
+    monkeypatch.setattr(
+        budget, "time", SimpleNamespace(monotonic=lambda: now[0] + 1e-6 * next(ticks))
+    )
+    ticks = itertools.count()
+
+    def each_try(function):
+        def slow(builder, plan):
+            now[0] += function(next(numbers))
+            return build(builder, plan)
+
+        monkeypatch.setattr(Builder, "build", slow)
+
+    return each_try
+
+
+def test_at_the_budget_the_best_so_far_is_written(network, each_try, tmp_path):
+    each_try(lambda _: 100)
+    result = npufit.quantize(*network, tmp_path / "q.onnx", budget=30)
+    assert result.ok
+    assert len(result.int8.tried) == 1
+    assert any("stopped at its budget of 30 s" in each for each in result.notices)
+
+
+def test_over_the_budget_it_blames_layers_and_a_second_run_goes_on(network, each_try, tmp_path):
+    each_try(lambda _: 20)
+    first, second = (
+        npufit.quantize(*network, tmp_path / "q.onnx", budget=45, tolerance=1e-5) for _ in "12"
+    )
+    (blame,) = first.findings
+    assert not first.ok
+    assert blame.nodes
+    assert len(first.int8.tried) == 2
+    assert any("went on where an earlier run had stopped" in each for each in second.notices)
+    assert {*second.int8.tried} - {*first.int8.tried}
+
+
+def test_the_default_budget_follows_a_slow_first_build(network, each_try, tmp_path):
+    each_try(lambda _: 1000)
+    assert len(npufit.quantize(*network, tmp_path / "q.onnx").int8.tried) == 3
+
+
+@pytest.mark.parametrize("at", [1, 2])
+def test_ctrl_c_writes_a_verified_result_if_there_is_one(network, each_try, tmp_path, at):
+    def interrupt(number):
+        if number == at:
+            raise KeyboardInterrupt
+        return 0
+
+    each_try(interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        npufit.build(network[0], "cpu", tmp_path / "b", inputs=network[1], precision="int8")
+    assert (tmp_path / "b").exists() == (at == 2)
+    assert at == 1 or npufit.verify(tmp_path / "b").verified
+
+
+def test_it_shows_the_try_the_best_and_the_time_left(network, caplog, tmp_path):
+    caplog.set_level("INFO", "npufit")
+    npufit.quantize(*network, tmp_path / "q.onnx")
+    assert "trying int8 by percentile (best so far: it agrees; " in caplog.text
+
+
+@pytest.mark.parametrize("seconds", ["0", "-1", "nan"])
+def test_a_budget_is_a_time(network, cli, tmp_path, seconds):
+    outcome = cli(
+        "fix", network[0], "--target", "cpu", "-o", tmp_path / "f.onnx", f"--budget={seconds}"
+    )
+    assert outcome.status == 2
+    assert "number of seconds" in outcome.err
+
+
+def test_a_compile_has_time_by_the_size_and_by_those_seen(monkeypatch):
+    monkeypatch.delenv("NPUFIT_TIMEOUT", raising=False)
+    with budget.Budget().running() as clock:
+        clock.expect(nodes=10, weight_bytes=0)
+        assert time_limit() == 140
+        clock.expect(nodes=200, weight_bytes=100_000_000)
+        assert time_limit() == 1520
+        clock.longest_call = 50
+        clock.after_success()
+        assert time_limit() == 500
+        monkeypatch.setenv("NPUFIT_TIMEOUT", "7")
+        assert time_limit() == 7
+
+
+def test_a_new_repair_is_one_file(network, tmp_path, monkeypatch):
+    (tmp_path / "own_repair.py").write_text(
+        "from dataclasses import replace\n"
+        "from npufit.stages.search.repair import Repair\n"
+        "def propose(search, trial):\n"
+        "    options = {'session.disable_prepacking': '1'}\n"
+        "    yield 'my way', replace(trial.plan, vendor_options=options)\n"
+        "REPAIR = Repair(5, propose)\n"
+    )
+    monkeypatch.setattr(repairs, "__path__", [*repairs.__path__, str(tmp_path)])
+    monkeypatch.setattr("npufit.stages.search.search.all_repairs", repair.all_repairs.__wrapped__)
+    bundle = npufit.build(network[0], "cpu", tmp_path / "b").bundle
+    assert "session.disable_prepacking" in (bundle / "manifest.json").read_text()
