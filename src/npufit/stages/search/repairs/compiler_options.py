@@ -14,14 +14,14 @@ def propose(search: Search, trial: Trial) -> Proposals:
     tries = {repr(each.vendor_options) for each in search.tried}
     if wanted and search.job.allowed.requests and len(tries) <= _MOST_TRIES:
         options = {**plan.vendor_options, **wanted}
-        yield "without the compiler's step that failed", replace(plan, vendor_options=options)
+        said = (
+            f"the compiler failed in a step of its own, so it got {k}={v}"
+            for k, v in wanted.items()
+        )
+        yield (
+            "without the compiler's step that failed",
+            replace(plan, vendor_options=options, notices=(*plan.notices, *said)),
+        )
 
 
-def conclude(search: Search, trial: Trial) -> None:
-    trial.notices += [
-        f"the compiler failed in a step of its own, so it got {key}={value}"
-        for key, value in trial.plan.vendor_options.items()
-    ]
-
-
-REPAIR = Repair(10, propose, always, conclude)
+REPAIR = Repair(10, propose, always)
