@@ -55,7 +55,7 @@ def update_npufit(tmp_path, monkeypatch):
         copy = shutil.copytree(
             cache._PACKAGE, tmp_path / "npufit", ignore=shutil.ignore_patterns("__pycache__")
         )
-        with (copy / "backends" / "rknn" / "toolkit.py").open("a") as file:
+        with (copy / "vendors" / "rockchip" / "toolkit.py").open("a") as file:
             file.write(addition)
         monkeypatch.setattr(cache, "_PACKAGE", copy)
         cache._code.cache_clear()

@@ -1,10 +1,13 @@
 """We have no board, so a stand-in for rknn-toolkit-lite2 runs a real bundle's fitted ONNX."""
 
 import importlib.machinery
+import importlib.util
 import os
 import shutil
+import subprocess
 import sys
 import types
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +18,14 @@ from graphs import normal_inputs, run, small_net
 from networks import tensors_of
 
 pytestmark = pytest.mark.rknn
+RUNTIME_OF_ONES = """
+import numpy as np
+
+class RKNNLite:
+    NPU_CORE_AUTO = 0
+    load_rknn = init_runtime = release = lambda *_, **__: 0
+    inference = lambda *_, **__: [np.ones((1, 8, 8, 8), "f")]
+"""
 
 
 @pytest.fixture
@@ -93,3 +104,16 @@ def test_the_dump_variables_are_set_for_one_run(board, save, tmp_path):
 def test_dump_variables_that_were_left_on(board, tmp_path, monkeypatch):
     monkeypatch.setenv("RKNN_DUMP_DIR", str(tmp_path))
     assert "RKNN_DUMP_DIR" in npufit.verify(board[0]).notices[-1]
+
+
+def test_a_board_needs_numpy_and_the_vendors_runtime_alone(board, tmp_path):
+    (tmp_path / "rknnlite").mkdir()
+    (tmp_path / "rknnlite" / "api.py").write_text(RUNTIME_OF_ONES)
+    for name in ("npufit", "numpy"):
+        (tmp_path / name).symlink_to(Path(importlib.util.find_spec(name).origin).parent)
+    program = (
+        "import npufit, numpy; result = npufit.run('bundle', {'x': numpy.ones((1, 3, 8, 8))}); "
+        "print(result.engine, result.outputs['y'].sum())"
+    )
+    said = subprocess.check_output([sys.executable, "-S", "-c", program], cwd=tmp_path, text=True)
+    assert said == "board 512.0\n"

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -89,6 +90,15 @@ def test_check_build_and_run(site, save, cli, tmp_path):
 def test_fix_knows_its_suffix(site, save, tmp_path):
     words = ("fix", save(small_net()), "--target", "toy1", "-o", tmp_path / "fitted.toy")
     assert "fix writes ONNX" in npufit_with(site, *words).stderr
+
+
+def test_a_cache_key_follows_its_code(site, tmp_path):
+    copy = shutil.copytree(site, tmp_path / "site")
+    words = ("-c", "from npufit.backends.cache import key_of; print(key_of([], []))")
+    before = python_with(copy, *words).stdout
+    with (copy / "npufit_toy" / "backend.py").open("a") as file:
+        file.write("FIXED = True\n")
+    assert python_with(copy, *words).stdout not in ("", before)
 
 
 def test_the_contract_test_finds_it(site, tmp_path):

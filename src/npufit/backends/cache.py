@@ -24,9 +24,11 @@ _PACKAGE = Path(__file__).parent.parent
 @cache
 def _code() -> str:
     """A version number would not do: it stays the same while a clone is updated or edited."""
-    modules = [_PACKAGE / "__init__.py"]
-    modules += [Path(inspect.getfile(type(vendor))) for vendor in vendors().values()]
-    return sha256(*sorted({file for module in modules for file in _sources(module)}))
+    files = sorted(_PACKAGE.rglob("[!.]*.py"))
+    for kind in map(type, vendors().values()):
+        if not kind.__module__.startswith("npufit."):
+            files += sorted(_sources(Path(inspect.getfile(kind))))
+    return sha256(*files)
 
 
 def _sources(module: Path) -> Iterable[Path]:
