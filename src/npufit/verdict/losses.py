@@ -33,7 +33,7 @@ _LEAD_OF_NOISE = 3.0
 _MOST_COLUMNS = 16
 # The share of the variation between samples that may be lost, where there is any to speak of.
 _LOST_VARIATION, _LEAST_VARIATION = 0.5, 1e-5
-# A few large values widen the spread to at most this many times that of the others.
+# Where a few large values widen the spread over this many times, each is held to its own size.
 _LONGEST_TAIL = 10.0
 _FEWEST_PIXELS, _NEAR_A_POINT, _NEXT_CELL = 32, 0.05, 1.5
 
@@ -79,13 +79,15 @@ def _values(pair: Pair) -> Iterator[Loss]:
     for group in pair.groups:
         wanted, got = pair.wanted[group.members], pair.got[group.members]
         size = rms(wanted)
-        tails = pair.meaning.task == "values" and not pair.seeded
-        spread = min(group.spread, _LONGEST_TAIL * group.bulk) if tails else group.spread
-        spread = max(spread, _LEAST_SPREAD * size * pair.seeded)
+        spread = max(group.spread, _LEAST_SPREAD * size * pair.seeded)
         step = size * _STEP[pair.precision] if pair.precision in _STEP else group.span / 255 / 2
         limit = min(max(pair.limit(_NOISE), step / group.spread), _MOST_NOISE)
         name = "noise over signal" if pair.meaning.task == "signal" else "error over spread"
         yield Loss(rms(got - wanted) / spread, limit, " ".join(filter(None, [name, group.where])))
+        tail = _LONGEST_TAIL * group.bulk
+        if pair.meaning.task == "values" and not pair.seeded and spread > tail:
+            amount = rms((got - wanted) / np.maximum(np.abs(wanted), tail))
+            yield Loss(amount, limit, "error over the size of each value")
     yield from _variation(pair)
 
 

@@ -1,5 +1,6 @@
 """The samples that a model is verified on, and the original's answers to them."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -33,7 +34,7 @@ from npufit.verdict.meaning import Meaning
 from npufit.verdict.sameness import Allowance
 from npufit.verdict.samples import are_unlike, is_telling
 
-_SEEDED_SAMPLES = 3
+_SEEDED_SAMPLES, _TINY_INPUT_BYTES, _TINY_OUTPUT_BYTES = 3, 1 << 16, 16
 # A simulator takes seconds a sample, and a calibration folder holds hundreds.
 MOST_SAMPLES, _MOST_ANSWER_BYTES = 16, 1 << 30
 # In int8, one sample in five is kept out of calibration.
@@ -130,7 +131,7 @@ def make_reference(
         for spec in specs_of(graph.inputs):
             if spec.shape is None:
                 raise NpufitError(f"input {spec.name!r} has no shape. Give --shape or --inputs.")
-        samples = _seeded(source, _SEEDED_SAMPLES)
+        samples = _seeded(source, MOST_SAMPLES if _is_tiny(graph) else _SEEDED_SAMPLES)
         notices = ["the samples are seeded random values; --inputs verifies on real ones"]
         if any(spec.static_shape is None for spec in specs_of(graph.inputs)):
             notices.append(
@@ -203,6 +204,15 @@ def make_reference(
         foreign=bool(source.framework) or expected is not None,
         allowance=Allowance() if expected is None else _FOR_ANOTHER_MACHINE,
     )
+
+
+def _is_tiny(graph: ir.Graph) -> bool:
+    """Three samples of a lone number show little, and a small model runs more in no time."""
+    inputs, outputs = (
+        sum(size_in_bytes(each) or math.inf for each in side)
+        for side in (graph.inputs, graph.outputs)
+    )
+    return inputs <= _TINY_INPUT_BYTES and outputs <= _TINY_OUTPUT_BYTES
 
 
 def _seeded(source: Source, count: int, *, positive: bool = False) -> list[Sample]:
