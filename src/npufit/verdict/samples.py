@@ -16,7 +16,7 @@ def is_telling(sample: Sample, answer: Answer) -> bool:
     """A constant input leaves most weights untried, and a constant answer is any dead model's."""
 
     def varies(array: Array) -> bool:
-        return bool(array.any() if array.size == 1 else (array != array.flat[:1]).any())
+        return bool(array.any() if array.size <= 1 else (array != array.flat[:1]).any())
 
     return all(any(map(varies, each.values())) for each in (sample, answer.outputs))
 
