@@ -25,6 +25,8 @@ class Budget:
         # The longest call to a compiler so far. Those that the cache answered take no time.
         self.longest_call = 0.0
         self._cut = math.inf
+        # False once a search has had to stop for it.
+        self.is_ample = True
 
     @property
     def spent(self) -> float:

@@ -3,6 +3,7 @@
 import itertools
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import npufit
@@ -11,7 +12,7 @@ from npufit.backends.worker import time_limit
 from npufit.stages.search import repair, repairs
 from npufit.stages.search.builder import Builder
 
-from graphs import normal_inputs, of
+from graphs import normal_inputs, of, small_net
 
 
 @pytest.fixture
@@ -121,3 +122,27 @@ def test_a_new_repair_is_one_file(network, tmp_path, monkeypatch):
     monkeypatch.setattr("npufit.stages.search.search.all_repairs", repair.all_repairs.__wrapped__)
     bundle = npufit.build(network[0], "cpu", tmp_path / "b").bundle
     assert "session.disable_prepacking" in (bundle / "manifest.json").read_text()
+
+
+@pytest.mark.rknn
+def test_a_build_is_made_again_only_if_something_has_changed(save, tmp_path):
+    path, samples, bundle = save(small_net()), tmp_path / "samples", tmp_path / "b"
+    samples.mkdir()
+    np.savez(samples / "0.npz", **normal_inputs(path))
+
+    def is_skipped(**options):
+        result = npufit.build(path, "rk3588", bundle, inputs=samples, **options)
+        assert result.verified
+        assert result.comparisons[-1].outputs[0].name == "y"
+        return "nothing has changed" in result.notices[-1] if result.notices else False
+
+    assert (is_skipped(), is_skipped()) == (False, True)
+    changes = [
+        lambda: np.savez(samples / "1.npz", **normal_inputs(path, 1)),
+        lambda: (bundle / "model.rknn").write_bytes(b"other"),
+        lambda: save(of("y = Relu(x)", (1, 3, 8, 8)), path.name),
+    ]
+    for change in changes:
+        change()
+        assert not is_skipped()
+    assert not is_skipped(strict=True)

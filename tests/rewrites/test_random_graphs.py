@@ -34,8 +34,12 @@ def test_its_bundle_agrees_on_a_new_sample(save, tmp_path, seed):
 
 
 @pytest.mark.rknn
-@pytest.mark.parametrize("seed", [98, 237], ids=["a slice of small values", "terms that cancel"])
-def test_rounding_is_not_blamed_on_the_compiler(save, tmp_path, seed):
-    result = npufit.build(save(random_graph(seed)), "rk3588", tmp_path / "b")
+def test_a_slice_of_small_values_is_held_to_its_own_rounding(save, tmp_path):
+    assert npufit.build(save(random_graph(98)), "rk3588", tmp_path / "b").verified
+
+
+@pytest.mark.rknn
+def test_terms_that_cancel_are_not_blamed_on_the_compiler(save, tmp_path):
+    result = npufit.build(save(random_graph(237)), "rk3588", tmp_path / "b")
     (finding,) = [each for each in result.findings if each.verdict == "wrong"]
     assert "rounding each layer to fp16 alone does that" in finding.message

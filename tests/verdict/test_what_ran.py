@@ -8,7 +8,7 @@ import pytest
 
 import npufit
 from npufit.model.io import load_model
-from npufit.stages import build as building
+from npufit.stages import steps as building
 from npufit.stages.search import builder
 
 from graphs import make, normal_inputs, of, small_net

@@ -24,7 +24,7 @@ _PACKAGE = Path(__file__).parent.parent
 @cache
 def _code() -> str:
     """A version number would not do: it stays the same while a clone is updated or edited."""
-    files = sorted(_PACKAGE.rglob("[!.]*.py"))
+    files = sorted(each for kind in ("py", "toml") for each in _PACKAGE.rglob(f"[!.]*.{kind}"))
     for kind in map(type, vendors().values()):
         if not kind.__module__.startswith("npufit."):
             files += sorted(_sources(Path(inspect.getfile(kind))))

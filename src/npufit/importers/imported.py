@@ -17,11 +17,11 @@ from typing import Any
 import numpy as np
 
 from npufit import progress
+from npufit.arguments import Shapes
 from npufit.backends.worker import Job, JobDied, JobError
 from npufit.errors import NpufitError, summary
 from npufit.importers.formats import kind_of
 from npufit.importers.pytorch_job import Exported
-from npufit.model.shapes import Shapes
 from npufit.tensors.archive import read_arrays, read_npz, write_npz
 from npufit.tensors.samples import Inputs, sample_files
 from npufit.tensors.spec import Sample, as_array

@@ -7,6 +7,7 @@ from typing import cast, get_args
 import numpy as np
 import onnx_ir as ir
 
+from npufit.arguments import Tasks
 from npufit.errors import NpufitError, choices
 from npufit.model.detectors import detector_meanings
 from npufit.model.graph import attribute, given, made_by, name_of, static_shape
@@ -15,9 +16,6 @@ from npufit.tensors.guard import own_ranges
 from npufit.tensors.spec import Array, Sample
 from npufit.verdict.meaning import Form, Meaning
 from npufit.verdict.scale import are_probabilities
-
-# `--task`: one for every output, entries such as "OUTPUT=mask", or a mapping.
-Tasks = str | Sequence[str] | Mapping[str, str]
 
 _KEEP_VALUES = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 _CHOOSERS = ("ArgMax", "ArgMin", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")

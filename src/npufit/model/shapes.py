@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import onnx
 import onnx_ir as ir
 
+from npufit.arguments import Shapes
 from npufit.errors import NpufitError, choices, summary
 from npufit.model.graph import (
     given,
@@ -19,7 +20,6 @@ from npufit.model.graph import (
 )
 from npufit.tensors.spec import show_shape
 
-Shapes = Mapping[str, Sequence[int]]
 # Larger constants are weights; no shape depends on their values.
 _MOST_VALUES_IN_A_SHAPE = 4096
 # ONNX infers these only through their function bodies.

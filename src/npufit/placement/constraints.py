@@ -1,28 +1,18 @@
 """Where the user, or a TensorFlow graph itself, wants nodes to run."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 import onnx_ir as ir
 
+from npufit.arguments import Node, Place
 from npufit.errors import NpufitError, choices
 from npufit.model.lineage import origins
 from npufit.model.section import live_nodes
 
 CPU, CUDA, NPU, COPY = "cpu", "cuda", "npu", "copy"
 OWN_PART = "NF010"
-
-
-@dataclass(frozen=True)
-class Node:
-    """A node of the user's model, as a placement function sees it."""
-
-    name: str
-    op_type: str
-
-
-Place = str | Sequence[str] | Mapping[str, str] | Callable[[Node], str | None]
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from npufit import progress
+from npufit.arguments import Shapes
 from npufit.backends.protocol import get_backend
 from npufit.backends.remote import Remote
 from npufit.backends.worker import JobDied, JobError
@@ -19,7 +20,6 @@ from npufit.errors import NpufitError, summary
 from npufit.files import StrPath, sha256
 from npufit.model.io import load_model
 from npufit.model.seeded import seeded_samples
-from npufit.model.shapes import Shapes
 from npufit.runtime.executor import part_inputs
 from npufit.runtime.loaded import LoadedModel, require_threads, runs_here
 from npufit.runtime.manifest import MANIFEST, Manifest, read_manifest

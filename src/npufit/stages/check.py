@@ -9,12 +9,11 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from npufit.arguments import Model, Shapes, Tasks
 from npufit.files import StrPath, require_file_output
 from npufit.model.graph import opset_of, static_shape
-from npufit.model.meanings import Tasks
 from npufit.model.ranges import Ranges, observe_ranges
 from npufit.model.seeded import seeded_samples
-from npufit.model.shapes import Shapes
 from npufit.profiles.load import load_profile, shipped_names, shipped_precisions
 from npufit.profiles.overflow import amplifies
 from npufit.results import AllTargetsResult, CheckResult, Finding, fits
@@ -23,7 +22,7 @@ from npufit.rewrites.rule import all_rules
 from npufit.stages import codes
 from npufit.stages.compiler.judge import judge
 from npufit.stages.job.reference import MOST_SAMPLES, Reference, make_reference, real_samples
-from npufit.stages.job.source import Model, Source, open_source
+from npufit.stages.job.source import Source, open_source
 from npufit.stages.job.target import Target, choose_target
 from npufit.stages.search.fitting import newest_opset, start_conversion
 from npufit.stages.search.replaced import with_replaced

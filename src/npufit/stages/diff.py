@@ -6,17 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from npufit import progress
+from npufit.arguments import Model, Shapes, Tasks
 from npufit.backends.dumps import read_dump
 from npufit.errors import NpufitError
 from npufit.files import StrPath, require_file_output
 from npufit.model.graph import name_of
-from npufit.model.meanings import Tasks
-from npufit.model.shapes import Shapes
 from npufit.results import DiffResult
 from npufit.runtime.manifest import MANIFEST, read_manifest
 from npufit.runtime.stored_sample import read_sample
 from npufit.stages.job.job import Job, Options
-from npufit.stages.job.source import Model
 from npufit.stages.layers import counterparts
 from npufit.stages.layers.counterparts import Counterpart
 from npufit.stages.layers.diff_target import against_target

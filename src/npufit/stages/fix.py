@@ -3,14 +3,12 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from npufit.arguments import Model, Shapes, Tasks
 from npufit.errors import NpufitError
 from npufit.files import StrPath, publish_files, require_file_output, staging
-from npufit.model.meanings import Tasks
-from npufit.model.shapes import Shapes
 from npufit.plugins import compiled_suffixes
 from npufit.results import FixResult, fits
 from npufit.stages.job.job import Job, Options
-from npufit.stages.job.source import Model
 from npufit.stages.search.search import Search
 from npufit.stages.search.summary import fit_fields
 from npufit.tensors.camera import Numbers

@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from npufit.arguments import Model, Shapes, Tasks
 from npufit.files import StrPath, publish_files, require_file_output, staging
 from npufit.model.io import save_model
-from npufit.model.meanings import Tasks
 from npufit.model.reference import Runner
-from npufit.model.shapes import Shapes
 from npufit.results import QuantizeResult, TaskMetric
 from npufit.stages.job.job import Job, Options
-from npufit.stages.job.source import Model
 from npufit.stages.search.search import Search
 from npufit.stages.search.summary import common_fields, int8_summary
 from npufit.tensors.camera import Numbers

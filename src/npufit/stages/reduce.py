@@ -5,19 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from npufit.arguments import Model, Shapes
 from npufit.errors import NpufitError
 from npufit.files import StrPath, publish_files, require_file_output, staging
 from npufit.model.disguise import disguised
 from npufit.model.graph import is_quantized
 from npufit.model.io import save_model
 from npufit.model.lineage import origins
-from npufit.model.shapes import Shapes
 from npufit.report.reproducer import reproducer
 from npufit.results import ReduceResult
 from npufit.stages.compiler.shrinking import Failure, Shrinker
 from npufit.stages.job.job import Job, Options
 from npufit.stages.job.reference import make_reference
-from npufit.stages.job.source import Model
 from npufit.stages.search.unfixed import loadable, smallest
 from npufit.tensors.archive import write_npz
 from npufit.tensors.camera import Numbers

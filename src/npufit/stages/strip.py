@@ -6,12 +6,12 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from npufit import progress
+from npufit.arguments import Shapes
 from npufit.errors import NpufitError
 from npufit.files import StrPath, publish_files, require_file_output, staging
 from npufit.model.graph import name_of
 from npufit.model.io import save_model
 from npufit.model.reference import Runner
-from npufit.model.shapes import Shapes
 from npufit.profiles.load import load_profile
 from npufit.report.c_header import c_header
 from npufit.results import Comparison, Finding, StripResult

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from npufit.arguments import Place
 from npufit.backends.protocol import get_backend
 from npufit.errors import NpufitError
-from npufit.placement.constraints import CUDA, ConstraintReader, Constraints, Place
+from npufit.placement.constraints import CUDA, ConstraintReader, Constraints
 from npufit.stages.job.source import Source
 from npufit.stages.job.target import Target
 

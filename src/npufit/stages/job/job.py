@@ -6,16 +6,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from npufit.arguments import Model, Place, Shapes, Tasks
 from npufit.budget import Budget
 from npufit.files import StrPath
 from npufit.model.graph import is_quantized
-from npufit.model.meanings import Tasks
-from npufit.model.shapes import Shapes, size_in_bytes
-from npufit.placement.constraints import Constraints, Place
+from npufit.model.shapes import size_in_bytes
+from npufit.placement.constraints import Constraints
 from npufit.rewrites.driver import Permissions, permissions
 from npufit.stages.job.constraints import read_constraints
 from npufit.stages.job.reference import Reference, make_reference, scale_notices
-from npufit.stages.job.source import Model, open_source
+from npufit.stages.job.source import open_source
 from npufit.stages.job.target import choose_target
 from npufit.stages.job.truth import Truth, labelled_inputs, read_truth
 from npufit.tensors.camera import Numbers, PictureOptions

@@ -11,11 +11,12 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit import progress
+from npufit.arguments import Tasks
 from npufit.errors import NpufitError
 from npufit.locating.noise import Noise
 from npufit.model.flags import other_settings, unvaried
 from npufit.model.graph import is_quantized, specs_of
-from npufit.model.meanings import Tasks, infer_meanings
+from npufit.model.meanings import infer_meanings
 from npufit.model.patches.recognise import has_unbuilt_kernel
 from npufit.model.seeded import SYMBOLIC_SIZE, seeded_samples
 from npufit.model.shapes import size_in_bytes

@@ -4,13 +4,13 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import onnx_ir as ir
 
 from npufit import progress
+from npufit.arguments import Model, Shapes
 from npufit.errors import NpufitError
-from npufit.files import StrPath, whole_file
+from npufit.files import whole_file
 from npufit.importers import expansion
 from npufit.importers.imported import Framework, Imported, import_model
 from npufit.model.batches import not_batches
@@ -19,7 +19,7 @@ from npufit.model.graph import given, is_foreign, name_of, operator_of, specs_of
 from npufit.model.io import load_model
 from npufit.model.lineage import origins
 from npufit.model.patches.recognise import TENSORFLOW_PATCHES, has_unbuilt_kernel
-from npufit.model.shapes import Shapes, pin_batch, pin_shapes, require_static
+from npufit.model.shapes import pin_batch, pin_shapes, require_static
 from npufit.model.simplify import simplify
 from npufit.model.soundness import require_consistent
 from npufit.profiles.schema import Profile
@@ -27,8 +27,6 @@ from npufit.results import CheckResult, DiffResult
 from npufit.tensors.camera import Camera, PictureOptions
 from npufit.tensors.samples import Inputs
 
-# A path, or a PyTorch module or exported program.
-Model = StrPath | Any
 NO_PICTURES = PictureOptions()
 
 

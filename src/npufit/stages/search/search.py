@@ -47,6 +47,7 @@ class Search:
                     self._kept.append(better)
             checkpoint.forget()
         except _OutOfTime:
+            budget.is_ample = False
             checkpoint.write(self._kept[-1].plan, self.tried)
             notices.append(
                 f"the search stopped at its budget of {budget.seconds:.0f} s; run the same command "

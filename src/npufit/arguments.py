@@ -1,0 +1,22 @@
+"""Types of the commands' arguments. They are here so that naming one imports no ONNX."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Node:
+    """A node of the user's model, as a placement function sees it."""
+
+    name: str
+    op_type: str
+
+
+# A path, or a PyTorch module or exported program.
+Model = str | os.PathLike[str] | Any
+Place = str | Sequence[str] | Mapping[str, str] | Callable[[Node], str | None]
+Shapes = Mapping[str, Sequence[int]]
+# One task for every output, entries such as "OUTPUT=mask", or a mapping.
+Tasks = str | Sequence[str] | Mapping[str, str]

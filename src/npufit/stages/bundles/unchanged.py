@@ -1,0 +1,66 @@
+"""A verified build that is asked for again, with nothing changed and its bundle still in place."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from npufit.backends import cache
+from npufit.backends.protocol import get_backend
+from npufit.errors import NpufitError
+from npufit.files import sha256, whole_file
+from npufit.results import BuildResult
+from npufit.tensors.samples import sample_files
+
+_NOTICE = "nothing has changed since this bundle was built and verified, so it stays as it is"
+_LIBRARIES = ("numpy", "onnx", "onnxruntime")
+
+
+class Record:
+    """Only arguments that are plain data have one: arrays and functions can change unseen."""
+
+    def __init__(self, arguments: Mapping[str, Any]) -> None:
+        self._arguments, self._file = arguments, None
+        # A profile file can inherit others, and these options depend on more than is kept here.
+        others = arguments["labels"] or arguments["tune"] or arguments["engine"]
+        with suppress(TypeError, ValueError):
+            if not others and not os.fspath(arguments["target"]).lower().endswith(".toml"):
+                text = json.dumps(arguments, default=os.fspath)
+                key = cache.key_of([], [], text, Path.cwd(), [*map(metadata.version, _LIBRARIES)])
+                self._file = cache.folder_for("builds") / f"{key}.json"
+
+    def read(self) -> BuildResult | None:
+        with suppress(OSError, ValueError, KeyError, NpufitError):
+            if self._file and self._file.exists():
+                content = json.loads(self._file.read_bytes())
+                if content["state"] == self._state(map(Path, content["files"]), content["backend"]):
+                    result = TypeAdapter(BuildResult).validate_python(content["result"])
+                    return replace(result, notices=(*result.notices, _NOTICE))
+        return None
+
+    def write(self, result: BuildResult, files: Sequence[Path], backend: str) -> None:
+        """An engine on this machine has no slow compile to spare."""
+        if self._file is None or get_backend(backend).recipe is None:
+            return
+        with suppress(OSError, ValueError, NpufitError), whole_file(self._file) as file:
+            content = {"files": [*map(str, files)], "backend": backend}
+            made = TypeAdapter(BuildResult).dump_python(result, mode="json")
+            state = self._state(files, backend)
+            file.write_text(
+                json.dumps(content | {"state": state, "result": made}), encoding="utf-8"
+            )
+
+    def _state(self, model: Iterable[Path], backend: str) -> list[object]:
+        given = self._arguments
+        samples = [*sample_files(given["inputs"]), *sample_files(given["expected"])]
+        roots = [*model, *samples, Path(given["output"])]
+        files = [each for root in roots for each in (sorted(root.rglob("*")) or [root])]
+        files = [each for each in files if not each.is_dir()]
+        toolkit = get_backend(backend).installed_version(given["toolkit"])
+        return [toolkit, [*map(str, files)], sha256(*files)]
