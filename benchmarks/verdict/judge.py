@@ -95,7 +95,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--released", type=Path)
-    parser.add_argument("--mistakes", action="store_true", help="list npufit's, and skip the peers")
+    parser.add_argument("--mistakes", action="store_true", help="also list npufit's")
     parser.add_argument("--verdicts", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     totals, refused = Counter(), Counter()
@@ -112,10 +112,9 @@ def main():
         wanted = unstacked(folder / "outputs" / "original.npz")
         for case in content["cases"]:
             agrees = {name: each[case["id"]][0] for name, each in judges.items()}
-            if not arguments.mistakes:
-                got = unstacked(folder / "outputs" / f"{case['id']}.npz")
-                agrees["cosine > 0.99"] = by_cosine(wanted, got)
-                agrees["Polygraphy"] = by_polygraphy(wanted, got)
+            got = unstacked(folder / "outputs" / f"{case['id']}.npz")
+            agrees["cosine > 0.99"] = by_cosine(wanted, got)
+            agrees["Polygraphy"] = by_polygraphy(wanted, got)
             key = case["precision"], group_of(case, content["original"])
             totals[key] += 1
             for name, verdict in agrees.items():
