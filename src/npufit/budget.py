@@ -45,8 +45,10 @@ class Budget:
         seconds = _LEAST + _FOR_A_NODE * nodes + _FOR_A_MEGABYTE * weight_bytes / 1e6
         self.call_seconds = self._by_size = min(seconds, LONGEST_CALL)
 
-    def after_first_build(self) -> None:
+    def after_first_build(self, *, resumed: bool) -> None:
+        """A search that continues has only rebuilt its best plan, and so its time starts now."""
         self.seconds = self.given or max(_DEFAULT_SECONDS, _TIMES_THE_FIRST_BUILD * self.spent)
+        self.seconds += self.spent * resumed
 
     def after_success(self) -> None:
         if self.longest_call:

@@ -57,8 +57,14 @@ def test_over_the_budget_it_blames_layers_and_a_second_run_goes_on(network, each
     assert not first.ok
     assert blame.nodes
     assert len(first.int8.tried) == 2
-    assert any("went on where an earlier run had stopped" in each for each in second.notices)
+    assert any("continued where an earlier run had stopped" in each for each in second.notices)
     assert {*second.int8.tried} - {*first.int8.tried}
+
+
+def test_a_second_run_tries_a_new_plan_however_slow_the_first_is(network, each_try, tmp_path):
+    each_try(lambda _: 100)
+    runs = [npufit.quantize(*network, tmp_path / "q.onnx", budget=30, tolerance=1e-5) for _ in "12"]
+    assert [len(each.int8.tried) for each in runs] == [1, 2]
 
 
 def test_the_default_budget_follows_a_slow_first_build(network, each_try, tmp_path):

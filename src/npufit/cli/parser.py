@@ -93,7 +93,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--tolerance": {
         "type": float,
         "metavar": "X",
-        "help": "a budget of your own: the error as a share of the range, in int8 of the spread",
+        "help": "a limit of your own for the error, as a share of the range, in int8 of the spread",
     },
     "--task": {
         "action": "append",

@@ -181,7 +181,7 @@ def _of_build(result: BuildResult) -> str:
         return f"{built}, verified ({what_ran(result.comparisons[-1])}){where}."
     refusals = {finding.code for finding in result.findings if finding.verdict == "refused"}
     if any(map(is_only_imprecise, result.comparisons)):
-        cause = "rounding to this precision changes its answers too much"
+        cause = "with the settings that were tried, rounding changes its answers too much"
     elif not all(comparison.agrees for comparison in result.comparisons):
         cause = "its answers differ from the original's"
     elif result.compiled and refusals == {CRASH}:

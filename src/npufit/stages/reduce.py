@@ -71,7 +71,7 @@ def reduce(
             )
         failure = smallest(source, whole, sample, shrinker, found[0])
         if job.budget.left <= 0:
-            notices.append("the time was up, so fewer nodes may fail too; give a larger --budget")
+            notices.append("the time ended, so fewer nodes may fail too; give a larger --budget")
         if shrinker.is_rounding(failure):
             notices.append(f"rounding to {chosen.settings.precision} alone explains this error")
         hidden = _with_random_weights(failure, shrinker) if random_weights else None

@@ -131,7 +131,7 @@ class Job:
         most = max(int(_FOR_CALIBRATION * o.budget / a_sample), _FEWEST_TO_CALIBRATE)
         if most >= len(made.calibration):
             return made
-        notice = f"for --budget, calibration takes {most} of {len(made.calibration):,} samples"
+        notice = f"to fit --budget, calibration uses {most} of {len(made.calibration):,} samples"
         return replace(
             made, calibration=made.calibration.spread(most), notices=[*made.notices, notice]
         )

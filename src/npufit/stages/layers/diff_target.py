@@ -57,7 +57,7 @@ def against_target(job: Job) -> DiffResult:
     failure = smallest(source, model, sample, shrinker, whole) if whole and genuine else None
     taps = [each for each in tappable(source, model) if each.name not in _inner_tensors(failure)]
     if job.budget.left <= 0:
-        notices.append("the time was up, so the place may be wider; give a larger --budget")
+        notices.append("the time ended, so the place may be wider; give a larger --budget")
     exact = exact_values(source, taps, sample) if job.budget.left > 0 else {}
     tapped = tapped_run(judgement, target, reference, sample, exact) if exact else {}
     for most in _FEWER_TAPS if exact else ():

@@ -38,9 +38,10 @@ class Search:
     def best(self) -> Trial:
         budget, checkpoint = self.job.budget, Checkpoint(self.job)
         first, self.tried = checkpoint.read() or (Plan(self.job.allowed.approximate), [])
-        notices = ["the search went on where an earlier run had stopped"] * bool(self.tried)
+        resumed = bool(self.tried)
+        notices = ["the search continued where an earlier run had stopped"] * resumed
         self._kept.append(self._try(first))
-        budget.after_first_build()
+        budget.after_first_build(resumed=resumed)
         try:
             with budget.cutting():
                 while better := self._improved(self._kept[-1]):
@@ -50,12 +51,13 @@ class Search:
             budget.is_ample = False
             checkpoint.write(self._kept[-1].plan, self.tried)
             notices.append(
-                f"the search stopped at its budget of {budget.seconds:.0f} s; run the same command "
-                "again to go on from there, or give a larger --budget"
+                f"the search stopped at its budget of {budget.given or round(budget.seconds):g} s; "
+                "run the same command again to continue, or give a larger --budget"
             )
         except KeyboardInterrupt:
             checkpoint.write(self._kept[-1].plan, self.tried)
             if not any(each.works for each in self._kept):
+                progress.announce("no result works yet; run the same command again to continue")
                 raise
             self.interrupted = True
         best = next((each for each in reversed(self._kept) if each.works), self._kept[-1])
@@ -67,7 +69,7 @@ class Search:
 
     def raise_if_interrupted(self, written: Path | None) -> None:
         if self.interrupted:
-            progress.announce(f"wrote {written}, the best result so far; run again to go on")
+            progress.announce(f"wrote {written}, the best result so far; run again to continue")
             raise KeyboardInterrupt
 
     def _improved(self, best: Trial) -> Trial | None:

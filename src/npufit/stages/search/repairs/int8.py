@@ -42,7 +42,7 @@ def propose(search: Search, trial: Trial) -> Proposals:
             yield f"int8 by {method}", replace(plan, int8=replace(own, method=method))
     for nodes in _ever_more_sensitive(quantizer, trial) if repairs else ():
         if len(nodes) > max(len(each.sensitive) for each in tried):
-            words = f"int8 with {len(nodes)} nodes in a higher precision"
+            words = f"int8 with a higher precision at {len(nodes)} of the nodes"
             yield words, replace(plan, int8=replace(own, sensitive=nodes))
 
 
@@ -92,7 +92,7 @@ def conclude(search: Search, trial: Trial) -> None:
     blamed = sorted(rounded, key=lambda node: -rounded[node])[:_BLAMED]
     failing = [each for each in built.outputs if not each.agrees]
     message = (
-        f"int8 is over its budget at {', '.join(repr(each.name) for each in failing)}: "
+        f"int8 loses too much at {', '.join(repr(each.name) for each in failing)}: "
         f"{failing[0].reason}; rounding harms most at these nodes (each alone: "
         f"{', '.join(f'{rounded[node]:.2g}' for node in blamed)})"
     )
@@ -101,11 +101,13 @@ def conclude(search: Search, trial: Trial) -> None:
     fix = _WAYS_OUT
     if not search.job.options.repair:
         fix = "`build` and `quantize` repair this, without --no-repair"
-    elif search.job.budget.left <= 0:
-        fix = "the time was up: run the same command again to go on, or give a larger --budget"
+    elif not search.job.budget.is_ample:
+        fix = "the time ended: run the same command again to continue, or give a larger --budget"
     elif quantizer.mixing and not own.mixing:
         parts = ",".join(map(name_of, free_inputs(quantizer.mixing)))
         fix = f"end the model before unlike ranges are joined: --outputs {parts}"
+    if search.job.options.tolerance is not None and not is_another_function(built):
+        fix += f"; a --tolerance over {trial.error:.2g} would accept this result"
     blame = Finding(
         codes.OVER_BUDGET,
         "wrong",
