@@ -237,5 +237,5 @@ def test_it_says_when_nothing_is_on_the_chip(cli, save, tmp_path):
     path = save(of(f"{counted('mid', 'x')} y = Neg(mid_out)"))
     words = ["build", path, "--target", "rk3588", "-o", tmp_path / "bundle"]
     failed, placed = cli(*words), cli(*words, "--place", "*=cpu")
-    assert (failed.status, "is left for the chip" in failed.out) == (1, True)
+    assert (failed.status, "--target cpu builds the model" in failed.out) == (1, True)
     assert (placed.status, "all of it runs on the CPU" in placed.out) == (0, True)

@@ -31,9 +31,13 @@ def store_sample(
     order = sorted(range(len(errors)), key=lambda index: (not telling[index], -errors[index]))
     for index in order[: max(sum(telling), 1)]:
         stored = stored_form(reference.samples[index], reference.answers[index])
-        noises = takewhile(bool, (whole.floor.noise(draw, index) for draw in range(USUAL_DRAWS)))
+        # Huge outputs that are exact are copies, whose floor would take long and say nothing.
+        source = (
+            whole.floor if errors[index] or not stored.kept else KnownFloor(whole.floor.precision)
+        )
+        noises = takewhile(bool, (source.noise(draw, index) for draw in range(USUAL_DRAWS)))
         draws = [[stored.subset(each or {})] for each in noises]
-        leeway = whole.floor.leeway(index)
+        leeway = source.leeway(index)
         leeway = replace(
             leeway, seen={n: a for n, a in leeway.seen.items() if n not in stored.kept}
         )
