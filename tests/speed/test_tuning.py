@@ -54,7 +54,7 @@ def test_a_faster_candidate_with_other_answers_loses(save, tmp_path, monkeypatch
 @slow
 def test_a_second_run_goes_on_from_the_records(save, tmp_path, cli):
     words = ("build", save(small_net()), "--target", "cpu", "--engine", "tvm", "--threads", 1)
-    first, second = (cli(*words, "--tune", 35, "-o", tmp_path / "b") for _ in range(2))
+    first, second = (cli(*words, "--tune", n, "-o", tmp_path / "b") for n in (75, 10))
     assert (first.status, second.status) == (0, 0)
     assert ("saved measurements" in first.err, "saved measurements" in second.err) == (False, True)
 

@@ -25,6 +25,8 @@ from npufit.verdict.ties import settled
 Metric = Callable[[Sequence[Sample], Sequence[Sample]], float]
 # From here on, squares overflow float32.
 _HUGE = 1e15
+# An error that is over the user's tolerance and under this is not worth the time of a floor.
+_LIKE_INT8_ROUNDING = 0.25
 _FEWEST_VARIED = 8
 # More ways of rounding than these are tried only for an error that they may yet explain.
 USUAL_DRAWS, _HOPELESS = 4, 30.0
@@ -138,6 +140,10 @@ def _output(
     plain = replace(plain, task=meaning.task)
     if plain.error is None:  # another shape or type, or a new NaN
         return replace(plain, same_function=False, reason=plain.detail)
+    too_far = f"the error is {plain.error:.2g}, over --tolerance {standard.tolerance:g}"
+    over = standard.bounded and not plain.agrees
+    if over and standard.precision == "int8" and plain.error < _LIKE_INT8_ROUNDING:
+        return replace(plain, reason=too_far)
     by_shape = defaultdict(list)
     for index, answer in enumerate(standard.answers):
         by_shape[answer.outputs[name].shape].append(index)
@@ -168,8 +174,7 @@ def _output(
         if loss.amount > limit:
             changes = f": {loss.changes}" if loss.changes else ""
             reasons.append(f"the {loss.measure} is {loss.amount:.2g}, over {limit:.2g}{changes}")
-    if standard.bounded and not plain.agrees:
-        reasons.append(f"the error is {plain.error:.2g}, over --tolerance {standard.tolerance:g}")
+    reasons += [too_far] * over
     return replace(
         plain,
         agrees=not reasons,
