@@ -15,7 +15,7 @@ from npufit.tensors.spec import Sample
 # From the outputs without any rounding and those with some, to an error.
 Harm = Callable[[list[Sample], list[Sample]], float]
 # Even past the budget, the layers to blame are worth this long.
-_LEAST_SECONDS = 7.0
+_LEAST_SECONDS = 4.0
 
 
 def sensitivities(
