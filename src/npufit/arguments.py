@@ -18,5 +18,7 @@ class Node:
 Model = str | os.PathLike[str] | Any
 Place = str | Sequence[str] | Mapping[str, str] | Callable[[Node], str | None]
 Shapes = Mapping[str, Sequence[int]]
+# By input name: a number, numbers, an array, or the path of a .npy.
+Constants = Mapping[str, Any]
 # One task for every output, entries such as "OUTPUT=mask", or a mapping.
 Tasks = str | Sequence[str] | Mapping[str, str]

@@ -26,7 +26,7 @@ from npufit.runtime.manifest import MANIFEST, Manifest, read_manifest
 from npufit.runtime.stored_sample import read_sample
 from npufit.stages.bundles.simulating import simulate
 from npufit.stages.job.original import Original
-from npufit.stages.job.reference import real_samples
+from npufit.stages.job.samples import real_samples
 from npufit.stages.job.source import open_source
 from npufit.stages.job.target import choose_target
 from npufit.stages.speed.entries import UNTOUCHED, Entry, installed_engines

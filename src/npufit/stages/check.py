@@ -21,7 +21,8 @@ from npufit.rewrites.driver import Driver, Permissions, permissions
 from npufit.rewrites.rule import all_rules
 from npufit.stages import codes
 from npufit.stages.compiler.judge import judge
-from npufit.stages.job.reference import MOST_SAMPLES, Reference, make_reference, real_samples
+from npufit.stages.job.reference import MOST_SAMPLES, Reference, make_reference
+from npufit.stages.job.samples import real_samples
 from npufit.stages.job.source import Source, open_source
 from npufit.stages.job.target import Target, choose_target
 from npufit.stages.search.fitting import newest_opset, start_conversion

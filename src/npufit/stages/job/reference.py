@@ -1,7 +1,7 @@
 """The samples that a model is verified on, and the original's answers to them."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -18,15 +18,15 @@ from npufit.model.flags import other_settings, unvaried
 from npufit.model.graph import is_quantized, specs_of
 from npufit.model.meanings import infer_meanings
 from npufit.model.patches.recognise import has_unbuilt_kernel
-from npufit.model.seeded import SYMBOLIC_SIZE, seeded_samples
+from npufit.model.seeded import SYMBOLIC_SIZE
 from npufit.model.shapes import size_in_bytes
 from npufit.results import Comparison, Engine, Ran, Subject
 from npufit.rounding.runs import MeasuredFloor
 from npufit.stages.job.original import Original, as_expected
+from npufit.stages.job.samples import real_samples, seeded
 from npufit.stages.job.source import Source
-from npufit.tensors.camera import Camera, framed
 from npufit.tensors.compare import TOLERANCES, Answer, require_tolerance
-from npufit.tensors.samples import Inputs, has_pictures, read_samples
+from npufit.tensors.samples import Inputs, has_pictures
 from npufit.tensors.selection import Selection
 from npufit.tensors.spec import Array, Sample
 from npufit.verdict.floor import Floor
@@ -132,7 +132,7 @@ def make_reference(
         for spec in specs_of(graph.inputs):
             if spec.shape is None:
                 raise NpufitError(f"input {spec.name!r} has no shape. Give --shape or --inputs.")
-        samples = _seeded(source, MOST_SAMPLES if _is_tiny(graph) else _SEEDED_SAMPLES)
+        samples = seeded(source, MOST_SAMPLES if _is_tiny(graph) else _SEEDED_SAMPLES)
         notices = ["the samples are seeded random values; --inputs verifies on real ones"]
         if any(spec.static_shape is None for spec in specs_of(graph.inputs)):
             notices.append(
@@ -164,7 +164,7 @@ def make_reference(
     original = Original(source)
     answers = _answers(original, samples, seeded=inputs is None)
     if inputs is None and any(map(_nan_outputs, answers)):
-        samples = _seeded(source, len(samples), positive=True)
+        samples = seeded(source, len(samples), positive=True)
         answers = _answers(original, samples, seeded=True)
     more = []
     if expected is not None:
@@ -173,7 +173,7 @@ def make_reference(
         settings = other_settings(graph, samples[0])
         more = [samples[place % len(samples)] | each for place, each in enumerate(settings)]
     elif precision != "int8" and not any(map(is_telling, samples, answers)):
-        more = _seeded(source, _SEEDED_SAMPLES)
+        more = seeded(source, _SEEDED_SAMPLES)
         notices.append("the samples or their answers are all constant, so seeded ones are added")
     for sample in more[: most - len(samples)]:
         with suppress(NpufitError):  # the model need not take every value
@@ -216,12 +216,6 @@ def _is_tiny(graph: ir.Graph) -> bool:
     return inputs <= _TINY_INPUT_BYTES and outputs <= _TINY_OUTPUT_BYTES
 
 
-def _seeded(source: Source, count: int, *, positive: bool = False) -> list[Sample]:
-    graph, long = source.simplified.graph, source.not_batches
-    samples = seeded_samples(graph, count, positive=positive, long=long)
-    return [as_seen(each, source.camera) for each in samples]
-
-
 def scale_notices(source: Source, inputs: Inputs | None) -> list[str]:
     """For an int8 build, which needs scales from the model or from real samples."""
     if is_quantized(source.simplified.graph):
@@ -243,27 +237,6 @@ def _held_out(given: Selection) -> tuple[list[Sample], Selection, list[str]]:
     notice = f"{len(held)} of the {len(given):,} samples were kept out of calibration, to verify on"
     few = "; that is too few to show a small loss, so give about 100" * (len(held) < _FEW_HELD_OUT)
     return list(held), given.without(held), [notice + few]
-
-
-def real_samples(source: Source, inputs: Inputs, *, calibrating: bool = False) -> Iterator[Sample]:
-    camera, specs = source.camera, specs_of(source.simplified.graph.inputs)
-    for sample in read_samples(inputs, specs, camera, calibrating=calibrating):
-        if camera and camera.format and sample[camera.input].dtype.kind == "f":
-            pixels = camera.pixels_of(sample[camera.input])
-            if pixels.min() < -1 or pixels.max() > 256:
-                raise NpufitError(
-                    f"by --mean and --std, a sample of {camera.input!r} has pixels from "
-                    f"{pixels.min():.0f} to {pixels.max():.0f}, which no frame holds. Correct "
-                    "those options, or give --inputs pictures."
-                )
-        yield as_seen(sample, camera)
-
-
-def as_seen(sample: Sample, camera: Camera | None) -> Sample:
-    """The original runs on the very picture that the compiled model gets as a frame."""
-    if camera is None or camera.format is None:
-        return sample
-    return sample | {camera.input: camera.from_frame(framed(sample, camera)[camera.input])}
 
 
 def _answers(original: Original, samples: Sequence[Sample], *, seeded: bool) -> list[Answer]:

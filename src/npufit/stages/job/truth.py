@@ -9,7 +9,8 @@ from npufit.files import StrPath
 from npufit.model.graph import specs_of
 from npufit.results import TaskMetric
 from npufit.stages.job.original import Original
-from npufit.stages.job.reference import Reference, as_seen
+from npufit.stages.job.reference import Reference
+from npufit.stages.job.samples import as_seen
 from npufit.stages.job.source import Source
 from npufit.tensors.samples import Inputs
 from npufit.tensors.spec import Sample
