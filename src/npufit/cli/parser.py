@@ -38,7 +38,7 @@ def _shape(text: str) -> tuple[str, list[int]]:
     return name, [int(size) for size in re.findall(r"\d+", sizes)]
 
 
-def _vendor_option(text: str) -> tuple[str, object]:
+def _setting(text: str) -> tuple[str, object]:
     key, equals, value = text.partition("=")
     if not key or not equals:
         raise argparse.ArgumentTypeError(f"{text!r} is not of the form KEY=VALUE")
@@ -79,6 +79,13 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "action": _Collect,
         "metavar": "NAME=1,3,224,224",
         "help": "pin an input's symbolic sizes; may be repeated",
+    },
+    "--constant": {
+        "dest": "constants",
+        "type": _setting,
+        "action": _Collect,
+        "metavar": "NAME=VALUE",
+        "help": "pin an input to a number, a list or a .npy, and remove it; may be repeated",
     },
     "--outputs": {
         "type": _names,
@@ -148,7 +155,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--threads": {"type": int, "metavar": "N", "help": "how many cores to use (default: all)"},
     "--vendor-option": {
         "dest": "vendor_options",
-        "type": _vendor_option,
+        "type": _setting,
         "action": _Collect,
         "metavar": "K=V",
         "help": "pass a setting to the compiler or engine; may be repeated",
@@ -196,7 +203,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--json": {"action": "store_true", "help": "print one JSON object and nothing else"},
 }
 _MODEL_OPTIONS = (
-    *("model", "--target", "--inputs", "--shape", "--outputs"),
+    *("model", "--target", "--inputs", "--shape", "--constant", "--outputs"),
     *("--precision", "--toolkit", "--tolerance", "--disable-rule"),
     *("--opset", "--mean", "--std", "--channel-order"),
 )
@@ -255,6 +262,7 @@ def make_parser() -> argparse.ArgumentParser:
     quantize_options = (
         "model",
         "--shape",
+        "--constant",
         "--outputs",
         "--tolerance",
         "--task",

@@ -11,7 +11,7 @@ from npufit.errors import NpufitError
 from npufit.model.graph import name_of
 from npufit.model.reference import Runner
 from npufit.model.seeded import seeded_samples
-from npufit.tensors.spec import Array
+from npufit.tensors.spec import Array, Sample
 
 _BATCH = re.compile(r"batch|^bs?$", re.IGNORECASE)
 _TIME_OR_COUNT = re.compile(r"seq|time|len|frames|steps|tokens|^t$", re.IGNORECASE)
@@ -19,7 +19,7 @@ _TIME_OR_COUNT = re.compile(r"seq|time|len|frames|steps|tokens|^t$", re.IGNORECA
 _LISTS = ("NonMaxSuppression", "NonZero")
 
 
-def not_batches(graph: ir.Graph, file: Path | None) -> list[str]:
+def not_batches(graph: ir.Graph, file: Path | None, constants: Sample) -> list[str]:
     """The inputs whose symbolic first axis is no batch. `file` is the graph's, if it can run.
 
     The rows of a batch do not affect one another, so where the name does not tell, a run does.
@@ -31,13 +31,13 @@ def not_batches(graph: ir.Graph, file: Path | None) -> list[str]:
     found = []
     for symbol, names in by_symbol.items():
         if not _BATCH.search(symbol) and (
-            _TIME_OR_COUNT.search(symbol) or (file and _rows_mix(graph, file, names))
+            _TIME_OR_COUNT.search(symbol) or (file and _rows_mix(graph, file, names, constants))
         ):
             found += names
     return found
 
 
-def _rows_mix(graph: ir.Graph, file: Path, names: list[str]) -> bool:
+def _rows_mix(graph: ir.Graph, file: Path, names: list[str], constants: Sample) -> bool:
     if any(node.op_type in _LISTS for node in graph):
         return False
     try:
@@ -45,7 +45,7 @@ def _rows_mix(graph: ir.Graph, file: Path, names: list[str]) -> bool:
         second = first | {name: other[name] for name in names}
         both = first | {name: np.concatenate([first[name], second[name]]) for name in names}
         runner = Runner(file, [*map(name_of, graph.outputs)])
-        runs = [runner.run(each) for each in (first, second, both)]
+        runs = [runner.run(each | constants) for each in (first, second, both)]
     except NpufitError:  # it takes one row only, or a later step says what is wrong with it
         return False
     return not all(_side_by_side(*(run[name] for run in runs)) for name in runs[0])

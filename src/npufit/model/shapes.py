@@ -52,7 +52,7 @@ def pin_shapes(graph: ir.Graph, shapes: Shapes) -> None:
             if isinstance(declared, str):
                 symbols[declared] = size
         inputs[name].shape = ir.Shape([int(size) for size in sizes])
-    _bind(graph, symbols)
+    bind_symbols(graph, symbols)
 
 
 def pin_batch(graph: ir.Graph, but: Sequence[str] = ()) -> list[str]:
@@ -84,7 +84,7 @@ def require_static(graph: ir.Graph, target: str, not_batches: Sequence[str] = ()
         )
 
 
-def _bind(graph: ir.Graph, symbols: Mapping[str | None, int]) -> None:
+def bind_symbols(graph: ir.Graph, symbols: Mapping[str | None, int]) -> None:
     for value in graph.inputs:
         if value.shape is not None:
             value.shape = ir.Shape(

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from npufit.arguments import Model, Place, Shapes, Tasks
+from npufit.arguments import Constants, Model, Place, Shapes, Tasks
 from npufit.files import StrPath
 from npufit.results import BuildResult
 from npufit.stages.bundles.unchanged import Record
@@ -29,6 +29,7 @@ def build(
     inputs: Inputs | None = None,
     expected: Inputs | None = None,
     shapes: Shapes | None = None,
+    constants: Constants | None = None,
     outputs: Sequence[str] | None = None,
     precision: str | None = None,
     toolkit: str | None = None,

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from npufit.arguments import Model, Shapes, Tasks
+from npufit.arguments import Constants, Model, Shapes, Tasks
 from npufit.files import StrPath, require_file_output
 from npufit.model.graph import opset_of, static_shape
 from npufit.model.ranges import Ranges, observe_ranges
@@ -39,6 +39,7 @@ def check(
     report: StrPath | None = None,
     inputs: Inputs | None = None,
     shapes: Shapes | None = None,
+    constants: Constants | None = None,
     outputs: Sequence[str] | None = None,
     precision: str | None = None,
     toolkit: str | None = None,
@@ -63,9 +64,8 @@ def check(
         chosen = [each for each in chosen if each.installed or not each.profile.caveat]
     for each in chosen if compiler else ():
         each.require_compiler()
-    source = open_source(
-        model, chosen[0].profile, shapes, outputs, PictureOptions(mean, std, channel_order), inputs
-    )
+    pictures = PictureOptions(mean, std, channel_order)
+    source = open_source(model, chosen[0].profile, shapes, outputs, pictures, inputs, constants)
     if report:
         protected = [*source.files, *sample_files(inputs), Path(target)]
         require_file_output(Path(report), protected, "--report")

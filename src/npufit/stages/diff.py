@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from npufit import progress
-from npufit.arguments import Model, Shapes, Tasks
+from npufit.arguments import Constants, Model, Shapes, Tasks
 from npufit.backends.dumps import read_dump
 from npufit.errors import NpufitError
 from npufit.files import StrPath, require_file_output
@@ -32,6 +32,7 @@ def diff(
     report: StrPath | None = None,
     inputs: Inputs | None = None,
     shapes: Shapes | None = None,
+    constants: Constants | None = None,
     outputs: Sequence[str] | None = None,
     precision: str | None = None,
     toolkit: str | None = None,

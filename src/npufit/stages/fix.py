@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from npufit.arguments import Model, Shapes, Tasks
+from npufit.arguments import Constants, Model, Shapes, Tasks
 from npufit.errors import NpufitError
 from npufit.files import StrPath, publish_files, require_file_output, staging
 from npufit.plugins import compiled_suffixes
@@ -25,6 +25,7 @@ def fix(
     inputs: Inputs | None = None,
     expected: Inputs | None = None,
     shapes: Shapes | None = None,
+    constants: Constants | None = None,
     outputs: Sequence[str] | None = None,
     precision: str | None = None,
     toolkit: str | None = None,

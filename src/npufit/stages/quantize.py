@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from npufit.arguments import Model, Shapes, Tasks
+from npufit.arguments import Constants, Model, Shapes, Tasks
 from npufit.files import StrPath, publish_files, require_file_output, staging
 from npufit.model.io import save_model
 from npufit.model.reference import Runner
@@ -23,6 +23,7 @@ def quantize(
     output: StrPath,
     *,
     shapes: Shapes | None = None,
+    constants: Constants | None = None,
     outputs: Sequence[str] | None = None,
     tolerance: float | None = None,
     mean: Numbers | None = None,

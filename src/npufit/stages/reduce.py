@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from npufit.arguments import Model, Shapes
+from npufit.arguments import Constants, Model, Shapes
 from npufit.errors import NpufitError
 from npufit.files import StrPath, publish_files, require_file_output, staging
 from npufit.model.disguise import disguised
@@ -33,6 +33,7 @@ def reduce(
     random_weights: bool = False,
     inputs: Inputs | None = None,
     shapes: Shapes | None = None,
+    constants: Constants | None = None,
     outputs: Sequence[str] | None = None,
     precision: str | None = None,
     toolkit: str | None = None,

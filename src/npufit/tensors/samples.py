@@ -1,7 +1,7 @@
 """The samples that `--inputs` names, one at a time."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -26,15 +26,17 @@ def read_samples(
     camera: Camera | None = None,
     *,
     calibrating: bool = False,
+    constants: Sample | None = None,
 ) -> Iterator[Sample]:
     """At least one sample, each in the types and shapes of `inputs`.
 
-    Where the camera has a format, its input stays a frame if the user gave one.
+    Where the camera has a format, its input stays a frame if the user gave one. A sample may
+    still hold an input that is one of the `constants`.
     """
     empty = True
-    for label, arrays in _labelled_arrays(source, inputs, camera):
+    for label, arrays in _labelled_arrays(source, inputs, camera, constants or ()):
         try:
-            for sample in _split(arrays, inputs, camera):
+            for sample in _split(without_constants(arrays, constants or {}), inputs, camera):
                 empty = False
                 if calibrating and any(np.isnan(each).any() for each in sample.values()):
                     raise NpufitError("it holds NaN, from which no scale can come. Leave it out.")
@@ -45,6 +47,27 @@ def read_samples(
         raise NpufitError(
             "--inputs holds no sample. Give at least one, as .npy, .npz or a picture."
         )
+
+
+def without_constants(arrays: Arrays | Array, constants: Sample) -> Arrays | Array:
+    if not isinstance(arrays, Mapping) or not constants:
+        return arrays
+    for name in constants.keys() & arrays.keys():
+        wanted, held = constants[name], as_array(arrays[name])
+        whole = held.dtype.kind in "biuf" and held.size % max(wanted.size, 1) == 0
+        rows = held.reshape(-1, max(wanted.size, 1)) if whole else held
+        if wanted.dtype.kind == "f" and whole:
+            rows = rows.astype(wanted.dtype)
+        if not whole or not (rows == wanted.ravel()).all():
+            raise NpufitError(
+                f"it holds {_brief(held)} for {name!r}, which --constant pins to {_brief(wanted)}. "
+                f"Leave {name!r} out of the samples, or pin it to their value."
+            )
+    return {name: each for name, each in arrays.items() if name not in constants}
+
+
+def _brief(array: Array) -> str:
+    return np.array2string(array.ravel() if array.size > 1 else array.squeeze(), threshold=6)
 
 
 def sample_files(source: Inputs | None) -> list[Path]:
@@ -109,7 +132,7 @@ def _read_row(
 
 
 def _labelled_arrays(
-    source: Inputs, inputs: Sequence[TensorSpec], camera: Camera | None
+    source: Inputs, inputs: Sequence[TensorSpec], camera: Camera | None, optional: Collection[str]
 ) -> Iterator[tuple[str, Arrays | Array]]:
     if isinstance(source, Mapping | np.ndarray):
         yield "inputs", source
@@ -119,13 +142,14 @@ def _labelled_arrays(
         )
     elif isinstance(source, str | os.PathLike):
         files = sample_files(source)
-        if len(inputs) > 1 and {file.stem for file in files} == {spec.name for spec in inputs}:
+        stems, names = {file.stem for file in files}, {spec.name for spec in inputs}
+        if len(stems) > 1 and stems - {*optional} == names - {*optional}:
             yield str(source), {file.stem: np.asarray(read_arrays(file)) for file in files}
         else:
             yield from ((str(file), _read_file(file, camera)) for file in files)
     elif isinstance(source, Sequence):
         for each in source:
-            yield from _labelled_arrays(each, inputs, camera)
+            yield from _labelled_arrays(each, inputs, camera, optional)
     else:
         raise NpufitError(f"inputs holds {source!r}. Give a path, or arrays by input name.")
 

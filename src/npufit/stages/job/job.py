@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from npufit.arguments import Model, Place, Shapes, Tasks
+from npufit.arguments import Constants, Model, Place, Shapes, Tasks
 from npufit.budget import Budget
 from npufit.files import StrPath
 from npufit.model.graph import is_quantized
@@ -41,6 +41,7 @@ class Options:
     inputs: Inputs | None = None
     expected: Inputs | None = None
     shapes: Shapes | None = None
+    constants: Constants | None = None
     outputs: Sequence[str] | None = None
     precision: str | None = None
     toolkit: str | None = None
@@ -91,7 +92,9 @@ class Job:
         self.compiles = available if o.compiler is None else o.compiler
         self.allowed: Permissions = replace(allowed, requests=bundles and self.compiles)
         pictures = PictureOptions(o.mean, o.std, o.channel_order, o.input_format)
-        self.source = open_source(model, chosen.profile, o.shapes, o.outputs, pictures, o.inputs)
+        self.source = open_source(
+            model, chosen.profile, o.shapes, o.outputs, pictures, o.inputs, o.constants
+        )
         self.target = chosen
         # None: the model must stay in one piece.
         self.constraints: Constraints | None = None

@@ -20,6 +20,7 @@ from npufit.tensors.spec import Sample
 class Original:
     def __init__(self, source: Source) -> None:
         self._framework, graph = source.framework, source.as_given.graph
+        self._constants, self._is_own_file = source.constants, source.original is not None
         if source.original:
             self._file = OriginalFile(source.original, graph)
         else:
@@ -31,8 +32,9 @@ class Original:
 
     def answer(self, sample: Sample) -> Answer:
         # The import runs in any case, as it tells the scores behind an integer output.
-        answer = self._file.answer(sample)
-        own = self._framework.run(sample) if self._framework else {}
+        whole = sample | self._constants
+        answer = self._file.answer(whole if self._is_own_file else sample)
+        own = self._framework.run(whole) if self._framework else {}
         self.unverified = [name for name in self.unverified if name not in own]
         return replace(
             answer, outputs={name: own.get(name, each) for name, each in answer.outputs.items()}

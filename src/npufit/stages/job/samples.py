@@ -19,7 +19,9 @@ def seeded(source: Source, count: int, *, positive: bool = False) -> list[Sample
 
 def real_samples(source: Source, inputs: Inputs, *, calibrating: bool = False) -> Iterator[Sample]:
     camera, specs = source.camera, specs_of(source.simplified.graph.inputs)
-    for sample in read_samples(inputs, specs, camera, calibrating=calibrating):
+    for sample in read_samples(
+        inputs, specs, camera, calibrating=calibrating, constants=source.constants
+    ):
         if camera and camera.format and sample[camera.input].dtype.kind == "f":
             pixels = camera.pixels_of(sample[camera.input])
             if pixels.min() < -1 or pixels.max() > 256:

@@ -8,12 +8,13 @@ from pathlib import Path
 import onnx_ir as ir
 
 from npufit import progress
-from npufit.arguments import Model, Shapes
+from npufit.arguments import Constants, Model, Shapes
 from npufit.errors import NpufitError
 from npufit.files import whole_file
 from npufit.importers import expansion
 from npufit.importers.imported import Framework, Imported, import_model
 from npufit.model.batches import not_batches
+from npufit.model.constants import pin_constants
 from npufit.model.cut import end_at
 from npufit.model.graph import given, is_foreign, name_of, operator_of, specs_of
 from npufit.model.io import load_model
@@ -26,6 +27,7 @@ from npufit.profiles.schema import Profile
 from npufit.results import CheckResult, DiffResult
 from npufit.tensors.camera import Camera, PictureOptions
 from npufit.tensors.samples import Inputs
+from npufit.tensors.spec import Sample
 
 NO_PICTURES = PictureOptions()
 
@@ -33,7 +35,7 @@ NO_PICTURES = PictureOptions()
 @dataclass(frozen=True)
 class Source:
     name: str
-    # What the user gave: the model's own file first, then its external data. A module has none.
+    # What the user gave: the model's own file first, then its external data and its constants.
     files: tuple[Path, ...]
     # The ONNX file that is the original. None: onnxruntime can only run `as_given`.
     original: Path | None
@@ -49,6 +51,8 @@ class Source:
     not_batches: tuple[str, ...]
     pictures: PictureOptions
     camera: Camera | None
+    # Inputs of the original that are weights in both of those.
+    constants: Sample
 
     @property
     def notices(self) -> list[str]:
@@ -76,6 +80,7 @@ def open_source(
     outputs: Sequence[str] | None,
     pictures: PictureOptions = NO_PICTURES,
     inputs: Inputs | None = None,
+    constants: Constants | None = None,
 ) -> Source:
     """`inputs` tell the shapes of a PyTorch module."""
     if isinstance(model, str | os.PathLike):
@@ -90,7 +95,9 @@ def open_source(
     if ends:
         end_at(as_given, ends)
     pin_shapes(graph, shapes or {})
-    batch, long = [], not_batches(graph, None if imported.framework else imported.onnx)
+    pinned = pin_constants(graph, constants or {})
+    arrays = [Path(e) for e in (constants or {}).values() if isinstance(e, str | os.PathLike)]
+    batch, long = [], not_batches(graph, None if imported.framework else imported.onnx, pinned)
     if profile.static_shapes or any(operator_of(each) == TENSORFLOW_PATCHES for each in graph):
         batch = pin_batch(graph, long)
     if profile.static_shapes:
@@ -113,7 +120,7 @@ def open_source(
         _require_numbers(value)
     return Source(
         name=imported.name,
-        files=imported.files if imported.framework else file.files,
+        files=(*(imported.files if imported.framework else file.files), *arrays),
         original=None if expands or imported.framework else imported.onnx,
         framework=imported.framework,
         as_given=as_given,
@@ -123,6 +130,7 @@ def open_source(
         not_batches=tuple(long),
         pictures=pictures,
         camera=pictures.camera_for(specs_of(graph.inputs)),
+        constants=pinned,
     )
 
 
