@@ -91,6 +91,8 @@ class Profile(_Table):
     all_standard_operators: bool = False
     # Operators that leave the CPU when the compiler is asked for that, node by node.
     npu_on_request: list[Operator] = []
+    # A window with a longer line is laid out as images of one column.
+    longest_row: int | None = Field(default=None, gt=0)
     board: Board = Board()
     cost: CostModel = CostModel()
     operators: dict[Operator, Runs] = {}

@@ -1,0 +1,131 @@
+"""Running an entry of fixed size over tensors of any length. docs/windows.md explains it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from npufit.errors import NpufitError
+from npufit.tensors.spec import Array, Sample, TensorSpec, show_shape
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Takes a length n to (n * times + plus) // over."""
+
+    times: int = 1
+    plus: int = 0
+    over: int = 1
+
+    def of(self, length: int) -> int:
+        return (length * self.times + self.plus) // self.over
+
+
+@dataclass(frozen=True)
+class Length:
+    """A tensor's true length: that of the input `source`, through each scaling in turn."""
+
+    source: str
+    scalings: tuple[Scaling, ...] = ()
+
+    def of(self, lengths: Mapping[str, int]) -> int:
+        length = lengths[self.source]
+        for each in self.scalings:
+            length = each.of(length)
+        return length
+
+
+@dataclass(frozen=True)
+class Strip:
+    """A tensor that is cut along one axis."""
+
+    name: str
+    # Of one window. The entry may hold the same values in another shape.
+    shape: tuple[int, ...]
+    axis: int
+    # How far it moves from one window to the next.
+    hop: int
+    length: Length
+    # Of an output: how many of its first positions are wrong, in each window but the first.
+    skip: int = 0
+
+    @property
+    def size(self) -> int:
+        return self.shape[self.axis]
+
+    def with_length(self, length: int) -> tuple[int, ...]:
+        return (*self.shape[: self.axis], length, *self.shape[self.axis + 1 :])
+
+
+@dataclass(frozen=True)
+class Windows:
+    """How an entry's tensors are cut. Its other inputs go whole into each window."""
+
+    inputs: tuple[Strip, ...]
+    # Inputs that are 1 up to a tensor's true end, and 0 past it.
+    masks: tuple[Strip, ...]
+    outputs: tuple[Strip, ...]
+    # Of the first input. Below this length, a layer would be left with nothing.
+    shortest: int = 0
+
+    def cut(self, tensors: Sample, specs: Sequence[TensorSpec]) -> Iterator[Sample]:
+        """The entry's inputs for each window. `specs` are the entry's."""
+        lengths = self._lengths(tensors)
+        count = 1 + max(0, *(-((e.size - lengths[e.name]) // e.hop) for e in self.inputs))
+        for index in range(count):
+            window = {each.name: _window(tensors[each.name], each, index) for each in self.inputs}
+            for mask in self.masks:
+                window[mask.name] = (
+                    np.arange(mask.size) < mask.length.of(lengths) - index * mask.hop
+                )
+            yield {
+                spec.name: np.asarray(window[spec.name], spec.dtype).reshape(spec.static_shape)
+                if spec.name in window
+                else tensors[spec.name]
+                for spec in specs
+            }
+
+    def run(
+        self, tensors: Sample, specs: Sequence[TensorSpec], entry: Callable[[Sample], Sample]
+    ) -> Sample:
+        """The outputs at their true lengths."""
+        lengths, results = self._lengths(tensors), dict[str, Array]()
+        for index, window in enumerate(self.cut(tensors, specs)):
+            made = entry(window)
+            for each in self.outputs:
+                part = made[each.name].reshape(each.shape)
+                if not index:
+                    shape = each.with_length(max(each.length.of(lengths), 0))
+                    results[each.name] = np.empty(shape, part.dtype)
+                # The next window writes over the wrong end of this one.
+                skip = each.skip if index else 0
+                rest = results[each.name].swapaxes(0, each.axis)[index * each.hop + skip :]
+                kept = part.swapaxes(0, each.axis)[skip : skip + len(rest)]
+                rest[: len(kept)] = kept
+        return results
+
+    def _lengths(self, tensors: Sample) -> dict[str, int]:
+        lengths = {}
+        for each in self.inputs:
+            shape = tensors[each.name].shape
+            if len(shape) != len(each.shape) or shape != each.with_length(shape[each.axis]):
+                raise NpufitError(
+                    f"with these inputs, {each.name!r} is {show_shape(shape)}. The bundle cuts it "
+                    f"into windows of {show_shape(each.shape)}, so only axis {each.axis} may "
+                    "change. Build it again with such samples among --inputs."
+                )
+            lengths[each.name] = shape[each.axis]
+        if (length := lengths[self.inputs[0].name]) < self.shortest:
+            raise NpufitError(
+                f"with these inputs, {self.inputs[0].name!r} has a length of {length}, and the "
+                f"layers after it need {self.shortest} at least. Give a longer input."
+            )
+        return lengths
+
+
+def _window(array: Array, strip: Strip, index: int) -> Array:
+    """Past the end the values repeat: zeros could give a NaN, which no mask takes away."""
+    if not array.size:
+        return np.ones(strip.shape, array.dtype)
+    places = np.arange(strip.size) + index * strip.hop
+    return array.take(places, strip.axis, mode="wrap")
