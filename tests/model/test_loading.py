@@ -93,12 +93,6 @@ def test_outputs_ends_the_model(fix):
         fix(small_net(), outputs=["conv"])
 
 
-def test_unseeded_noise_cannot_be_verified(fix):
-    model = make("(float[4] x) => (float[4] y)", "[noise] n = RandomNormalLike(x) y = Add(x, n)")
-    with pytest.raises(npufit.NpufitError, match=r"'noise'.*random"):
-        fix(model)
-
-
 def test_an_answer_of_nothing_but_nan_proves_nothing(fix):
     model = make("(float[4] x) => (float[4] y)", "y = Sqrt(x)")
     assert fix(model)[1].comparisons[0].agrees  # the seeded samples turn positive

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.errors import NpufitError
-from npufit.model.graph import name_of
+from npufit.model.graph import is_random, name_of
 from npufit.model.reference import Runner
 from npufit.model.seeded import seeded_samples
 from npufit.tensors.spec import Array, Sample
@@ -38,7 +38,7 @@ def not_batches(graph: ir.Graph, file: Path | None, constants: Sample) -> list[s
 
 
 def _rows_mix(graph: ir.Graph, file: Path, names: list[str], constants: Sample) -> bool:
-    if any(node.op_type in _LISTS for node in graph):
+    if any(node.op_type in _LISTS or is_random(node) for node in graph):
         return False
     try:
         first, other = seeded_samples(graph, 2)

@@ -41,6 +41,10 @@ def is_foreign(node: ir.Node) -> bool:
     return schema_at(node.op_type, 1 << 20, node.domain) is None
 
 
+def is_random(node: ir.Node) -> bool:
+    return operator_of(node) in RANDOM_OPERATORS
+
+
 def input_at(node: ir.Node, index: int) -> ir.Value | None:
     return node.inputs[index] if index < len(node.inputs) else None
 

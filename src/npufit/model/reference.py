@@ -9,10 +9,8 @@ import onnx
 import onnx_ir as ir
 
 from npufit.errors import NpufitError, summary
-from npufit.model.cut import upstream
 from npufit.model.external import ExternalData
 from npufit.model.graph import (
-    RANDOM_OPERATORS,
     attribute,
     given,
     is_foreign,
@@ -94,7 +92,6 @@ class OriginalFile:
     """`graph` is the file's own graph as loaded, ended at the outputs that are wanted."""
 
     def __init__(self, path: Path, graph: ir.Graph) -> None:
-        _require_repeatable(graph)
         self._outputs = [name_of(value) for value in graph.outputs]
         self._deciders = {
             name_of(value): node for value in graph.outputs if (node := _decider(value))
@@ -145,12 +142,3 @@ def _decider(value: ir.Value) -> ir.Node | None:
 
 def _scores(node: ir.Node) -> list[ir.Value]:
     return given(node.inputs)[: 2 if node.op_type in _COMPARISONS else 1]
-
-
-def _require_repeatable(graph: ir.Graph) -> None:
-    for node in upstream(graph.outputs):
-        if node.op_type in RANDOM_OPERATORS and "seed" not in node.attributes:
-            raise NpufitError(
-                f"node {origins(node)[0]!r} ({node.op_type}) draws new random numbers in each "
-                "run, so no two runs can be compared. Export the model with the noise as an input."
-            )

@@ -12,7 +12,15 @@ from npufit.files import StrPath
 from npufit.tensors.archive import read_arrays
 from npufit.tensors.camera import Camera, with_frame
 from npufit.tensors.dataset import is_dataset, read_dataset
-from npufit.tensors.spec import Array, Sample, TensorSpec, accept_sample, as_array, require_names
+from npufit.tensors.spec import (
+    Array,
+    OptionalSpec,
+    Sample,
+    TensorSpec,
+    accept_sample,
+    as_array,
+    require_names,
+)
 
 Arrays = Mapping[str, npt.ArrayLike]
 Inputs = StrPath | Arrays | Sequence[StrPath | Arrays]
@@ -26,17 +34,15 @@ def read_samples(
     camera: Camera | None = None,
     *,
     calibrating: bool = False,
-    constants: Sample | None = None,
 ) -> Iterator[Sample]:
     """At least one sample, each in the types and shapes of `inputs`.
 
-    Where the camera has a format, its input stays a frame if the user gave one. A sample may
-    still hold an input that is one of the `constants`.
+    Where the camera has a format, its input stays a frame if the user gave one.
     """
     empty = True
-    for label, arrays in _labelled_arrays(source, inputs, camera, constants or ()):
+    for label, arrays in _labelled_arrays(source, inputs, camera):
         try:
-            for sample in _split(without_constants(arrays, constants or {}), inputs, camera):
+            for sample in _split(arrays, inputs, camera):
                 empty = False
                 if calibrating and any(np.isnan(each).any() for each in sample.values()):
                     raise NpufitError("it holds NaN, from which no scale can come. Leave it out.")
@@ -47,27 +53,6 @@ def read_samples(
         raise NpufitError(
             "--inputs holds no sample. Give at least one, as .npy, .npz or a picture."
         )
-
-
-def without_constants(arrays: Arrays | Array, constants: Sample) -> Arrays | Array:
-    if not isinstance(arrays, Mapping) or not constants:
-        return arrays
-    for name in constants.keys() & arrays.keys():
-        wanted, held = constants[name], as_array(arrays[name])
-        whole = held.dtype.kind in "biuf" and held.size % max(wanted.size, 1) == 0
-        rows = held.reshape(-1, max(wanted.size, 1)) if whole else held
-        if wanted.dtype.kind == "f" and whole:
-            rows = rows.astype(wanted.dtype)
-        if not whole or not (rows == wanted.ravel()).all():
-            raise NpufitError(
-                f"it holds {_brief(held)} for {name!r}, which --constant pins to {_brief(wanted)}. "
-                f"Leave {name!r} out of the samples, or pin it to their value."
-            )
-    return {name: each for name, each in arrays.items() if name not in constants}
-
-
-def _brief(array: Array) -> str:
-    return np.array2string(array.ravel() if array.size > 1 else array.squeeze(), threshold=6)
 
 
 def sample_files(source: Inputs | None) -> list[Path]:
@@ -119,6 +104,7 @@ def _read_row(
 ) -> Arrays | Array:
     if len(files) == 1:
         return _read_file(files[0], camera)
+    inputs = inputs if len(files) == len(inputs) else _held(inputs, ())
     if len(files) != len(inputs):
         names = ", ".join(spec.name for spec in inputs)
         raise NpufitError(
@@ -132,7 +118,7 @@ def _read_row(
 
 
 def _labelled_arrays(
-    source: Inputs, inputs: Sequence[TensorSpec], camera: Camera | None, optional: Collection[str]
+    source: Inputs, inputs: Sequence[TensorSpec], camera: Camera | None
 ) -> Iterator[tuple[str, Arrays | Array]]:
     if isinstance(source, Mapping | np.ndarray):
         yield "inputs", source
@@ -142,14 +128,14 @@ def _labelled_arrays(
         )
     elif isinstance(source, str | os.PathLike):
         files = sample_files(source)
-        stems, names = {file.stem for file in files}, {spec.name for spec in inputs}
-        if len(stems) > 1 and stems - {*optional} == names - {*optional}:
+        stems = {file.stem for file in files}
+        if len(stems) > 1 and stems == {spec.name for spec in _held(inputs, stems)}:
             yield str(source), {file.stem: np.asarray(read_arrays(file)) for file in files}
         else:
             yield from ((str(file), _read_file(file, camera)) for file in files)
     elif isinstance(source, Sequence):
         for each in source:
-            yield from _labelled_arrays(each, inputs, camera, optional)
+            yield from _labelled_arrays(each, inputs, camera)
     else:
         raise NpufitError(f"inputs holds {source!r}. Give a path, or arrays by input name.")
 
@@ -159,6 +145,7 @@ def _split(
 ) -> Iterator[Sample]:
     if isinstance(arrays, Mapping) and list(arrays) == ["arr_0"]:  # numpy.savez(path, array)
         arrays = np.asarray(arrays["arr_0"])
+    inputs = _held(inputs, arrays if isinstance(arrays, Mapping) else ())
     if not isinstance(arrays, Mapping):
         if len(inputs) != 1:
             names = ", ".join(spec.name for spec in inputs)
@@ -167,12 +154,19 @@ def _split(
     require_names(arrays, inputs)
     inputs = with_frame(inputs, arrays, camera)
     stacks = {spec.name: _stack(as_array(arrays[spec.name]), spec) for spec in inputs}
-    counts = {len(stack) for stack in stacks.values()}
+    optional = {spec.name for spec in inputs if isinstance(spec, OptionalSpec)}
+    counts = {len(s) for name, s in stacks.items() if len(s) != 1 or name not in optional}
     if len(counts) > 1:
         held = ", ".join(f"{name}: {len(stack)}" for name, stack in stacks.items())
         raise NpufitError(f"the inputs hold different numbers of samples ({held}). Give the same.")
     for index in range(max(counts, default=1)):
-        yield accept_sample({name: stack[index] for name, stack in stacks.items()}, inputs)
+        yield accept_sample(
+            {name: stack[index % len(stack)] for name, stack in stacks.items()}, inputs
+        )
+
+
+def _held(inputs: Sequence[TensorSpec], names: Collection[str]) -> list[TensorSpec]:
+    return [spec for spec in inputs if spec.name in names or not isinstance(spec, OptionalSpec)]
 
 
 def _stack(array: Array, spec: TensorSpec) -> Array:

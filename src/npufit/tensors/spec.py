@@ -80,6 +80,10 @@ class TensorSpec:
         return "Give samples of the model's shape."
 
 
+class OptionalSpec(TensorSpec):
+    """An input that a sample may leave out, or hold once for all that are stacked in it."""
+
+
 def accept_sample(arrays: Mapping[str, npt.ArrayLike], inputs: Sequence[TensorSpec]) -> Sample:
     require_names(arrays, inputs)
     return {spec.name: spec.accept(arrays[spec.name]) for spec in inputs}

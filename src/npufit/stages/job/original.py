@@ -6,10 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import onnx_ir as ir
 
 from npufit.errors import NpufitError
-from npufit.model.graph import specs_of
+from npufit.model.graph import is_random, specs_of
 from npufit.model.io import save_model
+from npufit.model.lineage import origins
 from npufit.model.reference import OriginalFile
 from npufit.stages.job.source import Source
 from npufit.tensors.compare import Answer
@@ -19,15 +21,23 @@ from npufit.tensors.spec import Sample
 
 class Original:
     def __init__(self, source: Source) -> None:
-        self._framework, graph = source.framework, source.as_given.graph
-        self._constants, self._is_own_file = source.constants, source.original is not None
-        if source.original:
+        _require_repeatable(source.simplified.graph)
+        # Neither the user's file nor a framework can be given the noise.
+        self._framework, graph = None if source.noise else source.framework, source.as_given.graph
+        self._constants = source.constants
+        self._is_own_file = source.original is not None and not source.noise
+        if source.original and self._is_own_file:
             self._file = OriginalFile(source.original, graph)
         else:
             self._scratch = tempfile.TemporaryDirectory(prefix="npufit-")
             file = save_model(source.as_given, Path(self._scratch.name) / "imported.onnx")[-1]
             self._file = OriginalFile(file, graph)
         self.notices = [self._file.notice] if self._file.notice else []
+        if source.noise:
+            self.notices.append(
+                "the reference is the original with inputs for its random nodes, so that both "
+                "sides get the same noise"
+            )
         self.unverified = [] if source.original else [each.name for each in specs_of(graph.outputs)]
 
     def answer(self, sample: Sample) -> Answer:
@@ -51,6 +61,15 @@ class Original:
             ]
         own = [f"the reference is {self._framework.name} itself"] if self._framework else []
         return [*self.notices, *own]
+
+
+def _require_repeatable(graph: ir.Graph) -> None:
+    for node in filter(is_random, graph.all_nodes()):
+        raise NpufitError(
+            f"node {origins(node)[0]!r} ({node.op_type}) draws new random numbers in each run, so "
+            "no two runs can be compared. npufit cannot make it an input in a Scan, nor for an "
+            "open shape below opset 11. Export the model with the noise as an input."
+        )
 
 
 def as_expected(source: Source, answers: Sequence[Answer], expected: Inputs) -> list[Answer]:

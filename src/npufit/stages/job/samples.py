@@ -1,27 +1,45 @@
 """Samples for the user's model, real or seeded, in the form that it takes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from npufit.errors import NpufitError
 from npufit.model.graph import specs_of
 from npufit.model.seeded import seeded_samples
+from npufit.runtime.constants import without_constants
+from npufit.runtime.noise import missing_noise, with_optional_noise
 from npufit.stages.job.source import Source
 from npufit.tensors.camera import Camera, framed
 from npufit.tensors.samples import Inputs, read_samples
-from npufit.tensors.spec import Sample
+from npufit.tensors.spec import Sample, TensorSpec
 
 
 def seeded(source: Source, count: int, *, positive: bool = False) -> list[Sample]:
     graph, long = source.simplified.graph, source.not_batches
     samples = seeded_samples(graph, count, positive=positive, long=long)
-    return [as_seen(each, source.camera) for each in samples]
+    noise = {each.input for each in source.noise}
+    own = ({name: each[name] for name in each if name not in noise} for each in samples)
+    return [as_seen(each, source.camera) for each in completed(source, own)]
+
+
+def sample_specs(source: Source) -> list[TensorSpec]:
+    """What the user's samples may hold."""
+    specs = specs_of(source.simplified.graph.inputs)
+    return [*with_optional_noise(specs, source.noise), *(each.spec for each in source.pinned)]
+
+
+def completed(source: Source, samples: Iterable[Sample]) -> Iterator[Sample]:
+    """Without the constants, and with seeded noise where they hold none."""
+    specs, pinned = specs_of(source.simplified.graph.inputs), source.pinned
+    for index, sample in enumerate(samples):
+        whole = without_constants(sample, pinned)
+        whole |= missing_noise(source.noise, specs, sample, index)
+        yield {spec.name: whole[spec.name] for spec in specs}
 
 
 def real_samples(source: Source, inputs: Inputs, *, calibrating: bool = False) -> Iterator[Sample]:
-    camera, specs = source.camera, specs_of(source.simplified.graph.inputs)
-    for sample in read_samples(
-        inputs, specs, camera, calibrating=calibrating, constants=source.constants
-    ):
+    camera = source.camera
+    given = read_samples(inputs, sample_specs(source), camera, calibrating=calibrating)
+    for sample in completed(source, given):
         if camera and camera.format and sample[camera.input].dtype.kind == "f":
             pixels = camera.pixels_of(sample[camera.input])
             if pixels.min() < -1 or pixels.max() > 256:

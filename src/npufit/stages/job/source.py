@@ -19,15 +19,18 @@ from npufit.model.cut import end_at
 from npufit.model.graph import given, is_foreign, name_of, operator_of, specs_of
 from npufit.model.io import load_model
 from npufit.model.lineage import origins
+from npufit.model.noise import POOL, replace_random_nodes
 from npufit.model.patches.recognise import TENSORFLOW_PATCHES, has_unbuilt_kernel
 from npufit.model.shapes import pin_batch, pin_shapes, require_static
 from npufit.model.simplify import simplify
 from npufit.model.soundness import require_consistent
 from npufit.profiles.schema import Profile
 from npufit.results import CheckResult, DiffResult
+from npufit.runtime.constants import Constant
+from npufit.runtime.noise import NoiseInput
 from npufit.tensors.camera import Camera, PictureOptions
 from npufit.tensors.samples import Inputs
-from npufit.tensors.spec import Sample
+from npufit.tensors.spec import Sample, show_shape
 
 NO_PICTURES = PictureOptions()
 
@@ -53,6 +56,12 @@ class Source:
     camera: Camera | None
     # Inputs of the original that are weights in both of those.
     constants: Sample
+    # Inputs of both that stand for the original's random nodes.
+    noise: tuple[NoiseInput, ...]
+
+    @property
+    def pinned(self) -> tuple[Constant, ...]:
+        return tuple(Constant.of(*each) for each in self.constants.items())
 
     @property
     def notices(self) -> list[str]:
@@ -62,6 +71,15 @@ class Source:
         ]
         if self.pictures.for_unit_pixels:
             notices.append("--mean and --std are under 1, so they count for pixels from 0 to 1")
+        shapes = {spec.name: spec.shape for spec in specs_of(self.as_given.graph.inputs)}
+        for each in self.noise:
+            shape = shapes[each.input]
+            notices.append(
+                f"the random node {each.node!r} is the input {each.input!r} here: "
+                f"{each.described}, {show_shape(shape)}"
+                + ", repeated if the model needs more"
+                * (shape == (POOL,))
+            )
         return notices
 
     def write_page(
@@ -102,6 +120,8 @@ def open_source(
         batch = pin_batch(graph, long)
     if profile.static_shapes:
         require_static(graph, profile.name, long)
+    camera = pictures.camera_for(specs_of(graph.inputs))
+    noise = replace_random_nodes(as_given)
     expands = expansion.has_expansions(as_given)
     shaped = expansion.with_shapes(as_given) if expands else as_given.clone()
     if expands:
@@ -129,8 +149,9 @@ def open_source(
         unpinned_batch=tuple(batch),
         not_batches=tuple(long),
         pictures=pictures,
-        camera=pictures.camera_for(specs_of(graph.inputs)),
+        camera=camera,
         constants=pinned,
+        noise=noise,
     )
 
 

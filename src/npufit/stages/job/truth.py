@@ -6,11 +6,10 @@ from pathlib import Path
 from npufit import progress
 from npufit.errors import NpufitError
 from npufit.files import StrPath
-from npufit.model.graph import specs_of
 from npufit.results import TaskMetric
 from npufit.stages.job.original import Original
 from npufit.stages.job.reference import Reference
-from npufit.stages.job.samples import as_seen
+from npufit.stages.job.samples import as_seen, completed, sample_specs
 from npufit.stages.job.source import Source
 from npufit.tensors.samples import Inputs
 from npufit.tensors.spec import Sample
@@ -20,7 +19,7 @@ class Truth:
     def __init__(self, path: Path, inputs: Inputs, source: Source, reference: Reference) -> None:
         from npufit.labels import read_labels
 
-        specs, self._source = specs_of(source.simplified.graph.inputs), source
+        specs, self._source = sample_specs(source), source
         alphabet = source.as_given.metadata_props.get("character", "").splitlines()
         self._labels = read_labels(path, inputs, specs, source.camera, reference.meanings, alphabet)
 
@@ -32,7 +31,7 @@ class Truth:
         original = Original(self._source)
 
         def pairs() -> Iterator[tuple[Sample, Sample]]:
-            for number, given in enumerate(self._labels.samples(), 1):
+            for number, given in enumerate(completed(self._source, self._labels.samples()), 1):
                 progress.step(f"running labelled sample {number:,}")
                 sample = as_seen(given, self._source.camera)
                 yield original.answer(sample).outputs, run(sample)

@@ -1,0 +1,57 @@
+"""Inputs that stand for the original's random nodes. A caller may give them or leave them out."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from npufit.tensors.spec import Array, OptionalSpec, Sample, TensorSpec
+
+
+@dataclass(frozen=True)
+class NoiseInput:
+    """Its values are `offset + scale * draw`, for draws from the standard distribution."""
+
+    input: str
+    # The original's random node.
+    node: str
+    distribution: Literal["normal", "uniform", "gumbel"]
+    offset: float = 0.0
+    scale: float = 1.0
+
+    @property
+    def described(self) -> str:
+        return {
+            "normal": f"normal noise of mean {self.offset:g} and deviation {self.scale:g}",
+            "uniform": f"uniform noise from {self.offset:g} to {self.offset + self.scale:g}",
+            "gumbel": "standard Gumbel noise",
+        }[self.distribution]
+
+    def draw(self, shape: Sequence[int], random: np.random.Generator) -> Array:
+        values = getattr(random, self.distribution)(size=shape)
+        return np.asarray(self.offset + self.scale * values, np.float32)
+
+
+def missing_noise(
+    noise: Iterable[NoiseInput],
+    inputs: Sequence[TensorSpec],
+    given: Mapping[str, Any],
+    seed: int | None = None,
+) -> Sample:
+    """Those of `inputs` that are noise and not given. Without a seed, each call draws anew."""
+    shapes = {spec.name: spec.static_shape or () for spec in inputs}
+    return {
+        each.input: each.draw(
+            shapes[each.input], np.random.default_rng(None if seed is None else [seed, place, 1])
+        )
+        for place, each in enumerate(noise)
+        if each.input in shapes and each.input not in given
+    }
+
+
+def with_optional_noise(
+    inputs: Sequence[TensorSpec], noise: Iterable[NoiseInput]
+) -> list[TensorSpec]:
+    names = {each.input for each in noise}
+    return [OptionalSpec(e.name, e.dtype, e.shape) if e.name in names else e for e in inputs]
