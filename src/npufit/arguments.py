@@ -18,6 +18,8 @@ class Node:
 Model = str | os.PathLike[str] | Any
 Place = str | Sequence[str] | Mapping[str, str] | Callable[[Node], str | None]
 Shapes = Mapping[str, Sequence[int]]
+# A name may also have a list of shapes, one for each entry of the bundle.
+SeveralShapes = Mapping[str, Sequence[int] | Sequence[Sequence[int]]]
 # By input name: a number, numbers, an array, or the path of a .npy.
 Constants = Mapping[str, Any]
 # One task for every output, entries such as "OUTPUT=mask", or a mapping.

@@ -7,6 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from npufit.listings import ExplainResult as ExplainResult
+from npufit.listings import Explanation as Explanation
+from npufit.listings import Sdk as Sdk
+from npufit.listings import SdkResult as SdkResult
+from npufit.listings import Target as Target
+from npufit.listings import TargetsResult as TargetsResult
 from npufit.timings import BenchResult, Tuning
 
 if TYPE_CHECKING:
@@ -123,6 +129,10 @@ class Comparison:
     samples: int
     outputs: tuple[OutputComparison, ...]
     ran: Ran = "none"
+    # In a bundle of several entries, which one it is of.
+    entry: str | None = None
+    # Whether the samples are steps, in which each side fed on its own state.
+    streamed: bool = False
 
 
 @dataclass(frozen=True)
@@ -217,6 +227,8 @@ class BuildResult(CheckResult):
     verified: bool = False
     unverified_because: str | None = None
     metrics: tuple[TaskMetric, ...] = ()
+    # Of the model's operations, the share that runs on the NPU. None: the target has none.
+    npu_share: float | None = None
 
 
 @dataclass(frozen=True)
@@ -331,20 +343,6 @@ class AllTargetsResult(CheckResult):
 
 
 @dataclass(frozen=True)
-class Explanation:
-    code: str
-    kind: Literal["finding", "exact rule", "approximate rule"]
-    summary: str
-    text: str
-
-
-@dataclass(frozen=True)
-class ExplainResult:
-    ok: bool
-    codes: tuple[Explanation, ...]
-
-
-@dataclass(frozen=True)
 class ProbeResult:
     ok: bool
     target: str
@@ -352,35 +350,6 @@ class ProbeResult:
     operators: int
     # Those that the written profile states, as they differ from the one it inherits.
     changed: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Target:
-    name: str
-    description: str
-    precisions: tuple[str, ...]
-    toolchain: str
-    installed: str | None
-
-
-@dataclass(frozen=True)
-class TargetsResult:
-    ok: bool
-    targets: tuple[Target, ...]
-
-
-@dataclass(frozen=True)
-class Sdk:
-    name: str
-    version: str
-    installed: bool
-    python: Path | None
-
-
-@dataclass(frozen=True)
-class SdkResult:
-    ok: bool
-    sdks: tuple[Sdk, ...]
 
 
 Outcome = (

@@ -80,7 +80,7 @@ def test_a_cpu_bundle_keeps_symbolic_sizes_and_its_threads(save, tmp_path):
     bundle = npufit.build(path, "cpu", tmp_path / "b", threads=1).bundle
     model, feeds = npufit.load(bundle), {"x": np.ones((5, 3, 8, 8), np.float32)}
     np.testing.assert_allclose(model.run(feeds)["y"], run(path, feeds)["y"], atol=1e-5)
-    assert model._steps[0][1]._session.get_session_options().intra_op_num_threads == 1
+    assert model._parts[0].executor._session.get_session_options().intra_op_num_threads == 1
 
 
 def test_run_stacks_several_samples(cli, bundle, tmp_path):

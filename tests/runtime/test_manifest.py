@@ -123,22 +123,6 @@ def test_steps_that_cannot_run_are_refused(split, order, message):
     assert_refused(split, message)
 
 
-def test_state_is_refused(bundle):
-    change(bundle, state=(State("x", "y"),))
-    assert_refused(bundle, r"keeps state between calls \(input 'x'\).*Upgrade npufit")
-
-
-def test_several_entries_are_refused(bundle):
-    change(bundle, entries=read_manifest(bundle).entries * 2)
-    assert_refused(bundle, "has entries for 2 shapes")
-
-
-def test_an_entry_of_another_shape_is_refused(bundle):
-    (entry,) = read_manifest(bundle).entries
-    change(bundle, inputs=(replace(entry.inputs[0], shape=(1, 3, 8, "width")),))
-    assert_refused(bundle, "inputs or outputs differ from the model's")
-
-
 def test_a_plain_layout_runs(bundle):
     set_layouts(bundle, output_layouts={"y": PLAIN})
     assert npufit.verify(bundle).ok

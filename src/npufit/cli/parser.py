@@ -31,6 +31,25 @@ class _Collect(argparse.Action):
         setattr(namespace, self.dest, getattr(namespace, self.dest, {}) | dict([values]))
 
 
+class _CollectShapes(argparse.Action):
+    """A name that is repeated gets a list of shapes."""
+
+    def __call__(
+        self, parser: object, namespace: argparse.Namespace, values: Any, option: object = None
+    ) -> None:
+        shapes, (name, sizes) = getattr(namespace, self.dest, {}), values
+        if earlier := shapes.get(name):
+            sizes = [*(earlier if isinstance(earlier[0], list) else [earlier]), sizes]
+        setattr(namespace, self.dest, shapes | {name: sizes})
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, _, output = text.partition("=")
+    if not name or not output:
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form INPUT=OUTPUT")
+    return name, output
+
+
 def _shape(text: str) -> tuple[str, list[int]]:
     name, _, sizes = text.rpartition("=")
     if not name or not re.fullmatch(r"[\[(]? *\d{1,18}( *[,x] *\d{1,18})* *[\])]?", sizes, re.I):
@@ -86,6 +105,17 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "action": _Collect,
         "metavar": "NAME=VALUE",
         "help": "pin an input to a number, a list or a .npy, and remove it; may be repeated",
+    },
+    "--state": {
+        "type": _pair,
+        "action": _Collect,
+        "metavar": "INPUT=OUTPUT",
+        "help": "that output is that input at the next step; may be repeated",
+    },
+    "--max-length": {
+        "type": int,
+        "metavar": "N",
+        "help": "give a decoder's growing cache a fixed size of N tokens",
     },
     "--outputs": {
         "type": _names,
@@ -202,6 +232,10 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     },
     "--json": {"action": "store_true", "help": "print one JSON object and nothing else"},
 }
+_SEVERAL_SHAPES: dict[str, Any] = {
+    "action": _CollectShapes,
+    "help": "pin an input's symbolic sizes; repeat one name for several shapes in one bundle",
+}
 _MODEL_OPTIONS = (
     *("model", "--target", "--inputs", "--shape", "--constant", "--outputs"),
     *("--precision", "--toolkit", "--tolerance", "--disable-rule"),
@@ -218,7 +252,8 @@ def _command(
     if output:
         parser.add_argument("-o", "--output", required=True, metavar=output, help="what to write")
     for option in (*options, "--json"):
-        parser.add_argument(option, **_OPTIONS[option])
+        own = _SEVERAL_SHAPES if (function, option) == ("build", "--shape") else {}
+        parser.add_argument(option, **_OPTIONS[option] | own)
     return parser
 
 
@@ -244,6 +279,8 @@ def make_parser() -> argparse.ArgumentParser:
         *fix_options,
         *edge_options,
         *placement,
+        "--state",
+        "--max-length",
         "--labels",
         "--engine",
         "--tune",

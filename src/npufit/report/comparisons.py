@@ -11,9 +11,12 @@ from npufit.results import Comparison, OutputComparison, TaskMetric
 
 def comparison_lines(comparison: Comparison) -> list[Text]:
     shipped = comparison.ran == "binary" and comparison.subject == "built"
+    samples = count(comparison.samples, "step" if comparison.streamed else "sample")
+    samples += ", each side on its own state" * comparison.streamed
+    entry = f"for {printable(comparison.entry)}, " if comparison.entry else ""
     title = (
-        f"the {comparison.subject} model{' as it ships' * shipped} against the original, "
-        f"{in_engine(comparison.engine)} ({count(comparison.samples, 'sample')}):"
+        f"{entry}the {comparison.subject} model{' as it ships' * shipped} against the original, "
+        f"{in_engine(comparison.engine)} ({samples}):"
     )
     lines = [Text(title)]
     rows = table([_cells(output, comparison) for output in comparison.outputs])

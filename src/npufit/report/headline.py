@@ -26,7 +26,7 @@ from npufit.tensors.compare import TOLERANCES
 from npufit.timings import BenchResult
 from npufit.verdict.judge import is_only_imprecise
 
-_NODES_IN_A_LAYER = 8
+_NODES_IN_A_LAYER, _MOST = 8, 0.5
 # Where "in ENGINE" would not read well.
 _ENGINE_PHRASES = {
     "simulator": "in the simulator",
@@ -176,6 +176,8 @@ def _of_build(result: BuildResult) -> str:
         built = f"Built {result.bundle} for {result.target}{parts}"
         on_cpu = {each.device for each in result.parts} == {"cpu"} and result.target != "cpu"
         where = "; all of it runs on the CPU" if on_cpu else _layers(result)
+        if result.npu_share is not None and result.npu_share < _MOST and not on_cpu:
+            where += f", so {1 - result.npu_share:.0%} of its operations stay on the CPU"
         if not result.verified:
             return f"{built}{where}. It is not verified: {result.unverified_because}."
         return f"{built}, verified ({what_ran(result.comparisons[-1])}){where}."

@@ -1,6 +1,6 @@
 """The floor, measured: the original run node by node, exactly and rounded."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TypeGuard
 
@@ -15,6 +15,7 @@ from npufit.model.stepwise import Stepper, Tensors, feed, last_reads
 from npufit.rounding.decisions import decided, decides, deciding_inputs
 from npufit.rounding.near_ties import leeway_of, tail_of
 from npufit.rounding.ways import Extent, Way, extent_of, ways_of
+from npufit.runtime.stream import shown_outputs
 from npufit.tensors.spec import Array, Sample
 from npufit.verdict.floor import Leeway
 
@@ -27,9 +28,27 @@ class MeasuredFloor:
     """Decisions are taken as in the exact run, so that a flipped near-tie does not lift the floor.
 
     Where onnxruntime cannot run the nodes one by one, only the least floor holds.
+
+    With `state`, from inputs to outputs, the samples are steps of streams that begin at `starts`.
+    A rounded run then feeds on its own state, so the floor holds the drift of rounding.
     """
 
-    def __init__(self, model: ir.Model, samples: Sequence[Sample], precision: str) -> None:
+    def __init__(
+        self,
+        model: ir.Model,
+        samples: Sequence[Sample],
+        precision: str,
+        state: Mapping[str, str] | None = None,
+        starts: Sequence[int] = (0,),
+    ) -> None:
+        by_name = {name_of(each): each for each in model.graph.outputs}
+        self._state = {
+            e: by_name[state[name_of(e)]] for e in model.graph.inputs if state and e.name in state
+        }
+        self._shown = [by_name[name] for name in shown_outputs(by_name, [*(state or {}).values()])]
+        self._starts = starts
+        # For each way, the last step that it ran and the state that this left.
+        self._carried: dict[int, tuple[int, Tensors]] = {}
         self.precision, self._samples, self._graph = precision, samples, model.graph
         self._stepper, self._nodes = Stepper(model), upstream(model.graph.outputs)
         self._extents: dict[ir.Value, Extent] = {}
@@ -52,7 +71,7 @@ class MeasuredFloor:
             needed = {each for node in self._tail for each in reads(node) if not is_constant(each)}
             try:
                 exact = self._run(sample, {*needed, *self._graph.outputs})
-                rounded = self._rounded(sample, needed, self._ways[0])
+                rounded = self._rounded(sample, needed, 0)
                 self._leeways[sample] = leeway_of(
                     self._graph, self._tail, exact, rounded, self._stepper.evaluate, self.precision
                 )
@@ -72,12 +91,12 @@ class MeasuredFloor:
     def _noise(self, draw: int, sample: int) -> Sample:
         if (draw, sample) not in self._noises:
             self._say(f"measuring what {self.precision} rounding does to the original")
-            rounded = self._rounded(sample, set(self._graph.outputs), self._ways[draw])
+            rounded = self._rounded(sample, set(self._graph.outputs), draw)
             exact = self._exact(sample)
             with np.errstate(invalid="ignore", over="ignore"):
                 self._noises[draw, sample] = {
                     name_of(each): np.nan_to_num(rounded[each] - exact[each], posinf=0, neginf=0)
-                    for each in self._graph.outputs
+                    for each in self._shown
                     if _is_float(exact[each]) and rounded[each].shape == exact[each].shape
                 }
         return self._noises[draw, sample]
@@ -97,10 +116,22 @@ class MeasuredFloor:
             )
         return self._exacts[sample]
 
-    def _rounded(self, sample: int, kept: set[ir.Value], way: Way) -> Tensors:
+    def _rounded(self, sample: int, kept: set[ir.Value], draw: int) -> Tensors:
         for each in range(len(self._samples)) if self.precision == "int8" else ():
             self._exact(each)
-        return self._run(sample, kept, way.result, way)
+        way = self._ways[draw]
+        if not self._state:
+            return self._run(sample, kept, way.result, way)
+        start = max(each for each in self._starts if each <= sample)
+        last, state = self._carried.get(draw, (-1, {}))
+        if not start <= last < sample:
+            last, state = start - 1, {}
+        for step in range(last + 1, sample + 1):
+            made = self._run(step, {*kept, *self._state.values()}, way.result, way, state)
+            # A merged decoder gives an empty tensor for a cache that stays as it is.
+            state = state | {v: made[each] for v, each in self._state.items() if made[each].size}
+        self._carried[draw] = sample, state
+        return made
 
     def _run(
         self,
@@ -108,12 +139,13 @@ class MeasuredFloor:
         kept: set[ir.Value],
         result: Callable[[ir.Value, Array], Array] | None = None,
         way: Way | None = None,
+        state: Tensors | None = None,
     ) -> Tensors:
         def passed(made: Tensors) -> Tensors:
             return {v: result(v, a) if result and _is_float(a) else a for v, a in made.items()}
 
         exact = self._exact(sample) if way else {}
-        tensors = passed(feed(self._graph, self._samples[sample]))
+        tensors = passed(feed(self._graph, self._samples[sample]) | (state or {}))
         spent = last_reads(self._nodes, kept)
         for node in self._nodes:
             operands = {each: tensors[each] for each in reads(node) if each in tensors}

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -12,22 +11,21 @@ import numpy.typing as npt
 from npufit.errors import NpufitError, choices
 from npufit.plugins import Vendor, vendors
 from npufit.results import Engine, Ran
-from npufit.runtime.buffers import Buffers
+from npufit.runtime.entry import OpenEntry, OpenPart
 from npufit.runtime.executor import (
     Executor,
-    as_raw,
     is_host_engine,
     open_on_host,
-    part_inputs,
-    with_part_outputs,
 )
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part, read_manifest
 from npufit.runtime.processor import lacking
-from npufit.runtime.runnable import entry_to_run
+from npufit.runtime.runnable import require_runnable
+from npufit.runtime.stream import Arrays, StateStream, Stream, require_by_name
 from npufit.tensors.archive import read_npz
 from npufit.tensors.camera import framed, with_frame
-from npufit.tensors.raw import Quantization, restore
-from npufit.tensors.spec import Array, Sample, TensorSpec, accept_sample, show_shape
+from npufit.tensors.raw import Quantization
+from npufit.tensors.sizes import choose_entry
+from npufit.tensors.spec import Sample, TensorSpec, accept_sample, show_shape
 
 Simulate = Callable[[Path, Manifest, Part], Executor]
 _LEAST_SHOWN = ("stand-in", "simulator", "board", "binary")
@@ -47,20 +45,22 @@ class LoadedModel:
             manifest = replace(manifest, settings=replace(manifest.settings, threads=threads))
         for name in manifest.board_files:  # the simulator checks its own
             manifest.checked_file(folder, name)
-        self._steps = [
-            (
-                part,
-                _open_part(folder, manifest, part, simulate, core_mask),
-                read_npz(folder / part.constants) if part.constants else {},
-                _buffers_for(part),
-            )
-            for part in manifest.parts_of(entry_to_run(folder, manifest))
-        ]
-        executors = [executor for _, executor, *_ in self._steps]
+        require_runnable(folder, manifest)
+        self._manifest, self._parts = manifest, list[OpenPart]()
+        for part in manifest.parts:
+            executor = _open_part(folder, manifest, part, simulate, core_mask)
+            constants = read_npz(folder / part.constants) if part.constants else {}
+            self._parts.append(OpenPart(part, executor, constants))
+        self._entries = [OpenEntry(each, self._parts) for each in manifest.entries]
+        self._initial = {
+            each.input: read_npz(manifest.checked_file(folder, each.initial))[each.input]
+            for each in manifest.state
+            if each.initial
+        }
+        executors = [each.executor for each in self._parts]
         self.inputs: tuple[TensorSpec, ...] = manifest.inputs
         self.outputs: tuple[TensorSpec, ...] = manifest.outputs
         self.raw_outputs: dict[str, Quantization] = manifest.raw_outputs
-        self._tail, self._camera = manifest.tail, manifest.settings.camera
         self.engine: Engine = _main_engine(manifest.parts, executors)
         self.ran: Ran = min((each.ran for each in executors), key=_LEAST_SHOWN.index)
         if not manifest.compiled and manifest.settings.chip != "cpu":
@@ -83,14 +83,15 @@ class LoadedModel:
         """
         if raw and not self.raw_outputs:
             raise NpufitError("this bundle has no raw outputs. Build it with --raw-outputs.")
-        specs = self._steps[-1][0].outputs if raw and self._steps else self.outputs
+        entry, tensors = self._accept(inputs)
+        specs = entry.parts[-1].part.outputs if raw else entry.outputs
         if out is not None:
             _require_fit(out, specs, inputs)
-        tensors = self._through_parts(inputs, out or {})
         if raw:
+            tensors = entry.through_parts(tensors, out or {})
             results = {spec.name: tensors[spec.name] for spec in specs}
         else:
-            results = restore(tensors, self.raw_outputs, self._tail, specs)
+            results = entry.run(tensors, out or {})
         for name, array in (out or {}).items():
             if results[name] is not array:
                 made = TensorSpec(name, results[name].dtype.name, results[name].shape)
@@ -98,46 +99,35 @@ class LoadedModel:
                 array[...], results[name] = results[name], array
         return results
 
-    def _through_parts(
-        self, inputs: Mapping[str, npt.ArrayLike], out: Mapping[str, Array] = MappingProxyType({})
-    ) -> Sample:
-        """Every tensor that goes into a part or comes out of one."""
-        if not self._steps:
-            raise NpufitError("this model is closed. Load it again.")
-        if not isinstance(inputs, Mapping):
-            example = ", ".join(f"{spec.name!r}: array" for spec in self.inputs)
-            raise NpufitError(f"run takes arrays by input name, as in run({{{example}}}).")
-        tensors = accept_sample(inputs, with_frame(self.inputs, inputs, self._camera))
-        tensors = framed(tensors, self._camera)
-        for part, executor, constants, buffers in self._steps:
-            pools = buffers.items() if executor.fills_buffers else ()
-            into = [out[name] if name in out else pool.take() for name, pool in pools]
-            outputs = as_raw(part, executor.run(part_inputs(part, tensors), into), self.raw_outputs)
-            tensors = with_part_outputs(part, tensors, outputs, constants)
-        return tensors
+    def stream(self) -> Stream:
+        """For a sequence of steps. It keeps the state that `--state` or `--max-length` named."""
+        specs, state = {each.name: each for each in self.inputs}, self._manifest.state
+        zeros = {
+            e.input: np.zeros(specs[e.input].static_shape or (), specs[e.input].dtype)
+            for e in state
+        }
+        return StateStream(self.run, state, zeros | self._initial)
+
+    def _accept(self, inputs: Arrays) -> tuple[OpenEntry, Sample]:
+        """The entry for these shapes, and the arrays as it takes them."""
+        self._entries[0].require_open()
+        require_by_name(inputs, self.inputs)
+        camera = self._manifest.settings.camera
+        entry = self._entries[choose_entry([each.inputs for each in self._entries], inputs)]
+        tensors = accept_sample(inputs, with_frame(entry.inputs, inputs, camera))
+        return entry, framed(tensors, camera)
 
     def close(self) -> None:
-        while self._steps:
-            self._steps.pop()[1].close()
+        for entry in self._entries:
+            entry.parts.clear()
+        while self._parts:
+            self._parts.pop().executor.close()
 
     def __enter__(self) -> "LoadedModel":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _buffers_for(part: Part) -> dict[str, Buffers]:
-    """Empty, where the engine must make the arrays: a size is open, or an output is an input."""
-    inputs = {each.name for each in part.inputs}
-    if any(each.static_shape is None for each in part.inputs):  # exporters declare outputs wrongly
-        return {}
-    if any(
-        not each.static_shape or 0 in each.static_shape or each.name in inputs
-        for each in part.outputs
-    ):
-        return {}
-    return {each.name: Buffers(each.static_shape or (), each.dtype) for each in part.outputs}
 
 
 def _require_fit(out: Sample, specs: Sequence[TensorSpec], inputs: Mapping[str, Any]) -> None:

@@ -25,6 +25,11 @@ COMMANDS = "compile.sh"
 SIMULATOR_FOLDER = "sim"
 
 
+def entry_folder(number: int) -> str:
+    """In a bundle of several entries, each has its files there."""
+    return f"entry{number}"
+
+
 @dataclass(frozen=True)
 class Part:
     """One file for one engine, and the tensors that it takes and gives.
@@ -52,8 +57,8 @@ class Part:
 
     def beside(self, name: str) -> str:
         """The bundle's name for a file that the backend wrote with this part."""
-        stem = Path(self.file).stem
-        return name if stem == "model" else f"{SIMULATOR_FOLDER}/{stem}/{name}"
+        folder, stem = self.file[: self.file.rfind("/") + 1], Path(self.file).stem
+        return folder + (name if stem == "model" else f"{SIMULATOR_FOLDER}/{stem}/{name}")
 
 
 @dataclass(frozen=True)
@@ -116,7 +121,7 @@ class Manifest:
 
     @property
     def board_files(self) -> list[str]:
-        return [name for name in self.files if not name.startswith(f"{SIMULATOR_FOLDER}/")]
+        return [name for name in self.files if SIMULATOR_FOLDER not in name.split("/")[:-1]]
 
     def write(self, folder: Path) -> None:
         content: dict[str, Any] = {"format_version": FORMAT_VERSION, **asdict(self)}

@@ -8,34 +8,27 @@ import numpy as np
 
 from npufit.errors import NpufitError
 from npufit.runtime.manifest import Manifest
-from npufit.runtime.program import Entry, Layout
+from npufit.runtime.program import Layout
 from npufit.tensors.raw import Quantization
 from npufit.tensors.spec import TensorSpec
 
 
-def entry_to_run(folder: Path, manifest: Manifest) -> Entry:
+def require_runnable(folder: Path, manifest: Manifest) -> None:
     if feature := next(_unsupported(manifest), None):
         raise NpufitError(
             f"{folder} {feature}, which this npufit cannot run. Upgrade npufit, or build the "
             "bundle again with this one."
         )
-    return manifest.entries[0]
 
 
 def _unsupported(manifest: Manifest) -> Iterator[str]:
-    entry = manifest.entries[0]
-    if manifest.state:
-        yield f"keeps state between calls (input {manifest.state[0].input!r})"
-    if len(manifest.entries) > 1:
-        yield f"has entries for {len(manifest.entries)} shapes"
-    if (entry.inputs, entry.outputs) != (manifest.inputs, manifest.outputs):
-        yield "has an entry whose inputs or outputs differ from the model's"
-    for part in manifest.parts:
-        for specs, layouts in part.sides:
-            for index, spec in enumerate(specs):
-                layout, raw = layouts.get(spec.name), entry.raw_outputs.get(spec.name)
-                if layout and (difference := _difference(layout, index, spec, raw)):
-                    yield f"needs a conversion of {spec.name!r} for {part.file} ({difference})"
+    for entry in manifest.entries:
+        for part in manifest.parts_of(entry):
+            for specs, layouts in part.sides:
+                for index, spec in enumerate(specs):
+                    layout, raw = layouts.get(spec.name), entry.raw_outputs.get(spec.name)
+                    if layout and (difference := _difference(layout, index, spec, raw)):
+                        yield f"needs a conversion of {spec.name!r} for {part.file} ({difference})"
 
 
 def _difference(

@@ -1,17 +1,19 @@
 """The sample that a bundle keeps, with the original's answer, for `verify`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from npufit.runtime.manifest import read_manifest
+from npufit.runtime.manifest import Manifest, entry_folder, read_manifest
 from npufit.tensors.archive import read_npz, write_npz
 from npufit.tensors.compare import Answer, Decision
 from npufit.tensors.spec import Array, Sample
 
 INPUTS = "sample.npz"
 ANSWER = "answer.npz"
+_LATER, _COUNT = ".later.npz", "steps"
 _MOST_VALUES = 1 << 20
 
 
@@ -36,7 +38,47 @@ def stored_form(inputs: Sample, answer: Answer) -> StoredSample:
     return replace(whole, answer=replace(answer, outputs=whole.subset(answer.outputs)))
 
 
-def write_sample(folder: Path, stored: StoredSample) -> None:
+def write_steps(folder: Path, steps: Sequence[StoredSample]) -> None:
+    """One sample, or the steps of one stream."""
+    write_each(folder / INPUTS, [each.inputs for each in steps])
+    write_each(folder / ANSWER, [*map(_answer_arrays, steps)])
+
+
+def read_sample(folder: Path) -> StoredSample:
+    return read_steps(folder, read_manifest(folder))[0]
+
+
+def read_steps(folder: Path, manifest: Manifest, within: str = "") -> list[StoredSample]:
+    inputs, answers = (read_each(folder, manifest, within + name) for name in (INPUTS, ANSWER))
+    return [_from_arrays(*each) for each in zip(inputs, answers, strict=True)]
+
+
+def stored_places(manifest: Manifest) -> list[str]:
+    """The bundle's folders that hold a sample, as prefixes. Its own is the first."""
+    places = ["", *(f"{entry_folder(each)}/" for each in range(1, len(manifest.entries)))]
+    return [each for each in places if not each or each + INPUTS in manifest.files]
+
+
+def write_each(path: Path, steps: Sequence[Sample]) -> None:
+    """The first step has the plain names, and the later ones a second file."""
+    write_npz(path, steps[0])
+    later = {f"{n}/{name}": a for n, each in enumerate(steps) if n for name, a in each.items()}
+    if steps[1:]:
+        write_npz(path.with_suffix(_LATER), {_COUNT: np.array(len(steps))} | later)
+
+
+def read_each(folder: Path, manifest: Manifest, name: str) -> list[Sample]:
+    steps = [read_npz(manifest.checked_file(folder, name))]
+    if (second := name.removesuffix(".npz") + _LATER) in manifest.files:
+        later = read_npz(manifest.checked_file(folder, second))
+        steps += [{} for _ in range(1, int(later.pop(_COUNT)))]
+        for key, array in later.items():
+            number, own = key.split("/", 1)
+            steps[int(number)][own] = array
+    return steps
+
+
+def _answer_arrays(stored: StoredSample) -> Sample:
     arrays = {f"kept/{name}": indices for name, indices in stored.kept.items()}
     for name, output in stored.answer.outputs.items():
         if decision := stored.answer.decisions.get(name):
@@ -44,13 +86,10 @@ def write_sample(folder: Path, stored: StoredSample) -> None:
             if decision.axis is not None:
                 arrays[f"axis/{name}"] = np.array(decision.axis)
         arrays[f"output/{name}"] = output
-    write_npz(folder / INPUTS, stored.inputs)
-    write_npz(folder / ANSWER, arrays)
+    return arrays
 
 
-def read_sample(folder: Path) -> StoredSample:
-    manifest = read_manifest(folder)
-    inputs, answer = (read_npz(manifest.checked_file(folder, name)) for name in (INPUTS, ANSWER))
+def _from_arrays(inputs: Sample, answer: Sample) -> StoredSample:
     kinds: dict[str, Sample] = {"output": {}, "scores": {}, "axis": {}, "kept": {}}
     for key, array in answer.items():
         kind, name = key.split("/", 1)

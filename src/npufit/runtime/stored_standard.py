@@ -1,13 +1,14 @@
 """What a bundle's stored sample is held to: its floor, its near-ties and the outputs' meanings."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 
 from npufit.runtime.manifest import Manifest
-from npufit.tensors.archive import read_npz, write_npz
+from npufit.runtime.stored_sample import read_each, write_each
 from npufit.tensors.compare import Answer
 from npufit.tensors.spec import Array, Sample
 from npufit.verdict.floor import KnownFloor, Leeway, Selected
@@ -19,47 +20,53 @@ STANDARD, FLOOR = "standard.json", "floor.npz"
 
 
 def write_standard(folder: Path, standard: Standard, floor: KnownFloor) -> None:
-    """Of one sample."""
-    leeway = floor.leeway(0)
-    arrays = {
-        f"noise/{draw}/{name}": _halved(array)
-        for draw, (noise,) in enumerate(floor.draws)
-        for name, array in noise.items()
-    }
-    for name, seen in leeway.seen.items():
-        arrays |= {f"seen/{place}/{name}": array for place, array in enumerate(seen)}
-    write_npz(folder / FLOOR, arrays)
+    """Of one sample, or of the steps of one stream."""
+    leeways, steps = [*map(floor.leeway, range(len(standard.answers)))], []
+    for step, leeway in enumerate(leeways):
+        arrays = {
+            f"noise/{draw}/{name}": _halved(array)
+            for draw, noises in enumerate(floor.draws)
+            for name, array in noises[step].items()
+        }
+        for name, seen in leeway.seen.items():
+            arrays |= {f"seen/{place}/{name}": array for place, array in enumerate(seen)}
+        steps.append(arrays)
+    write_each(folder / FLOOR, steps)
     content = {
         "meanings": {name: asdict(each) for name, each in standard.meanings.items()},
         "floor": floor.precision,
-        "selections": [asdict(each) for each in leeway.selections],
+        "selections": [asdict(each) for each in leeways[0].selections],
+        "tolerance": standard.tolerance,
         "allowance": asdict(standard.allowance),
         **{key: getattr(standard, key) for key in ("precision", "bounded", "patience", "seeded")},
     }
     (folder / STANDARD).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
 
-def read_standard(folder: Path, manifest: Manifest, answer: Answer) -> Standard | None:
+def read_standard(
+    folder: Path, manifest: Manifest, answers: Sequence[Answer], within: str = ""
+) -> Standard | None:
     """None: the bundle is of a release that stored none."""
-    if STANDARD not in manifest.files:
+    if within + STANDARD not in manifest.files:
         return None
-    content = json.loads(manifest.checked_file(folder, STANDARD).read_bytes())
-    draws: dict[str, Sample] = {}
-    seen: dict[str, list[Array]] = {}
-    for key, array in read_npz(manifest.checked_file(folder, FLOOR)).items():
-        kind, number, name = key.split("/", 2)
-        if kind == "noise":
-            draws.setdefault(number, {})[name] = _restored(array)
-        else:
-            seen.setdefault(name, []).append(array)
-    leeway = Leeway(seen, [Selected(**each) for each in content.pop("selections")])
+    content = json.loads(manifest.checked_file(folder, within + STANDARD).read_bytes())
+    selections, leeways = [Selected(**each) for each in content.pop("selections")], []
+    draws: dict[str, list[Sample]] = {}
+    for step, arrays in enumerate(read_each(folder, manifest, within + FLOOR)):
+        seen: dict[str, list[Array]] = {}
+        for key, array in arrays.items():
+            kind, number, name = key.split("/", 2)
+            if kind == "noise":
+                draws.setdefault(number, [{} for _ in answers])[step][name] = _restored(array)
+            else:
+                seen.setdefault(name, []).append(array)
+        leeways.append(Leeway(seen, selections))
     return Standard(
-        [answer],
+        answers,
         {name: Meaning(**each) for name, each in content.pop("meanings").items()},
-        KnownFloor(content.pop("floor"), [[each] for each in draws.values()], [leeway]),
-        tolerance=manifest.tolerance,
+        KnownFloor(content.pop("floor"), [*draws.values()], leeways),
         allowance=Allowance(**content.pop("allowance")),
-        **content,
+        **content | {"tolerance": content["tolerance"] if within else manifest.tolerance},
     )
 
 

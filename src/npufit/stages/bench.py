@@ -205,8 +205,9 @@ def _layers(row: _Row) -> list[LayerTime]:
     manifest: Manifest = read_manifest(row.folder)
     layers = []
     with LoadedModel(row.folder, simulate, None, None) as model:
-        tensors = model._through_parts(row.sample)
-        for part, executor, *_ in model._steps:
+        entry, tensors = model._accept(row.sample)
+        tensors = entry.through_parts(tensors)
+        for part, executor in ((each.part, each.executor) for each in entry.parts):
             feeds = part_inputs(part, tensors)
             own = get_backend(part.engine).profile(row.folder, manifest, part, feeds)
             if not own:

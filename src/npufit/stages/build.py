@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from npufit.arguments import Constants, Model, Place, Shapes, Tasks
+from npufit.arguments import Constants, Model, Place, SeveralShapes, Tasks
+from npufit.budget import Budget
 from npufit.files import StrPath
 from npufit.results import BuildResult
 from npufit.stages.bundles.unchanged import Record
@@ -28,7 +30,9 @@ def build(
     tune: float | None = None,
     inputs: Inputs | None = None,
     expected: Inputs | None = None,
-    shapes: Shapes | None = None,
+    shapes: SeveralShapes | None = None,
+    state: Mapping[str, str] | None = None,
+    max_length: int | None = None,
     constants: Constants | None = None,
     outputs: Sequence[str] | None = None,
     precision: str | None = None,
@@ -53,7 +57,8 @@ def build(
 
     A failed build leaves `OUTPUT.report.html` alone. With `strict`, CPU layers fail it too.
     What the chip refuses runs in CPU parts. `place` is rules such as "MatMul=cpu", or a function
-    from a node to its device.
+    from a node to its device. A name in `shapes` may have a list of shapes, one for each entry.
+    `state` maps an input to the output that is its next value, for `load(...).stream()`.
     `repair`, `metric`, `task` and `labels` are as in `quantize`.
     """
     arguments = dict(locals())
@@ -61,12 +66,14 @@ def build(
     if earlier := record.read():
         return earlier
     # Importing ONNX alone takes longer than finding that nothing has changed.
-    from npufit.stages.job.job import Job, Options
+    from npufit.stages.applications.choose import choose_application
+    from npufit.stages.job.job import Options
     from npufit.stages.steps import run_build
 
-    job = Job(model, target, Options.among(arguments), bundles=True)
-    with job.budget.running():
-        result = run_build(job, Path(output))
-    if result.verified and job.source.original and job.budget.is_ample:
-        record.write(result, job.source.files, job.target.profile.backend)
+    with Budget(budget).running() as clock, TemporaryDirectory(prefix="npufit-") as scratch:
+        options = Options.among(arguments | {"shapes": None})
+        application = choose_application(model, target, options, shapes or {}, Path(scratch))
+        result = run_build(application, Path(output))
+    if result.verified and application.source.original and clock.is_ample:
+        record.write(result, application.source.files, application.jobs[0].target.profile.backend)
     return result

@@ -1,6 +1,8 @@
 """`npufit.load`, `npufit run` and `npufit verify`: all that a board needs."""
 
 import warnings
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +12,8 @@ from npufit.errors import NpufitError
 from npufit.files import StrPath, require_file_output, whole_file
 from npufit.results import Comparison, RunResult, VerifyResult
 from npufit.runtime.loaded import LoadedModel
-from npufit.runtime.manifest import MANIFEST, read_manifest
-from npufit.runtime.stored_sample import read_sample
+from npufit.runtime.manifest import MANIFEST, Manifest, read_manifest
+from npufit.runtime.stored_sample import StoredSample, read_steps, stored_places
 from npufit.runtime.stored_standard import read_standard
 from npufit.stages.bundles.dumping import record_bundle, require_dump_folder, save_dump
 from npufit.stages.bundles.simulating import execute, simulate
@@ -19,7 +21,8 @@ from npufit.tensors.archive import write_npz
 from npufit.tensors.compare import compare, require_tolerance
 from npufit.tensors.guard import guard
 from npufit.tensors.samples import Inputs, read_samples, sample_files
-from npufit.tensors.spec import Sample
+from npufit.tensors.sizes import labels
+from npufit.tensors.spec import Sample, TensorSpec, optional
 from npufit.verdict.judge import judge
 from npufit.verdict.samples import is_telling
 
@@ -51,6 +54,7 @@ def run(
 ) -> RunResult:
     """Runs a bundle on samples. With several, each output gains a first axis that counts them.
 
+    For a bundle with state, the samples are the steps of one stream.
     `dump` is a folder for each layer's output on the first sample.
     """
     folder, path = Path(bundle), None if output is None else Path(output)
@@ -59,17 +63,19 @@ def run(
         require_file_output(path, [*own, *sample_files(inputs)])
     # Reading one sample first finds most mistakes before a simulator's slow start.
     manifest = read_manifest(folder)
-    first = next(read_samples(inputs, manifest.inputs, manifest.settings.camera))
+    specs, camera = _sample_specs(manifest), manifest.settings.camera
+    first = next(read_samples(inputs, specs, camera))
     layers = None if dump is None else Path(dump)
     if layers:
         require_dump_folder(layers, [folder, *sample_files(inputs), *filter(None, [path])])
     results = []
     with LoadedModel(folder, simulate, core_mask, threads) as model:
-        for index, sample in enumerate(
-            read_samples(inputs, model.inputs, manifest.settings.camera)
-        ):
+        stream, state = model.stream(), {each.input for each in manifest.state}
+        for index, sample in enumerate(read_samples(inputs, specs, camera)):
             progress.step(f"running sample {index + 1}")
-            results.append(model.run(sample, raw=raw))
+            # Only the first sample's state counts.
+            step = {name: each for name, each in sample.items() if not index or name not in state}
+            results.append(model.run(sample, raw=True) if raw else stream.run(step))
         if layers:
             save_dump(layers, record_bundle(folder, model, first), model.engine)
     arrays = results[0] if len(results) == 1 else _stacked(results)
@@ -87,23 +93,45 @@ def verify(
     require_tolerance(tolerance)
     folder = Path(bundle)
     manifest = read_manifest(folder)
+    stored = {each: read_steps(folder, manifest, each) for each in stored_places(manifest)}
+    names = labels([each.inputs for each in manifest.entries]) if len(stored) > 1 else [""]
     with LoadedModel(folder, execute, core_mask, None) as model:
-        stored = read_sample(folder)
         progress.step("running the stored sample")
-        results = [stored.subset(model.run(stored.inputs))]
-    limit = manifest.tolerance if tolerance is None else tolerance
-    if standard := read_standard(folder, manifest, stored.answer):
-        outputs = judge(standard if tolerance is None else standard.within(tolerance), results)
-    else:
-        int8 = manifest.compiled and manifest.settings.precision == "int8"
-        measure = guard if int8 else compare
-        outputs = list(measure([stored.answer], results, limit, model.engine).outputs)
-    ok = all(each.agrees for each in outputs)
-    comparison = Comparison(ok, "built", model.engine, limit, 1, tuple(outputs), model.ran)
-    telling = is_telling(stored.inputs, stored.answer)
+        comparisons = tuple(
+            replace(_compare(model, folder, manifest, *each, tolerance), entry=name or None)
+            for name, each in zip(names, stored.items(), strict=False)
+        )
+    ok = all(each.agrees for each in comparisons)
+    telling = all(any(is_telling(e.inputs, e.answer) for e in steps) for steps in stored.values())
     notices = model.notices + (_SHOWS_LITTLE,) * (not telling)
     verified = ok and telling and model.ran != "stand-in"
-    return VerifyResult(ok, manifest.target, (comparison,), notices, verified)
+    return VerifyResult(ok, manifest.target, comparisons, notices, verified)
+
+
+def _compare(
+    model: LoadedModel,
+    folder: Path,
+    manifest: Manifest,
+    place: str,
+    steps: Sequence[StoredSample],
+    tolerance: float | None,
+) -> Comparison:
+    stream, answers = model.stream(), [each.answer for each in steps]
+    results = [each.subset(stream.run(each.inputs)) for each in steps]
+    standard = read_standard(folder, manifest, answers, place)
+    limit = (standard or manifest).tolerance if tolerance is None else tolerance
+    if standard:
+        outputs = judge(standard if tolerance is None else standard.within(limit), results)
+    else:
+        int8 = manifest.compiled and manifest.settings.precision == "int8"
+        outputs = [*(guard if int8 else compare)(answers, results, limit, model.engine).outputs]
+    agrees = all(each.agrees for each in outputs)
+    made = Comparison(agrees, "built", model.engine, limit, len(steps), tuple(outputs), model.ran)
+    return replace(made, streamed=len(steps) > 1)
+
+
+def _sample_specs(manifest: Manifest) -> list[TensorSpec]:
+    return optional(manifest.inputs, [each.input for each in manifest.state])
 
 
 def _stacked(results: list[Sample]) -> Sample:

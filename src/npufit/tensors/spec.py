@@ -1,6 +1,6 @@
 """The name, type and shape of a model's input or output."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -82,6 +82,10 @@ class TensorSpec:
 
 class OptionalSpec(TensorSpec):
     """An input that a sample may leave out, or hold once for all that are stacked in it."""
+
+
+def optional(specs: Sequence[TensorSpec], names: Collection[str]) -> list[TensorSpec]:
+    return [OptionalSpec(e.name, e.dtype, e.shape) if e.name in names else e for e in specs]
 
 
 def accept_sample(arrays: Mapping[str, npt.ArrayLike], inputs: Sequence[TensorSpec]) -> Sample:

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from npufit.backends.protocol import Compilation
 from npufit.errors import NpufitError
 from npufit.files import replace_folder, sha256
 from npufit.model.graph import specs_of
@@ -18,10 +17,12 @@ from npufit.runtime.manifest import (
     REPORT,
     TUNING,
     Manifest,
+    Part,
     read_manifest,
 )
-from npufit.stages.job.source import Source
-from npufit.stages.job.target import Target
+from npufit.runtime.program import Entry, Step
+from npufit.stages.applications.application import Application
+from npufit.stages.bundles.pieces import Piece
 from npufit.version import __version__
 
 
@@ -59,42 +60,53 @@ def file_hashes(folder: Path) -> dict[str, str]:
 
 
 def complete_bundle(
-    folder: Path,
-    built: Compilation,
-    source: Source,
-    target: Target,
-    build: BuildResult,
+    folder: Path, application: Application, pieces: Sequence[Piece], build: BuildResult
 ) -> Manifest:
-    """Adds the C header and the manifest to the part's files, so that the bundle loads."""
-    assert built.part is not None
-    graph = source.as_given.graph
-    if built.raw_outputs:
+    """Adds the C header and the manifest to the parts' files, so that the bundle loads."""
+    built = pieces[0].built
+    if built.part and built.raw_outputs:
         places = {spec.name: place for place, spec in enumerate(built.part.outputs)}
-        text = c_header(Path(source.name).stem, {}, built.raw_outputs, built.tail, places)
+        name = Path(application.source.name).stem
+        text = c_header(name, {}, built.raw_outputs, built.tail, places)
         (folder / HEADER).write_text(text, encoding="utf-8")
     if build.commands:
         script = "\n".join(["#!/bin/sh", "set -e", *build.commands, ""])
         (folder / COMMANDS).write_text(script, encoding="utf-8")
     if build.tuning:
         (folder / TUNING).write_text(json.dumps(asdict(build.tuning), indent=2), encoding="utf-8")
+    manifest = manifest_of(application, pieces, folder)
+    manifest.write(folder)
+    return manifest
+
+
+def manifest_of(application: Application, pieces: Sequence[Piece], folder: Path) -> Manifest:
+    source, target, compiled = application.source, pieces[0].best.target, pieces[0].job.compiles
+    parts, entries = list[Part](), list[Entry]()
+    for piece in pieces:
+        graph, built = piece.job.source.as_given.graph, piece.built
+        steps = tuple(Step(len(parts) + each) for each in range(len(piece.parts)))
+        edges = specs_of(graph.inputs), specs_of(graph.outputs)
+        entries.append(Entry(*edges, steps, dict(built.raw_outputs), dict(built.tail)))
+        parts += piece.parts
     manifest = Manifest(
         npufit_version=__version__,
         source={"file": source.name, "sha256": sha256(*source.files)},
         target=target.profile.name,
-        toolkit=target.installed if build.compiled else None,
-        compiled=build.compiled,
+        toolkit=target.installed if compiled else None,
+        compiled=compiled,
         settings=target.settings,
-        inputs=specs_of(graph.inputs),
-        outputs=specs_of(graph.outputs),
-        parts=(*built.earlier, built.part),
+        inputs=specs_of(source.as_given.graph.inputs),
+        outputs=specs_of(source.as_given.graph.outputs),
+        parts=tuple(parts),
         tolerance=0.0,
         verification=[],
-        files=file_hashes(folder),
-        raw_outputs=dict(built.raw_outputs),
-        tail=dict(built.tail),
+        files={},
+        raw_outputs=entries[0].raw_outputs,
+        tail=entries[0].tail,
+        entries=tuple(entries),
     )
-    manifest.write(folder)
-    return manifest
+    manifest = application.program(manifest, folder)
+    return replace(manifest, files=file_hashes(folder))
 
 
 def seal(

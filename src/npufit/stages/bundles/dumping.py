@@ -18,11 +18,11 @@ def record_bundle(folder: Path, model: LoadedModel, sample: Sample) -> Dump:
     from npufit.backends.protocol import get_backend
 
     progress.step("dumping the layers")
-    manifest, tensors = read_manifest(folder), model._through_parts(sample)
-    outputs = model.run(sample)
+    manifest, (entry, tensors) = read_manifest(folder), model._accept(sample)
+    tensors, outputs = entry.through_parts(tensors), model.run(sample)
     layers = [
         record
-        for part in manifest.parts
+        for part in (each.part for each in entry.parts)
         for record in get_backend(part.engine).dump(
             folder, manifest, part, part_inputs(part, tensors)
         )

@@ -1,89 +1,129 @@
 """The last step of a build: the bundle is written, loaded again, and compared as it ships."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from npufit import progress
-from npufit.backends.protocol import Compilation
 from npufit.errors import NpufitError
-from npufit.results import BuildResult, Finding
+from npufit.results import BuildResult, Comparison, Finding
 from npufit.runtime.loaded import LoadedModel
+from npufit.runtime.manifest import entry_folder
 from npufit.stages import codes
+from npufit.stages.applications.application import Application
 from npufit.stages.bundles.bundling import complete_bundle, seal
+from npufit.stages.bundles.pieces import Piece
 from npufit.stages.bundles.shipped import open_shipped
 from npufit.stages.bundles.simulating import simulate
 from npufit.stages.bundles.storing import store_sample
+from npufit.stages.bundles.streaming import runs
 from npufit.stages.compiler.judge import difference, stand_ins
-from npufit.stages.job.job import Job
+from npufit.stages.job.reference import Reference
 from npufit.stages.job.truth import Truth
-from npufit.stages.search.plan import Trial
 from npufit.tensors.spec import Sample
+from npufit.verdict.judge import is_only_imprecise
 from npufit.verdict.samples import is_telling
 
 _PLEASE_REPORT = "the compile itself agreed, so please report this with the model"
+_AGAINST_DRIFT = (
+    "each step agrees by itself, but rounding adds up in the state; keep the nodes that update it "
+    "in floats with --place NODES=cpu"
+)
+_SLOW = (
+    "the binary is slow on a PC, so it ran {} of the {} samples; the compiler's simulator gave the "
+    "answers to the others"
+)
 # A simulator of a chip's instructions takes seconds a sample.
 _SECONDS_FOR_A_BINARY, _FEWEST_SAMPLES = 30.0, 2
 
 
 def finish(
-    folder: Path,
-    built: Compilation,
-    job: Job,
-    best: Trial,
-    result: BuildResult,
-    truth: Truth | None,
+    folder: Path, application: Application, pieces: Sequence[Piece], result: BuildResult
 ) -> BuildResult:
-    target, reference = best.target, best.fitted.held_to(job.reference)
-    manifest = complete_bundle(folder, built, job.source, target, result)
-    precision = target.settings.precision if result.compiled else "fp32"
+    manifest = complete_bundle(folder, application, pieces, result)
+    precision = manifest.settings.precision if result.compiled else "fp32"
+    references = {name: _held_to(each, pieces) for name, each in application.references().items()}
     progress.step("comparing the written bundle with the original")
     try:
-        with open_shipped(folder, built.recordings) as model:
-            results = list(_runs(model, reference.samples))
+        compared = list(_compare(folder, references, pieces, precision))
     except NpufitError as error:
         message = f"the written bundle does not run: {error}"
         failure = Finding(
             codes.COMPILED_DIFFERS, "wrong", (), message, _PLEASE_REPORT, None, "compiler"
         )
         return replace(result, ok=False, findings=(*result.findings, failure))
-    if not result.compiled:  # these are for the build in its precision
-        reference = replace(reference, metric=None, tolerance=None)
-    count, results = len(results), [*results, *built.outputs[len(results) :]]
-    last = replace(
-        reference.compare(results, model.engine, precision, "built", model.ran), samples=count
+    lasts = [last for last, _ in compared]
+    notices = [notice for each in references.values() for notice in each.notices]
+    notices += [
+        _SLOW.format(last.samples, len(got)) for last, got in compared if got[last.samples :]
+    ]
+    result = replace(
+        result,
+        comparisons=(*(each for each in result.comparisons if each.subject != "built"), *lasts),
+        notices=tuple(dict.fromkeys([*result.notices, *notices])),
     )
-    if count < len(results):
-        notice = (
-            f"the binary is slow on a PC, so it ran {count} of the {len(results)} samples; the "
-            "compiler's simulator gave the answers to the others"
-        )
-        result = replace(result, notices=(*result.notices, notice))
-    comparisons = (*(each for each in result.comparisons if each.subject != "built"), last)
-    result = replace(result, comparisons=comparisons)
-    if not last.agrees:
-        failure = replace(difference(last), fix=_PLEASE_REPORT)
-        return replace(result, ok=False, findings=(*result.findings, failure))
-    seal(folder, manifest, store_sample(folder, reference, results, precision), comparisons)
-    if truth:
-        with LoadedModel(folder, simulate, None, None) as model:
-            metrics = truth.measure(model.run)
-        result = replace(result, metrics=metrics, notices=(*result.notices, *truth.notices))
-    reasons = stand_ins(built, target)
-    if last.ran == "stand-in" and not result.compiled:
-        reasons = ["its ONNX agrees with the original, but no compiler has built it"]
-    files = [folder / part.file for part in manifest.parts]
-    reasons += [f"{each.name} is empty" for each in files if not each.stat().st_size]
-    if not any(map(is_telling, reference.samples, reference.answers)):
-        reasons.append("on every sample the inputs or the answers are constant; give real --inputs")
+    if bad := next((each for each in lasts if not each.agrees), None):
+        return replace(result, ok=False, findings=(*result.findings, _difference(bad)))
+    tolerances = [
+        store_sample(folder / entry_folder(n) if n else folder, reference, got, precision)
+        for n, (reference, (_, got)) in enumerate(zip(references.values(), compared, strict=True))
+    ]
+    seal(folder, manifest, tolerances[0], result.comparisons)
+    reasons = _doubts(folder, pieces, lasts[0], references.values())
     return replace(result, verified=not reasons, unverified_because="; ".join(reasons) or None)
 
 
-def _runs(model: LoadedModel, samples: Sequence[Sample]) -> Iterator[Sample]:
-    slow = model.engine == "simulator" and model.ran == "binary"
-    deadline = time.monotonic() + _SECONDS_FOR_A_BINARY
-    for number, sample in enumerate(samples):
-        if slow and number >= _FEWEST_SAMPLES and time.monotonic() > deadline:
-            return
-        yield model.run(sample)
+def with_metrics(folder: Path, truth: Truth, result: BuildResult) -> BuildResult:
+    with LoadedModel(folder, simulate, None, None) as model:
+        metrics = truth.measure(model.run)
+    return replace(result, metrics=metrics, notices=(*result.notices, *truth.notices))
+
+
+def _held_to(reference: Reference, pieces: Sequence[Piece]) -> Reference:
+    for piece in pieces:
+        reference = piece.best.fitted.held_to(reference)
+    # These two are for the build in its precision.
+    return reference if pieces[0].job.compiles else replace(reference, metric=None, tolerance=None)
+
+
+def _compare(
+    folder: Path, references: Mapping[str, Reference], pieces: Sequence[Piece], precision: str
+) -> Iterator[tuple[Comparison, list[Sample]]]:
+    """Where the binary is too slow for all samples, the simulator answers the others."""
+    recordings = [each for piece in pieces for each in piece.built.recordings]
+    with open_shipped(folder, recordings) as model:
+        slow = model.engine == "simulator" and model.ran == "binary"
+        for name, reference in references.items():
+            deadline, results = time.monotonic() + _SECONDS_FOR_A_BINARY / len(references), []
+            for outputs in runs(model, reference):
+                results.append(outputs)
+                if slow and len(results) >= _FEWEST_SAMPLES and time.monotonic() > deadline:
+                    break
+            if (count := len(results)) < len(reference.samples):
+                with LoadedModel(folder, simulate, None, None) as simulator:
+                    results += islice(runs(simulator, reference), count, None)
+            last = reference.compare(results, model.engine, precision, "built", model.ran)
+            yield replace(last, samples=count, entry=name or None), results
+
+
+def _difference(last: Comparison) -> Finding:
+    finding = difference(last)
+    if last.streamed and is_only_imprecise(last):
+        return replace(finding, message=f"{finding.message}; it drifts", fix=_AGAINST_DRIFT)
+    return finding if is_only_imprecise(last) else replace(finding, fix=_PLEASE_REPORT)
+
+
+def _doubts(
+    folder: Path, pieces: Sequence[Piece], last: Comparison, references: Iterable[Reference]
+) -> list[str]:
+    """Why a bundle that agrees is still not verified."""
+    reasons = [reason for each in pieces for reason in stand_ins(each.built, each.best.target)]
+    if last.ran == "stand-in" and not pieces[0].job.compiles:
+        reasons = ["its ONNX agrees with the original, but no compiler has built it"]
+    files = [folder / part.file for each in pieces for part in each.parts]
+    reasons += [f"{each.name} is empty" for each in files if not each.stat().st_size]
+    if not all(any(map(is_telling, each.samples, each.answers)) for each in references):
+        reasons.append("on every sample the inputs or the answers are constant; give real --inputs")
+    return list(dict.fromkeys(reasons))

@@ -1,13 +1,14 @@
 """What the user asked for. It is made once, and every later step reads it."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from npufit.arguments import Constants, Model, Place, Shapes, Tasks
-from npufit.budget import Budget
+from npufit.budget import Budget, current
 from npufit.files import StrPath
 from npufit.model.graph import is_quantized
 from npufit.model.shapes import size_in_bytes
@@ -16,6 +17,7 @@ from npufit.rewrites.driver import Permissions, permissions
 from npufit.stages.job.constraints import read_constraints
 from npufit.stages.job.reference import Reference, make_reference, scale_notices
 from npufit.stages.job.source import open_source
+from npufit.stages.job.streams import stream_references
 from npufit.stages.job.target import choose_target
 from npufit.stages.job.truth import Truth, labelled_inputs, read_truth
 from npufit.tensors.camera import Numbers, PictureOptions
@@ -42,6 +44,8 @@ class Options:
     expected: Inputs | None = None
     shapes: Shapes | None = None
     constants: Constants | None = None
+    state: Mapping[str, str] | None = None
+    max_length: int | None = None
     outputs: Sequence[str] | None = None
     precision: str | None = None
     toolkit: str | None = None
@@ -74,7 +78,8 @@ class Job:
     def __init__(
         self, model: Model, target: StrPath, options: Options, *, bundles: bool = False
     ) -> None:
-        self.budget = Budget(options.budget)
+        # The pieces of one build share its time.
+        self.budget = current() if bundles else Budget(options.budget)
         self.options = o = replace(options, inputs=labelled_inputs(options.inputs, options.labels))
         chosen = choose_target(
             target,
@@ -125,6 +130,8 @@ class Job:
     @cached_property
     def reference(self) -> Reference:
         o, start = self.options, self.budget.spent
+        if self._streams:
+            return self._streams[0]
         made = make_reference(
             self.source, o.inputs, o.tolerance, self.precision, o.metric, o.expected, o.task
         )
@@ -138,6 +145,27 @@ class Job:
         return replace(
             made, calibration=made.calibration.spread(most), notices=[*made.notices, notice]
         )
+
+    @cached_property
+    def _streams(self) -> tuple[Reference, Reference] | None:
+        o = self.options
+        if not o.state:
+            return None
+        pair = stream_references(self.source, o.state, o.inputs, o.task)
+        return replace(pair[0], tolerance=o.tolerance), replace(
+            pair[1], tolerance=o.tolerance, metric=o.metric
+        )
+
+    @property
+    def whole_reference(self) -> Reference:
+        """What the user's program sees: with state, a stream and not its single calls."""
+        return self._streams[1] if self._streams else self.reference
+
+    def with_inputs(self, inputs: Inputs | None) -> "Job":
+        """Before any sample has been read."""
+        job = copy(self)
+        job.options = replace(self.options, inputs=inputs)
+        return job
 
     @cached_property
     def truth(self) -> Truth | None:

@@ -22,6 +22,7 @@ from npufit.model.seeded import SYMBOLIC_SIZE
 from npufit.model.shapes import size_in_bytes
 from npufit.results import Comparison, Engine, Ran, Subject
 from npufit.rounding.runs import MeasuredFloor
+from npufit.runtime.stream import shown_outputs
 from npufit.stages.job.original import Original, as_expected
 from npufit.stages.job.samples import real_samples, seeded
 from npufit.stages.job.source import Source
@@ -64,6 +65,13 @@ class Reference:
     foreign: bool = False
     # What was declared to be no fault: approximations, or another machine's arithmetic.
     allowance: Allowance = field(default_factory=Allowance)
+    # From inputs to outputs. With it, the samples are steps of streams that begin at `starts`.
+    state: Mapping[str, str] = field(default_factory=dict)
+    starts: Sequence[int] = (0,)
+
+    def given(self, index: int) -> Sample:
+        """What a caller gives of that sample."""
+        return {n: each for n, each in self.samples[index].items() if n not in self.state}
 
     def approximated(self) -> "Reference":
         precision = max("fp16", self.precision, key=TOLERANCES.__getitem__)
@@ -107,7 +115,8 @@ class Reference:
             value = self.metric([answer.outputs for answer in self.answers], results)
             outputs = [by_metric(value, tolerance), *(each for each in outputs if not each.agrees)]
         agrees = all(each.agrees for each in outputs)
-        return Comparison(agrees, subject, engine, tolerance, len(results), tuple(outputs), ran)
+        made = Comparison(agrees, subject, engine, tolerance, len(results), tuple(outputs), ran)
+        return replace(made, streamed=bool(self.state))
 
 
 def make_reference(
@@ -162,10 +171,10 @@ def make_reference(
 
     progress.step("running the original")
     original = Original(source)
-    answers = _answers(original, samples, seeded=inputs is None)
+    answers = answers_of(original, samples, seeded=inputs is None)
     if inputs is None and any(map(_nan_outputs, answers)):
         samples = seeded(source, len(samples), positive=True)
-        answers = _answers(original, samples, seeded=True)
+        answers = answers_of(original, samples, seeded=True)
     more = []
     if expected is not None:
         answers = as_expected(source, answers, expected)
@@ -183,27 +192,50 @@ def make_reference(
         f"input {name!r} is the same in every sample, so no other value of it is verified"
         for name in unvaried(graph, samples)
     ]
-    notices += _weak_outputs(answers)
     notices += original.basis() if expected is None else ["the reference is --expected"]
+    made = reference_to(source, samples, answers, notices, task, seeded=inputs is None)
+    made = replace(made, tolerance=tolerance, metric=metric)
+    if expected is not None:
+        return replace(made, foreign=True, allowance=_FOR_ANOTHER_MACHINE)
+    return replace(made, calibration=calibration or made.calibration)
+
+
+def reference_to(
+    source: Source,
+    samples: Sequence[Sample],
+    answers: Sequence[Answer],
+    notices: Sequence[str],
+    task: Tasks | None,
+    *,
+    seeded: bool,
+    state: Mapping[str, str] | None = None,
+    starts: Sequence[int] = (0,),
+) -> Reference:
+    """With `state`, each sample holds the original's own at that step, and the answers lose it."""
+    graph, shown = (
+        source.simplified.graph,
+        shown_outputs(answers[0].outputs, [*(state or {}).values()]),
+    )
+    if state:
+        answers = [replace(e, outputs={name: e.outputs[name] for name in shown}) for e in answers]
     halves = any(value.dtype == ir.DataType.FLOAT16 for node in graph for value in node.outputs)
-    calibration = calibration or Selection.of_all(samples.__iter__)
     # A framework's integer kernels round at other places than the same model does in ONNX.
     own = "int8" if source.framework and is_quantized(graph) else "fp16" if halves else "fp32"
     return Reference(
         samples,
-        calibration,
+        Selection.of_all(samples.__iter__),
         answers,
-        notices,
-        tolerance,
+        [*notices, *_weak_outputs(answers)],
+        None,
         own,
         infer_meanings(graph, [answer.outputs for answer in answers], task),
-        cache(partial(MeasuredFloor, source.simplified, samples)),
+        cache(partial(MeasuredFloor, source.simplified, samples, state=state, starts=starts)),
         quantized=is_quantized(graph),
-        seeded=inputs is None,
-        varied=inputs is not None and are_unlike(samples),
-        metric=metric,
-        foreign=bool(source.framework) or expected is not None,
-        allowance=Allowance() if expected is None else _FOR_ANOTHER_MACHINE,
+        seeded=seeded,
+        varied=not seeded and not state and are_unlike(samples),
+        foreign=bool(source.framework),
+        state=state or {},
+        starts=starts,
     )
 
 
@@ -239,7 +271,7 @@ def _held_out(given: Selection) -> tuple[list[Sample], Selection, list[str]]:
     return list(held), given.without(held), [notice + few]
 
 
-def _answers(original: Original, samples: Sequence[Sample], *, seeded: bool) -> list[Answer]:
+def answers_of(original: Original, samples: Sequence[Sample], *, seeded: bool) -> list[Answer]:
     try:
         return [original.answer(sample) for sample in samples]
     except NpufitError as error:

@@ -28,6 +28,7 @@ from npufit.profiles.schema import Profile
 from npufit.results import CheckResult, DiffResult
 from npufit.runtime.constants import Constant
 from npufit.runtime.noise import NoiseInput
+from npufit.stages.job.sizes import shapes_of_samples
 from npufit.tensors.camera import Camera, PictureOptions
 from npufit.tensors.samples import Inputs
 from npufit.tensors.spec import Sample, show_shape
@@ -119,6 +120,7 @@ def open_source(
     if profile.static_shapes or any(operator_of(each) == TENSORFLOW_PATCHES for each in graph):
         batch = pin_batch(graph, long)
     if profile.static_shapes:
+        pin_shapes(graph, shapes_of_samples(graph, inputs, pinned))
         require_static(graph, profile.name, long)
     camera = pictures.camera_for(specs_of(graph.inputs))
     noise = replace_random_nodes(as_given)

@@ -1,6 +1,7 @@
 """The one search: from the best trial so far, try what the repairs propose, while there is time."""
 
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,9 +22,16 @@ class _OutOfTime(Exception):
 
 class Search:
     def __init__(
-        self, job: Job, scratch: Path, file_name: str | None = None, *, compiles: bool | None = None
+        self,
+        job: Job,
+        scratch: Path,
+        file_name: str | None = None,
+        *,
+        compiles: bool | None = None,
+        review: Callable[[Job, Trial], Trial] | None = None,
     ) -> None:
-        self.job = job
+        """`review` may judge a trial again, by more than its single calls."""
+        self.job, self._review = job, review
         self.builder = Builder(
             job, scratch, file_name, compiles=job.compiles if compiles is None else compiles
         )
@@ -97,6 +105,7 @@ class Search:
     def _try(self, plan: Plan) -> Trial:
         budget, start = self.job.budget, self.job.budget.spent
         trial = self.builder.build(plan)
+        trial = self._review(self.job, trial) if self._review else trial
         self.tried.append(plan)
         self.trials.append(trial)
         # The first trial also fits and calibrates, and a compiler in a process can be stopped.

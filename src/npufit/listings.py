@@ -1,0 +1,48 @@
+"""What the commands that only list things return."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Explanation:
+    code: str
+    kind: Literal["finding", "exact rule", "approximate rule"]
+    summary: str
+    text: str
+
+
+@dataclass(frozen=True)
+class ExplainResult:
+    ok: bool
+    codes: tuple[Explanation, ...]
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    description: str
+    precisions: tuple[str, ...]
+    toolchain: str
+    installed: str | None
+
+
+@dataclass(frozen=True)
+class TargetsResult:
+    ok: bool
+    targets: tuple[Target, ...]
+
+
+@dataclass(frozen=True)
+class Sdk:
+    name: str
+    version: str
+    installed: bool
+    python: Path | None
+
+
+@dataclass(frozen=True)
+class SdkResult:
+    ok: bool
+    sdks: tuple[Sdk, ...]

@@ -1,0 +1,65 @@
+"""One entry of a bundle, with its parts open."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from types import MappingProxyType
+
+from npufit.errors import NpufitError
+from npufit.runtime.buffers import Buffers
+from npufit.runtime.executor import Executor, as_raw, part_inputs, with_part_outputs
+from npufit.runtime.manifest import Part
+from npufit.runtime.program import Entry
+from npufit.tensors.raw import restore
+from npufit.tensors.spec import Array, Sample
+
+_NONE: Mapping[str, Array] = MappingProxyType({})
+
+
+@dataclass(frozen=True)
+class OpenPart:
+    part: Part
+    executor: Executor
+    constants: Sample
+
+    @cached_property
+    def buffers(self) -> dict[str, Buffers]:
+        """Empty, where the engine must make the arrays: a size is open, or an output an input."""
+        part, inputs = self.part, {each.name for each in self.part.inputs}
+        # With an open input, exporters declare the outputs wrongly.
+        if not self.executor.fills_buffers or any(e.static_shape is None for e in part.inputs):
+            return {}
+        if any(not e.static_shape or 0 in e.static_shape or e.name in inputs for e in part.outputs):
+            return {}
+        return {each.name: Buffers(each.static_shape or (), each.dtype) for each in part.outputs}
+
+
+class OpenEntry:
+    """It takes arrays that already have the types and shapes of `inputs`."""
+
+    def __init__(self, entry: Entry, parts: Sequence[OpenPart]) -> None:
+        self.inputs, self.outputs, self._entry = entry.inputs, entry.outputs, entry
+        self.parts = [parts[step.part] for step in entry.steps]
+
+    def run(self, tensors: Sample, out: Mapping[str, Array] = _NONE) -> Sample:
+        entry = self._entry
+        return restore(
+            self.through_parts(tensors, out), entry.raw_outputs, entry.tail, self.outputs
+        )
+
+    def through_parts(self, tensors: Sample, out: Mapping[str, Array] = _NONE) -> Sample:
+        """Every tensor that goes into a part or comes out of one."""
+        self.require_open()
+        for each in self.parts:
+            part = each.part
+            into = [
+                out[name] if name in out else pool.take() for name, pool in each.buffers.items()
+            ]
+            outputs = each.executor.run(part_inputs(part, tensors), into)
+            outputs = as_raw(part, outputs, self._entry.raw_outputs)
+            tensors = with_part_outputs(part, tensors, outputs, each.constants)
+        return tensors
+
+    def require_open(self) -> None:
+        if not self.parts:
+            raise NpufitError("this model is closed. Load it again.")

@@ -1,0 +1,38 @@
+"""Which kind of application the options and the model ask for."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from npufit.arguments import Model, SeveralShapes
+from npufit.errors import NpufitError
+from npufit.files import StrPath
+from npufit.stages.applications.application import Application
+from npufit.stages.applications.shapes import in_shapes, sets_of
+from npufit.stages.job.job import Job, Options
+from npufit.stages.job.sizes import SeveralSizes
+
+# These options work on one static call.
+_FOR_ONE_CALL = ("raw_outputs", "input_format", "tune", "labels", "expected")
+
+
+def choose_application(
+    model: Model, target: StrPath, options: Options, shapes: SeveralShapes, scratch: Path
+) -> Application:
+    """`scratch` is for derived models, and lasts as long as the build."""
+    sets = sets_of(shapes)
+    if options.state:
+        require_no_option_for_one_call(options, "--state")
+    if not sets[1:]:
+        try:
+            return Application([Job(model, target, replace(options, shapes=sets[0]), bundles=True)])
+        except SeveralSizes as found:
+            sets = [{**sets[0], **each} for each in found.sets]
+    require_no_option_for_one_call(options, "several shapes")
+    return in_shapes(model, target, options, sets)
+
+
+def require_no_option_for_one_call(options: Options, kind: str) -> None:
+    for name in _FOR_ONE_CALL:
+        if getattr(options, name) not in (None, False):
+            option = "--" + name.replace("_", "-")
+            raise NpufitError(f"{option} does not work with {kind}. Leave out one of the two.")
