@@ -16,6 +16,8 @@ from watching import soon
 SCRIPT = """
 import os, pathlib, time
 class Job:
+    def tell(self, note):
+        pathlib.Path(note).write_text(str(os.getpid()))
     def hang(self, note):
         pathlib.Path(note).write_text(str(os.getpid()))
         time.sleep(600)
@@ -41,6 +43,20 @@ def test_a_hang_leaves_no_process_and_no_folder(script, tmp_path, monkeypatch):
     job.close()
     assert soon(lambda: ended(tmp_path / "pid"))
     assert not job.folder.exists()
+
+
+def test_a_job_killed_between_calls_does_not_disturb_the_next(script, tmp_path):
+    note, job = tmp_path / "pid", Job(Path(sys.executable), script)
+    job.call("tell", note=str(note))
+    os.kill(int(note.read_text()), signal.SIGKILL)
+    assert soon(lambda: ended(note))
+    with pytest.raises(JobDied, match="SIGKILL"):
+        job.call("tell", note=str(note))
+    job.close()
+    later = Job(Path(sys.executable), script)
+    later.call("tell", note=str(note))
+    assert not ended(note)
+    later.close()
 
 
 def test_a_hung_job_dies_with_npufit(script, tmp_path):

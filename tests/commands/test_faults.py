@@ -93,12 +93,15 @@ def test_a_build_that_is_killed(start, earlier, tmp_path, number):
 
 @pytest.mark.rknn
 @pytest.mark.parametrize(
-    ("number", "says"),
-    # A job that is stopped as it forks is given 20 s.
-    [(signal.SIGKILL, "SIGKILL.*memory runs out"), (signal.SIGSTOP, "no answer in (1|20) s")],
+    ("number", "seconds", "says"),
+    [
+        (signal.SIGKILL, "60", "SIGKILL.*memory runs out"),
+        # A job that is stopped as it forks is given 20 s.
+        (signal.SIGSTOP, "1", "no answer in (1|20) s"),
+    ],
 )
-def test_a_worker_that_is_killed_or_hangs(start, tmp_path, number, says):
-    status, result = signal_each_job(start(NPUFIT_TIMEOUT="1"), tmp_path, number)
+def test_a_worker_that_is_killed_or_hangs(start, tmp_path, number, seconds, says):
+    status, result = signal_each_job(start(NPUFIT_TIMEOUT=seconds), tmp_path, number)
     assert status in (1, 2)
     assert re.search(says, str(result))
 

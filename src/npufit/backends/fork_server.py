@@ -3,7 +3,7 @@
 This script runs in the vendor's environment, and imports nothing of npufit. Its argument is a
 script that defines `Job`. Requests and replies are lines of JSON on stdin and stdout:
 
-    {"folder": PATH}                   forks a job in PATH, which logs to PATH/log.txt
+    {"fork": PATH}                     forks a job in PATH, which logs to PATH/log.txt
     {"call": NAME, "arguments": {...}} a method of that job: {"ok": true} or {"error", "kind"}
     {"call": null}                     ends the job: {"exit": STATUS}, as when it crashes
 """
@@ -66,10 +66,13 @@ def main(script: str) -> None:
         return
     _reply(replies, ok=True)
     while line := requests.readline():
+        # A job that is killed leaves its request unread, or half read. Its exit has answered that.
+        if not line.startswith(b'{"fork"'):
+            continue
         job = os.fork()
         if job == 0:
             try:
-                _serve_job(job_class(), json.loads(line)["folder"], requests, replies)
+                _serve_job(job_class(), json.loads(line)["fork"], requests, replies)
             finally:
                 os._exit(0)
         _reply(replies, exit=_wait(job, owner))

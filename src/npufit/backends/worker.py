@@ -163,7 +163,7 @@ class Job:
         self._start(python, script)
 
     def _start(self, python: Path, script: Path) -> None:
-        request = {"folder": str(self.folder)}
+        request = {"fork": str(self.folder)}
         with suppress(queue.Empty):
             self._server = self._pool.get_nowait()
             self._exchange(request)
