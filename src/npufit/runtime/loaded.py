@@ -11,6 +11,7 @@ import numpy.typing as npt
 from npufit.errors import NpufitError, choices
 from npufit.plugins import Vendor, vendors
 from npufit.results import Engine, Ran
+from npufit.runtime.constants import without_constants
 from npufit.runtime.entry import OpenEntry, OpenPart
 from npufit.runtime.executor import (
     Executor,
@@ -18,6 +19,7 @@ from npufit.runtime.executor import (
     open_on_host,
 )
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part, read_manifest
+from npufit.runtime.noise import missing_noise
 from npufit.runtime.processor import lacking
 from npufit.runtime.runnable import require_runnable
 from npufit.runtime.stream import Arrays, StateStream, Stream, require_by_name
@@ -113,7 +115,9 @@ class LoadedModel:
         self._entries[0].require_open()
         require_by_name(inputs, self.inputs)
         camera = self._manifest.settings.camera
+        inputs = without_constants(inputs, self._manifest.constants)
         entry = self._entries[choose_entry([each.inputs for each in self._entries], inputs)]
+        inputs |= missing_noise(self._manifest.noise, entry.inputs, inputs)
         tensors = accept_sample(inputs, with_frame(entry.inputs, inputs, camera))
         return entry, framed(tensors, camera)
 

@@ -10,11 +10,13 @@ import numpy as np
 
 from npufit.errors import NpufitError, summary
 from npufit.files import sha256
+from npufit.runtime.constants import Constant
+from npufit.runtime.noise import NoiseInput
 from npufit.runtime.program import Entry, Layout, State, Step
 from npufit.runtime.typed import UnknownKeyError, from_json
 from npufit.tensors.camera import Camera
 from npufit.tensors.raw import Quantization, View
-from npufit.tensors.spec import TensorSpec
+from npufit.tensors.spec import TensorSpec, optional
 
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
@@ -107,6 +109,8 @@ class Manifest:
     raw_outputs: dict[str, Quantization] = field(default_factory=dict)
     tail: dict[str, View] = field(default_factory=dict)
     entries: tuple[Entry, ...] = ()
+    noise: tuple[NoiseInput, ...] = ()
+    constants: tuple[Constant, ...] = ()
     state: tuple[State, ...] = ()
 
     def __post_init__(self) -> None:
@@ -118,6 +122,12 @@ class Manifest:
     def parts_of(self, entry: Entry) -> list[Part]:
         """In the order that they run."""
         return [self.parts[step.part] for step in entry.steps]
+
+    @property
+    def sample_specs(self) -> list[TensorSpec]:
+        """What a user's samples may hold."""
+        filled = [*(each.input for each in self.state), *(each.input for each in self.noise)]
+        return [*optional(self.inputs, filled), *(each.spec for each in self.constants)]
 
     @property
     def board_files(self) -> list[str]:

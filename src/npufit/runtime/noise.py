@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from npufit.tensors.spec import Array, OptionalSpec, Sample, TensorSpec
+from npufit.tensors.spec import Array, Sample, TensorSpec
 
 
 @dataclass(frozen=True)
@@ -16,9 +16,13 @@ class NoiseInput:
     input: str
     # The original's random node.
     node: str
-    distribution: Literal["normal", "uniform", "gumbel"]
+    distribution: str
     offset: float = 0.0
     scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        if self.distribution not in ("normal", "uniform", "gumbel"):
+            raise ValueError(f"there is no {self.distribution!r} noise")
 
     @property
     def described(self) -> str:
@@ -48,10 +52,3 @@ def missing_noise(
         for place, each in enumerate(noise)
         if each.input in shapes and each.input not in given
     }
-
-
-def with_optional_noise(
-    inputs: Sequence[TensorSpec], noise: Iterable[NoiseInput]
-) -> list[TensorSpec]:
-    names = {each.input for each in noise}
-    return [OptionalSpec(e.name, e.dtype, e.shape) if e.name in names else e for e in inputs]

@@ -108,7 +108,7 @@ def bench(
 def _of_bundle(folder: Path, inputs: Inputs | None) -> _Row:
     manifest = read_manifest(folder)
     given = inputs is not None and next(
-        read_samples(inputs, manifest.inputs, manifest.settings.camera)
+        read_samples(inputs, manifest.sample_specs, manifest.settings.camera)
     )
     engines = "+".join(dict.fromkeys(part.engine for part in manifest.parts))
     note = None

@@ -22,7 +22,7 @@ from npufit.tensors.compare import compare, require_tolerance
 from npufit.tensors.guard import guard
 from npufit.tensors.samples import Inputs, read_samples, sample_files
 from npufit.tensors.sizes import labels
-from npufit.tensors.spec import Sample, TensorSpec, optional
+from npufit.tensors.spec import Sample
 from npufit.verdict.judge import judge
 from npufit.verdict.samples import is_telling
 
@@ -63,7 +63,7 @@ def run(
         require_file_output(path, [*own, *sample_files(inputs)])
     # Reading one sample first finds most mistakes before a simulator's slow start.
     manifest = read_manifest(folder)
-    specs, camera = _sample_specs(manifest), manifest.settings.camera
+    specs, camera = manifest.sample_specs, manifest.settings.camera
     first = next(read_samples(inputs, specs, camera))
     layers = None if dump is None else Path(dump)
     if layers:
@@ -128,10 +128,6 @@ def _compare(
     agrees = all(each.agrees for each in outputs)
     made = Comparison(agrees, "built", model.engine, limit, len(steps), tuple(outputs), model.ran)
     return replace(made, streamed=len(steps) > 1)
-
-
-def _sample_specs(manifest: Manifest) -> list[TensorSpec]:
-    return optional(manifest.inputs, [each.input for each in manifest.state])
 
 
 def _stacked(results: list[Sample]) -> Sample:

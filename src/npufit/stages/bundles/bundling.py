@@ -104,6 +104,8 @@ def manifest_of(application: Application, pieces: Sequence[Piece], folder: Path)
         raw_outputs=entries[0].raw_outputs,
         tail=entries[0].tail,
         entries=tuple(entries),
+        noise=source.noise,
+        constants=source.pinned,
     )
     manifest = application.program(manifest, folder)
     return replace(manifest, files=file_hashes(folder))

@@ -19,6 +19,7 @@ def record_bundle(folder: Path, model: LoadedModel, sample: Sample) -> Dump:
 
     progress.step("dumping the layers")
     manifest, (entry, tensors) = read_manifest(folder), model._accept(sample)
+    sample = {each.input: tensors[each.input] for each in manifest.noise} | sample
     tensors, outputs = entry.through_parts(tensors), model.run(sample)
     layers = [
         record

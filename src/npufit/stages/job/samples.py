@@ -6,11 +6,11 @@ from npufit.errors import NpufitError
 from npufit.model.graph import specs_of
 from npufit.model.seeded import seeded_samples
 from npufit.runtime.constants import without_constants
-from npufit.runtime.noise import missing_noise, with_optional_noise
+from npufit.runtime.noise import missing_noise
 from npufit.stages.job.source import Source
 from npufit.tensors.camera import Camera, framed
 from npufit.tensors.samples import Inputs, read_samples
-from npufit.tensors.spec import Sample, TensorSpec
+from npufit.tensors.spec import Sample, TensorSpec, optional
 
 
 def seeded(source: Source, count: int, *, positive: bool = False) -> list[Sample]:
@@ -24,7 +24,10 @@ def seeded(source: Source, count: int, *, positive: bool = False) -> list[Sample
 def sample_specs(source: Source) -> list[TensorSpec]:
     """What the user's samples may hold."""
     specs = specs_of(source.simplified.graph.inputs)
-    return [*with_optional_noise(specs, source.noise), *(each.spec for each in source.pinned)]
+    return [
+        *optional(specs, [each.input for each in source.noise]),
+        *(each.spec for each in source.pinned),
+    ]
 
 
 def completed(source: Source, samples: Iterable[Sample]) -> Iterator[Sample]:
