@@ -93,6 +93,13 @@ class Draft:
         graph.insert_before(self.node, self.nodes)
         self._register_constants(graph)
 
+    def add_after_node(self) -> None:
+        """Adds what was drafted from the node's results."""
+        graph = self.node.graph
+        assert graph is not None
+        graph.insert_after(self.node, self.nodes)
+        self._register_constants(graph)
+
     def _register_constants(self, graph: ir.Graph) -> None:
         for value in self._constants:
             if value.uses():

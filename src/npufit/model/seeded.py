@@ -53,7 +53,7 @@ def _values(
     )
     dtype = np.dtype(spec.dtype)
     values: Array
-    if bounds := list(_index_ranges(value)):
+    if bounds := list(index_ranges(value)):
         low = max(low for low, _ in bounds)
         high = min(high for _, high in bounds)
         values = random.integers(low, max(high, low + 1), shape)
@@ -81,7 +81,7 @@ def _padding_mask(shape: tuple[int, ...], index: int, dtype: np.dtype[np.generic
     return mask
 
 
-def _index_ranges(start: ir.Value) -> Iterator[tuple[int, int]]:
+def index_ranges(start: ir.Value) -> Iterator[tuple[int, int]]:
     """For each use of the input as an index, the half-open range of values that is valid there."""
     pending, seen = [(start, 0)], {start}
     while pending:

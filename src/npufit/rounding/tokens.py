@@ -1,0 +1,45 @@
+"""The floor of a decoder's calls, from that of their tokens."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from npufit.runtime.cache import Cache, joined
+from npufit.tensors.spec import Sample
+from npufit.verdict.floor import Floor, Leeway
+
+
+@dataclass(frozen=True)
+class CallFloor:
+    cache: Cache
+    tokens: Floor
+    # The tokens of each call, and each token's exact outputs.
+    calls: Sequence[range]
+    exact: Sequence[Sample]
+
+    @property
+    def precision(self) -> str:
+        return self.tokens.precision
+
+    def noise(self, draw: int, sample: int) -> Sample | None:
+        noises = [self.tokens.noise(draw, token) for token in self.calls[sample]]
+        return None if None in noises else joined(self.cache, [each or {} for each in noises])
+
+    def leeway(self, sample: int) -> Leeway:
+        tokens = self.calls[sample]
+        leeways = [self.tokens.leeway(token) for token in tokens]
+        if len(leeways) == 1:
+            return leeways[0]
+        if any(each.selections for each in leeways):  # the rows of several tokens do not join
+            return Leeway()
+        ends = [
+            joined(
+                self.cache,
+                [
+                    self.exact[token] | {name: seen[end] for name, seen in each.seen.items()}
+                    for token, each in zip(tokens, leeways, strict=True)
+                ],
+            )
+            for end in (0, 1)
+        ]
+        names = {name for each in leeways for name in each.seen} & ends[0].keys()
+        return Leeway({name: [each[name] for each in ends] for name in names})
