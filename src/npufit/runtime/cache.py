@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from npufit.errors import NpufitError, choices
+from npufit.runtime.program import Entry
 from npufit.runtime.stream import Arrays, require_by_name
 from npufit.tensors.spec import Array, Sample, TensorSpec, show_shape
 
@@ -41,6 +42,18 @@ class Cache:
     def own_inputs(self) -> tuple[TensorSpec, ...]:
         """Those that a stream's user gives."""
         return tuple(s for s in self.inputs if not (s.name in self.pairs or self.kept.get(s.name)))
+
+    def check(self, entries: Sequence[Entry]) -> None:
+        """Raises a ValueError if it names what the entries do not have."""
+        inputs = {spec.name for spec in self.inputs}
+        made = [{spec.name for spec in entry.outputs} for entry in (*entries, entries[0])]
+        if (
+            self.max_length < 2
+            or not {*self.pairs, *self.kept, *self.counters} <= inputs
+            or not {*self.pairs.values(), *(spec.name for spec in self.outputs)} <= made[0]
+            or not {*self.kept.values()} <= {None, *made[1]}
+        ):
+            raise ValueError("its cache does not match its entries")
 
 
 class Runs(Protocol):

@@ -11,6 +11,7 @@ import numpy.typing as npt
 from npufit.errors import NpufitError, choices
 from npufit.plugins import Vendor, vendors
 from npufit.results import Engine, Ran
+from npufit.runtime.cache import CacheStream
 from npufit.runtime.constants import without_constants
 from npufit.runtime.entry import OpenEntry, OpenPart
 from npufit.runtime.executor import (
@@ -85,6 +86,10 @@ class LoadedModel:
         """
         if raw and not self.raw_outputs:
             raise NpufitError("this bundle has no raw outputs. Build it with --raw-outputs.")
+        if self._manifest.cache:
+            if out is not None:
+                raise NpufitError("a decoder's outputs change in size, so it takes no `out`.")
+            return self.stream().run(inputs)
         entry, tensors = self._accept(inputs)
         specs = entry.parts[-1].part.outputs if raw else entry.outputs
         if out is not None:
@@ -103,6 +108,8 @@ class LoadedModel:
 
     def stream(self) -> Stream:
         """For a sequence of steps. It keeps the state that `--state` or `--max-length` named."""
+        if self._manifest.cache:
+            return CacheStream(self._manifest.cache, self._entries)
         specs, state = {each.name: each for each in self.inputs}, self._manifest.state
         zeros = {
             e.input: np.zeros(specs[e.input].static_shape or (), specs[e.input].dtype)

@@ -10,6 +10,7 @@ import numpy as np
 
 from npufit.errors import NpufitError, summary
 from npufit.files import sha256
+from npufit.runtime.cache import Cache
 from npufit.runtime.constants import Constant
 from npufit.runtime.noise import NoiseInput
 from npufit.runtime.program import Entry, Layout, State, Step
@@ -112,6 +113,7 @@ class Manifest:
     noise: tuple[NoiseInput, ...] = ()
     constants: tuple[Constant, ...] = ()
     state: tuple[State, ...] = ()
+    cache: Cache | None = None
 
     def __post_init__(self) -> None:
         if not self.entries:
@@ -135,6 +137,8 @@ class Manifest:
 
     def write(self, folder: Path) -> None:
         content: dict[str, Any] = {"format_version": FORMAT_VERSION, **asdict(self)}
+        if self.cache is None:  # an older npufit refuses a key that it does not know
+            del content["cache"]
         for part in content["parts"]:
             for side, key in (("inputs", "input_layouts"), ("outputs", "output_layouts")):
                 part[key] = {spec["name"]: None for spec in part[side]} | part[key]
@@ -212,6 +216,8 @@ def _check(manifest: Manifest) -> None:
         for specs, layouts in part.sides:
             if unknown := layouts.keys() - _names(specs):
                 raise ValueError(f"{part.file} has no tensor {min(unknown)!r} for that layout")
+    if manifest.cache:
+        manifest.cache.check(manifest.entries)
     for state in manifest.state:
         if state.input not in _names(first.inputs) or state.output not in _names(first.outputs):
             raise ValueError(f"the state {state.input}={state.output} names an unknown tensor")

@@ -31,9 +31,8 @@ class FixedDecoder:
 class OriginalStream:
     """The original, fed its own cache as its user would feed it."""
 
-    def __init__(self, cache: Cache, run: Run) -> None:
-        self._cache, self._run = cache, run
-        self._specs = {spec.name: spec for spec in cache.inputs}
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
         self.held: Sample = {}
 
     def complete(self, given: Sample) -> Sample:
@@ -53,8 +52,8 @@ class OriginalStream:
             for name, output in cache.kept.items()
         }
 
-    def run(self, given: Sample) -> Sample:
-        outputs = self._run(sample := self.complete(given))
+    def run(self, original: Run, given: Sample) -> Sample:
+        outputs = original(sample := self.complete(given))
         self.take(sample, outputs)
         return outputs
 
@@ -133,10 +132,10 @@ def _with_prompts(cache: Cache, run: Run, feeds: Feeds) -> tuple[Cache, tuple[st
     if all(axis_of(spec, NEW) is None for spec in cache.inputs):
         return cache, ()
     for call, past in ((FIRST, 0), (LATER, 1)):
-        stream, count = OriginalStream(cache, run), min(_PROMPT, cache.max_length - past)
+        stream, count = OriginalStream(cache), min(_PROMPT, cache.max_length - past)
         try:
             if past:
-                stream.run(users_inputs(cache, feeds.at(cache.inputs, 0, 1), first=True))
+                stream.run(run, users_inputs(cache, feeds.at(cache.inputs, 0, 1), first=True))
             prompt = users_inputs(cache, feeds.at(cache.inputs, past, count), first=not past)
             whole = run(stream.complete(prompt))
         except NpufitError:
@@ -144,7 +143,7 @@ def _with_prompts(cache: Cache, run: Run, feeds: Feeds) -> tuple[Cache, tuple[st
                 cache = replace(cache, prompts=(*cache.prompts, call))
             continue
         prompt.pop(cache.flag or "", None)
-        singles = [stream.run(token_of(cache, prompt, past, index)) for index in range(count)]
+        singles = [stream.run(run, token_of(cache, prompt, past, index)) for index in range(count)]
         if count > 1 and not takes:
             cache = replace(cache, outputs=tuple(_by_token(s, whole) for s in cache.outputs))
         if all(_same(whole[name], array) for name, array in joined(cache, singles).items()):

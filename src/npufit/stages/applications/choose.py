@@ -7,6 +7,7 @@ from npufit.arguments import Model, SeveralShapes
 from npufit.errors import NpufitError
 from npufit.files import StrPath
 from npufit.stages.applications.application import Application
+from npufit.stages.applications.cache import DecoderApplication
 from npufit.stages.applications.shapes import in_shapes, sets_of
 from npufit.stages.job.job import Job, Options
 from npufit.stages.job.sizes import SeveralSizes
@@ -20,6 +21,11 @@ def choose_application(
 ) -> Application:
     """`scratch` is for derived models, and lasts as long as the build."""
     sets = sets_of(shapes)
+    if options.max_length is not None:
+        require_no_option_for_one_call(options, "--max-length")
+        if sets[1:]:
+            raise NpufitError("--max-length takes one shape for each input. Give one --shape each.")
+        return DecoderApplication(model, target, options, sets[0], scratch)
     if options.state:
         require_no_option_for_one_call(options, "--state")
     if not sets[1:]:

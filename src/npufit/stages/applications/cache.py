@@ -1,0 +1,140 @@
+"""`--max-length`: a decoder as a step for one token, and a start for its cross-attention."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import onnx_ir as ir
+
+from npufit import progress
+from npufit.arguments import Model, Shapes
+from npufit.errors import NpufitError
+from npufit.files import StrPath
+from npufit.model.caches.calls import real_sequences
+from npufit.model.caches.decoder import named_pairs
+from npufit.model.caches.plan import FixedDecoder, fix_decoder
+from npufit.model.graph import specs_of
+from npufit.model.io import save_model
+from npufit.placement.constraints import CPU, NPU, Constraint
+from npufit.profiles.schema import Profile
+from npufit.runtime.manifest import Manifest
+from npufit.stages.applications.application import Application
+from npufit.stages.applications.decoding import Decoding
+from npufit.stages.job.job import Job, Options
+from npufit.stages.job.original import Original
+from npufit.stages.job.reference import Reference, scale_notices
+from npufit.stages.job.source import Source, open_source
+from npufit.stages.job.target import choose_target
+from npufit.tensors.samples import Inputs, read_samples, sample_files
+from npufit.tensors.selection import Selection
+from npufit.tensors.spec import Sample, TensorSpec, optional
+
+# The search compiles and runs these many of the steps. The last comparison runs all.
+_STEPS_FOR_THE_SEARCH, _MOST_SEQUENCES = 4, 200
+
+
+class DecoderApplication(Application):
+    def __init__(
+        self, model: Model, target: StrPath, options: Options, shapes: Shapes, scratch: Path
+    ) -> None:
+        chosen = choose_target(
+            target, options.toolkit, options.precision, options.threads, options.vendor_options
+        )
+        source = _open(model, chosen.profile.model_copy(update={"static_shapes": False}), options)
+        int8 = chosen.settings.precision == "int8"
+        if int8:
+            scale_notices(source, options.inputs)
+        original, specs = Original(source), specs_of(source.as_given.graph.inputs)
+        progress.step("giving the cache a fixed size")
+        self._fixed = fixed = fix_decoder(
+            source.as_given,
+            lambda sample: original.answer(sample).outputs,
+            options.max_length or 0,
+            options.state or {},
+            {**_shapes_of(options.inputs, specs), **shapes},
+        )
+        files = [_saved(fixed.step.model, scratch / "step")]
+        files += [_saved(fixed.start, scratch / "start")] if fixed.start else []
+        real = _sequences(fixed, options.inputs, specs)
+        self._decoding = Decoding(fixed, original, files, real, calibrates=int8)
+        # These options speak of the user's file, and the pieces have them built in.
+        plain = replace(
+            options, shapes=None, state=None, constants=None, outputs=None, task=None, metric=None
+        )
+        jobs = []
+        for file, samples in zip(files, self._decoding.samples, strict=True):
+            every = Selection.of_all(samples.__iter__)
+            few = samples if int8 else list(every.spread(_STEPS_FOR_THE_SEARCH))
+            jobs.append(Job(file, target, replace(plain, inputs=few), bundles=True))
+            plain = replace(plain, place=None, colocate=())
+        _keep_on_the_cpu(jobs[0], fixed.step.control)
+        super().__init__(jobs, source)
+        self.files += sample_files(options.inputs)
+        self._options = options
+
+    def names(self) -> list[str]:
+        return ["a token", "the start of a stream"] if self.jobs[1:] else [""]
+
+    def references(self) -> dict[str, Reference]:
+        options = self._options
+        made = self._decoding.reference(self.jobs[0].source, options.task)
+        return {"": replace(made, tolerance=options.tolerance, metric=options.metric)}
+
+    def calls(self) -> list[float]:
+        return [float(self._fixed.cache.max_length), 1.0]
+
+    def notices(self) -> list[str]:
+        cache = self._fixed.cache
+        notices = [f"a stream takes up to {cache.max_length:,} tokens, and runs them one by one"]
+        if not cache.prompts:
+            notices.append("give one token a call: the original does not read a prompt that way")
+        return notices
+
+    def program(self, manifest: Manifest, folder: Path) -> Manifest:
+        cache = self._fixed.cache
+        return replace(manifest, inputs=cache.own_inputs, outputs=cache.outputs, cache=cache)
+
+
+def _open(model: Model, profile: Profile, options: Options) -> Source:
+    """Where `--outputs` ends the model, the cache's outputs stay."""
+    source = open_source(model, profile, None, None, constants=options.constants)
+    if not options.outputs:
+        return source
+    ends = [options.outputs] if isinstance(options.outputs, str) else [*options.outputs]
+    ends += (named_pairs(source.as_given.graph) | dict(options.state or {})).values()
+    return open_source(model, profile, None, ends, constants=options.constants)
+
+
+def _samples(inputs: Inputs, specs: Sequence[TensorSpec]) -> Iterator[Sample]:
+    return read_samples(inputs, optional(specs, [spec.name for spec in specs]))
+
+
+def _shapes_of(inputs: Inputs | None, specs: Sequence[TensorSpec]) -> Shapes:
+    first = {} if inputs is None else next(_samples(inputs, specs))
+    return {name: array.shape for name, array in first.items() if array.size}
+
+
+def _sequences(
+    fixed: FixedDecoder, inputs: Inputs | None, specs: Sequence[TensorSpec]
+) -> list[list[Sample]]:
+    if inputs is None:
+        return []
+    found = list(islice(real_sequences(fixed.cache, _samples(inputs, specs)), _MOST_SEQUENCES))
+    wanted = {spec.name: spec for spec in fixed.cache.inputs}
+    try:
+        return [[{n: wanted[n].accept(a) for n, a in s.items()} for s in each] for each in found]
+    except NpufitError as error:
+        raise NpufitError(f"--inputs: {error}") from None
+
+
+def _saved(model: ir.Model, folder: Path) -> Path:
+    folder.mkdir()
+    return save_model(model, folder / f"{folder.name}.onnx")[-1]
+
+
+def _keep_on_the_cpu(job: Job, control: Sequence[str]) -> None:
+    """Its sizes change from step to step, and positions need more than fp16."""
+    if job.constraints is not None and job.constraints.default_device == NPU:
+        pins = dict.fromkeys(control, Constraint(CPU, "--max-length"))
+        job.constraints = replace(job.constraints, devices={**job.constraints.devices, **pins})
