@@ -69,13 +69,21 @@ def pin_batch(graph: ir.Graph, but: Sequence[str] = ()) -> list[str]:
     return list(pinned)
 
 
-def require_static(graph: ir.Graph, target: str, not_batches: Sequence[str] = ()) -> None:
+def require_static(
+    graph: ir.Graph, target: str, not_batches: Sequence[str] = (), better: str | None = None
+) -> None:
+    """`better` is a cure that suits this model more than --shape does."""
     loose = [spec_of(value) for value in graph.inputs if static_shape(value) is None]
     if loose:
         seen = ", ".join(f"{spec.name!r} is {show_shape(spec.shape)}" for spec in loose)
         pattern = ",".join(
             str(size) if isinstance(size, int) else "N" for size in loose[0].shape or [None] * 4
         )
+        if better:
+            raise NpufitError(
+                f"{target} takes fixed shapes only. Input {better}. For one call of one size, pin "
+                f"each size N of each input, as in --shape {loose[0].name}={pattern}"
+            )
         if not_batches:
             seen += f". The first axis of {not_batches[0]!r} is time or a count, and no batch"
         raise NpufitError(

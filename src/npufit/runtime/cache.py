@@ -1,7 +1,7 @@
 """A decoder's stream: the original's growing cache, kept in arrays of a fixed size."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from npufit.errors import NpufitError, choices
 from npufit.runtime.program import Entry
 from npufit.runtime.stream import Arrays, require_by_name
-from npufit.tensors.spec import Array, Sample, TensorSpec, show_shape
+from npufit.tensors.spec import Array, Sample, TensorSpec, optional, show_shape
 
 # The sizes that change from call to call: the tokens of this call, those before it, and both.
 NEW, PAST, TOTAL = "new", "past", "total"
@@ -42,6 +42,17 @@ class Cache:
     def own_inputs(self) -> tuple[TensorSpec, ...]:
         """Those that a stream's user gives."""
         return tuple(s for s in self.inputs if not (s.name in self.pairs or self.kept.get(s.name)))
+
+    @property
+    def loose_inputs(self) -> list[TensorSpec]:
+        """As a sample may hold them: a merged decoder's first call has a cache of any shape."""
+        unread = [name for name, output in self.kept.items() if output]
+        return [replace(s, shape=None) if s.name in unread else s for s in self.inputs]
+
+    def sample_specs(self, step: Sequence[TensorSpec]) -> list[TensorSpec]:
+        """All of the original's inputs. A sample needs only those that each token reads."""
+        needed = {spec.name for spec in step} - {*self.pairs, *self.kept}
+        return optional(self.loose_inputs, {spec.name for spec in self.inputs} - needed)
 
     def check(self, entries: Sequence[Entry]) -> None:
         """Raises a ValueError if it names what the entries do not have."""
@@ -88,7 +99,9 @@ def token_of(cache: Cache, given: Sample, past: int, index: int, count: int = 1)
         for spec in cache.inputs
         if spec.name in given
     }
-    return token | {name: np.asarray(given[name] + index) for name in cache.counters if name in given}
+    return token | {
+        name: np.asarray(given[name] + index) for name in cache.counters if name in given
+    }
 
 
 def joined(cache: Cache, results: Sequence[Sample]) -> Sample:
@@ -102,11 +115,27 @@ def joined(cache: Cache, results: Sequence[Sample]) -> Sample:
     }
 
 
-class CacheStream:
-    """One stream's cache. A call that fails leaves it as it was."""
+def by_token(cache: Cache, results: Sequence[Sample]) -> Sample:
+    """Stacked as if each token had been a call. An output without that axis has one a call."""
+    whole = joined(cache, results)
+    return {
+        spec.name: np.stack([each[spec.name] for each in results])
+        if (axis := axis_of(spec, NEW)) is None
+        else np.stack(np.split(whole[spec.name], whole[spec.name].shape[axis], axis))
+        for spec in cache.outputs
+    }
 
-    def __init__(self, cache: Cache, entries: Sequence[Runs]) -> None:
-        self._cache, self._step = cache, entries[0]
+
+class CacheStream:
+    """One stream's cache. A call that fails leaves it as it was.
+
+    `complete` takes pinned inputs out of a call, and adds its noise.
+    """
+
+    def __init__(
+        self, cache: Cache, entries: Sequence[Runs], complete: Callable[[Arrays], Arrays] = dict
+    ) -> None:
+        self._cache, self._step, self._complete = cache, entries[0], complete
         self._start = entries[1] if entries[1:] else None
         self._specs = {spec.name: spec for spec in cache.inputs}
         self._fixed = {spec.name: spec for spec in self._step.inputs}
@@ -117,6 +146,27 @@ class CacheStream:
         self._held: Sample = {}
 
     def run(self, arrays: Arrays) -> Sample:
+        cache, (own, held, past, new) = self._cache, self._call(arrays)
+        try:
+            results = [
+                self._token(token_of(cache, own, past, index), held, past + index)
+                for index in range(new)
+            ]
+        except BaseException:
+            for name in cache.pairs:
+                if (axis := axis_of(self._specs[name], PAST)) is not None:
+                    held[name].swapaxes(0, axis)[past:] = 0
+            raise
+        self._past, self._held = past + new, held
+        return joined(cache, results)
+
+    def first_feeds(self, arrays: Arrays) -> Sample:
+        """What the step would get for the first token of this call."""
+        own, held, past, _ = self._call(arrays)
+        return self._feeds(token_of(self._cache, own, past, 0), held, past)
+
+    def _call(self, arrays: Arrays) -> tuple[Sample, Sample, int, int]:
+        """The tokens' own inputs, the cache, and the number of tokens in that and in the call."""
         cache, given = self._cache, self._accepted(arrays)
         past, held = self._past, dict(self._held)
         if cache.flag in given and not given[cache.flag].any():
@@ -133,26 +183,17 @@ class CacheStream:
         held |= self._started(given, held)
         own = {name: array for name, array in given.items() if name not in held}
         self._require([name for name in self._fixed if name != cache.length], own | held)
-        try:
-            results = [
-                self._token(token_of(cache, own, past, index), held, past + index)
-                for index in range(new)
-            ]
-        except BaseException:
-            for name in cache.pairs:
-                if (axis := axis_of(self._specs[name], PAST)) is not None:
-                    held[name].swapaxes(0, axis)[past:] = 0
-            raise
-        self._past, self._held = past + new, held
-        return joined(cache, results)
+        return own, held, past, new
 
-    def _token(self, token: Sample, held: Sample, past: int) -> Sample:
-        cache = self._cache
+    def _feeds(self, token: Sample, held: Sample, past: int) -> Sample:
         feeds = {n: self._filled(n, a) for n, a in token.items() if n in self._fixed}
         feeds |= {name: array for name, array in held.items() if name in self._fixed}
-        if cache.length in self._fixed:
-            feeds[cache.length] = np.array([past], np.int64)
-        result = self._step.run(feeds)
+        if self._cache.length in self._fixed:
+            feeds[self._cache.length] = np.array([past], np.int64)
+        return feeds
+
+    def _token(self, token: Sample, held: Sample, past: int) -> Sample:
+        cache, result = self._cache, self._step.run(self._feeds(token, held, past))
         for name, output in cache.pairs.items():
             if (axis := axis_of(self._specs[name], PAST)) is None:
                 held[name] = np.array(result[output])
@@ -179,6 +220,7 @@ class CacheStream:
 
     def _accepted(self, arrays: Arrays) -> Sample:
         require_by_name(arrays, self._cache.own_inputs)
+        arrays = self._complete(arrays)
         for name in arrays:
             if name not in self._specs:
                 raise NpufitError(f"the model has no input {name!r}. {choices(name, self._specs)}")
@@ -194,8 +236,8 @@ class CacheStream:
         for name in names:
             if name not in given:
                 once = name not in self._fixed or name in self._cache.kept
-                when = "a stream's first call" if once else "each call"
-                when = "with the rest of the cache" if name in self._cache.pairs else f"in {when}"
+                when = "in a stream's first call" if once else "in each call"
+                when = "with the rest of the cache" if name in self._cache.pairs else when
                 raise NpufitError(f"input {name!r} is missing. Give it {when}.")
 
     def _require_fit(self, given: Sample, past: int, new: int) -> None:

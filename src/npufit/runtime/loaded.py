@@ -109,7 +109,7 @@ class LoadedModel:
     def stream(self) -> Stream:
         """For a sequence of steps. It keeps the state that `--state` or `--max-length` named."""
         if self._manifest.cache:
-            return CacheStream(self._manifest.cache, self._entries)
+            return CacheStream(self._manifest.cache, self._entries, self._completed)
         specs, state = {each.name: each for each in self.inputs}, self._manifest.state
         zeros = {
             e.input: np.zeros(specs[e.input].static_shape or (), specs[e.input].dtype)
@@ -117,9 +117,15 @@ class LoadedModel:
         }
         return StateStream(self.run, state, zeros | self._initial)
 
+    def _completed(self, inputs: Arrays) -> Arrays:
+        noise = missing_noise(self._manifest.noise, self.inputs, inputs)
+        return {**without_constants(inputs, self._manifest.constants), **noise}
+
     def _accept(self, inputs: Arrays) -> tuple[OpenEntry, Sample]:
         """The entry for these shapes, and the arrays as it takes them."""
         self._entries[0].require_open()
+        if isinstance(stream := self._manifest.cache and self.stream(), CacheStream):
+            return self._entries[0], stream.first_feeds(inputs)
         require_by_name(inputs, self.inputs)
         camera = self._manifest.settings.camera
         inputs = without_constants(inputs, self._manifest.constants)

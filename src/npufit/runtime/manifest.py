@@ -129,7 +129,8 @@ class Manifest:
     def sample_specs(self) -> list[TensorSpec]:
         """What a user's samples may hold."""
         filled = [*(each.input for each in self.state), *(each.input for each in self.noise)]
-        return [*optional(self.inputs, filled), *(each.spec for each in self.constants)]
+        inputs = self.cache.sample_specs(self.entries[0].inputs) if self.cache else self.inputs
+        return [*optional(inputs, filled), *(each.spec for each in self.constants)]
 
     @property
     def board_files(self) -> list[str]:

@@ -76,7 +76,9 @@ def bench(
     for path in originals:
         if not path.is_file() and not (path / "saved_model.pb").exists():
             raise NpufitError(f"{path} is neither a bundle nor a model. Give one of those.")
-    if bundles and not originals:
+    if any(read_manifest(each).cache for each in bundles):
+        notices.append("the time of a bundle with --max-length is that of one token")
+    elif bundles and not originals:
         originals = [*dict.fromkeys(filter(None, map(_original_of, bundles)))]
         notices += ["give the original model too, to see each engine's time for it"] * (
             not originals

@@ -11,6 +11,7 @@ from npufit import progress
 from npufit.errors import NpufitError
 from npufit.files import StrPath, require_file_output, whole_file
 from npufit.results import Comparison, RunResult, VerifyResult
+from npufit.runtime.cache import Cache, by_token
 from npufit.runtime.loaded import LoadedModel
 from npufit.runtime.manifest import MANIFEST, Manifest, read_manifest
 from npufit.runtime.stored_sample import StoredSample, read_steps, stored_places
@@ -66,11 +67,14 @@ def run(
     specs, camera = manifest.sample_specs, manifest.settings.camera
     first = next(read_samples(inputs, specs, camera))
     layers = None if dump is None else Path(dump)
+    if layers and manifest.cache:
+        raise NpufitError("--dump does not work with a bundle of --max-length. Leave it out.")
     if layers:
         require_dump_folder(layers, [folder, *sample_files(inputs), *filter(None, [path])])
     results = []
     with LoadedModel(folder, simulate, core_mask, threads) as model:
         stream, state = model.stream(), {each.input for each in manifest.state}
+        state.update(manifest.cache.pairs if manifest.cache else ())
         for index, sample in enumerate(read_samples(inputs, specs, camera)):
             progress.step(f"running sample {index + 1}")
             # Only the first sample's state counts.
@@ -78,7 +82,7 @@ def run(
             results.append(model.run(sample, raw=True) if raw else stream.run(step))
         if layers:
             save_dump(layers, record_bundle(folder, model, first), model.engine)
-    arrays = results[0] if len(results) == 1 else _stacked(results)
+    arrays = results[0] if len(results) == 1 else _stacked(results, manifest.cache)
     if path:
         with whole_file(path) as file:
             write_npz(file, arrays)
@@ -130,7 +134,10 @@ def _compare(
     return replace(made, streamed=len(steps) > 1)
 
 
-def _stacked(results: list[Sample]) -> Sample:
+def _stacked(results: list[Sample], cache: Cache | None) -> Sample:
+    """Of a decoder's calls with different numbers of tokens, the first axis counts tokens."""
+    if cache and len({tuple(each.shape for each in result.values()) for result in results}) > 1:
+        return by_token(cache, results)
     try:
         return {name: np.stack([result[name] for result in results]) for name in results[0]}
     except ValueError as error:

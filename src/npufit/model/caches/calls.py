@@ -25,22 +25,29 @@ _PROMPT, _LATER_PROMPT_AT = 3, 5
 
 
 def real_sequences(cache: Cache, samples: Iterable[Sample]) -> Iterator[list[Sample]]:
-    """A sample starts a sequence, unless its mask or its flag shows that it goes on with one.
+    """A sample's flag, mask or cache tells whether it starts a sequence. Else a prompt does.
 
     The cache and the masks over it are left out: those are made for each call.
     """
     sequence: list[Sample] = []
     made = {s.name for s in cache.inputs if s not in cache.own_inputs or grows(s)} | {cache.flag}
     for sample in samples:
-        new = size_in(cache, sample, NEW) or 1
-        later = (size_in(cache, sample, TOTAL) or 0) > new or size_in(cache, sample, PAST)
-        if sequence and not (sample[cache.flag].any() if cache.flag in sample else later):
+        if sequence and _starts(cache, sample):
             yield sequence
             sequence = []
         sequence.append({name: array for name, array in sample.items() if name not in made})
     if not sequence:
         raise NpufitError("--inputs holds no sample. Give at least one.")
     yield sequence
+
+
+def _starts(cache: Cache, sample: Sample) -> bool:
+    if cache.flag in sample:
+        return not sample[cache.flag].any()
+    new, total, past = (size_in(cache, sample, each) for each in (NEW, TOTAL, PAST))
+    if total is not None:
+        return total <= (new or 1)
+    return (new or 1) > 1 if past is None else not past
 
 
 def calls_for(fixed: FixedDecoder, real: list[Sample], length: int, seed: int) -> list[Sample]:
@@ -85,5 +92,7 @@ def _call(
     cache, read = fixed.cache, {*map(name_of, fixed.step.model.graph.inputs), fixed.cache.flag}
     specs = [spec for spec in cache.own_inputs if first or spec.name not in cache.kept]
     call = fixed.feeds.at(specs, past, count, seed, gaps=past % 4 == 3) | given
-    needed = {s.name for s in specs if first or s.name in read or axis_of(s, NEW, PAST, TOTAL) is not None}
+    needed = {
+        s.name for s in specs if first or s.name in read or axis_of(s, NEW, PAST, TOTAL) is not None
+    }
     return {n: a for n, a in users_inputs(cache, call, first=first).items() if n in needed}

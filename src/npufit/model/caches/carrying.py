@@ -15,7 +15,11 @@ def with_whole_cache(step: ir.Model, cache: Cache) -> ir.Model:
     values = {name_of(value): value for value in (*graph.inputs, *graph.outputs)}
     for spec in cache.inputs:
         axis = axis_of(spec, PAST)
-        if axis is None or spec.name not in cache.pairs or not {spec.name, cache.length} <= {*values}:
+        if (
+            axis is None
+            or spec.name not in cache.pairs
+            or not {spec.name, cache.length} <= {*values}
+        ):
             continue
         past, new = values[spec.name], values[cache.pairs[spec.name]]
         draft, behind = editor.draft(graph[-1]), len(static_shape(past) or ()) - axis - 1

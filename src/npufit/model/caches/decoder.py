@@ -9,10 +9,11 @@ import onnx_ir as ir
 from npufit.errors import NpufitError, choices
 from npufit.model.constants import pin_constants
 from npufit.model.cut import upstream
-from npufit.model.graph import given, is_constant, made_by, name_of, spec_of, static_shape
+from npufit.model.graph import given, is_constant, made_by, name_of, specs_of, static_shape
 from npufit.model.simplify import drop_unused, simplify
 
 _PAST = re.compile(r"past(_key_values)?")
+_CACHE_WORD = re.compile(r"past|cache|kv|memory", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -38,10 +39,21 @@ def named_pairs(graph: ir.Graph) -> dict[str, str]:
     }
 
 
-def has_open_cache(graph: ir.Graph) -> bool:
-    pairs = named_pairs(graph)
-    shapes = (spec_of(value).shape or () for value in graph.inputs if value.name in pairs)
-    return any(not isinstance(size, int) for shape in shapes for size in shape[1:])
+def max_length_hint(graph: ir.Graph) -> str | None:
+    """For a model that looks like a decoder whose cache has an open size."""
+    pairs, outputs = named_pairs(graph), [each.shape or () for each in specs_of(graph.outputs)]
+    for spec in specs_of(graph.inputs):
+        shape = spec.shape or ()
+        alike = spec.name in pairs or (
+            _CACHE_WORD.search(spec.name) and any(len(shape) == len(each) > 2 for each in outputs)
+        )
+        if alike and any(not isinstance(size, int) for size in shape[1:]):
+            state = " and --state INPUT=OUTPUT for each part of it" * (spec.name not in pairs)
+            return (
+                f"{spec.name!r} looks like a decoder's cache that grows; to give it a fixed size, "
+                f"run `npufit build` with --max-length N{state}"
+            )
+    return None
 
 
 def read_decoder(model: ir.Model, states: Mapping[str, str]) -> Decoder:

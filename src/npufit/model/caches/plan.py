@@ -92,7 +92,9 @@ def fix_decoder(
                 )
     specs = pin_free_sizes(declared, found, shapes, _read(decoder.step))
     step, feeds = make_step(decoder, specs, max_length), Feeds(decoder)
-    outputs = [s for s in specs_of(step.model.graph.outputs) if s.name not in decoder.pairs.values()]
+    outputs = [
+        s for s in specs_of(step.model.graph.outputs) if s.name not in decoder.pairs.values()
+    ]
     counters = tuple(s.name for s in specs if is_counter(s) and s.name not in decoder.pairs)
     cache = Cache(
         max_length,
@@ -161,5 +163,7 @@ def _same(wanted: np.ndarray, got: np.ndarray) -> bool:
     if wanted.shape != got.shape or wanted.dtype.kind != "f":
         return np.array_equal(wanted, got)
     finite = wanted[np.isfinite(wanted)].astype(np.float64)
-    rounding = max(1e-3, 30 * float(np.finfo(wanted.dtype).eps)) * (finite.std() if finite.size else 0)
+    rounding = max(1e-3, 30 * float(np.finfo(wanted.dtype).eps)) * (
+        finite.std() if finite.size else 0
+    )
     return np.allclose(got, wanted, rtol=10 * np.finfo(wanted.dtype).eps, atol=rounding)

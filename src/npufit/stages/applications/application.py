@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from npufit.model.caches.decoder import max_length_hint
 from npufit.model.graph import specs_of
 from npufit.model.state import likely_state
 from npufit.runtime.manifest import Manifest
@@ -45,6 +46,8 @@ class Application:
         return [1.0] * len(self.jobs)
 
     def notices(self) -> list[str]:
+        if hint := max_length_hint(self.source.simplified.graph):
+            return [f"input {hint}"]
         pairs = {} if self.jobs[0].options.state else likely_state(self.source.simplified.graph)
         options = " ".join(f"--state {name}={result}" for name, result in pairs.items())
         return [f"if this model runs step by step, {options} verifies it over many steps"] * bool(

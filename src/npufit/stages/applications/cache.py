@@ -9,15 +9,16 @@ import onnx_ir as ir
 
 from npufit import progress
 from npufit.arguments import Model, Shapes
-from npufit.errors import NpufitError
 from npufit.files import StrPath
 from npufit.model.caches.calls import real_sequences
 from npufit.model.caches.decoder import named_pairs
 from npufit.model.caches.plan import FixedDecoder, fix_decoder
+from npufit.model.caches.sizes import size_of, symbol_sizes
 from npufit.model.graph import specs_of
 from npufit.model.io import save_model
 from npufit.placement.constraints import CPU, NPU, Constraint
 from npufit.profiles.schema import Profile
+from npufit.runtime.constants import without_constants
 from npufit.runtime.manifest import Manifest
 from npufit.stages.applications.application import Application
 from npufit.stages.applications.decoding import Decoding
@@ -45,18 +46,18 @@ class DecoderApplication(Application):
         int8 = chosen.settings.precision == "int8"
         if int8:
             scale_notices(source, options.inputs)
-        original, specs = Original(source), specs_of(source.as_given.graph.inputs)
+        original = Original(source)
         progress.step("giving the cache a fixed size")
         self._fixed = fixed = fix_decoder(
             source.as_given,
             lambda sample: original.answer(sample).outputs,
             options.max_length or 0,
             options.state or {},
-            {**_shapes_of(options.inputs, specs), **shapes},
+            {**_shapes_of(source, options, shapes), **shapes},
         )
         files = [_saved(fixed.step.model, scratch / "step")]
         files += [_saved(fixed.start, scratch / "start")] if fixed.start else []
-        real = _sequences(fixed, options.inputs, specs)
+        real = _sequences(fixed, source, options.inputs)
         self._decoding = Decoding(fixed, original, files, real, calibrates=int8)
         # These options speak of the user's file, and the pieces have them built in.
         plain = replace(
@@ -106,26 +107,34 @@ def _open(model: Model, profile: Profile, options: Options) -> Source:
     return open_source(model, profile, None, ends, constants=options.constants)
 
 
-def _samples(inputs: Inputs, specs: Sequence[TensorSpec]) -> Iterator[Sample]:
-    return read_samples(inputs, optional(specs, [spec.name for spec in specs]))
+def _samples(source: Source, inputs: Inputs, specs: Sequence[TensorSpec]) -> Iterator[Sample]:
+    """The tokens come first. What a sample lacks of the other inputs is made up."""
+    specs = optional(specs, [spec.name for spec in specs[1:]])
+    for sample in read_samples(inputs, [*specs, *(each.spec for each in source.pinned)]):
+        yield without_constants(sample, source.pinned)
 
 
-def _shapes_of(inputs: Inputs | None, specs: Sequence[TensorSpec]) -> Shapes:
-    first = {} if inputs is None else next(_samples(inputs, specs))
-    return {name: array.shape for name, array in first.items() if array.size}
+def _shapes_of(source: Source, options: Options, given: Shapes) -> Shapes:
+    """As in any build, an open batch counts samples unless `--shape` sets it."""
+    if options.inputs is None:
+        return {}
+    graph = source.as_given.graph
+    specs, caches = specs_of(graph.inputs), {*named_pairs(graph), *(options.state or {})}
+    sizes, batched = symbol_sizes(specs, given), []
+    for spec in specs:
+        first, *rest = spec.shape or [1]
+        if rest and not isinstance(first, int) and spec.name not in caches:
+            spec = replace(spec, shape=(size_of(spec, 0, given, sizes) or 1, *rest))
+        batched.append(spec)
+    sample = next(_samples(source, options.inputs, batched))
+    return {name: array.shape for name, array in sample.items() if array.size}
 
 
-def _sequences(
-    fixed: FixedDecoder, inputs: Inputs | None, specs: Sequence[TensorSpec]
-) -> list[list[Sample]]:
+def _sequences(fixed: FixedDecoder, source: Source, inputs: Inputs | None) -> list[list[Sample]]:
     if inputs is None:
         return []
-    found = list(islice(real_sequences(fixed.cache, _samples(inputs, specs)), _MOST_SEQUENCES))
-    wanted = {spec.name: spec for spec in fixed.cache.inputs}
-    try:
-        return [[{n: wanted[n].accept(a) for n, a in s.items()} for s in each] for each in found]
-    except NpufitError as error:
-        raise NpufitError(f"--inputs: {error}") from None
+    samples = _samples(source, inputs, fixed.cache.loose_inputs)
+    return list(islice(real_sequences(fixed.cache, samples), _MOST_SEQUENCES))
 
 
 def _saved(model: ir.Model, folder: Path) -> Path:

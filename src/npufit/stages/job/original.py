@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.errors import NpufitError
+from npufit.model.caches.decoder import max_length_hint
 from npufit.model.graph import is_random, specs_of
 from npufit.model.io import save_model
 from npufit.model.lineage import origins
@@ -24,7 +25,7 @@ class Original:
         _require_repeatable(source.simplified.graph)
         # Neither the user's file nor a framework can be given the noise.
         self._framework, graph = None if source.noise else source.framework, source.as_given.graph
-        self._constants = source.constants
+        self._constants, self.cache_hint = source.constants, max_length_hint(graph)
         self._is_own_file = source.original is not None and not source.noise
         if source.original and self._is_own_file:
             self._file = OriginalFile(source.original, graph)

@@ -276,9 +276,10 @@ def answers_of(original: Original, samples: Sequence[Sample], *, seeded: bool) -
         return [original.answer(sample) for sample in samples]
     except NpufitError as error:
         kind = "seeded values" if seeded else "these samples"
+        hint = f" Input {original.cache_hint}." * bool(seeded and original.cache_hint)
         raise NpufitError(
             f"the original does not run on {kind} ({error}). Give --inputs samples that it "
-            "takes, and check any --shape; if no sample will do, export the model again."
+            f"takes, and check any --shape; if no sample will do, export the model again.{hint}"
         ) from error
 
 

@@ -14,6 +14,7 @@ from npufit.files import whole_file
 from npufit.importers import expansion
 from npufit.importers.imported import Framework, Imported, import_model
 from npufit.model.batches import not_batches
+from npufit.model.caches.decoder import max_length_hint
 from npufit.model.constants import pin_constants
 from npufit.model.cut import end_at
 from npufit.model.graph import given, is_foreign, name_of, operator_of, specs_of
@@ -121,7 +122,7 @@ def open_source(
         batch = pin_batch(graph, long)
     if profile.static_shapes:
         pin_shapes(graph, shapes_of_samples(graph, inputs, pinned))
-        require_static(graph, profile.name, long)
+        require_static(graph, profile.name, long, max_length_hint(graph))
     camera = pictures.camera_for(specs_of(graph.inputs))
     noise = replace_random_nodes(as_given)
     expands = expansion.has_expansions(as_given)
