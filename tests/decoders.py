@@ -37,7 +37,8 @@ def _heads(name, source, weights):
 def _attention(name, query, keys, values, hide="Identity(%s)", weigh="Softmax<axis=-1>"):
     return f"""{name}_t = Transpose<perm=[0,1,3,2]>({keys}) {name}_raw = MatMul({query}, {name}_t)
                {name}_scores = Mul({name}_raw, scale) {name}_seen = {hide % f"{name}_scores"}
-               [{name}_weigh] {name}_p = {weigh}({name}_seen) {name}_sum = MatMul({name}_p, {values})
+               [{name}_weigh] {name}_p = {weigh}({name}_seen)
+               {name}_sum = MatMul({name}_p, {values})
                {name}_back = Transpose<perm=[0,2,1,3]>({name}_sum)
                {name} = Reshape({name}_back, as_one)"""
 
@@ -49,10 +50,12 @@ def _layer(*, past=True, mask=False, positions=False, causal=True, weigh="Softma
     allowed = "LessOrEqual(columns, rows)" if causal else "GreaterOrEqual(columns, zero)"
     given = "wide = Unsqueeze(attention_mask, middle) on = Cast<to=9>(wide) both = And(earlier, on)"
     return f"""{length} count = Shape(input_ids) new = Gather(count, one) total = Add(before, new)
-        own = Range(before, total, one) columns = Range(zero, total, one) rows = Unsqueeze(own, last)
-        earlier = {allowed} {given if mask else "both = Identity(earlier)"}
+        own = Range(before, total, one) columns = Range(zero, total, one)
+        rows = Unsqueeze(own, last) earlier = {allowed}
+        {given if mask else "both = Identity(earlier)"}
         bias = Where(both, nothing, lowest)
-        word = Gather(words, input_ids) place = Gather(places, {"position_ids" if positions else "own"})
+        word = Gather(words, input_ids)
+        place = Gather(places, {"position_ids" if positions else "own"})
         x = Add(word, place) n = LayerNormalization(x, gain)
         {_heads("q", "n", "wq")} {_heads("k", "n", "wk")} {_heads("v", "n", "wv")}
         all_k = {join.format("k")} all_v = {join.format("v")}
@@ -113,7 +116,8 @@ def merged():
     def branch(name, keys, values, before, *, past):
         return f"""{name} () => (float[?,?,?] scores, float[?,?,?,?] all_k, float[?,?,?,?] all_v,
                                  float[?,?,?,?] own_k, float[?,?,?,?] own_v) {{
-            {_layer(past=past)} {before} m = LayerNormalization(hidden, gain) {_heads("c", "m", "xq")}
+            {_layer(past=past)} {before} m = LayerNormalization(hidden, gain)
+            {_heads("c", "m", "xq")}
             {_attention("b", "c", keys, values)} y = Add(hidden, b) scores = MatMul(y, head) }}"""
 
     made = f"{_heads('own_k', 'encoded', 'xk')} {_heads('own_v', 'encoded', 'xv')}"
@@ -122,7 +126,8 @@ def merged():
     model = make(
         f"""({_ids()}, float[batch,frames,{WIDTH}] encoded, {past} past_k, {past} past_v,
              {cross} cross_k, {cross} cross_v, bool[1] use_cache_branch)
-            => (float[batch,tokens,{WORDS}] logits, {total} dk, {total} dv, {cross} ek, {cross} ev)""",
+            => (float[batch,tokens,{WORDS}] logits, {total} dk, {total} dv,
+                {cross} ek, {cross} ev)""",
         f"""logits, dk, dv, ek, ev = If(use_cache_branch) <
             then_branch = {branch("later", "cross_k", "cross_v", placeholders, past=True)},
             else_branch = {branch("start", "own_k", "own_v", made, past=False)}>""",

@@ -15,6 +15,7 @@ from npufit.tensors.spec import Array, Sample, TensorSpec, optional, show_shape
 NEW, PAST, TOTAL = "new", "past", "total"
 # The calls in which the original reads several tokens as it would read them one by one.
 FIRST, LATER = "first", "later"
+_ALL = slice(None)
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ def token_of(cache: Cache, given: Sample, past: int, index: int, count: int = 1)
     end = index + count
     cuts: dict[object, slice] = {NEW: slice(index, end), TOTAL: slice(past + end)}
     token = {
-        spec.name: given[spec.name][(*(cuts.get(s, slice(None)) for s in spec.shape or ()), ...)]
+        spec.name: np.asarray(given[spec.name][tuple(cuts.get(s, _ALL) for s in spec.shape or ())])
         for spec in cache.inputs
         if spec.name in given
     }
@@ -215,7 +216,7 @@ class CacheStream:
         spec = self._specs[name]
         filled = np.zeros(shape_at(spec, self._cache.max_length - 1, 1), spec.dtype)
         if array is not None:
-            filled[(*map(slice, array.shape), ...)] = array
+            filled[tuple(slice(size) for size in array.shape)] = array
         return filled
 
     def _accepted(self, arrays: Arrays) -> Sample:
@@ -225,7 +226,7 @@ class CacheStream:
             if name not in self._specs:
                 raise NpufitError(f"the model has no input {name!r}. {choices(name, self._specs)}")
         flag, own = self._cache.flag, {*self._cache.pairs, *self._cache.kept}
-        starts = flag in arrays and not np.any(arrays[flag])
+        starts = flag is not None and flag in arrays and not np.any(arrays[flag])
         return {
             name: self._specs[name].accept(array)
             for name, array in arrays.items()

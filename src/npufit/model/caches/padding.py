@@ -117,8 +117,9 @@ class Padder:
         masks = in_scores and dtype.kind == "f"
         if value not in self._changing:
             array = constant(value) if masks else None
-            low = array is not None and array.size and array.min() < _MASKED
-            return draft.constant(np.maximum(array, dtype.type(_MASKED))) if low else value
+            if array is None or array.min(initial=0) >= _MASKED:
+                return value
+            return draft.constant(np.maximum(array, dtype.type(_MASKED)))
         if value not in self._from_values and (line := self._trace.value(value)):
             grows = any(map(self._trace.growing_axes, (*reads(node), *given(node.outputs))))
             if not line[1].any() or (grows and place and node.op_type in _TAKE_SIZES):

@@ -125,12 +125,13 @@ def _require_same(
         if _differ(wanted[name], got[name]):
             raise refusal(node, "mixes the cache's slots in a way that padding changes")
     for name, output in pairs.items():
-        if name in sample and (axis := axis_of(by_name[name], PAST)) is not None:
-            if _differ(wanted[output], np.concatenate([sample[name], got[output]], axis)):
-                raise NpufitError(
-                    f"--max-length: output {output!r} is not input {name!r} with the new token "
-                    "behind it. Check each --state."
-                )
+        if name not in sample or (axis := axis_of(by_name[name], PAST)) is None:
+            continue
+        if _differ(wanted[output], np.concatenate([sample[name], got[output]], axis)):
+            raise NpufitError(
+                f"--max-length: output {output!r} is not input {name!r} with the new token "
+                "behind it. Check each --state."
+            )
 
 
 def _differ(wanted: Array, got: Array) -> bool:

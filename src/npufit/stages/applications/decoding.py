@@ -133,4 +133,4 @@ class Decoding:
             return CallFloor(own, tokens, self._tokens, self._results)
 
         values = {each.name: getattr(made, each.name) for each in fields(made)}
-        return _Calls(**values | {"floor": floor})
+        return replace(_Calls(**values), floor=floor)
