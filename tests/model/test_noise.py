@@ -95,3 +95,15 @@ def test_samples_may_hold_the_noise_or_not(fix, tmp_path):
     for inputs in (tmp_path / "x.npy", {"x": np.stack([X, X + 1]), "noise": X + 2}):
         _, result = fix(noisy("RandomNormalLike(x)"), "cpu", inputs=inputs)
         assert result.ok and result.comparisons[0].samples >= 2
+
+
+@pytest.mark.parametrize("target", ["cpu", pytest.param("rk3588", marks=pytest.mark.rknn)])
+def test_a_bundle_draws_the_noise_unless_it_is_given(save, tmp_path, target):
+    path = save(noisy("RandomNormalLike<mean = 3.0, scale = 2.0>(x)"))
+    assert npufit.build(path, target, tmp_path / "b").verified
+    first, second = npufit.run(tmp_path / "b", {"x": np.stack([X, X])}).outputs["y"]
+    assert (first.mean(), first.std()) == pytest.approx((3, 2), abs=0.3)
+    assert np.abs(first - second).mean() > 1
+    given = npufit.run(tmp_path / "b", {"x": X + 1, "noise": X + 2}).outputs["y"]
+    np.testing.assert_array_equal(given, X + 3)
+    assert npufit.verify(tmp_path / "b").verified

@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 import onnx_ir as ir
 
-from npufit.model.graph import given, name_of, reads
+from npufit.model.graph import constant, given, name_of, opset_of, reads, subgraphs
 from npufit.model.lineage import Names, origins, set_origins
 from npufit.model.shapes import infer
 from npufit.tensors.spec import Array
@@ -35,6 +35,10 @@ class Draft:
         self.node = node
         self.nodes: list[ir.Node] = []
         self._constants: list[ir.Value] = []
+
+    @property
+    def opset(self) -> int:
+        return opset_of(self._editor.model)
 
     def constant(self, values: npt.ArrayLike | ir.TensorProtocol) -> ir.Value:
         name = self._editor.names.fresh(f"{self.node.name}_const")
@@ -68,6 +72,47 @@ class Draft:
         infer(node, self._editor.model.opset_imports)
         self.nodes.append(node)
         return node.outputs
+
+    def copy_of(self, body: ir.Graph, inputs: Sequence[ir.Value]) -> list[ir.Value]:
+        """Adds a copy of one of the node's subgraphs, and returns its outputs."""
+        for value in list(body.initializers.values()):  # all copies share the weights
+            if value.const_value is not None and value not in (*body.inputs, *body.outputs):
+                value.replace_all_uses_with(self.constant(value.const_value))
+                body.initializers.pop(name_of(value))
+        copy, fresh = body.clone(allow_outer_scope_values=True), self._editor.names.fresh
+        for old, new in zip(body.all_nodes(), copy.all_nodes(), strict=True):
+            set_origins(new, origins(old))
+            new.name = fresh(name_of(old))
+            for graph in subgraphs(new):
+                for value in (*graph.inputs, *list(graph.initializers.values())):
+                    value.name = fresh(name_of(value))
+            for value in given(new.outputs):
+                value.name = fresh(name_of(value))
+        bound = {e: self.constant(np.asarray(constant(e))) for e in copy.initializers.values()}
+        bound |= dict(zip(copy.inputs, inputs, strict=True))
+        results, nodes = [bound.get(each, each) for each in copy.outputs], list(copy)
+        copy.outputs.clear()
+        for inner, outer in bound.items():
+            inner.replace_all_uses_with(outer)
+        copy.remove(nodes)
+        self.nodes += nodes
+        return results
+
+    def follow_with(self, results: Sequence[ir.Value]) -> None:
+        """As `commit`, but after the node's place, so that a pass over the graph meets them."""
+        node, graph = self.node, self.node.graph
+        assert graph is not None
+        for old, result in zip(node.outputs, results, strict=True):
+            if old.name:
+                new = self.op("Identity", result)
+                new.type, new.shape = old.type, old.shape
+                new.name, old.name = old.name, None
+                old.replace_all_uses_with(new, replace_graph_outputs=True)
+        graph.insert_after(node, self.nodes)
+        for inner in (each for body in subgraphs(node) for each in body.all_nodes()):
+            _disconnect(inner)
+        self._register_constants(graph)
+        graph.remove(node, safe=True)
 
     def _value(self, operand: Operand, siblings: Sequence[Operand]) -> ir.Value | None:
         if operand is None or isinstance(operand, ir.Value):

@@ -1,7 +1,9 @@
 """The clean-up that every model gets: shapes, constants, and nodes that do nothing."""
 
+import math
 from collections.abc import Callable
 
+import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
@@ -17,29 +19,40 @@ from npufit.model.graph import (
     is_empty,
     made_by,
     name_of,
+    operator_of,
     opset_of,
     set_attribute,
+    static_shape,
     subgraphs,
 )
 from npufit.model.inline import inline_functions
-from npufit.model.lineage import Names, origins, set_origins
+from npufit.model.lineage import Names, origins
+from npufit.model.loops import Unroller
+from npufit.model.offsets import fixed_range, fixed_slice
+from npufit.model.sequences import without_sequence
 from npufit.model.shapes import infer
+from npufit.tensors.spec import Array
 
 Visit = Callable[[ir.Node], None]
 _RECURRENT = ("GRU", "LSTM", "RNN")
 
 
-def simplify(model: ir.Model, visit: Visit | None = None) -> None:
+def simplify(
+    model: ir.Model, visit: Visit | None = None, *, fixed_sizes: bool = False
+) -> list[str]:
     """One pass in graph order is enough, as each node is inferred after its inputs are folded.
 
-    `visit` sees each node at that point.
+    `visit` sees each node at that point. With `fixed_sizes`, a Slice at a run-time offset is
+    taken to stay within its tensor. Returns those.
     """
     inline_functions(model)
     drop_unused(model)
     for value in model.graph.inputs:
         require_bounded(value)
-    _simplify_graph(model.graph, Editor(model), Folder(opset_of(model)), visit)
+    walk = _Pass(model, visit, fixed_sizes)
+    walk.over(model.graph)
     drop_unused(model)
+    return list(dict.fromkeys(walk.fixed_slices))
 
 
 def drop_unused(model: ir.Model) -> None:
@@ -53,26 +66,48 @@ def drop_unused(model: ir.Model) -> None:
             infer(node, model.opset_imports)
 
 
-def _simplify_graph(graph: ir.Graph, editor: Editor, folder: Folder, visit: Visit | None) -> None:
-    for node in graph:
-        if node.op_type == "If" and _take_branch(node, editor.names):
-            continue
-        for inner in subgraphs(node):
-            _simplify_graph(inner, editor, folder, visit)
-        if node.op_type == "Range":
-            _make_scalars(editor.draft(node))
-        if node.op_type == "Concat":
-            _drop_empty_pieces(editor, node)
-        infer(node, editor.model.opset_imports)
-        if visit:
-            visit(node)
-        for value in node.outputs:
-            require_bounded(value)
-        if node.domain or (node.op_type == "Identity" and _must_stay(node)):
-            continue
-        draft = editor.draft(node)
-        if (results := _plainer(draft, folder)) is not None:
-            draft.commit(results)
+class _Pass:
+    def __init__(self, model: ir.Model, visit: Visit | None, fixed_sizes: bool) -> None:
+        self._editor, self._folder = Editor(model), Folder(opset_of(model))
+        self._unroller, self._visit, self._fixed_sizes = Unroller(self._editor), visit, fixed_sizes
+        self.fixed_slices: list[str] = []
+
+    def over(self, graph: ir.Graph) -> None:
+        editor = self._editor
+        for node in graph:
+            if node.op_type == "If" and _take_branch(editor.draft(node)):
+                continue
+            for inner in subgraphs(node):
+                self.over(inner)
+            if self._unroller.unroll(node) or self._in_fixed_sizes(editor.draft(node)):
+                continue
+            if node.op_type == "Concat":
+                _drop_empty_pieces(editor, node)
+            infer(node, editor.model.opset_imports)
+            if self._visit:
+                self._visit(node)
+            for value in node.outputs:
+                require_bounded(value)
+            if node.domain or (node.op_type == "Identity" and _must_stay(node)):
+                continue
+            draft = editor.draft(node)
+            if (results := _plainer(draft, self._folder)) is not None:
+                draft.commit(results)
+
+    def _in_fixed_sizes(self, draft: Draft) -> bool:
+        """Replaces a node whose result has a fixed size that ONNX cannot infer."""
+        node = draft.node
+        if operator_of(node) == "Range":
+            _make_scalars(self._editor.draft(node))
+            result = fixed_range(draft)
+        elif operator_of(node) == "Slice" and self._fixed_sizes:
+            result = fixed_slice(draft)
+            self.fixed_slices += origins(node) if result else ()
+        else:
+            result = without_sequence(draft)
+        if result:
+            draft.follow_with([result])
+        return result is not None
 
 
 def _make_scalars(draft: Draft) -> None:
@@ -127,8 +162,19 @@ def _plainer(draft: Draft, folder: Folder) -> list[ir.Value] | None:
         node.resize_inputs(1)
         set_attribute(node, "to", int(dtype))
         return _plainer(draft, folder)
+    if (zeros := _product_with_zero(node)) is not None:
+        return [draft.constant(zeros)]
     arrays = folder.fold(node)
     return None if arrays is None else [draft.constant(array) for array in arrays]
+
+
+def _product_with_zero(node: ir.Node) -> Array | None:
+    """`rate * 0` keeps an unused input in an export. A compiler that drops it then miscounts."""
+    shape = static_shape(node.outputs[0])
+    if node.op_type != "Mul" or shape is None or math.prod(shape) != 1:
+        return None
+    zeros = [each for each in map(constant, node.inputs) if each is not None and not each.any()]
+    return np.zeros(shape, zeros[0].dtype) if zeros else None
 
 
 def _take_over(output: ir.Value, source: ir.Value) -> None:
@@ -148,30 +194,18 @@ def _does_nothing(node: ir.Node) -> bool:
     return node.op_type == "Identity" or (node.op_type == "Concat" and len(node.inputs) == 1)
 
 
-def _take_branch(node: ir.Node, names: Names) -> bool:
-    """Replaces an If whose condition is known. The branch follows it, so the pass meets it next."""
-    graph = node.graph
-    condition = constant(node.inputs[0])
-    if condition is None or graph is None:
+def _take_branch(draft: Draft) -> bool:
+    """Replaces an If whose condition is known."""
+    node = draft.node
+    if (condition := constant(node.inputs[0])) is None:
         return False
     branch: ir.Graph = attribute(node, "then_branch" if condition.item() else "else_branch")
     results, body = list(branch.outputs), list(branch)
     branch.outputs.clear()
+    assert node.graph is not None
     for value in list(branch.initializers.values()):
-        graph.initializers.add(branch.initializers.pop(name_of(value)))
+        node.graph.initializers.add(branch.initializers.pop(name_of(value)))
     branch.remove(body)
-    # The pass skips nodes that a draft puts before it, so these go in by hand.
-    links = []
-    for output, result in zip(node.outputs, results, strict=True):
-        link = ir.Node("", "Identity", [result], name=names.fresh(f"{node.name}_result"))
-        set_origins(link, origins(node))
-        link.outputs[0].type, link.outputs[0].shape = output.type, output.shape
-        link.outputs[0].name, output.name = output.name, None
-        output.replace_all_uses_with(link.outputs[0], replace_graph_outputs=True)
-        links.append(link)
-    graph.insert_after(node, [*body, *links])
-    for unused in subgraphs(node):
-        for inner in unused.all_nodes():
-            inner.resize_inputs(0)
-    graph.remove(node, safe=True)
+    draft.nodes += body
+    draft.follow_with(results)
     return True

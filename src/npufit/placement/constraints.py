@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from npufit.arguments import Node, Place
 from npufit.errors import NpufitError, choices
+from npufit.model.graph import subgraphs
 from npufit.model.lineage import origins
 from npufit.model.section import live_nodes
 
@@ -46,11 +47,20 @@ class Constraints:
 class ConstraintReader:
     def __init__(self, graph: ir.Graph, target: str, default_device: str) -> None:
         self._nodes = [Node(origins(node)[0], node.op_type) for node in live_nodes(graph)]
+        # The nodes inside an If or a Loop outlive it, where it is folded or unrolled.
+        self._inner = {
+            origins(node)[0]: origins(*(n for body in subgraphs(node) for n in body.all_nodes()))
+            for node in live_nodes(graph)
+        }
         self._default_device = default_device
         self._names = {CPU: CPU, CUDA: CUDA, "gpu": CUDA, target.lower(): default_device}
         self._names |= {NPU: NPU} if default_device == NPU else {}
 
     def devices(self, place: Place | None, pins: Mapping[str, str]) -> dict[str, Constraint]:
+        own = self._own_devices(place, pins)
+        return {inner: each for name, each in own.items() for inner in self._inner[name]} | own
+
+    def _own_devices(self, place: Place | None, pins: Mapping[str, str]) -> dict[str, Constraint]:
         """A rule outranks a pin. Among rules, the more particular one wins."""
         constraints = {}
         for node in self._nodes:

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from npufit.model.graph import is_constant, is_foreign, operator_of, reads
 from npufit.model.lineage import origins
+from npufit.model.switches import constant_advice
 from npufit.profiles.fusions import is_fused
 from npufit.profiles.measure import Quantity
 from npufit.profiles.measures import MEASURES
@@ -53,6 +54,8 @@ class Assessor:
             own = [each for each in own if each.verdict == "wrong"]
         # Probed limits overlap, and one reason for a verdict is enough.
         found += {each.verdict: each for each in reversed(own)}.values()
+        if advice := constant_advice(node):
+            found = [replace(each, fix=advice) for each in found]
         return [self.on_board(each) for each in found]
 
     def _basis(self, evidence: str) -> str:

@@ -7,6 +7,8 @@ from pathlib import Path
 import onnx_ir as ir
 
 from npufit.backends.protocol import Compilation, Int8Plan, get_backend
+from npufit.model.lineage import origins
+from npufit.model.switches import constant_advice
 from npufit.results import Comparison, Finding, Ran
 from npufit.runtime.processor import lacking
 from npufit.stages import codes
@@ -42,6 +44,7 @@ def judge(
 ) -> Judgement:
     compilation = compile_for(target, model, reference, folder, requested, plan or Int8Plan())
     findings = _explained([*map(target.assessor.on_board, compilation.findings)], foreseen)
+    findings = _with_advice(findings, model.graph)
     if compilation.part is None:
         # The compiler stops at its first complaint, so the profile's are still worth knowing.
         confirmed = {replace(each, source="profile") for each in findings}
@@ -85,6 +88,11 @@ def _explained(reported: Sequence[Finding], foreseen: Sequence[Finding]) -> list
         reason = next((reasons[key] for key in keys if key in reasons), None)
         findings.append(replace(reason, source=finding.source) if reason else finding)
     return list(dict.fromkeys(findings))
+
+
+def _with_advice(findings: Sequence[Finding], graph: ir.Graph) -> list[Finding]:
+    advice = {origins(node): each for node in graph if (each := constant_advice(node))}
+    return [replace(each, fix=advice.get(each.nodes, each.fix)) for each in findings]
 
 
 def difference(comparison: Comparison, *, explained: bool = False) -> Finding:

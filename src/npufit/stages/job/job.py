@@ -16,6 +16,7 @@ from npufit.placement.constraints import Constraints
 from npufit.rewrites.driver import Permissions, permissions
 from npufit.stages.job.constraints import read_constraints
 from npufit.stages.job.reference import Reference, make_reference, scale_notices
+from npufit.stages.job.samples import passes_an_end
 from npufit.stages.job.source import open_source
 from npufit.stages.job.streams import stream_references
 from npufit.stages.job.target import choose_target
@@ -97,9 +98,10 @@ class Job:
         self.compiles = available if o.compiler is None else o.compiler
         self.allowed: Permissions = replace(allowed, requests=bundles and self.compiles)
         pictures = PictureOptions(o.mean, o.std, o.channel_order, o.input_format)
-        self.source = open_source(
-            model, chosen.profile, o.shapes, o.outputs, pictures, o.inputs, o.constants
-        )
+        given = model, chosen.profile, o.shapes, o.outputs, pictures, o.inputs, o.constants
+        self.source = open_source(*given)
+        if o.inputs is not None and not o.state and passes_an_end(self.source, o.inputs):
+            self.source = open_source(*given, fixed_slices=False)
         self.target = chosen
         # None: the model must stay in one piece.
         self.constraints: Constraints | None = None

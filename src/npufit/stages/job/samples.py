@@ -1,16 +1,21 @@
 """Samples for the user's model, real or seeded, in the form that it takes."""
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from npufit.errors import NpufitError
 from npufit.model.graph import specs_of
+from npufit.model.lineage import origins
 from npufit.model.seeded import seeded_samples
+from npufit.model.stepwise import compute, feed
 from npufit.runtime.constants import without_constants
 from npufit.runtime.noise import missing_noise
 from npufit.stages.job.source import Source
 from npufit.tensors.camera import Camera, framed
 from npufit.tensors.samples import Inputs, read_samples
 from npufit.tensors.spec import Sample, TensorSpec, optional
+
+_MOST_CHECKED = 256
 
 
 def seeded(source: Source, count: int, *, positive: bool = False) -> list[Sample]:
@@ -52,6 +57,18 @@ def real_samples(source: Source, inputs: Inputs, *, calibrating: bool = False) -
                     "those options, or give --inputs pictures."
                 )
         yield as_seen(sample, camera)
+
+
+def passes_an_end(source: Source, inputs: Inputs) -> bool:
+    """Whether a sample shows that a Slice at a run-time offset has no fixed length after all."""
+    model, fixed = source.simplified, {*source.fixed_slices}
+    ends = [each for node in model.graph if fixed & {*origins(node)} for each in node.outputs]
+    for sample in islice(real_samples(source, inputs), _MOST_CHECKED) if ends else ():
+        try:
+            compute(model, ends, feed(model.graph, sample))
+        except NpufitError:
+            return True
+    return False
 
 
 def as_seen(sample: Sample, camera: Camera | None) -> Sample:

@@ -60,6 +60,8 @@ class Source:
     constants: Sample
     # Inputs of both that stand for the original's random nodes.
     noise: tuple[NoiseInput, ...]
+    # Slices at a run-time offset, which in `simplified` cannot pass the end of their tensor.
+    fixed_slices: tuple[str, ...]
 
     @property
     def pinned(self) -> tuple[Constant, ...]:
@@ -73,6 +75,12 @@ class Source:
         ]
         if self.pictures.for_unit_pixels:
             notices.append("--mean and --std are under 1, so they count for pixels from 0 to 1")
+        if slices := self.fixed_slices:
+            named = repr(slices[0]) + f" (and {len(slices) - 1} more)" * bool(slices[1:])
+            notices.append(
+                f"the Slice {named} has a fixed length here, so give no offset that takes it past "
+                "the end of its tensor"
+            )
         shapes = {spec.name: spec.shape for spec in specs_of(self.as_given.graph.inputs)}
         for each in self.noise:
             shape = shapes[each.input]
@@ -101,6 +109,8 @@ def open_source(
     pictures: PictureOptions = NO_PICTURES,
     inputs: Inputs | None = None,
     constants: Constants | None = None,
+    *,
+    fixed_slices: bool = True,
 ) -> Source:
     """`inputs` tell the shapes of a PyTorch module."""
     if isinstance(model, str | os.PathLike):
@@ -127,11 +137,10 @@ def open_source(
     noise = replace_random_nodes(as_given)
     expands = expansion.has_expansions(as_given)
     shaped = expansion.with_shapes(as_given) if expands else as_given.clone()
-    if expands:
-        as_given = expansion.expand(shaped)
-    else:
-        simplify(shaped)
-    simplified = expansion.drop_unbuilt_kernels(as_given.clone() if expands else shaped)
+    as_given = expansion.expand(shaped) if expands else as_given
+    simplified = as_given.clone() if expands else shaped
+    slices = simplify(simplified, fixed_sizes=profile.static_shapes and fixed_slices)
+    simplified = expansion.drop_unbuilt_kernels(simplified)
     require_consistent(simplified, imported.name)
     replaced = [
         n for n in shaped.graph if has_unbuilt_kernel(n) or (expands and expansion.is_known(n))
@@ -155,6 +164,7 @@ def open_source(
         camera=camera,
         constants=pinned,
         noise=noise,
+        fixed_slices=tuple(slices),
     )
 
 
