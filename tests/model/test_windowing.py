@@ -17,7 +17,7 @@ LINE = (1, 8, "N")
 def split(path, shape=LINE, seen=(400, 517, 333, 290), widest=None):
     model = load_model(path).model
     simplify(model)
-    return split_into_stages(model, [sample(each, shape) for each in seen], [], widest)
+    return split_into_stages(model, [sample(each, shape) for each in seen], [], widest).stages
 
 
 def assert_equal_at(lengths, path, stages, shape=LINE):

@@ -37,6 +37,19 @@ def not_batches(graph: ir.Graph, file: Path | None, constants: Sample) -> list[s
     return found
 
 
+def lengths_first(graph: ir.Graph) -> list[str]:
+    """The inputs whose symbolic first axis is another's later axis, or is all that they have."""
+    shapes = {name_of(value): list(value.shape) for value in graph.inputs if value.shape}
+    later = {size for shape in shapes.values() for size in shape[1:]}
+    leading = {shape[0] for shape in shapes.values() if shape[1:]}
+    return [
+        name
+        for name, (first, *_) in shapes.items()
+        if not isinstance(first, int) and not _BATCH.search(first.value or "")
+        if (first.value and first in later) or first not in leading
+    ]
+
+
 def _rows_mix(graph: ir.Graph, file: Path, names: list[str], constants: Sample) -> bool:
     if any(node.op_type in _LISTS or is_random(node) for node in graph):
         return False

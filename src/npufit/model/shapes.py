@@ -27,6 +27,10 @@ _SHAPED_LIKE_THEIR_INPUT = ("GroupNormalization", "MeanVarianceNormalization")
 _OBJECTION = "npufit.objection"
 
 
+class OpenSizes(NpufitError):
+    """Nothing tells the one size of an input that the target needs."""
+
+
 def pin_shapes(graph: ir.Graph, shapes: Shapes) -> None:
     """A size that is pinned for one input holds for every input that shares its symbol."""
     if not isinstance(shapes, Mapping) or any(isinstance(each, str) for each in shapes.values()):
@@ -86,7 +90,7 @@ def require_static(
             )
         if not_batches:
             seen += f". The first axis of {not_batches[0]!r} is time or a count, and no batch"
-        raise NpufitError(
+        raise OpenSizes(
             f"{target} takes fixed shapes only, and input {seen}. "
             f"Pin each size N with --shape {loose[0].name}={pattern}"
         )

@@ -60,6 +60,11 @@ class OpenEntry:
             tensors = with_part_outputs(part, tensors, outputs, each.constants)
         return tensors
 
+    def parts_with_tensors(self, tensors: Sample) -> list[tuple[OpenPart, Sample]]:
+        """Each part, with tensors that include its inputs."""
+        tensors = self.through_parts(tensors)
+        return [(each, tensors) for each in self.parts]
+
     def require_open(self) -> None:
         if not self.parts:
             raise NpufitError("this model is closed. Load it again.")

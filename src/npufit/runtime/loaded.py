@@ -12,6 +12,7 @@ from npufit.errors import NpufitError, choices
 from npufit.plugins import Vendor, vendors
 from npufit.results import Engine, Ran
 from npufit.runtime.cache import CacheStream
+from npufit.runtime.chain import OpenChain
 from npufit.runtime.constants import without_constants
 from npufit.runtime.entry import OpenEntry, OpenPart
 from npufit.runtime.executor import (
@@ -55,6 +56,8 @@ class LoadedModel:
             constants = read_npz(folder / part.constants) if part.constants else {}
             self._parts.append(OpenPart(part, executor, constants))
         self._entries = [OpenEntry(each, self._parts) for each in manifest.entries]
+        if manifest.chain:
+            self._entries = [OpenChain(manifest, self._parts)]
         self._initial = {
             each.input: read_npz(manifest.checked_file(folder, each.initial))[each.input]
             for each in manifest.state

@@ -15,6 +15,7 @@ from npufit.runtime.constants import Constant
 from npufit.runtime.noise import NoiseInput
 from npufit.runtime.program import Entry, Layout, State, Step
 from npufit.runtime.typed import UnknownKeyError, from_json
+from npufit.runtime.windows import Link
 from npufit.tensors.camera import Camera
 from npufit.tensors.raw import Quantization, View
 from npufit.tensors.spec import TensorSpec, optional
@@ -114,6 +115,8 @@ class Manifest:
     constants: tuple[Constant, ...] = ()
     state: tuple[State, ...] = ()
     cache: Cache | None = None
+    # With it, a call runs these entries in turn, and does not choose one.
+    chain: tuple[Link, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.entries:
@@ -138,8 +141,9 @@ class Manifest:
 
     def write(self, folder: Path) -> None:
         content: dict[str, Any] = {"format_version": FORMAT_VERSION, **asdict(self)}
-        if self.cache is None:  # an older npufit refuses a key that it does not know
-            del content["cache"]
+        for key in ("cache", "chain"):
+            if not content[key]:  # an older npufit refuses a key that it does not know
+                del content[key]
         for part in content["parts"]:
             for side, key in (("inputs", "input_layouts"), ("outputs", "output_layouts")):
                 part[key] = {spec["name"]: None for spec in part[side]} | part[key]
@@ -219,9 +223,27 @@ def _check(manifest: Manifest) -> None:
                 raise ValueError(f"{part.file} has no tensor {min(unknown)!r} for that layout")
     if manifest.cache:
         manifest.cache.check(manifest.entries)
+    if manifest.chain:
+        _check_chain(manifest)
     for state in manifest.state:
         if state.input not in _names(first.inputs) or state.output not in _names(first.outputs):
             raise ValueError(f"the state {state.input}={state.output} names an unknown tensor")
+
+
+def _check_chain(manifest: Manifest) -> None:
+    if sorted(each.entry for each in manifest.chain) != [*range(len(manifest.entries))]:
+        raise ValueError("its chain does not match its entries")
+    made = _names(manifest.inputs)
+    for link in manifest.chain:
+        entry = manifest.entries[link.entry]
+        if link.windows:
+            link.windows.check(entry.inputs, entry.outputs)
+        masks = {each.name for each in link.windows.masks} if link.windows else set()
+        if missing := _names(entry.inputs) - masks - made:
+            raise ValueError(f"{min(missing)!r} is read before an entry makes it")
+        made |= _names(entry.outputs)
+    if missing := _names(manifest.outputs) - made:
+        raise ValueError(f"no entry makes {min(missing)!r}")
 
 
 def _check_entry(entry: Entry, parts: Sequence[Part]) -> None:

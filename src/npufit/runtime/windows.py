@@ -1,5 +1,6 @@
 """Running an entry of fixed size over tensors of any length. docs/windows.md explains it."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -7,6 +8,8 @@ import numpy as np
 
 from npufit.errors import NpufitError
 from npufit.tensors.spec import Array, Sample, TensorSpec, show_shape
+
+_BUILD_AGAIN = "Build the bundle again with such samples among --inputs."
 
 
 @dataclass(frozen=True)
@@ -68,9 +71,34 @@ class Windows:
     # Of the first input. Below this length, a layer would be left with nothing.
     shortest: int = 0
 
+    def check(self, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> None:
+        """Raises a ValueError if it does not suit the entry that has these tensors."""
+        sources = {each.name for each in self.inputs}
+        if not sources or {e.name for e in self.outputs} != {e.name for e in outputs}:
+            raise ValueError("its windows do not match their entry")
+        for strips, specs in ((self.inputs + self.masks, inputs), (self.outputs, outputs)):
+            sizes = {spec.name: math.prod(spec.static_shape or ()) for spec in specs}
+            for each in strips:
+                if (
+                    sizes.get(each.name) != math.prod(each.shape)
+                    or not 0 <= each.axis < len(each.shape)
+                    or min(each.hop, each.skip + 1, *(e.over for e in each.length.scalings)) < 1
+                    or each.length.source not in sources
+                ):
+                    raise ValueError(f"the windows of {each.name!r} do not match their entry")
+        if any(each.skip + each.hop > each.size for each in self.outputs):
+            raise ValueError("its windows leave gaps")
+
     def cut(self, tensors: Sample, specs: Sequence[TensorSpec]) -> Iterator[Sample]:
         """The entry's inputs for each window. `specs` are the entry's."""
         lengths = self._lengths(tensors)
+        cut = {each.name for each in (*self.inputs, *self.masks)}
+        for spec in specs:
+            if spec.name not in cut and not spec.takes(shape := tensors[spec.name].shape):
+                raise NpufitError(
+                    f"with these inputs, {spec.name!r} is {show_shape(shape)}, and the windows "
+                    f"take it as {show_shape(spec.shape)}. {_BUILD_AGAIN}"
+                )
         count = 1 + max(0, *(-((e.size - lengths[e.name]) // e.hop) for e in self.inputs))
         for index in range(count):
             window = {each.name: _window(tensors[each.name], each, index) for each in self.inputs}
@@ -112,7 +140,7 @@ class Windows:
                 raise NpufitError(
                     f"with these inputs, {each.name!r} is {show_shape(shape)}. The bundle cuts it "
                     f"into windows of {show_shape(each.shape)}, so only axis {each.axis} may "
-                    "change. Build it again with such samples among --inputs."
+                    f"change. {_BUILD_AGAIN}"
                 )
             lengths[each.name] = shape[each.axis]
         if (length := lengths[self.inputs[0].name]) < self.shortest:
@@ -121,6 +149,15 @@ class Windows:
                 f"layers after it need {self.shortest} at least. Give a longer input."
             )
         return lengths
+
+
+@dataclass(frozen=True)
+class Link:
+    """One of the entries that run in turn as one call. Tensors pass between them by name."""
+
+    entry: int
+    # None: it runs once, at the true sizes.
+    windows: Windows | None = None
 
 
 def _window(array: Array, strip: Strip, index: int) -> Array:

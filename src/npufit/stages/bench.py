@@ -208,9 +208,8 @@ def _layers(row: _Row) -> list[LayerTime]:
     layers = []
     with LoadedModel(row.folder, simulate, None, None) as model:
         entry, tensors = model._accept(row.sample)
-        tensors = entry.through_parts(tensors)
-        for part, executor in ((each.part, each.executor) for each in entry.parts):
-            feeds = part_inputs(part, tensors)
+        for each, known in entry.parts_with_tensors(tensors):
+            part, executor, feeds = each.part, each.executor, part_inputs(each.part, known)
             own = get_backend(part.engine).profile(row.folder, manifest, part, feeds)
             if not own:
                 start = time.perf_counter()

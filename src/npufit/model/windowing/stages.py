@@ -1,24 +1,26 @@
 """A model as stages that run in turn: windows, and plain models with open shapes between them."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import onnx_ir as ir
 
 from npufit.errors import NpufitError
 from npufit.model.declined import Declined, need
-from npufit.model.graph import given, name_of, reads, specs_of
+from npufit.model.graph import given, name_of, reads, specs_of, static_shape
 from npufit.model.lineage import origins
 from npufit.model.section import carve, live_nodes
 from npufit.model.windowing.regions import Region, Survey
 from npufit.model.windowing.runs import Runs
-from npufit.model.windowing.sizes import HEAVY, behind_open_sizes
+from npufit.model.windowing.sizes import HEAVY, behind_open_sizes, deciding_sizes
 from npufit.model.windowing.window import Window, make_window, runner
+from npufit.model.work import count_operations
 from npufit.tensors.spec import Sample
 
 # Each region is a build of its own, so the light ones stay on the CPU.
 _MOST_REGIONS, _LEAST_SHARE, _ENOUGH = 8, 0.01, 0.92
+_WORTH_A_PART = 0.05
 # So many different lengths tell what follows the length from what only happens to.
 _LENGTHS_WANTED = 4
 
@@ -28,8 +30,17 @@ class Stage:
     model: ir.Model
     # On the given samples together, without the overlap.
     operations: int
+    # That work in calls of `model`. Without windows, a call is the first sample's.
+    calls: float
     # None: it runs once, at the true sizes.
     window: Window | None = None
+    # Without windows: whether the NPU takes a part of it, and the user's nodes that it must not.
+    has_fixed_work: bool = False
+    deciding: tuple[str, ...] = ()
+
+    @property
+    def for_the_npu(self) -> bool:
+        return self.window is not None or self.has_fixed_work
 
     @cached_property
     def _run(self) -> Callable[[Sample], Sample]:
@@ -41,6 +52,13 @@ class Stage:
         return self.window.cuts.run(tensors, specs_of(self.model.graph.inputs), self._run)
 
 
+@dataclass(frozen=True)
+class Split:
+    stages: list[Stage]
+    # All on which the model has run.
+    samples: list[Sample]
+
+
 def inputs_of(stages: Sequence[Stage], index: int, sample: Sample) -> Sample:
     """All tensors that there are before one stage runs."""
     for stage in stages[:index]:
@@ -49,11 +67,15 @@ def inputs_of(stages: Sequence[Stage], index: int, sample: Sample) -> Sample:
 
 
 def split_into_stages(
-    model: ir.Model, samples: Sequence[Sample], more: Iterable[Sample], widest: int | None = None
-) -> list[Stage]:
-    """Raises Declined. `more` only serve to show other lengths, and need not run."""
+    model: ir.Model,
+    samples: Sequence[Sample],
+    more: Iterable[Sample],
+    widest: int | None = None,
+    shown: Sequence[Sample] = (),
+) -> Split:
+    """Raises Declined. `shown` only serve to show other lengths, as do `more` if need be."""
     runs, behind = Runs(model), behind_open_sizes(model.graph)
-    for sample in samples:
+    for sample in (*samples, *shown):
         runs.add(sample)
     heavy = [node.outputs[0] for node in behind if node.op_type in HEAVY]
     for sample in more:
@@ -68,17 +90,32 @@ def split_into_stages(
         "that size is the same on every sample; give --inputs samples for which it differs",
     )
     groups = _in_order(model.graph, _heaviest(model, runs, behind, len(samples)))
-    stages: list[Stage] = []
+    stages, deciding = list[Stage](), deciding_sizes(model.graph)
+    total = runs.total_work(live_nodes(model.graph), len(samples))
     for nodes, region, inputs, outputs in groups:
         work = runs.total_work(nodes, len(samples))
         if region is None:
-            stages.append(Stage(_plain(model, inputs, outputs, runs), work))
+            calls = work / max(runs.work(nodes, 0), 1)
+            stage = Stage(_plain(model, inputs, outputs, runs), work, calls)
+            fixed = [each for each in nodes if each not in deciding and _is_fixed(each)]
+            if all(static_shape(each) is not None for each in inputs) and (
+                runs.total_work(fixed, len(samples)) > _WORTH_A_PART * total
+            ):
+                pinned = origins(*(each for each in nodes if each in deciding))
+                stage = replace(stage, has_fixed_work=True, deciding=pinned)
+            stages.append(stage)
             continue
         window = make_window(model, region, outputs, runs, widest)
         lengths = runs.lengths(next(iter(region.values())).cut[0])
         window.prove(inputs_of(stages, len(stages), runs.samples[lengths.index(max(lengths))]))
-        stages.append(Stage(window.model, work, window))
-    return stages
+        calls = work / count_operations(window.model.graph)
+        stages.append(Stage(window.model, work, calls, window))
+    return Split(stages, runs.samples)
+
+
+def _is_fixed(node: ir.Node) -> bool:
+    values = given([*node.inputs, *node.outputs])
+    return node.op_type in HEAVY and all(static_shape(each) is not None for each in values)
 
 
 def _heaviest(model: ir.Model, runs: Runs, behind: Sequence[ir.Node], count: int) -> list[Region]:
@@ -144,6 +181,10 @@ def _plain(
         [*plain.graph.inputs, *plain.graph.outputs], [*inputs, *outputs], strict=True
     ):
         need(isinstance(value.type, ir.TensorType), f"{name_of(value)!r} is no tensor")
-        if value.shape is None:
-            copy.shape = ir.Shape([None] * len(runs.shape(value)))
+        # Exporters declare sizes that hold only for their example, and reuse symbols.
+        declared, varied = value.shape or [None] * len(runs.shape(value)), runs.open_axes(value)
+        copy.shape = ir.Shape(
+            size if isinstance(size, int) and axis not in varied else None
+            for axis, size in enumerate(declared)
+        )
     return plain

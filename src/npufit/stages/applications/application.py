@@ -7,6 +7,7 @@ from pathlib import Path
 from npufit.model.caches.decoder import max_length_hint
 from npufit.model.graph import specs_of
 from npufit.model.state import likely_state
+from npufit.results import Finding
 from npufit.runtime.manifest import Manifest
 from npufit.runtime.program import State
 from npufit.stages.job.job import Job
@@ -44,6 +45,10 @@ class Application:
     def calls(self) -> list[float]:
         """How often each job's entry runs beside the others, for the share of the operations."""
         return [1.0] * len(self.jobs)
+
+    def findings(self) -> list[Finding]:
+        """Those that no job knows of."""
+        return []
 
     def notices(self) -> list[str]:
         if hint := max_length_hint(self.source.simplified.graph):

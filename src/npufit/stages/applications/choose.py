@@ -6,8 +6,10 @@ from pathlib import Path
 from npufit.arguments import Model, SeveralShapes
 from npufit.errors import NpufitError
 from npufit.files import StrPath
+from npufit.model.shapes import OpenSizes
 from npufit.stages.applications.application import Application
 from npufit.stages.applications.cache import DecoderApplication
+from npufit.stages.applications.open_lengths import OpenLengths
 from npufit.stages.applications.shapes import in_shapes, sets_of
 from npufit.stages.job.job import Job, Options
 from npufit.stages.job.sizes import SeveralSizes
@@ -28,13 +30,25 @@ def choose_application(
         return DecoderApplication(model, target, options, sets[0], scratch)
     if options.state:
         require_no_option_for_one_call(options, "--state")
-    if not sets[1:]:
-        try:
-            return Application([Job(model, target, replace(options, shapes=sets[0]), bundles=True)])
-        except SeveralSizes as found:
-            sets = [{**sets[0], **each} for each in found.sets]
-    require_no_option_for_one_call(options, "several shapes")
-    return in_shapes(model, target, options, sets)
+    lengths, job = OpenLengths(model, target, options, sets, scratch), None
+    try:
+        if not sets[1:]:
+            job = Job(model, target, replace(options, shapes=sets[0]), bundles=True)
+    except SeveralSizes as found:
+        sets = [{**sets[0], **each} for each in found.sets]
+    except OpenSizes as error:
+        if windowed := lengths.in_windows(None, optional=False):
+            return windowed
+        notes = "".join(f". Note: {each}." for each in lengths.notices)
+        raise NpufitError(str(error).rstrip(".") + notes if notes else str(error)) from None
+    # Windows come first, as one bundle then takes any length.
+    if windowed := lengths.in_windows(job.source if job else None, optional=True):
+        return windowed
+    if not job:
+        require_no_option_for_one_call(options, "several shapes")
+    application = Application([job]) if job else in_shapes(model, target, options, sets)
+    application.jobs[0].notices += lengths.notices
+    return application
 
 
 def require_no_option_for_one_call(options: Options, kind: str) -> None:

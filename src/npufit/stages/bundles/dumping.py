@@ -20,12 +20,12 @@ def record_bundle(folder: Path, model: LoadedModel, sample: Sample) -> Dump:
     progress.step("dumping the layers")
     manifest, (entry, tensors) = read_manifest(folder), model._accept(sample)
     sample = {each.input: tensors[each.input] for each in manifest.noise} | sample
-    tensors, outputs = entry.through_parts(tensors), model.run(sample)
+    parts, outputs = entry.parts_with_tensors(tensors), entry.run(tensors)
     layers = [
         record
-        for part in (each.part for each in entry.parts)
-        for record in get_backend(part.engine).dump(
-            folder, manifest, part, part_inputs(part, tensors)
+        for each, known in parts
+        for record in get_backend(each.part.engine).dump(
+            folder, manifest, each.part, part_inputs(each.part, known)
         )
         if not {*record.tensors} & {*sample, *outputs}
     ]

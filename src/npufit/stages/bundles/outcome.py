@@ -27,7 +27,7 @@ def outcome(
 ) -> BuildResult:
     """A piece that does not work is the last, and those after it are missing."""
     job, names, bests = pieces[0].job, application.names(), [each.best for each in pieces]
-    findings = _once(each.findings for each in bests)
+    findings = _once([*(each.findings for each in bests), application.findings()])
     unmet = job.options.strict_placement and any(each.code == PLACE_NOT_MET for each in findings)
     too_lax = unmet or (job.options.strict and not fits(findings))
     works = all(each.built.part and each.best.works for each in pieces)

@@ -7,6 +7,7 @@ import onnx_ir as ir
 from npufit.arguments import Shapes
 from npufit.errors import NpufitError
 from npufit.model.graph import specs_of
+from npufit.model.shapes import OpenSizes
 from npufit.tensors.samples import Inputs, read_samples
 from npufit.tensors.spec import OptionalSpec, Sample, optional
 
@@ -14,7 +15,7 @@ from npufit.tensors.spec import OptionalSpec, Sample, optional
 _MOST_SHAPES = 8
 
 
-class SeveralSizes(NpufitError):
+class SeveralSizes(OpenSizes):
     """The samples have more than one set of shapes, which only a build can take."""
 
     def __init__(self, sets: list[Shapes]) -> None:
@@ -43,5 +44,5 @@ def shapes_of_samples(graph: ir.Graph, inputs: Inputs | None, pinned: Sample) ->
     sets = sorted(found.values(), key=lambda each: [*each.values()])
     if sets[1:]:
         several = SeveralSizes(sets)
-        raise NpufitError(str(several)) if sets[_MOST_SHAPES:] else several
+        raise OpenSizes(str(several)) if sets[_MOST_SHAPES:] else several
     return sets[0] if sets else {}

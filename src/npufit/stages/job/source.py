@@ -13,7 +13,7 @@ from npufit.errors import NpufitError
 from npufit.files import whole_file
 from npufit.importers import expansion
 from npufit.importers.imported import Framework, Imported, import_model
-from npufit.model.batches import not_batches
+from npufit.model.batches import lengths_first, not_batches
 from npufit.model.caches.decoder import max_length_hint
 from npufit.model.constants import pin_constants
 from npufit.model.cut import end_at
@@ -52,6 +52,8 @@ class Source:
     replaced: tuple[ir.Node, ...]
     # Inputs whose symbolic batch became 1 without the user's asking.
     unpinned_batch: tuple[str, ...]
+    # Inputs whose open sizes became those of the samples.
+    sized_by_samples: tuple[str, ...]
     # Inputs whose symbolic first axis is time or a count.
     not_batches: tuple[str, ...]
     pictures: PictureOptions
@@ -111,8 +113,9 @@ def open_source(
     constants: Constants | None = None,
     *,
     fixed_slices: bool = True,
+    any_length: bool = False,
 ) -> Source:
-    """`inputs` tell the shapes of a PyTorch module."""
+    """`inputs` tell the shapes of a PyTorch module. With `any_length`, only a batch is pinned."""
     if isinstance(model, str | os.PathLike):
         progress.step(f"reading {Path(model).name}")
     ends = [outputs] if isinstance(outputs, str) else outputs or []
@@ -128,10 +131,12 @@ def open_source(
     pinned = pin_constants(graph, constants or {})
     arrays = [Path(e) for e in (constants or {}).values() if isinstance(e, str | os.PathLike)]
     batch, long = [], not_batches(graph, None if imported.framework else imported.onnx, pinned)
+    long += lengths_first(graph) if any_length else []
     if profile.static_shapes or any(operator_of(each) == TENSORFLOW_PATCHES for each in graph):
         batch = pin_batch(graph, long)
-    if profile.static_shapes:
-        pin_shapes(graph, shapes_of_samples(graph, inputs, pinned))
+    sized: Shapes = {}
+    if profile.static_shapes and not any_length:
+        pin_shapes(graph, sized := shapes_of_samples(graph, inputs, pinned))
         require_static(graph, profile.name, long, max_length_hint(graph))
     camera = pictures.camera_for(specs_of(graph.inputs))
     noise = replace_random_nodes(as_given)
@@ -159,6 +164,7 @@ def open_source(
         simplified=simplified,
         replaced=tuple(replaced),
         unpinned_batch=tuple(batch),
+        sized_by_samples=tuple(sized),
         not_batches=tuple(long),
         pictures=pictures,
         camera=camera,
