@@ -73,3 +73,68 @@ def test_one_shape_that_fails_leaves_no_bundle(save, tmp_path):
     samples = [{"x": np.random.default_rng(0).uniform(900, 1100, (1, 4, w))} for w in (8, 96)]
     result = npufit.build(save(model), "rk3588", tmp_path / "b", inputs=samples)
     assert (result.bundle, "the build failed for x [1, 4, 96]" in result.notices) == (None, True)
+
+
+def along_time(body, outputs="float[1,8,U] y", **weights):
+    return make(f"(float[1,8,T] x) => ({outputs})", body, w=(8, 8, 3), **weights)
+
+
+def masked_mean():
+    return make(
+        "(int64[1,T] ids, int64[1,T] mask) => (float[1,16] y)",
+        """e = Gather(table, ids) m = Cast<to = 1>(mask) u = Unsqueeze(m, two) k = Mul(e, u)
+           s = ReduceSum<keepdims = 0>(k, one) n = ReduceSum(m, one) y = Div(s, n)""",
+        table=(50, 16),
+        one=[1],
+        two=[2],
+    )
+
+
+def wave(length):
+    return {"x": np.random.default_rng(length).standard_normal((1, 8, length), np.float32)}
+
+
+def words(length):
+    return {"ids": np.arange(3, 3 + length)[None], "mask": np.ones((1, length), np.int64)}
+
+
+@pytest.mark.parametrize(
+    ("model", "sample", "shortest"),
+    [
+        (along_time("a = Conv<pads = [2, 0]>(x, w) y = Tanh(a)"), wave, 1),
+        (along_time("y = Conv(x, w)"), wave, 4),
+        (masked_mean(), words, 1),
+    ],
+)
+def test_a_shorter_input_is_padded_where_that_is_harmless(save, tmp_path, model, sample, shortest):
+    path, shapes = save(model), {n: [a.shape, sample(20)[n].shape] for n, a in sample(8).items()}
+    result = npufit.build(path, "cpu", tmp_path / "b", shapes=shapes, inputs=[sample(5), sample(9)])
+    assert any(f"from {shortest} to 20" in each for each in result.notices)
+    with npufit.load(result.bundle) as bundle:
+        for length in range(shortest, 21):
+            got, wanted = bundle.run(sample(length))["y"], run(path, sample(length))["y"]
+            np.testing.assert_allclose(got, wanted, atol=1e-5, strict=True)
+        with pytest.raises(npufit.NpufitError, match="The sizes that exist"):
+            bundle.run(sample(21))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        along_time("a = Conv<pads = [1, 1]>(x, w) b = Tanh(a) y = Conv<pads = [1, 1]>(b, w)"),
+        # Zeros would change nothing on any sample with a value above zero.
+        along_time("a = Abs(x) b = Sub(a, x) y = ReduceMax(b, last)", "float[1,8,1] y", last=[2]),
+        along_time("y = Softmax(x)"),
+    ],
+)
+def test_and_nowhere_else(save, tmp_path, model):
+    shapes = {"x": [[1, 8, 8], [1, 8, 20]]}
+    npufit.build(save(model), "cpu", tmp_path / "b", shapes=shapes)
+    with pytest.raises(npufit.NpufitError, match=r"The sizes that exist: x \[1, 8, 8\]"):
+        npufit.run(tmp_path / "b", wave(7))
+
+
+def test_other_commands_say_that_they_take_the_last_shape(cli, save):
+    shapes = ["--shape", "x=1,3,8,16", "--shape", "x=1,3,8,40"]
+    outcome = cli("check", save(any_width()), "--target", "cpu", *shapes)
+    assert (outcome.status, "only the last --shape of 'x'" in outcome.err) == (0, True)

@@ -4,6 +4,7 @@ import argparse
 import ast
 import json
 import re
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NoReturn, get_args
@@ -29,6 +30,19 @@ class _Collect(argparse.Action):
         self, parser: object, namespace: argparse.Namespace, values: Any, option: object = None
     ) -> None:
         setattr(namespace, self.dest, getattr(namespace, self.dest, {}) | dict([values]))
+
+
+class _CollectShape(_Collect):
+    def __call__(
+        self, parser: object, namespace: argparse.Namespace, values: Any, option: object = None
+    ) -> None:
+        if getattr(namespace, self.dest, {}).get(values[0], values[1]) != values[1]:
+            print(
+                f"note: only the last --shape of {values[0]!r} counts here; `npufit build` takes "
+                "several",
+                file=sys.stderr,
+            )
+        super().__call__(parser, namespace, values, option)
 
 
 class _CollectShapes(argparse.Action):
@@ -95,7 +109,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--shape": {
         "dest": "shapes",
         "type": _shape,
-        "action": _Collect,
+        "action": _CollectShape,
         "metavar": "NAME=1,3,224,224",
         "help": "pin an input's symbolic sizes; may be repeated",
     },

@@ -93,6 +93,11 @@ class LoadedModel:
             if out is not None:
                 raise NpufitError("a decoder's outputs change in size, so it takes no `out`.")
             return self.stream().run(inputs)
+        padding = self._manifest.padding if isinstance(inputs, Mapping) else None
+        if padding and (length := padding.length_of(inputs)):
+            if out is not None:
+                raise NpufitError("these inputs are padded, so the run takes no `out`.")
+            return padding.cropped(self.run(padding.padded(inputs, length)), length)
         entry, tensors = self._accept(inputs)
         specs = entry.parts[-1].part.outputs if raw else entry.outputs
         if out is not None:
@@ -132,6 +137,8 @@ class LoadedModel:
         require_by_name(inputs, self.inputs)
         camera = self._manifest.settings.camera
         inputs = without_constants(inputs, self._manifest.constants)
+        if (padding := self._manifest.padding) and (length := padding.length_of(inputs)):
+            inputs = {**padding.padded(inputs, length)}
         entry = self._entries[choose_entry([each.inputs for each in self._entries], inputs)]
         inputs |= missing_noise(self._manifest.noise, entry.inputs, inputs)
         tensors = accept_sample(inputs, with_frame(entry.inputs, inputs, camera))

@@ -13,6 +13,7 @@ from npufit.files import sha256
 from npufit.runtime.cache import Cache
 from npufit.runtime.constants import Constant
 from npufit.runtime.noise import NoiseInput
+from npufit.runtime.padding import Padding
 from npufit.runtime.program import Entry, Layout, State, Step
 from npufit.runtime.typed import UnknownKeyError, from_json
 from npufit.runtime.windows import Link
@@ -113,6 +114,7 @@ class Manifest:
     entries: tuple[Entry, ...] = ()
     noise: tuple[NoiseInput, ...] = ()
     constants: tuple[Constant, ...] = ()
+    padding: Padding | None = None
     state: tuple[State, ...] = ()
     cache: Cache | None = None
     # With it, a call runs these entries in turn, and does not choose one.

@@ -10,7 +10,7 @@ from npufit.model.shapes import OpenSizes
 from npufit.stages.applications.application import Application
 from npufit.stages.applications.cache import DecoderApplication
 from npufit.stages.applications.open_lengths import OpenLengths
-from npufit.stages.applications.shapes import in_shapes, sets_of
+from npufit.stages.applications.shapes import ShapesApplication, sets_of
 from npufit.stages.job.job import Job, Options
 from npufit.stages.job.sizes import SeveralSizes
 
@@ -46,7 +46,7 @@ def choose_application(
         return windowed
     if not job:
         require_no_option_for_one_call(options, "several shapes")
-    application = Application([job]) if job else in_shapes(model, target, options, sets)
+    application = Application([job]) if job else ShapesApplication(model, target, options, sets)
     application.jobs[0].notices += lengths.notices
     return application
 

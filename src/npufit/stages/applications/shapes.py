@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ from npufit.arguments import Model, SeveralShapes, Shapes
 from npufit.errors import NpufitError
 from npufit.files import StrPath
 from npufit.model.graph import specs_of
+from npufit.runtime.manifest import Manifest
 from npufit.stages.applications.application import Application
+from npufit.stages.applications.padding import harmless_padding
 from npufit.stages.job.job import Job, Options
 from npufit.stages.job.samples import sample_specs
 from npufit.tensors.samples import has_pictures, read_samples
@@ -34,25 +37,44 @@ def sets_of(shapes: SeveralShapes) -> list[Shapes]:
     return list({repr(each): each for each in sets}.values())
 
 
-def in_shapes(
-    model: Model, target: StrPath, options: Options, sets: Sequence[Shapes]
-) -> Application:
-    jobs = [Job(model, target, replace(options, shapes=each), bundles=True) for each in sets]
-    inputs, state = jobs[0].options.inputs, options.state or {}
-    entries = [specs_of(job.source.simplified.graph.inputs) for job in jobs]
-    for spec in merged(entries):
-        if spec.name in state and spec.static_shape is None:
-            raise NpufitError(f"the state {spec.name!r} needs one shape for all entries. Give one.")
-    if inputs is None or has_pictures(inputs):  # pictures are resized for each
-        return Application(jobs)
-    specs = optional(merged([sample_specs(job.source) for job in jobs]), state)
-    samples: list[list[Sample]] = [[] for _ in jobs]
-    for sample in read_samples(inputs, specs):
-        samples[choose_entry(entries, sample)].append(sample)
-    application = Application(
-        [j.with_inputs(own or None) for j, own in zip(jobs, samples, strict=True)]
-    )
-    for name, own in zip(application.names(), samples, strict=True):
-        if not own and jobs[0].precision == "int8":
-            raise NpufitError(f"int8 needs samples of each shape. Add some of {name} to --inputs.")
-    return application
+class ShapesApplication(Application):
+    def __init__(
+        self, model: Model, target: StrPath, options: Options, sets: Sequence[Shapes]
+    ) -> None:
+        jobs = [Job(model, target, replace(options, shapes=each), bundles=True) for each in sets]
+        super().__init__(jobs)
+        inputs, state = jobs[0].options.inputs, options.state or {}
+        entries = [specs_of(job.source.simplified.graph.inputs) for job in jobs]
+        for spec in merged(entries):
+            if spec.name in state and spec.static_shape is None:
+                raise NpufitError(
+                    f"the state {spec.name!r} needs one shape for all entries. Give one."
+                )
+        self._padding = padding = harmless_padding([job.source for job in jobs])
+        if inputs is None or has_pictures(inputs):  # pictures are resized for each
+            return
+        specs = optional(merged([sample_specs(job.source) for job in jobs]), state)
+        samples: list[list[Sample]] = [[] for _ in jobs]
+        for sample in read_samples(inputs, specs):
+            length = padding and padding.length_of(sample)
+            whole = padding.padded(sample, length) if padding and length else sample
+            samples[choose_entry(entries, whole)].append(whole)
+        self.jobs = [job.with_inputs(own or None) for job, own in zip(jobs, samples, strict=True)]
+        for name, own in zip(self.names(), samples, strict=True):
+            if not own and jobs[0].precision == "int8":
+                raise NpufitError(
+                    f"int8 needs samples of each shape. Add some of {name} to --inputs."
+                )
+
+    def notices(self) -> list[str]:
+        if not (padding := self._padding):
+            own = "an input must have one of these shapes: padding was not shown to be harmless"
+        else:
+            own = (
+                f"any length from {padding.shortest} to {padding.lengths[-1]} works: the runtime "
+                "pads it, which does not change the original's answers"
+            )
+        return [*super().notices(), own]
+
+    def program(self, manifest: Manifest, folder: Path) -> Manifest:
+        return replace(super().program(manifest, folder), padding=self._padding)
