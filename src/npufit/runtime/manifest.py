@@ -143,7 +143,7 @@ class Manifest:
 
     def write(self, folder: Path) -> None:
         content: dict[str, Any] = {"format_version": FORMAT_VERSION, **asdict(self)}
-        for key in ("cache", "chain"):
+        for key in ("noise", "constants", "padding", "cache", "chain"):
             if not content[key]:  # an older npufit refuses a key that it does not know
                 del content[key]
         for part in content["parts"]:
