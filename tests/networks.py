@@ -206,6 +206,15 @@ def blocked(array, block):
     return padded.reshape(len(array), -1, block, *array.shape[2:]).transpose(0, 1, 3, 4, 2)
 
 
+def tiled(array):
+    """FRACTAL_NZ, by its definition: the value at row h and column w is in tile [w1, h1]."""
+    height, width = array.shape[-2:]
+    tiles = np.zeros((*array.shape[:-2], -(-width // 16), -(-height // 16), 16, 16), array.dtype)
+    for h, w in np.ndindex(height, width):
+        tiles[..., w // 16, h // 16, h % 16, w % 16] = array[..., h, w]
+    return tiles
+
+
 LAYOUTS = {
     "NCHW": lambda array: array,
     "NHWC": lambda array: array.transpose(0, 2, 3, 1),

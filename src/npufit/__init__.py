@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from npufit.stages.probe import probe
     from npufit.stages.quantize import quantize
     from npufit.stages.reduce import reduce
-    from npufit.stages.run import load, run, verify
+    from npufit.stages.run import load, load_pool, run, verify
     from npufit.stages.strip import strip
 
 __all__ = [
@@ -31,6 +31,7 @@ __all__ = [
     "explain",
     "fix",
     "load",
+    "load_pool",
     "probe",
     "quantize",
     "reduce",
@@ -56,6 +57,7 @@ _STAGE_OF = {
     "reduce": "reduce",
     "strip": "strip",
     "load": "run",
+    "load_pool": "run",
     "run": "run",
     "verify": "run",
     "sdk_install": "catalog",

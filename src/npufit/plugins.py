@@ -2,7 +2,7 @@
 
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,8 +16,9 @@ if TYPE_CHECKING:
     from npufit.backends.protocol import Backend
     from npufit.profiles.measure import Measure
     from npufit.runtime.executor import Executor
-    from npufit.runtime.manifest import Manifest, Part
+    from npufit.runtime.manifest import Manifest, Part, Settings
     from npufit.tensors.dump import Recorded
+    from npufit.tensors.spec import Array
 
 GROUP = "npufit.vendors"
 _OWN = "npufit.vendors."
@@ -36,8 +37,6 @@ class Vendor(ABC):
     profiles: Path
     # Of the files that its compiler writes, as ".ext".
     suffixes: tuple[str, ...] = ()
-    # The values of --core-mask that its boards take.
-    core_masks: tuple[str, ...] = ()
     # Where its layer dumps come from. Completes "Give a folder from ...".
     dump_source: str | None = None
 
@@ -49,14 +48,28 @@ class Vendor(ABC):
         """Quantities of its own that its profiles put bounds on, by name."""
         return {}
 
-    def on_board(self) -> bool:
+    def on_board(self, settings: "Settings") -> bool:
         """Whether this machine has the chip, so that `open_on_board` runs its parts."""
         return False
+
+    def core_masks(self, chip: str) -> tuple[str, ...]:
+        """The values of --core-mask that this chip takes. For an unknown chip, all of them."""
+        return ()
+
+    def cores(self, chip: str) -> Sequence[str | None]:
+        """For each copy of a model that the chip can run at once, its core mask."""
+        return [None]
 
     def open_on_board(
         self, folder: Path, manifest: "Manifest", part: "Part", core_mask: str | None
     ) -> "Executor":
         raise NotImplementedError(f"the vendor of {self.engine} lacks open_on_board")
+
+    def dump_on_board(
+        self, folder: Path, manifest: "Manifest", part: "Part", inputs: "Sequence[Array]"
+    ) -> "list[Recorded]":
+        """The outputs of the part's inner layers in one run, where the runtime writes them."""
+        return []
 
     def notices(self) -> list[str]:
         """What to tell the user who loads a bundle with one of its parts."""

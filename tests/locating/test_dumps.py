@@ -5,11 +5,21 @@ import re
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
 import npufit
 
 from graphs import normal_inputs, of
-from networks import LAYOUTS, blocked, board_dump, small_face_net, spoil, tensors_of, transformer
+from networks import (
+    LAYOUTS,
+    blocked,
+    board_dump,
+    small_face_net,
+    spoil,
+    tensors_of,
+    tiled,
+    transformer,
+)
 
 
 @pytest.fixture
@@ -49,6 +59,24 @@ def test_a_sequence_model_in_rockchips_own_shapes(save, tmp_path):
         turned = array.transpose(0, 2, 1)[:, :, None] if array.ndim == 3 else array
         np.save(folder / f"{number}_Op_renamed{number}_shape_1_float.npy", turned.astype("f2"))
     assert npufit.diff(path, folder, inputs=feeds).first.node == node.name
+
+
+@pytest.mark.parametrize("rows", [(20,), (2, 32)])
+@pytest.mark.parametrize("flat", [False, True])
+def test_ascends_matrices_in_fractal_nz(save, tmp_path, rows, flat):
+    body = "[one] a = MatMul(x, w) [two] b = MatMul(a, v) [three] y = MatMul(b, u)"
+    model, other = (of(body, (*rows, 8), w=(8, 40), v=(40, 32), u=(32, 5)) for _ in range(2))
+    other.graph.node[1].input[1] = "bad"
+    other.graph.initializer.append(numpy_helper.from_array(np.ones((40, 32), "f"), "bad"))
+    feeds = normal_inputs(path := save(model))
+    (folder := tmp_path / "d").mkdir()
+    for node in other.graph.node:
+        array = tiled(tensors_of(other, feeds)[node.output[0]].astype("f2"))
+        np.save(
+            folder / f"MatMul.{node.name}.5.2.17.output.0.npy", array.ravel() if flat else array
+        )
+    result = npufit.diff(path, folder, inputs=feeds)
+    assert (result.first.nodes, result.layers[0].layout) == (("two",), "FRACTAL_NZ")
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,10 @@ def modules_after(program):
 
 
 def test_finding_the_vendors_needs_numpy_alone():
-    modules = modules_after("[each.on_board() for each in npufit.plugins.vendors().values()]")
+    modules = modules_after(
+        "from npufit.runtime.manifest import Settings; "
+        "[each.on_board(Settings('chip', 'fp16')) for each in npufit.plugins.vendors().values()]"
+    )
     assert "npufit.vendors.rockchip.board" in modules
     heavy = {
         "onnx",

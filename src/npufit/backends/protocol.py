@@ -149,6 +149,10 @@ class Backend(ABC):
         """The outputs of the part's inner layers in one run, where they can be read."""
         return []
 
+    def scales(self, folder: Path, manifest: Manifest, part: Part) -> dict[str, Quantization]:
+        """Of the part's inner tensors by name, which a board dumps as bare integers."""
+        return {}
+
     def profile(
         self, folder: Path, manifest: Manifest, part: Part, inputs: Sequence[Array]
     ) -> list[LayerTime]:

@@ -20,7 +20,7 @@ from npufit.runtime.executor import (
     is_host_engine,
     open_on_host,
 )
-from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part, read_manifest
+from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part, Settings, read_manifest
 from npufit.runtime.noise import missing_noise
 from npufit.runtime.processor import lacking
 from npufit.runtime.runnable import require_runnable
@@ -43,8 +43,8 @@ class LoadedModel:
     ) -> None:
         require_threads(threads)
         manifest = read_manifest(folder)
-        own_vendors = list(dict.fromkeys(filter(None, map(_vendor_of, manifest.parts))))
-        _require_core_mask(core_mask, own_vendors)
+        own_vendors = list(dict.fromkeys(filter(None, map(vendor_of, manifest.parts))))
+        _require_core_mask(core_mask, own_vendors, manifest.settings.chip)
         if threads is not None:
             manifest = replace(manifest, settings=replace(manifest.settings, threads=threads))
         for name in manifest.board_files:  # the simulator checks its own
@@ -99,7 +99,7 @@ class LoadedModel:
                 raise NpufitError("these inputs are padded, so the run takes no `out`.")
             return padding.cropped(self.run(padding.padded(inputs, length)), length)
         entry, tensors = self._accept(inputs)
-        specs = entry.parts[-1].part.outputs if raw else entry.outputs
+        specs = entry.raw_specs if raw else entry.outputs
         if out is not None:
             _require_fit(out, specs, inputs)
         if raw:
@@ -180,14 +180,14 @@ def _require_fit(out: Sample, specs: Sequence[TensorSpec], inputs: Mapping[str, 
             )
 
 
-def runs_here(part: Part) -> bool:
+def runs_here(part: Part, settings: Settings) -> bool:
     """Whether its own file can be executed on this machine."""
-    if vendor := _vendor_of(part):
-        return vendor.on_board()
+    if vendor := vendor_of(part):
+        return vendor.on_board(settings)
     return is_host_engine(part.engine) and not lacking(part.needs)
 
 
-def _vendor_of(part: Part) -> Vendor | None:
+def vendor_of(part: Part) -> Vendor | None:
     return None if is_host_engine(part.engine) else vendors().get(part.engine)
 
 
@@ -202,14 +202,15 @@ def _main_engine(parts: Sequence[Part], executors: Sequence[Executor]) -> Engine
     return min(zip(parts, executors, strict=True), key=rank)[1].engine
 
 
-def _require_core_mask(core_mask: str | None, own_vendors: Sequence[Vendor]) -> None:
+def _require_core_mask(core_mask: str | None, own_vendors: Sequence[Vendor], chip: str) -> None:
     """A bundle with no cores to choose from ignores any vendor's mask."""
     if core_mask is None:
         return
-    masks = [mask for vendor in own_vendors for mask in vendor.core_masks]
-    masks = masks or [mask for vendor in vendors().values() for mask in vendor.core_masks]
+    known = [mask for vendor in vendors().values() for mask in vendor.core_masks("")]
+    masks = [mask for vendor in own_vendors for mask in vendor.core_masks(chip)] or known
     if core_mask not in masks:
-        raise NpufitError(f"{core_mask!r} is no core mask. {choices(str(core_mask), masks)}")
+        whose = f" of {chip}, which has fewer cores" * (core_mask in known)
+        raise NpufitError(f"{core_mask!r} is no core mask{whose}. {choices(str(core_mask), masks)}")
 
 
 def require_threads(threads: int | None) -> None:
@@ -223,8 +224,8 @@ def _open_part(
     named = [part.file, *filter(None, [part.constants])]
     if any(name not in manifest.board_files for name in named):
         raise NpufitError(f"the manifest of {folder} names a foreign file. Build the bundle again.")
-    if runs_here(part):
-        if vendor := _vendor_of(part):
+    if runs_here(part, manifest.settings):
+        if vendor := vendor_of(part):
             return vendor.open_on_board(folder, manifest, part, core_mask)
         return open_on_host(folder / part.file, part, manifest.settings)
     if part.needs and part.beside(f"{SIMULATOR_FOLDER}/model.onnx") not in manifest.files:

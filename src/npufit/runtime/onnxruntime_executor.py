@@ -1,8 +1,10 @@
 """onnxruntime on the CPU. Every session of npufit's starts here."""
 
+import io
 import os
+import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -32,6 +34,14 @@ _FLOAT_KERNELS = {"session.disable_quant_qdq": "1"}
 
 def has_cuda() -> bool:
     return CUDA in onnxruntime.get_available_providers()
+
+
+@cache
+def _load_cuda_libraries() -> None:
+    """Those that pip installed lie where the system's loader does not look."""
+    if hasattr(onnxruntime, "preload_dlls"):
+        with redirect_stdout(io.StringIO()):  # it prints what it misses; so does the session
+            onnxruntime.preload_dlls()
 
 
 @cache
@@ -87,6 +97,8 @@ def _session(
         options.add_session_config_entry(key, str(value))
     if profile:
         options.enable_profiling, options.profile_file_prefix = True, str(profile)
+    if cuda and has_cuda():
+        _load_cuda_libraries()
     # TF32 would round the operands of each product to 10 bits.
     providers = [(CUDA, {"use_tf32": "0"})] * (cuda and has_cuda()) + [("CPUExecutionProvider", {})]
     session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
@@ -96,6 +108,12 @@ def _session(
             "and cuDNN libraries, or build for cpu."
         )
     return session
+
+
+def _cure(error: Exception) -> str:
+    if not re.search("IR version|Current official support for domain", str(error)):
+        return ""
+    return " This onnxruntime is too old for it: upgrade it, or build with a lower --opset."
 
 
 class OnnxruntimeExecutor(Executor):
@@ -113,7 +131,7 @@ class OnnxruntimeExecutor(Executor):
             self._session = self._open(config=self._options)
         except Exception as error:  # its errors share no base class
             raise NpufitError(
-                f"onnxruntime {VERSION} cannot load the model: {summary(error)}"
+                f"onnxruntime {VERSION} cannot load the model: {summary(error)}{_cure(error)}"
             ) from error
 
     def run(self, inputs: Sequence[Array], into: Sequence[Array] = ()) -> list[Array]:

@@ -8,6 +8,7 @@ import numpy as np
 from npufit.tensors.spec import Array
 
 _BLOCKS = (4, 8, 16, 32, 64)
+_TILE_HEIGHT, _TILE_WIDTHS = 16, (8, 16, 32)
 _MOST_VALUES_TO_FIT = 1 << 18
 
 
@@ -17,6 +18,7 @@ def arrangements(array: Array, shape: tuple[int, ...]) -> Iterator[tuple[str | N
         yield from _reordered(array, shape)
     if len(shape) >= 2 and array.size >= math.prod(shape) > 0:
         yield from _unblocked(array, shape)
+        yield from _untiled(array, shape)
 
 
 def _reordered(array: Array, shape: tuple[int, ...]) -> Iterator[tuple[str | None, Array]]:
@@ -49,6 +51,18 @@ def _unblocked(array: Array, shape: tuple[int, ...]) -> Iterator[tuple[str, Arra
         if array.size == math.prod(full) and (array.ndim == 1 or len(array) == batch):
             planes = array.reshape(full).transpose(0, 1, 3, 2).reshape(batch, -1, area)
             yield "NC1HWC0" if count > 1 else "NHWC", planes[:, :channels].reshape(shape)
+
+
+def _untiled(array: Array, shape: tuple[int, ...]) -> Iterator[tuple[str, Array]]:
+    """FRACTAL_NZ holds [..., H, W] as [..., W1, H1, H0, W0]: padded tiles, column by column."""
+    *batch, height, width = shape
+    for tile in _TILE_WIDTHS:
+        tiles = (-(-width // tile), -(-height // _TILE_HEIGHT), _TILE_HEIGHT, tile)
+        declared = array.ndim == 1 or array.shape[-4:] == tiles
+        if declared and array.size == math.prod((*batch, *tiles)):
+            columns = array.reshape(-1, tiles[0], tiles[1] * _TILE_HEIGHT, tile)
+            rows = columns.swapaxes(1, 2).reshape(len(columns), -1, tiles[0] * tile)
+            yield "FRACTAL_NZ", rows[:, :height, :width].reshape(shape)
 
 
 def as_reals(integers: Array, wanted: Array) -> Array:

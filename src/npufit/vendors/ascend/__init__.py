@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from npufit.plugins import Vendor
+from npufit.runtime.executor import Executor
+from npufit.runtime.manifest import Manifest, Part, Settings
 from npufit.tensors.dump import Recorded
-from npufit.vendors.ascend import dumps
+from npufit.vendors.ascend import board, dumps
 
 if TYPE_CHECKING:
     from npufit.backends.protocol import Backend
@@ -28,6 +30,14 @@ class Ascend(Vendor):
         from npufit.vendors.ascend.buffers import MEASURES
 
         return MEASURES
+
+    def on_board(self, settings: Settings) -> bool:
+        return board.on_board(settings)
+
+    def open_on_board(
+        self, folder: Path, manifest: Manifest, part: Part, core_mask: str | None
+    ) -> Executor:
+        return board.AclExecutor(folder / part.file, manifest, part)
 
     def read_dump_file(self, file: Path) -> Recorded | None:
         return dumps.read_file(file)

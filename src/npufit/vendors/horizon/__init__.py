@@ -1,11 +1,14 @@
 """Horizon and D-Robotics: hb_mapper."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from npufit.plugins import Vendor
+from npufit.runtime.executor import Executor
+from npufit.runtime.manifest import Manifest, Part, Settings
 from npufit.tensors.dump import Recorded
-from npufit.vendors.horizon import dumps
+from npufit.vendors.horizon import board, dumps
 
 if TYPE_CHECKING:
     from npufit.backends.protocol import Backend
@@ -21,6 +24,17 @@ class Horizon(Vendor):
         from npufit.vendors.horizon.backend import BACKEND
 
         return BACKEND
+
+    def on_board(self, settings: Settings) -> bool:
+        return board.on_board()
+
+    def cores(self, chip: str) -> Sequence[str | None]:
+        return [None] * board.CORES.get(chip, 1)  # libdnn gives a task to the core that is free
+
+    def open_on_board(
+        self, folder: Path, manifest: Manifest, part: Part, core_mask: str | None
+    ) -> Executor:
+        return board.DnnExecutor(folder / part.file, manifest, part)
 
     def read_dump_file(self, file: Path) -> Recorded | None:
         return dumps.read_file(file)

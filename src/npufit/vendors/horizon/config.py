@@ -115,9 +115,11 @@ def _add_options(sections: Mapping[str, dict[str, Any]], settings: Settings) -> 
 def _input_parameters(part: Part, request: Request, nhwc: Sequence[bool]) -> dict[str, str]:
     rows = [_PLAIN_INPUT] * len(part.inputs)
     if camera := request.settings.compiled_camera:
-        rows = [_PLAIN_INPUT | {"mean_value": "None", "scale_value": "None"}] * len(part.inputs)
+        # "regular" is BT.601 over the full range, for NV12, and the one choice for the others.
+        plain = _PLAIN_INPUT | {"input_space_and_range": "regular"}
+        rows = [plain | {"mean_value": "None", "scale_value": "None"}] * len(part.inputs)
         for place in request.settings.frame_places(part):
-            rows[place] = _PLAIN_INPUT | {
+            rows[place] = plain | {
                 "input_type_rt": "nv12" if camera.format == "nv12" else camera.compiled_order,
                 "input_layout_rt": "NHWC",
                 "input_type_train": camera.compiled_order,

@@ -9,7 +9,7 @@ import numpy as np
 from npufit.runtime.manifest import Manifest, Part
 from npufit.tensors.spec import TensorSpec, show_shape
 from npufit.vendors.horizon.contents import Contents, Tensor
-from npufit.vendors.horizon.prepare import edge_names
+from npufit.vendors.horizon.names import edge_names
 
 
 def in_part_order(contents: Contents, part: Part) -> Contents:

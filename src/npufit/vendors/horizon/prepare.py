@@ -1,7 +1,7 @@
 """A model in the names and input types that hb_mapper can handle."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 import numpy as np
 import onnx_ir as ir
@@ -10,13 +10,11 @@ from npufit.model.edit import Editor
 from npufit.model.graph import given, name_of, static_shape
 from npufit.model.lineage import Names
 from npufit.tensors.spec import Sample
+from npufit.vendors.horizon.names import UNSAFE, edge_names
 
 # hb_mapper makes its names by adding to ours, and cuts long ones at the front.
 _TAG = re.compile(r"_n(\d{1,9})_")
-_UNSAFE = re.compile(r"[^A-Za-z0-9_]")
 _MOST_LETTERS = 12
-# hbdk-sim names files after inputs and outputs.
-_MOST_EDGE_LETTERS = 128
 _CALIBRATED_TYPES = ("float32", "int8", "int16", "int32", "uint8")
 
 
@@ -51,12 +49,6 @@ def add_an_axis(model: ir.Model, names: Collection[str]) -> None:
             draft.keep_node()
 
 
-def edge_names(names: Iterable[str]) -> list[str]:
-    """What the inputs and then the outputs are called in the `.bin`."""
-    taken = Names()
-    return [taken.fresh(_UNSAFE.sub("_", name)[:_MOST_EDGE_LETTERS]) for name in names]
-
-
 def tag_names(model: ir.Model) -> list[ir.Node]:
     """Puts each node's number into its own and its tensors' names. Returns the nodes."""
     nodes, edges = list(model.graph), [*model.graph.inputs, *model.graph.outputs]
@@ -64,7 +56,7 @@ def tag_names(model: ir.Model) -> list[ir.Node]:
         value.name = name
     names = Names(map(name_of, edges))
     for number, node in enumerate(nodes):
-        node.name = f"{_UNSAFE.sub('', name_of(node)).replace('_', '')[-_MOST_LETTERS:]}_n{number}_"
+        node.name = f"{UNSAFE.sub('', name_of(node)).replace('_', '')[-_MOST_LETTERS:]}_n{number}_"
         for value in given(node.outputs):
             if not value.is_graph_output():
                 value.name = names.fresh(f"t_n{number}_{value.index()}")

@@ -1,13 +1,15 @@
 """Rockchip: rknn-toolkit2 on a PC, and rknn-toolkit-lite2 on a board."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from npufit.plugins import Vendor
 from npufit.runtime.executor import Executor
-from npufit.runtime.manifest import Manifest, Part
+from npufit.runtime.manifest import Manifest, Part, Settings
 from npufit.tensors.dump import Recorded
-from npufit.vendors.rockchip import board, dumps
+from npufit.tensors.spec import Array
+from npufit.vendors.rockchip import board, board_dump, dumps
 
 if TYPE_CHECKING:
     from npufit.backends.protocol import Backend
@@ -17,7 +19,6 @@ class Rockchip(Vendor):
     engine = "rknn"
     profiles = Path(__file__).with_name("profiles")
     suffixes = (".rknn",)
-    core_masks = ("auto", "0", "1", "2", "0_1", "0_1_2", "all")
     dump_source = "RKNN_DUMP_DIR or accuracy_analysis"
 
     def backend(self) -> "Backend":
@@ -25,17 +26,28 @@ class Rockchip(Vendor):
 
         return BACKEND
 
-    def on_board(self) -> bool:
+    def on_board(self, settings: Settings) -> bool:
         return board.on_board()
+
+    def core_masks(self, chip: str) -> tuple[str, ...]:
+        return board.core_masks(chip)
+
+    def cores(self, chip: str) -> Sequence[str | None]:
+        return [*map(str, range(board.CORES[chip]))] if chip in board.CORES else [None]
 
     def open_on_board(
         self, folder: Path, manifest: Manifest, part: Part, core_mask: str | None
     ) -> Executor:
-        frames = manifest.settings.frame_places(part)
-        return board.RknnExecutor(folder / part.file, manifest.toolkit, core_mask, frames)
+        chip, frames = manifest.settings.chip, manifest.settings.frame_places(part)
+        return board.RknnExecutor(folder / part.file, chip, manifest.toolkit, core_mask, frames)
+
+    def dump_on_board(
+        self, folder: Path, manifest: Manifest, part: Part, inputs: Sequence[Array]
+    ) -> list[Recorded]:
+        return board_dump.dump_layers(folder, manifest, part, inputs)
 
     def notices(self) -> list[str]:
-        return board.dump_notices()
+        return board_dump.notices()
 
     def read_dump_folder(self, folder: Path) -> list[Recorded] | None:
         return dumps.read_snapshot(folder)

@@ -1,21 +1,24 @@
 """rknn-toolkit2 as a backend. Running a bundle needs no onnx, so the compiler loads late."""
 
+import json
 import tempfile
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from npufit.backends import sdk
-from npufit.backends.dumps import read_files
 from npufit.backends.protocol import Backend, Compilation, Request
+from npufit.backends.worker import reporting
 from npufit.results import Engine
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part, Settings
 from npufit.tensors.dump import Recorded
+from npufit.tensors.raw import Quantization
 from npufit.tensors.spec import Array
-from npufit.vendors.rockchip import board
-from npufit.vendors.rockchip.hybrid import METHODS, higher_precision
+from npufit.vendors.rockchip.hybrid import METHODS, Hybrid, higher_precision
+from npufit.vendors.rockchip.log import last_words
 from npufit.vendors.rockchip.recipe import RECIPE
 from npufit.vendors.rockchip.simulator import SIMULATOR_MODEL, Simulator, stand_in
+from npufit.vendors.rockchip.toolkit import Toolkit
 
 _REPRODUCER = """
 def build_and_run(model, feeds):
@@ -65,16 +68,24 @@ class RknnBackend(Backend):
     def dump(
         self, folder: Path, manifest: Manifest, part: Part, inputs: Sequence[Array]
     ) -> list[Recorded]:
-        if not board.on_board():
-            with closing(self.simulate(folder, manifest, part)) as simulator:
-                return simulator.dump(inputs)
-        frames = manifest.settings.frame_places(part)
-        with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
-            with board.dumping_to(scratch):
-                chip = board.RknnExecutor(folder / part.file, manifest.toolkit, None, frames)
-                with closing(chip):
-                    chip.run(inputs)
-            return read_files(Path(scratch))
+        with closing(self.simulate(folder, manifest, part)) as simulator:
+            return simulator.dump(inputs)
+
+    def scales(self, folder: Path, manifest: Manifest, part: Part) -> dict[str, Quantization]:
+        model = manifest.checked_file(folder, part.beside(SIMULATOR_MODEL))
+        if not Hybrid.beside(model):  # it is not int8, or came with its scales
+            return {}
+        python = sdk.preferring(RECIPE, manifest.toolkit).python
+        with ExitStack() as stack, reporting("Rockchip's toolkit", last_words):
+            file = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="npufit-"))) / "all"
+            toolkit = stack.enter_context(closing(Toolkit(python, manifest.settings, part)))
+            toolkit.write_scales(model, file)
+            table = json.loads(file.read_bytes())
+        return {
+            name: Quantization(each["scale"][0], each["zero_point"][0], each["dtype"], None)
+            for name, each in table.items()
+            if str(each.get("dtype")).startswith("int") and len(each.get("scale", ())) == 1
+        }
 
     def reproducer(self, settings: Settings) -> str:
         int8 = settings.precision == "int8"

@@ -1,47 +1,28 @@
 """A `.rknn` file on a Rockchip board, through rknn-toolkit-lite2. Untested on hardware."""
 
+from __future__ import annotations
+
 import importlib.util
-import os
+import logging
 import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from npufit.errors import NpufitError
 from npufit.results import Engine, Ran
+from npufit.runtime.board import UNTESTED, version_notices
 from npufit.runtime.executor import Executor
 from npufit.tensors.spec import Array
 
+CORE_MASKS = ("auto", "0", "1", "2", "0_1", "0_1_2", "all")
+CORES = {"rk3588": 3, "rk3576": 2, "rk3568": 1, "rk3566": 1, "rk3562": 1, "rv1126b": 1, "rv1106": 1}
 _DEVICE_TREE = Path("/proc/device-tree/compatible")
-# At this log level the runtime writes each layer into that folder, which must exist.
-_LOG_LEVEL, _DUMP_LEVEL, _DUMP_FOLDER = "RKNN_LOG_LEVEL", "5", "RKNN_DUMP_DIR"
-
-
-@contextmanager
-def dumping_to(folder: str) -> Iterator[None]:
-    earlier = {name: os.environ.get(name) for name in (_LOG_LEVEL, _DUMP_FOLDER)}
-    os.environ.update({_LOG_LEVEL: _DUMP_LEVEL, _DUMP_FOLDER: folder})
-    try:
-        yield
-    finally:
-        for name, value in earlier.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
-
-
-def dump_notices() -> list[str]:
-    left = [_LOG_LEVEL] * (os.environ.get(_LOG_LEVEL) == _DUMP_LEVEL)
-    left += [_DUMP_FOLDER] * bool(os.environ.get(_DUMP_FOLDER))
-    message = (
-        f"the environment sets {' and '.join(left)}; a board's layer dumps slow every run, so "
-        "unset that, and use `npufit run --dump` when you need them"
-    )
-    return [message] if left else []
+_NHWC = 1  # of rknn_tensor_format
 
 
 def on_board() -> bool:
@@ -51,32 +32,66 @@ def on_board() -> bool:
     return _DEVICE_TREE.exists() and b"rockchip," in _DEVICE_TREE.read_bytes()
 
 
+def core_masks(chip: str) -> tuple[str, ...]:
+    """A chip that is not known here may have any."""
+    count = CORES.get(chip, max(CORES.values()))
+    return tuple(
+        mask for mask in CORE_MASKS if all(int(core) < count for core in re.findall(r"\d", mask))
+    )
+
+
+@contextmanager
+def _keeping_log_levels() -> Iterator[None]:
+    """rknnlite replaces logging's level names with letters, and then setLevel("INFO") raises."""
+    numbers, names = dict(logging._nameToLevel), dict(logging._levelToName)
+    try:
+        yield
+    finally:
+        logging._nameToLevel.update(numbers)
+        logging._levelToName.update(names)
+
+
 class RknnExecutor(Executor):
     engine: Engine = "board"
     ran: Ran = "board"
 
     def __init__(
-        self, file: Path, toolkit: str | None, core_mask: str | None, frames: Sequence[int]
+        self,
+        file: Path,
+        chip: str,
+        toolkit: str | None,
+        core_mask: str | None,
+        frames: Sequence[int],
     ) -> None:
         """`frames` are the places of the inputs that come as NHWC already."""
-        try:
-            from rknnlite.api import RKNNLite
-        except ImportError as error:
-            raise NpufitError(
-                "this board lacks Rockchip's runtime. Run: pip install rknn-toolkit-lite2"
-            ) from error
+        with _keeping_log_levels():
+            try:
+                from rknnlite.api import RKNNLite
+            except ImportError as error:
+                raise NpufitError(
+                    "this board lacks Rockchip's runtime. Run: pip install rknn-toolkit-lite2"
+                ) from error
+            self._npu = RKNNLite()
         self._lock, self._frames = threading.Lock(), frames
-        self._npu = RKNNLite()
-        mask = getattr(RKNNLite, f"NPU_CORE_{(core_mask or 'auto').upper()}")
+        self._nhwc: list[bool] = []
+        # The runtime of a chip with one core refuses every mask but this one.
+        core_mask = core_mask if core_mask and CORES.get(chip) != 1 else "auto"
+        mask = getattr(RKNNLite, f"NPU_CORE_{core_mask.upper()}", None)
+        if mask is None:
+            raise NpufitError(
+                f"the board's rknn-toolkit-lite2 is too old for the core mask {core_mask!r}. "
+                "Upgrade it, or choose another mask."
+            )
         if self._npu.load_rknn(str(file)) != 0 or self._npu.init_runtime(core_mask=mask) != 0:
             self.close()
             raise NpufitError(
-                f"the board's runtime cannot start {file}; its own message is above. Check that "
-                f"the bundle is for this chip, and that librknnrt.so is {toolkit} or newer."
+                f"the board's runtime cannot start {file.name}; see its own message. Check that "
+                f"the chip is an {chip}, and that librknnrt.so is {toolkit} or newer."
             )
+        found = re.search(r"API:\D*(\d+\.\d+\.\d+)", self._sdk_report())
         self.notices: tuple[str, ...] = (
-            "npufit's board support is untested on hardware",
-            *_version_notices(self._sdk_report(), toolkit or ""),
+            UNTESTED,
+            *version_notices(found[1] if found else None, toolkit, "librknnrt.so"),
         )
 
     def _sdk_report(self) -> str:
@@ -85,37 +100,27 @@ class RknnExecutor(Executor):
         except Exception:  # some builds of librknnrt.so lack the call
             return ""
 
+    def _takes_nhwc(self, place: int, array: Array) -> bool:
+        """The runtime takes rank 4 as NHWC where it normalises the input, and else as it is."""
+        if array.ndim != 4 or place in self._frames:
+            return False
+        try:
+            attributes: Any = self._npu.rknn_runtime.get_tensor_attr(place, is_output=False)
+            return bool(attributes.fmt == _NHWC)
+        except Exception:  # the call is not documented, so a release may lack it
+            return array.dtype.kind == "f" or array.dtype.name in ("int8", "uint8")
+
     def run(self, inputs: Sequence[Array], into: Sequence[Array] = ()) -> list[Array]:
-        # NHWC is the one layout that every release of the board's library takes for rank 4.
-        arranged = [
-            np.ascontiguousarray(
-                array.transpose(0, 2, 3, 1)
-                if array.ndim == 4 and place not in self._frames
-                else array
-            )
-            for place, array in enumerate(inputs)
-        ]
         with self._lock:
+            self._nhwc = self._nhwc or [self._takes_nhwc(*each) for each in enumerate(inputs)]
+            arranged = [
+                np.ascontiguousarray(array.transpose(0, 2, 3, 1) if nhwc else array)
+                for array, nhwc in zip(inputs, self._nhwc)
+            ]
             outputs = self._npu.inference(inputs=arranged)
         if outputs is None:
-            raise NpufitError("the board's runtime failed in a run; its own message is above.")
+            raise NpufitError("the board's runtime failed in a run; see its own message.")
         return list(outputs)
 
     def close(self) -> None:
         self._npu.release()
-
-
-def _version_notices(sdk_report: str, toolkit: str) -> list[str]:
-    found = re.search(r"API:\D*(\d+\.\d+\.\d+)", sdk_report)
-    if not found:
-        return [f"the board's runtime gave no version; it should be {toolkit} or newer"]
-    if _numbers(found[1]) >= _numbers(toolkit):
-        return []
-    return [
-        f"the board's runtime ({found[1]}) is older than the toolkit that built the model "
-        f"({toolkit}), which can give wrong answers: update librknnrt.so"
-    ]
-
-
-def _numbers(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)[:3]]

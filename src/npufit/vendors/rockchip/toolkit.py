@@ -53,7 +53,7 @@ class Toolkit:
 
     def _normalisation(self) -> dict[str, list[list[float] | None]]:
         camera, places = self._settings.compiled_camera, range(len(self._part.inputs))
-        if camera is None:
+        if camera is None or not self._frames:
             return {}
         return {
             name: [camera.in_compiled_order(numbers) if i in self._frames else None for i in places]
