@@ -3,13 +3,16 @@
 import json
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 from PIL import Image
 
 import npufit
+from npufit.model.camera_input import from_frames
+from npufit.tensors.camera import Camera
 
 from firmware import through_c
-from graphs import make, run, small_net
+from graphs import make, of, run, small_net
 
 pytestmark = pytest.mark.filterwarnings("ignore:this ran")
 RK3588 = pytest.param("rk3588", marks=pytest.mark.rknn)
@@ -98,6 +101,72 @@ def test_a_camera_build_takes_frames(save, tmp_path, pictures, target, form):
         got = model.run({"x": frame[None]})["y"]
     np.testing.assert_allclose(got, wanted, atol=0.05 * np.abs(wanted).max())
     assert npufit.verify(bundle).ok
+
+
+def two_branches():
+    """With `--place Sin=cpu`, the CPU reads the picture too, and the NPU's output `y`."""
+    return make(
+        "(float[1,3,8,8] x) => (float[1,3,8,8] y, float[1,3,8,8] z)",
+        """wave = Sin(x) c = Conv<pads = [1,1,1,1]>(x, w) d = Conv<pads = [1,1,1,1]>(wave, w)
+           y = Add(c, d) small = Mul(y, k) z = Sin(small)""",
+        w=(3, 3, 3, 3),
+        k=0.1,
+    )
+
+
+@pytest.mark.parametrize(
+    ("target", "form"),
+    [
+        pytest.param("rk3588", "bgr8", marks=pytest.mark.rknn),
+        pytest.param("j5", "nv12", marks=pytest.mark.horizon),
+    ],
+)
+def test_frames_and_integers_in_a_model_that_is_split(save, tmp_path, pictures, target, form):
+    path, bundle = save(two_branches()), tmp_path / "bundle"
+    options = {"inputs": pictures, "input_format": form, "mean": MEAN, "std": STD}
+    options |= {"precision": "int8", "raw_outputs": True, "place": ["Sin=cpu", "Conv=npu"]}
+    result = npufit.build(path, target, bundle, task="signal", repair=False, **options)
+    assert (result.ok, [each.device for each in result.parts]) == (True, ["cpu", "npu", "cpu"])
+
+    picture = Image.open(pictures / "0.PNG")
+    rgb, yuv = np.asarray(picture), np.asarray(picture.convert("YCbCr"))
+    nv12 = np.concatenate([yuv[..., 0], yuv[::2, ::2, 1:].reshape(4, 8)])
+    frame = {"x": (nv12 if form == "nv12" else rgb[..., ::-1])[None]}
+    with npufit.load(bundle) as model:
+        floats, raw = model.run(frame), model.run(frame, raw=True)
+        assert {name: array.dtype.kind for name, array in raw.items()} == {"y": "i", "z": "f"}
+        np.testing.assert_array_equal(model.raw_outputs["y"].to_real(raw["y"]), floats["y"])
+    normalised = ((rgb - MEAN) / STD).transpose(2, 0, 1)[None].astype("f")
+    for name, wanted in run(path, {"x": normalised}).items():
+        np.testing.assert_allclose(floats[name], wanted, atol=0.06 * np.abs(wanted).max())
+
+
+@pytest.mark.rknn
+def test_raw_outputs_behind_a_node_that_the_chip_refuses(save, tmp_path):
+    model = make(
+        "(float[1,3,8,8] x) => (float[1,4,6,6] y)",
+        """p = NonZero(x) m = ReduceMax<keepdims = 0>(p) f = Cast<to = 1>(m) d = Div(x, f)
+           [last] y = Conv(d, w)""",
+        w=(4, 3, 3, 3),
+    )
+    samples = np.random.default_rng(0).standard_normal((40, 1, 3, 8, 8), "f")
+    options = {"precision": "int8", "raw_outputs": True, "inputs": {"x": samples}}
+    result = npufit.build(save(model), "rk3588", tmp_path / "bundle", **options)
+    assert (result.ok, [each.device for each in result.parts]) == (True, ["cpu", "npu"])
+    assert "_restore(const int8_t" in (result.bundle / "outputs.h").read_text()
+    result = npufit.build(save(model), "rk3588", tmp_path / "other", place="last=cpu", **options)
+    assert ("NF205", ("last",)) in [(each.code, each.nodes) for each in result.findings]
+
+
+@pytest.mark.parametrize("form", ["rgb8", "bgr8", "nv12"])
+@pytest.mark.parametrize("order", ["rgb", "bgr"])
+@pytest.mark.parametrize("shape", [(2, 3, 4, 6), (2, 4, 6, 3)])
+def test_a_cpu_part_reads_a_frame_as_the_reference_does(save, form, order, shape):
+    camera = Camera("x", shape, MEAN, STD, order, form)
+    model = from_frames(ir.from_proto(of("y = Neg(x)", shape)), camera)
+    frame = np.random.default_rng(0).integers(0, 256, camera.frame.shape, "u1")
+    got = run(save(ir.to_proto(model)), {"x": frame})["y"]
+    np.testing.assert_allclose(got, -camera.from_frame(frame), atol=1e-5)
 
 
 @pytest.mark.rknn

@@ -28,7 +28,7 @@ def c_header(
     tail: Mapping[str, View],
     places: Mapping[str, int],
 ) -> str:
-    """`places` counts the compiled model's outputs."""
+    """`places` counts the outputs of the part that makes each."""
     names, prefix = Names(), _identifier(model)
     prefix = prefix if prefix[:1].isalpha() else f"model{prefix}"
     stems = {

@@ -11,7 +11,7 @@ from npufit.runtime.executor import Executor, as_raw, part_inputs, with_part_out
 from npufit.runtime.manifest import Part
 from npufit.runtime.program import Entry
 from npufit.tensors.raw import restore
-from npufit.tensors.spec import Array, Sample
+from npufit.tensors.spec import Array, Sample, TensorSpec
 
 _NONE: Mapping[str, Array] = MappingProxyType({})
 
@@ -55,7 +55,7 @@ class OpenEntry:
             into = [
                 out[name] if name in out else pool.take() for name, pool in each.buffers.items()
             ]
-            outputs = each.executor.run(part_inputs(part, tensors), into)
+            outputs = each.executor.run(part_inputs(part, self._as_read(part, tensors)), into)
             outputs = as_raw(part, outputs, self._entry.raw_outputs)
             tensors = with_part_outputs(part, tensors, outputs, each.constants)
         return tensors
@@ -63,7 +63,22 @@ class OpenEntry:
     def parts_with_tensors(self, tensors: Sample) -> list[tuple[OpenPart, Sample]]:
         """Each part, with tensors that include its inputs."""
         tensors = self.through_parts(tensors)
-        return [(each, tensors) for each in self.parts]
+        return [(each, self._as_read(each.part, tensors)) for each in self.parts]
+
+    def _as_read(self, part: Part, tensors: Sample) -> Sample:
+        """A part reads the real values of an earlier part's integer outputs."""
+        raw = self._entry.raw_outputs
+        reals = {e.name: raw[e.name].to_real(tensors[e.name]) for e in part.inputs if e.name in raw}
+        return {**tensors, **reals} if reals else tensors
+
+    @property
+    def raw_specs(self) -> list[TensorSpec]:
+        """The parts' own outputs from which the model's are restored."""
+        tail = self._entry.tail
+        names = {tail[e.name].raw if e.name in tail else e.name for e in self.outputs}
+        parts = [each.part for each in self.parts]
+        names.update(*([p.copies[name] for name in p.copies if name in names] for p in parts))
+        return [spec for part in parts for spec in part.outputs if spec.name in names]
 
     def require_open(self) -> None:
         if not self.parts:

@@ -12,10 +12,10 @@ from npufit.tensors.spec import Array, Sample, TensorSpec, show_shape
 
 INPUT_FORMATS = ("rgb8", "bgr8", "nv12")
 # BT.601 over the full range, from RGB to Y, U and V.
-_TO_YUV = np.array(
+TO_YUV = np.array(
     [[0.299, 0.587, 0.114], [-0.168736, -0.331264, 0.5], [0.5, -0.418688, -0.081312]], np.float32
 )
-_CHROMA_ZERO = np.array([0, 128, 128], np.float32)
+CHROMA_ZERO = np.array([0, 128, 128], np.float32)
 Numbers = float | Sequence[float]
 
 
@@ -76,7 +76,7 @@ class Camera:
         pixels = np.clip(self.pixels_of(values), 0, 255)
         if self.format != "nv12":
             return _bytes(_ordered(pixels, self.compiled_order))
-        (batch, height, width, _), yuv = pixels.shape, pixels @ _TO_YUV.T + _CHROMA_ZERO
+        (batch, height, width, _), yuv = pixels.shape, pixels @ TO_YUV.T + CHROMA_ZERO
         chroma = yuv[..., 1:].reshape(batch, height // 2, 2, width // 2, 2, 2).mean(axis=(2, 4))
         return _bytes(np.concatenate([yuv[..., 0], chroma.reshape(batch, -1, width)], axis=1))
 
@@ -103,7 +103,7 @@ class Camera:
     def _rgb(self, frame: Array) -> Array:
         if self.format != "nv12":
             return _ordered(frame, self.compiled_order)
-        return np.clip((self.yuv(frame) - _CHROMA_ZERO) @ np.linalg.inv(_TO_YUV).T, 0, 255)
+        return np.clip((self.yuv(frame) - CHROMA_ZERO) @ np.linalg.inv(TO_YUV).T, 0, 255)
 
     def _normalised(self, rgb: Array) -> Array:
         values = (_ordered(rgb, self.channel_order) - np.array(self.mean)) / np.array(self.std)

@@ -65,7 +65,8 @@ def complete_bundle(
     """Adds the C header and the manifest to the parts' files, so that the bundle loads."""
     built = pieces[0].built
     if built.part and built.raw_outputs:
-        places = {spec.name: place for place, spec in enumerate(built.part.outputs)}
+        parts = (*built.earlier, built.part)
+        places = {spec.name: place for part in parts for place, spec in enumerate(part.outputs)}
         name = Path(application.source.name).stem
         text = c_header(name, {}, built.raw_outputs, built.tail, places)
         (folder / HEADER).write_text(text, encoding="utf-8")

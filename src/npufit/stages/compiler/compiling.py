@@ -31,7 +31,8 @@ def compile_for(
     """Its outputs are in the original's names and types, whatever the part's are."""
     settings, outputs = target.settings, specs_of(model.graph.outputs)
     model, tail = cut_tail(model) if settings.raw_outputs else (model, {})
-    if camera := settings.compiled_camera:
+    camera = settings.compiled_camera
+    if camera and not target.devices:  # else each part that reads the picture is changed
         model = for_camera(model, camera)
     samples = [framed(sample, camera) for sample in reference.samples]
     chosen = reference.calibration.spread(MOST_FOR_A_VENDOR)

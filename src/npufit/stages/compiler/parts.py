@@ -2,14 +2,15 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import onnx_ir as ir
 
 from npufit import progress
-from npufit.backends.protocol import Compilation, Recording, Request, get_backend
+from npufit.backends.protocol import NOT_RAW, Compilation, Recording, Request, get_backend
+from npufit.model.camera_input import for_camera, from_frames
 from npufit.model.graph import name_of, opset_of
 from npufit.model.io import save_model
 from npufit.model.lineage import origins
@@ -21,7 +22,8 @@ from npufit.placement.schedule import schedule
 from npufit.results import Engine, Finding, Layers, Placed
 from npufit.runtime.manifest import Part
 from npufit.stages.job.target import Target
-from npufit.tensors.spec import Sample
+from npufit.tensors.raw import Quantization
+from npufit.tensors.spec import Array, Sample
 
 
 def split(model: ir.Model, target: Target) -> list[tuple[str, list[ir.Node], ir.Model]]:
@@ -46,17 +48,20 @@ def compile_parts(target: Target, request: Request, *, compiler: bool = True) ->
     pieces, tensors = split(request.model, target), [dict(each) for each in request.samples]
     parts, placed, counts = list[Part](), list[Placed](), list[Layers]()
     findings, recordings = list[Finding](), list[Recording]()
+    raw: dict[str, Quantization] = {}
     for number, (device, nodes, model) in enumerate(pieces):
         progress.step(f"part {number + 1} of {len(pieces)}, for {device}")
         names = [*map(name_of, model.graph.inputs)]
         own = replace(
             request,
             model=model,
-            samples=[{name: each[name] for name in names} for each in tensors],
+            samples=[{name: _real(each, name, raw) for name in names} for each in tensors],
             folder=(folder := request.folder / f"part{number}"),
             calibration=_inputs_of(request, names),
         )
+        own = _with_edges(own, request.model, on_target=device == target.default_device)
         built = _compile(target, own, device) if compiler else _by("onnxruntime", own)
+        raw |= built.raw_outputs
         findings += built.findings
         if built.part is None:
             return replace(built, findings=findings)
@@ -65,13 +70,53 @@ def compile_parts(target: Target, request: Request, *, compiler: bool = True) ->
         parts.append(_moved_up(built.part, folder))
         placed.append(Placed(parts[-1].file, parts[-1].engine, device, origins(*nodes)))
         counts += [built.layers] if built.layers else [Layers(0, len(nodes))] * (device == CPU)
+    if request.settings.raw_outputs and not raw:
+        return Compilation([*findings, _ends_on_the_cpu(request.model.graph)])
     layers = Layers(sum(each.npu for each in counts), sum(each.cpu for each in counts))
     *earlier, last = parts
     shown = layers if compiler and layers.npu else None
     on_the_target = any(each.device == target.default_device for each in placed)
     engine: Engine | None = None if on_the_target else "onnxruntime"
     whole = Compilation(findings, last, tensors, shown, earlier=earlier, placed=placed)
-    return replace(whole, engine=engine, recordings=recordings)
+    return replace(whole, engine=engine, recordings=recordings, raw_outputs=raw)
+
+
+def _real(tensors: Sample, name: str, raw: Mapping[str, Quantization]) -> Array:
+    return raw[name].to_real(tensors[name]) if name in raw else tensors[name]
+
+
+def _with_edges(request: Request, whole: ir.Model, *, on_target: bool) -> Request:
+    """Frames for a part that reads the picture, and integers from one that ends the model."""
+    model, settings, camera = request.model, request.settings, request.settings.compiled_camera
+    if camera and camera.input in map(name_of, model.graph.inputs):
+        model = for_camera(model, camera) if on_target else from_frames(model, camera)
+    else:
+        camera = None
+    ends = {*map(name_of, whole.graph.outputs)}
+    last = any(name_of(each) in ends and _is_float(each) for each in model.graph.outputs)
+    settings = replace(
+        settings,
+        camera=camera if on_target else None,
+        raw_outputs=settings.raw_outputs and on_target and last,
+    )
+    return replace(request, model=model, settings=settings)
+
+
+def _is_float(value: ir.Value) -> bool:
+    return bool(value.dtype and value.dtype.is_floating_point())
+
+
+def _ends_on_the_cpu(graph: ir.Graph) -> Finding:
+    nodes = [node for each in graph.outputs if (node := each.producer())]
+    return Finding(
+        NOT_RAW,
+        "refused",
+        origins(*nodes),
+        "no float output comes from a part on the NPU, so none can be integers",
+        "end the model earlier with --outputs, --place its last layers on npu, or leave out "
+        "--raw-outputs",
+        source="compiler",
+    )
 
 
 def _compile(target: Target, request: Request, device: str) -> Compilation:
@@ -97,7 +142,10 @@ def _inputs_of(request: Request, names: Sequence[str]) -> Iterator[Sample]:
     """A later part is calibrated on what the float model hands it."""
     with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
         runner = Runner(save_model(request.model, Path(scratch) / "whole.onnx")[-1], names)
-        yield from map(runner.run, request.calibration)
+        camera = request.settings.compiled_camera
+        for sample in request.calibration:
+            picture = {camera.input: camera.from_frame(sample[camera.input])} if camera else {}
+            yield runner.run(sample | picture) | {n: sample[n] for n in picture if n in names}
 
 
 def _moved_up(part: Part, folder: Path) -> Part:

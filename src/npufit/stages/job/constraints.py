@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from npufit.arguments import Place
 from npufit.backends.protocol import get_backend
-from npufit.errors import NpufitError
 from npufit.placement.constraints import CUDA, ConstraintReader, Constraints
 from npufit.stages.job.source import Source
 from npufit.stages.job.target import Target
@@ -12,15 +11,7 @@ from npufit.stages.job.target import Target
 
 def read_constraints(
     source: Source, target: Target, place: Place | None, colocate: Sequence[Sequence[str]]
-) -> Constraints | None:
-    """None: the build cannot be split."""
-    if target.settings.raw_outputs or target.settings.compiled_camera:
-        if place or colocate:
-            raise NpufitError(
-                "--raw-outputs and --input-format need the model in one part. Leave out --place "
-                "and --colocate, or end the model earlier with --outputs."
-            )
-        return None
+) -> Constraints:
     reader, own = (
         ConstraintReader(source.as_given.graph, target.profile.name, target.default_device),
         source.framework,
