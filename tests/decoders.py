@@ -5,7 +5,7 @@ import onnx
 
 from graphs import make, run
 
-WORDS, WIDTH, HEADS, POSITIONS, ENCODED = 40, 32, 2, 24, 5
+WORDS, WIDTH, HEADS, POSITIONS, ENCODED = 43, 32, 2, 24, 5
 _HEAD = WIDTH // HEADS
 _CACHE = f"float[batch,{HEADS},%s,{_HEAD}]"
 _WEIGHTS = {

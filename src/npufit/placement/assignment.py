@@ -70,7 +70,8 @@ def assign(
         if fixed[node] == CPU and not {*named, *constraints.elsewhere} & {*origins(node)}:
             message = f"{reason}; so it runs in a CPU part"
             findings.append(Finding(OWN_PART, "cpu", origins(node), message, None, node.op_type))
-    devices = _cheapest(graph, nodes, fixed, groups, slow, cost) if default_device == NPU else fixed
+    edges = [e for e in (*graph.inputs, *graph.outputs) if e.name not in constraints.resident]
+    devices = _cheapest(edges, nodes, fixed, groups, slow, cost) if default_device == NPU else fixed
     return Placement({name_of(node): devices.get(node, default_device) for node in nodes}, findings)
 
 
@@ -127,7 +128,7 @@ def _settle(
 
 
 def _cheapest(
-    graph: ir.Graph,
+    edges: Sequence[ir.Value],
     nodes: Sequence[ir.Node],
     fixed: Mapping[ir.Node, str],
     groups: Sequence[Sequence[ir.Node]],
@@ -136,25 +137,28 @@ def _cheapest(
 ) -> dict[ir.Node, str]:
     if all(device == NPU for device in fixed.values()):
         return dict.fromkeys(nodes, NPU)
-    on_npu = _cut(graph, nodes, fixed, groups, slow, cost)
+    on_npu = _cut(edges, nodes, fixed, groups, slow, cost)
     if not on_npu:  # the user asked for the NPU, so a small model's real work goes there anyway
         heavy = {node: NPU for node in nodes if node.op_type in _HEAVY}
-        on_npu = _cut(graph, nodes, heavy | dict(fixed), groups, slow, cost)
+        on_npu = _cut(edges, nodes, heavy | dict(fixed), groups, slow, cost)
     return {node: fixed.get(node, NPU if node in on_npu else CPU) for node in nodes}
 
 
 def _cut(
-    graph: ir.Graph,
+    edges: Sequence[ir.Value],
     nodes: Sequence[ir.Node],
     fixed: Mapping[ir.Node, str],
     groups: Sequence[Sequence[ir.Node]],
     slow: Collection[ir.Node],
     cost: CostModel,
 ) -> Collection[ir.Node]:
-    """The NPU's side of a minimum cut. An edge with no capacity cannot be cut."""
+    """The NPU's side of a minimum cut. An edge with no capacity cannot be cut.
+
+    `edges` are the model's inputs and outputs that the CPU holds.
+    """
     flows = networkx.DiGraph()
     flows.add_nodes_from([NPU, CPU])
-    users: dict[ir.Value, list[object]] = {each: [CPU] for each in (*graph.inputs, *graph.outputs)}
+    users: dict[ir.Value, list[object]] = {each: [CPU] for each in edges}
     for node in nodes:
         if node in fixed:
             flows.add_edge(*((NPU, node) if fixed[node] == NPU else (node, CPU)))

@@ -33,6 +33,9 @@ class Constraints:
     groups: Sequence[Sequence[str]] = ()
     # Why a device cannot be used at all.
     absent: Mapping[str, str] = field(default_factory=dict)
+    # Inputs and outputs that belong with the nodes that use them, as a decoder's cache does.
+    # Their copies are no reason to move those nodes.
+    resident: frozenset[str] = frozenset()
 
     def __bool__(self) -> bool:
         return bool(self.devices or self.groups)

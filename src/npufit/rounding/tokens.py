@@ -27,10 +27,8 @@ class CallFloor:
     def leeway(self, sample: int) -> Leeway:
         tokens = self.calls[sample]
         leeways = [self.tokens.leeway(token) for token in tokens]
-        if len(leeways) == 1:
-            return leeways[0]
         if any(each.selections for each in leeways):  # the rows of several tokens do not join
-            return Leeway()
+            return Leeway() if leeways[1:] else leeways[0]
         ends = [
             joined(
                 self.cache,

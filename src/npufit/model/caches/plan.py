@@ -92,15 +92,12 @@ def fix_decoder(
                 )
     specs = pin_free_sizes(declared, found, shapes, _read(decoder.step))
     step, feeds = make_step(decoder, specs, max_length), Feeds(decoder)
-    outputs = [
-        s for s in specs_of(step.model.graph.outputs) if s.name not in decoder.pairs.values()
-    ]
     counters = tuple(s.name for s in specs if is_counter(s) and s.name not in decoder.pairs)
     cache = Cache(
         max_length,
         step.length,
         specs,
-        tuple(outputs),
+        step.outputs,
         decoder.pairs,
         decoder.kept,
         decoder.flag,

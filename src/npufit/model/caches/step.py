@@ -1,6 +1,7 @@
 """The models that a decoder is built as: one for a token, and one for the start of a stream."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,24 +12,36 @@ from npufit.errors import NpufitError
 from npufit.model.caches.decoder import Decoder, drop_unread_inputs
 from npufit.model.caches.feeds import Feeds
 from npufit.model.caches.padding import Padder
-from npufit.model.caches.trace import Trace, network, refusal, running, spread
+from npufit.model.caches.trace import PRODUCTS, Trace, network, refusal, running, spread
 from npufit.model.edit import Editor
-from npufit.model.graph import given, name_of, opset_of
+from npufit.model.graph import (
+    given,
+    is_constant,
+    made_by,
+    name_of,
+    opset_of,
+    specs_of,
+    static_shape,
+)
 from npufit.model.opsets.convert import WORKING_OPSET, convert
 from npufit.model.section import live_nodes
 from npufit.model.simplify import simplify
+from npufit.model.work import is_view
 from npufit.runtime.cache import NEW, PAST, axis_of, shape_at
 from npufit.tensors.spec import Array, Sample, TensorSpec
 
 _OLDEST_OPSET = 12
 # No size is 1 at these lengths, which would hide what broadcasts.
 _LENGTHS = (2, 3, 6)
+_BEHIND_A_HEAD = {"Add", "Cast", "Div", "LogSoftmax", "Mul", "Softmax", "Tanh"}
 
 
 @dataclass(frozen=True)
 class Step:
     model: ir.Model
     length: str
+    # Those that are no cache, in the original's shapes for one token.
+    outputs: tuple[TensorSpec, ...]
     # The nodes with the original's true sizes, and the others before the first weights.
     control: list[str]
 
@@ -78,9 +91,32 @@ def make_step(decoder: Decoder, specs: Sequence[TensorSpec], max_length: int) ->
     simplify(fixed)
     drop_unread_inputs(fixed)
     _require_same(model, fixed, padder, decoder.pairs, specs, feed, slots)
+    outputs = tuple(
+        s for s in specs_of(fixed.graph.outputs) if s.name not in decoder.pairs.values()
+    )
+    _scores_as_channels(fixed, [each.name for each in outputs])
     heavy = network(fixed.graph, caches)
     control = [name_of(node) for node in live_nodes(fixed.graph) if node.outputs[0] not in heavy]
-    return Step(fixed, name_of(padder.length), control)
+    return Step(fixed, name_of(padder.length), outputs, control)
+
+
+def _scores_as_channels(model: ir.Model, names: Container[str]) -> None:
+    """Those outputs get the shape [rows, words, 1, 1], and a stream gives them their own again.
+
+    A vocabulary has an odd size, and NPUs copy a row of such a size out on the CPU.
+    """
+    graph, editor = model.graph, Editor(model)
+    for place, output in enumerate(graph.outputs):
+        node, shape = output.producer(), static_shape(output) or ()
+        source = output
+        while (link := source.producer()) and (is_view(link) or link.op_type in _BEHIND_A_HEAD):
+            source = max(given(link.inputs), key=lambda each: not is_constant(each))
+        if node and output.name in names and made_by(source, *PRODUCTS) and 0 < len(shape) < 4:
+            draft = editor.draft(node)
+            view = draft.op("Reshape", output, [math.prod(shape[:-1]), shape[-1], 1, 1])
+            view.name, output.name = output.name, view.name
+            draft.add_after_node()
+            graph.outputs[place] = view
 
 
 def _settle_branches(model: ir.Model, trace: Trace) -> bool:

@@ -69,7 +69,7 @@ class DecoderApplication(Application):
             few = samples if int8 else list(every.spread(_STEPS_FOR_THE_SEARCH))
             jobs.append(Job(file, target, replace(plain, inputs=few), bundles=True))
             plain = replace(plain, place=None, colocate=())
-        _keep_on_the_cpu(jobs[0], fixed.step.control)
+        _place(jobs[0], fixed)
         super().__init__(jobs, source)
         self.files += sample_files(options.inputs)
         self._options = options
@@ -142,8 +142,13 @@ def _saved(model: ir.Model, folder: Path) -> Path:
     return save_model(model, folder / f"{folder.name}.onnx")[-1]
 
 
-def _keep_on_the_cpu(job: Job, control: Sequence[str]) -> None:
-    """Its sizes change from step to step, and positions need more than fp16."""
+def _place(job: Job, fixed: FixedDecoder) -> None:
+    """The control stays on the CPU: its sizes change, and positions need more than fp16."""
     if job.constraints is not None and job.constraints.default_device == NPU:
-        pins = dict.fromkeys(control, Constraint(CPU, "--max-length"))
-        job.constraints = replace(job.constraints, devices={**job.constraints.devices, **pins})
+        pins = dict.fromkeys(fixed.step.control, Constraint(CPU, "--max-length"))
+        pairs, kept = fixed.cache.pairs, fixed.cache.kept
+        job.constraints = replace(
+            job.constraints,
+            devices={**job.constraints.devices, **pins},
+            resident=frozenset({*pairs, *pairs.values(), *kept}),
+        )
