@@ -186,3 +186,16 @@ def test_plain_pairs_are_found(save, before, after, plain):
 def test_a_build_suggests_the_pair(save, tmp_path):
     notices = npufit.build(save(cell()), "cpu", tmp_path / "b").notices
     assert any("--state h=h_out" in each for each in notices)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("shapes", "batch"), [({}, 1), ({"x": [3, 16]}, 3)])
+def test_an_open_size_of_a_state_is_the_batch(save, tmp_path, shapes, batch):
+    model = make(
+        "(float[?,16] x, float[2,?,16] h) => (float[?,16] y, float[2,?,16] h_out)",
+        "a = Add(h, x) h_out = Tanh(a) y = ReduceSum<keepdims = 0>(h_out, first)",
+        first=[0],
+    )
+    result = npufit.build(save(model), "cpu", tmp_path / "b", state=STATE, shapes=shapes)
+    with npufit.load(result.bundle) as loaded:
+        assert [each.shape for each in loaded.inputs] == [(batch, 16), (2, batch, 16)]

@@ -6,13 +6,28 @@ from collections.abc import Mapping
 import onnx_ir as ir
 
 from npufit.errors import NpufitError, choices
-from npufit.model.graph import specs_of
+from npufit.model.graph import name_of, specs_of
 from npufit.tensors.spec import TensorSpec, show_shape
 
 _BEFORE_OR_AFTER = (
     r"in|input|out|output|new|next|old|prev|previous|past|present|init|initial|last|n|0"
 )
 _STATE_WORDS = r"state|states|cache|caches|memory|mem|hidden|context|history|h|c|hx|cx"
+
+
+def open_state(graph: ir.Graph, state: Mapping[str, str]) -> list[ir.Value]:
+    names = state if isinstance(state, Mapping) else ()
+    return [e for e in graph.inputs if e.name in names and e.shape and e.shape.is_dynamic()]
+
+
+def pin_state_batch(graph: ir.Graph, state: Mapping[str, str]) -> None:
+    """A state's one open size is the batch, on any axis. `require_state` notices a wrong guess."""
+    others = (each.shape for each in graph.inputs if name_of(each) not in state)
+    batch = next((each[0] for each in others if each and isinstance(each[0], int)), 1)
+    for value in open_state(graph, state):
+        sizes = list(value.shape or ())
+        if sum(not isinstance(each, int) for each in sizes) == 1:
+            value.shape = ir.Shape(each if isinstance(each, int) else batch for each in sizes)
 
 
 def require_state(graph: ir.Graph, state: Mapping[str, str]) -> None:

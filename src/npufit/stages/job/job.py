@@ -99,7 +99,7 @@ class Job:
         self.allowed: Permissions = replace(allowed, requests=bundles and self.compiles)
         pictures = PictureOptions(o.mean, o.std, o.channel_order, o.input_format)
         given = model, chosen.profile, o.shapes, o.outputs, pictures, o.inputs, o.constants
-        self.source = open_source(*given)
+        self.source = open_source(*given, o.state)
         if o.inputs is not None and not o.state and passes_an_end(self.source, o.inputs):
             self.source = open_source(*given, fixed_slices=False)
         self.target = chosen

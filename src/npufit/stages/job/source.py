@@ -1,7 +1,7 @@
 """The user's model, imported, with its shapes pinned and its outputs chosen."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +25,7 @@ from npufit.model.patches.recognise import TENSORFLOW_PATCHES, has_unbuilt_kerne
 from npufit.model.shapes import pin_batch, pin_shapes, require_static
 from npufit.model.simplify import simplify
 from npufit.model.soundness import require_consistent
+from npufit.model.state import open_state, pin_state_batch
 from npufit.profiles.schema import Profile
 from npufit.results import CheckResult, DiffResult
 from npufit.runtime.constants import Constant
@@ -111,6 +112,7 @@ def open_source(
     pictures: PictureOptions = NO_PICTURES,
     inputs: Inputs | None = None,
     constants: Constants | None = None,
+    state: Mapping[str, str] | None = None,
     *,
     fixed_slices: bool = True,
     any_length: bool = False,
@@ -132,11 +134,16 @@ def open_source(
     arrays = [Path(e) for e in (constants or {}).values() if isinstance(e, str | os.PathLike)]
     batch, long = [], not_batches(graph, None if imported.framework else imported.onnx, pinned)
     long += lengths_first(graph) if any_length else []
-    if profile.static_shapes or any(operator_of(each) == TENSORFLOW_PATCHES for each in graph):
+    has_patches = any(operator_of(each) == TENSORFLOW_PATCHES for each in graph)
+    static = profile.static_shapes or bool(open_state(graph, state or {}))
+    if static or has_patches:
         batch = pin_batch(graph, long)
     sized: Shapes = {}
-    if profile.static_shapes and not any_length:
+    if static and not any_length:
         pin_shapes(graph, sized := shapes_of_samples(graph, inputs, pinned))
+    if state:
+        pin_state_batch(graph, state)
+    if profile.static_shapes and not any_length:
         require_static(graph, profile.name, long, max_length_hint(graph))
     camera = pictures.camera_for(specs_of(graph.inputs))
     noise = replace_random_nodes(as_given)
