@@ -1,13 +1,13 @@
 """For each rule, a method that draws a random model of the kind that the rule is for."""
 
 import numpy as np
+from region_draws import RegionDraw
 
-from dice import Dice
 from graphs import dims, identity_conv, last_state, of, unfold
 from rule_examples import ROOT_OF_SQUARES
 
 
-class Draw(Dice):
+class Draw(RegionDraw):
     def nf501(self):
         shape = self.image()
         return of("y = Gather<axis = 1>(x, k)", shape, k=self.random.permutation(shape[1]))
@@ -337,22 +337,6 @@ class Draw(Dice):
         body = f"y = STFT<onesided = {self.pick(0, 1)}>(x, h, {self.pick('w', ', n')})"
         length = self.pick(8, 12, 16)
         return of(body, (self.number(1, 2), 50, 1), h=self.number(1, 9), w=(length,), n=length)
-
-    def nf580(self):
-        rows = self.number(2, 9)
-        mask = np.where(np.eye(rows) + self.random.random((rows, rows)) > 0.5, 0, -np.inf)
-        body = "s = MatMul(x, z) t = Add(s, m) p = Softmax(t) n = IsNaN(p) y = Where(n, k, p)"
-        return of(body, (2, rows, 3), (2, 3, rows), m=mask.astype("f"), k=0.0)
-
-    def mask(self, **own):
-        first, second = (self.pick("Equal", "Greater", "LessOrEqual", "Less") for _ in range(2))
-        use = self.pick("Cast<to = 1>(n)", "Where(n, p, q)")
-        body = f"a = {first}(x, k) b = {second}(k, z) c = {self.pick('And', 'Or', 'Xor')}(a, b)"
-        return self.of(f"{body} n = Not(c) y = {use}", 2, p=2.0, q=-3.0, **own)
-
-    def nf581(self):
-        self.within = (-1, 4)
-        return self.mask(dtype="int64", k=1)
 
     def nf590(self):
         self.within = (-(reach := self.pick(300.0, 5000.0)), reach)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
+from regions import cosine_attention, detector_heads, embedding, guarded_by_input
 
 from graphs import identity_conv, joint_projection, last_state, of, shuffled, unfold
 
@@ -20,6 +21,8 @@ class Example:
     toolkit: str | None = None
     # Where the rule declines for the values, not for the model.
     spared_within: tuple | None = None
+    # The rule is tried only after a compiler has put a layer on the CPU.
+    needs_compiler: bool = False
 
 
 def on_integers(body, **weights):
@@ -60,6 +63,7 @@ def on_j5(fires, spared, **weights):
 AROUND = [0, 0, 1, 1, 0, 0, 1, 1]
 CAUSAL = np.triu(np.full((8, 8), -np.inf), 1)
 GRID = np.random.default_rng(0).uniform(-1, 1, (2, 4, 8, 2)).astype(np.float32)
+CORNERS = 'Resize<mode = "linear", coordinate_transformation_mode = "align_corners">'
 ROOT_OF_SQUARES = "s = Mul(x, x) m = ReduceMean(s, a) n = Add(m, e) r = Sqrt(n) y = Div(x, r)"
 
 EXAMPLES = {
@@ -306,8 +310,48 @@ EXAMPLES = {
         of("c = Equal(x, z) y = Cast<to = 1>(c)", IMAGE, IMAGE, dtype="int32"),
         (0, 3),
     ),
+    "NF583": Example(guarded_by_input(), guarded_by_input(guard=1.0), (-1.0, 1.6)),
+    "NF584": Example(embedding(512), embedding(4000), (0, 512)),
+    "NF585": Example(
+        cosine_attention(), of("y = Softmax(x)"), target="rk3568", needs_compiler=True
+    ),
+    "NF589": Example(of("y = ReduceL2(x, a)", a=[1]), of("y = Mul(x, x)"), (-900.0, 900.0)),
     "NF590": Example(
-        of(ROOT_OF_SQUARES, a=[1], e=1e-5), of("y = Mul(x, x)"), within=(-900.0, 900.0)
+        of(ROOT_OF_SQUARES, (1, 16, 24, 24), a=[1, 2, 3], e=1e-5),
+        of("y = Mul(x, x)"),
+        (-900.0, 900.0),
+    ),
+    "NF554": Example(
+        of(f"y = {CORNERS}(x, , , s)", (1, 16, 148, 148), s=[1, 16, 296, 296]),
+        of(f"y = {CORNERS}(x, , , s)", s=[1, 16, 15, 15]),
+    ),
+    "NF555": Example(detector_heads(), detector_heads(perm="[0, 3, 2, 1]"), needs_compiler=True),
+    "NF556": Example(
+        of(
+            "r = Reshape(x, s) t = Transpose<perm = [0, 1, 4, 5, 2, 3]>(r) y = Reshape(t, k)",
+            s=[1, 1, 4, 4, 8, 8],
+            k=[1, 64, 1, 16],
+        ),
+        of("y = Transpose<perm = [0, 1, 3, 2]>(x)"),
+    ),
+    "NF557": Example(
+        of("y = GridSample(x, z)", IMAGE, (1, 16, 4, 2)),
+        of('y = GridSample<mode = "nearest">(x, z)', IMAGE, (1, 16, 4, 2)),
+    ),
+    "NF558": Example(
+        pool("AveragePool", "kernel_shape = [640, 640], strides = [640, 640], ceil_mode = 1"),
+        pool("AveragePool", "kernel_shape = [5, 5], strides = [5, 5], ceil_mode = 1"),
+    ),
+    "NF574": Example(
+        of("y = Div(x, z)", (1, 32), (1, 32)),
+        of("y = Div(x, z)", ROWS, ROWS),
+        POSITIVE,
+        needs_compiler=True,
+    ),
+    "NF578": Example(
+        of("m = Mul(x, k) y = Add(m, b)", (2048, 1, 4, 4), k=3.0, b=0.5),
+        of("y = Add(x, z)", IMAGE, IMAGE),
+        target="rk3576",
     ),
     "NF600": both("y = Exp(x)", (-20.0, 20.0)),
     "NF601": Example(of("y = Erf(x)"), of("y = Erf(x)", (1, 0, 8, 8))),

@@ -13,7 +13,7 @@ from npufit.listings import Sdk as Sdk
 from npufit.listings import SdkResult as SdkResult
 from npufit.listings import Target as Target
 from npufit.listings import TargetsResult as TargetsResult
-from npufit.timings import BenchResult, Tuning
+from npufit.timings import BenchResult, Estimate, Tuning
 
 if TYPE_CHECKING:
     from npufit.tensors.raw import Quantization
@@ -45,7 +45,7 @@ Cause = Literal[
     "compiler",
 ]
 
-PLACE_NOT_MET, CRASH = "NF008", "NF204"
+PLACE_NOT_MET, CPU_LAYER, CRASH = "NF008", "NF201", "NF204"
 # How bad each verdict is. One of a worse kind outweighs many of a milder one.
 SEVERITY: dict[Verdict, int] = {"unknown": 0, "risk": 1, "cpu": 2, "refused": 3, "wrong": 4}
 
@@ -229,6 +229,8 @@ class BuildResult(CheckResult):
     metrics: tuple[TaskMetric, ...] = ()
     # Of the model's operations, the share that runs on the NPU. None: the target has none.
     npu_share: float | None = None
+    # Of a bundle with several entries, the first.
+    estimate: Estimate | None = None
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What `bench` and `--tune` return. Field names are the JSON keys."""
+"""Times: measured by `bench` and `--tune`, or estimated. Field names are the JSON keys."""
 
 from dataclasses import dataclass
 
@@ -52,3 +52,39 @@ class BenchResult:
     profiled: str | None
     layers: tuple[LayerTime, ...]
     notices: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class CompiledLayer:
+    """A row of a compiler's layer table. It has no cycles where the compiler counts none."""
+
+    nodes: tuple[str, ...]
+    operator: str
+    device: str
+    cycles: int
+    # What it reads and writes.
+    bytes: int
+    values: int
+
+
+@dataclass(frozen=True)
+class LayerEstimate:
+    nodes: tuple[str, ...]
+    operator: str
+    # "npu", "cpu", or "crossing" for a tensor that passes between two parts.
+    device: str
+    seconds: float
+    # "compiler" or "roofline".
+    source: str
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The time of one run on one core of the chip. Nothing of it is measured."""
+
+    seconds: float
+    npu_seconds: float
+    cpu_seconds: float
+    crossing_seconds: float
+    # The slowest first.
+    layers: tuple[LayerEstimate, ...]

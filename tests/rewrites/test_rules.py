@@ -51,9 +51,18 @@ def fix_example(fix, monkeypatch):
     return fix_example
 
 
-@each_rule
+def with_its_toolchain(rule):
+    mark = pytest.mark.horizon if EXAMPLES[rule.code].target == "j5" else pytest.mark.rknn
+    return pytest.param(rule, marks=mark, id=rule.code)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [with_its_toolchain(e) if EXAMPLES[e.code].needs_compiler else e for e in all_rules()],
+    ids=lambda rule: rule.code,
+)
 def test_it_fires(fix_example, rule):
-    path, result = fix_example(rule)
+    path, result = fix_example(rule, compiler=EXAMPLES[rule.code].needs_compiler)
     assert rule.code in [each.code for each in result.rewrites]
     example = EXAMPLES[rule.code]
     feeds = uniform_inputs(example.fires, *example.within)
@@ -83,11 +92,6 @@ def test_an_approximation_needs_permission(fix_example, code):
     _, result = fix_example(rule, approximate=False)
     assert result.rewrites == ()
     assert "--approximate" in result.findings[0].fix
-
-
-def with_its_toolchain(rule):
-    mark = pytest.mark.horizon if EXAMPLES[rule.code].target == "j5" else pytest.mark.rknn
-    return pytest.param(rule, marks=mark, id=rule.code)
 
 
 @pytest.mark.parametrize(

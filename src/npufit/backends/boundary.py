@@ -10,8 +10,9 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from npufit.backends.protocol import Request, refusal
+from npufit.model.edges import take_as_floats
 from npufit.model.edit import Editor
-from npufit.model.graph import attribute, constant, given, made_by, name_of, specs_of, static_shape
+from npufit.model.graph import constant, given, made_by, name_of, specs_of, static_shape
 from npufit.model.simplify import drop_unused
 from npufit.runtime.executor import part_inputs, with_part_outputs
 from npufit.runtime.manifest import Part
@@ -73,27 +74,10 @@ def fit_boundary(model: ir.Model) -> Boundary:
     graph.inputs.extend(inputs)
     editor = Editor(model)
     for value in inputs:
-        _widen_bytes(editor, value)
+        if value.dtype in _BYTES:
+            take_as_floats(editor, value)
         _give_an_axis(editor, value)
     return Boundary(model, copies, constants)
-
-
-def _widen_bytes(editor: Editor, value: ir.Value) -> None:
-    """Where bytes are only moved and then cast to float, they can arrive as floats."""
-    moved, casts = [value], []
-    for tensor in moved:
-        for node in tensor.consumers():
-            if node.op_type == "Cast" and attribute(node, "to") == ir.DataType.FLOAT:
-                casts.append(node)
-            elif node.op_type in ("Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"):
-                moved.append(node.outputs[0])
-            else:
-                return
-    if value.dtype in _BYTES and not any(tensor.is_graph_output() for tensor in moved):
-        for tensor in moved:
-            tensor.type = ir.TensorType(ir.DataType.FLOAT)
-        for cast in casts:
-            editor.draft(cast).commit(given(cast.inputs))
 
 
 def _give_an_axis(editor: Editor, value: ir.Value) -> None:

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 
 from npufit.errors import NpufitError
 from npufit.plugins import vendors
+from npufit.results import CPU_LAYER as CPU_LAYER
 from npufit.results import Engine, Finding, Layers, Placed
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Manifest, Part, Settings
 from npufit.tensors.dump import Recorded
 from npufit.tensors.raw import Quantization, View
 from npufit.tensors.spec import Array, Sample
-from npufit.timings import LayerTime
+from npufit.timings import CompiledLayer, LayerTime
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from npufit.backends.sdk import Recipe
 
 # Findings that any compiler can give.
-CPU_LAYER, REFUSAL, ERROR_LINE = "NF201", "NF202", "NF203"
+REFUSAL, ERROR_LINE = "NF202", "NF203"
 NOT_RAW = "NF205"
 
 
@@ -90,6 +91,8 @@ class Compilation:
     # What ran the samples, if not the backend's own engine.
     engine: Engine | None = None
     recordings: Sequence[Recording] = ()
+    # Where the compiler tells the work of each layer.
+    compiled_layers: Sequence[CompiledLayer] = ()
 
 
 def refusal(message: str, fix: str | None = None, code: str = REFUSAL) -> Compilation:

@@ -110,7 +110,7 @@ class Draft:
                 old.replace_all_uses_with(new, replace_graph_outputs=True)
         graph.insert_after(node, self.nodes)
         for inner in (each for body in subgraphs(node) for each in body.all_nodes()):
-            _disconnect(inner)
+            disconnect(inner)
         self._register_constants(graph)
         graph.remove(node, safe=True)
 
@@ -129,7 +129,7 @@ class Draft:
         """Lets go of the graph's tensors, unless the draft is in the graph by now."""
         for node in self.nodes:
             if node.graph is None:
-                _disconnect(node)
+                disconnect(node)
 
     def keep_node(self) -> None:
         """Adds what was drafted for new inputs of the node, which itself stays."""
@@ -187,7 +187,7 @@ def remove_if_dead(node: ir.Node) -> None:
         if node.graph is None or any(out.uses() or out.is_graph_output() for out in node.outputs):
             continue
         sources = reads(node)
-        _disconnect(node)
+        disconnect(node)
         node.graph.remove(node)
         for value in sources:
             if (producer := value.producer()) is not None:
@@ -197,6 +197,6 @@ def remove_if_dead(node: ir.Node) -> None:
                 value.graph.initializers.pop(name_of(value))
 
 
-def _disconnect(node: ir.Node) -> None:
+def disconnect(node: ir.Node) -> None:
     for index in range(len(node.inputs)):
         node.replace_input_with(index, None)

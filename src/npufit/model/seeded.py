@@ -29,7 +29,7 @@ def seeded_samples(
 ) -> list[Sample]:
     """`positive` keeps floats in (0, 1), for models that take a root or logarithm of them.
 
-    `varied` gives masks and other integers any small values, which tests more and may mean nothing.
+    `varied` gives masks any order and other integers any small values, which may mean nothing.
     The symbolic first axis of the `long` inputs is no batch.
     """
     return [
@@ -58,9 +58,8 @@ def _values(
         high = min(high for _, high in bounds)
         values = random.integers(low, max(high, low + 1), shape)
     elif dtype.kind != "f" and varied:
-        values = (
-            random.integers(-3, 4, shape) if dtype.kind == "i" else random.integers(0, 2, shape)
-        )
+        signed = dtype.kind == "i" and "mask" not in spec.name.lower()
+        values = random.integers(-3, 4, shape) if signed else random.integers(0, 2, shape)
     elif dtype.kind == "f" and (varied or "mask" not in spec.name.lower()):
         values = random.uniform(0.05, 1, shape) if positive else random.standard_normal(shape)
     elif dtype.kind != "b" and dtype.itemsize == 1 and "mask" not in spec.name.lower():  # pixels

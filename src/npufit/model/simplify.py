@@ -162,8 +162,9 @@ def _plainer(draft: Draft, folder: Folder) -> list[ir.Value] | None:
         node.resize_inputs(1)
         set_attribute(node, "to", int(dtype))
         return _plainer(draft, folder)
-    if (zeros := _product_with_zero(node)) is not None:
-        return [draft.constant(zeros)]
+    for known in (_product_with_zero, _lookup_in_one_value):
+        if (array := known(node)) is not None:
+            return [draft.constant(array)]
     arrays = folder.fold(node)
     return None if arrays is None else [draft.constant(array) for array in arrays]
 
@@ -175,6 +176,16 @@ def _product_with_zero(node: ir.Node) -> Array | None:
         return None
     zeros = [each for each in map(constant, node.inputs) if each is not None and not each.any()]
     return np.zeros(shape, zeros[0].dtype) if zeros else None
+
+
+def _lookup_in_one_value(node: ir.Node) -> Array | None:
+    """As in a text model's token types, which are all zero."""
+    if node.op_type not in ("Gather", "GatherElements"):
+        return None
+    table, shape = constant(node.inputs[0]), static_shape(node.outputs[0])
+    if table is None or shape is None or table.dtype.kind != "i" or not table.size:
+        return None
+    return np.full(shape, table.flat[0]) if (table == table.flat[0]).all() else None
 
 
 def _take_over(output: ir.Value, source: ir.Value) -> None:

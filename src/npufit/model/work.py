@@ -7,12 +7,12 @@ import onnx_ir as ir
 
 from npufit.model.graph import attribute, given, static_shape
 
-_VIEWS = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+VIEWS = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 
 
 def is_view(node: ir.Node) -> bool:
     """Whether it only gives its input another shape."""
-    return node.op_type in _VIEWS
+    return node.op_type in VIEWS
 
 
 def count_operations(nodes: Iterable[ir.Node]) -> int:
@@ -31,6 +31,8 @@ def node_operations(node: ir.Node) -> int:
 
 def node_values(node: ir.Node) -> int:
     """The number of values that it reads and writes."""
+    if node.op_type in ("Gather", "GatherElements", "GatherND"):  # it reads only what it picks
+        return 2 * _size(node.outputs[0]) + _size(node.inputs[1])
     return sum(map(_size, given([*node.inputs, *node.outputs])))
 
 

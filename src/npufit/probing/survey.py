@@ -60,18 +60,24 @@ def survey(family: Family, trials: Trials, boundary: Entry, hints: Sequence[Limi
         return [each for each in done if not _accounted_for(each, boundary, faults)]
 
     done = own(family.first) or [trials.run(each) for each in family.first]
-    if all(trial.runs != "npu" for trial in done):
-        runs = Counter(trial.runs for trial in done).most_common(1)[0][0]
+    outcomes = Counter(trial.runs for trial in done)
+    # To call an operator refused where some of its forms build would fail sound models.
+    best: Runs = "npu" if "npu" in outcomes else "cpu"
+    if "npu" not in outcomes and ("cpu" not in outcomes or len(outcomes) == 1):
+        runs = outcomes.most_common(1)[0][0]
         faults = {name: each for name, each in faults.items() if each != runs}
         return Entry(runs, [measured_limit(each, pattern=name) for name, each in faults.items()])
     records = [
-        Record({name: MEASURES[name].read(trial.node) for name in family.measures}, trial.runs)
+        Record(
+            {name: MEASURES[name].read(trial.node) for name in family.measures},
+            "npu" if trial.runs == best else trial.runs,
+        )
         for trial in (*done, *own(family.more))
     ]
     limits = [measured_limit(runs, pattern=name) for name, runs in faults.items()]
     limits += explain(records, family.measures)
     limits += [limit for sweep in family.sweeps if (limit := _bisect(sweep, trials, hints))]
-    return Entry("npu", limits)
+    return Entry(best, limits)
 
 
 def _accounted_for(trial: Trial, boundary: Entry, faults: dict[str, Runs]) -> bool:

@@ -1,6 +1,6 @@
 """Holding nodes against a profile."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import onnx_ir as ir
@@ -10,7 +10,7 @@ from npufit.model.lineage import origins
 from npufit.model.switches import constant_advice
 from npufit.profiles.fusions import is_fused
 from npufit.profiles.measure import Quantity
-from npufit.profiles.measures import MEASURES
+from npufit.profiles.measures import MEASURES, layout_of
 from npufit.profiles.patterns import PATTERNS
 from npufit.profiles.schema import ANY, BOUNDARY, Limit, Profile
 from npufit.results import Finding, Verdict
@@ -22,7 +22,8 @@ CODES = (
     *(pattern.code for pattern in PATTERNS.values()),
 )
 EDGE_WIDTH, MOVES_AT_OUTPUT = MEASURES["edge_width"].code, PATTERNS["moves_at_output"].code
-EDGE_CODES = frozenset({EDGE_WIDTH, MOVES_AT_OUTPUT, MEASURES["edge_layout"].code})
+EDGE_SHAPES = frozenset({EDGE_WIDTH, MEASURES["edge_layout"].code})
+EDGE_CODES = EDGE_SHAPES | {MOVES_AT_OUTPUT}
 _CONSEQUENCES = {
     "cpu": "runs {} on the CPU",
     "refused": "does not build {}",
@@ -38,7 +39,7 @@ class Assessor:
     def __init__(self, profile: Profile, conditions: str) -> None:
         self._profile = profile
         self._conditions = conditions
-        self.cost = profile.cost
+        self.cost, self.precision = profile.cost, profile.precision
         self._general = [*profile.limits.get(ANY, []), *profile.limits.get(BOUNDARY, [])]
 
     def findings(self, node: ir.Node) -> list[Finding]:
@@ -63,6 +64,17 @@ class Assessor:
 
     def on_request(self, node: ir.Node) -> bool:
         return operator_of(node) in self._profile.npu_on_request
+
+    def is_slow_at_edge(self, shape: Sequence[int]) -> bool:
+        """Whether an input or output of this shape can cost a CPU layer, which rank 4 does not."""
+        seen: dict[str | None, Quantity] = {
+            "edge_width": (1, *shape)[-1],
+            "edge_layout": layout_of(shape),
+        }
+        limits = self._profile.limits.get(BOUNDARY, [])
+        return len(shape) != 4 and any(
+            each.measure in seen and not within(seen[each.measure], each) for each in limits
+        )
 
     def on_board(self, finding: Finding) -> Finding:
         """A CPU layer that the board will not load is as good as refused."""

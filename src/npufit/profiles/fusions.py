@@ -11,7 +11,20 @@ from npufit.model.graph import attribute, constant, made_by, sole_consumer, stat
 
 def is_fused(node: ir.Node, operators: Mapping[str, str]) -> bool:
     """Whether it costs no layer of its own, as a part of a spelled-out NPU operator does."""
-    return _joins_heads(node) or _keeps_channels(node) or _is_in_gelu(node, operators)
+    spelled_out = _is_in_gelu(node, operators) or _is_in_rms_norm(node, operators)
+    return _joins_heads(node) or _keeps_channels(node) or spelled_out
+
+
+def _is_in_rms_norm(node: ir.Node, operators: Mapping[str, str]) -> bool:
+    """The 1 / root in x * (1 / sqrt(mean(x ** 2) + e))."""
+    if node.op_type not in ("Div", "Reciprocal") or operators.get("LayerNormalization") != "npu":
+        return False
+    step: ir.Node | None = node
+    for operator in ("Sqrt", "Add", "ReduceMean", "Pow"):
+        found = (made_by(each, operator) for each in (step.inputs if step else ()))
+        step = next((each for each in found if each is not None), None)
+    after = sole_consumer(node.outputs[0])
+    return bool(step and after and after.op_type == "Mul" and step.inputs[0] in after.inputs)
 
 
 def _joins_heads(node: ir.Node) -> bool:

@@ -1,6 +1,7 @@
 """The quantities of a node that a profile can put bounds on."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -71,13 +72,21 @@ def _edge_width(node: ir.Node) -> int | None:
     return min(widths, key=lambda width: math.gcd(width, 64))
 
 
+def _reshaped(node: ir.Node) -> str | None:
+    before, after = (list(static_shape(e) or ()) for e in (node.inputs[0], node.outputs[0]))
+    is_reshape = node.op_type in ("Flatten", "Reshape")
+    return f"this {node.op_type} goes from {before} to {after}" if is_reshape else None
+
+
+def layout_of(shape: Sequence[int]) -> str:
+    if len(shape) == 4:
+        return "rank 4"
+    return "a vector" if max(shape, default=1) == math.prod(shape) else "a table"
+
+
 def _edge_layout(node: ir.Node) -> str | None:
     """The form of the model's inputs and outputs here that is furthest from the chip's own."""
-    forms = {
-        "rank 4" if len(shape) == 4 else "a vector" if max(shape) == math.prod(shape) else "a table"
-        for shape in map(static_shape, _edges(node))
-        if shape
-    }
+    forms = {layout_of(shape) for shape in map(static_shape, _edges(node)) if shape}
     return max(forms, key=("rank 4", "a vector", "a table").index, default=None)
 
 
@@ -209,9 +218,10 @@ MEASURES = {
     "place": Measure("NF114", "its place in the model", _at_edge),
     "edge_width": Measure(
         "NF115",
-        "the last size of a model input or output here",
+        "the last size at a model input or output here",
         _edge_width,
         "pad that size when you export, or give the tensor rank 4",
+        _reshaped,
     ),
     "operands": Measure("NF116", "the form of its operands", _operands),
     "constants": Measure("NF117", "the kind of its first two inputs", _constants),

@@ -12,7 +12,7 @@ OVERFLOW = "NF160"
 FP16_LARGEST = float(np.finfo(np.float16).max)
 # Attention masks add numbers below this on purpose, and any large one does as well.
 _MASKING = -1e8
-_AMPLIFIERS = ("Cosh", "Exp", "Pow", "ReduceProd", "ReduceSumSquare", "Sinh")
+_AMPLIFIERS = ("Cosh", "Exp", "Pow", "ReduceL2", "ReduceProd", "ReduceSumSquare", "Sinh")
 
 
 def amplifies(node: ir.Node) -> bool:
@@ -27,6 +27,8 @@ def peak(value: ir.Value, ranges: Ranges) -> float:
 def overflow(node: ir.Node, ranges: Ranges) -> Finding | None:
     """Only at the node where values first leave the range."""
     reached = max((peak(value, ranges) for value in node.outputs), default=0.0)
+    if node.op_type == "ReduceL2":  # the sum of the squares, before the root
+        reached *= reached
     if not reached > FP16_LARGEST:
         return None
     for value in given(node.inputs):
@@ -35,5 +37,8 @@ def overflow(node: ir.Node, ranges: Ranges) -> Finding | None:
             return None
         if peak(value, ranges) > FP16_LARGEST and not value.is_graph_input():
             return None
-    message = f"it reaches {reached:,.0f} on the samples; fp16 ends at {FP16_LARGEST:,.0f}"
+        if value.producer() and value.dtype == ir.DataType.FLOAT and value.name not in ranges:
+            return None  # a rule has made it since the samples ran
+    what = "the sum of its squares" if node.op_type == "ReduceL2" else "it"
+    message = f"{what} reaches {reached:,.0f} on the samples; fp16 ends at {FP16_LARGEST:,.0f}"
     return Finding(OVERFLOW, "risk", origins(node), message, None, operator_of(node), "onnxruntime")

@@ -15,7 +15,7 @@ from npufit.report.drawing import ROW, lay_out, plot
 from npufit.report.groups import grouped_findings, grouped_rewrites, what_it_does
 from npufit.report.headline import headline
 from npufit.report.layers import fault_lines, show_error, unmatched_lines
-from npufit.report.speed import tuning_lines
+from npufit.report.speed import estimate_lines, tuning_lines
 from npufit.report.text import int8_lines, target_lines
 from npufit.results import SEVERITY, AllTargetsResult, BuildResult, CheckResult, DiffResult
 from npufit.version import __version__
@@ -27,6 +27,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_SLOWEST_LAYERS = 20
 # Each state of a node, and its words in the legend.
 _STATES = {
     "npu": "NPU",
@@ -128,4 +129,6 @@ def _tables(result: CheckResult | DiffResult) -> list[list[Text]]:
         tables.append([*int8_lines(result.int8)])
     if isinstance(result, BuildResult) and result.tuning:
         tables.append(tuning_lines(result.tuning))
+    if isinstance(result, BuildResult) and result.estimate:
+        tables.append(estimate_lines(result.estimate, _SLOWEST_LAYERS))
     return tables

@@ -1,4 +1,4 @@
-"""Times in the terminal: those of `bench`, and of the candidates of `--tune`."""
+"""Times in the terminal: those of `bench`, of the candidates of `--tune`, and an estimate."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,7 @@ from rich.text import Text
 
 from npufit.report.cells import printable, table
 from npufit.report.headline import count
-from npufit.timings import Bench, BenchResult, Tuning
+from npufit.timings import Bench, BenchResult, Estimate, Tuning
 
 _MOST_LAYERS, _MOST_LETTERS = 10, 110
 
@@ -25,6 +25,29 @@ def tuning_lines(tuning: Tuning) -> list[Text]:
     ]
     title = f"  in {tuning.seconds:.0f} s: {printable(tuning.reason)}"
     return [Text.assemble(("tuned", "bold green"), title), *table(rows)]
+
+
+def estimate_lines(estimate: Estimate, most: int) -> list[Text]:
+    shares = {
+        "on the NPU": estimate.npu_seconds,
+        "on the CPU": estimate.cpu_seconds,
+        "to copy tensors between parts": estimate.crossing_seconds,
+    }
+    parts = [f"{_time(each)} {where}" for where, each in shares.items() if each]
+    split = f": {', '.join(parts)}" if parts[1:] else ""
+    rows = [
+        [
+            f"       {each.seconds / estimate.seconds:4.0%}",
+            _time(each.seconds),
+            each.device,
+            each.operator,
+            next(iter(each.nodes), ""),
+        ]
+        for each in estimate.layers[:most]
+        if each.seconds
+    ]
+    title = f"   about {_time(estimate.seconds)} a run on one core, by an estimate{split}"
+    return [Text.assemble(("time", "bold"), title), *table(rows)]
 
 
 def bench_paragraphs(result: BenchResult) -> Iterator[list[Text]]:

@@ -11,7 +11,7 @@ from npufit.report.comparisons import comparison_lines, metric_lines
 from npufit.report.groups import grouped_findings, grouped_rewrites, what_it_does
 from npufit.report.headline import count, fitness, headline, tally
 from npufit.report.layers import layer_paragraphs
-from npufit.report.speed import bench_paragraphs, tuning_lines
+from npufit.report.speed import bench_paragraphs, estimate_lines, tuning_lines
 from npufit.results import (
     AllTargetsResult,
     BuildResult,
@@ -37,6 +37,7 @@ from npufit.tensors.spec import show_shape
 from npufit.timings import BenchResult
 
 _COLOURS = {"cpu": "yellow", "refused": "red", "wrong": "red", "risk": "magenta", "unknown": "cyan"}
+_SLOWEST_LAYERS = 3
 _KEPT = {
     "mixed ranges": "so that parts of unlike ranges keep scales of their own",
     "sensitive": "as rounding there harms the outputs most",
@@ -82,6 +83,8 @@ def _paragraphs(result: Outcome) -> Iterator[list[Text]]:
         ]
     if isinstance(result, BuildResult) and result.tuning:
         yield tuning_lines(result.tuning)
+    if isinstance(result, BuildResult) and result.estimate:
+        yield estimate_lines(result.estimate, _SLOWEST_LAYERS)
     if isinstance(result, BenchResult):
         yield from bench_paragraphs(result)
     if isinstance(result, StripResult):

@@ -69,7 +69,9 @@ def force(
             need(node.graph is not None, "an earlier rewrite has replaced it")
             proposal = Proposal.written(each, attempt)
             nodes = origins(node, *proposal.removed_nodes)
-            costs = cost.estimate(proposal.removed_nodes), cost.estimate(attempt.nodes)
+            on_cpu = [node] * (cures == "cpu")
+            costs = cost.estimate(proposal.removed_nodes, on_cpu), cost.estimate(attempt.nodes)
+            need(not on_cpu or costs[1].seconds <= costs[0].seconds, "it would be slower")
             if (error := apply_if_equal(proposal, model.opset_imports)) is not None:
                 made.append(
                     Rewrite(each.code, nodes, each.description, cures, True, None, error, *costs)

@@ -1,25 +1,29 @@
 """What a rule writes with: a draft that knows its node's data and the sampled ranges."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import numpy.typing as npt
 import onnx_ir as ir
 
 from npufit.model.declined import Declined, need, need_shape
-from npufit.model.edit import Draft, Editor
-from npufit.model.graph import constant, given, name_of, static_shape
+from npufit.model.edit import Draft, Editor, disconnect
+from npufit.model.graph import constant, given, made_by, name_of, static_shape
 from npufit.model.ranges import Ranges
 from npufit.tensors.spec import Array
 
 MOST_NEW_WEIGHTS = 4 << 20
+# Each integer up to here is exact. A scale of int8 keeps only the ends of a range exact.
+_LARGEST_INTEGERS = {"fp32": 1 << 24, "fp16": 2048, "bf16": 256, "int8": 1}
 
 
 class Attempt(Draft):
-    def __init__(self, editor: Editor, node: ir.Node, ranges: Ranges) -> None:
+    def __init__(
+        self, editor: Editor, node: ir.Node, ranges: Ranges, precision: str = "fp16"
+    ) -> None:
         super().__init__(editor, node)
-        self.ranges = ranges
+        self.ranges, self.largest_integer = ranges, _LARGEST_INTEGERS[precision]
         # The inputs on whose values an approximation depends, and the range that it covers.
         self.covered: dict[ir.Value, tuple[float, float]] = {}
 
@@ -44,7 +48,17 @@ class Attempt(Draft):
         return np.asarray(values, next(floats, ir.DataType.FLOAT).numpy())
 
     def reshape(self, value: ir.Value, shape: Sequence[int]) -> ir.Value:
+        if static_shape(value) != tuple(shape) and (own := made_by(value, "Reshape")) in self.nodes:
+            value = given(own.inputs)[0] if own else value
+        if (fixed := constant(value)) is not None:
+            return self.constant(fixed.reshape(shape))
         return value if static_shape(value) == tuple(shape) else self.op("Reshape", value, shape)
+
+    def drop_unread(self, results: Collection[ir.Value]) -> None:
+        for node in reversed(self.nodes[:]):
+            if not any(each.uses() or each in results for each in node.outputs):
+                self.nodes.remove(node)
+                disconnect(node)
 
     def slice(self, value: ir.Value, axis: int, start: int, end: int) -> ir.Value:
         whole = (start, end) == (0, need_shape(value)[axis])

@@ -1,35 +1,35 @@
 """Trying rules where findings ask for them, and keeping those that are equal and better."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
 from npufit.errors import NpufitError
-from npufit.model.declined import Declined
+from npufit.model.declined import Declined, need
+from npufit.model.edges import is_input_cast
 from npufit.model.edit import Editor
 from npufit.model.graph import operator_of, opset_of
 from npufit.model.lineage import origins
 from npufit.model.opsets.convert import WORKING_OPSET
 from npufit.model.ranges import Ranges
-from npufit.profiles.assess import CODES, EDGE_CODES, Assessor
+from npufit.profiles.assess import CODES, EDGE_CODES, EDGE_SHAPES, Assessor
 from npufit.profiles.overflow import OVERFLOW, overflow
-from npufit.profiles.patterns.products import PRODUCT_OF_COLUMN
 from npufit.results import Cost, Finding, Rewrite, weight
 from npufit.rewrites.alternatives import keep_apart
 from npufit.rewrites.attempt import Attempt
+from npufit.rewrites.duplicates import merge_duplicates
 from npufit.rewrites.equality import apply_if_equal
 from npufit.rewrites.proposal import Proposal
 from npufit.rewrites.rule import Rule, all_rules
 from npufit.rewrites.speed import prelu_by_convolutions
 
-# A CPU layer is not worth clearing at more than this many times its estimated price.
-_DEAREST = 2.0
 # A finding about a node's readers does not show in a draft, so a rule can seem to cure it forever.
 _MOST_ROUNDS = 32
 REQUEST, ASKS = "NF700", "asks the compiler to put it on the NPU, by a setting"
 WRITTEN_OUT, WRITES_OUT = "NF702", "writes it out in plain operators"
+AT_EDGES, ADAPTS = "NF703", "lets the runtime change the shape or the type at the model's edge"
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,20 @@ class Permissions:
     taken_back: frozenset[str] = frozenset()
     # Whether a setting of the compiler can stand in for a rewrite, as it can in a build.
     requests: bool = False
+    # Whether the runtime may reshape and cast the inputs and outputs.
+    edges: bool = False
+
+
+@dataclass(frozen=True)
+class _Weighed:
+    proposal: Proposal
+    record: Rewrite
+    before: list[Finding]
+    after: list[Finding]
+
+    @property
+    def is_milder(self) -> bool:
+        return weight(self.after) < weight(self.before)
 
 
 def permissions(disable_rules: Iterable[str], *, approximate: bool) -> Permissions:
@@ -55,6 +69,7 @@ def permissions(disable_rules: Iterable[str], *, approximate: bool) -> Permissio
             OVERFLOW,
             REQUEST,
             WRITTEN_OUT,
+            AT_EDGES,
         }
     ):
         raise NpufitError(f"--disable-rule: there is no {code}. `npufit explain` lists the codes.")
@@ -95,8 +110,8 @@ class Driver:
         foreseen, cures = [], dict[ir.Node, str]()
         for node in self._model.graph:
             findings = self._findings(node)
-            for proposal, _ in self._improvements(node, findings) if node not in cures else ():
-                each = proposal.rule
+            for weighed in self._improvements(node, findings) if node not in cures else ():
+                proposal, each = weighed.proposal, weighed.proposal.rule
                 if not (rewritten and self._permits(each)):
                     command = "npufit fix" if each.exact else "npufit fix --approximate"
                     cure = f"`{command}` {each.description} (rule {each.code})"
@@ -104,7 +119,11 @@ class Driver:
                     break
             if node not in cures and not rewritten and self._request(node):
                 cures[node] = f"`npufit build` {ASKS} (rule {REQUEST})"
-            foreseen += [(node, finding) for finding in findings]
+            at_edge = f"`npufit build` {ADAPTS} (rule {AT_EDGES})"
+            foreseen += [
+                (node, replace(each, fix=at_edge) if _runtime_cures(node, each) else each)
+                for each in findings
+            ]
         # An obstacle can lie in a subgraph, or in what an operator expands to.
         placed = {finding for _, finding in foreseen}
         rest = [each for each in self._obstacles.values() if each not in placed]
@@ -114,13 +133,14 @@ class Driver:
 
     def rewrite(self) -> list[Rewrite]:
         """Runs until nothing improves."""
-        made: list[Rewrite] = []
+        made, own = list[Rewrite](), set(self._model.graph)
         for _ in range(_MOST_ROUNDS):
             fresh = [done for node in list(self._model.graph) if (done := self._rewrite(node))]
             if not fresh:
                 break
             made += fresh
             self._model.graph.sort()  # a draft may read tensors that are made after its node
+            merge_duplicates(self._model.graph, own)
         return made
 
     def _permits(self, each: Rule) -> bool:
@@ -132,7 +152,10 @@ class Driver:
         if node in self.requested:
             return []
         risk = overflow(node, self._ranges) if self._fp16 else None
-        return self._assessor.findings(node) + ([risk] if risk else [])
+        found = self._assessor.findings(node)
+        if self._allowed.edges:
+            found = [each for each in found if not _runtime_cures(node, each)]
+        return found + ([risk] if risk else [])
 
     def _rewrite(self, node: ir.Node) -> Rewrite | None:
         if node.graph is None:
@@ -140,13 +163,13 @@ class Driver:
         if self._allowed.requests and (request := self._request(node)):
             self.requested.add(node)
             return request
-        for proposal, record in self._improvements(node, self._findings(node)):
-            if not self._permits(proposal.rule):
+        for weighed in self._improvements(node, self._findings(node)):
+            if not self._permits(weighed.proposal.rule):
                 continue
-            error = apply_if_equal(proposal, self._model.opset_imports)
+            error = apply_if_equal(weighed.proposal, self._model.opset_imports)
             if error is not None:
                 self.too_slow.pop(node, None)
-                return replace(record, error=error)
+                return replace(weighed.record, error=error)
         return None
 
     def _request(self, node: ir.Node) -> Rewrite | None:
@@ -159,57 +182,102 @@ class Driver:
         return Rewrite(REQUEST, origins(node), ASKS, "cpu", True, None, None, *costs)
 
     def _improvements(
-        self, node: ir.Node, findings: list[Finding]
-    ) -> Iterator[tuple[Proposal, Rewrite]]:
-        """Proposals with milder findings at a fair price. One that is not applied is discarded."""
+        self, node: ir.Node, findings: list[Finding], *, follow_ups: bool = True
+    ) -> Iterator[_Weighed]:
+        """Proposals with milder findings that are no slower. One that is not applied is discarded.
+
+        Those that need other rules after them come last, so that two rules never undo each other.
+        """
         asking = [each for each in findings if each.verdict != "unknown"]
         if not asking or any(each.code in self._allowed.disabled for each in asking):
             return
         if self._allowed.taken_back.intersection(origins(node)):
             return
         codes = {each.code for each in asking}
-        for each in self._rules[operator_of(node)]:
-            # A draft's results are no outputs yet and have no ranges, so any rule would seem to
-            # cure an edge or an overflow.
-            if not (codes & {*each.asked_by} if each.asked_by else codes - EDGE_CODES - {OVERFLOW}):
-                continue
-            attempt = Attempt(self._editor, node, self._ranges)
+        # A draft's results are no outputs yet and have no ranges, so any rule would seem to cure
+        # an edge or an overflow.
+        turns = [
+            (each, False)
+            for each in self._rules[operator_of(node)]
+            if (codes & {*each.asked_by} if each.asked_by else codes - EDGE_CODES - {OVERFLOW})
+        ]
+        for each, followed in turns:
+            attempt = Attempt(self._editor, node, self._ranges, self._assessor.precision)
             try:
-                proposal = Proposal.written(each, attempt)
-                if record := self._weigh(proposal, asking):
-                    yield proposal, record
+                weighed = self._weigh(Proposal.written(each, attempt), asking, followed=followed)
+                if weighed and weighed.is_milder:
+                    yield weighed
+                elif weighed and follow_ups and not followed:
+                    turns.append((each, True))
             except Declined:
                 continue
             finally:
                 attempt.discard()
 
-    def _weigh(self, proposal: Proposal, asking: list[Finding]) -> Rewrite | None:
-        node = proposal.attempt.node
+    def _weigh(
+        self, proposal: Proposal, asking: list[Finding], *, followed: bool
+    ) -> _Weighed | None:
+        """None: it only clears a CPU layer, and is slower."""
         (before, old_cost), (after, new_cost) = map(
             self._price, (proposal.removed_nodes, proposal.attempt.nodes)
         )
-        if PRODUCT_OF_COLUMN not in proposal.rule.asked_by:  # its own rule cures that one, next
-            after = [each for each in after if each.code != PRODUCT_OF_COLUMN]
-        if weight(after) >= weight(before):
-            return None
-        covered = next(iter(proposal.attempt.covered.values()), None)
+        need(before, "it leaves the node as it is")
+        if followed:
+            after, new_cost = self._followed_up(proposal, asking, after, new_cost)
         record = Rewrite(
             code=proposal.rule.code,
             nodes=tuple(dict.fromkeys([*asking[0].nodes, *origins(*proposal.removed_nodes)])),
             description=proposal.rule.description,
             cures=max(before, key=lambda finding: weight([finding])).verdict,
             exact=proposal.rule.exact,
-            valid_range=covered,
+            valid_range=next(iter(proposal.attempt.covered.values()), None),
             error=None,
             cost_before=old_cost,
             cost_after=new_cost,
         )
-        if record.cures == "cpu" and new_cost.seconds > _DEAREST * old_cost.seconds:
-            self.too_slow.setdefault(node, replace(record, declined="cost"))
+        weighed = _Weighed(proposal, record, before, after)
+        if weighed.is_milder and record.cures == "cpu" and new_cost.seconds > old_cost.seconds:
+            self.too_slow.setdefault(proposal.attempt.node, replace(record, declined="cost"))
             return None
-        return record
+        return weighed
+
+    def _followed_up(
+        self, proposal: Proposal, asking: list[Finding], findings: list[Finding], cost: Cost
+    ) -> tuple[list[Finding], Cost]:
+        """What a draft's findings and cost become, once the rules have had their turn at it."""
+        left, drafted, price = Counter(findings), set(proposal.attempt.nodes), self._cost.estimate
+        uncured = {(each.code, each.operator) for each in asking}
+        for node in proposal.attempt.nodes:
+            own = self._findings(node) if node in drafted else []
+            if not own or any((each.code, each.operator) in uncured for each in own):
+                continue
+            if self._allowed.requests and self._request(node):
+                left -= Counter(own)
+                cost = _changed(cost, price([node], [node]), price([node]))
+                continue
+            for each in self._improvements(node, own, follow_ups=False):
+                removed = each.proposal.removed_nodes
+                if self._permits(each.proposal.rule) and drafted.issuperset(removed):
+                    drafted -= set(removed)
+                    left = left - Counter(each.before) + Counter(each.after)
+                    cost = _changed(cost, each.record.cost_before, each.record.cost_after)
+                    break
+        return list(left.elements()), cost
 
     def _price(self, nodes: Sequence[ir.Node]) -> tuple[list[Finding], Cost]:
         found = {node: self._findings(node) for node in nodes}
         on_cpu = {node for node in nodes if any(each.verdict == "cpu" for each in found[node])}
         return [each for node in nodes for each in found[node]], self._cost.estimate(nodes, on_cpu)
+
+
+def _runtime_cures(node: ir.Node, finding: Finding) -> bool:
+    return finding.code in EDGE_SHAPES or is_input_cast(node)
+
+
+def _changed(cost: Cost, old: Cost, new: Cost) -> Cost:
+    return Cost(
+        cost.operations - old.operations + new.operations,
+        cost.bytes - old.bytes + new.bytes,
+        cost.cpu_round_trips - old.cpu_round_trips + new.cpu_round_trips,
+        cost.seconds - old.seconds + new.seconds,
+    )

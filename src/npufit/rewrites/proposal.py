@@ -23,9 +23,9 @@ class Proposal:
     def written(cls, rule: Rule, attempt: Attempt) -> "Proposal":
         """Raises Declined."""
         made = rule.write(attempt)
-        return cls(
-            rule, attempt, {attempt.node.outputs[0]: made} if isinstance(made, ir.Value) else made
-        )
+        results = {attempt.node.outputs[0]: made} if isinstance(made, ir.Value) else made
+        attempt.drop_unread(results.values())
+        return cls(rule, attempt, results)
 
     @cached_property
     def old_nodes(self) -> list[ir.Node]:
@@ -48,7 +48,7 @@ class Proposal:
         removed: dict[ir.Node, None] = {}
         for node in reversed(self.old_nodes):
             outputs = [value for value in node.outputs if value not in self.results]
-            readers = [reader for value in outputs for reader in value.consumers()]
+            readers = [e for value in outputs for e in value.consumers() if e.graph is node.graph]
             if all(each in removed for each in readers) and not any(
                 value.is_graph_output() for value in outputs
             ):

@@ -6,13 +6,11 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
-import numpy as np
-
 from npufit.errors import NpufitError
 from npufit.results import Engine, Ran
 from npufit.runtime.manifest import Part, Settings
 from npufit.tensors.raw import Quantization
-from npufit.tensors.spec import Array, Sample, TensorSpec
+from npufit.tensors.spec import Array, Sample, conform
 
 
 class Executor(ABC):
@@ -46,17 +44,6 @@ def open_on_host(file: Path, part: Part, settings: Settings) -> Executor:
         ) from error
     executor: Executor = getattr(module, f"{name.capitalize()}Executor")(file, part, settings)
     return executor
-
-
-def conform(array: Array, spec: TensorSpec) -> Array:
-    """Engines widen types and add axes of size 1. This gives the declared form back."""
-    if array.shape == spec.shape and array.dtype == spec.dtype:
-        return array
-    if spec.static_shape is not None and array.size == np.prod(spec.static_shape):
-        array = array.reshape(spec.static_shape)
-    if array.dtype.kind == "f" and np.dtype(spec.dtype).kind != "f":
-        array = np.rint(array)
-    return np.asarray(array, dtype=spec.dtype)
 
 
 def part_inputs(part: Part, tensors: Sample) -> list[Array]:

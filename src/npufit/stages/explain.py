@@ -9,7 +9,7 @@ from npufit.profiles.overflow import OVERFLOW
 from npufit.profiles.patterns import PATTERNS
 from npufit.results import CRASH, PLACE_NOT_MET, ExplainResult, Explanation
 from npufit.rewrites.alternatives import keep_apart
-from npufit.rewrites.driver import ASKS, REQUEST, WRITES_OUT, WRITTEN_OUT
+from npufit.rewrites.driver import ADAPTS, ASKS, AT_EDGES, REQUEST, WRITES_OUT, WRITTEN_OUT
 from npufit.rewrites.rule import all_rules
 from npufit.rewrites.speed import prelu_by_convolutions
 from npufit.stages import codes
@@ -133,6 +133,12 @@ def _explanations() -> list[Explanation]:
         "the identity Conv that tf2onnx makes of it, for every target. Patches become two Gathers."
     )
     found.append(Explanation(WRITTEN_OUT, "exact rule", f"on import: {WRITES_OUT}", text))
+    text = (
+        "Only `build` can. The compiled file takes an integer input as floats, or has an input or "
+        "output at rank 4. The values and their order stay, and the manifest's `parts` have the "
+        "file's own shapes and types."
+    )
+    found.append(Explanation(AT_EDGES, "exact rule", f"at an input or output: {ADAPTS}", text))
     for each in (*all_rules(), keep_apart, prelu_by_convolutions):
         summary = f"{', '.join(each.operators) or 'any operator'}: {each.description}"
         found.append(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from npufit.tensors.spec import Array, Sample, Size, TensorSpec
+from npufit.tensors.spec import Array, Sample, Size, TensorSpec, conform
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,12 @@ def shrink(array: Array) -> Array:
     return array.reshape(()) if array.size == 1 else array
 
 
+def as_declared(array: Array, spec: TensorSpec) -> Array:
+    """A part may give an output as an image."""
+    shape = spec.static_shape
+    return array if shape in (None, array.shape) or array.ndim != 4 else conform(array, spec)
+
+
 def restore(
     tensors: Sample,
     raw_outputs: Mapping[str, Quantization],
@@ -68,5 +74,5 @@ def restore(
             values = reals[view.raw].take(view.places()).reshape(spec.static_shape or ())
             restored[spec.name] = np.asarray(values, spec.dtype)
         else:
-            restored[spec.name] = tensors[spec.name]
+            restored[spec.name] = as_declared(tensors[spec.name], spec)
     return restored

@@ -101,3 +101,14 @@ def require_names(arrays: Mapping[str, object], inputs: Sequence[TensorSpec]) ->
     for name in names:
         if name not in arrays:
             raise NpufitError(f"input {name!r} is missing. Give each of: {', '.join(names)}")
+
+
+def conform(array: Array, spec: TensorSpec) -> Array:
+    """Engines widen types and add axes of size 1. This gives the declared form back."""
+    if array.shape == spec.shape and array.dtype == spec.dtype:
+        return array
+    if spec.static_shape is not None and array.size == np.prod(spec.static_shape):
+        array = array.reshape(spec.static_shape)
+    if array.dtype.kind == "f" and np.dtype(spec.dtype).kind != "f":
+        array = np.rint(array)
+    return np.asarray(array, dtype=spec.dtype)

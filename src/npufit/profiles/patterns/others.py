@@ -1,9 +1,12 @@
 """Faults of a node's spelling, and of its place in the model."""
 
+import operator
+
 import onnx_ir as ir
 
 from npufit.model.axes import axes_of
 from npufit.model.graph import (
+    attribute,
     constant,
     given,
     input_at,
@@ -15,7 +18,8 @@ from npufit.model.graph import (
 from npufit.profiles.patterns.convolutions import folds_into_conv
 from npufit.profiles.patterns.pattern import Match, Pattern
 
-SOFTMAX_OF_ONE = "NF171"
+SOFTMAX_OF_ONE, WINDOW_PAST_THE_IMAGE, TALL_BATCH = "NF171", "NF172", "NF174"
+_TALLEST = 1024
 
 
 def _data_dependent_shape(node: ir.Node) -> Match | None:
@@ -82,7 +86,53 @@ def _not_equal(node: ir.Node) -> Match | None:
     return Match("with the Equal before it, it is a not_equal", (equal,)) if equal else None
 
 
+def covers_the_image(pool: ir.Node) -> bool:
+    image, result = static_shape(pool.inputs[0]), static_shape(pool.outputs[0])
+    if (
+        not image
+        or not result
+        or {*result[2:]} != {1}
+        or max(attribute(pool, "dilations", [1])) > 1
+    ):
+        return False
+    kernel = attribute(pool, "kernel_shape")
+    before = attribute(pool, "pads", [0] * len(kernel))
+    reaches = [size - pad for size, pad in zip(kernel, before, strict=False)]
+    plain = attribute(pool, "auto_pad", "NOTSET") in ("NOTSET", "VALID")
+    return plain and all(map(operator.ge, reaches, image[2:]))
+
+
+def _window_past_the_image(node: ir.Node) -> Match | None:
+    image, kernel = static_shape(node.inputs[0]) or (), attribute(node, "kernel_shape", ())
+    past = attribute(node, "ceil_mode") and any(map(operator.gt, kernel, image[2:]))
+    return Match("its window is larger than the image") if past and covers_the_image(node) else None
+
+
+def _sum_of_integers(node: ir.Node) -> Match | None:
+    dtype = node.outputs[0].dtype if node.op_type == "CumSum" else None
+    return Match("it sums integers") if dtype and dtype.is_integer() else None
+
+
+def _shift_of_tall_batch(node: ir.Node) -> Match | None:
+    """A compiler makes one layer of a scale and a shift."""
+    if node.op_type not in ("Add", "Sub") or not any(map(is_constant, node.inputs)):
+        return None
+    scaling = made_by(min(given(node.inputs), key=is_constant), "Div", "Mul")
+    shape = static_shape(node.outputs[0]) or ()
+    tall = len(shape) == 4 and shape[0] > _TALLEST and shape[1] == 1 and shape[2:] != (1, 1)
+    if not tall or scaling is None or not any(map(is_constant, scaling.inputs)):
+        return None
+    return Match(f"it scales and shifts a batch of {shape[0]:,}, over {_TALLEST:,}", (scaling,))
+
+
 PATTERNS = {
+    "sum_of_integers": Pattern("NF173", "a CumSum sums integers", _sum_of_integers),
+    "shift_of_tall_batch": Pattern(
+        TALL_BATCH, "a large batch of one channel is scaled and shifted", _shift_of_tall_batch
+    ),
+    "window_past_the_image": Pattern(
+        WINDOW_PAST_THE_IMAGE, "a pool's window is larger than its image", _window_past_the_image
+    ),
     "softmax_of_one": Pattern(SOFTMAX_OF_ONE, "a Softmax is over one value", _softmax_of_one),
     "not_equal": Pattern("NF167", "a Not of an Equal is a not_equal", _not_equal),
     "data_dependent_shape": Pattern(

@@ -1,5 +1,6 @@
 """Arithmetic in operators that an NPU has."""
 
+import math
 from functools import partial, reduce
 
 import numpy as np
@@ -7,6 +8,8 @@ import onnx_ir as ir
 
 from npufit.model.declined import need, need_constant, need_shape
 from npufit.model.graph import constant, given, is_constant
+from npufit.profiles.patterns.others import TALL_BATCH
+from npufit.results import CPU_LAYER
 from npufit.rewrites.attempt import Attempt
 from npufit.rewrites.rule import rule
 
@@ -67,6 +70,18 @@ def _reciprocal(new: Attempt, x: ir.Value) -> ir.Value:
     return new.op("Div", new.op("Clip", x, 1.0, 1.0), x)
 
 
+@rule("NF574", "Div", "divides two copies side by side", asked_by=(CPU_LAYER,))
+def division_of_pairs(new: Attempt) -> ir.Value:
+    """A chip may not divide images of one pixel. Each operand is joined to itself, and one half of
+    the result is kept."""
+    sizes = [size for size in new.output_shape if size > 1]
+    need(len(sizes) <= 1 and not any(map(is_constant, new.node.inputs)), "it divides no vectors")
+    operands = [new.floats(each) for each in given(new.node.inputs)]
+    columns = [new.reshape(each, [1, math.prod(need_shape(each)), 1, 1]) for each in operands]
+    result = new.op("Div", *(new.op("Concat", each, each, axis=3) for each in columns))
+    return new.reshape(new.slice(result, 3, 0, 1), new.output_shape)
+
+
 @rule("NF515", "Pow", "multiplies it out")
 def power_as_product(new: Attempt) -> ir.Value:
     """A constant exponent that is a multiple of 1/4 becomes Mul, Sqrt and Div."""
@@ -89,7 +104,7 @@ def power(new: Attempt, x: ir.Value, exponent: float) -> ir.Value:
     return _reciprocal(new, result) if quarters < 0 else result
 
 
-@rule("NF516", "Max", "computes it at rank 4")
+@rule("NF516", "Add Div Max Mul Sub", "computes it at rank 4")
 def at_rank_four(new: Attempt) -> ir.Value:
     """The operands get leading axes of size 1, as a chip may have an operator for images only."""
     need(len(new.output_shape) < 4, "its rank is 4 or more")
@@ -100,7 +115,19 @@ def at_rank_four(new: Attempt) -> ir.Value:
         return new.reshape(value, shape) if fixed is None else new.constant(fixed.reshape(shape))
 
     need(all(map(need_shape, given(new.node.inputs))), "an operand is a scalar")
-    return new.reshape(new.op("Max", *map(as_image, given(new.node.inputs))), new.output_shape)
+    result = new.op(new.node.op_type, *map(as_image, given(new.node.inputs)))
+    return new.reshape(result, new.output_shape)
+
+
+@rule("NF578", "Add Sub", "keeps the shift apart from the scale", asked_by=(TALL_BATCH,))
+def shift_apart(new: Attempt) -> ir.Value:
+    """A LeakyRelu of slope 1 keeps a compiler from making one layer of the two."""
+    operands = given(new.node.inputs)
+    need(any(map(is_constant, operands)), "it adds no constant")
+    fenced = [
+        e if is_constant(e) else new.op("LeakyRelu", new.floats(e), alpha=1.0) for e in operands
+    ]
+    return new.op(new.node.op_type, *fenced)
 
 
 @rule("NF517", "Neg", "multiplies by -1")

@@ -1,25 +1,17 @@
 """What stands behind an attention's Softmax."""
 
+from functools import partial, reduce
+
 import numpy as np
 import onnx_ir as ir
 
 from npufit.model.axes import axes_of
-from npufit.model.declined import Declined, need, need_shape
+from npufit.model.declined import Declined, need, need_constant, need_shape
 from npufit.model.graph import constant, given, is_constant, made_by, sole_consumer
 from npufit.profiles.patterns.others import SOFTMAX_OF_ONE
 from npufit.rewrites.attempt import Attempt
+from npufit.rewrites.numbers import Numbers, is_finite
 from npufit.rewrites.rule import rule
-
-_KEEP_VALUES = (
-    "Concat",
-    "Expand",
-    "Identity",
-    "Reshape",
-    "Slice",
-    "Squeeze",
-    "Transpose",
-    "Unsqueeze",
-)
 
 
 @rule("NF580", "IsNaN", "drops the guard, as no row can be all -inf")
@@ -27,6 +19,43 @@ def drop_nan_guard(new: Attempt) -> dict[ir.Value, ir.Value]:
     """Where(IsNaN(y), 0, y) behind a Softmax matters only where a whole row of scores is -inf.
     It goes where the scores are a matrix product plus masks whose values are all finite, or a
     constant mask that leaves a value in each row."""
+    weights, softmax, where = _guard(new)
+    last = axes_of(softmax) == (len(need_shape(weights)) - 1,)
+    terms = _terms(given(softmax.inputs)[0])
+    fixed = [array for term in terms if (array := constant(term)) is not None]
+    need(all(is_finite(term) for term in terms if not is_constant(term)), "a row can be all -inf")
+    mask = np.isfinite(np.atleast_1d(sum(fixed)))
+    need(mask.any(axis=-1).all() if last else mask.all(), "a row is all -inf")
+    return {where.outputs[0]: weights}
+
+
+@rule("NF583", "IsNaN", "masks with a finite number, and multiplies by the mask")
+def mask_in_place_of_guard(new: Attempt) -> dict[ir.Value, ir.Value]:
+    """Under a mask of -inf from the inputs, a whole row can be masked, and the guard makes it
+    zeros. A product with the mask does the same, once the mask holds a finite number."""
+    _, softmax, guard = _guard(new)
+    need(not need_constant(guard.inputs[1]).any(), "the guard gives no zeros")
+    terms = _terms(given(softmax.inputs)[0])
+    masks = [made_by(each, "Where") for each in terms if not is_finite(each)]
+    if len(masks) != 1 or (mask := masks[0]) is None:
+        raise Declined("no single mask makes the scores -inf")
+    flag, *branches = given(mask.inputs)
+    hides = [is_constant(each) and np.isneginf(need_constant(each)).all() for each in branches]
+    other = branches[1 if hides[0] else 0]
+    need(any(hides) and is_finite(other), "the mask has other infinite values")
+    numbers = Numbers(new)
+    shown = numbers.negation(numbers.number(flag)) if hides[0] else numbers.number(flag)
+    terms = [other if each is mask.outputs[0] else each for each in terms]
+    terms = [each for each in terms if not is_constant(each) or need_constant(each).any()]
+    hidden = new.op("Mul", numbers.negation(shown), float(np.finfo(np.float32).min))
+    scores = reduce(partial(new.op, "Add"), [*terms, hidden])
+    result = new.op("Mul", new.op("Softmax", scores, **softmax.attributes), shown)
+    need(need_shape(result) == need_shape(guard.outputs[0]), "the mask broadcasts")
+    return {guard.outputs[0]: result}
+
+
+def _guard(new: Attempt) -> tuple[ir.Value, ir.Node, ir.Node]:
+    """The weights, their Softmax, and the Where."""
     weights, where = new.x, sole_consumer(new.node.outputs[0])
     softmax = made_by(weights, "Softmax")
     if (
@@ -37,13 +66,7 @@ def drop_nan_guard(new: Attempt) -> dict[ir.Value, ir.Value]:
     ):
         raise Declined("it is no guard of a Softmax")
     need(need_shape(where.outputs[0]) == need_shape(weights), "the guard broadcasts")
-    last = axes_of(softmax) == (len(need_shape(weights)) - 1,)
-    terms = _terms(given(softmax.inputs)[0])
-    fixed = [array for term in terms if (array := constant(term)) is not None]
-    need(all(_finite(term) for term in terms if not is_constant(term)), "a row can be all -inf")
-    mask = np.isfinite(np.atleast_1d(sum(fixed)))
-    need(mask.any(axis=-1).all() if last else mask.all(), "a row is all -inf")
-    return {where.outputs[0]: weights}
+    return weights, softmax, where
 
 
 @rule("NF506", "Softmax", "keeps the attention in separate layers with a Relu")
@@ -60,22 +83,6 @@ def _terms(scores: ir.Value) -> list[ir.Value]:
     return (
         [term for each in given(addition.inputs) for term in _terms(each)] if addition else [scores]
     )
-
-
-def _finite(value: ir.Value) -> bool:
-    """Whether it is built from matrix products, flags and finite constants alone."""
-    if (fixed := constant(value)) is not None:
-        return bool(np.isfinite(fixed).all())
-    if made_by(value, "Einsum", "MatMul") or not (value.dtype and value.dtype.is_floating_point()):
-        return True
-    node = made_by(
-        value, "Abs", "Add", "Cast", "Clip", "Gather", "Mul", "Sub", "Where", *_KEEP_VALUES
-    )
-    if (division := made_by(value, "Div")) and (
-        divisor := constant(division.inputs[1])
-    ) is not None:
-        node = division if divisor.all() else None
-    return node is not None and all(map(_finite, given(node.inputs)))
 
 
 @rule("NF500", "Softmax", "writes the ones that it gives", asked_by=(SOFTMAX_OF_ONE,))

@@ -9,6 +9,7 @@ from npufit.model.declined import need, need_constant, need_shape
 from npufit.model.graph import attribute, given, input_at, slice_ranges
 from npufit.model.windows import geometry
 from npufit.rewrites.attempt import MOST_NEW_WEIGHTS, Attempt
+from npufit.rewrites.numbers import summing_matrix
 from npufit.rewrites.rule import rule
 from npufit.rewrites.rules.padding import need_pads
 from npufit.rewrites.rules.reductions import need_axes
@@ -166,8 +167,7 @@ def running_sum_as_product(new: Attempt) -> ir.Value:
     (axis,), node = need_axes(new), new.node
     length = need_shape(new.x)[axis]
     need(length**2 <= MOST_NEW_WEIGHTS, "the matrix would be too large")
-    triangle = np.triu(np.ones((length, length)), attribute(node, "exclusive", 0))
-    return along_axis(new, new.x, axis, triangle.T if attribute(node, "reverse") else triangle)
+    return along_axis(new, new.x, axis, summing_matrix(node, length))
 
 
 @rule("NF508", "Gather", "picks by a flat list and reshapes")

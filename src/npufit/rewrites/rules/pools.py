@@ -9,6 +9,7 @@ import onnx_ir as ir
 from npufit.model.declined import need, need_shape
 from npufit.model.graph import attribute, given
 from npufit.model.windows import geometry
+from npufit.profiles.patterns.others import WINDOW_PAST_THE_IMAGE, covers_the_image
 from npufit.rewrites.attempt import Attempt
 from npufit.rewrites.rule import rule
 from npufit.rewrites.windows import pad_or_crop
@@ -50,6 +51,17 @@ def _window_sums(new: Attempt, x: ir.Value, weight: float) -> tuple[ir.Value, Ar
     filters = new.weights(np.full((channels, 1, *kernel), weight))
     own = {"kernel_shape": kernel, "strides": strides, "dilations": dilations, "pads": pads}
     return new.op("Conv", x, filters, group=channels, **own), counts
+
+
+@rule("NF558", "AveragePool MaxPool", "pools the whole image", asked_by=(WINDOW_PAST_THE_IMAGE,))
+def whole_image(new: Attempt) -> ir.Value:
+    """With `ceil_mode`, a window may be larger than the image. It holds all of the image, and no
+    more."""
+    node, x = new.node, new.x
+    need(covers_the_image(node) and len(given(node.outputs)) == 1, "its window is not that large")
+    padded = attribute(node, "count_include_pad") and any(attribute(node, "pads", ()))
+    need(not padded, "it counts padding")
+    return new.op(f"Global{node.op_type}", x)
 
 
 @rule("NF563", "AveragePool", "averages with a depthwise Conv")

@@ -68,6 +68,7 @@ class DecoderApplication(Application):
             every = Selection.of_all(samples.__iter__)
             few = samples if int8 else list(every.spread(_STEPS_FOR_THE_SEARCH))
             jobs.append(Job(file, target, replace(plain, inputs=few), bundles=True))
+            jobs[-1].reference = replace(jobs[-1].reference, calibration=every)
             plain = replace(plain, place=None, colocate=())
         _place(jobs[0], fixed)
         super().__init__(jobs, source)

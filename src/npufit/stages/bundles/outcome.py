@@ -54,6 +54,7 @@ def outcome(
         commands=() if job.compiles else tuple(c for each in pieces for c in _commands(each)),
         tuning=tuning,
         npu_share=_npu_share(pieces, application.calls()) if works and job.compiles else None,
+        estimate=bests[0].estimate if works else None,
     )
 
 

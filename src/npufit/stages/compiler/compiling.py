@@ -38,6 +38,6 @@ def compile_for(
     chosen = reference.calibration.spread(MOST_FOR_A_VENDOR)
     calibration = replace(chosen, read=lambda: (framed(each, camera) for each in chosen.read()))
     request = Request(model, settings, samples, folder, calibration, requested=requested, plan=plan)
-    built = compile_parts(target, request) if target.devices else target.backend.compile(request)
+    built = compile_parts(target, request) if target.devices else target.compile(request)
     restored = [restore(each, built.raw_outputs, tail, outputs) for each in built.outputs]
     return replace(built, outputs=restored, tail=tail)

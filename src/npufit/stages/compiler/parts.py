@@ -24,6 +24,7 @@ from npufit.runtime.manifest import Part
 from npufit.stages.job.target import Target
 from npufit.tensors.raw import Quantization
 from npufit.tensors.spec import Array, Sample
+from npufit.timings import CompiledLayer
 
 
 def split(model: ir.Model, target: Target) -> list[tuple[str, list[ir.Node], ir.Model]]:
@@ -48,7 +49,7 @@ def compile_parts(target: Target, request: Request, *, compiler: bool = True) ->
     pieces, tensors = split(request.model, target), [dict(each) for each in request.samples]
     parts, placed, counts = list[Part](), list[Placed](), list[Layers]()
     findings, recordings = list[Finding](), list[Recording]()
-    raw: dict[str, Quantization] = {}
+    raw, compiled = dict[str, Quantization](), list[CompiledLayer]()
     for number, (device, nodes, model) in enumerate(pieces):
         progress.step(f"part {number + 1} of {len(pieces)}, for {device}")
         names = [*map(name_of, model.graph.inputs)]
@@ -66,19 +67,23 @@ def compile_parts(target: Target, request: Request, *, compiler: bool = True) ->
         if built.part is None:
             return replace(built, findings=findings)
         recordings += built.recordings
+        compiled += built.compiled_layers
         tensors = [before | after for before, after in zip(tensors, built.outputs, strict=True)]
         parts.append(_moved_up(built.part, folder))
         placed.append(Placed(parts[-1].file, parts[-1].engine, device, origins(*nodes)))
         counts += [built.layers] if built.layers else [Layers(0, len(nodes))] * (device == CPU)
     if request.settings.raw_outputs and not raw:
         return Compilation([*findings, _ends_on_the_cpu(request.model.graph)])
-    layers = Layers(sum(each.npu for each in counts), sum(each.cpu for each in counts))
+    seconds = sum(each.estimated_npu_seconds or 0 for each in counts) or None
+    layers = Layers(sum(each.npu for each in counts), sum(each.cpu for each in counts), seconds)
     *earlier, last = parts
     shown = layers if compiler and layers.npu else None
     on_the_target = any(each.device == target.default_device for each in placed)
     engine: Engine | None = None if on_the_target else "onnxruntime"
     whole = Compilation(findings, last, tensors, shown, earlier=earlier, placed=placed)
-    return replace(whole, engine=engine, recordings=recordings, raw_outputs=raw)
+    return replace(
+        whole, engine=engine, recordings=recordings, raw_outputs=raw, compiled_layers=compiled
+    )
 
 
 def _real(tensors: Sample, name: str, raw: Mapping[str, Quantization]) -> Array:
@@ -122,7 +127,7 @@ def _ends_on_the_cpu(graph: ir.Graph) -> Finding:
 def _compile(target: Target, request: Request, device: str) -> Compilation:
     if device == target.default_device:
         request.folder.mkdir()
-        return target.backend.compile(request)
+        return target.compile(request)
     if device == CPU and target.engine:
         # A CPU part beside an NPU runs on the board's Arm cores.
         built = _by(target.engine, request, "aarch64" if target.default_device == NPU else CPU)

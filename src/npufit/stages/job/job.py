@@ -12,8 +12,8 @@ from npufit.budget import Budget, current
 from npufit.files import StrPath
 from npufit.model.graph import is_quantized
 from npufit.model.shapes import size_in_bytes
-from npufit.placement.constraints import Constraints
-from npufit.rewrites.driver import Permissions, permissions
+from npufit.placement.constraints import NPU, Constraints
+from npufit.rewrites.driver import AT_EDGES, Permissions, permissions
 from npufit.stages.job.constraints import read_constraints
 from npufit.stages.job.reference import Reference, make_reference, scale_notices
 from npufit.stages.job.samples import passes_an_end
@@ -96,7 +96,10 @@ class Job:
             chosen.require_compiler()
         available = chosen.installed is not None and not chosen.takes_qdq
         self.compiles = available if o.compiler is None else o.compiler
-        self.allowed: Permissions = replace(allowed, requests=bundles and self.compiles)
+        builds = bundles and self.compiles
+        edges = builds and chosen.default_device == NPU and AT_EDGES not in allowed.disabled
+        self.allowed: Permissions = replace(allowed, requests=builds, edges=edges)
+        chosen = replace(chosen, plain_edges=edges)
         pictures = PictureOptions(o.mean, o.std, o.channel_order, o.input_format)
         given = model, chosen.profile, o.shapes, o.outputs, pictures, o.inputs, o.constants
         self.source = open_source(*given, o.state)

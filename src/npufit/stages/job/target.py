@@ -6,9 +6,10 @@ from typing import Any
 
 import onnx_ir as ir
 
-from npufit.backends.protocol import Backend, get_backend
+from npufit.backends.protocol import Backend, Compilation, Request, get_backend
 from npufit.errors import NpufitError, choices
 from npufit.files import StrPath
+from npufit.model.edges import with_plain_edges
 from npufit.model.graph import name_of
 from npufit.model.opsets.convert import LOWEST_OPSET
 from npufit.model.section import live_nodes
@@ -38,6 +39,8 @@ class Target:
     devices: Mapping[str, str] = field(default_factory=dict)
     # The user's, for what runs on the CPU.
     engine: str | None = None
+    # Whether the runtime reshapes and casts a part's inputs and outputs, where that saves a layer.
+    plain_edges: bool = False
 
     @property
     def default_device(self) -> str:
@@ -48,6 +51,11 @@ class Target:
         """Whether it is for npufit to quantize the model."""
         return self.settings.precision == "int8" and not self.backend.methods
 
+    @property
+    def higher_precision(self) -> str:
+        """For the sensitive layers of an int8 build."""
+        return self.backend.higher_precision(self.settings.chip, mixing=False)
+
     def own_nodes(self, model: ir.Model) -> list[ir.Node]:
         """Those that run on the target's own device."""
         nodes = live_nodes(model.graph)
@@ -56,6 +64,16 @@ class Target:
             for each in nodes
             if self.devices.get(name_of(each), self.default_device) == self.default_device
         ]
+
+    def compile(self, request: Request) -> Compilation:
+        """One part, for the target's own device."""
+        if self.plain_edges:
+            graph, settings = request.model.graph, request.settings
+            kept = [*map(name_of, graph.outputs)] * settings.raw_outputs
+            kept += [settings.camera.input] if settings.camera else []
+            model = with_plain_edges(request.model, self.assessor.is_slow_at_edge, kept)
+            request = replace(request, model=model)
+        return self.backend.compile(request)
 
     def with_edges(self, camera: Camera | None, *, raw_outputs: bool, compiler: bool) -> "Target":
         """For a build whose inputs are frames, or whose outputs are integers."""

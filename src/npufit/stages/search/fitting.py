@@ -17,7 +17,7 @@ from npufit.model.reference import Runner
 from npufit.profiles.assess import MOVES_AT_OUTPUT
 from npufit.profiles.overflow import amplifies
 from npufit.quantization.qdq import OLDEST_QDQ_OPSET, fold_batch_norms
-from npufit.results import Comparison, Finding, Ran, Rewrite
+from npufit.results import Comparison, Finding, Ran, Rewrite, Verdict
 from npufit.rewrites.alternatives import force, keep_apart, like
 from npufit.rewrites.driver import Driver, Permissions
 from npufit.rewrites.rule import all_rules
@@ -27,6 +27,7 @@ from npufit.stages.job.source import Source
 from npufit.stages.job.target import Target
 from npufit.stages.search.replaced import replacements
 
+_MORE_FOR_RANGES = 64
 _IF_IMPORTED = (
     "check that the model is in eval mode and keeps no state, and that any --expected and "
     "expansion are right; else the import is at fault: please report it"
@@ -39,6 +40,7 @@ class Form:
 
     rule: str
     node: str
+    cures: Verdict = "wrong"
 
 
 @dataclass(frozen=True)
@@ -131,14 +133,17 @@ def fit(
     progress.step(f"fitting the model to {target.profile.name}")
     conversion = start_conversion(source.simplified.clone(), target)
     model, fp16 = conversion.model, target.settings.precision == "fp16"
-    ranges = observe_ranges(model, reference.samples) if fp16 or allowed.approximate else {}
+    samples = list(reference.samples)
+    if fp16 and len(reference.calibration) > len(samples) and any(map(amplifies, model.graph)):
+        samples += reference.calibration.spread(_MORE_FOR_RANGES)  # one loud sample is enough
+    ranges = observe_ranges(model, samples) if fp16 or allowed.approximate else {}
     if target.settings.raw_outputs:  # the compiler never sees the tail, and drops its own Reshape
         unseen = allowed.taken_back | {*origins(*tail_nodes(model))}
         allowed = replace(allowed, taken_back=unseen, disabled=allowed.disabled | {MOVES_AT_OUTPUT})
     driver = Driver(model, target.assessor, allowed, ranges, fp16, conversion.findings)
     rewrites = driver.rewrite()
     if fp16 and rewrites and any(map(amplifies, model.graph)):
-        ranges.update(observe_ranges(model, reference.samples))  # rules make squares too
+        ranges.update(observe_ranges(model, samples))  # rules make squares too
     declined = [each for node, each in driver.too_slow.items() if node.graph is not None]
     declined = [each for each in declined if each.exact or allowed.approximate]
     findings = driver.foresee(rewritten=True)
@@ -161,8 +166,9 @@ def in_form(model: ir.Model, form: Form, target: Target) -> tuple[ir.Model, list
     """The model itself and no rewrites, if the form does not apply."""
     base, obstacles = convert(model.clone(), WORKING_OPSET)
     nodes = [] if obstacles else [node for node in base.graph if node.name == form.node]
+    cost = target.profile.cost
     rules = [each for each in (*all_rules(), keep_apart) if each.code == form.rule]
-    rewrites = force(base, rules[0], like(nodes[0]), target.profile.cost) if nodes else []
+    rewrites = force(base, rules[0], like(nodes[0]), cost, form.cures) if nodes else []
     changed, obstacles = convert(base, opset_of(model))
     return (changed, rewrites) if rewrites and not obstacles else (model, [])
 

@@ -7,9 +7,11 @@ from pathlib import Path
 from npufit.backends.protocol import Int8Plan
 from npufit.results import Comparison, Finding, Rewrite, weight
 from npufit.stages.compiler.judge import Judgement
+from npufit.stages.compiler.timing import estimate_of
 from npufit.stages.job.target import Target
 from npufit.stages.search.fitting import Fitted, Form
 from npufit.tensors.guard import worst
+from npufit.timings import Estimate
 from npufit.verdict.judge import severity
 
 
@@ -79,8 +81,17 @@ class Trial:
         """Lower is better."""
         failures = weight(each for each in self.findings if each.verdict in ("refused", "wrong"))
         risks = sum(each.verdict == "risk" for each in self.findings)
+        return not self.files, not self.built, failures, risks, self.cpu_layers
+
+    @property
+    def estimate(self) -> Estimate | None:
+        made = self.judgement
+        return estimate_of(self.fitted.model, made.compilation, self.target) if made else None
+
+    @property
+    def cpu_layers(self) -> int:
         layers = self.judgement and self.judgement.compilation.layers
-        return not self.files, not self.built, failures, risks, layers.cpu if layers else 0
+        return layers.cpu if layers else 0
 
     def __str__(self) -> str:
         if not self.built:

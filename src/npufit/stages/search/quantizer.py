@@ -17,15 +17,13 @@ from npufit.quantization.convolutions import correct_biases, equalize_convolutio
 from npufit.quantization.layers import integer_nodes, rounded_tensors, tensors_of
 from npufit.quantization.mixing import mixing_nodes
 from npufit.quantization.qdq import to_qdq
-from npufit.quantization.sensitivity import sensitivities
+from npufit.quantization.sensitivity import hardest, sensitivities
 from npufit.stages.compiler.compiling import MOST_FOR_A_VENDOR
 from npufit.stages.job.reference import Reference
 from npufit.stages.job.target import Target
-from npufit.tensors.compare import TOLERANCES, Answer
-from npufit.tensors.guard import guard, worst
 from npufit.tensors.spec import Sample
 
-_SAMPLES_FOR_RANKING, _SAMPLES_FOR_RANGES, _SAMPLES_FOR_CHANNELS = 4, 16, 64
+_SAMPLES_FOR_RANGES, _SAMPLES_FOR_CHANNELS = 16, 64
 
 
 class Quantizer:
@@ -65,6 +63,10 @@ class Quantizer:
         corrected = correct_biases(self._model, [*map(name_of, nodes)], self._means)
         return to_qdq(corrected, nodes, self._ranges[self.method(plan)])
 
+    def all_in_higher_precision(self, plan: Int8Plan) -> Int8Plan:
+        names = (name for name in map(name_of, self.nodes) if name not in plan.mixing)
+        return Int8Plan(None, tuple(names), plan.mixing)
+
     def share(self, nodes: Sequence[ir.Node]) -> float:
         """Of the model's operations."""
         return count_operations(nodes) / self._operations
@@ -85,21 +87,12 @@ class Quantizer:
         return [each for each in mixing_nodes(self._model, samples) if each in self.nodes]
 
     def ranked(self, plan: Int8Plan, results: Sequence[Sample]) -> list[tuple[ir.Value, float]]:
-        """Once, on the samples that fare worst, as these also show where a range clips."""
+        """It is measured once."""
         if self._ranking is None:
-            answers = self._reference.answers
-            errors = [_harm([a.outputs], [b]) for a, b in zip(answers, results, strict=True)]
-            hardest = sorted(range(len(errors)), key=lambda index: -errors[index])
-            samples = [self._reference.samples[index] for index in hardest[:_SAMPLES_FOR_RANKING]]
+            samples = hardest(self._reference.samples, self._reference.answers, results)
             rounded = rounded_tensors(self.nodes, float_products=not self.by_vendor)
             tensors = {name_of(each): each for each in rounded}
             ranges = self._ranges["minmax" if self.by_vendor else self.method(plan)]
-            harms = sensitivities(
-                self._model, {name: ranges[name] for name in tensors}, samples, _harm
-            )
+            harms = sensitivities(self._model, {name: ranges[name] for name in tensors}, samples)
             self._ranking = [(tensors[name], error) for name, error in harms.items()]
         return self._ranking
-
-
-def _harm(exact: list[Sample], rounded: list[Sample]) -> float:
-    return worst(guard([*map(Answer, exact)], rounded, TOLERANCES["int8"], "onnxruntime"))

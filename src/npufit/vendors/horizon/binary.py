@@ -16,9 +16,9 @@ from npufit.backends.sdk import Environment
 from npufit.backends.worker import JobDied, JobError
 from npufit.errors import NpufitError, summary
 from npufit.results import Engine, Ran
-from npufit.runtime.executor import Executor, conform
+from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Manifest, Part
-from npufit.tensors.spec import Array, Sample
+from npufit.tensors.spec import Array, Sample, conform
 from npufit.vendors.horizon.bpu import Bpu, names_fit
 from npufit.vendors.horizon.contents import Contents, Node, read_contents
 from npufit.vendors.horizon.cpu_nodes import as_model, computed_inputs

@@ -34,6 +34,7 @@ from npufit.vendors.horizon.prepare import (
     add_an_axis,
     add_anchor,
     narrow_inputs,
+    slice_in_place_of_gather,
     tag_names,
     tensor_names,
 )
@@ -76,6 +77,7 @@ class _Build:
         if not boundary.model.graph.outputs:
             return NOTHING_TO_COMPILE
         narrow_inputs(boundary.model)
+        slice_in_place_of_gather(boundary.model)
         add_an_axis(boundary.model, self._five_axes)
         part = boundary.part(_BINARY, "horizon", request)
         self._write_sources(boundary.model, part)

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.model.edit import Editor
-from npufit.model.graph import given, name_of, static_shape
+from npufit.model.graph import attribute, constant, given, name_of, static_shape
 from npufit.model.lineage import Names
 from npufit.tensors.spec import Sample
 from npufit.vendors.horizon.names import UNSAFE, edge_names
@@ -15,6 +15,7 @@ from npufit.vendors.horizon.names import UNSAFE, edge_names
 # hb_mapper makes its names by adding to ours, and cuts long ones at the front.
 _TAG = re.compile(r"_n(\d{1,9})_")
 _MOST_LETTERS = 12
+_FLOAT = ir.DataType.FLOAT
 _CALIBRATED_TYPES = ("float32", "int8", "int16", "int32", "uint8")
 
 
@@ -34,6 +35,19 @@ def narrow_inputs(model: ir.Model) -> None:
             if widened.uses():
                 draft.keep_node()
             draft.discard()
+
+
+def slice_in_place_of_gather(model: ir.Model) -> None:
+    """A Gather of one row, as of a class token, can give BPU code that its simulator aborts on."""
+    editor = Editor(model)
+    for node in [each for each in model.graph if each.op_type == "Gather"]:
+        (data, indices), result = given(node.inputs), static_shape(node.outputs[0])
+        index, shape, axis = constant(indices), static_shape(data), attribute(node, "axis", 0)
+        if index is not None and not index.ndim and shape and result and data.dtype == _FLOAT:
+            draft, start = editor.draft(node), int(index) % shape[axis]
+            row = draft.op("Slice", data, [start], [start + 1], [axis % len(shape)])
+            draft.nodes[0].name = node.name  # a plan names it
+            draft.commit([draft.op("Reshape", row, result)])
 
 
 def add_an_axis(model: ir.Model, names: Collection[str]) -> None:

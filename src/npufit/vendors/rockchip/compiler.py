@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -76,7 +77,8 @@ def compile_model(environment: Environment, request: Request) -> Compilation:
     hashes = [sha256(each) for each in (folder / _BINARY, *files, *dataset)]
     recording = Recording(hashes, list(zip(feeds, raw, strict=True)))
     findings = list(reader.of_build())
-    return Compilation(findings, part, outputs, reader.counts(), scales, recordings=[recording])
+    built = Compilation(findings, part, outputs, reader.counts(), scales, recordings=[recording])
+    return replace(built, compiled_layers=reader.compiled_layers())
 
 
 def _without(rule: str | None, settings: Settings) -> dict[str, object]:

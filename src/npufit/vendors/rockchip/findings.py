@@ -1,5 +1,6 @@
 """The compiler's log as findings under the user's node names."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -11,6 +12,7 @@ from npufit.backends.worker import JobDied, JobError
 from npufit.model.graph import given, name_of
 from npufit.model.lineage import origins
 from npufit.results import CRASH, Finding, Layers
+from npufit.timings import CompiledLayer
 from npufit.vendors.rockchip import log as logs
 
 # A compiler that died after more turns of one rewrite is taken to have been in a loop.
@@ -48,6 +50,19 @@ class LogReader:
         cpu = sum(layer.device == "CPU" for layer in self._layers)
         return Layers(npu=len(self._layers) - cpu, cpu=cpu)
 
+    def compiled_layers(self) -> list[CompiledLayer]:
+        return [
+            CompiledLayer(
+                origins(*_find(self._nodes, each.name)),
+                each.operator,
+                "cpu" if each.device == "CPU" else "npu",
+                each.cycles,
+                each.kilobytes << 10,
+                sum(map(math.prod, each.shapes)),
+            )
+            for each in self._layers or ()
+        ]
+
     def of_build(self) -> Iterator[Finding]:
         for line in logs.error_lines(self._log):
             message = f'the compiler logs the error "{line}" ({self._basis})'
@@ -58,7 +73,10 @@ class LogReader:
                 own = bool(nodes) and nodes[0].op_type == layer.operator
                 what = "it" if own else f"a {layer.operator} layer of its own here"
                 what = what if nodes else f"its {layer.operator} layer {layer.name!r}"
-                message = f"the compiler puts {what} on the CPU ({self._basis})"
+                sizes = ""
+                if layer.operator == "Reshape" and layer.shapes:
+                    sizes = f", from {list(layer.shapes[0])} to {list(layer.shapes[-1])}"
+                message = f"the compiler puts {what} on the CPU{sizes} ({self._basis})"
                 operator = nodes[0].op_type if nodes else layer.operator
                 yield Finding(
                     CPU_LAYER, "cpu", origins(*nodes), message, None, operator, "compiler"

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _TABLE_TITLE = "Network Layer Information Table"
 _ROW = re.compile(
-    r"^D RKNN: \[[^]]*\] +\d+ +(?P<operator>\S+) +\S+ +(?P<device>CPU|NPU|GPU) .*?"
-    r" \d+/\d+/\d+ .*? (?:\w+:)(?P<name>.*?) *$"
+    r"^D RKNN: \[[^]]*\] +\d+ +(?P<operator>\S+) +\S+ +(?P<device>CPU|NPU|GPU) (?P<shapes>.*?)"
+    r" \d+/\d+/(?P<cycles>\d+) .*?(?P<kilobytes>\d*) +(?:\w+:)(?P<name>.*?) *$"
 )
+_SHAPE = re.compile(r"\((\d+(?:,\d+)*)\)")
 _FUSION = re.compile(r"^D +\w+: remove node = \[(.*?)\], add node = \[(.*)\]$", re.MULTILINE)
 _REWRITE = re.compile(r"^D +(\w+): remove node = (.*)$", re.MULTILINE)
 _QUOTED = re.compile(r"'([^']*)'|\"([^\"]*)\"")
@@ -26,6 +27,10 @@ class Layer:
     operator: str
     device: str
     name: str
+    # Those of its inputs, and then those of its outputs.
+    shapes: tuple[tuple[int, ...], ...] = ()
+    cycles: int = 0
+    kilobytes: int = 0
 
 
 def plain(log: str) -> str:
@@ -39,7 +44,13 @@ def layers(log: str) -> list[Layer] | None:
     rows = [found for line in table.splitlines() if (found := _ROW.match(line))]
     if not title or not rows:
         return None
-    return [Layer(**row.groupdict()) for row in rows if row["operator"] not in _BOUNDARY_LAYERS]
+    return [_layer(row) for row in rows if row["operator"] not in _BOUNDARY_LAYERS]
+
+
+def _layer(row: re.Match[str]) -> Layer:
+    shapes = tuple(tuple(map(int, each.split(","))) for each in _SHAPE.findall(row["shapes"]))
+    work = int(row["cycles"]), int(row["kilobytes"] or 0)
+    return Layer(row["operator"], row["device"], row["name"], shapes, *work)
 
 
 def fusions(log: str) -> list[tuple[list[str], list[str]]]:

@@ -22,9 +22,7 @@ _TENSORS_TO_KEEP, _BLAMED = (1, 2, 4, 8, 16, 32), 3
 _MOST_KEPT = 0.5
 # Nodes are not kept for less gain than this.
 _WORTH_KEEPING = 0.95
-_WAYS_OUT = (
-    "calibrate on more real samples, end the model earlier with --outputs, or use a float precision"
-)
+_WAYS_OUT = "calibrate on more real samples, end the model earlier with --outputs, or {}"
 
 
 def propose(search: Search, trial: Trial) -> Proposals:
@@ -44,6 +42,8 @@ def propose(search: Search, trial: Trial) -> Proposals:
         if len(nodes) > max(len(each.sensitive) for each in tried):
             words = f"int8 with a higher precision at {len(nodes)} of the nodes"
             yield words, replace(plan, int8=replace(own, sensitive=nodes))
+    if repairs and trial.target.higher_precision == "int16":  # its user has no floats to turn to
+        yield "all layers in int16", replace(plan, int8=quantizer.all_in_higher_precision(own))
 
 
 def keeps(old: Trial, new: Trial) -> bool:
@@ -98,7 +98,8 @@ def conclude(search: Search, trial: Trial) -> None:
     )
     if is_another_function(built):
         message += ", but explains little: suspect the weights or the compiler"
-    fix = _WAYS_OUT
+    has_floats = trial.target.higher_precision != "int16"
+    fix = _WAYS_OUT.format("use a float precision" if has_floats else "--place these nodes on cpu")
     if not search.job.options.repair:
         fix = "`build` and `quantize` repair this, without --no-repair"
     elif not search.job.budget.is_ample:

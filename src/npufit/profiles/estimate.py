@@ -1,0 +1,72 @@
+"""The time of one run on the chip: from the compiler's own figures, or else from a roofline."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from npufit.model.lineage import origins
+from npufit.model.shapes import size_in_bytes
+from npufit.model.work import is_view
+from npufit.profiles.cost import CostModel
+from npufit.timings import CompiledLayer, LayerEstimate
+
+_NANOSECOND = 1e-9
+
+
+def of_compiled_layers(layers: Iterable[CompiledLayer], cost: CostModel) -> list[LayerEstimate]:
+    """A layer takes its cycles, or the time to move its bytes if that is longer."""
+    made = []
+    for each in layers:
+        counted = each.cycles / cost.cycles_per_second
+        moving = each.bytes / cost.bytes_per_second
+        seconds = max(counted, moving) + cost.layer_seconds
+        if each.device == "cpu":
+            seconds = cost.cpu_layer_seconds + each.values / cost.cpu_layer_values_per_second
+        from_compiler = each.device == "npu" and counted >= moving and counted > 0
+        source = "compiler" if from_compiler else "roofline"
+        made.append(LayerEstimate(each.nodes, each.operator, each.device, seconds, source))
+    return made
+
+
+def of_nodes(
+    nodes: Sequence[ir.Node], on_cpu: Collection[str], npu_seconds: float | None, cost: CostModel
+) -> list[LayerEstimate]:
+    """`npu_seconds` is the compiler's figure for all of the NPU's layers. They share it."""
+    made = []
+    for node in nodes:
+        slow = [node] * any(name in on_cpu for name in origins(node))
+        if seconds := cost.estimate([node], slow).seconds:
+            device = "cpu" if slow else "npu"
+            made.append(LayerEstimate(origins(node), node.op_type, device, seconds, "roofline"))
+    own = sum(each.seconds for each in made if each.device == "npu")
+    if not npu_seconds or not own:
+        return made
+    return [
+        replace(each, seconds=each.seconds * npu_seconds / own, source="compiler")
+        if each.device == "npu"
+        else each
+        for each in made
+    ]
+
+
+def of_cpu_part(nodes: Sequence[ir.Node], cost: CostModel) -> list[LayerEstimate]:
+    times = {node: cost.cpu_part_nanoseconds(node) for node in nodes if not is_view(node)}
+    return [
+        LayerEstimate(origins(node), node.op_type, "cpu", each * _NANOSECOND, "roofline")
+        for node, each in times.items()
+    ]
+
+
+def of_crossings(tensors: Iterable[ir.Value], cost: CostModel) -> list[LayerEstimate]:
+    """Of tensors that pass between the NPU and a CPU part."""
+    return [
+        LayerEstimate(
+            origins(*filter(None, [each.producer()])),
+            "copy",
+            "crossing",
+            cost.transfer_nanoseconds(size_in_bytes(each) or 0) * _NANOSECOND,
+            "roofline",
+        )
+        for each in tensors
+    ]
