@@ -50,7 +50,7 @@ class RegionDraw(Dice):
         return of(body, shape, s=[1, 2, *self.numbers(91, 130, 2)])
 
     def nf555(self):
-        return detector_heads(self.number(2, 20), self.numbers(2, 7, 2) + [self.number(1, 3)])
+        return detector_heads(self.number(2, 20), [*self.numbers(2, 7, 2), self.number(1, 3)])
 
     def nf556(self):
         shape = self.numbers(2, 4, 5)

@@ -18,10 +18,11 @@ def embedding(rows, shape=(1, 16)):
 
 def guarded_by_input(tokens=16, branches="k, m", guard=0.0):
     """An attention under a mask of -inf that can hide a whole row."""
-    body = f"""i = Cast<to = 7>(z) f = Cast<to = 9>(i) h = Where(f, {branches}) s = MatMul(x, x)
+    body = f"""f = Cast<to = 9>(z) h = Where(f, {branches}) s = MatMul(x, x)
         t = Add(s, h) p = Softmax(t) n = IsNaN(p) g = Where(n, guard, p) y = MatMul(g, x)"""
-    square = (1, 2, tokens, tokens)
-    return of(body, square, (1, 1, tokens, tokens), k=0.0, m=-np.inf, guard=guard)
+    square = f"{tokens},{tokens}"
+    signature = f"(float[1,2,{square}] x, int64[1,1,{square}] z) => (float[1,2,{square}] y)"
+    return make(signature, body, k=0.0, m=-np.inf, guard=guard)
 
 
 def cosine_attention(tokens=64, heads=4, width=16, batch=1):
@@ -39,7 +40,7 @@ def cosine_attention(tokens=64, heads=4, width=16, batch=1):
     return of(body, (batch, tokens, size), zero=0, one=1, two=2, last=[-1], **weights, **shapes)
 
 
-def detector_heads(channels=24, sizes=(20, 10, 5), perm="[0, 2, 3, 1]"):
+def detector_heads(channels=24, sizes=(20, 10, 5, 3, 2, 1), perm="[0, 2, 3, 1]"):
     """Each head turns its channels last, and all are joined."""
     names = [f"x{n}" for n in range(len(sizes))]
     inputs = ", ".join(f"float[1,16,{e},{e}] {n}" for e, n in zip(sizes, names, strict=True))

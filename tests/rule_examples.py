@@ -21,8 +21,9 @@ class Example:
     toolkit: str | None = None
     # Where the rule declines for the values, not for the model.
     spared_within: tuple | None = None
-    # The rule is tried only after a compiler has put a layer on the CPU.
-    needs_compiler: bool = False
+    # The rule needs what only `build` has: the compiler's layers, or the runtime at the edges.
+    in_bundle: bool = False
+    stays_on_cpu: tuple = ()
 
 
 def on_integers(body, **weights):
@@ -310,10 +311,14 @@ EXAMPLES = {
         of("c = Equal(x, z) y = Cast<to = 1>(c)", IMAGE, IMAGE, dtype="int32"),
         (0, 3),
     ),
-    "NF583": Example(guarded_by_input(), guarded_by_input(guard=1.0), (-1.0, 1.6)),
-    "NF584": Example(embedding(512), embedding(4000), (0, 512)),
+    "NF583": Example(guarded_by_input(), guarded_by_input(guard=1.0), (-1.0, 1.6), in_bundle=True),
+    "NF584": Example(embedding(512), embedding(4000), (0, 512), in_bundle=True),
     "NF585": Example(
-        cosine_attention(), of("y = Softmax(x)"), target="rk3568", needs_compiler=True
+        cosine_attention(16, batch=4),
+        of("y = Softmax(x)"),
+        target="rk3568",
+        in_bundle=True,
+        stays_on_cpu=("Softmax",),
     ),
     "NF589": Example(of("y = ReduceL2(x, a)", a=[1]), of("y = Mul(x, x)"), (-900.0, 900.0)),
     "NF590": Example(
@@ -325,14 +330,18 @@ EXAMPLES = {
         of(f"y = {CORNERS}(x, , , s)", (1, 16, 148, 148), s=[1, 16, 296, 296]),
         of(f"y = {CORNERS}(x, , , s)", s=[1, 16, 15, 15]),
     ),
-    "NF555": Example(detector_heads(), detector_heads(perm="[0, 3, 2, 1]"), needs_compiler=True),
+    "NF555": Example(detector_heads(), detector_heads(perm="[0, 3, 2, 1]"), in_bundle=True),
     "NF556": Example(
         of(
-            "r = Reshape(x, s) t = Transpose<perm = [0, 1, 4, 5, 2, 3]>(r) y = Reshape(t, k)",
-            s=[1, 1, 4, 4, 8, 8],
-            k=[1, 64, 1, 16],
+            """q = Relu(x) r = Reshape(q, s) t = Transpose<perm = [0, 2, 3, 1, 4]>(r)
+               u = Reshape(t, k) y = Sigmoid(u)""",
+            (1, 32, 8, 8),
+            s=[2, 16, 8, 8, 1],
+            k=[2, 64, 16],
         ),
         of("y = Transpose<perm = [0, 1, 3, 2]>(x)"),
+        target="rk3568",
+        in_bundle=True,
     ),
     "NF557": Example(
         of("y = GridSample(x, z)", IMAGE, (1, 16, 4, 2)),
@@ -343,10 +352,10 @@ EXAMPLES = {
         pool("AveragePool", "kernel_shape = [5, 5], strides = [5, 5], ceil_mode = 1"),
     ),
     "NF574": Example(
-        of("y = Div(x, z)", (1, 32), (1, 32)),
+        of("y = Div(x, z)", (1, 3, 1, 1), (1, 3, 1, 1)),
         of("y = Div(x, z)", ROWS, ROWS),
         POSITIVE,
-        needs_compiler=True,
+        in_bundle=True,
     ),
     "NF578": Example(
         of("m = Mul(x, k) y = Add(m, b)", (2048, 1, 4, 4), k=3.0, b=0.5),

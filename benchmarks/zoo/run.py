@@ -12,42 +12,67 @@ from collections import Counter
 from pathlib import Path
 
 import onnx
+import onnx_ir as ir
 
 import npufit
 
 
 def alone(path, options, scratch, simplified):
-    """The vendor's compiler on the file as it is, at the newest opset that it takes."""
+    """The vendor's compiler on the file, which is only brought to an opset that it takes."""
+    from npufit.model.graph import opset_of
+    from npufit.model.opsets.convert import convert
+    from npufit.stages.job.target import choose_target
+    from npufit.stages.search.fitting import newest_opset
+
+    model = onnx.load(path)
     if simplified:
         import onnxsim
 
-        onnx.save(onnxsim.simplify(onnx.load(path))[0], path := scratch / path.name)
-    result = npufit.check(path, compiler=True, **options)
+        model = onnxsim.simplify(model)[0]
+    model = ir.from_proto(onnx.shape_inference.infer_shapes(model, data_prop=True))
+    newest = newest_opset(choose_target(options["target"], None, options["precision"]))
+    if opset_of(model) > newest:
+        model, _ = convert(model, newest)
+    ir.save(model, path := scratch / path.name)
+    foreseen, result = npufit.check(path, **options), npufit.check(path, compiler=True, **options)
+    builds = result.layers is not None
     return {
-        "bundle": result.layers is not None and all(each.agrees for each in result.comparisons),
-        "cpu": result.layers.cpu if result.layers else 0,
+        "bundle": builds and all(each.agrees for each in result.comparisons),
+        "cpu": result.layers.cpu if builds else 0,
+        "foreseen_clean": foreseen.ok,
+        "falsely_refused": any(map(is_refusal, foreseen.findings))
+        and not any(map(is_refusal, result.findings)),
     }
 
 
+def is_refusal(finding):
+    return finding.verdict == "refused"
+
+
 def built(path, options, scratch):
-    foreseen = npufit.fix(path, output=scratch / "fixed.onnx", compiler=False, **options).findings
+    foreseen = npufit.check(path, **options).findings
+    uncured = [e for e in foreseen if e.verdict in ("cpu", "refused", "wrong") and not has_cure(e)]
     result = npufit.build(path, output=scratch / "bundle", **options)
-    parts = [each for each in result.parts if each.device == "cpu"]
     estimate = getattr(result, "estimate", None)
     return {
         "bundle": result.bundle is not None,
-        "cpu": (result.layers.cpu if result.layers else 0) + sum(len(e.nodes) for e in parts),
+        "cpu": result.layers.cpu if result.layers else 0,
         "parts": len(result.parts),
-        "foreseen_clean": not any(each.verdict in ("cpu", "refused", "wrong") for each in foreseen),
-        "foreseen_refused": any(each.verdict == "refused" for each in foreseen),
+        "foreseen_clean": not uncured,
         "estimate": estimate and estimate.seconds,
         "slower": sum(
             e.cost_after.seconds > e.cost_before.seconds
             for e in result.rewrites
-            if e.cost_after and e.cures == "cpu"
+            if estimate and e.cost_after and e.cures == "cpu"
         ),
+        "rules": Counter(each.code for each in result.rewrites),
         "causes": Counter(f"{e.code} {e.operator}" for e in result.findings if e.verdict != "risk"),
+        "uncured": Counter(f"{e.code} {e.operator}" for e in uncured),
     }
+
+
+def has_cure(finding):
+    return (finding.fix or "").startswith(("`npufit fix` ", "`npufit build` "))
 
 
 def summary(rows):
@@ -56,7 +81,7 @@ def summary(rows):
     right = sum(each.get("foreseen_clean") == (each in clean) for each in rows)
     return (
         f"{len(rows)} models: {len(made)} get a bundle, {len(clean)} have nothing on the CPU, "
-        f"{sum(each['cpu'] for each in made)} CPU layers; the profile foresees {right}"
+        f"{sum(each['cpu'] for each in made)} CPU layers; `check` foresees {right}"
     )
 
 

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+import npufit
 from npufit.model.declined import Declined
 from npufit.model.edit import Editor
 from npufit.model.io import load_model, save_model
@@ -15,6 +16,7 @@ from rule_draws import Draw
 from rule_examples import EXAMPLES
 
 ROOT = Path(__file__).parents[2]
+BY_FIX = [each for each in all_rules() if not EXAMPLES[each.code].in_bundle]
 each_rule = pytest.mark.parametrize("rule", all_rules(), ids=lambda rule: rule.code)
 
 
@@ -51,18 +53,9 @@ def fix_example(fix, monkeypatch):
     return fix_example
 
 
-def with_its_toolchain(rule):
-    mark = pytest.mark.horizon if EXAMPLES[rule.code].target == "j5" else pytest.mark.rknn
-    return pytest.param(rule, marks=mark, id=rule.code)
-
-
-@pytest.mark.parametrize(
-    "rule",
-    [with_its_toolchain(e) if EXAMPLES[e.code].needs_compiler else e for e in all_rules()],
-    ids=lambda rule: rule.code,
-)
+@pytest.mark.parametrize("rule", BY_FIX, ids=lambda rule: rule.code)
 def test_it_fires(fix_example, rule):
-    path, result = fix_example(rule, compiler=EXAMPLES[rule.code].needs_compiler)
+    path, result = fix_example(rule)
     assert rule.code in [each.code for each in result.rewrites]
     example = EXAMPLES[rule.code]
     feeds = uniform_inputs(example.fires, *example.within)
@@ -94,13 +87,25 @@ def test_an_approximation_needs_permission(fix_example, code):
     assert "--approximate" in result.findings[0].fix
 
 
+def with_its_toolchain(rule):
+    mark = pytest.mark.horizon if EXAMPLES[rule.code].target == "j5" else pytest.mark.rknn
+    return pytest.param(rule, marks=mark, id=rule.code)
+
+
 @pytest.mark.parametrize(
-    "rule",
-    [
-        with_its_toolchain(each)
-        for each in all_rules()
-        if "ascend" not in EXAMPLES[each.code].target
-    ],
+    "rule", [with_its_toolchain(e) for e in all_rules() if EXAMPLES[e.code].in_bundle]
+)
+def test_it_fires_in_a_build(save, tmp_path, rule):
+    example = EXAMPLES[rule.code]
+    feeds = uniform_inputs(example.fires, *example.within)
+    result = npufit.build(save(example.fires), example.target, tmp_path / "bundle", inputs=feeds)
+    assert result.verified
+    assert rule.code in [each.code for each in result.rewrites]
+    assert tuple(each.operator for each in result.findings) == example.stays_on_cpu
+
+
+@pytest.mark.parametrize(
+    "rule", [with_its_toolchain(e) for e in BY_FIX if "ascend" not in EXAMPLES[e.code].target]
 )
 def test_the_compiler_keeps_the_result_on_the_npu(fix_example, rule):
     _, result = fix_example(rule, compiler=True)

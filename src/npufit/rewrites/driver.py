@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 
 import onnx_ir as ir
@@ -108,15 +109,14 @@ class Driver:
         Once `rewritten`, the rules that have had their turn are not named again.
         """
         foreseen, cures = [], dict[ir.Node, str]()
+        in_build = copy(self)
+        in_build._allowed = replace(self._allowed, edges=AT_EDGES not in self._allowed.disabled)
         for node in self._model.graph:
             findings = self._findings(node)
-            for weighed in self._improvements(node, findings) if node not in cures else ():
-                proposal, each = weighed.proposal, weighed.proposal.rule
-                if not (rewritten and self._permits(each)):
-                    command = "npufit fix" if each.exact else "npufit fix --approximate"
-                    cure = f"`{command}` {each.description} (rule {each.code})"
-                    cures |= dict.fromkeys([node, *proposal.removed_nodes], cure)
-                    break
+            if node not in cures:
+                cures |= self._cures(node, findings, "fix", rewritten=rewritten)
+            if node not in cures and findings and not rewritten:
+                cures |= in_build._cures(node, in_build._findings(node), "build", rewritten=False)
             if node not in cures and not rewritten and self._request(node):
                 cures[node] = f"`npufit build` {ASKS} (rule {REQUEST})"
             at_edge = f"`npufit build` {ADAPTS} (rule {AT_EDGES})"
@@ -130,6 +130,17 @@ class Driver:
         if rewritten and opset_of(self._model) == WORKING_OPSET:
             rest = []  # rules have cured these, or the conversion will name them again
         return rest + [replace(found, fix=cures.get(node, found.fix)) for node, found in foreseen]
+
+    def _cures(
+        self, node: ir.Node, findings: list[Finding], command: str, *, rewritten: bool
+    ) -> dict[ir.Node, str]:
+        for weighed in self._improvements(node, findings):
+            proposal, each = weighed.proposal, weighed.proposal.rule
+            if not (rewritten and self._permits(each)):
+                option = "" if each.exact else " --approximate"
+                cure = f"`npufit {command}{option}` {each.description} (rule {each.code})"
+                return dict.fromkeys([node, *proposal.removed_nodes], cure)
+        return {}
 
     def rewrite(self) -> list[Rewrite]:
         """Runs until nothing improves."""

@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -17,7 +18,7 @@ from npufit.model.seeded import seeded_samples
 from npufit.profiles.load import load_profile, shipped_names, shipped_precisions
 from npufit.profiles.overflow import amplifies
 from npufit.results import AllTargetsResult, CheckResult, Finding, fits
-from npufit.rewrites.driver import Driver, Permissions, permissions
+from npufit.rewrites.driver import AT_EDGES, Driver, Permissions, permissions
 from npufit.rewrites.rule import all_rules
 from npufit.stages import codes
 from npufit.stages.compiler.judge import judge
@@ -141,6 +142,10 @@ def _foresee(
     model, fp16 = conversion.model, target.settings.precision == "fp16"
     ranges = _ranges(source, model, target, inputs) if fp16 else {}
     foreseen = Driver(model, target.assessor, allowed, ranges, fp16, conversion.findings).foresee()
+    if {each.fix is None for each in foreseen} == {True, False}:
+        in_build = replace(allowed, requests=True, edges=AT_EDGES not in allowed.disabled)
+        driver = Driver(model.clone(), target.assessor, in_build, ranges, fp16, conversion.findings)
+        foreseen = _with_later_cures(foreseen, driver)
     foreseen = with_replaced(source, target, foreseen)
     if newest and own > newest and source.original:
         message = f"the model has opset {own}; {target.profile.name} takes {newest} at most"
@@ -148,6 +153,17 @@ def _foresee(
         fix = None if stuck else f"`npufit fix` converts it to opset {newest}"
         findings.append(Finding(codes.NEWER_OPSET, "refused", (), message, fix))
     return findings + foreseen
+
+
+def _with_later_cures(foreseen: Sequence[Finding], driver: Driver) -> list[Finding]:
+    """Some nodes can be cured only after their neighbours, or go with them."""
+    driver.rewrite()
+    left = {name for each in driver.foresee(rewritten=True) for name in each.nodes}
+    cure = "`npufit build` cures it, once it has rewritten the nodes around it"
+    return [
+        each if each.fix or not each.nodes or left & {*each.nodes} else replace(each, fix=cure)
+        for each in foreseen
+    ]
 
 
 def _ranges(source: Source, model: ir.Model, target: Target, inputs: Inputs | None) -> Ranges:

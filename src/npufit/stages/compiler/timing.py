@@ -22,7 +22,7 @@ def estimate_of(model: ir.Model, built: Compilation, target: Target) -> Estimate
         layers = estimate.of_compiled_layers(built.compiled_layers, cost)
     else:
         on_cpu = {name for each in built.findings if each.verdict == "cpu" for name in each.nodes}
-        seconds = built.layers and built.layers.estimated_npu_seconds
+        seconds = built.layers.estimated_npu_seconds if built.layers else None
         layers = estimate.of_nodes(own, on_cpu, seconds, cost)
     inside = {*own}
     layers += estimate.of_cpu_part([e for e in live_nodes(model.graph) if e not in inside], cost)
