@@ -11,7 +11,7 @@ from npufit.model.io import load_model
 from npufit.stages import steps as building
 from npufit.stages.search import builder
 
-from graphs import make, normal_inputs, of, small_net
+from graphs import make, normal_inputs, of, small_net, uniform_inputs
 
 
 def test_a_cpu_bundle_is_executed_as_it_ships(save, cli, tmp_path):
@@ -168,3 +168,11 @@ def test_only_a_batch_is_pinned_to_one(save, cli, tmp_path, symbol, body, batch)
     assert (outcome.status == 2 and "--shape x=N,8" in outcome.err) != batch
     npufit.build(path, "cpu", tmp_path / "b")
     assert len(np.load(tmp_path / "b/sample.npz")["x"]) == (1 if batch else 64)
+
+
+@pytest.mark.rknn
+def test_an_input_that_fp16_cannot_hold_is_not_verified(save, tmp_path):
+    model = of("d = Sub(x, offset) y = Conv(d, w)", w=(16, 16, 1, 1), offset=30000.0)
+    feeds = [uniform_inputs(model, 29998, 30002, seed) for seed in range(3)]
+    result = npufit.build(save(model), "rk3588", tmp_path / "b", inputs=feeds, repair=False)
+    assert (result.verified, result.bundle) == (False, None)

@@ -23,9 +23,9 @@ class CostModel(BaseModel):
     operations_per_second: Rate = 5e11
     bytes_per_second: Rate = 8e9
     bytes_per_value: int = Field(default=2, gt=0)
-    # For a compiler's own layers: the clock of its cycles, and the time to start one.
+    # For a compiler's own layers: the clock of its cycles, and the rate where it counts none.
     cycles_per_second: Rate = 1e9
-    layer_seconds: Seconds = 0.0
+    uncounted_bytes_per_second: Rate = 3e9
     # A CPU layer, which the vendor's runtime runs within its own file.
     cpu_layer_seconds: Seconds = 3e-4
     cpu_layer_values_per_second: Rate = 5e7

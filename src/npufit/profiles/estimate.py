@@ -19,8 +19,9 @@ def of_compiled_layers(layers: Iterable[CompiledLayer], cost: CostModel) -> list
     made = []
     for each in layers:
         counted = each.cycles / cost.cycles_per_second
-        moving = each.bytes / cost.bytes_per_second
-        seconds = max(counted, moving) + cost.layer_seconds
+        rate = cost.bytes_per_second if each.cycles else cost.uncounted_bytes_per_second
+        moving = each.bytes / rate
+        seconds = max(counted, moving)
         if each.device == "cpu":
             seconds = cost.cpu_layer_seconds + each.values / cost.cpu_layer_values_per_second
         from_compiler = each.device == "npu" and counted >= moving and counted > 0

@@ -110,7 +110,17 @@ class Toolkit:
 
     def simulate(self, inputs: Sequence[Array]) -> list[Array]:
         inputs = self._planar(inputs)
+        if self._settings.precision == "fp16":
+            inputs = [*map(_as_on_the_chip, inputs)]
         with self._lock:
             write_npz(self._job.folder / "in.npz", {str(i): each for i, each in enumerate(inputs)})
             self._job.call("simulate", inputs="in.npz", outputs="out.npz")
             return list(read_npz(self._job.folder / "out.npz").values())
+
+
+def _as_on_the_chip(array: Array) -> Array:
+    """An fp16 model holds its inputs in fp16. The simulator would leave them in float32."""
+    if array.dtype != np.float32:
+        return array
+    with np.errstate(over="ignore"):
+        return array.astype(np.float16).astype(np.float32)

@@ -1,0 +1,99 @@
+"""What a build does beyond single rules: edges, layers that fp16 spoils, and the estimate."""
+
+import re
+
+import numpy as np
+import pytest
+from regions import embedding, positions
+
+import npufit
+
+from graphs import make, of, run, uniform_inputs
+
+
+def classifier():
+    body = "c = Conv(x, k) p = GlobalAveragePool(c) f = Flatten(p) y = Gemm(f, w, b)"
+    return of(body, k=(32, 16, 3, 3), w=(32, 2), b=(2,))
+
+
+@pytest.fixture
+def build(save, tmp_path):
+    def build(model, target="rk3588", within=(-2.0, 2.0), **options):
+        options.setdefault("inputs", [uniform_inputs(model, *within, seed) for seed in range(4)])
+        path = save(model)
+        return path, npufit.build(path, target, tmp_path / "bundle", **options)
+
+    return build
+
+
+@pytest.mark.rknn
+@pytest.mark.parametrize(
+    ("model", "within"),
+    [(classifier(), (-2, 2)), (embedding(100), (0, 100)), (positions(16), (1, 4))],
+)
+def test_the_runtime_adapts_the_edges(build, model, within):
+    path, result = build(model, within=within)
+    assert (result.verified, result.layers.cpu) == (True, 0)
+    feeds = uniform_inputs(model, *within)
+    with npufit.load(result.bundle) as loaded:
+        got, wanted = loaded.run(feeds)["y"], run(path, feeds)["y"]
+    assert got.shape == wanted.shape
+    np.testing.assert_allclose(got, wanted, atol=0.01 * np.abs(wanted).max())
+
+
+@pytest.mark.rknn
+def test_the_edges_can_be_left_as_they_are(build):
+    _, result = build(classifier(), disable_rules=["NF703"])
+    assert (result.verified, result.layers.cpu > 0) == (True, True)
+
+
+@pytest.mark.parametrize("model", [classifier(), embedding(100), positions(16)])
+def test_check_names_the_cures_of_a_build(save, model):
+    findings = npufit.check(save(model), "rk3588").findings
+    assert findings
+    assert all(each.fix.startswith("`npufit ") for each in findings)
+
+
+def test_check_names_no_cure_where_there_is_none(save):
+    model = of("a = Max(x, k) y = Floor(a)", k=0.5)
+    fixes = {each.operator: each.fix for each in npufit.check(save(model), "rk3588").findings}
+    assert fixes["Floor"] is None
+
+
+@pytest.mark.rknn
+def test_layers_that_fp16_spoils_go_to_the_cpu(build):
+    """fp16 cannot hold a small signal on a large offset."""
+    model = make(
+        "(float[1,16,16,16] x) => (float[1,16,16,16] y)",
+        """[first] a = Conv<pads = [1,1,1,1]>(x, w) [up] b = Add(a, offset) [keep] c = Abs(b)
+           [down] d = Sub(c, offset) [last] y = Conv<pads = [1,1,1,1]>(d, w)""",
+        w=(16, 16, 3, 3),
+        offset=30000.0,
+    )
+    assert build(model, repair=False)[1].bundle is None
+    _, result = build(model)
+    on_cpu = {name for each in result.parts if each.device == "cpu" for name in each.nodes}
+    assert result.verified
+    assert {"up", "keep", "down"} <= on_cpu
+    assert not {"first", "last"} <= on_cpu
+    assert result.estimate.crossing_seconds > 0
+
+
+@pytest.mark.parametrize(
+    "target",
+    [pytest.param("rk3588", marks=pytest.mark.rknn), pytest.param("j5", marks=pytest.mark.horizon)],
+)
+def test_the_estimate_names_the_heavy_layer(build, target):
+    body = "[light] a = Conv(x, k) r = Relu(a) [heavy] y = Conv<pads = [2,2,2,2]>(r, w)"
+    _, result = build(of(body, (1, 16, 32, 32), k=(64, 16, 1, 1), w=(128, 64, 5, 5)), target)
+    estimate = result.estimate
+    assert "heavy" in estimate.layers[0].nodes
+    assert estimate.layers[0].source == "compiler"
+    assert estimate.seconds == pytest.approx(sum(each.seconds for each in estimate.layers))
+    assert (estimate.cpu_seconds, estimate.npu_seconds) == (0, pytest.approx(estimate.seconds))
+
+
+@pytest.mark.rknn
+def test_the_terminal_shows_where_the_time_goes(cli, save, tmp_path):
+    outcome = cli("build", save(classifier()), "--target", "rk3588", "-o", tmp_path / "b")
+    assert re.search(r"time +about [\d.]+ ms .* by an estimate\n +\d+% .* npu ", outcome.out)
