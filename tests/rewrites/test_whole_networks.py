@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from regions import embedding, positions
+from regions import cosine_attention, embedding, positions
 
 import npufit
 
@@ -97,3 +97,10 @@ def test_the_estimate_names_the_heavy_layer(build, target):
 def test_the_terminal_shows_where_the_time_goes(cli, save, tmp_path):
     outcome = cli("build", save(classifier()), "--target", "rk3588", "-o", tmp_path / "b")
     assert re.search(r"time +about [\d.]+ ms .* by an estimate\n +\d+% .* npu ", outcome.out)
+
+
+@pytest.mark.rknn
+def test_a_cpu_layer_between_products_leaves_their_work_on_the_npu(build):
+    _, result = build(cosine_attention(49, 3, 32, batch=4), "rk3568")
+    assert result.layers.cpu > 0
+    assert result.npu_share > 0.9

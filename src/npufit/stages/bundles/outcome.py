@@ -1,10 +1,12 @@
 """What a build reports of its pieces."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from npufit.backends.protocol import Compilation
 from npufit.model.graph import name_of
 from npufit.model.lineage import origins
 from npufit.model.share import true_operations
@@ -80,19 +82,29 @@ def _commands(piece: Piece) -> Iterator[str]:
     return filter(None, (target.backend.command(each, target.settings) for each in parts))
 
 
+def _on_cpu(built: Compilation) -> defaultdict[str, list[str]]:
+    """The operators of the CPU layers at each node. A Transpose at a MatMul is not that MatMul."""
+    layers = [(e.nodes, e.operator) for e in built.compiled_layers if e.device == "cpu"]
+    found = [(e.nodes, e.operator or "") for e in built.findings if e.verdict == "cpu"]
+    operators = defaultdict(list)
+    for names, operator in layers or found:
+        for name in names:
+            operators[name].append(operator)
+    return operators
+
+
 def _npu_share(pieces: Sequence[Piece], calls: Sequence[float]) -> float | None:
-    """A node that the compiler put on the CPU counts there with all that was made from it."""
     if all(each.best.target.default_device != NPU for each in pieces):
         return None
     on_npu = total = 0.0
     for piece, times in zip(pieces, calls, strict=False):
         model, target = piece.best.fitted.model, piece.best.target
-        off = {
-            name for each in piece.built.findings if each.verdict == "cpu" for name in each.nodes
-        }
+        off = _on_cpu(piece.built)
         operations = true_operations(model, piece.job.reference.samples[0])
         for node, count in zip(model.graph, operations, strict=True):
             device = target.devices.get(name_of(node), target.default_device)
-            on_npu += times * count * (device == NPU and off.isdisjoint(origins(node)))
+            layers = [operator for name in origins(node) for operator in off[name]]
+            stays = device == NPU and not any(node.op_type in each for each in layers)
+            on_npu += times * count * stays
             total += times * count
     return on_npu / total if total else None
