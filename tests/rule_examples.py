@@ -372,7 +372,7 @@ EXAMPLES = {
     "NF607": both("y = Asinh(x)", (-900.0, 900.0)),
     "NF610": Example(
         of("c = Greater(x, k) y = Cast<to = 1>(c)", k=0.0),
-        of("c = Greater(x, k) a = Cast<to = 6>(c) y = Cast<to = 1>(a)", k=0.0),
+        of("c = Greater(x, k) a = Cast<to = 6>(c) b = Abs(a) y = Cast<to = 1>(b)", k=0.0),
     ),
     "NF611": Example(of("y = Sign(x)"), on_integers("a = Sign(x)")),
 }

@@ -27,6 +27,7 @@ def test_the_public_names():
         "explain",
         "fix",
         "load",
+        "load_pool",
         "probe",
         "quantize",
         "reduce",

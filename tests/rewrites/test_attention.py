@@ -34,8 +34,12 @@ def test_the_mask_becomes_arithmetic_and_then_the_guard_goes(fix, ones):
     assert_same(path, result.output, {"x": x, "mask": np.int64(np.arange(16)[None] < ones)})
 
 
-def test_the_guard_stays_where_the_mask_is_infinite(fix):
-    assert "IsNaN" in operators(fix(exported_attention(-np.inf))[1].output)
+@pytest.mark.parametrize("ones", [5, 0])
+def test_an_infinite_mask_that_hides_a_whole_row_still_gives_zeros(fix, ones):
+    path, result = fix(exported_attention(-np.inf))
+    assert "NF580" not in [each.code for each in result.rewrites]
+    x = np.random.default_rng(0).standard_normal((1, 4, 16, 32), np.float32)
+    assert_same(path, result.output, {"x": x, "mask": np.int64(np.arange(16)[None] < ones)})
 
 
 def test_zero_is_never_multiplied_by_what_fp16_makes_infinite(fix):

@@ -12,7 +12,7 @@ def test_the_finding_is_at_the_first_tensor_out_of_range(save):
     model = of(NORM, a=[1], e=1e-5)
     result = npufit.check(save(model), "rk3588", inputs=uniform_inputs(model, -900, 900))
     assert [(each.verdict, each.nodes) for each in result.findings] == [("risk", ("square",))]
-    assert "NF590" in result.findings[0].fix
+    assert "NF589" in result.findings[0].fix
     assert result.ok
 
 
@@ -51,4 +51,4 @@ def test_no_rule_hides_an_overflow_that_it_does_not_cure(fix):
 def test_a_power_of_two_is_rescaled(fix):
     model = of(NORM.replace("Mul(x, x)", "Pow(x, two)"), a=[1], e=1e-5, two=2.0)
     _, result = fix(model, inputs=uniform_inputs(model, -900, 900))
-    assert ([each.code for each in result.rewrites], result.findings) == (["NF590"], ())
+    assert ([each.code for each in result.rewrites], result.findings) == (["NF589"], ())

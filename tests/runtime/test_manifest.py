@@ -156,7 +156,7 @@ def test_an_inputs_layout_counts_too(bundle):
 @pytest.mark.parametrize(
     ("where", "value", "message"),
     [
-        (["noise"], [], "the key noise, which this npufit does not know"),
+        (["colour"], [], "the key colour, which this npufit does not know"),
         (["entries", 0, "steps", 0, "repeat"], 4, r"the key entries\[0\].steps\[0\].repeat"),
         (["entries", 0, "steps", 0, "part"], "0", r"steps\[0\].part has the wrong type"),
         (["entries"], [], "it has no entry"),

@@ -8,9 +8,9 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _TABLE_TITLE = "Network Layer Information Table"
 _ROW = re.compile(
     r"^D RKNN: \[[^]]*\] +\d+ +(?P<operator>\S+) +\S+ +(?P<device>CPU|NPU|GPU) (?P<shapes>.*?)"
-    r" \d+/\d+/(?P<cycles>\d+) .*?(?P<kilobytes>\d*) +(?:\w+:)(?P<name>.*?) *$"
+    r" \d+/\d+/(?P<cycles>\d{1,18}) .*?(?P<kilobytes>\d{0,18}) +(?:\w+:)(?P<name>.*?) *$"
 )
-_SHAPE = re.compile(r"\((\d+(?:,\d+)*)\)")
+_SHAPE = re.compile(r"\((\d{1,18}(?:,\d{1,18})*)\)")
 _FUSION = re.compile(r"^D +\w+: remove node = \[(.*?)\], add node = \[(.*)\]$", re.MULTILINE)
 _REWRITE = re.compile(r"^D +(\w+): remove node = (.*)$", re.MULTILINE)
 _QUOTED = re.compile(r"'([^']*)'|\"([^\"]*)\"")
