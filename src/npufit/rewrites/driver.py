@@ -232,6 +232,9 @@ class Driver:
         (before, old_cost), (after, new_cost) = map(
             self._price, (proposal.removed_nodes, proposal.attempt.nodes)
         )
+        node = proposal.attempt.node
+        if node.graph is None and node in proposal.removed_nodes:
+            before = before or asking  # a second draft reads its inputs too, which hides a pattern
         need(before, "it leaves the node as it is")
         if followed:
             after, new_cost = self._followed_up(proposal, asking, after, new_cost)
@@ -248,7 +251,7 @@ class Driver:
         )
         weighed = _Weighed(proposal, record, before, after)
         if weighed.is_milder and record.cures == "cpu" and new_cost.seconds > old_cost.seconds:
-            self.too_slow.setdefault(proposal.attempt.node, replace(record, declined="cost"))
+            self.too_slow.setdefault(node, replace(record, declined="cost"))
             return None
         return weighed
 

@@ -59,4 +59,9 @@ def _ever_more(search: Search, trial: Trial, precision: str) -> Iterator[list[ir
             return
 
 
-REPAIR = Repair(65, propose, keeps=lambda old, new: new.agrees)
+def keeps(old: Trial, new: Trial) -> bool:
+    """Placement may move the rest too, and then nothing is built for the chip."""
+    return new.agrees and bool(new.target.own_nodes(new.fitted.model))
+
+
+REPAIR = Repair(65, propose, keeps)
