@@ -138,3 +138,9 @@ def test_other_commands_say_that_they_take_the_last_shape(cli, save):
     shapes = ["--shape", "x=1,3,8,16", "--shape", "x=1,3,8,40"]
     outcome = cli("check", save(any_width()), "--target", "cpu", *shapes)
     assert (outcome.status, "only the last --shape of 'x'" in outcome.err) == (0, True)
+
+
+def test_missing_samples_are_named_before_an_open_size(save, tmp_path):
+    model = make("(float[1,16,N] x) => (float[1,16,N] y)", "y = Relu(x)")
+    with pytest.raises(npufit.NpufitError, match=r"nosuch\.npz does not exist"):
+        npufit.check(save(model), "rk3588", inputs=tmp_path / "nosuch.npz")

@@ -199,3 +199,20 @@ def test_an_open_size_of_a_state_is_the_batch(save, tmp_path, shapes, batch):
     result = npufit.build(save(model), "cpu", tmp_path / "b", state=STATE, shapes=shapes)
     with npufit.load(result.bundle) as loaded:
         assert [each.shape for each in loaded.inputs] == [(batch, 16), (2, batch, 16)]
+
+
+def test_a_state_that_keeps_growing_gets_a_note(save, tmp_path):
+    counter = make(
+        "(float[1,16] x, float[1,1] h) => (float[1,16] y, float[1,1] h_out)",
+        "h_out = Add(h, one) y = Div(x, h_out)",
+        one=1.0,
+    )
+    results = [npufit.build(save(e), "cpu", tmp_path / "b", state=STATE) for e in (counter, cell())]
+    assert ["keeps growing" in str(each.notices) for each in results] == [True, False]
+
+
+@pytest.mark.parametrize(("second", "says"), [("h=y", "named twice"), ("x=h_out", "'h_out' twice")])
+def test_a_state_that_is_named_twice(cli, save, tmp_path, second, says):
+    words = ["--target", "cpu", "--state", "h=h_out", "--state", second, "-o", tmp_path / "b"]
+    outcome = cli("build", save(cell()), *words)
+    assert (outcome.status, says in outcome.err) == (2, True)

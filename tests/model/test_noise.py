@@ -3,6 +3,7 @@ import onnx
 import pytest
 
 import npufit
+from npufit.runtime.noise import NoiseInput
 
 from graphs import make, operators, run
 
@@ -107,3 +108,13 @@ def test_a_bundle_draws_the_noise_unless_it_is_given(save, tmp_path, target):
     given = npufit.run(tmp_path / "b", {"x": X + 1, "noise": X + 2}).outputs["y"]
     np.testing.assert_array_equal(given, X + 3)
     assert npufit.verify(tmp_path / "b").verified
+
+
+def test_uniform_noise_does_not_round_to_its_ends_in_fp16():
+    noise = NoiseInput("noise", "node", "uniform")
+    plain, kept = (
+        noise.draw([100_000], np.random.default_rng(0), fp16=each).astype(np.float16)
+        for each in (False, True)
+    )
+    assert plain.max() == 1
+    assert 0 < kept.min() < kept.max() < 1

@@ -32,6 +32,15 @@ class _Collect(argparse.Action):
         setattr(namespace, self.dest, getattr(namespace, self.dest, {}) | dict([values]))
 
 
+class _CollectOnce(_Collect):
+    def __call__(
+        self, parser: object, namespace: argparse.Namespace, values: Any, option: object = None
+    ) -> None:
+        if values[0] in getattr(namespace, self.dest, {}):
+            raise argparse.ArgumentError(self, f"{values[0]!r} is named twice. Give it once")
+        super().__call__(parser, namespace, values, option)
+
+
 class _CollectShape(_Collect):
     def __call__(
         self, parser: object, namespace: argparse.Namespace, values: Any, option: object = None
@@ -116,13 +125,13 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--constant": {
         "dest": "constants",
         "type": _setting,
-        "action": _Collect,
+        "action": _CollectOnce,
         "metavar": "NAME=VALUE",
         "help": "pin an input to a number, a list or a .npy, and remove it; may be repeated",
     },
     "--state": {
         "type": _pair,
-        "action": _Collect,
+        "action": _CollectOnce,
         "metavar": "INPUT=OUTPUT",
         "help": "that output is that input at the next step; may be repeated",
     },

@@ -44,6 +44,10 @@ def require_state(graph: ir.Graph, state: Mapping[str, str]) -> None:
         if result not in outputs:
             cure = choices(str(result), outputs)
             raise NpufitError(f"--state: the model has no output {result!r}. {cure}")
+        if [*state.values()].count(result) > 1:
+            raise NpufitError(
+                f"--state names the output {result!r} twice. Give each input its own."
+            )
         before, after = inputs[name], outputs[result]
         if before.static_shape is None:
             raise NpufitError(

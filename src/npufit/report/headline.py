@@ -172,7 +172,8 @@ def _of_build(result: BuildResult) -> str:
         state = "verified" if result.verified else f"not verified: {result.unverified_because}"
         return f"Wrote {result.bundle}, fitted to {result.target} but not compiled. It is {state}."
     if result.ok:
-        parts = f" in {len(result.parts)} parts" * (len(result.parts) > 1)
+        several = any(each.entry for each in result.comparisons)
+        parts = f" in {len(result.parts)} parts" * (len(result.parts) > 1 and not several)
         built = f"Built {result.bundle} for {result.target}{parts}"
         on_cpu = {each.device for each in result.parts} == {"cpu"} and result.target != "cpu"
         where = "; all of it runs on the CPU" if on_cpu else _layers(result)

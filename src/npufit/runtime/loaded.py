@@ -126,8 +126,12 @@ class LoadedModel:
         return StateStream(self.run, state, zeros | self._initial)
 
     def _completed(self, inputs: Arrays) -> Arrays:
-        noise = missing_noise(self._manifest.noise, self.inputs, inputs)
+        noise = self._noise(self.inputs, inputs)
         return {**without_constants(inputs, self._manifest.constants), **noise}
+
+    def _noise(self, specs: Sequence[TensorSpec], given: Arrays) -> Sample:
+        fp16 = self._manifest.settings.precision == "fp16"
+        return missing_noise(self._manifest.noise, specs, given, fp16=fp16)
 
     def _accept(self, inputs: Arrays) -> tuple[OpenEntry, Sample]:
         """The entry for these shapes, and the arrays as it takes them."""
@@ -140,7 +144,7 @@ class LoadedModel:
         if (padding := self._manifest.padding) and (length := padding.length_of(inputs)):
             inputs = {**padding.padded(inputs, length)}
         entry = self._entries[choose_entry([each.inputs for each in self._entries], inputs)]
-        inputs |= missing_noise(self._manifest.noise, entry.inputs, inputs)
+        inputs |= self._noise(entry.inputs, inputs)
         tensors = accept_sample(inputs, with_frame(entry.inputs, inputs, camera))
         return entry, framed(tensors, camera)
 

@@ -8,6 +8,9 @@ import numpy as np
 
 from npufit.tensors.spec import Array, Sample, TensorSpec
 
+# A uniform draw is never 0 or 1, and models take its logarithm. Rounding must not make it either.
+_FP16_LEAST, _FP16_STEP = 2.0**-14, 2.0**-11
+
 
 @dataclass(frozen=True)
 class NoiseInput:
@@ -32,8 +35,10 @@ class NoiseInput:
             "gumbel": "standard Gumbel noise",
         }[self.distribution]
 
-    def draw(self, shape: Sequence[int], random: np.random.Generator) -> Array:
+    def draw(self, shape: Sequence[int], random: np.random.Generator, *, fp16: bool) -> Array:
         values = getattr(random, self.distribution)(size=shape)
+        if fp16 and self.distribution == "uniform":
+            values = np.clip(values, _FP16_LEAST, 1 - _FP16_STEP)
         return np.asarray(self.offset + self.scale * values, np.float32)
 
 
@@ -42,12 +47,16 @@ def missing_noise(
     inputs: Sequence[TensorSpec],
     given: Mapping[str, Any],
     seed: int | None = None,
+    *,
+    fp16: bool,
 ) -> Sample:
     """Those of `inputs` that are noise and not given. Without a seed, each call draws anew."""
     shapes = {spec.name: spec.static_shape or () for spec in inputs}
     return {
         each.input: each.draw(
-            shapes[each.input], np.random.default_rng(None if seed is None else [seed, place, 1])
+            shapes[each.input],
+            np.random.default_rng(None if seed is None else [seed, place, 1]),
+            fp16=fp16,
         )
         for place, each in enumerate(noise)
         if each.input in shapes and each.input not in given

@@ -72,7 +72,7 @@ class ShapesApplication(Application):
         else:
             own = (
                 f"any length from {padding.shortest} to {padding.lengths[-1]} works: the runtime "
-                "pads it, which does not change the original's answers"
+                "pads it, which did not change the original's answers on the samples"
             )
         return [*super().notices(), own]
 

@@ -40,7 +40,7 @@ def completed(source: Source, samples: Iterable[Sample]) -> Iterator[Sample]:
     specs, pinned = specs_of(source.simplified.graph.inputs), source.pinned
     for index, sample in enumerate(samples):
         whole = without_constants(sample, pinned)
-        whole |= missing_noise(source.noise, specs, sample, index)
+        whole |= missing_noise(source.noise, specs, sample, index, fp16=True)  # for any precision
         yield {spec.name: whole[spec.name] for spec in specs}
 
 

@@ -8,7 +8,7 @@ from npufit.arguments import Shapes
 from npufit.errors import NpufitError
 from npufit.model.graph import specs_of
 from npufit.model.shapes import OpenSizes
-from npufit.tensors.samples import Inputs, read_samples
+from npufit.tensors.samples import Inputs, read_samples, sample_files
 from npufit.tensors.spec import OptionalSpec, Sample, optional
 
 # Each is a compile and a copy of the weights.
@@ -32,6 +32,7 @@ def shapes_of_samples(graph: ir.Graph, inputs: Inputs | None, pinned: Sample) ->
     names = [each.name for each in specs if each.static_shape is None]
     if inputs is None or not names:
         return {}
+    sample_files(inputs)  # a missing file is the first thing to say
     # A sample may lack a state, and may hold a constant.
     specs = optional(specs, [each.name for each in specs if specs[1:]])
     specs += [OptionalSpec(name, each.dtype.name, each.shape) for name, each in pinned.items()]

@@ -1,6 +1,6 @@
 """`--state`: the original over many steps, feeding on its own state."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -24,6 +24,8 @@ from npufit.tensors.spec import Sample, optional
 # The floor runs each node of each step several times, and all the steps are held in memory.
 _FEWEST_STEPS, _SEEDED_STEPS, _MOST_STEPS = 32, 128, 1000
 _MOST_NODE_RUNS, _MOST_BYTES = 60_000, 1 << 29
+# In twice the steps, a counter doubles.
+_GROWTH = 1.8
 
 
 def stream_references(
@@ -57,7 +59,7 @@ def stream_references(
                     f"--state: {state[name]!r} comes out as {list(array.shape)}, and {name!r} "
                     f"takes {list(given[0][name].shape)}. If it grows, give --max-length."
                 )
-    notices += original.basis()
+    notices += [*original.basis(), *_of_growth(samples, state)]
     whole = reference_to(
         source, samples, answers, notices, task, seeded=inputs is None, state=state
     )
@@ -72,6 +74,22 @@ def stream_references(
         seeded=inputs is None,
     )
     return replace(calls, calibration=steps, varied=False), whole
+
+
+def _of_growth(samples: Sequence[Sample], state: Iterable[str]) -> Iterator[str]:
+    """A counter or a sum outgrows any precision, after more steps than a build can run."""
+    count = len(samples)
+    for name in state:
+        early, middle, late = (
+            np.abs(samples[count // part - 1][name].astype(float)).max(initial=0)
+            for part in (4, 2, 1)
+        )
+        if late >= _GROWTH * middle and middle >= _GROWTH * early > 0:
+            yield (
+                f"the state {name!r} keeps growing, and only {count:,} steps were compared. A "
+                "longer stream can go wrong: fp16 stops counting at 2,048, and int8 ends at the "
+                "values that it has seen. Reset the stream in time"
+            )
 
 
 def _steps(
