@@ -25,7 +25,7 @@ class RegionDraw(Dice):
         self.within = (-1, 4)
         return self.pick(self.mask(dtype="int64", k=1), positions(self.number(2, 40)))
 
-    def nf583(self):
+    def nf579(self):
         self.within = (-1.0, 1.6)
         return guarded_by_input(self.number(2, 9), self.pick("m, k", "k, m"))
 

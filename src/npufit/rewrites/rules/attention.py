@@ -29,7 +29,7 @@ def drop_nan_guard(new: Attempt) -> dict[ir.Value, ir.Value]:
     return {where.outputs[0]: weights}
 
 
-@rule("NF583", "IsNaN", "masks with a finite number, and multiplies by the mask")
+@rule("NF579", "IsNaN", "masks with a finite number, and multiplies by the mask")
 def mask_in_place_of_guard(new: Attempt) -> dict[ir.Value, ir.Value]:
     """Under a mask of -inf from the inputs, a whole row can be masked, and the guard makes it
     zeros. A product with the mask does the same, once the mask holds a finite number."""
