@@ -104,3 +104,14 @@ def test_a_cpu_layer_between_products_leaves_their_work_on_the_npu(build):
     _, result = build(cosine_attention(49, 3, 32, batch=4), "rk3568")
     assert result.layers.cpu > 0
     assert result.npu_share > 0.9
+
+
+@pytest.mark.rknn
+def test_a_wide_head_does_not_follow_a_cpu_layer_at_its_end(build):
+    body = """[first] a = Floor(x) b = MatMul(a, v) c = Relu(b) d = MatMul(c, t) r = Tanh(d)
+        [head] y = MatMul(r, w)"""
+    small = np.random.default_rng(0).normal(0, 0.003, (8192, 64)).astype(np.float32)
+    model = of(body, (1, 1, 64), v=(64, 8192), t=small, w=(64, 50257))
+    _, result = build(model, place={"first": "cpu"})
+    assert result.verified
+    assert [each.device for each in result.parts if "head" in each.nodes] == ["npu"]

@@ -193,6 +193,8 @@ def _of_build(result: BuildResult) -> str:
         cause = "the compiler refuses the model"
     elif unmet := [each for each in result.findings if each.code == PLACE_NOT_MET]:
         cause = f"placement is strict, and {unmet[0].nodes[0]} forces a fallback to the CPU"
+    elif any(each.verdict == "wrong" for each in result.findings) and result.comparisons:
+        cause = "it could not be verified, as the finding above says"
     elif result.comparisons:
         cause = "--strict allows none of these findings"
     else:

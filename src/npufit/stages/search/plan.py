@@ -88,6 +88,10 @@ class Trial:
         made = self.judgement
         return estimate_of(self.fitted.model, made.compilation, self.target) if made else None
 
+    def is_slower_than(self, other: "Trial") -> bool:
+        own, others = self.estimate, other.estimate
+        return bool(own and others and own.seconds > others.seconds)
+
     @property
     def cpu_layers(self) -> int:
         layers = self.judgement and self.judgement.compilation.layers

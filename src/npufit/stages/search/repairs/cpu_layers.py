@@ -46,9 +46,7 @@ def propose(search: Search, trial: Trial) -> Proposals:
 
 
 def keeps(old: Trial, new: Trial) -> bool:
-    before, after = old.estimate, new.estimate
-    slower = before and after and after.seconds > before.seconds
-    return new.works and new.cpu_layers < old.cpu_layers and not slower
+    return new.works and new.cpu_layers < old.cpu_layers and not new.is_slower_than(old)
 
 
 def _candidates(

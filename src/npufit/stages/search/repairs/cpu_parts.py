@@ -7,7 +7,7 @@ from npufit.placement.constraints import CPU
 from npufit.results import Finding
 from npufit.stages.compiler.shrinking import Shrinker
 from npufit.stages.search.plan import Trial
-from npufit.stages.search.repair import Proposals, Repair, always
+from npufit.stages.search.repair import Proposals, Repair
 from npufit.stages.search.search import Search
 
 _NOTHING_LEFT = (
@@ -57,4 +57,9 @@ def _complaints(search: Search, trial: Trial, findings: list[Finding]) -> list[F
     return named
 
 
-REPAIR = Repair(50, propose, always)
+def keeps(old: Trial, new: Trial) -> bool:
+    """A CPU layer may be only a Reshape beside a large product, which must not go with it."""
+    return not (old.works and new.is_slower_than(old))
+
+
+REPAIR = Repair(50, propose, keeps)

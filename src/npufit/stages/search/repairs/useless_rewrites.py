@@ -5,7 +5,7 @@ from dataclasses import replace
 from npufit.results import Rewrite
 from npufit.rewrites.driver import WRITTEN_OUT
 from npufit.stages.search.plan import Trial
-from npufit.stages.search.repair import Proposals, Repair
+from npufit.stages.search.repair import Proposals, Repair, no_worse
 from npufit.stages.search.search import Search
 
 
@@ -31,4 +31,13 @@ def _suspects(search: Search, trial: Trial) -> list[Rewrite]:
     return [each for each in rewrites if nodes.intersection(each.nodes)]
 
 
-REPAIR = Repair(40, propose)
+def keeps(old: Trial, new: Trial) -> bool:
+    """A compiler that fails at no named node both ways minds something else."""
+    return no_worse(old, new) and not (_fails_nowhere(old) and _fails_nowhere(new))
+
+
+def _fails_nowhere(trial: Trial) -> bool:
+    return any(each.verdict == "refused" and not each.nodes for each in trial.findings)
+
+
+REPAIR = Repair(40, propose, keeps)
