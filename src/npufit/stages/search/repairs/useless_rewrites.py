@@ -32,12 +32,13 @@ def _suspects(search: Search, trial: Trial) -> list[Rewrite]:
 
 
 def keeps(old: Trial, new: Trial) -> bool:
-    """A compiler that fails at no named node both ways minds something else."""
+    """A compiler that builds neither model, and names no node, minds something else."""
     return no_worse(old, new) and not (_fails_nowhere(old) and _fails_nowhere(new))
 
 
 def _fails_nowhere(trial: Trial) -> bool:
-    return any(each.verdict == "refused" and not each.nodes for each in trial.findings)
+    unnamed = any(each.verdict == "refused" and not each.nodes for each in trial.findings)
+    return unnamed and trial.built is None
 
 
 REPAIR = Repair(40, propose, keeps)
