@@ -115,3 +115,12 @@ def test_a_wide_head_does_not_follow_a_cpu_layer_at_its_end(build):
     _, result = build(model, place={"first": "cpu"})
     assert result.verified
     assert [each.device for each in result.parts if "head" in each.nodes] == ["npu"]
+
+
+@pytest.mark.parametrize("compiler", [False, pytest.param(True, marks=pytest.mark.rknn)])
+@pytest.mark.parametrize(("step", "verdicts"), [(1, []), (-1, ["refused"])])
+def test_a_gather_that_only_reshapes_is_not_refused(save, compiler, step, verdicts):
+    places = np.argwhere(np.ones((1, 32)))[::step].reshape(1, 1, 1, 32, 2)
+    model = of("a = Relu(x) g = GatherND(a, i) y = Sigmoid(g)", (1, 32), i=places)
+    result = npufit.check(save(model), "rk3588", compiler=compiler)
+    assert [each.verdict for each in result.findings] == verdicts

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterable
 
+import numpy as np
 import onnx_ir as ir
 
-from npufit.model.graph import attribute, given, static_shape
+from npufit.model.graph import attribute, constant, given, static_shape
 
 VIEWS = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 
@@ -38,3 +39,15 @@ def node_values(node: ir.Node) -> int:
 
 def _size(value: ir.Value | None) -> int:
     return math.prod(static_shape(value) or ())
+
+
+def gathers_in_order(node: ir.Node) -> bool:
+    """Whether it is a GatherND that only reshapes, as exporters write for an attention's mask."""
+    if node.op_type != "GatherND" or attribute(node, "batch_dims"):
+        return False
+    shape, indices = static_shape(node.inputs[0]), constant(node.inputs[1])
+    if not shape or indices is None or indices.size != math.prod(shape) * len(shape):
+        return False
+    places = np.argwhere(np.ones(shape, bool))
+    whole = indices.shape[-1] == len(shape)
+    return whole and np.array_equal(indices.reshape(places.shape), places)

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from npufit.model.graph import is_constant, is_foreign, operator_of, reads
 from npufit.model.lineage import origins
 from npufit.model.switches import constant_advice
+from npufit.model.work import gathers_in_order
 from npufit.profiles.fusions import is_fused
 from npufit.profiles.measure import Quantity
 from npufit.profiles.measures import MEASURES, layout_of
@@ -87,7 +88,8 @@ class Assessor:
 
     def _placement(self, node: ir.Node) -> Iterator[Finding]:
         profile, operator = self._profile, operator_of(node)
-        if (runs := profile.operators.get(operator)) == "npu":
+        runs = profile.operators.get(operator)
+        if runs == "npu" or (runs == "cpu" and gathers_in_order(node)):  # that is a Reshape
             return
         foreign = is_foreign(node)
         standard = node.domain in _STANDARD_DOMAINS and not foreign

@@ -7,10 +7,10 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.model.axes import axes_of
-from npufit.model.declined import Declined, need, need_constant, need_shape
+from npufit.model.declined import need, need_constant, need_shape
 from npufit.model.graph import attribute, constant, given, is_constant, made_by
 from npufit.model.integer_bounds import MOVES, IntegerBounds
-from npufit.model.work import VIEWS
+from npufit.model.work import VIEWS, gathers_in_order
 from npufit.profiles.overflow import FP16_LARGEST
 from npufit.rewrites.attempt import MOST_NEW_WEIGHTS, Attempt
 from npufit.tensors.spec import Array
@@ -269,11 +269,7 @@ def _keeps_order(node: ir.Node) -> bool:
     """Of a move that keeps the size. Exporters write a Reshape of a mask in these ways."""
     if node.op_type == "Tile":
         return True
-    if node.op_type not in ("Gather", "GatherND"):
-        return False
+    if node.op_type != "Gather":
+        return gathers_in_order(node)
     shape, indices = need_shape(node.inputs[0]), need_constant(node.inputs[1])
-    if node.op_type == "Gather":
-        return np.array_equal(indices.ravel(), range(shape[attribute(node, "axis", 0)]))
-    if attribute(node, "batch_dims") or indices.shape[-1] != len(shape):
-        raise Declined("it reorders")
-    return np.array_equal(indices.reshape(-1, len(shape)), np.argwhere(np.ones(shape, bool)))
+    return np.array_equal(indices.ravel(), range(shape[attribute(node, "axis", 0)]))
