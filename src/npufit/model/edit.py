@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 import onnx_ir as ir
 
-from npufit.model.graph import constant, given, name_of, opset_of, reads, subgraphs
+from npufit.model.graph import constant, given, inner_nodes, name_of, opset_of, reads, subgraphs
 from npufit.model.lineage import Names, origins, set_origins
 from npufit.model.shapes import infer
 from npufit.tensors.spec import Array
@@ -109,7 +109,7 @@ class Draft:
                 new.name, old.name = old.name, None
                 old.replace_all_uses_with(new, replace_graph_outputs=True)
         graph.insert_after(node, self.nodes)
-        for inner in (each for body in subgraphs(node) for each in body.all_nodes()):
+        for inner in inner_nodes(node):
             disconnect(inner)
         self._register_constants(graph)
         graph.remove(node, safe=True)

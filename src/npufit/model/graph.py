@@ -152,3 +152,12 @@ def slice_ranges(node: ir.Node) -> list[range] | None:
         start = max(starts[place], -shape[axis])  # ONNX clamps it even when it steps backwards
         ranges[axis] = ranges[axis][start : ends[place] : steps[place] if steps else 1]
     return ranges
+
+
+def inner_nodes(node: ir.Node) -> list[ir.Node]:
+    """Those in its subgraphs, at any depth."""
+    return [each for body in subgraphs(node) for each in body.all_nodes()]
+
+
+def names_a_mask(name: str) -> bool:
+    return "mask" in name.lower()

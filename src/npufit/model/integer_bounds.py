@@ -5,7 +5,7 @@ import math
 import onnx_ir as ir
 
 from npufit.model.axes import axes_of
-from npufit.model.graph import attribute, constant, given, name_of, static_shape
+from npufit.model.graph import attribute, constant, given, name_of, names_a_mask, static_shape
 from npufit.model.seeded import index_ranges
 from npufit.model.work import VIEWS
 
@@ -38,7 +38,7 @@ class IntegerBounds:
             return _ANY
         if node := value.producer():
             return self._of_result(node)
-        if "mask" in name_of(value).lower():
+        if names_a_mask(name_of(value)):
             return 0, 1
         size = min((high for _, high in index_ranges(value)), default=math.inf)
         return -size, size

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 import onnx_ir as ir
 
 from npufit.model.cut import upstream
-from npufit.model.graph import given, name_of, reads, subgraphs
+from npufit.model.graph import given, inner_nodes, name_of, reads
 from npufit.model.simplify import drop_unused
 from npufit.tensors.spec import Array
 
@@ -49,7 +49,7 @@ def carve(model: ir.Model, inputs: Sequence[ir.Value], outputs: Sequence[ir.Valu
     graph.outputs.extend(values[name_of(value)] for value in outputs)
     needed = set(upstream(graph.outputs))
     for node in [each for each in graph if each not in needed]:
-        for inner in (each for body in subgraphs(node) for each in body.all_nodes()):
+        for inner in inner_nodes(node):
             inner.resize_inputs(0)  # or it would still count as a reader
     drop_unused(copy)
     return copy

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.model.bounds import require_bounded
-from npufit.model.graph import attribute, constant, name_of, spec_of, static_shape
+from npufit.model.graph import attribute, constant, name_of, names_a_mask, spec_of, static_shape
 from npufit.tensors.spec import Array, Sample
 
 # For symbolic sizes past the first. Most networks can halve it five times.
@@ -58,11 +58,11 @@ def _values(
         high = min(high for _, high in bounds)
         values = random.integers(low, max(high, low + 1), shape)
     elif dtype.kind != "f" and varied:
-        signed = dtype.kind == "i" and "mask" not in spec.name.lower()
+        signed = dtype.kind == "i" and not names_a_mask(spec.name)
         values = random.integers(-3, 4, shape) if signed else random.integers(0, 2, shape)
-    elif dtype.kind == "f" and (varied or "mask" not in spec.name.lower()):
+    elif dtype.kind == "f" and (varied or not names_a_mask(spec.name)):
         values = random.uniform(0.05, 1, shape) if positive else random.standard_normal(shape)
-    elif dtype.kind != "b" and dtype.itemsize == 1 and "mask" not in spec.name.lower():  # pixels
+    elif dtype.kind != "b" and dtype.itemsize == 1 and not names_a_mask(spec.name):  # pixels
         values = random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, endpoint=True)
     else:
         values = _padding_mask(shape, index, dtype)

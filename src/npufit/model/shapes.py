@@ -163,3 +163,7 @@ def size_in_bytes(value: ir.Value) -> int | None:
     if shape is None or value.dtype is None or value.dtype == ir.DataType.STRING:
         return None
     return math.ceil(math.prod(shape) * value.dtype.itemsize)
+
+
+def weight_bytes(graph: ir.Graph) -> int:
+    return sum(size_in_bytes(each) or 0 for each in graph.initializers.values())

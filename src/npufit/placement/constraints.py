@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from npufit.arguments import Node, Place
 from npufit.errors import NpufitError, choices
-from npufit.model.graph import subgraphs
+from npufit.model.graph import inner_nodes
 from npufit.model.lineage import origins
 from npufit.model.section import live_nodes
 
@@ -50,9 +50,9 @@ class Constraints:
 class ConstraintReader:
     def __init__(self, graph: ir.Graph, target: str, default_device: str) -> None:
         # The nodes inside an If or a Loop outlive it, where it is folded or unrolled.
-        nodes = [each for node in live_nodes(graph) for each in (node, *_inside(node))]
+        nodes = [each for node in live_nodes(graph) for each in (node, *inner_nodes(node))]
         self._nodes = [Node(origins(node)[0], node.op_type) for node in nodes]
-        self._inner = {origins(node)[0]: origins(*_inside(node)) for node in nodes}
+        self._inner = {origins(node)[0]: origins(*inner_nodes(node)) for node in nodes}
         self._default_device = default_device
         self._names = {CPU: CPU, CUDA: CUDA, "gpu": CUDA, target.lower(): default_device}
         self._names |= {NPU: NPU} if default_device == NPU else {}
@@ -119,10 +119,6 @@ class ConstraintReader:
                 f"--place: there is no device {name!r} here. {choices(plain, self._names)}"
             )
         return self._names[plain]
-
-
-def _inside(node: ir.Node) -> list[ir.Node]:
-    return [each for body in subgraphs(node) for each in body.all_nodes()]
 
 
 def _rules(place: str | Sequence[str] | Mapping[str, str] | None) -> list[tuple[str, str]]:

@@ -109,6 +109,7 @@ class Driver:
         Once `rewritten`, the rules that have had their turn are not named again.
         """
         foreseen, cures = [], dict[ir.Node, str]()
+        at_edge = f"`npufit build` {ADAPTS} (rule {AT_EDGES})"
         in_build = copy(self)
         in_build._allowed = replace(self._allowed, edges=AT_EDGES not in self._allowed.disabled)
         for node in self._model.graph:
@@ -119,7 +120,6 @@ class Driver:
                 cures |= in_build._cures(node, in_build._findings(node), "build", rewritten=False)
             if node not in cures and not rewritten and self._request(node):
                 cures[node] = f"`npufit build` {ASKS} (rule {REQUEST})"
-            at_edge = f"`npufit build` {ADAPTS} (rule {AT_EDGES})"
             foreseen += [
                 (node, replace(each, fix=at_edge) if _runtime_cures(node, each) else each)
                 for each in findings

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.model.caches.decoder import Decoder
-from npufit.model.graph import is_constant, name_of
+from npufit.model.graph import is_constant, name_of, names_a_mask
 from npufit.model.seeded import index_ranges
 from npufit.runtime.cache import NEW, PAST, TOTAL, axis_of, shape_at
 from npufit.tensors.spec import Array, Sample, TensorSpec
@@ -58,7 +58,7 @@ class Feeds:
         positions = _along(spec, NEW, past, new) + _along(spec, TOTAL, 0, past + new)
         if kind == "i" and "pos" in spec.name.lower():
             return positions
-        if "mask" in spec.name.lower() or kind == "b":
+        if names_a_mask(spec.name) or kind == "b":
             return _mask(value, spec, past, new, gaps)
         if kind != "f" and (bounds := list(index_ranges(value))):
             low, high = max(low for low, _ in bounds), min(high for _, high in bounds)

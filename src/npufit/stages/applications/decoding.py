@@ -14,7 +14,7 @@ from npufit.model.caches.carrying import with_whole_cache
 from npufit.model.caches.plan import FixedDecoder, OriginalStream
 from npufit.model.graph import name_of, specs_of
 from npufit.model.reference import Runner
-from npufit.model.shapes import size_in_bytes
+from npufit.model.shapes import size_in_bytes, weight_bytes
 from npufit.rounding.runs import MeasuredFloor
 from npufit.rounding.tokens import CallFloor
 from npufit.runtime.cache import NEW, CacheStream, size_in
@@ -87,7 +87,7 @@ class Decoding:
     def _budget(self) -> tuple[int, int]:
         """The tokens to compare, and those whose inputs can be held."""
         graph, pairs = self._fixed.step.model.graph, self._fixed.cache.pairs
-        weights = sum(size_in_bytes(each) or 0 for each in graph.initializers.values())
+        weights = weight_bytes(graph)
         held = sum(size_in_bytes(each) or 0 for each in graph.inputs if each.name in pairs)
         affordable = _MOST_BYTES_HELD // max(held, 1)
         most = min(_MOST_BYTES_READ // max(weights, 1), affordable, _MOST_TOKENS)

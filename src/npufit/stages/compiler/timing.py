@@ -32,10 +32,10 @@ def estimate_of(model: ir.Model, built: Compilation, target: Target) -> Estimate
         for value in given(node.outputs)
         if any((reader in inside) != (node in inside) for reader in value.consumers())
     }
-    return total_of([*layers, *estimate.of_crossings(crossing.values(), cost)])
+    return _total_of([*layers, *estimate.of_crossings(crossing.values(), cost)])
 
 
-def total_of(layers: Iterable[LayerEstimate]) -> Estimate:
+def _total_of(layers: Iterable[LayerEstimate]) -> Estimate:
     layers = sorted(layers, key=lambda each: -each.seconds)
     npu, cpu, crossings = (
         sum(each.seconds for each in layers if each.device == device)

@@ -11,7 +11,7 @@ from npufit.arguments import Constants, Model, Place, Shapes, Tasks
 from npufit.budget import Budget, current
 from npufit.files import StrPath
 from npufit.model.graph import is_quantized
-from npufit.model.shapes import size_in_bytes
+from npufit.model.shapes import weight_bytes
 from npufit.placement.constraints import NPU, Constraints
 from npufit.rewrites.driver import AT_EDGES, Permissions, permissions
 from npufit.stages.job.constraints import read_constraints
@@ -118,7 +118,7 @@ class Job:
         self.files = [*self.source.files, *sample_files(o.inputs), *sample_files(o.expected)]
         self.files += [Path(each) for each in (target, o.labels) if each and Path(each).exists()]
         graph = self.source.simplified.graph
-        weights = sum(size_in_bytes(each) or 0 for each in graph.initializers.values())
+        weights = weight_bytes(graph)
         self.budget.expect(len(graph), weights)
 
     @property

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 
 import onnx_ir as ir
 
@@ -10,7 +11,7 @@ from npufit.model.edit import Editor
 from npufit.model.graph import given, is_constant, name_of
 from npufit.model.lineage import origins
 from npufit.model.opsets.convert import WORKING_OPSET, convert
-from npufit.model.shapes import size_in_bytes
+from npufit.model.shapes import weight_bytes
 from npufit.results import CPU_LAYER, Finding
 from npufit.rewrites.alternatives import alternatives, keep_apart
 from npufit.rewrites.attempt import Attempt
@@ -33,15 +34,18 @@ def propose(search: Search, trial: Trial) -> Proposals:
     model, plan, target = trial.fitted.model, trial.plan, search.job.target
     base, obstacles = convert(model.clone(), WORKING_OPSET)
     covered: set[tuple[str, str]] = set()
-    for rule, node in () if obstacles else _candidates(base.graph, found, search.job.allowed):
+    if obstacles:
+        return
+    most, foreseen = _most_tries(model.graph), cache(lambda: _foreseen(model, target))
+    for rule, node in _candidates(base.graph, found, search.job.allowed):
         tried = {form for each in search.tried for form in each.forms if form.cures == "cpu"}
-        if len(tried) >= _most_tries(model.graph):
+        if len(tried) >= most:
             return
         if (rule.code, origins(node)[0]) in covered or not _applies(rule, node, base):
             continue
         changed, rewrites = in_form(model, form := Form(rule.code, name_of(node), "cpu"), target)
         covered |= {(rule.code, name) for each in rewrites for name in each.nodes}
-        if rewrites and (rule.asked_by or _foreseen(changed, target) <= _foreseen(model, target)):
+        if rewrites and (rule.asked_by or _foreseen(changed, target) <= foreseen()):
             yield f"rule {rule.code} for a CPU layer", replace(plan, forms=(*plan.forms, form))
 
 
@@ -91,7 +95,7 @@ def _foreseen(model: ir.Model, target: Target) -> int:
 
 
 def _most_tries(graph: ir.Graph) -> int:
-    weights = sum(size_in_bytes(each) or 0 for each in graph.initializers.values())
+    weights = weight_bytes(graph)
     return _FEW_TRIES if len(graph) > _MANY_NODES or weights > _MANY_BYTES else _TRIES
 
 
