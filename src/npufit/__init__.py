@@ -1,5 +1,7 @@
 """Fit a trained model to an NPU, and show that it is still the same model."""
 
+from __future__ import annotations
+
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from npufit.stages.quantize import quantize
     from npufit.stages.reduce import reduce
     from npufit.stages.run import load, load_pool, run, verify
+    from npufit.stages.runtime_file import pack_runtime
     from npufit.stages.strip import strip
 
 __all__ = [
@@ -32,6 +35,7 @@ __all__ = [
     "fix",
     "load",
     "load_pool",
+    "pack_runtime",
     "probe",
     "quantize",
     "reduce",
@@ -52,6 +56,7 @@ _STAGE_OF = {
     "diff": "diff",
     "explain": "explain",
     "fix": "fix",
+    "pack_runtime": "runtime_file",
     "probe": "probe",
     "quantize": "quantize",
     "reduce": "reduce",

@@ -1,5 +1,7 @@
 """The error that users can cure."""
 
+from __future__ import annotations
+
 import difflib
 from collections.abc import Iterable
 

@@ -1,5 +1,7 @@
 """Outputs that appear whole or not at all, and never in an input's place."""
 
+from __future__ import annotations
+
 import ctypes
 import hashlib
 import io
@@ -10,10 +12,11 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Union
 
 from npufit.errors import NpufitError
 
-StrPath = str | os.PathLike[str]
+StrPath = Union[str, "os.PathLike[str]"]
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 

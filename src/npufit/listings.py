@@ -1,5 +1,7 @@
 """What the commands that only list things return."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -46,3 +48,9 @@ class Sdk:
 class SdkResult:
     ok: bool
     sdks: tuple[Sdk, ...]
+
+
+@dataclass(frozen=True)
+class RuntimeResult:
+    ok: bool
+    output: Path

@@ -1,13 +1,16 @@
 """What a vendor gives npufit, and finding vendors through the entry point group."""
 
+from __future__ import annotations
+
 import pkgutil
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from npufit import progress
+from npufit.compat import cache
 from npufit.errors import summary
 
 if TYPE_CHECKING:
@@ -41,14 +44,14 @@ class Vendor(ABC):
     dump_source: str | None = None
 
     @abstractmethod
-    def backend(self) -> "Backend":
+    def backend(self) -> Backend:
         """Its compiler and simulator."""
 
-    def measures(self) -> Mapping[str, "Measure"]:
+    def measures(self) -> Mapping[str, Measure]:
         """Quantities of its own that its profiles put bounds on, by name."""
         return {}
 
-    def on_board(self, settings: "Settings") -> bool:
+    def on_board(self, settings: Settings) -> bool:
         """Whether this machine has the chip, so that `open_on_board` runs its parts."""
         return False
 
@@ -61,13 +64,13 @@ class Vendor(ABC):
         return [None]
 
     def open_on_board(
-        self, folder: Path, manifest: "Manifest", part: "Part", core_mask: str | None
-    ) -> "Executor":
+        self, folder: Path, manifest: Manifest, part: Part, core_mask: str | None
+    ) -> Executor:
         raise NotImplementedError(f"the vendor of {self.engine} lacks open_on_board")
 
     def dump_on_board(
-        self, folder: Path, manifest: "Manifest", part: "Part", inputs: "Sequence[Array]"
-    ) -> "list[Recorded]":
+        self, folder: Path, manifest: Manifest, part: Part, inputs: Sequence[Array]
+    ) -> list[Recorded]:
         """The outputs of the part's inner layers in one run, where the runtime writes them."""
         return []
 
@@ -75,11 +78,11 @@ class Vendor(ABC):
         """What to tell the user who loads a bundle with one of its parts."""
         return []
 
-    def read_dump_folder(self, folder: Path) -> "list[Recorded] | None":
+    def read_dump_folder(self, folder: Path) -> list[Recorded] | None:
         """The layers, if its tools laid out this folder."""
         return None
 
-    def read_dump_file(self, file: Path) -> "Recorded | None":
+    def read_dump_file(self, file: Path) -> Recorded | None:
         """One layer, if its tools named this file."""
         return None
 
@@ -115,10 +118,13 @@ def _require_usable(vendor: object, others: Mapping[str, Vendor]) -> None:
         raise TypeError("its `profiles` is no Path")
 
 
-def _entry_points() -> "list[EntryPoint]":
+def _entry_points() -> list[EntryPoint]:
     from importlib.metadata import EntryPoint, entry_points  # slow, and a CPU bundle does without
 
-    points = list(entry_points(group=GROUP))
+    if sys.version_info >= (3, 10):
+        points = list(entry_points(group=GROUP))
+    else:
+        points = list(entry_points().get(GROUP, ()))
     if not any(point.value.startswith(_OWN) for point in points):
         # npufit was copied to this machine, not installed, so it has no metadata.
         folders = pkgutil.iter_modules([str(Path(__file__).with_name("vendors"))])

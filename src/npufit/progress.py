@@ -1,5 +1,7 @@
 """Progress goes to the `npufit` logger, which is silent until a program listens."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, Union
 
 from npufit.listings import ExplainResult as ExplainResult
 from npufit.listings import Explanation as Explanation
+from npufit.listings import RuntimeResult as RuntimeResult
 from npufit.listings import Sdk as Sdk
 from npufit.listings import SdkResult as SdkResult
 from npufit.listings import Target as Target
@@ -337,6 +338,9 @@ class VerifyResult:
     comparisons: tuple[Comparison, ...]
     notices: tuple[str, ...]
     verified: bool = False
+    # After a difference on a board: its first wrong layer, and the folder of all its layers.
+    first: Fault | None = None
+    dump: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -354,15 +358,15 @@ class ProbeResult:
     changed: tuple[str, ...]
 
 
-Outcome = (
-    BenchResult
-    | CheckResult
-    | DiffResult
-    | ProbeResult
-    | QuantizeResult
-    | ReduceResult
-    | RunResult
-    | StripResult
-    | VerifyResult
-)
-Result = Outcome | ExplainResult | TargetsResult | SdkResult
+Outcome = Union[
+    BenchResult,
+    CheckResult,
+    DiffResult,
+    ProbeResult,
+    QuantizeResult,
+    ReduceResult,
+    RunResult,
+    StripResult,
+    VerifyResult,
+]
+Result = Union[Outcome, ExplainResult, TargetsResult, SdkResult, RuntimeResult]

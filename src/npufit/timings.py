@@ -1,5 +1,7 @@
 """Times: measured by `bench` and `--tune`, or estimated. Field names are the JSON keys."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 

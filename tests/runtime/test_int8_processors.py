@@ -99,8 +99,10 @@ def test_the_probe_is_this_model():
         step=1 / (16 * 127),
         **ZEROS,
     )
-    assert onnx.load(saturation.PROBE).graph == model.graph
-    assert not saturation.is_saturated(run(saturation.PROBE, {"x": saturation.probe_input()})["y"])
+    assert onnx.load_from_string(saturation.probe()).graph == model.graph
+    assert not saturation.is_saturated(
+        run(saturation.probe(), {"x": saturation.probe_input()})["y"]
+    )
 
 
 @pytest.mark.parametrize("engine", ENGINES)

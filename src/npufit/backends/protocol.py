@@ -138,6 +138,10 @@ class Backend(ABC):
         """What a plan's sensitive or mixing nodes are kept in."""
         return "fp32"
 
+    def final_options(self, model: "ir.Model", settings: Settings) -> dict[str, object]:
+        """Vendor options for faster code, which take too long for each compile of a search."""
+        return {}
+
     def newest_opset(self) -> int | None:
         """Where the installed version decides this, and not the profile."""
         return None

@@ -213,6 +213,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "K=V",
         "help": "pass a setting to the compiler or engine; may be repeated",
     },
+    "--on": {"metavar": "BOARD", "help": "run on ssh://[USER@]HOST[:PORT] or adb://[SERIAL]"},
     "--core-mask": {"metavar": "CORES", "help": "NPU cores: auto, 0, 1, 2, 0_1, 0_1_2 or all"},
     "other": {"metavar": "OTHER", "nargs": "?", "help": "a model, a bundle or a dump folder"},
     "--report": {"metavar": "FILE", "help": "also write the result as one HTML page"},
@@ -355,13 +356,15 @@ def make_parser() -> argparse.ArgumentParser:
     reduce_options = (*as_given, "--target", "--vendor-option", "--random-weights", "--budget")
     summary = "write the smallest model that still fails"
     _command(commands, "reduce", summary, reduce_options, "OUT.onnx")
-    verify_options = ("bundle", "--tolerance", "--core-mask")
-    _command(commands, "verify", "compare a bundle with the original, here", verify_options)
+    verify_options = ("bundle", "--tolerance", "--core-mask", "--on")
+    _command(commands, "verify", "compare a bundle with the original", verify_options)
     bench_options = ("models", "--inputs", "--shape", "--engine", "--threads", "--seconds")
-    _command(commands, "bench", "time bundles and models side by side", bench_options)
+    _command(commands, "bench", "time bundles and models side by side", (*bench_options, "--on"))
+    summary = "write what a board needs of npufit, as one file"
+    _command(commands, "pack_runtime", summary, output="npufit.pyz")
     _command(commands, "targets", "list the targets")
     _command(commands, "explain", "say what a finding's or a rule's code means", ("code",))
-    probe_options = ("--target", "--precision", "--toolkit", "--operators", "--threads")
+    probe_options = ("--target", "--precision", "--toolkit", "--operators", "--threads", "--on")
     _command(commands, "probe", "measure the installed compiler", probe_options, "OUT.toml")
     sdk = commands.add_parser("sdk", help="install or list vendor toolchains")
     actions = sdk.add_subparsers(required=True, metavar="ACTION")

@@ -1,6 +1,7 @@
 """Compiling a case, and remembering its verdict so that a probe can resume."""
 
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.backends import cache
-from npufit.backends.protocol import Backend, Request
+from npufit.backends.protocol import Backend, Compilation, Request
 from npufit.backends.worker import time_limit, watching_for_stops
 from npufit.errors import NpufitError
 from npufit.files import whole_file
@@ -45,6 +46,8 @@ class Trials:
     settings: Settings
     opset: int | None
     neutral_end: bool = False
+    # Runs a build on a board, for its outputs. None from it: the board refuses the build.
+    on_board: Callable[[Path, Compilation, Sample], Sample | None] | None = None
 
     def run(self, case: Case) -> Trial:
         model, sample = make_model(case, neutral_end=self.neutral_end)
@@ -53,6 +56,8 @@ class Trials:
         if obstacles:
             return Trial(node, "refused")
         content = to_proto(model).SerializeToString()
+        if self.on_board:  # nothing here tells when a board has changed, so nothing is kept
+            return Trial(node, self._compile(model, content, sample))
         # The settings hold the toolkit's version, and onnxruntime gives the right answer.
         key = cache.key_of(
             [], [sample.values()], content, self.backend.toolchain, self.settings, VERSION
@@ -73,13 +78,16 @@ class Trials:
             built = self.backend.compile(
                 Request(model, self.settings, [sample], Path(folder), [sample], seconds)
             )
-        # With a workaround, its log shows why it would never end: a rewrite that it repeats.
-        if stops and not built.workaround:
-            raise NoVerdict(str(stops[0]))
-        verdicts = {finding.verdict for finding in built.findings}
-        if built.part is None or "refused" in verdicts:
+            # With a workaround, its log shows why it would never end: a rewrite that it repeats.
+            if stops and not built.workaround:
+                raise NoVerdict(str(stops[0]))
+            verdicts = {finding.verdict for finding in built.findings}
+            if built.part is None or "refused" in verdicts:
+                return "refused"
+            got = self.on_board(Path(folder), built, sample) if self.on_board else built.outputs[0]
+        if got is None:
             return "refused"
-        if _differs(model, content, sample, built.outputs[0]):
+        if _differs(model, content, sample, got):
             return "wrong"
         return "cpu" if "cpu" in verdicts else "npu"
 

@@ -61,7 +61,8 @@ class Assessor:
         return [self.on_board(each) for each in found]
 
     def _basis(self, evidence: str) -> str:
-        return f"{self._profile.caveat or evidence}, {self._conditions}"
+        said = "measured on a board" if evidence == "board" else self._profile.caveat or evidence
+        return f"{said}, {self._conditions}"
 
     def on_request(self, node: ir.Node) -> bool:
         return operator_of(node) in self._profile.npu_on_request

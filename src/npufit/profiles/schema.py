@@ -15,7 +15,7 @@ from npufit.profiles.patterns import PATTERNS
 FORMAT_VERSION = 1
 # Keys of [limits] that hold for every node. The second is about the model's inputs and outputs.
 ANY, BOUNDARY = "Any", "Boundary"
-Evidence = Literal["measured", "documented"]
+Evidence = Literal["board", "measured", "documented"]
 Runs = Literal["npu", "cpu", "refused", "wrong", "unknown"]
 
 

@@ -1,5 +1,7 @@
 """Results as JSON."""
 
+from __future__ import annotations
+
 import json
 from dataclasses import asdict, replace
 

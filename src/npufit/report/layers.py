@@ -17,10 +17,14 @@ def layer_paragraphs(result: DiffResult) -> Iterator[list[Text]]:
     if result.layers:
         yield _table(result)
     yield [Text(printable(line), "dim") for line in unmatched_lines(result)]
-    if fault := result.first:
-        place = (printable(fault.node), "bold"), f" ({printable(fault.operator)})"
-        details = [Text(f"       {printable(line)}") for line in fault_lines(fault)]
-        yield [Text.assemble(("first", "bold red"), "  ", *place), *details]
+    if result.first:
+        yield first_lines(result.first)
+
+
+def first_lines(fault: Fault) -> list[Text]:
+    place = (printable(fault.node), "bold"), f" ({printable(fault.operator)})"
+    details = [Text(f"       {printable(line)}") for line in fault_lines(fault)]
+    return [Text.assemble(("first", "bold red"), "  ", *place), *details]
 
 
 def fault_lines(fault: Fault) -> list[str]:

@@ -10,7 +10,7 @@ from npufit.report.cells import printable, some_names, table
 from npufit.report.comparisons import comparison_lines, metric_lines
 from npufit.report.groups import grouped_findings, grouped_rewrites, what_it_does
 from npufit.report.headline import count, fitness, headline, tally
-from npufit.report.layers import layer_paragraphs
+from npufit.report.layers import first_lines, layer_paragraphs
 from npufit.report.speed import bench_paragraphs, estimate_lines, tuning_lines
 from npufit.results import (
     AllTargetsResult,
@@ -29,9 +29,11 @@ from npufit.results import (
     Result,
     Rewrite,
     RunResult,
+    RuntimeResult,
     SdkResult,
     StripResult,
     TargetsResult,
+    VerifyResult,
 )
 from npufit.tensors.spec import show_shape
 from npufit.timings import BenchResult
@@ -50,6 +52,9 @@ def lines(result: Result) -> Iterator[Text]:
         yield from table(_target_rows(result))
     elif isinstance(result, ExplainResult):
         yield from _explanations(result)
+    elif isinstance(result, RuntimeResult):
+        name = printable(result.output.name)
+        yield Text(f"Wrote {printable(str(result.output))}. On a board: python3 {name} verify DIR")
     elif isinstance(result, SdkResult):
         yield from table(_sdk_rows(result))
     else:
@@ -104,6 +109,8 @@ def _paragraphs(result: Outcome) -> Iterator[list[Text]]:
         )
     elif not isinstance(result, BenchResult | ReduceResult):
         yield from map(comparison_lines, result.comparisons)
+    if isinstance(result, VerifyResult) and result.first:
+        yield first_lines(result.first)
     if isinstance(result, BuildResult | DiffResult | QuantizeResult):
         yield metric_lines(result.metrics)
     yield [Text.assemble(("note: ", "dim"), printable(notice)) for notice in result.notices]

@@ -1,5 +1,7 @@
 """Memory for outputs that is used again once the caller has dropped it."""
 
+from __future__ import annotations
+
 import math
 import sys
 import threading

@@ -1,8 +1,10 @@
 """A decoder's stream: the original's growing cache, kept in arrays of a fixed size."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import Optional, Protocol
 
 import numpy as np
 
@@ -32,9 +34,9 @@ class Cache:
     pairs: dict[str, str]
     # Inputs that stay as they are, such as cross-attention's cache, with the output of the second
     # entry that gives each. None: the user gives it.
-    kept: dict[str, str | None] = field(default_factory=dict)
+    kept: dict[str, Optional[str]] = field(default_factory=dict)
     # A merged decoder's input that is false in a stream's first call.
-    flag: str | None = None
+    flag: Optional[str] = None
     # Inputs that hold the position of a call's first token.
     counters: tuple[str, ...] = ()
     prompts: tuple[str, ...] = ()
@@ -100,9 +102,8 @@ def token_of(cache: Cache, given: Sample, past: int, index: int, count: int = 1)
         for spec in cache.inputs
         if spec.name in given
     }
-    return token | {
-        name: np.asarray(given[name] + index) for name in cache.counters if name in given
-    }
+    token.update({n: np.asarray(given[n] + index) for n in cache.counters if n in given})
+    return token
 
 
 def joined(cache: Cache, results: Sequence[Sample]) -> Sample:
@@ -179,16 +180,16 @@ class CacheStream:
         new = 1 if new is None else new
         self._require_fit(given, past, new)
         if loads or not held:
-            held |= {name: self._filled(name, given.get(name)) for name in cache.pairs}
-        held |= {name: given[name].copy() for name in cache.kept if name in given}
-        held |= self._started(given, held)
+            held.update({name: self._filled(name, given.get(name)) for name in cache.pairs})
+        held.update({name: given[name].copy() for name in cache.kept if name in given})
+        held.update(self._started(given, held))
         own = {name: array for name, array in given.items() if name not in held}
-        self._require([name for name in self._fixed if name != cache.length], own | held)
+        self._require([name for name in self._fixed if name != cache.length], {**own, **held})
         return own, held, past, new
 
     def _feeds(self, token: Sample, held: Sample, past: int) -> Sample:
         feeds = {n: self._filled(n, a) for n, a in token.items() if n in self._fixed}
-        feeds |= {name: array for name, array in held.items() if name in self._fixed}
+        feeds.update({name: array for name, array in held.items() if name in self._fixed})
         if self._cache.length in self._fixed:
             feeds[self._cache.length] = np.array([past], np.int64)
         return feeds

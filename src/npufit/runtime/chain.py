@@ -1,5 +1,7 @@
 """Entries that run in turn as one call, some of them in windows."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 
 from npufit.runtime.entry import OpenEntry, OpenPart
@@ -21,7 +23,7 @@ class OpenChain(OpenEntry):
         self.require_open()
         for entry, windows in self._links:
             made = windows.run(tensors, entry.inputs, entry.run) if windows else entry.run(tensors)
-            tensors = tensors | made
+            tensors = {**tensors, **made}
         return tensors
 
     def parts_with_tensors(self, tensors: Sample) -> list[tuple[OpenPart, Sample]]:

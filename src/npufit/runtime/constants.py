@@ -1,7 +1,11 @@
 """Inputs that `--constant` removed. A sample may still hold them, with the same values."""
 
+from __future__ import annotations
+
+import ast
 import hashlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -24,8 +28,15 @@ class Constant:
     sha256: str
 
     @classmethod
-    def of(cls, name: str, array: Array) -> "Constant":
+    def of(cls, name: str, array: Array) -> Constant:
         return cls(name, array.dtype.name, array.shape, _shown(array), _digest(array))
+
+    def array(self) -> Array | None:
+        """None: the text does not hold all of it."""
+        with suppress(ValueError, TypeError):
+            array = np.array(ast.literal_eval(self.value), self.dtype).reshape(self.shape)
+            return array if _digest(array) == self.sha256 else None
+        return None
 
     @property
     def spec(self) -> OptionalSpec:

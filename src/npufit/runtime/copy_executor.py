@@ -1,5 +1,7 @@
 """A part that only picks values of its input: one strided copy, at the speed of memory."""
 
+from __future__ import annotations
+
 import json
 import math
 import os
@@ -10,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from npufit.compat import zip
 from npufit.errors import NpufitError
 from npufit.results import Engine
 from npufit.runtime.executor import Executor

@@ -1,5 +1,7 @@
 """One entry of a bundle, with its parts open."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property

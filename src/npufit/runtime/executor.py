@@ -1,11 +1,14 @@
 """What runs one part, and the conversions around it."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
+from npufit.compat import zip
 from npufit.errors import NpufitError
 from npufit.results import Engine, Ran
 from npufit.runtime.manifest import Part, Settings
@@ -65,7 +68,8 @@ def as_raw(
 def with_part_outputs(
     part: Part, tensors: Sample, outputs: Sequence[Array], constants: Sample
 ) -> Sample:
-    tensors = tensors | {name: array.copy() for name, array in constants.items()}
+    tensors = {**tensors, **{name: array.copy() for name, array in constants.items()}}
     for spec, array in zip(part.outputs, outputs, strict=True):
         tensors[spec.name] = conform(array, spec)
-    return tensors | {name: tensors[source].copy() for name, source in part.copies.items()}
+    tensors.update({name: tensors[source].copy() for name, source in part.copies.items()})
+    return tensors

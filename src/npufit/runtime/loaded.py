@@ -1,13 +1,16 @@
 """A bundle, opened and ready to run."""
 
-from collections.abc import Callable, Mapping, Sequence
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 import numpy.typing as npt
 
+from npufit.compat import zip
 from npufit.errors import NpufitError, choices
 from npufit.plugins import Vendor, vendors
 from npufit.results import Engine, Ran
@@ -50,7 +53,8 @@ class LoadedModel:
         for name in manifest.board_files:  # the simulator checks its own
             manifest.checked_file(folder, name)
         require_runnable(folder, manifest)
-        self._manifest, self._parts = manifest, list[OpenPart]()
+        self._manifest = manifest
+        self._parts: list[OpenPart] = []
         for part in manifest.parts:
             executor = _open_part(folder, manifest, part, simulate, core_mask)
             constants = read_npz(folder / part.constants) if part.constants else {}
@@ -123,7 +127,7 @@ class LoadedModel:
             e.input: np.zeros(specs[e.input].static_shape or (), specs[e.input].dtype)
             for e in state
         }
-        return StateStream(self.run, state, zeros | self._initial)
+        return StateStream(self.run, state, {**zeros, **self._initial})
 
     def _completed(self, inputs: Arrays) -> Arrays:
         noise = self._noise(self.inputs, inputs)
@@ -144,7 +148,7 @@ class LoadedModel:
         if (padding := self._manifest.padding) and (length := padding.length_of(inputs)):
             inputs = {**padding.padded(inputs, length)}
         entry = self._entries[choose_entry([each.inputs for each in self._entries], inputs)]
-        inputs |= self._noise(entry.inputs, inputs)
+        inputs.update(self._noise(entry.inputs, inputs))
         tensors = accept_sample(inputs, with_frame(entry.inputs, inputs, camera))
         return entry, framed(tensors, camera)
 
@@ -154,7 +158,7 @@ class LoadedModel:
         while self._parts:
             self._parts.pop().executor.close()
 
-    def __enter__(self) -> "LoadedModel":
+    def __enter__(self) -> LoadedModel:
         return self
 
     def __exit__(self, *_: object) -> None:

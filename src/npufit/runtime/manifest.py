@@ -1,13 +1,16 @@
 """`manifest.json`. docs/bundle.md describes each key."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Optional
 
 import numpy as np
 
+from npufit.compat import is_within
 from npufit.errors import NpufitError, summary
 from npufit.files import sha256
 from npufit.runtime.cache import Cache
@@ -48,12 +51,12 @@ class Part:
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     copies: dict[str, str] = field(default_factory=dict)
-    constants: str | None = None
+    constants: Optional[str] = None
     # Of native code: the processor's architecture, and then its features.
     needs: Sequence[str] = ()
     # By tensor name. Absent or None: nobody has read it from the file.
-    input_layouts: dict[str, Layout | None] = field(default_factory=dict)
-    output_layouts: dict[str, Layout | None] = field(default_factory=dict)
+    input_layouts: dict[str, Optional[Layout]] = field(default_factory=dict)
+    output_layouts: dict[str, Optional[Layout]] = field(default_factory=dict)
 
     @property
     def sides(self) -> list[tuple[tuple[TensorSpec, ...], dict[str, Layout | None]]]:
@@ -72,11 +75,11 @@ class Settings:
 
     chip: str
     precision: str
-    toolkit: str | None = None
-    threads: int | None = None
+    toolkit: Optional[str] = None
+    threads: Optional[int] = None
     vendor_options: dict[str, Any] = field(default_factory=dict)
     raw_outputs: bool = False
-    camera: Camera | None = None
+    camera: Optional[Camera] = None
 
     @property
     def engine_options(self) -> dict[str, Any]:
@@ -100,7 +103,7 @@ class Manifest:
     npufit_version: str
     source: dict[str, str]
     target: str
-    toolkit: str | None
+    toolkit: Optional[str]
     compiled: bool
     settings: Settings
     inputs: tuple[TensorSpec, ...]
@@ -114,9 +117,9 @@ class Manifest:
     entries: tuple[Entry, ...] = ()
     noise: tuple[NoiseInput, ...] = ()
     constants: tuple[Constant, ...] = ()
-    padding: Padding | None = None
+    padding: Optional[Padding] = None
     state: tuple[State, ...] = ()
-    cache: Cache | None = None
+    cache: Optional[Cache] = None
     # With it, a call runs these entries in turn, and does not choose one.
     chain: tuple[Link, ...] = ()
 
@@ -148,13 +151,13 @@ class Manifest:
                 del content[key]
         for part in content["parts"]:
             for side, key in (("inputs", "input_layouts"), ("outputs", "output_layouts")):
-                part[key] = {spec["name"]: None for spec in part[side]} | part[key]
+                part[key] = {spec["name"]: part[key].get(spec["name"]) for spec in part[side]}
         (folder / MANIFEST).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
     def checked_file(self, folder: Path, name: str) -> Path:
         """The path of one of the bundle's files, once it has proved to be what was built."""
         path = folder / name
-        if name not in self.files or not path.resolve().is_relative_to(folder.resolve()):
+        if name not in self.files or not is_within(path, folder):
             raise NpufitError(f"{name} is not a file of the bundle {folder}. Build it again.")
         if not path.is_file():
             raise NpufitError(f"{path} is missing. Copy the whole bundle again.")
@@ -202,7 +205,7 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     shared = ("inputs", "outputs", "raw_outputs", "tail")
     entry = {key: value for key, value in content.items() if key in shared}
     entry["steps"] = [{"part": index} for index in range(len(content["parts"]))]
-    return {"entries": [entry]} | content
+    return {"entries": [entry], **content}
 
 
 def _check(manifest: Manifest) -> None:

@@ -1,5 +1,7 @@
 """Inputs that stand for the original's random nodes. A caller may give them or leave them out."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any

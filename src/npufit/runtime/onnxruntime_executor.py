@@ -1,14 +1,17 @@
 """onnxruntime on the CPU. Every session of npufit's starts here."""
 
+from __future__ import annotations
+
 import io
 import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout, suppress
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from npufit.compat import cache, zip
 from npufit.errors import NpufitError, summary
 from npufit.results import Engine
 from npufit.runtime import saturation
@@ -46,11 +49,11 @@ def _load_cuda_libraries() -> None:
 
 @cache
 def saturates() -> bool:
-    session = _session(saturation.PROBE, optimise=True, threads=1)
+    session = _session(saturation.probe(), optimise=True, threads=1)
     return saturation.is_saturated(session.run(None, {"x": saturation.probe_input()})[0])
 
 
-def exact_bytes(model: "onnx.ModelProto") -> bytes:
+def exact_bytes(model: onnx.ModelProto) -> bytes:
     """For a session that is not optimised, where integer operators saturate all the same.
 
     This may change `model`.
@@ -143,7 +146,7 @@ class OnnxruntimeExecutor(Executor):
             )
         except Exception as error:
             # Weights with a scale for each channel and no zero point fail once they are unsigned.
-            options = _FLOAT_KERNELS | self._options
+            options = {**_FLOAT_KERNELS, **self._options}
             if "DequantizeLinear" in str(error) and options != self._options and saturates():
                 self._session, self._options = self._open(config=options), options
                 return self.run(inputs, into)

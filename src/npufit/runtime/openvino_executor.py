@@ -1,14 +1,16 @@
 """OpenVINO on the CPU."""
 
+from __future__ import annotations
+
 import sys
 import threading
 from collections.abc import Mapping, Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from npufit.compat import cache, zip
 from npufit.errors import NpufitError, summary
 from npufit.results import Engine
 from npufit.runtime import saturation
@@ -27,7 +29,9 @@ _FLOAT_KERNELS = {"LP_TRANSFORMS_MODE": "NO"}
 
 @cache
 def saturates() -> bool:
-    probe = openvino.Core().compile_model(saturation.PROBE, "CPU", {"INFERENCE_NUM_THREADS": 1})
+    core = openvino.Core()
+    model = core.read_model(saturation.probe())
+    probe = core.compile_model(model, "CPU", {"INFERENCE_NUM_THREADS": 1})
     return saturation.is_saturated(probe(saturation.probe_input())[0])
 
 
@@ -54,7 +58,7 @@ class OpenvinoExecutor(Executor):
             core = openvino.Core()
             model = core.read_model(file)
             if _has_bytes(model) and not saturation.has_small_sums(file) and saturates():
-                config |= _FLOAT_KERNELS
+                config.update(_FLOAT_KERNELS)
             compiled = core.compile_model(
                 model, "CPU", {**config, **settings.engine_options, **(more or {})}
             )
@@ -80,7 +84,7 @@ class OpenvinoExecutor(Executor):
                 for port, array in zip(self._inputs, inputs, strict=True):
                     if port is not None:
                         request.set_tensor(port, _shared(array))
-                for port, array in zip(self._outputs, into, strict=False):
+                for port, array in zip(self._outputs, into):
                     request.set_tensor(port, _shared(array))
                 request.infer(share_outputs=True)
                 return list(into) or [

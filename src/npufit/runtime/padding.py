@@ -1,5 +1,7 @@
 """A shorter input for an entry, where the build has shown that zeros after it change nothing."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 

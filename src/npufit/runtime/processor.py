@@ -1,10 +1,13 @@
 """What this machine's processor can do."""
 
+from __future__ import annotations
+
 import platform
 import re
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
+
+from npufit.compat import cache
 
 _CPU_INFO = Path("/proc/cpuinfo")
 _SPELLINGS = {"amd64": "x86_64", "arm64": "aarch64"}

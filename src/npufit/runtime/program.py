@@ -1,7 +1,9 @@
 """What a bundle runs: its entries, their steps, the state, and the tensors' true layouts."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Optional
 
 from npufit.tensors.raw import Quantization, View
 from npufit.tensors.spec import TensorSpec
@@ -21,7 +23,7 @@ class Layout:
     # Of the whole buffer, with its padding.
     size_bytes: int
     # Such as "NHWC". None: the axes are in the same order as in the part's tensor.
-    order: str | None = None
+    order: Optional[str] = None
     # As in `Quantization`. None: the values are not quantized.
     scale: Any = None
     zero_point: Any = None
@@ -53,6 +55,6 @@ class State:
     input: str
     output: str
     # The .npz that holds the first value, under the input's name. None: zeros.
-    initial: str | None = None
+    initial: Optional[str] = None
     # Of a cache: the axis that grows in the original. The entry's size there is the limit.
-    growing_axis: int | None = None
+    growing_axis: Optional[int] = None

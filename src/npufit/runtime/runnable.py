@@ -1,5 +1,7 @@
 """How much of the manifest's format this runtime executes. It refuses the rest."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator
 from pathlib import Path

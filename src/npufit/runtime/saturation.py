@@ -4,7 +4,10 @@ Each engine is asked by running a small model. The processor's flags would not t
 instructions an engine uses, and under an emulator /proc/cpuinfo describes the host.
 """
 
+from __future__ import annotations
+
 import io
+import pkgutil
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +16,13 @@ from npufit.tensors.spec import Array
 
 # The key in a part's ONNX metadata which says that its weights are too small to saturate a sum.
 SMALL_SUMS = "npufit.small_int8_sums"
-# A QDQ Conv of the largest weights, which gives back its input. tests/runtime/ has its source.
-PROBE = Path(__file__).with_name("largest_sums.onnx")
 # Metadata comes after the graph. If it is longer than this, the model only runs more slowly.
 _TAIL_BYTES = 1 << 20
+
+
+def probe() -> bytes:
+    """A QDQ Conv of the largest weights, which gives back its input. A test has its source."""
+    return pkgutil.get_data(__name__, "largest_sums.onnx") or b""
 
 
 def probe_input() -> Array:

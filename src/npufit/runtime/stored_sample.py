@@ -1,11 +1,14 @@
 """The sample that a bundle keeps, with the original's answer, for `verify`."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from npufit.compat import zip
 from npufit.runtime.manifest import Manifest, entry_folder, read_manifest
 from npufit.tensors.archive import read_npz, write_npz
 from npufit.tensors.compare import Answer, Decision
@@ -64,12 +67,12 @@ def write_each(path: Path, steps: Sequence[Sample]) -> None:
     write_npz(path, steps[0])
     later = {f"{n}/{name}": a for n, each in enumerate(steps) if n for name, a in each.items()}
     if steps[1:]:
-        write_npz(path.with_suffix(_LATER), {_COUNT: np.array(len(steps))} | later)
+        write_npz(path.with_suffix(_LATER), {_COUNT: np.array(len(steps)), **later})
 
 
 def read_each(folder: Path, manifest: Manifest, name: str) -> list[Sample]:
     steps = [read_npz(manifest.checked_file(folder, name))]
-    if (second := name.removesuffix(".npz") + _LATER) in manifest.files:
+    if (second := Path(name).with_suffix(_LATER).as_posix()) in manifest.files:
         later = read_npz(manifest.checked_file(folder, second))
         steps += [{} for _ in range(1, int(later.pop(_COUNT)))]
         for key, array in later.items():

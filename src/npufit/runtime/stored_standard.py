@@ -1,5 +1,7 @@
 """What a bundle's stored sample is held to: its floor, its near-ties and the outputs' meanings."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -29,7 +31,7 @@ def write_standard(folder: Path, standard: Standard, floor: KnownFloor) -> None:
             for name, array in noises[step].items()
         }
         for name, seen in leeway.seen.items():
-            arrays |= {f"seen/{place}/{name}": array for place, array in enumerate(seen)}
+            arrays.update({f"seen/{place}/{name}": array for place, array in enumerate(seen)})
         steps.append(arrays)
     write_each(folder / FLOOR, steps)
     content = {
@@ -66,7 +68,7 @@ def read_standard(
         {name: Meaning(**each) for name, each in content.pop("meanings").items()},
         KnownFloor(content.pop("floor"), [*draws.values()], leeways),
         allowance=Allowance(**content.pop("allowance")),
-        **content | {"tolerance": content["tolerance"] if within else manifest.tolerance},
+        **(content if within else {**content, "tolerance": manifest.tolerance}),
     )
 
 

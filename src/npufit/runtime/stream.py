@@ -1,7 +1,9 @@
 """A run of steps, in which some outputs of each step are inputs of the next."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Protocol
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Mapping, Protocol
 
 import numpy.typing as npt
 

@@ -1,5 +1,7 @@
 """A shared library from TVM. It is native code."""
 
+from __future__ import annotations
+
 import ctypes
 import os
 import tempfile

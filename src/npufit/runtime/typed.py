@@ -1,12 +1,21 @@
 """Dataclasses from JSON, checked against their annotations, on a board that has no pydantic."""
 
+from __future__ import annotations
+
+import typing
 from collections.abc import Sequence
 from dataclasses import is_dataclass
-from functools import cache
-from types import UnionType
-from typing import Any, Union, get_args, get_origin, get_type_hints
+from typing import Any, Dict, List, Tuple, Union, get_args, get_origin, get_type_hints
 
-_fields_of = cache(get_type_hints)
+from npufit.compat import cache
+
+# Python 3.8 cannot evaluate `tuple[int, ...]`. Nor `int | None`, so fields say `Optional[int]`.
+_GENERICS = {"dict": Dict, "list": List, "tuple": Tuple, "Sequence": typing.Sequence}
+
+
+@cache
+def _fields_of(kind: type) -> dict[str, Any]:
+    return get_type_hints(kind, localns=_GENERICS)
 
 
 class UnknownKeyError(ValueError):
@@ -16,7 +25,7 @@ class UnknownKeyError(ValueError):
 def from_json(value: Any, kind: Any, path: str = "") -> Any:
     """`value` as a `kind`, or a ValueError with the path of what does not fit."""
     origin, arguments = get_origin(kind), get_args(kind)
-    if origin in (Union, UnionType):
+    if origin is Union:
         if value is None and type(None) in arguments:
             return None
         plain = any(type(value) is each for each in arguments)
@@ -31,7 +40,7 @@ def from_json(value: Any, kind: Any, path: str = "") -> Any:
         if isinstance(value, list):
             items = [from_json(each, arguments[0], f"{path}[{n}]") for n, each in enumerate(value)]
             return tuple(items) if origin is tuple else items
-    elif kind is Any or isinstance(value, int | float if kind is float else kind):
+    elif kind is Any or isinstance(value, (int, float) if kind is float else kind):
         return value
     raise ValueError(f"{path} has the wrong type")
 

@@ -1,5 +1,7 @@
 """Integer products with uint8 weights in place of int8: the same function, and no saturation."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -27,7 +29,7 @@ OPERANDS = {
 }
 
 
-def make_weights_unsigned(graph: "onnx.GraphProto") -> None:
+def make_weights_unsigned(graph: onnx.GraphProto) -> None:
     """Adds 128 to the int8 weights of uint8 data, and to their zero point.
 
     Nodes do the adding, so the weights may also be inputs or lie in another file.
@@ -59,7 +61,7 @@ def make_weights_unsigned(graph: "onnx.GraphProto") -> None:
         graph.node.append(node)
 
 
-def _add_128(graph: "onnx.GraphProto", source: str, result: str) -> None:
+def _add_128(graph: onnx.GraphProto, source: str, result: str) -> None:
     """An absent `source` is 0."""
 
     def cast(value: str, to: int, output: str) -> None:

@@ -1,8 +1,11 @@
 """Running an entry of fixed size over tensors of any length. docs/windows.md explains it."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Optional
 
 import numpy as np
 
@@ -117,7 +120,8 @@ class Windows:
         self, tensors: Sample, specs: Sequence[TensorSpec], entry: Callable[[Sample], Sample]
     ) -> Sample:
         """The outputs at their true lengths."""
-        lengths, results = self._lengths(tensors), dict[str, Array]()
+        lengths = self._lengths(tensors)
+        results: Sample = {}
         for index, window in enumerate(self.cut(tensors, specs)):
             made = entry(window)
             for each in self.outputs:
@@ -157,7 +161,7 @@ class Link:
 
     entry: int
     # None: it runs once, at the true sizes.
-    windows: Windows | None = None
+    windows: Optional[Windows] = None
 
 
 def _window(array: Array, strip: Strip, index: int) -> Array:

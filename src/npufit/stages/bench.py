@@ -17,13 +17,14 @@ from npufit.backends.protocol import get_backend
 from npufit.backends.remote import Remote
 from npufit.backends.worker import JobDied, JobError
 from npufit.errors import NpufitError, summary
-from npufit.files import StrPath, sha256
-from npufit.model.io import load_model
+from npufit.files import StrPath
 from npufit.model.seeded import seeded_samples
 from npufit.runtime.executor import part_inputs
 from npufit.runtime.loaded import LoadedModel, require_threads, runs_here
 from npufit.runtime.manifest import MANIFEST, Manifest, read_manifest
 from npufit.runtime.stored_sample import read_sample
+from npufit.stages.boards.board import connected
+from npufit.stages.bundles.originals import original_of
 from npufit.stages.bundles.simulating import simulate
 from npufit.stages.job.original import Original
 from npufit.stages.job.samples import real_samples
@@ -36,6 +37,7 @@ from npufit.tensors.spec import Sample
 from npufit.timings import Bench, BenchResult, LayerTime
 
 _SECONDS_A_TURN, _FEWEST_TURNS = 0.1, 2
+_OF_ONE_TOKEN = "the time of a bundle with --max-length is that of one token"
 
 
 @dataclass
@@ -59,10 +61,12 @@ def bench(
     engine: str | None = None,
     threads: int | None = None,
     seconds: float = 3.0,
+    on: str | None = None,
 ) -> BenchResult:
     """Times bundles, and models in each installed engine, in turns for about `seconds` each.
 
     A bundle's original joins it if that lies beside it or in the working folder.
+    With `on`, the bundles are timed on that board.
     """
     require_threads(threads)
     if not 0 < seconds < math.inf:
@@ -73,13 +77,19 @@ def bench(
     rows = [_of_bundle(each, inputs) for each in bundles]
     if bundles and shapes and inputs is None:
         raise NpufitError("--shape is for models. To time a bundle on other sizes, give --inputs.")
+    if on is not None:
+        if originals or engine:
+            raise NpufitError(
+                "--on times bundles alone. Build each model first, with its --engine."
+            )
+        return _on_board(on, rows, threads, seconds)
     for path in originals:
         if not path.is_file() and not (path / "saved_model.pb").exists():
             raise NpufitError(f"{path} is neither a bundle nor a model. Give one of those.")
     if any(read_manifest(each).cache for each in bundles):
-        notices.append("the time of a bundle with --max-length is that of one token")
+        notices.append(_OF_ONE_TOKEN)
     elif bundles and not originals:
-        originals = [*dict.fromkeys(filter(None, map(_original_of, bundles)))]
+        originals = [*dict.fromkeys(filter(None, map(original_of, bundles)))]
         notices += ["give the original model too, to see each engine's time for it"] * (
             not originals
         )
@@ -119,16 +129,18 @@ def _of_bundle(folder: Path, inputs: Inputs | None) -> _Row:
     return _Row(str(folder), engines, folder, given or read_sample(folder).inputs, note)
 
 
-def _original_of(bundle: Path) -> Path | None:
-    source = read_manifest(bundle).source
-    for path in (each / Path(source["file"]).name for each in (bundle.parent, Path())):
-        if (
-            path.suffix == ".onnx"
-            and path.is_file()
-            and sha256(*load_model(path).files) == source["sha256"]
-        ):
-            return path
-    return None
+def _on_board(
+    address: str, rows: Sequence[_Row], threads: int | None, seconds: float
+) -> BenchResult:
+    results, notices = [], [f"timed on {address}, one after the other"]
+    with connected(address) as board:
+        for row in rows:
+            board.copy(row.folder, manifest := read_manifest(row.folder))
+            progress.step(f"timing {row.name}")
+            said = board.ask("time", seconds, sample=row.sample, threads=threads, seconds=seconds)
+            results.append(_timed(row, said["load"], said["first"], said["times"], said["peak"]))
+            notices += [*said["notices"], *[_OF_ONE_TOKEN] * bool(manifest.cache)]
+    return BenchResult(True, tuple(results), None, (), tuple(dict.fromkeys(notices)))
 
 
 def _of_model(
@@ -196,9 +208,13 @@ def _take_turns(rows: Sequence[_Row], seconds: float) -> None:
 def _result(row: _Row) -> Bench:
     if row.remote is None:
         return Bench(row.name, row.engine, note=row.note)
-    low, median, high = map(float, np.percentile(row.times, [10, 50, 90]))
     load, peak = row.remote.ask("load_seconds"), row.remote.ask("peak_bytes")
-    return Bench(row.name, row.engine, load, row.first, median, (low, high), len(row.times), peak)
+    return _timed(row, load, row.first, row.times, peak)
+
+
+def _timed(row: _Row, load: float, first: float | None, times: list[float], peak: int) -> Bench:
+    low, median, high = map(float, np.percentile(times, [10, 50, 90]))
+    return Bench(row.name, row.engine, load, first, median, (low, high), len(times), peak)
 
 
 def _layers(row: _Row) -> list[LayerTime]:

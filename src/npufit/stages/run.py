@@ -1,7 +1,9 @@
 """`npufit.load`, `npufit run` and `npufit verify`: all that a board needs."""
 
+from __future__ import annotations
+
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import cycle, islice
@@ -19,6 +21,7 @@ from npufit.runtime.manifest import MANIFEST, Manifest, read_manifest
 from npufit.runtime.pool import Pool
 from npufit.runtime.stored_sample import StoredSample, read_steps, stored_places
 from npufit.runtime.stored_standard import read_standard
+from npufit.stages.boards.agent import Runs, run_streams
 from npufit.stages.bundles.dumping import record_bundle, require_dump_folder, save_dump
 from npufit.stages.bundles.simulating import execute, simulate
 from npufit.tensors.archive import write_npz
@@ -120,47 +123,69 @@ def run(
 
 
 def verify(
-    bundle: StrPath, *, tolerance: float | None = None, core_mask: str | None = None
+    bundle: StrPath,
+    *,
+    tolerance: float | None = None,
+    core_mask: str | None = None,
+    on: str | None = None,
 ) -> VerifyResult:
-    """Runs the bundle's stored sample here, and compares it with the original's stored answer."""
+    """Runs the bundle's stored sample, and compares it with the original's stored answer.
+
+    With `on`, such as "ssh://root@board" or "adb://", it runs there. After a difference, the
+    board's layers are fetched into the folder BUNDLE.dump, and `first` is the first wrong one.
+    """
     require_tolerance(tolerance)
     folder = Path(bundle)
     manifest = read_manifest(folder)
     stored = {each: read_steps(folder, manifest, each) for each in stored_places(manifest)}
-    names = labels([each.inputs for each in manifest.entries]) if len(stored) > 1 else [""]
-    with LoadedModel(folder, execute, core_mask, None) as model:
-        progress.step("running the stored sample")
-        comparisons = tuple(
-            replace(_compare(model, folder, manifest, *each, tolerance), entry=name or None)
-            for name, each in zip(names, stored.items(), strict=False)
-        )
-    ok = all(each.agrees for each in comparisons)
-    telling = all(any(is_telling(e.inputs, e.answer) for e in steps) for steps in stored.values())
-    notices = model.notices + (_SHOWS_LITTLE,) * (not telling)
-    verified = ok and telling and model.ran != "stand-in"
-    return VerifyResult(ok, manifest.target, comparisons, notices, verified)
+    streams = [[each.inputs for each in steps] for steps in stored.values()]
+    if on is None:
+        with LoadedModel(folder, execute, core_mask, None) as model:
+            progress.step("running the stored sample")
+            return _judged(folder, manifest, stored, run_streams(model, streams), tolerance)
+    # A board itself has neither of these.
+    from npufit.stages.boards.board import connected
+    from npufit.stages.boards.locating import with_first_fault
+
+    with connected(on) as board:
+        board.copy(folder, manifest)
+        progress.step(f"running the stored sample on {on}")
+        runs = Runs(**board.ask("run", streams=streams, core_mask=core_mask))
+        runs = runs if runs.ran == "stand-in" else replace(runs, ran="board")
+        result = _judged(folder, manifest, stored, runs, tolerance)
+        for comparison, steps in zip(result.comparisons, streams):
+            if not comparison.agrees:
+                return with_first_fault(result, board, folder, manifest, steps[0], core_mask)
+    return result
 
 
-def _compare(
-    model: LoadedModel,
+def _judged(
     folder: Path,
     manifest: Manifest,
-    place: str,
-    steps: Sequence[StoredSample],
+    stored: Mapping[str, Sequence[StoredSample]],
+    runs: Runs,
     tolerance: float | None,
-) -> Comparison:
-    stream, answers = model.stream(), [each.answer for each in steps]
-    results = [each.subset(stream.run(each.inputs)) for each in steps]
-    standard = read_standard(folder, manifest, answers, place)
-    limit = (standard or manifest).tolerance if tolerance is None else tolerance
-    if standard:
-        outputs = judge(standard if tolerance is None else standard.within(limit), results)
-    else:
-        int8 = manifest.compiled and manifest.settings.precision == "int8"
-        outputs = [*(guard if int8 else compare)(answers, results, limit, model.engine).outputs]
-    agrees = all(each.agrees for each in outputs)
-    made = Comparison(agrees, "built", model.engine, limit, len(steps), tuple(outputs), model.ran)
-    return replace(made, streamed=len(steps) > 1)
+) -> VerifyResult:
+    names = labels([each.inputs for each in manifest.entries]) if len(stored) > 1 else [""]
+    comparisons = []
+    for name, (place, steps), outputs in zip(names, stored.items(), runs.results):
+        answers = [each.answer for each in steps]
+        results = [each.subset(own) for each, own in zip(steps, outputs)]
+        standard = read_standard(folder, manifest, answers, place)
+        limit = (standard or manifest).tolerance if tolerance is None else tolerance
+        if standard:
+            judged = judge(standard if tolerance is None else standard.within(limit), results)
+        else:
+            int8 = manifest.compiled and manifest.settings.precision == "int8"
+            judged = [*(guard if int8 else compare)(answers, results, limit, runs.engine).outputs]
+        agrees = all(each.agrees for each in judged)
+        made = Comparison(agrees, "built", runs.engine, limit, len(steps), tuple(judged), runs.ran)
+        comparisons.append(replace(made, entry=name or None, streamed=len(steps) > 1))
+    ok = all(each.agrees for each in comparisons)
+    telling = all(any(is_telling(e.inputs, e.answer) for e in steps) for steps in stored.values())
+    notices = (*runs.notices, *(_SHOWS_LITTLE,) * (not telling))
+    verified = ok and telling and runs.ran != "stand-in"
+    return VerifyResult(ok, manifest.target, tuple(comparisons), notices, verified)
 
 
 def _stacked(results: list[Sample], cache: Cache | None) -> Sample:

@@ -17,6 +17,7 @@ from npufit.stages.bundles.streaming import over_many_steps
 from npufit.stages.compiler.taps import errors_by_depth
 from npufit.stages.search.search import Search
 from npufit.stages.search.summary import int8_summary
+from npufit.stages.speed.optimising import fully_optimised
 from npufit.stages.speed.speeding import compiles_before_racing, fastest, races, require_tunable
 
 
@@ -60,7 +61,7 @@ def _search(
             progress.announce(f"building for {name}")
         scratch = stage / f"job-{number}"
         search = Search(job, scratch, compiles=compiles_before_racing(job), review=over_many_steps)
-        best = search.best()
+        best = fully_optimised(search, search.best())
         best, tuning = fastest(search, best, scratch / "race") if races(job) else (best, None)
         pieces.append(piece_of(job, best, scratch))
         int8 = int8 or int8_summary(search, best)

@@ -1,5 +1,7 @@
 """`.npz` and `.npy` files. Nothing is unpickled."""
 
+from __future__ import annotations
+
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path

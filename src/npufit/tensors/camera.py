@@ -1,8 +1,11 @@
 """How pictures become a model's input, and the frames that a camera gives."""
 
-from collections.abc import Mapping, Sequence
+from __future__ import annotations
+
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Optional, Sequence, Union
 
 import numpy as np
 import numpy.typing as npt
@@ -16,7 +19,7 @@ TO_YUV = np.array(
     [[0.299, 0.587, 0.114], [-0.168736, -0.331264, 0.5], [0.5, -0.418688, -0.081312]], np.float32
 )
 CHROMA_ZERO = np.array([0, 128, 128], np.float32)
-Numbers = float | Sequence[float]
+Numbers = Union[float, Sequence[float]]
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Camera:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     channel_order: str
-    format: str | None
+    format: Optional[str]
 
     @property
     def channels_first(self) -> bool:
@@ -124,7 +127,7 @@ def with_frame(
 def framed(sample: Sample, camera: Camera | None) -> Sample:
     """The sample as the compiled model takes it."""
     if camera and camera.format and sample[camera.input].dtype != np.uint8:
-        return sample | {camera.input: camera.to_frame(sample[camera.input])}
+        return {**sample, camera.input: camera.to_frame(sample[camera.input])}
     return sample
 
 

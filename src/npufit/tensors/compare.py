@@ -1,11 +1,14 @@
 """An output's largest error, which `--tolerance` bounds in floats. Older bundles are held to it."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from npufit.compat import zip
 from npufit.errors import NpufitError
 from npufit.results import Comparison, Engine, OutputComparison, Subject
 from npufit.tensors.spec import Array, Sample, show_shape

@@ -1,5 +1,7 @@
 """A `dataset.txt`, as vendors' tools take it: a sample a line, and on it a file for each input."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator
 from pathlib import Path

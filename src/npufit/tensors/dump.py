@@ -1,5 +1,7 @@
 """Tensors that a run left behind, and npufit's own folder of them. docs/diff.md has the format."""
 
+from __future__ import annotations
+
 import json
 import re
 from collections.abc import Iterable, Sequence
@@ -8,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from npufit.compat import is_within
 from npufit.errors import NpufitError, summary
 from npufit.tensors.archive import read_arrays
 from npufit.tensors.spec import Array
@@ -31,7 +34,7 @@ class Recorded:
     quantized: bool = False
 
     @classmethod
-    def named(cls, name: str, array: Array) -> "Recorded":
+    def named(cls, name: str, array: Array) -> Recorded:
         return cls(name, array, (name,))
 
 
@@ -79,7 +82,7 @@ def read_index(folder: Path) -> tuple[dict[Path, str], str]:
             f"{folder / INDEX} is damaged ({summary(error)}). Run `npufit run --dump` again."
         ) from error
     for file in names:
-        if not file.resolve().is_relative_to(folder.resolve()):
+        if not is_within(file, folder):
             raise NpufitError(f"{folder / INDEX} names {file}, outside its folder. Dump it again.")
         if not file.is_file():
             raise NpufitError(f"{file} is missing. Copy the whole dump again.")

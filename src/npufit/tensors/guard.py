@@ -4,6 +4,8 @@ Rounding to 256 steps moves every value, and the largest error grows with their 
 judges the typical error, against the spread of the values that it could be mistaken for.
 """
 
+from __future__ import annotations
+
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,6 +13,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from npufit.compat import zip
 from npufit.results import Comparison, Engine, OutputComparison, Subject
 from npufit.tensors.compare import Answer, compare, dwarfed, has_a_range, range_groups, show_slices
 from npufit.tensors.spec import Array, Sample
@@ -95,7 +98,8 @@ def _judge_decisions(
 def own_ranges(stacked: Array) -> Iterator[tuple[int, Array]]:
     """Axes and indices of slices that have a range of their own. The first axis counts samples."""
     for axis in range(1, stacked.ndim if stacked.size else 0):
-        groups, probabilities = list[Array](), list[Array]()
+        groups: list[Array] = []
+        probabilities: list[Array] = []
         for group in range_groups(stacked, axis):
             values = stacked.take(group, axis)
             # Probabilities share the range from 0 to 1, however rare a class is.

@@ -1,11 +1,14 @@
 """Integer tensors, and the way from them back to the original's floats."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Optional
 
 import numpy as np
 
+from npufit.compat import zip
 from npufit.tensors.spec import Array, Sample, Size, TensorSpec, conform
 
 
@@ -16,10 +19,10 @@ class Quantization:
     scale: Any
     zero_point: Any
     dtype: str
-    shape: Sequence[Size] | None
+    shape: Optional[Sequence[Size]]
 
     @classmethod
-    def of(cls, scale: Array, zero_point: Array, spec: TensorSpec) -> "Quantization":
+    def of(cls, scale: Array, zero_point: Array, spec: TensorSpec) -> Quantization:
         return cls(shrink(scale).tolist(), shrink(zero_point).tolist(), spec.dtype, spec.shape)
 
     def to_real(self, raw: Array) -> Array:
@@ -67,7 +70,7 @@ def restore(
     outputs: Sequence[TensorSpec],
 ) -> Sample:
     """The original's outputs, from those of a model that was cut short and ends in integers."""
-    reals = tensors | {name: each.to_real(tensors[name]) for name, each in raw_outputs.items()}
+    reals = {**tensors, **{n: each.to_real(tensors[n]) for n, each in raw_outputs.items()}}
     restored = {}
     for spec in outputs:
         if view := tail.get(spec.name):

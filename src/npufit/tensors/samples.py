@@ -1,12 +1,16 @@
 """The samples that `--inputs` names, one at a time."""
 
+from __future__ import annotations
+
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Mapping, Sequence, Union
 
 import numpy as np
 import numpy.typing as npt
 
+from npufit.compat import zip
 from npufit.errors import NpufitError
 from npufit.files import StrPath
 from npufit.tensors.archive import read_arrays
@@ -23,7 +27,7 @@ from npufit.tensors.spec import (
 )
 
 Arrays = Mapping[str, npt.ArrayLike]
-Inputs = StrPath | Arrays | Sequence[StrPath | Arrays]
+Inputs = Union[StrPath, Arrays, Sequence[Union[StrPath, Arrays]]]
 _ARRAYS = (".npy", ".npz")
 _PICTURES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 
@@ -56,9 +60,9 @@ def read_samples(
 
 
 def sample_files(source: Inputs | None) -> list[Path]:
-    if isinstance(source, list | tuple):
+    if isinstance(source, (list, tuple)):
         return [file for each in source for file in sample_files(each)]
-    if not isinstance(source, str | os.PathLike):
+    if not isinstance(source, (str, os.PathLike)):
         return []
     path = Path(source)
     if not path.exists():
@@ -113,20 +117,20 @@ def _read_row(
     arrays: dict[str, npt.ArrayLike] = {}
     for spec, file in zip(inputs, files, strict=True):
         content = _read_file(file, camera)
-        arrays |= content if isinstance(content, Mapping) else {spec.name: content}
+        arrays.update(content if isinstance(content, Mapping) else {spec.name: content})
     return arrays
 
 
 def _labelled_arrays(
     source: Inputs, inputs: Sequence[TensorSpec], camera: Camera | None
 ) -> Iterator[tuple[str, Arrays | Array]]:
-    if isinstance(source, Mapping | np.ndarray):
+    if isinstance(source, (Mapping, np.ndarray)):
         yield "inputs", source
-    elif isinstance(source, str | os.PathLike) and is_dataset(Path(source)):
+    elif isinstance(source, (str, os.PathLike)) and is_dataset(Path(source)):
         yield from (
             (str(row[0]), _read_row(row, inputs, camera)) for row in read_dataset(Path(source))
         )
-    elif isinstance(source, str | os.PathLike):
+    elif isinstance(source, (str, os.PathLike)):
         files = sample_files(source)
         stems = {file.stem for file in files}
         if len(stems) > 1 and stems == {spec.name for spec in _held(inputs, stems)}:

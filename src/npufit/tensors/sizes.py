@@ -1,15 +1,19 @@
 """Several sets of shapes for one model's tensors."""
 
+from __future__ import annotations
+
+import typing
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 import numpy.typing as npt
 
+from npufit.compat import zip
 from npufit.errors import NpufitError
 from npufit.tensors.spec import TensorSpec, show_shape
 
-Specs = Sequence[TensorSpec]
+Specs = typing.Sequence[TensorSpec]
 
 
 def merged(sets: Sequence[Specs]) -> tuple[TensorSpec, ...]:

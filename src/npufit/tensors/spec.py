@@ -1,19 +1,22 @@
 """The name, type and shape of a model's input or output."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Dict, Optional, Union
 
 import numpy as np
 import numpy.typing as npt
 
+from npufit.compat import zip
 from npufit.errors import NpufitError, choices
 
 Array = npt.NDArray[Any]
-Sample = dict[str, Array]
+Sample = Dict[str, Array]
 # A size is a number, the name of a symbolic size, or None.
-Size = int | str | None
+Size = Union[int, str, None]
 
 
 def as_array(values: Any) -> Array:
@@ -31,7 +34,7 @@ def show_shape(shape: Sequence[Size] | None) -> str:
 class TensorSpec:
     name: str
     dtype: str
-    shape: tuple[Size, ...] | None
+    shape: Optional[tuple[Size, ...]]
 
     @cached_property
     def static_shape(self) -> tuple[int, ...] | None:

@@ -1,9 +1,12 @@
 """Which detections change between two models."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from npufit.compat import zip
 from npufit.tensors.spec import Sample
 from npufit.verdict.losses import Loss
 from npufit.verdict.meaning import Meaning
@@ -23,7 +26,9 @@ def detection_losses(
     meanings: Mapping[str, Meaning], wanted: Sequence[Sample], got: Sequence[Sample], precision: str
 ) -> list[Loss]:
     """Empty: neither model is sure of any box, so the detections show nothing."""
-    changes, kept, count = list[str](), list[float](), 0
+    changes: list[str] = []
+    kept: list[float] = []
+    count = 0
     for sample, both in enumerate(zip(wanted, got, strict=True), 1):
         for ours, theirs in zip(*(candidates(meanings, each) for each in both), strict=True):
             found = list(_counterparts(ours, theirs))

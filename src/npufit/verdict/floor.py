@@ -1,5 +1,7 @@
 """The rounding floor: what rounding alone does to the original's answers."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol

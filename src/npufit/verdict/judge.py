@@ -1,13 +1,17 @@
 """The verdict on a model's outputs: both questions, asked of each. See docs/verification.md."""
 
+from __future__ import annotations
+
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import count
+from typing import Callable, Sequence
 
 import numpy as np
 
+from npufit.compat import zip
 from npufit.errors import NpufitError
 from npufit.results import Comparison, OutputComparison
 from npufit.tensors.compare import Answer, compare
@@ -51,7 +55,7 @@ class Standard:
     # Whether the samples are real, many and unlike, so that the answers should vary with them.
     varied: bool = False
 
-    def within(self, tolerance: float) -> "Standard":
+    def within(self, tolerance: float) -> Standard:
         """The user's own budget takes the place of the task's, and lifts the floor to itself."""
         allowance = replace(self.allowance, of_spread=max(tolerance, self.allowance.of_spread))
         return replace(self, tolerance=tolerance, bounded=True, patience=None, allowance=allowance)
@@ -99,7 +103,7 @@ def is_only_imprecise(comparison: Comparison) -> bool:
 
 
 def by_metric(value: object, tolerance: float) -> OutputComparison:
-    if not isinstance(value, int | float | np.number) or not value >= 0:
+    if not isinstance(value, (int, float, np.number)) or not value >= 0:
         raise NpufitError(f"metric returned {value!r}. Return an error: one number, 0 or more.")
     agrees = bool(value <= tolerance)
     reason = None if agrees else f"your metric is {value:.3g}, over the tolerance of {tolerance:g}"
@@ -147,7 +151,8 @@ def _output(
     by_shape = defaultdict(list)
     for index, answer in enumerate(standard.answers):
         by_shape[answer.outputs[name].shape].append(index)
-    excesses, faults, lost = [Excess(0.0, "")], list[str](), list(detections)
+    excesses, lost = [Excess(0.0, "")], list(detections)
+    faults: list[str] = []
     for samples in by_shape.values():
         wanted = [standard.answers[index].outputs[name] for index in samples]
         got = [calm[index][name] for index in samples]

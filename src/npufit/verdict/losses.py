@@ -1,5 +1,7 @@
 """The second question: how much of an output's meaning is lost? See docs/verification.md."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -7,6 +9,7 @@ from difflib import SequenceMatcher
 
 import numpy as np
 
+from npufit.compat import zip
 from npufit.results import Task
 from npufit.tensors.spec import Array
 from npufit.verdict.meaning import Meaning

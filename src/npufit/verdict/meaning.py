@@ -1,5 +1,7 @@
 """What an output means, and how it holds that."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Literal
 

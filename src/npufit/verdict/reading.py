@@ -1,11 +1,14 @@
 """Reading an output as its application would: classes, text, boxes."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
 
+from npufit.compat import zip
 from npufit.tensors.spec import Array, Sample
 from npufit.verdict.meaning import Meaning
 
@@ -21,7 +24,7 @@ class Detections:
     scores: Array
     classes: Array
 
-    def at(self, indices: Array) -> "Detections":
+    def at(self, indices: Array) -> Detections:
         return Detections(self.boxes[indices], self.scores[indices], self.classes[indices])
 
 
@@ -112,7 +115,8 @@ def _probabilities(meaning: Meaning, scores: Array) -> Array:
 
 def suppressed(found: Detections) -> Detections:
     order = np.argsort(-found.scores, kind="stable")
-    order, kept = order[found.scores[order] >= LEAST_SCORE], list[int]()
+    order = order[found.scores[order] >= LEAST_SCORE]
+    kept: list[int] = []
     while len(order) and len(kept) < _MOST_DETECTIONS:
         best, order = order[0], order[1:]
         kept.append(best)

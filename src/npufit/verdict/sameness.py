@@ -1,11 +1,14 @@
 """The first question: is the error no more than rounding explains? See docs/verification.md."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from npufit.compat import zip
 from npufit.tensors.spec import Array
 from npufit.verdict.scale import Group, are_probabilities, levels_of, noise_by_level, some
 

@@ -1,7 +1,8 @@
 """Whether samples can show a fault."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
 
@@ -28,6 +29,6 @@ def are_unlike(samples: Sequence[Sample]) -> bool:
         with np.errstate(all="ignore"):
             return bool(first.size and np.abs(first - second).mean() > _UNLIKE * first.std())
 
-    pairs = list(pairwise(samples))
+    pairs = list(zip(samples, samples[1:]))
     unlike = sum(any(differs(a[name], b[name]) for name in a) for a, b in pairs)
     return unlike > len(pairs) / 2

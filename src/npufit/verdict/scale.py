@@ -1,5 +1,7 @@
 """The values of an output that carry its information, and their size."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass

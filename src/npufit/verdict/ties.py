@@ -1,11 +1,14 @@
 """Taking out of a result what near-ties explain, so that what is left can be judged."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 
 import numpy as np
 
+from npufit.compat import zip
 from npufit.tensors.spec import Array, Sample
 from npufit.verdict.floor import Leeway, Selected
 
@@ -21,13 +24,14 @@ def settled(wanted: Sample, got: Sample, leeway: Leeway, unordered: Collection[s
 
     The order of rows counts, save in outputs that are `unordered`.
     """
-    result, selected = dict(got), set[str]()
+    result = dict(got)
+    selected: set[str] = set()
     for selection in leeway.selections:
         names = [name for name in selection.axes if name in got]
         selected.update(names)
         if names and _fit_together(names, selection, wanted, got):
             any_order = any(name in unordered for name in names)
-            result |= _as_sets(names, selection, wanted, got, leeway, any_order)
+            result.update(_as_sets(names, selection, wanted, got, leeway, any_order))
     for name, bounds in leeway.seen.items():
         if name in got and name not in selected and got[name].shape == wanted[name].shape:
             result[name] = _within(wanted[name], got[name], *bounds)

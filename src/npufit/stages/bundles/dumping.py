@@ -1,9 +1,12 @@
 """The output of each layer of a bundle, and the folder that `run --dump` keeps them in."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from npufit import progress
+from npufit.compat import is_within
 from npufit.errors import NpufitError
 from npufit.files import replace_folder, staging
 from npufit.runtime.executor import part_inputs
@@ -18,7 +21,7 @@ def record_bundle(folder: Path, model: LoadedModel, sample: Sample) -> Dump:
     """The inputs first and the outputs last, both as the caller sees them."""
     progress.step("dumping the layers")
     manifest, (entry, tensors) = read_manifest(folder), model._accept(sample)
-    sample = {each.input: tensors[each.input] for each in manifest.noise} | sample
+    sample = {**{each.input: tensors[each.input] for each in manifest.noise}, **sample}
     parts, outputs = entry.parts_with_tensors(tensors), entry.run(tensors)
     seen, layers = {*sample, *outputs}, []
     for each, known in parts:
@@ -55,12 +58,9 @@ def _inner_layers(
 
 def require_dump_folder(folder: Path, others: Iterable[Path]) -> None:
     """An earlier dump is replaced, and nothing else."""
-    place = folder.resolve()
     for other in (Path.cwd(), *others):
-        inside_a_bundle = (
-            other.is_dir() and other != Path.cwd() and place.is_relative_to(other.resolve())
-        )
-        if other.resolve().is_relative_to(place) or inside_a_bundle:
+        inside_a_bundle = other.is_dir() and other != Path.cwd() and is_within(folder, other)
+        if is_within(other, folder) or inside_a_bundle:
             raise NpufitError(f"--dump {folder} overlaps {other}. Give it a folder of its own.")
     if not folder.exists():
         return

@@ -1,5 +1,7 @@
 """What stands in for a chip that this machine lacks."""
 
+from __future__ import annotations
+
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,7 +19,7 @@ def is_whole() -> bool:
     return all(map(find_spec, ("npufit.backends", "onnx_ir")))
 
 
-def _backend(manifest: Manifest, part: Part) -> "Backend":
+def _backend(manifest: Manifest, part: Part) -> Backend:
     if not is_whole():
         raise NpufitError(
             f"{part.file} is for {manifest.target}, and this machine is not one. Run it on that "

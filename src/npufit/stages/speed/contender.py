@@ -1,5 +1,7 @@
 """A bundle under the stopwatch, in a process of its own for its start and its memory."""
 
+from __future__ import annotations
+
 import resource
 import sys
 import time
@@ -24,6 +26,9 @@ class Contender:
 
     def load_seconds(self) -> float:
         return self._load_seconds
+
+    def notices(self) -> tuple[str, ...]:
+        return self._model.notices
 
     def times(self, seconds: float) -> list[float]:
         """Of one run at least."""

@@ -1,5 +1,7 @@
 """Huawei's Ascend: `atc`."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,12 +23,12 @@ class Ascend(Vendor):
     suffixes = (".om",)
     dump_source = "an Ascend device (convert its files to .npy with msaccucmp.py first)"
 
-    def backend(self) -> "Backend":
+    def backend(self) -> Backend:
         from npufit.vendors.ascend.backend import BACKEND
 
         return BACKEND
 
-    def measures(self) -> Mapping[str, "Measure"]:
+    def measures(self) -> Mapping[str, Measure]:
         from npufit.vendors.ascend.buffers import MEASURES
 
         return MEASURES

@@ -1,5 +1,7 @@
 """Ascend's `.npy` dumps, which go by node names. Documented, and untested on hardware."""
 
+from __future__ import annotations
+
 import re
 from pathlib import Path
 

@@ -1,5 +1,7 @@
 """Horizon and D-Robotics: hb_mapper."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,7 +22,7 @@ class Horizon(Vendor):
     suffixes = (".bin",)
     dump_source = "`hb_mapper infer`"
 
-    def backend(self) -> "Backend":
+    def backend(self) -> Backend:
         from npufit.vendors.horizon.backend import BACKEND
 
         return BACKEND

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from npufit.backends import sdk
 from npufit.backends.protocol import Backend, Compilation, Request
@@ -15,6 +16,9 @@ from npufit.vendors.horizon.precision import METHODS, has_int16
 from npufit.vendors.horizon.recipe import RECIPE
 from npufit.vendors.horizon.simulator import QUANTIZED_MODEL, Simulator
 
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
 
 class HorizonBackend(Backend):
     toolchain = RECIPE.distribution
@@ -25,6 +29,12 @@ class HorizonBackend(Backend):
 
     def higher_precision(self, chip: str, *, mixing: bool) -> str:
         return "int16" if has_int16(chip) and not mixing else "fp32 on the CPU"
+
+    def final_options(self, model: "ir.Model", settings: Settings) -> dict[str, object]:
+        from npufit.vendors.horizon.config import FULL_LEVEL, LEVEL, first_level
+
+        settled = LEVEL in settings.vendor_options or first_level(model) == FULL_LEVEL
+        return {} if settled else {LEVEL: FULL_LEVEL}
 
     def installed_version(self, wanted: str | None) -> str | None:
         environment = sdk.find(RECIPE, wanted)

@@ -4,14 +4,20 @@ import json
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+import onnx_ir as ir
+
 from npufit.backends.boundary import calibration_feeds
 from npufit.backends.protocol import Request
 from npufit.errors import NpufitError, choices
+from npufit.model.work import count_operations
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Part, Settings
 from npufit.vendors.horizon.precision import METHODS
 
 CONFIG, MODEL = "hb_mapper.yaml", f"{SIMULATOR_FOLDER}/model.onnx"
 OUTPUT_FOLDER, PREFIX = "hb_output", "model"
+LEVEL, FULL_LEVEL = "optimize_level", "O3"
+# Up to about here, O3 takes a second or two more than O1.
+_FEW_OPERATIONS = 10**7
 _OPTIONS = {
     "node_info": "model_parameters",
     **dict.fromkeys(
@@ -55,6 +61,11 @@ _PLAIN_INPUT = {
 }
 
 
+def first_level(model: ir.Model) -> str:
+    """The manual asks for O3 on a board. A large model gets it last, as it takes minutes."""
+    return FULL_LEVEL if count_operations(model.graph) <= _FEW_OPERATIONS else "O1"
+
+
 def reproducer(settings: Settings) -> str:
     sections = _sections(settings, None, "O0")
     sections["input_parameters"] = _PLAIN_INPUT
@@ -88,7 +99,8 @@ def write_config(
     settings = request.settings
     frames = settings.frame_places(part)
     types = ["float32" if i in frames else spec.dtype for i, spec in enumerate(part.inputs)]
-    sections = _sections(settings, request.plan.method, "O0" if request.trial_seconds else "O1")
+    level = "O0" if request.trial_seconds else first_level(request.model)
+    sections = _sections(settings, request.plan.method, level)
     sections["input_parameters"] = {
         "input_name": ";".join(inputs),
         **_input_parameters(part, request, [name in nhwc for name in inputs]),

@@ -1,5 +1,7 @@
 """What `hb_mapper infer` writes: a file of float32 values a tensor, with no shape."""
 
+from __future__ import annotations
+
 import re
 from pathlib import Path
 

@@ -1,5 +1,7 @@
 """Rockchip: rknn-toolkit2 on a PC, and rknn-toolkit-lite2 on a board."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,7 +23,7 @@ class Rockchip(Vendor):
     suffixes = (".rknn",)
     dump_source = "RKNN_DUMP_DIR or accuracy_analysis"
 
-    def backend(self) -> "Backend":
+    def backend(self) -> Backend:
         from npufit.vendors.rockchip.backend import BACKEND
 
         return BACKEND

@@ -1,5 +1,7 @@
 """What a Rockchip board dumps (documented), and what `accuracy_analysis` writes (measured)."""
 
+from __future__ import annotations
+
 import math
 import re
 from collections.abc import Iterator

@@ -1,0 +1,66 @@
+"""`python3 npufit.pyz`: the commands that a board has, in plain text."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Iterator, Sequence
+
+from npufit.errors import NpufitError
+from npufit.report.as_json import to_json
+from npufit.results import RunResult, VerifyResult
+from npufit.stages.run import run, verify
+from npufit.version import __version__
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("npufit.pyz", description="Run npufit's bundles on a board.")
+    parser.add_argument("--version", action="version", version=f"npufit {__version__}")
+    commands = parser.add_subparsers(required=True, dest="command")
+    verifying = commands.add_parser("verify", help="compare a bundle with the original")
+    verifying.add_argument("--tolerance", type=float)
+    running = commands.add_parser("run", help="run a bundle on samples")
+    running.add_argument("--inputs", required=True, metavar="PATH")
+    running.add_argument("-o", "--output", required=True, metavar="OUT.npz")
+    running.add_argument("--threads", type=int)
+    running.add_argument("--raw", action="store_true")
+    running.add_argument("--dump", metavar="FOLDER")
+    for command in (verifying, running):
+        command.add_argument("bundle", metavar="DIR")
+        command.add_argument("--core-mask")
+        command.add_argument("--json", action="store_true")
+    return parser
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    arguments = vars(_parser().parse_args(words))
+    command, as_json = arguments.pop("command"), arguments.pop("json")
+    try:
+        result = run(**arguments) if command == "run" else verify(**arguments)
+    except (NpufitError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except ModuleNotFoundError as error:
+        print(f"error: this needs the module {error.name}. Install it.", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    text = to_json(result) if as_json else "\n".join(_lines(result))
+    encoding = sys.stdout.encoding or "ascii"
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    return 0 if result.ok else 1
+
+
+def _lines(result: RunResult | VerifyResult) -> Iterator[str]:
+    yield from (f"note: {each}" for each in result.notices)
+    if isinstance(result, RunResult):
+        yield f"Wrote {result.output}."
+        return
+    for comparison in result.comparisons:
+        entry = f" for {comparison.entry}" if comparison.entry else ""
+        for each in comparison.outputs:
+            verdict = "agrees" if each.agrees else f"DIFFERS: {each.reason or each.detail}"
+            yield f"{each.name!r}{entry} {verdict}"
+    verb = "agrees with" if result.ok else "DIFFERS from"
+    unverified = " The bundle itself is not verified." * (result.ok and not result.verified)
+    yield f"The {result.target} bundle {verb} the original.{unverified}"
