@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+SYSTEM_PACKAGES := chromium cmake g++-aarch64-linux-gnu gcc-arm-linux-gnueabihf \
+	libc6-dev-armhf-cross openssh-client openssh-server qemu-user
 
 .PHONY: demo test quick lint
 
@@ -12,16 +14,16 @@ demo: .venv/base build/example.onnx
 
 # Everything, with the real vendor toolchains.
 test: lint .venv/all
+	$(MAKE) .venv/board || test -z "$$CI"
 	$(BIN)/npufit sdk install rknn || test -z "$$CI"
 	$(BIN)/npufit sdk install horizon || test -z "$$CI"
-	test -z "$$CI" || \
-		(command -v chromium && command -v aarch64-linux-gnu-g++ && command -v qemu-x86_64) || \
-		(apt-get update -qq && apt-get install -y -qq chromium g++-aarch64-linux-gnu qemu-user)
+	test -z "$$CI" || dpkg -s $(SYSTEM_PACKAGES) >/dev/null 2>&1 || \
+		(apt-get update -qq && apt-get install -y -qq $(SYSTEM_PACKAGES))
 	$(BIN)/pytest -n 2 -rs
 
 # Under a minute, with no vendor software.
 quick: .venv/dev
-	$(BIN)/pytest -n 2 -m "not rknn and not horizon and not slow"
+	$(BIN)/pytest -n 2 -m "not rknn and not horizon and not board and not slow"
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -43,4 +45,11 @@ build/example.onnx: examples/make_example.py .venv/base
 
 .venv/dev: .venv/base
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+# What a board has: onnxruntime's C library, and Python 3.8 with NumPy.
+.venv/board: .venv/base
+	micromamba create --yes --quiet --prefix $(abspath .venv/on-board) --channel conda-forge \
+		onnxruntime-cpp python=3.8 numpy pip
+	.venv/on-board/bin/python -m pip install --quiet --no-deps --target .venv/on-board/engines onnxruntime
 	touch $@

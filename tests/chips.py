@@ -6,6 +6,9 @@ server, which finds the bundle of that file and runs the vendor's simulator.
 
 import io
 import json
+import os
+import struct
+import subprocess
 import tempfile
 import threading
 from multiprocessing.connection import Client, Listener
@@ -16,8 +19,22 @@ import numpy as np
 from npufit.backends.protocol import get_backend
 from npufit.files import sha256
 from npufit.runtime.manifest import MANIFEST, read_manifest
+from npufit.stages.bundles.simulating import execute
+
+import device_memory
 
 STAND_INS = Path(__file__).with_name("stand_ins")
+
+
+def build_library(name, folder, compiler="cc"):
+    """A stand-in in C, as an SDK's folder with include/ and lib/."""
+    source, small = STAND_INS / "c", name == "rknnmrt"
+    (folder / "lib").mkdir(parents=True)
+    (folder / "include").symlink_to(source / "include")
+    files = source / ("rknnrt.c" if small else f"{name}.c"), source / "chip.c"
+    options = ["-shared", "-fPIC", "-I", folder / "include", *["-DSMALL"] * small]
+    subprocess.run([compiler, *options, *files, "-o", folder / "lib" / f"lib{name}.so"], check=True)
+    return folder
 
 
 class Chip:
@@ -25,7 +42,7 @@ class Chip:
 
     def __init__(self, root):
         self.facts, self.runs, self.calls = {}, None, []
-        self._root, self._open = root, {}
+        self._root, self._open, self._tensors = root, {}, {}
         self._scratch = tempfile.TemporaryDirectory(dir="/tmp")  # a socket's path must be short
         self.address = f"{self._scratch.name}/chip"
         self._listener = Listener(self.address)
@@ -37,6 +54,9 @@ class Chip:
             with self._listener.accept() as connection:
                 if not (request := json.loads(connection.recv_bytes())):
                     return
+                if "digest" not in request:
+                    self._serve_c(request["do"], connection)
+                    continue
                 arrays = [*np.load(io.BytesIO(connection.recv_bytes())).values()]
                 self.calls.append(request)
                 facts, arrays = getattr(self, request["do"])(request["digest"], arrays)
@@ -44,10 +64,38 @@ class Chip:
                 connection.send_bytes(json.dumps(facts).encode())
                 connection.send_bytes(content.getvalue())
 
+    def _serve_c(self, task, connection):
+        """stand_ins/c/chip.h has the other side."""
+        digest = sha256(Path(os.fsdecode(connection.recv_bytes())))
+        try:
+            folder, manifest, part = self._find(digest)
+        except LookupError:
+            connection.send_bytes(b"")
+            return
+        executor, key = self._simulator(digest), (digest, self.runs)
+        if key not in self._tensors:
+            describe = getattr(device_memory, part.engine)
+            self._tensors[key] = [*describe(folder, manifest, part, executor)]
+        stored = self._tensors[key]
+        if task == "tensors":
+            texts = manifest.settings.chip, self.facts.get("version", "9.0.0")
+            head = struct.pack("32s32s2i", *map(str.encode, texts), len(part.inputs), len(stored))
+            connection.send_bytes(head + b"".join(each.packed() for each in stored))
+            return
+        inputs = {
+            each.place: each.read(connection.recv_bytes(), how, part.inputs[each.place])
+            for each, how in zip(stored, connection.recv_bytes().decode(), strict=True)
+            if not each.is_output
+        }
+        outputs = executor.run([inputs[place] for place in sorted(inputs)])
+        for each in stored[len(inputs) :]:
+            connection.send_bytes(each.written(outputs[each.place] * self.facts.get("gain", 1)))
+
     def _find(self, digest):
         for folder in [self.runs] if self.runs else (e.parent for e in self._root.rglob(MANIFEST)):
             manifest = read_manifest(folder)
-            for part in manifest.parts if (folder / "sim").is_dir() else ():
+            parts = [each for each in manifest.parts if each.engine != "onnxruntime"]
+            for part in parts if any(folder.glob("**/sim")) else ():
                 if self.runs or sha256(folder / part.file) == digest:
                     return folder, manifest, part
         raise LookupError(digest)
@@ -55,7 +103,7 @@ class Chip:
     def _simulator(self, digest):
         if (key := (digest, self.runs)) not in self._open:
             folder, manifest, part = self._find(digest)
-            self._open[key] = get_backend(part.engine).simulate(folder, manifest, part)
+            self._open[key] = execute(folder, manifest, part)
         return self._open[key]
 
     def describe(self, digest, _):

@@ -1,6 +1,7 @@
 import itertools
 import json
 import os
+import shutil
 import sys
 from dataclasses import dataclass
 
@@ -9,6 +10,8 @@ import pytest
 
 import npufit
 from npufit.cli.main import main
+
+from c_projects import ON_BOARD
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
@@ -28,6 +31,11 @@ def pytest_runtest_setup(item):
             stop = pytest.fail if os.environ.get("CI") else pytest.skip
             needs = ", which needs micromamba or conda" if name == "horizon" else ""
             stop(f"the toolchain is not installed: run `npufit sdk install {name}`{needs}")
+    for mark in item.iter_markers("board"):
+        missing = [each for each in mark.args if not shutil.which(each)]
+        if missing or not ON_BOARD.is_dir():
+            stop = pytest.fail if os.environ.get("CI") else pytest.skip
+            stop(f"install {missing[0]}" if missing else "run `make .venv/board`")
 
 
 @pytest.fixture(autouse=True)

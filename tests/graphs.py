@@ -166,3 +166,36 @@ def eye_conv(size, window, stride):
         y = Transpose<perm = [0, 2, 3, 1]>(c)"""
     shapes = {"square": [count] * 2, "kernel": [window, window, 1, count]}
     return of(body, (1, size, size, 1), planar=[1, 1, size, size], **shapes)
+
+
+def two_heads():
+    """With samples. Horizon reorders its inputs, renames "a:0", and pads the rows of 22."""
+    model = make(
+        '(float[1,4,6,22] "z/1", float[1,3,6,22] a) => (float[1,5,6,22] y, float[1,5,6,22] "a:0")',
+        'c = Conv(a, w) s = Add(c, "z/1") y = Conv(s, v) "a:0" = Conv(c, u)',
+        w=(4, 3, 1, 1),
+        v=(5, 4, 1, 1),
+        u=(5, 4, 1, 1),
+    )
+    random = np.random.default_rng(0)
+    return model, {n: random.uniform(-1, 1, (12, 1, c, 6, 22)) for n, c in (("z/1", 4), ("a", 3))}
+
+
+def cell():
+    return make(
+        "(float[1,16] x, float[1,32] h) => (float[1,8] y, float[1,32] h_out)",
+        """a = MatMul(x, w) b = MatMul(h, u) c = Add(a, b)
+           [update] h_out = Tanh(c) y = MatMul(h_out, v)""",
+        w=(16, 32),
+        u=np.random.default_rng(1).normal(0, 0.12, (32, 32)).astype(np.float32),
+        v=(32, 8),
+    )
+
+
+def any_width():
+    return make(
+        "(float[N,3,8,W] x) => (float[N,8,8,W] y)",
+        "[conv] a = Conv<pads = [1,1,1,1]>(x, w) b = ReduceMean(a, last) y = Sub(a, b)",
+        w=(8, 3, 3, 3),
+        last=[3],
+    )

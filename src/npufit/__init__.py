@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from npufit.stages.check import check
     from npufit.stages.diff import diff
     from npufit.stages.explain import explain
+    from npufit.stages.export import export
     from npufit.stages.fix import fix
     from npufit.stages.probe import probe
     from npufit.stages.quantize import quantize
@@ -32,6 +33,7 @@ __all__ = [
     "check",
     "diff",
     "explain",
+    "export",
     "fix",
     "load",
     "load_pool",
@@ -55,6 +57,7 @@ _STAGE_OF = {
     "check": "check",
     "diff": "diff",
     "explain": "explain",
+    "export": "export",
     "fix": "fix",
     "pack_runtime": "runtime_file",
     "probe": "probe",

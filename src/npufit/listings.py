@@ -54,3 +54,13 @@ class SdkResult:
 class RuntimeResult:
     ok: bool
     output: Path
+
+
+@dataclass(frozen=True)
+class ExportResult:
+    ok: bool
+    output: Path
+    header: Path
+    # The CMake variables that name the libraries which it needs.
+    variables: tuple[str, ...]
+    notices: tuple[str, ...]

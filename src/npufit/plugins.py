@@ -42,6 +42,8 @@ class Vendor(ABC):
     suffixes: tuple[str, ...] = ()
     # Where its layer dumps come from. Completes "Give a folder from ...".
     dump_source: str | None = None
+    # For `npufit export`: holds ENGINE.c, which defines npufit_ENGINE, and ENGINE.cmake.
+    c_folder: Path | None = None
 
     @abstractmethod
     def backend(self) -> Backend:
@@ -62,6 +64,18 @@ class Vendor(ABC):
     def cores(self, chip: str) -> Sequence[str | None]:
         """For each copy of a model that the chip can run at once, its core mask."""
         return [None]
+
+    def has_onnxruntime(self, chip: str) -> bool:
+        """If not, `npufit export` compiles the CPU's parts to plain C."""
+        return True
+
+    def chip_name(self, settings: Settings) -> str:
+        """As the board's library says it."""
+        return settings.chip
+
+    def tensor_names(self, part: Part) -> list[str]:
+        """What the part's file calls its inputs, and then its outputs."""
+        return [spec.name for spec in (*part.inputs, *part.outputs)]
 
     def open_on_board(
         self, folder: Path, manifest: Manifest, part: Part, core_mask: str | None

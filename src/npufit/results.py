@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal, Union
 
 from npufit.listings import ExplainResult as ExplainResult
 from npufit.listings import Explanation as Explanation
+from npufit.listings import ExportResult as ExportResult
 from npufit.listings import RuntimeResult as RuntimeResult
 from npufit.listings import Sdk as Sdk
 from npufit.listings import SdkResult as SdkResult
@@ -369,4 +370,4 @@ Outcome = Union[
     StripResult,
     VerifyResult,
 ]
-Result = Union[Outcome, ExplainResult, TargetsResult, SdkResult, RuntimeResult]
+Result = Union[Outcome, ExplainResult, TargetsResult, SdkResult, RuntimeResult, ExportResult]

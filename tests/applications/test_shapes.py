@@ -5,16 +5,7 @@ import pytest
 
 import npufit
 
-from graphs import make, run
-
-
-def any_width():
-    return make(
-        "(float[N,3,8,W] x) => (float[N,8,8,W] y)",
-        "[conv] a = Conv<pads = [1,1,1,1]>(x, w) b = ReduceMean(a, last) y = Sub(a, b)",
-        w=(8, 3, 3, 3),
-        last=[3],
-    )
+from graphs import any_width, make, run
 
 
 def line(width, *count):

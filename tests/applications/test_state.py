@@ -9,20 +9,9 @@ from npufit.model.io import load_model
 from npufit.model.state import likely_state
 from npufit.runtime.stream import StateStream
 
-from graphs import make, run
+from graphs import cell, make, run
 
 STATE = {"h": "h_out"}
-
-
-def cell():
-    return make(
-        "(float[1,16] x, float[1,32] h) => (float[1,8] y, float[1,32] h_out)",
-        """a = MatMul(x, w) b = MatMul(h, u) c = Add(a, b)
-           [update] h_out = Tanh(c) y = MatMul(h_out, v)""",
-        w=(16, 32),
-        u=np.random.default_rng(1).normal(0, 0.12, (32, 32)).astype(np.float32),
-        v=(32, 8),
-    )
 
 
 def steps(count, seed=5, width=16):

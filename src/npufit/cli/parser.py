@@ -213,6 +213,10 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "K=V",
         "help": "pass a setting to the compiler or engine; may be repeated",
     },
+    "--plain-c": {
+        "action": argparse.BooleanOptionalAction,
+        "help": "compile the CPU's parts to C, for a board without onnxruntime (default: by chip)",
+    },
     "--on": {"metavar": "BOARD", "help": "run on ssh://[USER@]HOST[:PORT] or adb://[SERIAL]"},
     "--core-mask": {"metavar": "CORES", "help": "NPU cores: auto, 0, 1, 2, 0_1, 0_1_2 or all"},
     "other": {"metavar": "OTHER", "nargs": "?", "help": "a model, a bundle or a dump folder"},
@@ -360,6 +364,8 @@ def make_parser() -> argparse.ArgumentParser:
     _command(commands, "verify", "compare a bundle with the original", verify_options)
     bench_options = ("models", "--inputs", "--shape", "--engine", "--threads", "--seconds")
     _command(commands, "bench", "time bundles and models side by side", (*bench_options, "--on"))
+    summary = "write a bundle as a CMake project in C"
+    _command(commands, "export", summary, ("bundle", "--plain-c"), "FOLDER")
     summary = "write what a board needs of npufit, as one file"
     _command(commands, "pack_runtime", summary, output="npufit.pyz")
     _command(commands, "targets", "list the targets")

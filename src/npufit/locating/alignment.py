@@ -28,6 +28,7 @@ from npufit.tensors.spec import Array, Sample
 
 _NODES_TO_LOOK_AHEAD, _GUESSES, _CONVINCING = 16, 2, 2
 _FAR_OFF = 0.8
+_DROPPING = ("Clip", "GlobalMaxPool", "HardSigmoid", "HardSwish", "MaxPool", "ReduceMax", "Relu")
 
 
 @dataclass(frozen=True)
@@ -190,7 +191,9 @@ class Alignment:
         assert node is not None
         whole = noise.distance(exact, pair.array) if exact.shape == pair.array.shape else math.inf
         status: LayerStatus = "agrees"
-        if not noise.explains(pair.error, self._model, value, self.matched) or (
+        if self._is_cut_for_its_readers(value, pair):
+            whole = min(whole, noise.tolerance)
+        elif not noise.explains(pair.error, self._model, value, self.matched) or (
             not self.first and noise.is_over_floor(pair.array, self._model, value, self.matched)
         ):
             status = "fault"
@@ -202,6 +205,26 @@ class Alignment:
         error, own = (each if math.isfinite(each) else None for each in (whole, pair.error))
         names = origins(node)[0], name_of(value), node.op_type
         self.layers.append(Layer(*names, status, error, own, pair.record.label, pair.layout))
+
+    def _is_cut_for_its_readers(self, value: ir.Value, pair: Pair) -> bool:
+        """int8 need not cover values that the next layers drop, as a MaxPool does the lowest."""
+        wanted, got, noise = self._followed[value], pair.array, self.noise
+        if noise.precision != "int8" or pair.error <= noise.tolerance or value.is_graph_output():
+            return False
+        if wanted.shape != got.shape or wanted.dtype.kind != "f":
+            return False
+        cut = wanted.clip(got.min(), got.max()).astype(wanted.dtype)
+        if noise.distance(cut, got) > noise.tolerance:
+            return False
+        for reader in value.consumers():
+            if reader.op_type not in _DROPPING:
+                return False
+            before, after = (self._try(reader, self._followed | {value: e}) for e in (wanted, cut))
+            if not before or any(
+                noise.distance(before[v], after[v]) > noise.tolerance for v in after
+            ):
+                return False
+        return True
 
     def _departure(self, value: ir.Value, pair: Pair) -> Departure:
         nodes = [each for each in upstream([value], self.matched) if each in self._live]

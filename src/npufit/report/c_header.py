@@ -8,12 +8,15 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from npufit.model.lineage import Names
+from npufit.runtime.manifest import Part
+from npufit.runtime.program import Entry
 from npufit.tensors.raw import Quantization, View
 from npufit.tensors.spec import show_shape
 
 _PREAMBLE = """\
 /* Written by npufit. real = (raw - zero_point) * scale.
- * Tensors are dense and in row order here: take out a runtime's padding first. */
+ * Tensors are dense and in row order here, as the library from `npufit export` gives them. A
+ * vendor's library may pad or reorder them: the layouts in a bundle's manifest.json say how. */
 #pragma once
 #include <math.h>
 #include <stddef.h>
@@ -63,6 +66,11 @@ def c_header(
                 f"        real[i] = {stems[view.raw]}_real(raw, (size_t)({place}));\n}}\n"
             )
     return "\n".join(blocks)
+
+
+def entry_header(model: str, entry: Entry, parts: Sequence[Part]) -> str:
+    places = {spec.name: place for part in parts for place, spec in enumerate(part.outputs)}
+    return c_header(model, {}, entry.raw_outputs, entry.tail, places)
 
 
 def _identifier(name: str) -> str:

@@ -30,7 +30,7 @@ _NODES_IN_A_LAYER, _MOST = 8, 0.5
 # Where "in ENGINE" would not read well.
 _ENGINE_PHRASES = {
     "simulator": "in the simulator",
-    "board": "on this board",
+    "board": "on the board",
     "dump": "in the dump",
     "openvino": "in OpenVINO",
     "tvm": "in TVM",
@@ -107,7 +107,7 @@ def what_ran(comparison: Comparison) -> str:
         "binary": f"the shipped file ran {engine}",
         "simulator": f"the compiler's graph ran {engine}",
         "stand-in": f"a stand-in ran {engine}",
-        "board": "it ran on this board",
+        "board": "it ran on the board",
         "none": "nothing was executed",
     }[comparison.ran]
 

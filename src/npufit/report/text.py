@@ -1,5 +1,6 @@
 """Results as lines of styled text. Users' names are never read as markup."""
 
+import shlex
 import textwrap
 from collections.abc import Iterator, Sequence
 
@@ -19,6 +20,7 @@ from npufit.results import (
     Cost,
     DiffResult,
     ExplainResult,
+    ExportResult,
     Finding,
     FixResult,
     Int8,
@@ -55,6 +57,8 @@ def lines(result: Result) -> Iterator[Text]:
     elif isinstance(result, RuntimeResult):
         name = printable(result.output.name)
         yield Text(f"Wrote {printable(str(result.output))}. On a board: python3 {name} verify DIR")
+    elif isinstance(result, ExportResult):
+        yield from _next_steps(result)
     elif isinstance(result, SdkResult):
         yield from table(_sdk_rows(result))
     else:
@@ -132,6 +136,14 @@ def int8_lines(report: Int8) -> Iterator[Text]:
         yield Text.assemble(("kept ", "bold yellow"), "  ", (some_names(each.nodes), "bold"))
         cost = f"{each.operations:.1%} of the operations"
         yield Text(f"       in {each.precision}, {_KEPT[each.reason]}; that is {cost}")
+
+
+def _next_steps(result: ExportResult) -> Iterator[Text]:
+    yield from (Text.assemble(("note: ", "dim"), printable(each)) for each in result.notices)
+    header, folder = printable(str(result.header)), printable(shlex.quote(str(result.output)))
+    yield Text(f"Wrote a C project; its calls are in {header}. Build it, and run its check:")
+    options = "".join(f" -D{each}=FOLDER" for each in result.variables)
+    yield Text(f"  cd {folder} && cmake -B build{options} && cmake --build build && build/verify")
 
 
 def _integer_rows(result: StripResult) -> Iterator[list[str]]:

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Optional
+
+import numpy as np
 
 from npufit.tensors.raw import Quantization, View
 from npufit.tensors.spec import TensorSpec
@@ -27,6 +31,19 @@ class Layout:
     # As in `Quantization`. None: the values are not quantized.
     scale: Any = None
     zero_point: Any = None
+
+
+def row_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def plain_layout(spec: TensorSpec, index: int, raw: Quantization | None) -> Layout | None:
+    """As an engine on the host has it. None: a size is open."""
+    if (shape := spec.static_shape) is None:
+        return None
+    size = math.prod(shape) * np.dtype(spec.dtype).itemsize
+    scales = (raw.scale, raw.zero_point) if raw else ()
+    return Layout(spec.name, index, spec.dtype, shape, row_strides(shape), size, None, *scales)
 
 
 @dataclass(frozen=True)

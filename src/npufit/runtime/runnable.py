@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
 from npufit.errors import NpufitError
+from npufit.runtime.executor import is_host_engine
 from npufit.runtime.manifest import Manifest
-from npufit.runtime.program import Layout
-from npufit.tensors.raw import Quantization
-from npufit.tensors.spec import TensorSpec
+from npufit.runtime.program import plain_layout
 
 
 def require_runnable(folder: Path, manifest: Manifest) -> None:
@@ -24,32 +20,14 @@ def require_runnable(folder: Path, manifest: Manifest) -> None:
 
 
 def _unsupported(manifest: Manifest) -> Iterator[str]:
+    """A vendor's library converts to its file's layouts. The host's engines take plain arrays."""
     for entry in manifest.entries:
-        for part in manifest.parts_of(entry):
+        for part in (each for each in manifest.parts_of(entry) if is_host_engine(each.engine)):
             for specs, layouts in part.sides:
                 for index, spec in enumerate(specs):
-                    layout, raw = layouts.get(spec.name), entry.raw_outputs.get(spec.name)
-                    if layout and (difference := _difference(layout, index, spec, raw)):
-                        yield f"needs a conversion of {spec.name!r} for {part.file} ({difference})"
-
-
-def _difference(
-    layout: Layout, index: int, spec: TensorSpec, raw: Quantization | None
-) -> str | None:
-    """The first way in which the file's tensor is not the plain array that an executor passes."""
-    shape = layout.shape
-    plain = {
-        "name": spec.name,
-        "index": index,
-        "dtype": spec.dtype,
-        "order": None,
-        "shape": spec.shape,
-        "strides": tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))),
-        "size_bytes": math.prod(shape) * np.dtype(spec.dtype).itemsize,
-        "scale": raw and raw.scale,
-        "zero_point": raw and raw.zero_point,
-    }
-    for key, wanted in plain.items():
-        if (found := getattr(layout, key)) != wanted:
-            return f"the file has {key} {found!r}"
-    return None
+                    raw = entry.raw_outputs.get(spec.name) if specs is part.outputs else None
+                    found, plain = layouts.get(spec.name), plain_layout(spec, index, raw)
+                    for key, value in vars(found).items() if found else ():
+                        if not plain or value != getattr(plain, key):
+                            why = f"the file has {key} {value!r}"
+                            yield f"needs a conversion of {spec.name!r} for {part.file} ({why})"

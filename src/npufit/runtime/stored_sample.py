@@ -16,6 +16,8 @@ from npufit.tensors.spec import Array, Sample
 
 INPUTS = "sample.npz"
 ANSWER = "answer.npz"
+# What an int8 build gave for it. Its error sets limits for the exported `verify`.
+BUILT = "built.npz"
 _LATER, _COUNT = ".later.npz", "steps"
 _MOST_VALUES = 1 << 20
 

@@ -31,9 +31,7 @@ from npufit.tensors.samples import Inputs, read_samples, sample_files
 from npufit.tensors.sizes import labels
 from npufit.tensors.spec import Sample
 from npufit.verdict.judge import judge
-from npufit.verdict.samples import is_telling
-
-_SHOWS_LITTLE = "the stored sample or its answer is constant; build again with real --inputs"
+from npufit.verdict.samples import SHOWS_LITTLE, is_telling
 
 
 def load(
@@ -183,7 +181,7 @@ def _judged(
         comparisons.append(replace(made, entry=name or None, streamed=len(steps) > 1))
     ok = all(each.agrees for each in comparisons)
     telling = all(any(is_telling(e.inputs, e.answer) for e in steps) for steps in stored.values())
-    notices = (*runs.notices, *(_SHOWS_LITTLE,) * (not telling))
+    notices = (*runs.notices, *(SHOWS_LITTLE,) * (not telling))
     verified = ok and telling and runs.ran != "stand-in"
     return VerifyResult(ok, manifest.target, tuple(comparisons), notices, verified)
 

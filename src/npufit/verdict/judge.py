@@ -158,7 +158,7 @@ def _output(
         got = [calm[index][name] for index in samples]
         if all(map(np.array_equal, wanted, got)):
             continue
-        pair = _pair(standard, meaning, np.stack(wanted), np.stack(got))
+        pair = pair_of(standard, meaning, np.stack(wanted), np.stack(got))
         if pair.wanted.dtype.kind == "f":
             excesses.append(_excess(standard, name, pair, samples))
         elif not standard.bounded or not standard.allowance.of_spread:
@@ -197,7 +197,7 @@ def _ties(
     return f"near-ties fall the other way on {moved} of the samples" if moved else None
 
 
-def _pair(standard: Standard, meaning: Meaning, wanted: Array, got: Array) -> Pair:
+def pair_of(standard: Standard, meaning: Meaning, wanted: Array, got: Array) -> Pair:
     groups = []
     if wanted.dtype.kind == "f":
         finite = np.isfinite(wanted)
@@ -210,12 +210,16 @@ def _pair(standard: Standard, meaning: Meaning, wanted: Array, got: Array) -> Pa
     return Pair(wanted, got, meaning, groups, standard.floor.precision, standard.seeded, varied)
 
 
-def _excess(standard: Standard, name: str, pair: Pair, samples: Sequence[int]) -> Excess:
-    """Against ever more ways of rounding, until one explains the error or none is left."""
+def errors_of(standard: Standard, pair: Pair) -> Errors:
     rivals = pair.meaning.form == "probabilities" and are_probabilities(pair.wanted)
-    errors = Errors(
+    return Errors(
         pair.wanted, pair.got, pair.groups, pair.precision, standard.allowance, rivals=rivals
     )
+
+
+def _excess(standard: Standard, name: str, pair: Pair, samples: Sequence[int]) -> Excess:
+    """Against ever more ways of rounding, until one explains the error or none is left."""
+    errors = errors_of(standard, pair)
     best = errors.excess(samples)
     for draw in count():
         if best.times <= MOST_OVER_FLOOR or (draw >= USUAL_DRAWS and best.times > _HOPELESS):

@@ -115,7 +115,19 @@ class Errors:
         times = (self._excess(*each, samples).times for each in zip(draws, others, strict=True))
         return max(1.0, *times) if len(draws) > 2 else 1.0
 
-    def _excess(self, error: Array, draws: Sequence[Array], samples: Sequence[int]) -> Excess:
+    def floor(self) -> tuple[Array, Array, Array]:
+        """For each value: its usual noise; the draws' power and the error, both in that unit."""
+        expected, power = self._noise(self._draws)
+        return self._least * expected, power, self._error / self._least / expected
+
+    def faints(self) -> Array:
+        """For each probability, how near to 0 or 1 all are alike. For other values, 0."""
+        faints = np.zeros(self._wanted.shape, np.float32)
+        for group, probabilities in self._groups:
+            faints[group.members] = self._faint * probabilities
+        return faints
+
+    def _noise(self, draws: Sequence[Array]) -> tuple[Array, Array]:
         # In units of the least floor, so that no square overflows.
         least = self._least
         power = np.zeros_like(least)
@@ -125,10 +137,13 @@ class Errors:
         for group, _ in self._groups if draws else ():
             own = levels[group.members]
             expected[group.members] = np.hypot(noise_by_level(own, power[group.members]), 1)
+        return expected, (power + 1) / np.square(expected)
+
+    def _excess(self, error: Array, draws: Sequence[Array], samples: Sequence[int]) -> Excess:
+        expected, power = self._noise(draws)
         with np.errstate(over="ignore"):
-            error = np.square(np.clip(error / least / expected, -1e12, 1e12))
-        power = (power + 1) / np.square(expected)
-        regions = self._regions(error, power, levels, samples, len(draws))
+            error = np.square(np.clip(error / self._least / expected, -1e12, 1e12))
+        regions = self._regions(error, power, self._levels, samples, len(draws))
         return max(regions, key=lambda each: each.times)
 
     def _regions(
@@ -149,10 +164,14 @@ class Errors:
         times = _times(next(sums), next(sums), counts)
         typical = np.median(self._wanted[levels == times.argmax()])
         yield Excess(float(times.max()), f"in the values near {typical:.3g}")
-        largest = max(math.sqrt(power.max() * max(draws, 1)), _LARGEST_OF_MANY)
         sample, *place = np.unravel_index(error.argmax(), error.shape)
         where = f"at [{', '.join(map(str, place))}] of sample {samples[int(sample)] + 1}"
-        yield Excess(math.sqrt(error.max()) / largest, where)
+        yield Excess(math.sqrt(error.max()) / largest_of(power, draws), where)
+
+
+def largest_of(power: Array, draws: int) -> float:
+    """The largest error to expect, in units of the usual noise."""
+    return max(math.sqrt(power.max() * max(draws, 1)), _LARGEST_OF_MANY)
 
 
 def _step(values: Array, span: float) -> float:

@@ -9,6 +9,7 @@ import numpy as np
 from npufit.tensors.compare import Answer
 from npufit.tensors.spec import Array, Sample
 
+SHOWS_LITTLE = "the stored sample or its answer is constant; build again with real --inputs"
 # Frames of a fixed camera differ by less than this share of their spread.
 _UNLIKE = 0.3
 

@@ -112,9 +112,7 @@ def _settled_rows(
         return None
     if not len(ours) or not len(theirs):
         return ours
-    everything = np.concatenate(tries)
-    spreads = np.maximum(everything.std(axis=0), 1e-2 * np.abs(everything).max(axis=0))
-    weights = np.where(exact, 1.0, 1 / np.where(spreads > 0, spreads, 1.0))
+    weights = _weights(tries, exact)
     if any_order or min(counts) < max(counts):
         return _matched(ours, theirs, tries, weights)
     result = theirs.copy()
@@ -123,6 +121,22 @@ def _settled_rows(
             ours[block], theirs[block], [each[block] for each in tries], weights
         )
     return result
+
+
+def certain_rows(ours: Array, tries: Sequence[Array], *, exact: bool) -> Array:
+    """Which of our rows each try has too."""
+    tries = [each.astype(np.float64) for each in (ours, *tries)]
+    return _certain(tries[0], tries, _weights(tries, np.array(exact)))
+
+
+def _weights(tries: Sequence[Array], exact: Array) -> Array:
+    everything = np.concatenate(tries)
+    spreads = np.maximum(everything.std(axis=0), 1e-2 * np.abs(everything).max(axis=0))
+    return np.where(exact, 1.0, 1 / np.where(spreads > 0, spreads, 1.0))
+
+
+def _certain(ours: Array, tries: Sequence[Array], weights: Array) -> Array:
+    return np.asarray(np.all([_nearest(ours, e, weights)[1] <= _SAME_ROW for e in tries], axis=0))
 
 
 def _blocks_in_doubt(tries: Sequence[Array], weights: Array) -> Iterator[slice]:
@@ -143,9 +157,8 @@ def _matched(ours: Array, theirs: Array, tries: Sequence[Array], weights: Array)
     places, _ = _nearest(theirs, ours, weights)
     for place, error in zip(places, _unexplained(theirs, tries, weights), strict=True):
         note(place, error)
-    certain = np.all([_nearest(ours, each, weights)[1] <= _SAME_ROW for each in tries], axis=0)
     missing = theirs[_nearest(ours, theirs, weights)[0]] - ours
-    for place in np.flatnonzero(certain):
+    for place in np.flatnonzero(_certain(ours, tries, weights)):
         note(int(place), missing[place])
     return np.asarray(ours + errors)
 

@@ -8,8 +8,9 @@ from pathlib import Path
 from npufit.errors import NpufitError
 from npufit.files import replace_folder, sha256
 from npufit.model.graph import specs_of
-from npufit.report.c_header import c_header
+from npufit.report.c_header import entry_header
 from npufit.results import BuildResult, Comparison
+from npufit.runtime.executor import is_host_engine
 from npufit.runtime.manifest import (
     COMMANDS,
     HEADER,
@@ -20,7 +21,7 @@ from npufit.runtime.manifest import (
     Part,
     read_manifest,
 )
-from npufit.runtime.program import Entry, Step
+from npufit.runtime.program import Entry, Step, plain_layout
 from npufit.stages.applications.application import Application
 from npufit.stages.bundles.pieces import Piece
 from npufit.version import __version__
@@ -65,10 +66,8 @@ def complete_bundle(
     """Adds the C header and the manifest to the parts' files, so that the bundle loads."""
     built = pieces[0].built
     if built.part and built.raw_outputs:
-        parts = (*built.earlier, built.part)
-        places = {spec.name: place for part in parts for place, spec in enumerate(part.outputs)}
-        name = Path(application.source.name).stem
-        text = c_header(name, {}, built.raw_outputs, built.tail, places)
+        entry = Entry((), (), (), dict(built.raw_outputs), dict(built.tail))
+        text = entry_header(Path(application.source.name).stem, entry, pieces[0].parts)
         (folder / HEADER).write_text(text, encoding="utf-8")
     if build.commands:
         script = "\n".join(["#!/bin/sh", "set -e", *build.commands, ""])
@@ -88,7 +87,7 @@ def manifest_of(application: Application, pieces: Sequence[Piece], folder: Path)
         steps = tuple(Step(len(parts) + each) for each in range(len(piece.parts)))
         edges = specs_of(graph.inputs), specs_of(graph.outputs)
         entries.append(Entry(*edges, steps, dict(built.raw_outputs), dict(built.tail)))
-        parts += piece.parts
+        parts += [_with_layouts(each, entries[-1]) for each in piece.parts]
     manifest = Manifest(
         npufit_version=__version__,
         source={"file": source.name, "sha256": sha256(*source.files)},
@@ -110,6 +109,17 @@ def manifest_of(application: Application, pieces: Sequence[Piece], folder: Path)
     )
     manifest = application.program(manifest, folder)
     return replace(manifest, files=file_hashes(folder))
+
+
+def _with_layouts(part: Part, entry: Entry) -> Part:
+    """A vendor's backend has read its own from the file."""
+    if not is_host_engine(part.engine):
+        return part
+    inputs, outputs = (
+        {spec.name: plain_layout(spec, n, raw.get(spec.name)) for n, spec in enumerate(specs)}
+        for specs, raw in ((part.inputs, {}), (part.outputs, entry.raw_outputs))
+    )
+    return replace(part, input_layouts=inputs, output_layouts=outputs)
 
 
 def seal(

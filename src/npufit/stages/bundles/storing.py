@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 
-from npufit.runtime.stored_sample import StoredSample, stored_form, write_steps
+from npufit.runtime.stored_sample import BUILT, StoredSample, stored_form, write_each, write_steps
 from npufit.runtime.stored_standard import write_standard
 from npufit.stages.job.reference import Reference
 from npufit.tensors.compare import TOLERANCES
@@ -51,6 +51,8 @@ def store_sample(
     patience = standard.patience and _PATIENCE_FOR_ONE
     folder.mkdir(exist_ok=True)
     write_steps(folder, stored)
+    if floor.precision == "int8":
+        write_each(folder / BUILT, got)
     write_standard(folder, replace(standard, patience=patience, tolerance=tolerance), floor)
     return tolerance
 

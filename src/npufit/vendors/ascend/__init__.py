@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 class Ascend(Vendor):
     engine = "ascend"
     profiles = Path(__file__).with_name("profiles")
+    c_folder = Path(__file__).with_name("c")
     suffixes = (".om",)
     dump_source = "an Ascend device (convert its files to .npy with msaccucmp.py first)"
 
@@ -35,6 +36,9 @@ class Ascend(Vendor):
 
     def on_board(self, settings: Settings) -> bool:
         return board.on_board(settings)
+
+    def chip_name(self, settings: Settings) -> str:
+        return board.soc_version(settings)
 
     def open_on_board(
         self, folder: Path, manifest: Manifest, part: Part, core_mask: str | None

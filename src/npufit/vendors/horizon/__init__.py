@@ -11,6 +11,7 @@ from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Manifest, Part, Settings
 from npufit.tensors.dump import Recorded
 from npufit.vendors.horizon import board, dumps
+from npufit.vendors.horizon.names import edge_names
 
 if TYPE_CHECKING:
     from npufit.backends.protocol import Backend
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 class Horizon(Vendor):
     engine = "horizon"
     profiles = Path(__file__).with_name("profiles")
+    c_folder = Path(__file__).with_name("c")
     suffixes = (".bin",)
     dump_source = "`hb_mapper infer`"
 
@@ -32,6 +34,9 @@ class Horizon(Vendor):
 
     def cores(self, chip: str) -> Sequence[str | None]:
         return [None] * board.CORES.get(chip, 1)  # libdnn gives a task to the core that is free
+
+    def tensor_names(self, part: Part) -> list[str]:
+        return edge_names(super().tensor_names(part))
 
     def open_on_board(
         self, folder: Path, manifest: Manifest, part: Part, core_mask: str | None

@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,12 +21,13 @@ from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Manifest, Part
 from npufit.tensors.spec import Array, Sample, conform
 from npufit.vendors.horizon.bpu import Bpu, names_fit
-from npufit.vendors.horizon.contents import Contents, Node, read_contents
+from npufit.vendors.horizon.contents import BPU, Contents, Node, read_contents
 from npufit.vendors.horizon.cpu_nodes import as_model, computed_inputs
+from npufit.vendors.horizon.layouts import read_layouts
 from npufit.vendors.horizon.mapper import Mapper, signed
 from npufit.vendors.horizon.match import differences, in_part_order
 
-_BPU, _CURE = "BPU", "Copy or build the bundle again."
+_CURE = "Copy or build the bundle again."
 _NO_KERNEL = re.compile("NOT_IMPLEMENTED|No Op registered|not a registered")
 
 
@@ -63,15 +65,21 @@ def _reading(file: Path) -> Iterator[None]:
 
 def _unpack(mapper: Mapper, file: Path, manifest: Manifest, part: Part) -> Contents:
     mapper.unpack(file)
-    contents = in_part_order(read_contents(mapper.folder), part)
-    if difference := next(differences(contents, manifest, part), None):
+    as_stored = read_contents(mapper.folder)
+    contents = in_part_order(as_stored, part)
+    difference = next(differences(contents, manifest, part), None)
+    for (_, listed), found in zip(part.sides, read_layouts(mapper, as_stored, part), strict=True):
+        for name, layout in listed.items():
+            if layout and replace(layout, scale=None, zero_point=None) != found.get(name):
+                difference = difference or f"its {name!r} has another layout than in the manifest"
+    if difference:
         raise NpufitError(f"{file} is not the model of this bundle: {difference}. {_CURE}")
     return contents
 
 
 def _open_nodes(mapper: Mapper, contents: Contents) -> None:
     for number, node in enumerate(contents.nodes):
-        if node.operator == _BPU:
+        if node.operator == BPU:
             if not names_fit(node):
                 raise _OnlyOnBoard("a tensor's name is too long for hbdk-sim; build it again")
         else:
@@ -140,7 +148,7 @@ class Binary(Executor):
 
     def _run_node(self, number: int, node: Node, tensors: Sample) -> Sample:
         mapper, contents = self._mapper, self._contents
-        if node.operator == _BPU:
+        if node.operator == BPU:
             arrays = self._bpu.run(node, [tensors[name] for name in node.inputs])
         else:
             arrays = mapper.run([tensors[name] for name in computed_inputs(node, contents)], number)

@@ -23,10 +23,14 @@ from npufit.model.io import save_model
 from npufit.results import Finding
 from npufit.runtime.executor import part_inputs
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Part
+from npufit.runtime.program import Layout
+from npufit.runtime.typed import from_json
 from npufit.tensors.archive import read_npz, write_npz
-from npufit.tensors.raw import Quantization
+from npufit.tensors.raw import Quantization, shrink
 from npufit.tensors.spec import Array
 from npufit.vendors.horizon import config
+from npufit.vendors.horizon.contents import read_contents
+from npufit.vendors.horizon.layouts import read_layouts
 from npufit.vendors.horizon.log import NOTHING_ON_BPU, LogReader
 from npufit.vendors.horizon.mapper import JOB_SCRIPT, Mapper
 from npufit.vendors.horizon.precision import node_settings
@@ -42,6 +46,7 @@ from npufit.vendors.horizon.raw import Blocked, end_in_integers
 from npufit.vendors.horizon.simulator import QUANTIZED_MODEL, TENSOR_NAMES
 
 _BINARY, _QUANTIZED, _SCALES, _LOG = "model.bin", "quantized.onnx", "scales.npz", "log.txt"
+_LAYOUTS = "layouts.json"
 
 
 def compile_model(environment: Environment, request: Request) -> Compilation:
@@ -97,6 +102,7 @@ class _Build:
                 return self._keep_layouts(reader)
             arrays = [list(read_npz(results / f"{i}.npz").values()) for i in range(len(feeds))]
             scales = read_npz(results / _SCALES) if request.settings.raw_outputs else {}
+            listed = json.loads((results / _LAYOUTS).read_bytes()) if cached else [{}, {}]
             shutil.move(results / _BINARY, folder / _BINARY)
             shutil.move(results / _QUANTIZED, folder / QUANTIZED_MODEL)
         outputs = tuple(
@@ -109,6 +115,12 @@ class _Build:
             for spec in outputs
             if spec.name in scales
         }
+        taken, given = ({n: e and from_json(e, Layout) for n, e in side.items()} for side in listed)
+        for name in raw:
+            if layout := given.get(name):
+                own = shrink(scales[name].reshape(layout.shape))
+                given[name] = replace(layout, scale=own.tolist(), zero_point=0)
+        part = replace(part, input_layouts=taken, output_layouts=given)
         simulated = boundary.results(part, request.samples, arrays)
         return Compilation(list(reader.of_build()), part, simulated, reader.counts(), raw)
 
@@ -171,6 +183,10 @@ class _Build:
                 actor = "simulator"
                 if request.settings.raw_outputs:
                     self._remove_dequantize(mapper, part, feeds[0], results)
+                if not request.trial_seconds:
+                    mapper.unpack(results / _BINARY)
+                    layouts = read_layouts(mapper, read_contents(mapper.folder), part)
+                    (results / _LAYOUTS).write_text(json.dumps(layouts, default=vars))
                 mapper.open(results / _QUANTIZED)
                 for index, feed in enumerate(feeds):
                     progress.step(f"simulating sample {index + 1} of {len(feeds)}")

@@ -9,6 +9,7 @@ from typing import Any
 from npufit.tensors.archive import read_npz
 from npufit.tensors.spec import Array
 
+BPU = "BPU"
 _INPUT_NOTES = ("INPUT_NAMES", "INPUT_TYPE_RT", "INPUT_SHAPE")
 
 

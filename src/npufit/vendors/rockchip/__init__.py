@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 class Rockchip(Vendor):
     engine = "rknn"
     profiles = Path(__file__).with_name("profiles")
+    c_folder = Path(__file__).with_name("c")
     suffixes = (".rknn",)
     dump_source = "RKNN_DUMP_DIR or accuracy_analysis"
 
@@ -36,6 +37,9 @@ class Rockchip(Vendor):
 
     def cores(self, chip: str) -> Sequence[str | None]:
         return [*map(str, range(board.CORES[chip]))] if chip in board.CORES else [None]
+
+    def has_onnxruntime(self, chip: str) -> bool:
+        return not chip.startswith(board.SMALL_SYSTEMS)
 
     def open_on_board(
         self, folder: Path, manifest: Manifest, part: Part, core_mask: str | None

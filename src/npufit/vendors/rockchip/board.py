@@ -21,6 +21,8 @@ from npufit.tensors.spec import Array
 
 CORE_MASKS = ("auto", "0", "1", "2", "0_1", "0_1_2", "all")
 CORES = {"rk3588": 3, "rk3576": 2, "rk3568": 1, "rk3566": 1, "rk3562": 1, "rv1126b": 1, "rv1106": 1}
+# Their systems have uClibc and no Python.
+SMALL_SYSTEMS = ("rv1103", "rv1106")
 _DEVICE_TREE = Path("/proc/device-tree/compatible")
 _NHWC = 1  # of rknn_tensor_format
 

@@ -28,6 +28,7 @@ from npufit.tensors.archive import read_npz, write_npz
 from npufit.tensors.spec import Array
 from npufit.vendors.rockchip.findings import LogReader
 from npufit.vendors.rockchip.hybrid import METHODS, Hybrid
+from npufit.vendors.rockchip.layouts import with_layouts
 from npufit.vendors.rockchip.raw import raw_part
 from npufit.vendors.rockchip.simulator import SIMULATOR_MODEL
 from npufit.vendors.rockchip.toolkit import DATASET, JOB_SCRIPT, Toolkit
@@ -63,6 +64,7 @@ def compile_model(environment: Environment, request: Request) -> Compilation:
             if cached:
                 cache.store(key, results)
         reader = _read_log(graph, results, basis)
+        log = (results / _LOG).read_text(encoding="utf-8")
         raw = [list(read_npz(results / f"{index}.npz").values()) for index in range(len(feeds))]
         shutil.move(results / _BINARY, folder / _BINARY)
         table = json.loads((results / _SCALES).read_bytes()) if settings.raw_outputs else {}
@@ -73,6 +75,8 @@ def compile_model(environment: Environment, request: Request) -> Compilation:
         part, scales = raw_part(part, table, raw) if settings.raw_outputs else (part, {})
     except Declined as declined:
         return refusal(f"{declined} ({basis})", "end the model earlier with --outputs", NOT_RAW)
+    if cached:
+        part = with_layouts(part, folder / _BINARY, log, settings.frame_places(part), raw)
     outputs = boundary.results(part, samples, [as_raw(part, each, scales) for each in raw])
     hashes = [sha256(each) for each in (folder / _BINARY, *files, *dataset)]
     recording = Recording(hashes, list(zip(feeds, raw, strict=True)))

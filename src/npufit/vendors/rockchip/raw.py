@@ -15,6 +15,11 @@ from npufit.tensors.spec import Array
 _OFF_THE_GRID = 0.01
 
 
+def is_on_grid(reals: Array, scales: Quantization) -> bool:
+    error = np.abs(scales.to_real(scales.to_raw(reals)) - reals).max(initial=0)
+    return bool(error <= _OFF_THE_GRID * scales.scale)
+
+
 def raw_part(
     part: Part, table: Mapping[str, Any], simulated: Sequence[Sequence[Array]]
 ) -> tuple[Part, dict[str, Quantization]]:
@@ -28,7 +33,7 @@ def raw_part(
         scale = float(np.float32(entry["scale"][0]))
         found[spec.name] = each = Quantization(scale, entry["zero_point"][0], "int8", spec.shape)
         for reals in (arrays[place] for arrays in simulated):
-            if np.abs(each.to_real(each.to_raw(reals)) - reals).max() > _OFF_THE_GRID * scale:
+            if not is_on_grid(reals, each):
                 raise Declined(f"the simulator's values of {spec.name!r} are not int8 at its scale")
     outputs = (replace(each, dtype="int8") if each.name in found else each for each in part.outputs)
     return replace(part, outputs=tuple(outputs)), found

@@ -1,0 +1,157 @@
+"""The folder that `npufit export` writes."""
+
+import hashlib
+import json
+import re
+import shutil
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+import numpy as np
+import numpy.typing as npt
+
+from npufit.exporting import text
+from npufit.exporting.interface import input_members, output_members, raw_members
+from npufit.exporting.parts import C_FOLDER, CPart, c_part, copy_files, view_of
+from npufit.exporting.program import Program, Tensor
+from npufit.exporting.sample import write_sample
+from npufit.files import sha256
+from npufit.runtime.loaded import vendor_of
+from npufit.runtime.manifest import Manifest
+from npufit.tensors.spec import Size
+from npufit.version import __version__
+
+# Lists the project's own files, so that a later export knows which it may replace.
+INDEX = "npufit-export.json"
+_CORE = (
+    "tensor.h",
+    "tensor.c",
+    "engine.h",
+    "engine.c",
+    "program.h",
+    "session.h",
+    "open.c",
+    "run.c",
+)
+_HEADERS = {"plain": "plain.h", "strided_copy": "copy.h"}
+
+
+@dataclass(frozen=True)
+class Project:
+    name: str
+    variables: list[str]
+    notices: list[str]
+
+
+def model_name(manifest: Manifest) -> str:
+    """With this ending, no function or header has the name of one of the system's."""
+    stem = text.identifier(Path(manifest.source["file"]).stem, "model")
+    return stem if stem.endswith("model") else f"{stem}_model"
+
+
+def write_project(bundle: Path, manifest: Manifest, folder: Path, *, plain: bool) -> Project:
+    name, program = model_name(manifest), Program(bundle, manifest)
+    parts = [
+        c_part(bundle, manifest, part, f"{name}_part_{index}", plain=plain)
+        for index, part in enumerate(manifest.parts)
+    ]
+    sources = sorted({file for each in parts for file in each.sources})
+    scripts = [each for each in sources if each.suffix == ".cmake"]
+    _copy([C_FOLDER / "npufit.h"], folder / "include")
+    _copy([*(C_FOLDER / each for each in _CORE), *({*sources} - {*scripts})], folder / "runtime")
+    _copy([C_FOLDER / "use_sdk.cmake", *scripts] if scripts else [], folder / "cmake")
+    _copy((C_FOLDER / "verify").iterdir(), folder / "verify")
+    for each in ("src", "model"):
+        (folder / each).mkdir()
+    copy_files(bundle, manifest, parts, folder / "model")
+    for number, tensor in enumerate(program.tensors):
+        if tensor.values is not None:
+            (folder / "model" / f"tensor_{number}.raw").write_bytes(tensor.values.tobytes())
+    for index, part in enumerate(parts):
+        if part.code:
+            (folder / "src" / f"part_{index}.c").write_text(part.code, encoding="utf-8")
+
+    uses = (re.findall(r"^use_sdk\((\w+)", each.read_text("utf-8"), re.M) for each in scripts)
+    variables = [f"{sdk}_ROOT" for each in uses for sdk in each]
+    export = hashlib.sha256(repr((manifest.files, plain, __version__)).encode()).hexdigest()[:16]
+    runtime = sorted(each.name for each in (folder / "runtime").glob("*.c"))
+    facts = {"scripts": scripts, "variables": variables, "export": export, "runtime": runtime}
+    _fill(folder, name, program, parts, facts)
+    write_sample(bundle, program, folder / "model", export)
+    return Project(name, variables, [each.notice for each in parts if each.notice])
+
+
+def write_index(folder: Path) -> None:
+    files = sorted(each for each in folder.rglob("*") if each.is_file())
+    hashes = {each.relative_to(folder).as_posix(): sha256(each) for each in files}
+    (folder / INDEX).write_text(json.dumps({"files": hashes}, indent=2) + "\n", encoding="utf-8")
+
+
+def _copy(files: Iterable[Path], folder: Path) -> None:
+    for file in files:
+        folder.mkdir(exist_ok=True)
+        shutil.copyfile(file, folder / file.name)
+
+
+def _fill(
+    folder: Path, name: str, program: Program, parts: Sequence[CPart], facts: dict[str, object]
+) -> None:
+    manifest = program.manifest
+    settings, vendor = manifest.settings, next(filter(None, map(vendor_of, manifest.parts)), None)
+    stems = text.identifiers((each.spec.name for each in program.tensors), "tensor")
+    numbers = {each: f"T_{stem.upper()}" for each, stem in zip(program.tensors, stems, strict=True)}
+
+    def number_of(tensor: Tensor | None) -> str:
+        return numbers[tensor] if tensor else "NPUFIT_NONE"
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    templates.filters |= {"c_string": text.string, "comment": text.comment, "list_": text.numbers}
+    templates.filters |= {"tensor": number_of, "view": view_of, "sizes": _sizes}
+    templates.filters |= {"floats": _floats, "flat": np.ravel, "strides": _strides}
+    templates.filters["in_"] = lambda key, mapping: mapping.get(key)
+    facts |= {
+        "name": name,
+        "manifest": manifest,
+        "program": program,
+        "parts": parts,
+        "engines": sorted({each.engine for each in parts}),
+        "headers": sorted({_HEADERS[each.engine] for each in parts if each.engine in _HEADERS}),
+        "chip": vendor.chip_name(settings) if vendor else settings.chip,
+        "chip_word": re.sub(r"[^\w.-]", "_", settings.chip, flags=re.ASCII),
+        "cores": len(vendor.cores(settings.chip)) if vendor else 1,
+        "on_npu": vendor is not None,
+        "inputs": input_members(program),
+        "outputs": output_members(program),
+        "raw_outputs": raw_members(program),
+    }
+    places = {"model.h": f"include/{name}.h", "model.c": f"src/{name}.c"}
+    for each in ("model.h", "model.c", "CMakeLists.txt", "README.md"):
+        content = templates.get_template(f"{each}.jinja").render(facts)
+        (folder / places.get(each, each)).write_text(content, encoding="utf-8")
+
+
+def _sizes(shape: Sequence[Size] | None) -> str:
+    if shape is None:
+        return "NPUFIT_ANY, {0}"
+    return f"{len(shape)}, {text.numbers(n if isinstance(n, int) else 'NPUFIT_ANY' for n in shape)}"
+
+
+def _floats(values: object) -> list[str]:
+    return [f"{float(each):.9e}f" for each in np.ravel(np.array(values, np.float32))]
+
+
+def _strides(values: npt.ArrayLike, shape: Sequence[int]) -> list[int]:
+    """With which these values broadcast to that shape."""
+    array = np.ascontiguousarray(values, np.float32).reshape(np.shape(values))
+    strides = np.broadcast_to(array, shape).strides
+    return [
+        stride // array.itemsize * (size > 1) for stride, size in zip(strides, shape, strict=True)
+    ]

@@ -1,0 +1,160 @@
+"""sample.bin: the bundle's stored sample with its limits, in the order that verify.c reads it."""
+
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from npufit.exporting.program import Program
+from npufit.runtime.cache import NEW, Cache, CacheStream, axis_of
+from npufit.runtime.constants import without_constants
+from npufit.runtime.manifest import Manifest
+from npufit.runtime.program import Entry
+from npufit.runtime.stored_sample import BUILT, StoredSample, read_each, read_steps, stored_places
+from npufit.runtime.stored_standard import read_standard
+from npufit.tensors.camera import framed
+from npufit.tensors.sizes import labels
+from npufit.tensors.spec import Array, Sample
+from npufit.verdict.floor import KnownFloor
+from npufit.verdict.judge import Standard
+from npufit.verdict.limits import Limits, limits_of
+from npufit.verdict.samples import SHOWS_LITTLE, is_telling
+
+SAMPLE = "sample.bin"
+_ABSENT = -1
+
+
+@dataclass(frozen=True)
+class _Call:
+    inputs: Sample
+    limits: Mapping[str, Limits]
+    kept: Sample
+
+
+def write_sample(bundle: Path, program: Program, folder: Path, export: str) -> None:
+    """`folder` holds the model's other files. `export` tells this project from any other."""
+    manifest = program.manifest
+    stored = {place: read_steps(bundle, manifest, place) for place in stored_places(manifest)}
+    telling = all(any(is_telling(e.inputs, e.answer) for e in steps) for steps in stored.values())
+    files = sorted(each for each in folder.rglob("*") if each.is_file())
+    items: list[object] = [export, None if telling else SHOWS_LITTLE, len(files)]
+    for file in files:
+        items += [file.relative_to(folder).as_posix(), _checksum(file)]
+    names = labels([each.inputs for each in manifest.entries]) if len(stored) > 1 else [""]
+    items.append(len(stored))
+    for label, (place, steps) in zip(names, stored.items(), strict=False):
+        calls = _calls(bundle, manifest, place, steps)
+        calls = [*_by_token(program, manifest.cache, calls)] if manifest.cache else calls
+        items += [f" for {label}" * bool(label), len(calls)]
+        items += [item for call in calls for item in _items(program, call)]
+        items += [*map(ascii, program.calls[0].outputs)]
+    content = b"".join(map(_packed, items))
+    (folder / SAMPLE).write_bytes(_packed(zlib.crc32(content)) + content)
+
+
+def _checksum(file: Path) -> int:
+    checksum = 0
+    with file.open("rb") as stream:
+        while block := stream.read(1 << 20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
+
+
+def _packed(item: object) -> bytes:
+    if item is None or isinstance(item, int):
+        return (_ABSENT if item is None else item).to_bytes(8, "little", signed=True)
+    content = f"{item}\0".encode() if isinstance(item, str) else np.asarray(item).tobytes()
+    return _packed(len(content)) + content + bytes(-len(content) % 8)
+
+
+def _calls(
+    bundle: Path, manifest: Manifest, place: str, steps: Sequence[StoredSample]
+) -> list[_Call]:
+    answers = [each.answer for each in steps]
+    standard = read_standard(bundle, manifest, answers, place)
+    if standard is None:  # an older bundle has its tolerance alone
+        precision, tolerance = manifest.settings.precision, manifest.tolerance
+        standard = Standard(answers, {}, KnownFloor(precision), precision, tolerance)
+        standard = standard.within(tolerance)
+    built = read_each(bundle, manifest, place + BUILT) if place + BUILT in manifest.files else []
+    limits = {name: limits_of(standard, name, built) for name in answers[0].outputs}
+    return [
+        _Call(
+            framed(without_constants(each.inputs, manifest.constants), manifest.settings.camera),
+            {name: own[step] for name, own in limits.items()},
+            each.kept,
+        )
+        for step, each in enumerate(steps)
+    ]
+
+
+def _items(program: Program, call: _Call) -> Iterator[object]:
+    tensors = {**(program.start.inputs if program.start else {}), **program.calls[0].inputs}
+    for name in program.inputs:
+        if (array := call.inputs.get(name)) is None:
+            yield from (None, None)
+        else:
+            yield from (array.ndim, *array.shape, np.asarray(array, tensors[name].spec.dtype))
+    for name, tensor in program.calls[0].outputs.items():
+        yield int(name in call.limits)
+        if own := call.limits.get(name):
+            kept = call.kept.get(name)
+            yield from (own.low.ndim, own.row_axis, 0 if kept is None else len(kept))
+            yield from (np.array(each, np.int64) for each in (own.low.shape, own.row_counts))
+            yield None if kept is None else kept.astype(np.int64)
+            yield np.asarray(own.low, tensor.spec.dtype)
+            yield None if np.array_equal(own.low, own.high) else own.high.astype(tensor.spec.dtype)
+            yield np.maximum(own.units, np.finfo(np.float32).tiny).astype(np.float32)
+            yield own.faints
+            yield np.array([own.largest, own.whole, own.absolute], np.float64)
+            yield np.concatenate([np.zeros(0), *own.slices])
+
+
+class _Recorder:
+    """Stands for an entry, to learn what a decoder's stream gives it."""
+
+    def __init__(self, entry: Entry) -> None:
+        self.inputs, self._outputs = entry.inputs, entry.outputs
+        self.feeds: list[Sample] = []
+
+    def run(self, tensors: Sample, /) -> Sample:
+        self.feeds.append({name: array.copy() for name, array in tensors.items()})
+        return {e.name: np.zeros(e.static_shape or (), e.dtype) for e in self._outputs}
+
+
+def _by_token(program: Program, cache: Cache, calls: Sequence[_Call]) -> Iterator[_Call]:
+    """In C, a decoder takes one token in each call."""
+    step, *starts = recorders = [*map(_Recorder, program.manifest.entries)]
+    stream, state = CacheStream(cache, recorders), {each.name for each in program.state}
+    axes = {spec.name: axis_of(spec, NEW) for spec in cache.outputs}
+    for call in calls:
+        stream.run(call.inputs)
+        given = {*call.inputs} | ({cache.length} if call.inputs.keys() & cache.pairs else set())
+        if any(each.feeds for each in starts):  # then the caller's own were placeholders
+            given -= {name for name, output in cache.kept.items() if output}
+        for index, feeds in enumerate(step.feeds):
+            own = {n: a for n, a in feeds.items() if n not in state or (n in given and not index)}
+            first = {n: a for each in starts for f in each.feeds for n, a in f.items() if not index}
+            last = index == len(step.feeds) - 1
+            limits = {
+                name: each if (axis := axes[name]) is None else _one_token(each, axis, index)
+                for name, each in call.limits.items()
+                if last or axes[name] is not None
+            }
+            yield _Call(first | own, limits, call.kept)
+        for each in recorders:
+            each.feeds.clear()
+
+
+def _one_token(limits: Limits, axis: int, index: int) -> Limits:
+    def cut(array: Array) -> Array:
+        return array.take([index], axis)
+
+    slices = [
+        each[index : index + 1] if n == axis else each for n, each in enumerate(limits.slices)
+    ]
+    faints = None if limits.faints is None else cut(limits.faints)
+    low, high, units = map(cut, (limits.low, limits.high, limits.units))
+    return replace(limits, low=low, high=high, units=units, faints=faints, slices=slices)

@@ -1,0 +1,71 @@
+"""Exported projects, built and run as a user would."""
+
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import npufit
+
+ON_BOARD = Path(__file__).parents[1] / ".venv" / "on-board"
+_STRICT = "-Wall -Wextra -Werror -pedantic"
+# For each kind of board: its compiler, and what runs its programs here.
+SYSTEMS = {
+    "host": ("cc", []),
+    "aarch64": ("aarch64-linux-gnu-gcc", ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]),
+    "armhf": ("arm-linux-gnueabihf-gcc", ["qemu-arm", "-L", "/usr/arm-linux-gnueabihf"]),
+}
+
+
+@dataclass
+class Project:
+    folder: Path
+    system: str
+
+    def run(self, *words, program="build/verify"):
+        command = [*SYSTEMS[self.system][1], program, *map(str, words)]
+        return subprocess.run(command, cwd=self.folder, capture_output=True, text=True, timeout=300)
+
+    def verify(self):
+        return self.run("model", 0)
+
+    def assert_verifies(self):
+        done = self.verify()
+        assert done.returncode == 0, done.stdout + done.stderr
+        assert "agrees (" in done.stdout
+        return done.stdout
+
+
+def cmake(folder, system="host", *, sanitize=True, **variables):
+    """On the host, with the address and undefined-behaviour sanitizers."""
+    checks = " -fsanitize=address,undefined -fno-sanitize-recover=all"
+    variables["CMAKE_C_FLAGS"] = _STRICT + checks * (sanitize and system == "host")
+    variables |= {"CMAKE_C_COMPILER": SYSTEMS[system][0], "CMAKE_BUILD_TYPE": "Debug"}
+    variables |= (
+        {"CMAKE_PREFIX_PATH": ON_BOARD} if system == "host" else {"CMAKE_SYSTEM_NAME": "Linux"}
+    )
+    settings = [f"-D{name}={value}" for name, value in variables.items()]
+    for words in (["-B", "build", *settings], ["--build", "build"]):
+        done = subprocess.run(["cmake", *words], cwd=folder, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+    return Project(folder, system)
+
+
+def exported(bundle, system="host", *, plain_c=None, **variables):
+    folder = bundle.with_name(f"{bundle.name}-{system}")
+    npufit.export(bundle, folder, plain_c=plain_c)
+    return cmake(folder, system, **variables)
+
+
+def application(folder, source, *exports, **variables):
+    """A user's own project around these exports, whose program is build/app."""
+    names = [next(each.glob("src/*model.c")).stem for each in exports]
+    added = "".join(
+        f"add_subdirectory({each} {n})\n" for each, n in zip(exports, names, strict=True)
+    )
+    folder.mkdir()
+    (folder / "app.c").write_text(source)
+    (folder / "CMakeLists.txt").write_text(
+        f"cmake_minimum_required(VERSION 3.13)\nproject(app C)\n{added}add_executable(app app.c)\n"
+        f"target_link_libraries(app PRIVATE {' '.join(names)})\n"
+    )
+    return cmake(folder, **variables)
