@@ -83,7 +83,7 @@ def test_rk3588_split_with_frames_and_integer_outputs(on_board):
         "rk3588",
         "rknnrt",
         "host",
-        place=["last=cpu", "head=npu"],
+        place=["last=cpu", "Conv=npu"],
         raw_outputs=True,
         **options,
     )
@@ -104,11 +104,17 @@ def test_rk3588_with_state(on_board):
 
 
 @pytest.mark.rknn
-def test_rv1106_needs_no_onnxruntime(on_board):
+def test_rv1106_needs_no_onnxruntime(on_board, save):
+    """A detector's Softmax over more anchors than the chip takes."""
     ending = "t = Transpose<perm = [0,2,3,1]>(c) r = Reshape(t, rows) [last] y = Softmax(r)"
-    model = of(f"c = Conv(x, w) {ending}", (1, 3, 10, 22), w=(4, 3, 1, 1), rows=[1, -1, 2])
-    _, project = on_board(model, "rv1106", "rknnmrt", "armhf", inputs=PICTURES, place=["last=cpu"])
+    body = f"a = Conv<pads = [1,1,1,1]>(x, v) b = Relu(a) c = Conv(b, w) {ending}"
+    model = of(body, (1, 3, 72, 64), v=(16, 3, 3, 3), w=(4, 16, 1, 1), rows=[1, -1, 2])
+    (foreseen,) = npufit.check(save(model), "rv1106").findings
+    assert (foreseen.nodes, foreseen.verdict) == (("last",), "refused")
+    inputs = {"x": np.random.default_rng(0).uniform(0, 1, (4, 1, 3, 72, 64))}
+    _, project = on_board(model, "rv1106", "rknnmrt", "armhf", inputs=inputs, task="values")
     project.assert_verifies()
+    assert (project.folder / "src" / "part_1.c").exists()
     assert not [*project.folder.rglob("*onnx*")]
 
 

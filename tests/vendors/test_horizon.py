@@ -90,3 +90,12 @@ def test_several_inputs_with_token_ids(build):
 def test_mistakes(build, options, message):
     with pytest.raises(npufit.NpufitError, match=message):
         build(small_net(), **options)
+
+
+def test_the_shipped_binary_is_compiled_at_o3(save, tmp_path):
+    """This model is large enough for the search to use O1."""
+    model = of("y = Conv<pads = [1,1,1,1]>(x, w)", (1, 32, 32, 32), w=(32, 32, 3, 3))
+    inputs = {"x": np.random.default_rng(0).standard_normal((4, 1, 32, 32, 32))}
+    result = npufit.build(save(model), "x5", tmp_path / "b", inputs=inputs)
+    assert result.verified
+    assert 'optimize_level: "O3"' in (result.bundle / "hb_mapper.yaml").read_text()

@@ -116,6 +116,11 @@ def _axis_length(node: ir.Node) -> int | None:
     return math.prod(shape[axis] for axis in axes) if axes and shape else None
 
 
+def _across(node: ir.Node) -> int | None:
+    axes, shape = axes_of(node), static_shape(input_at(node, 0)) or ()
+    return max((size for n, size in enumerate(shape) if axes and n not in axes), default=None)
+
+
 def _kernel(node: ir.Node) -> int | None:
     weights = static_shape(input_at(node, 1)) or ()
     return max(attribute(node, "kernel_shape", weights[2:]), default=None)
@@ -266,6 +271,7 @@ MEASURES = {
     "window_area": Measure(
         "NF145", "the window's area", lambda node: math.prod(attribute(node, "kernel_shape", ()))
     ),
+    "across": Measure("NF175", "the longest of its other axes", _across),
 }
 for _vendor in vendors().values():
     for _name, _measure in _vendor.measures().items():

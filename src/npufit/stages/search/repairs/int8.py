@@ -27,7 +27,8 @@ _WAYS_OUT = "calibrate on more real samples, end the model earlier with --output
 
 def propose(search: Search, trial: Trial) -> Proposals:
     quantizer, plan, own = search.builder.quantizer(trial), trial.plan, trial.plan.int8
-    if quantizer is None or trial.built is None:
+    # What the chip refuses is settled first, as that changes what there is to round.
+    if quantizer is None or trial.built is None or trial.refusals:
         return
     tried = [each.int8 for each in search.tried if each.differs_only_in_int8(plan)]
     repairs = search.job.options.repair and not trial.agrees
