@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+TOOLCHAINS := horizon qualcomm rknn sophgo
 SYSTEM_PACKAGES := chromium cmake g++-aarch64-linux-gnu gcc-arm-linux-gnueabihf \
 	libc6-dev-armhf-cross openssh-client openssh-server qemu-user
 
@@ -15,15 +16,14 @@ demo: .venv/base build/example.onnx
 # Everything, with the real vendor toolchains.
 test: lint .venv/all
 	$(MAKE) .venv/board || test -z "$$CI"
-	$(BIN)/npufit sdk install rknn || test -z "$$CI"
-	$(BIN)/npufit sdk install horizon || test -z "$$CI"
+	for name in $(TOOLCHAINS); do $(BIN)/npufit sdk install $$name || test -z "$$CI" || exit 1; done
 	test -z "$$CI" || dpkg -s $(SYSTEM_PACKAGES) >/dev/null 2>&1 || \
 		(apt-get update -qq && apt-get install -y -qq $(SYSTEM_PACKAGES))
 	$(BIN)/pytest -n 2 -rs
 
 # Under a minute, with no vendor software.
 quick: .venv/dev
-	$(BIN)/pytest -n 2 -m "not rknn and not horizon and not board and not slow"
+	$(BIN)/pytest -n 2 -m "$(foreach name,$(TOOLCHAINS),not $(name) and) not board and not slow"
 
 lint: .venv/dev
 	$(BIN)/ruff check .

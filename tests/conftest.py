@@ -15,6 +15,7 @@ from c_projects import ON_BOARD
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
+TOOLCHAINS = ("horizon", "qualcomm", "rknn", "sophgo")
 ATC = """#!{python}
 import sys
 options = dict(each[2:].split("=", 1) for each in sys.argv[1:])
@@ -26,10 +27,10 @@ print("ATC run success, welcome to the next use.")
 
 
 def pytest_runtest_setup(item):
-    for name in filter(item.get_closest_marker, ("rknn", "horizon")):
+    for name in filter(item.get_closest_marker, TOOLCHAINS):
         if not any(sdk.installed for sdk in npufit.sdk_list().sdks if sdk.name == name):
             stop = pytest.fail if os.environ.get("CI") else pytest.skip
-            needs = ", which needs micromamba or conda" if name == "horizon" else ""
+            needs = ", which needs micromamba or conda" if name in ("horizon", "sophgo") else ""
             stop(f"the toolchain is not installed: run `npufit sdk install {name}`{needs}")
     for mark in item.iter_markers("board"):
         missing = [each for each in mark.args if not shutil.which(each)]
@@ -47,8 +48,8 @@ def _empty_cache(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def no_toolkit(tmp_path, monkeypatch):
     monkeypatch.setenv("NPUFIT_HOME", str(tmp_path / "home"))
-    monkeypatch.delenv("NPUFIT_RKNN_PYTHON", raising=False)
-    monkeypatch.delenv("NPUFIT_HORIZON_PYTHON", raising=False)
+    for name in TOOLCHAINS:
+        monkeypatch.delenv(f"NPUFIT_{name.upper()}_PYTHON", raising=False)
 
 
 @pytest.fixture

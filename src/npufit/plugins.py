@@ -44,6 +44,8 @@ class Vendor(ABC):
     dump_source: str | None = None
     # For `npufit export`: holds ENGINE.c, which defines npufit_ENGINE, and ENGINE.cmake.
     c_folder: Path | None = None
+    # Whether that file builds on exporting/c/onnxruntime.h.
+    c_uses_onnxruntime = False
 
     @abstractmethod
     def backend(self) -> Backend:
@@ -75,7 +77,11 @@ class Vendor(ABC):
 
     def tensor_names(self, part: Part) -> list[str]:
         """What the part's file calls its inputs, and then its outputs."""
-        return [spec.name for spec in (*part.inputs, *part.outputs)]
+        return [
+            layout.name if (layout := layouts.get(spec.name)) else spec.name
+            for specs, layouts in part.sides
+            for spec in specs
+        ]
 
     def open_on_board(
         self, folder: Path, manifest: Manifest, part: Part, core_mask: str | None

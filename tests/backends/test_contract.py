@@ -18,9 +18,14 @@ pytestmark = pytest.mark.filterwarnings("ignore:this ran")
 # Of an output's largest value.
 TOLERANCE = {"fp32": 1e-3, "bf16": 5e-2, "fp16": 2e-2, "int8": 5e-2}
 # For any other vendor, its first chip stands.
-PREFERRED_CHIPS = ("j5", "rk3588")
+PREFERRED_CHIPS = ("j5", "rk3588", "sm8650")
 # Vendors whose toolchain has a marker, or a fixture that stands in for it.
-MARKS = {"horizon": pytest.mark.horizon, "rknn": pytest.mark.rknn}
+MARKS = {
+    "horizon": pytest.mark.horizon,
+    "qnn": pytest.mark.qualcomm,
+    "rknn": pytest.mark.rknn,
+    "sophgo": pytest.mark.sophgo,
+}
 STAND_INS = {"ascend": "atc"}
 
 

@@ -13,6 +13,7 @@ from npufit.backends.protocol import Request, refusal
 from npufit.model.edges import take_as_floats
 from npufit.model.edit import Editor
 from npufit.model.graph import constant, given, made_by, name_of, specs_of, static_shape
+from npufit.model.lineage import origins, set_origins
 from npufit.model.simplify import drop_unused
 from npufit.runtime.executor import part_inputs, with_part_outputs
 from npufit.runtime.manifest import Part
@@ -20,6 +21,7 @@ from npufit.tensors.archive import write_npz
 from npufit.tensors.spec import Array, Sample
 
 _BYTES = (ir.DataType.UINT8, ir.DataType.INT8)
+_NARROW_TYPES = ("float32", "int8", "int16", "int32", "uint8")
 _CONSTANTS = "constants.npz"
 NOTHING_TO_COMPILE = refusal("no output is computed from an input, so there is nothing to compile")
 
@@ -78,6 +80,38 @@ def fit_boundary(model: ir.Model) -> Boundary:
             take_as_floats(editor, value)
         _give_an_axis(editor, value)
     return Boundary(model, copies, constants)
+
+
+def narrow_inputs(model: ir.Model) -> None:
+    """For a compiler that takes the narrow types alone. The others arrive as float32 or int32."""
+    editor = Editor(model)
+    for value in model.graph.inputs:
+        dtype = value.dtype or ir.DataType.FLOAT
+        if dtype.numpy().name not in _NARROW_TYPES:
+            uses, draft = list(value.uses()), editor.draft(model.graph[0])
+            floats = dtype.is_floating_point()
+            value.type = ir.TensorType(ir.DataType.FLOAT if floats else ir.DataType.INT32)
+            widened = draft.op("Cast", value, to=dtype)
+            for node, place in uses:
+                if (node.op_type, place) not in (("Gather", 1), ("Cast", 0)):
+                    node.replace_input_with(place, widened)
+            if widened.uses():
+                draft.keep_node()
+            draft.discard()
+
+
+def narrow_outputs(model: ir.Model) -> None:
+    """An int64 output leaves as int32, and the runtime widens it again."""
+    editor, graph = Editor(model), model.graph
+    for place, value in enumerate(graph.outputs):
+        if value.dtype == ir.DataType.INT64:
+            name, value.name = name_of(value), editor.names.fresh(f"{name_of(value)}_wide")
+            narrow = ir.val(name, ir.DataType.INT32, value.shape)
+            cast = ir.node("Cast", [value], {"to": ir.DataType.INT32}, outputs=[narrow])
+            cast.name = editor.names.fresh(f"{name}_narrow")
+            set_origins(cast, origins(*filter(None, [value.producer()])))
+            graph.append(cast)
+            graph.outputs[place] = narrow
 
 
 def _give_an_axis(editor: Editor, value: ir.Value) -> None:

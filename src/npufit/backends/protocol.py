@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from npufit.errors import NpufitError
 from npufit.plugins import vendors
 from npufit.results import CPU_LAYER as CPU_LAYER
-from npufit.results import Engine, Finding, Layers, Placed
+from npufit.results import Engine, Finding, Layers, Placed, Ran
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Manifest, Part, Settings
 from npufit.tensors.dump import Recorded
@@ -70,6 +70,7 @@ class Recording:
     hashes: Sequence[str]
     # The part's inputs and outputs for each sample.
     runs: Sequence[tuple[Sequence[Array], Sequence[Array]]]
+    ran: Ran = "simulator"
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,8 @@ class Recipe:
     version_statement: str
     # Packages from conda-forge, Python among them. With none, it is a venv of one of `pythons`.
     conda: Sequence[str] = ()
+    # A statement that mends the new environment, after pip.
+    finish: str = "pass"
 
     @property
     def variable(self) -> str:
@@ -104,6 +106,7 @@ def install(recipe: Recipe, version: str | None) -> Environment:
         for arguments in recipe.installs(version):
             progress.step(f"pip install {' '.join(arguments)}")
             _run([_python(folder), "-m", "pip", "install", "--no-input", *arguments])
+        _run([_python(folder), "-c", recipe.finish])
         progress.step(f"starting {recipe.distribution} once")
         _run([_python(folder), "-c", recipe.proof])
         (folder / _COMPLETE).touch()

@@ -109,7 +109,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "help": "ONNX, .pt2, a frozen .pb, a SavedModel, Keras or TFLite",
     },
     "bundle": {"metavar": "DIR", "help": "a bundle from `npufit build`"},
-    "name": {"metavar": "SDK", "help": "rknn or horizon"},
+    "name": {"metavar": "SDK", "help": "rknn, horizon, qualcomm or sophgo"},
     "--target": {
         "required": True,
         "help": "a name from `npufit targets`, or a profile file; check also takes all",

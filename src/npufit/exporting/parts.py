@@ -44,6 +44,7 @@ def c_part(bundle: Path, manifest: Manifest, part: Part, name: str, *, plain: bo
     names = [spec.name for spec in (*part.inputs, *part.outputs)]
     if (vendor := vendor_of(part)) and vendor.c_folder:
         sources = sorted(each for each in vendor.c_folder.iterdir() if each.is_file())
+        sources += C_FOLDER.glob("onnxruntime.*") if vendor.c_uses_onnxruntime else ()
         return CPart(part.engine, sources, part.file, vendor.tensor_names(part))
     if part.engine == "copy":
         sources = [*C_FOLDER.glob("copy.*")]

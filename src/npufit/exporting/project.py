@@ -73,8 +73,8 @@ def write_project(bundle: Path, manifest: Manifest, folder: Path, *, plain: bool
         if part.code:
             (folder / "src" / f"part_{index}.c").write_text(part.code, encoding="utf-8")
 
-    uses = (re.findall(r"^use_sdk\((\w+)", each.read_text("utf-8"), re.M) for each in scripts)
-    variables = [f"{sdk}_ROOT" for each in uses for sdk in each]
+    uses = (re.findall(r"^ *use_sdk\((\w+)", each.read_text("utf-8"), re.M) for each in scripts)
+    variables = [f"{sdk}_ROOT" for each in uses for sdk in each[:1]]
     export = hashlib.sha256(repr((manifest.files, plain, __version__)).encode()).hexdigest()[:16]
     runtime = sorted(each.name for each in (folder / "runtime").glob("*.c"))
     facts = {"scripts": scripts, "variables": variables, "export": export, "runtime": runtime}

@@ -10,6 +10,7 @@ from npufit.probing.trials import Trial, Trials
 from npufit.profiles.assess import within
 from npufit.profiles.measures import MEASURES
 from npufit.profiles.patterns import PATTERNS
+from npufit.profiles.patterns.others import OMITTED
 from npufit.profiles.schema import Limit, Runs
 
 # The other spellings of a pattern that is probed in one.
@@ -49,7 +50,9 @@ def survey_boundary(trials: Trials) -> Entry:
 def survey(family: Family, trials: Trials, boundary: Entry, hints: Sequence[Limit]) -> Entry:
     """`hints` are the limits known so far, which a sweep tries before it bisects."""
     trials = replace(trials, neutral_end=any(limit.pattern for limit in boundary.limits))
-    shown = {name: trials.run(each).runs for name, each in family.patterns.items()}
+    spelling = _needs_defaults(family, trials)
+    trials = replace(trials, explicit=bool(spelling))
+    shown = {name: trials.run(each).runs for name, each in family.patterns.items()} | spelling
     faults: dict[str, Runs] = {
         name: runs for name, runs in shown.items() if runs in ("refused", "wrong")
     }
@@ -78,6 +81,15 @@ def survey(family: Family, trials: Trials, boundary: Entry, hints: Sequence[Limi
     limits += explain(records, family.measures)
     limits += [limit for sweep in family.sweeps if (limit := _bisect(sweep, trials, hints))]
     return Entry(best, limits)
+
+
+def _needs_defaults(family: Family, trials: Trials) -> dict[str, Runs]:
+    """The pattern's verdict, if the operator works only with its default attributes written out."""
+    bare = trials.run(family.first[0])
+    if bare.runs not in ("refused", "wrong") or not PATTERNS[OMITTED].match(bare.node):
+        return {}
+    works = replace(trials, explicit=True).run(family.first[0]).runs in ("npu", "cpu")
+    return {OMITTED: bare.runs} if works else {}
 
 
 def _accounted_for(trial: Trial, boundary: Entry, faults: dict[str, Runs]) -> bool:

@@ -14,6 +14,7 @@ from npufit.backends.protocol import Backend, Compilation, Request
 from npufit.backends.worker import time_limit, watching_for_stops
 from npufit.errors import NpufitError
 from npufit.files import whole_file
+from npufit.model.defaults import omitted_attributes
 from npufit.model.graph import name_of
 from npufit.model.io import to_proto
 from npufit.model.lineage import origins
@@ -46,12 +47,16 @@ class Trials:
     settings: Settings
     opset: int | None
     neutral_end: bool = False
+    # Whether the probed node's default attributes are written out.
+    explicit: bool = False
     # Runs a build on a board, for its outputs. None from it: the board refuses the build.
     on_board: Callable[[Path, Compilation, Sample], Sample | None] | None = None
 
     def run(self, case: Case) -> Trial:
         model, sample = make_model(case, neutral_end=self.neutral_end)
         node = next(node for node in model.graph if PROBED in origins(node))
+        for name, value in omitted_attributes(node).items() if self.explicit else ():
+            node.attributes.add(ir.convenience.convert_attribute(name, value))
         model, obstacles = convert(model, self.opset or WORKING_OPSET)
         if obstacles:
             return Trial(node, "refused")

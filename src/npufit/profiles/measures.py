@@ -271,6 +271,9 @@ MEASURES = {
     "window_area": Measure(
         "NF145", "the window's area", lambda node: math.prod(attribute(node, "kernel_shape", ()))
     ),
+    "linear_before_reset": Measure(
+        "NF177", "linear_before_reset", _setting("linear_before_reset", 0)
+    ),
     "across": Measure("NF175", "the longest of its other axes", _across),
 }
 for _vendor in vendors().values():

@@ -22,6 +22,8 @@ class Executor(ABC):
     notices: tuple[str, ...] = ()
     # Whether `run` writes into the arrays that it is given.
     fills_buffers = False
+    # Whether the backend's `simulate` gives the same answers in far less time.
+    has_quick_twin = False
 
     @abstractmethod
     def run(self, inputs: Sequence[Array], into: Sequence[Array] = ()) -> list[Array]:

@@ -58,8 +58,10 @@ def shrink(array: Array) -> Array:
 
 
 def as_declared(array: Array, spec: TensorSpec) -> Array:
-    """A part may give an output as an image."""
+    """A part may give an output as an image, or its integers as int32."""
     shape = spec.static_shape
+    if (array.dtype.name, spec.dtype) == ("int32", "int64"):
+        array = array.astype(spec.dtype)
     return array if shape in (None, array.shape) or array.ndim != 4 else conform(array, spec)
 
 

@@ -1,8 +1,7 @@
 /* An ONNX part in onnxruntime, on the CPU. Its settings are the session's entries, as a list of
  * keys and values that ends in null. */
-#include "engine.h"
+#include "onnxruntime.h"
 
-#include <onnxruntime_c_api.h>
 #include <string.h>
 
 #if defined(__x86_64__)
@@ -23,7 +22,7 @@ typedef struct {
     bool *is_fixed;
 } state;
 
-static int check(npufit_task *task, OrtStatus *status) {
+int npufit_onnxruntime_check(npufit_task *task, OrtStatus *status) {
     const OrtApi *api = ((state *)task->state)->api;
     if (!status) return 0;
     npufit_fail(task->error, "onnxruntime %s fails on %s: %s", OrtGetApiBase()->GetVersionString(),
@@ -32,6 +31,7 @@ static int check(npufit_task *task, OrtStatus *status) {
     return -1;
 }
 
+#define check npufit_onnxruntime_check
 #define TRY(call) \
     do { \
         if (check(task, own->api->call)) return -1; \
@@ -74,7 +74,7 @@ static int bind(npufit_task *task, int port) {
     return 0;
 }
 
-static int open_part(npufit_task *task) {
+int npufit_onnxruntime_open(npufit_task *task, npufit_add_provider *add_provider) {
     const OrtApi *api = OrtGetApiBase()->GetApi(ORT_API_VERSION);
     if (!api)
         return npufit_fail(task->error, "onnxruntime %s is older than its header. Upgrade it.",
@@ -97,6 +97,7 @@ static int open_part(npufit_task *task) {
             TRY(AddSessionConfigEntry(own->options, entry[0], entry[1]));
         else if (sums_saturate())
             TRY(AddSessionConfigEntry(own->options, "session.disable_quant_qdq", "1"));
+    if (add_provider && add_provider(task, api, own->environment, own->options)) return -1;
     TRY(CreateSession(own->environment, task->path, own->options, &own->session));
     TRY(CreateCpuMemoryInfo(OrtDeviceAllocator, OrtMemTypeDefault, &own->memory));
     TRY(GetAllocatorWithDefaultOptions(&own->allocator));
@@ -121,7 +122,7 @@ static int read_form(npufit_task *task, int port) {
     return failed ? -1 : 0;
 }
 
-static int run_part(npufit_task *task) {
+int npufit_onnxruntime_run(npufit_task *task) {
     state *own = task->state;
     int inputs = task->part->input_count, count = npufit_port_count(task);
     for (int port = 0; port < count; port++) {
@@ -139,7 +140,7 @@ static int run_part(npufit_task *task) {
     return 0;
 }
 
-static void close_part(npufit_task *task) {
+void npufit_onnxruntime_close(npufit_task *task) {
     state *own = task->state;
     for (int port = 0; port < npufit_port_count(task); port++)
         own->api->ReleaseValue(own->values[port]);
@@ -149,4 +150,7 @@ static void close_part(npufit_task *task) {
     if (own->environment) own->api->ReleaseEnv(own->environment);
 }
 
-const npufit_engine npufit_onnxruntime = {open_part, run_part, close_part};
+static int open_part(npufit_task *task) { return npufit_onnxruntime_open(task, NULL); }
+
+const npufit_engine npufit_onnxruntime = {open_part, npufit_onnxruntime_run,
+                                          npufit_onnxruntime_close};

@@ -10,22 +10,26 @@ from npufit.probing.case import Case, Data, Family, both, case, weights
 
 def families() -> Iterator[Family]:
     for name, gates in (("GRU", 3), ("LSTM", 4), ("RNN", 1)):
-        plain = _recurrent(name, gates)
+        plain = _recurrent(
+            name, gates, "forward", **{"linear_before_reset": 1} if name == "GRU" else {}
+        )
         patterns = {
             "no_bias": replace(plain, operands=plain.operands[:3]),
             "explicit_layout": replace(plain, attributes=plain.attributes | {"layout": 0}),
             "last_state_only": replace(plain, outputs=2, tail=("y = Tanh(x)", {})),
         }
-        more = [_recurrent(name, gates, direction) for direction in ("reverse", "bidirectional")]
-        yield Family([plain], more, ("direction",), patterns=patterns)
+        ways = [_recurrent(name, gates, each) for each in ("reverse", "bidirectional")]
+        more = [replace(each, attributes=plain.attributes | each.attributes) for each in ways]
+        first = [plain, _recurrent(name, gates)] if name == "GRU" else [plain]
+        yield Family(first, more, ("direction", "linear_before_reset"), patterns=patterns)
     yield from (Family(both(each)) for each in _images())
     yield from (Family([replace(each, between=False)]) for each in _rest())
 
 
-def _recurrent(name: str, gates: int, direction: str = "forward") -> Case:
+def _recurrent(name: str, gates: int, direction: str = "forward", **more: int) -> Case:
     ways, rows = 1 + (direction == "bidirectional"), 16 * gates
     constants = weights(ways, rows, 16), weights(ways, rows, 16), weights(ways, 2 * rows)
-    made = case(name, Data((8, 1, 16)), *constants, hidden_size=16, direction=direction)
+    made = case(name, Data((8, 1, 16)), *constants, hidden_size=16, direction=direction, **more)
     return replace(made, between=False)
 
 

@@ -5,6 +5,7 @@ import operator
 import onnx_ir as ir
 
 from npufit.model.axes import axes_of
+from npufit.model.defaults import omitted_attributes
 from npufit.model.graph import (
     attribute,
     constant,
@@ -19,7 +20,7 @@ from npufit.profiles.patterns.convolutions import folds_into_conv
 from npufit.profiles.patterns.pattern import Match, Pattern
 
 SOFTMAX_OF_ONE, WINDOW_PAST_THE_IMAGE, TALL_BATCH = "NF171", "NF172", "NF174"
-_TALLEST = 1024
+OMITTED, _TALLEST = "omitted_attributes", 1024
 
 
 def _data_dependent_shape(node: ir.Node) -> Match | None:
@@ -32,6 +33,11 @@ def _data_dependent_shape(node: ir.Node) -> Match | None:
 
 def _omitted_norm_attributes(node: ir.Node) -> Match | None:
     omitted = [name for name in ("axis", "epsilon") if name not in node.attributes]
+    return Match(f"it leaves {' and '.join(omitted)} to the default") if omitted else None
+
+
+def _omitted_attributes(node: ir.Node) -> Match | None:
+    omitted = omitted_attributes(node)
     return Match(f"it leaves {' and '.join(omitted)} to the default") if omitted else None
 
 
@@ -144,6 +150,7 @@ PATTERNS = {
     "omitted_norm_attributes": Pattern(
         "NF153", "a normalisation leaves attributes to their defaults", _omitted_norm_attributes
     ),
+    OMITTED: Pattern("NF176", "attributes are left to their defaults", _omitted_attributes),
     "explicit_layout": Pattern(
         "NF154", "a recurrent layer has the attribute layout", _explicit_layout
     ),

@@ -4,20 +4,27 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.model.declined import need, need_shape
+from npufit.model.defaults import omitted_attributes
 from npufit.model.graph import attribute, given, input_at
 from npufit.rewrites.attempt import Attempt
 from npufit.rewrites.rule import rule
 
-_LAYER_NORM_DEFAULTS = {"axis": -1, "epsilon": 1e-5}
 _RECURRENT = "GRU LSTM RNN"
+_WITH_DEFAULTS = """ArgMax ArgMin AveragePool Celu Conv ConvTranspose CumSum DepthToSpace Elu
+    Flatten Gather GatherElements Gemm GridSample HardSigmoid InstanceNormalization LRN
+    LayerNormalization LeakyRelu LogSoftmax LpNormalization MaxPool Mod Pad Resize RoiAlign
+    ScatterElements ScatterND Selu Softmax ThresholdedRelu TopK Trilu"""
 
 
-@rule("NF502", "LayerNormalization", "writes out the default attributes")
-def explicit_defaults(new: Attempt) -> ir.Value:
-    """`axis` and `epsilon` get the values that ONNX gives them when they are left out."""
-    node = new.node
-    need(len(given(node.outputs)) == 1, "it has further outputs")
-    return new.op(node.op_type, *node.inputs, **{**_LAYER_NORM_DEFAULTS, **node.attributes})
+@rule("NF502", _WITH_DEFAULTS, "writes out the default attributes", asked_by=("NF153", "NF176"))
+def explicit_defaults(new: Attempt) -> dict[ir.Value, ir.Value]:
+    """Attributes get the values that ONNX gives them when they are left out."""
+    node, omitted = new.node, omitted_attributes(new.node)
+    need(bool(omitted), "it leaves no attribute out")
+    need(node.op_type == "TopK" or len(given(node.outputs)) == 1, "it has further outputs")
+    attributes = {**omitted, **node.attributes}
+    outputs = new.op_outputs(node.op_type, len(node.outputs), *node.inputs, **attributes)
+    return {old: made for old, made in zip(node.outputs, outputs, strict=True) if old.name}
 
 
 @rule("NF504", _RECURRENT, "spells it with a bias and without a layout")

@@ -94,7 +94,7 @@ def _compare(
     """Where the binary is too slow for all samples, the simulator answers the others."""
     recordings = [each for piece in pieces for each in piece.built.recordings]
     with open_shipped(folder, recordings) as model:
-        slow = model.engine == "simulator" and model.ran == "binary"
+        slow = any(each.executor.has_quick_twin for each in model._parts)
         for name, reference in references.items():
             deadline, results = time.monotonic() + _SECONDS_FOR_A_BINARY / len(references), []
             for outputs in runs(model, reference):

@@ -32,7 +32,7 @@ class _Replay(Executor):
     def __init__(
         self, recording: Recording, stand_in: str | None, start: Callable[[], Executor]
     ) -> None:
-        self.engine, self.ran = "simulator", "stand-in" if stand_in else "simulator"
+        self.engine, self.ran = "simulator", "stand-in" if stand_in else recording.ran
         self._recording, self._start = recording, start
 
     @cached_property

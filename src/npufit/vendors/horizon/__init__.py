@@ -36,7 +36,7 @@ class Horizon(Vendor):
         return [None] * board.CORES.get(chip, 1)  # libdnn gives a task to the core that is free
 
     def tensor_names(self, part: Part) -> list[str]:
-        return edge_names(super().tensor_names(part))
+        return edge_names(spec.name for spec in (*part.inputs, *part.outputs))
 
     def open_on_board(
         self, folder: Path, manifest: Manifest, part: Part, core_mask: str | None

@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from npufit import progress
 from npufit.backends import cache
-from npufit.backends.boundary import NOTHING_TO_COMPILE, fit_boundary
+from npufit.backends.boundary import NOTHING_TO_COMPILE, fit_boundary, narrow_inputs
 from npufit.backends.protocol import Compilation, Request
 from npufit.backends.sdk import Environment
 from npufit.backends.worker import JobDied, JobError
@@ -37,7 +37,6 @@ from npufit.vendors.horizon.precision import node_settings
 from npufit.vendors.horizon.prepare import (
     add_an_axis,
     add_anchor,
-    narrow_inputs,
     slice_in_place_of_gather,
     tag_names,
     tensor_names,

@@ -16,25 +16,6 @@ from npufit.vendors.horizon.names import UNSAFE, edge_names
 _TAG = re.compile(r"_n(\d{1,9})_")
 _MOST_LETTERS = 12
 _FLOAT = ir.DataType.FLOAT
-_CALIBRATED_TYPES = ("float32", "int8", "int16", "int32", "uint8")
-
-
-def narrow_inputs(model: ir.Model) -> None:
-    """It reads calibration data of five types only."""
-    editor = Editor(model)
-    for value in model.graph.inputs:
-        dtype = value.dtype or ir.DataType.FLOAT
-        if dtype.numpy().name not in _CALIBRATED_TYPES:
-            uses, draft = list(value.uses()), editor.draft(model.graph[0])
-            floats = dtype.is_floating_point()
-            value.type = ir.TensorType(ir.DataType.FLOAT if floats else ir.DataType.INT32)
-            widened = draft.op("Cast", value, to=dtype)
-            for node, place in uses:
-                if (node.op_type, place) != ("Gather", 1):
-                    node.replace_input_with(place, widened)
-            if widened.uses():
-                draft.keep_node()
-            draft.discard()
 
 
 def slice_in_place_of_gather(model: ir.Model) -> None:

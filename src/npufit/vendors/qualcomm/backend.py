@@ -1,0 +1,77 @@
+"""onnxruntime-qnn as a backend."""
+
+import re
+from pathlib import Path
+
+from npufit.backends.binaries import BinaryBackend
+from npufit.backends.worker import JobDied, JobError
+from npufit.errors import NpufitError, choices
+from npufit.runtime.manifest import Settings
+from npufit.vendors.qualcomm.board import soc_model
+from npufit.vendors.qualcomm.recipe import RECIPE
+
+# Those of the provider's options that shape the binary. It ignores one that it does not know.
+_OPTIONS = ("htp_graph_finalization_optimization_mode", "vtcm_mb", "enable_htp_weight_sharing")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_COMPLAINT = re.compile(r"(?:\[ *ERROR *\]|<E>|:ERROR:) *(.+)")
+_STATUS = re.compile(r"^\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h):\d+ ")
+
+_REPRODUCER = """
+def build_and_run(model, feeds):
+    import onnxruntime as ort
+    import onnxruntime_qnn as qnn
+
+    if {int8!r} and not quantized:
+        from onnxruntime.quantization import quantize
+        from onnxruntime.quantization.execution_providers.qnn import get_qnn_qdq_config
+
+        samples = iter([feeds])
+        reader = type("Reader", (), {{"get_next": lambda self: next(samples, None)}})()
+        quantize(model, "qdq.onnx", get_qnn_qdq_config(model, reader, per_channel=True))
+        model = "qdq.onnx"
+    ort.register_execution_provider_library(qnn.EP_NAME, qnn.get_library_path())
+    options = ort.SessionOptions()
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    devices = [each for each in ort.get_ep_devices() if each.ep_name == qnn.EP_NAME]
+    options.add_provider_for_devices(devices, {{"backend_path": qnn.get_qnn_htp_path(), **{own!r}}})
+    return ort.InferenceSession(model, options).run(None, feeds)
+"""
+
+
+class QnnBackend(BinaryBackend):
+    name, toolchain, recipe = "qnn", RECIPE.distribution, RECIPE
+    script = Path(__file__).with_name("job.py")
+    methods: tuple[str, ...] = ("minmax", "percentile")
+
+    def file_name(self, chip: str) -> str:
+        return "model.qnn"
+
+    def higher_precision(self, chip: str, *, mixing: bool) -> str:
+        return "int16"
+
+    def build_arguments(self, settings: Settings) -> dict[str, object]:
+        return {"options": _provider_options(settings)}
+
+    def chip_for_job(self, chip: str) -> str:
+        return soc_model(chip)
+
+    def reason(self, error: JobError | JobDied, log: str) -> str:
+        complaints = _COMPLAINT.findall(_COLOUR.sub("", log))[:1]
+        return "; ".join(
+            [*complaints, *[_STATUS.sub("", str(error))] * isinstance(error, JobError)]
+        )
+
+    def reproducer(self, settings: Settings) -> str:
+        return _REPRODUCER.format(
+            int8=settings.precision == "int8", own=_provider_options(settings)
+        )
+
+
+def _provider_options(settings: Settings) -> dict[str, str]:
+    for key in settings.vendor_options.keys() - _OPTIONS:
+        raise NpufitError(f"--vendor-option cannot set {key!r}. {choices(key, _OPTIONS)}")
+    own = {"soc_model": soc_model(settings.chip), "offload_graph_io_quantization": "0"}
+    return own | {key: str(value) for key, value in settings.vendor_options.items()}
+
+
+BACKEND = QnnBackend()

@@ -1,0 +1,92 @@
+"""A `.qnn` file on a Snapdragon, through onnxruntime-qnn. Untested on hardware."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from npufit.compat import cache, zip
+from npufit.errors import NpufitError, choices, summary
+from npufit.results import Engine, Ran
+from npufit.runtime.board import UNTESTED, version_notices
+from npufit.runtime.executor import Executor
+from npufit.runtime.manifest import Manifest
+from npufit.runtime.processor import architecture
+from npufit.tensors.spec import Array
+
+# QNN's numbers. With a name or a number that it does not know, it only warns.
+_SOC_MODELS = {"sm8450": 36, "sm8550": 43, "sa8255": 52, "sm8650": 57, "sm8750": 69}
+_DEVICES = (Path("/dev/fastrpc-cdsp"), Path("/dev/fastrpc-cdsp-secure"), Path("/dev/adsprpc-smd"))
+_FATAL_ONLY = 4
+
+
+def soc_model(chip: str) -> str:
+    if not chip.isdigit() and chip not in _SOC_MODELS:
+        known = choices(chip, _SOC_MODELS)
+        raise NpufitError(f"the chip {chip!r} is not known. Give QNN's number for it. {known}")
+    return str(_SOC_MODELS.get(chip, chip))
+
+
+def on_board() -> bool:
+    # Not the package: on a PC it simulates.
+    on_windows = sys.platform == "win32" and architecture() == "aarch64"
+    return on_windows or any(each.exists() for each in _DEVICES)
+
+
+@cache
+def _libraries() -> tuple[Any, Any]:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    try:
+        import onnxruntime
+        import onnxruntime_qnn as qnn
+    except ImportError as error:
+        raise NpufitError(
+            "this board lacks Qualcomm's runtime. Run: pip install onnxruntime-qnn"
+        ) from error
+    onnxruntime.register_execution_provider_library(qnn.EP_NAME, qnn.get_library_path())
+    return onnxruntime, qnn
+
+
+class QnnExecutor(Executor):
+    engine: Engine = "board"
+    ran: Ran = "board"
+
+    def __init__(self, file: Path, manifest: Manifest, names: Sequence[str]) -> None:
+        """`names` are the file's own, of the inputs and then of the outputs."""
+        onnxruntime, qnn = _libraries()
+        self._file, self._manifest, self._names = file, manifest, names
+        older = version_notices(qnn.__version__, manifest.toolkit, "onnxruntime-qnn")
+        self.notices = (UNTESTED, *older)
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = _FATAL_ONLY
+        devices = [each for each in onnxruntime.get_ep_devices() if each.ep_name == qnn.EP_NAME]
+        npus = [each for each in devices if each.device.type.name == "NPU"]
+        own = {
+            "backend_path": qnn.get_qnn_htp_path(),
+            "soc_model": soc_model(manifest.settings.chip),
+        }
+        try:
+            options.add_provider_for_devices((npus or devices)[:1], own)
+            self._session = onnxruntime.InferenceSession(str(file), options)
+        except Exception as error:  # its errors share no base class
+            raise self._failure(error) from error
+
+    def _failure(self, error: Exception) -> NpufitError:
+        return NpufitError(
+            f"the board's runtime fails on {self._file.name}: {summary(error)}. Check that the "
+            f"chip is an {self._manifest.settings.chip}, and that onnxruntime-qnn is "
+            f"{self._manifest.toolkit} or newer."
+        )
+
+    def run(self, inputs: Sequence[Array], into: Sequence[Array] = ()) -> list[Array]:
+        taken, given = self._names[: len(inputs)], self._names[len(inputs) :]
+        try:
+            return list(self._session.run(given, dict(zip(taken, inputs, strict=True))))
+        except Exception as error:
+            raise self._failure(error) from error
+
+    def close(self) -> None:
+        self._session = None

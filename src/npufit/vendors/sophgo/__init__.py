@@ -1,0 +1,42 @@
+"""Sophgo: tpu_mlir on a PC, and libbmrt or libcviruntime on a board."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from npufit.plugins import Vendor
+from npufit.runtime.executor import Executor
+from npufit.runtime.manifest import Manifest, Part, Settings
+from npufit.vendors.sophgo import board
+
+if TYPE_CHECKING:
+    from npufit.backends.protocol import Backend
+
+
+class Sophgo(Vendor):
+    engine = "sophgo"
+    profiles = Path(__file__).with_name("profiles")
+    c_folder = Path(__file__).with_name("c")
+    suffixes = (".bmodel", ".cvimodel")
+
+    def backend(self) -> Backend:
+        from npufit.vendors.sophgo.backend import BACKEND
+
+        return BACKEND
+
+    def on_board(self, settings: Settings) -> bool:
+        return board.on_board(settings.chip)
+
+    def has_onnxruntime(self, chip: str) -> bool:
+        return not board.is_small(chip)
+
+    def open_on_board(
+        self, folder: Path, manifest: Manifest, part: Part, core_mask: str | None
+    ) -> Executor:
+        small = board.is_small(manifest.settings.chip)
+        executor = board.CviExecutor if small else board.BmrtExecutor
+        return executor(folder / part.file, manifest, part)
+
+
+VENDOR = Sophgo()

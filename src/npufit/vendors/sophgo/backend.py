@@ -1,0 +1,94 @@
+"""tpu_mlir as a backend."""
+
+import re
+from pathlib import Path
+
+import onnx_ir as ir
+
+from npufit.backends.binaries import BinaryBackend
+from npufit.backends.numbering import Numbering
+from npufit.backends.worker import JobDied, JobError
+from npufit.errors import NpufitError, choices
+from npufit.runtime.manifest import Settings
+from npufit.vendors.sophgo.board import is_small
+from npufit.vendors.sophgo.recipe import RECIPE
+
+_MODES = {"fp32": "F32", "fp16": "F16", "bf16": "BF16", "int8": "INT8"}
+# Of model_deploy. True stands for an option without a value.
+_OPTIONS = (
+    *("asymmetric", "compress_mode", "disable_layer_group", "gelu_mode", "high_precision"),
+    *("matmul_perchannel", "num_core", "opt"),
+)
+# Its programs fail by an assertion, or with one of these words.
+_COMPLAINT = re.compile(
+    r"Assertion [`'].*' failed|^.*(?:ASSERT|[Nn]ot [Ii]mplement|[Nn]ot support|\berror:).*$"
+    r"|^.*(?=\n.*UNREACHABLE executed)",
+    re.MULTILINE,
+)
+_CRASH = re.compile(r"^(?:Segmentation fault|Aborted|Floating point exception)", re.MULTILINE)
+_UNSUPPORTED = re.compile(r"Op not support: *\{(.*)\}")
+
+_REPRODUCER = """
+def build_and_run(model, feeds):
+    import subprocess
+
+    os.environ["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
+    np.savez("feeds.npz", **feeds)
+    Path("list.txt").write_text("feeds.npz")
+    deploy = "model_deploy --mlir m.mlir --model {file} {options}"
+    commands = [f"model_transform --model_name m --model_def {{model}} --mlir m.mlir"]
+    if {int8!r}:
+        commands.append("run_calibration m.mlir --data_list list.txt --tune_num 0 -o table")
+        deploy += " --calibration_table table"
+    commands += [deploy, "model_runner --input feeds.npz --model {file} --output made.npz"]
+    for command in commands:
+        subprocess.run(command.split(), check=True)
+    return list(np.load("made.npz").values())
+"""
+
+
+class SophgoBackend(BinaryBackend):
+    name, toolchain, recipe = "sophgo", RECIPE.distribution, RECIPE
+    script = Path(__file__).with_name("job.py")
+    methods: tuple[str, ...] = ("max", "percentile9999", "kl")
+
+    def file_name(self, chip: str) -> str:
+        return "model.cvimodel" if is_small(chip) else "model.bmodel"
+
+    def higher_precision(self, chip: str, *, mixing: bool) -> str:
+        return "bf16" if is_small(chip) else "fp16"
+
+    def build_arguments(self, settings: Settings) -> dict[str, object]:
+        floats = _MODES[self.higher_precision(settings.chip, mixing=False)]
+        return {"chip": settings.chip, "options": _deploy_options(settings), "floats": floats}
+
+    def reason(self, error: JobError | JobDied, log: str) -> str:
+        if isinstance(error, JobError) and "tpuc-opt" not in str(error):
+            return f"{error.kind}: {error}"
+        said = _COMPLAINT.findall(log) or [f"tpuc-opt: {each}" for each in _CRASH.findall(log)]
+        return next(iter(said), str(error) * isinstance(error, JobError))
+
+    def culprits(self, reason: str, log: str, numbering: Numbering) -> list[ir.Node]:
+        lacking = re.findall(r"\w+", "".join(_UNSUPPORTED.findall(reason)))
+        return [each for each in numbering.nodes if each.op_type in lacking] or numbering.find(
+            reason
+        )
+
+    def reproducer(self, settings: Settings) -> str:
+        file, options = self.file_name(settings.chip), " ".join(_deploy_options(settings))
+        return _REPRODUCER.format(file=file, options=options, int8=settings.precision == "int8")
+
+
+def _deploy_options(settings: Settings) -> list[str]:
+    words = ["--processor", settings.chip, "--quantize", _MODES[settings.precision]]
+    for key, value in settings.vendor_options.items():
+        if key not in _OPTIONS:
+            raise NpufitError(f"--vendor-option cannot set {key!r}. {choices(key, _OPTIONS)}")
+        words += [f"--{key}"] * value if isinstance(value, bool) else [f"--{key}", str(value)]
+    for word in words:  # the toolchain hands them to a shell
+        if not re.fullmatch(r"[\w.-]+", word, re.ASCII):
+            raise NpufitError(f"tpu_mlir cannot take {word!r}. Give a number or one plain word.")
+    return words
+
+
+BACKEND = SophgoBackend()

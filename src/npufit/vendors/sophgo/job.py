@@ -1,0 +1,136 @@
+"""The calls to tpu_mlir. This runs in its environment, and imports nothing of npufit."""
+
+import ctypes
+import json
+import os
+import re
+import runpy
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+# It starts its own programs by name, and would take four threads on any machine.
+os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"
+os.environ.setdefault("OMP_NUM_THREADS", str(min(os.cpu_count() or 1, 4)))
+
+import numpy as np
+import tpu_mlir
+
+_ROOT = Path(tpu_mlir.package_path)
+# Each build would import these again, which takes most of a small one's time.
+for _name in ("model_transform", "model_deploy", "run_calibration"):
+    import_module(f"tpu_mlir.python.tools.{_name}")
+import_module("transform.OnnxConverter")
+
+_LAYER = re.compile(r'= "tpu\.(\w+)"\((.*) loc\((#loc\d+)\)$', re.MULTILINE)
+_NAME = re.compile(r'^(#loc\d+) = loc\((?:"(.*)"|fused\[(#loc\d+).*)\)$', re.MULTILINE)
+_CPU_OPERATOR = re.compile(r'cpu_op_name = "(\w+)"')
+_INTEGERS = ("int8", "uint8", "int16", "uint16")
+
+
+class Job:
+    def build(
+        self,
+        folder: str,
+        file: str,
+        chip: str,
+        options: list[str],
+        floats: str,
+        method: str | None,
+        kept: list[str],
+        raw_outputs: bool,
+    ) -> None:
+        """`kept` are the tensors whose layers compute in the mode `floats`."""
+        # It hands paths to a shell, so all of them are plain names in this folder.
+        for each in Path(folder).iterdir():
+            Path(each.name).symlink_to(each)
+        _tool("model_transform", "--model_name m --model_def model.onnx --mlir m.mlir")
+        if method:
+            Path("list.txt").write_text("\n".join(sorted(map(str, Path().glob("[0-9]*.npz")))))
+            how = f"--cali_method {method} --processor {chip} --tune_num 0"
+            _tool("run_calibration", f"m.mlir --data_list list.txt {how} -o table")
+            options = [*options, "--calibration_table", "table"]
+        if kept:
+            starts = tuple(f"{each}_" for each in kept)
+            names = [each for each in _names(Path("m.mlir")).values() if each.startswith(starts)]
+            Path("floats").write_text("".join(f"{name} {floats}\n" for name in names))
+            options = [*options, "--quantize_table", "floats"]
+        options = options + ["--quant_output"] * raw_outputs
+        _tool("model_deploy", f"--mlir m.mlir --model {file} {' '.join(options)}")
+        report = {"layers": _layers(next(Path().glob("m_*_tpu.mlir"))), "seconds": _seconds()}
+        Path("report.json").write_text(json.dumps(report))
+
+    def open(self, file: str, chip: str) -> None:
+        self._is_small = file.endswith(".cvimodel")
+        if self._is_small:
+            self._model = self._net = import_module("pyruntime_cvi").Model(
+                file, output_all_tensors=False
+            )
+        else:
+            # All the chips' simulators have one name to the loader, so the first one serves.
+            simulator = "bm1688" if chip in ("bm1688", "cv186x") else chip
+            ctypes.CDLL(str(_ROOT / "lib" / f"libcmodel_{simulator}.so"), ctypes.RTLD_GLOBAL)
+            self._model = import_module("pyruntime_bm").Model(file, 0, "")
+            self._net = self._model.Net(self._model.networks[0])
+        self._inputs, self._outputs = map(_in_our_order, (self._net.inputs, self._net.outputs))
+        tensors = [self._described(*each) for each in (*self._inputs, *self._outputs)]
+        Path("tensors.json").write_text(json.dumps(tensors))
+
+    def _described(self, index: int, tensor: Any) -> dict[str, Any]:
+        dtype = tensor.data.dtype.name
+        if tensor.dtype in ("bf16", "f16") and dtype == "uint16":
+            raise ValueError(f"it leaves {tensor.name} in {tensor.dtype}")
+        scale = float(tensor.qscale) if dtype in _INTEGERS and tensor.qscale else None
+        return {
+            "name": tensor.name,
+            "index": index,
+            "dtype": dtype,
+            "shape": tensor.data.shape,
+            "scale": scale and float(np.float32(1 / scale if self._is_small else scale)),
+            "zero_point": scale and int(tensor.qzero_point),
+        }
+
+    def run(self, inputs: str, outputs: str) -> None:
+        arrays = np.load(inputs).values()
+        for (_, tensor), array in zip(self._inputs, arrays, strict=True):
+            tensor.data[...] = array.reshape(tensor.data.shape)
+        self._net.forward()
+        np.savez(outputs, *(tensor.data for _, tensor in self._outputs))
+
+
+def _tool(name: str, arguments: str) -> None:
+    sys.argv = [str(_ROOT / "python" / "tools" / f"{name}.py"), *arguments.split()]
+    runpy.run_path(sys.argv[0], run_name="__main__")
+
+
+def _in_our_order(tensors: list[Any]) -> list[tuple[int, Any]]:
+    """With each one's index. A layer that is folded away gives an output another name."""
+    found = [re.match(r"(?:in|out)(\d+)", each.name) for each in tensors]
+    numbers = [int(each[1]) if each else index for index, each in enumerate(found)]
+    if sorted(numbers) != list(range(len(tensors))):
+        return list(enumerate(tensors))
+    return [(index, tensors[index]) for index in map(numbers.index, range(len(tensors)))]
+
+
+def _names(mlir: Path) -> dict[str, str]:
+    """Of a layer with several results, the first one's."""
+    found = _NAME.findall(mlir.read_text())
+    names = {place: name for place, name, _ in found if name}
+    return names | {place: names.get(first, "") for place, _, first in found if first}
+
+
+def _layers(mlir: Path) -> list[dict[str, Any]]:
+    names, layers = _names(mlir), []
+    for operator, rest, place in _LAYER.findall(mlir.read_text()):
+        on_cpu = _CPU_OPERATOR.search(rest)
+        if not on_cpu or on_cpu[1] != "quant":  # that is a cast at the model's edge
+            own = on_cpu[1] if on_cpu else operator
+            layers.append({"name": names.get(place, ""), "operator": own, "on_cpu": bool(on_cpu)})
+    return layers
+
+
+def _seconds() -> float | None:
+    texts = (each.read_text() for each in Path().glob("compiler_profile_*.txt"))
+    times = [float(each) for text in texts for each in re.findall(r"runtime: ([\d.]+)ms", text)]
+    return sum(times) / 1e3 or None
