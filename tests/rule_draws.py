@@ -102,7 +102,7 @@ class Draw(RegionDraw):
         return self.unary("Selu", "Selu<alpha = 2.0, gamma = 3.0>", "Celu<alpha = 0.5>")
 
     def nf521(self):
-        return self.unary("HardSwish", "Mish", "Softsign")
+        return self.unary("HardSwish", "Mish", "Softplus", "Softsign")
 
     def nf522(self):
         test = self.pick("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
@@ -327,8 +327,19 @@ class Draw(RegionDraw):
         return of(f"y = MatMul(x, {self.pick('z', 'w')})", (2, 3, inner), (inner, 2), w=(inner, 4))
 
     def nf575(self):
-        operator, extra = self.pick(("RNN", ""), ("GRU", ""), ("GRU", ", linear_before_reset = 1"))
+        operator, extra = self.pick(
+            ("RNN", ""), ("LSTM", ""), ("GRU", ""), ("GRU", ", linear_before_reset = 1")
+        )
         return self.recurrent(operator, extra, self.pick("x, w, r", "x, w, r, b, , z"))
+
+    def nf586(self):
+        equation = self.pick("bchw,bkc->bkhw", "bchw,bkc->hbk", "bchw,bkc")
+        shape = self.image()
+        return of(f'y = Einsum<equation = "{equation}">(x, z)', shape, (shape[0], 3, shape[1]))
+
+    def nf587(self):
+        shape = self.numbers(1, 6, self.pick(3, 5))
+        return of("y = InstanceNormalization(x, s, b)", shape, s=(shape[1],), b=(shape[1],))
 
     def nf576(self):
         return of(f"y = DFT<axis = -2, onesided = {self.pick(0, 1)}>(x)", (*self.shape, 1))

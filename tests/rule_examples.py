@@ -1,6 +1,7 @@
 """For each rule, a model on which `fix` uses it, and one on which it must decline."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -297,6 +298,16 @@ EXAMPLES = {
         target="j5",
     ),
     "NF575": Example(recurrent("RNN", 1), recurrent("RNN", 1, steps=65)),
+    "NF586": Example(
+        of('y = Einsum<equation = "bchw,bkc->bkhw">(x, w)', w=(1, 4, 16)),
+        on_integers('a = Einsum<equation = "bchw->bhwc">(x)'),
+        target="rk3568",
+    ),
+    "NF587": Example(
+        of("y = InstanceNormalization(x, s, b)", (1, 4, 64), s=(4,), b=(4,)),
+        of("y = InstanceNormalization(x, s, b)", (1, 4, 8, 8), s=(4,), b=(4,)),
+        target=str(Path(__file__).with_name("images_only.toml")),
+    ),
     "NF576": Example(
         of("s = DFT(x) y = Reshape(s, k)", (2, 16, 1), k=[1, 2, 1, 32]),
         of("y = DFT<inverse = 1>(x)", (2, 16, 2)),

@@ -207,6 +207,11 @@ def _setting(name: str, default: Quantity | None = None) -> Read:
     return lambda node: attribute(node, name, default)
 
 
+def _rounding(node: ir.Node) -> str | None:
+    rounding: str = attribute(node, "nearest_mode", "round_prefer_floor")
+    return rounding if _mode(node) == "nearest" else None
+
+
 def _mode(node: ir.Node) -> str | None:
     default = {"Resize": "nearest", "Pad": "constant", "DepthToSpace": "DCR"}.get(node.op_type)
     mode: str | None = attribute(node, "mode", default)
@@ -274,6 +279,7 @@ MEASURES = {
     "linear_before_reset": Measure(
         "NF177", "linear_before_reset", _setting("linear_before_reset", 0)
     ),
+    "rounding": Measure("NF178", "nearest_mode", _rounding),
     "across": Measure("NF175", "the longest of its other axes", _across),
 }
 for _vendor in vendors().values():

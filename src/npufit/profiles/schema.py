@@ -13,6 +13,8 @@ from npufit.profiles.measures import MEASURES
 from npufit.profiles.patterns import PATTERNS
 
 FORMAT_VERSION = 1
+# A few steps of fp16. A coarser kernel is a fault, which a rule has to cure.
+_MOST_KERNEL_ERROR = 4e-3
 # Keys of [limits] that hold for every node. The second is about the model's inputs and outputs.
 ANY, BOUNDARY = "Any", "Boundary"
 Evidence = Literal["board", "measured", "documented"]
@@ -93,6 +95,8 @@ class Profile(_Table):
     npu_on_request: list[Operator] = []
     # A window with a longer line is laid out as images of one column.
     longest_row: int | None = Field(default=None, gt=0)
+    # How far the chip's own kernel of a function is off in floats: times the result, where over 1.
+    kernel_errors: dict[Operator, Annotated[float, Field(gt=0, le=_MOST_KERNEL_ERROR)]] = {}
     board: Board = Board()
     cost: CostModel = CostModel()
     operators: dict[Operator, Runs] = {}

@@ -15,6 +15,7 @@ from npufit.rewrites.attempt import Attempt
 from npufit.rewrites.equality import apply_if_equal
 from npufit.rewrites.proposal import Proposal
 from npufit.rewrites.rule import Rule, all_rules, rule
+from npufit.rewrites.rules.defaults import explicit_defaults
 
 
 @rule("NF701", "", "keeps it apart from the layer before, with an activation that changes nothing")
@@ -36,6 +37,7 @@ def alternatives(
 ) -> Iterator[tuple[Rule, ir.Node]]:
     """What to try, the particular before the general, from the last node back."""
     exact = [each for each in all_rules() if each.exact and not each.asked_by]
+    exact.insert(0, explicit_defaults)  # it costs nothing
     pairs = [
         (each, n) for n in reversed([*nodes]) for each in exact if operator_of(n) in each.operators
     ]

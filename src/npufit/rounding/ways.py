@@ -45,8 +45,8 @@ class Way(ABC):
 class InFloats(Way):
     """Overflow is no rounding, so large values stay. Underflow is."""
 
-    def __init__(self, precision: str, seed: int) -> None:
-        self._precision, self._seed = precision, seed
+    def __init__(self, precision: str, seed: int, kernel_errors: Mapping[str, float]) -> None:
+        self._precision, self._seed, self._kernel_errors = precision, seed, kernel_errors
 
     def weight(self, node: ir.Node, value: ir.Value, array: Array) -> Array:
         if node.op_type in _ONE_OPERAND and value is not node.inputs[0]:
@@ -63,6 +63,12 @@ class InFloats(Way):
         return np.where(np.isfinite(moved) & ~exact, moved, array).astype(array.dtype)
 
     def result(self, value: ir.Value, array: Array) -> Array:
+        node = value.producer()
+        if error := node and self._kernel_errors.get(node.op_type):
+            # A polynomial's error is a ripple, and no noise that a later sum would average out.
+            pace, phase = np.random.default_rng(self._seed).uniform(2, 8, 2).tolist()
+            finite = np.nan_to_num(array, posinf=0, neginf=0)
+            array = array + error * np.maximum(np.abs(finite), 1) * np.sin(pace * finite + phase)
         return self._rounded(array)
 
     def _rounded(self, array: Array) -> Array:
@@ -152,10 +158,14 @@ def extent_of(array: Array) -> tuple[float, float]:
     return low, high
 
 
-def ways_of(precision: str, extents: Mapping[ir.Value, Extent]) -> list[Way]:
+def ways_of(
+    precision: str, extents: Mapping[ir.Value, Extent], kernel_errors: Mapping[str, float]
+) -> list[Way]:
     """The finest first."""
+    if precision == "fp32":
+        return [InFloats(precision, seed, {}) for seed in range(3)]
     if precision != "int8":
-        return [InFloats(precision, seed) for seed in range(3 if precision == "fp32" else 10)]
+        return [InFloats(precision, seed, kernel_errors) for seed in range(10)]
     return [
         InInt8(extents),
         InInt8(extents, symmetric=True),

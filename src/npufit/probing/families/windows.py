@@ -103,7 +103,10 @@ def _resizes() -> Family:
     more += [make(mode, 8, "half_pixel", (1, 8, 4, 4, 4)) for mode in ("nearest", "linear")]
     doubled = [make("nearest", 32, "asymmetric"), make("linear", 32, "half_pixel")]
     first = [*both(make("nearest", 48, "asymmetric")), *doubled]
-    return Family(first, more, ("mode", "coordinates", "scaling", "rank", "factor"))
+    # As PyTorch exports it.
+    nearest = [make("nearest", size, "asymmetric") for size in (32, 48, 8, 25)]
+    more += [replace(e, attributes=e.attributes | {"nearest_mode": "floor"}) for e in nearest]
+    return Family(first, more, ("mode", "coordinates", "rounding", "scaling", "rank", "factor"))
 
 
 def _joint_projection(operator: str, *bias: Array) -> Case:

@@ -24,14 +24,17 @@ def scaled_elu(new: Attempt) -> ir.Value:
     return new.op("Mul", new.op("Elu", new.op("Mul", new.x, 1 / alpha), alpha=1.0), alpha)
 
 
-@rule("NF521", "HardSwish Mish Softsign", "writes out its definition")
+@rule("NF521", "HardSwish Mish Softplus Softsign", "writes out its definition")
 def by_definition(new: Attempt) -> ir.Value:
-    """x hardsigmoid(x), x tanh(softplus(x)) and x / (1 + |x|)."""
+    """x hardsigmoid(x), x tanh(softplus(x)), relu(x) + log(1 + exp(-|x|)) and x / (1 + |x|)."""
     x = new.x
     if new.node.op_type == "HardSwish":
         return new.op("Mul", x, new.op("HardSigmoid", x, alpha=1 / 6, beta=0.5))
     if new.node.op_type == "Mish":
         return new.op("Mul", x, new.op("Tanh", new.op("Softplus", x)))
+    if new.node.op_type == "Softplus":
+        small = new.op("Exp", new.negated(new.op("Abs", x)))
+        return new.op("Add", new.op("Relu", x), new.op("Log", new.op("Add", small, 1.0)))
     return new.op("Div", x, new.op("Add", new.op("Abs", x), 1.0))
 
 

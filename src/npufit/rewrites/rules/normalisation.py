@@ -61,3 +61,15 @@ def response_norm_as_conv(new: Attempt) -> ir.Value:
         kernel_shape=window,
     )
     return new.op("Div", x, power(new, base, attribute(node, "beta", 0.75)))
+
+
+@rule("NF587", "InstanceNormalization", "normalises it as an image")
+def instance_norm_of_image(new: Attempt) -> ir.Value:
+    """PyTorch exports GroupNorm as an InstanceNormalization of one very long row. The same values
+    in a near square have the same mean and variance."""
+    node, shape = new.node, need_shape(new.x)
+    need(len(shape) != 4, "it is an image already")
+    area = math.prod(shape[2:])
+    height = max(each for each in range(1, math.isqrt(area) + 1) if area % each == 0)
+    image = new.reshape(new.x, [*shape[:2], height, area // height])
+    return new.reshape(new.op(node.op_type, image, *node.inputs[1:], **node.attributes), shape)

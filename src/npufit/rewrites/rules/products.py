@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from npufit.model.declined import Declined, need, need_constant, need_shape
 from npufit.model.graph import attribute, constant, given, input_at, is_constant, sole_consumer
+from npufit.model.opsets.einsum import einsum
 from npufit.profiles.assess import EDGE_WIDTH
 from npufit.profiles.patterns.products import (
     PRODUCT_OF_COLUMN,
@@ -158,3 +159,10 @@ def terms_in_blocks(new: Attempt) -> ir.Value:
         rows = new.slice(right, -2, start, end) if weights is None else weights[..., start:end, :]
         products.append(new.op("MatMul", new.slice(left, -1, start, end), rows))
     return reduce(partial(new.op, "Add"), products)
+
+
+@rule("NF586", "Einsum", "writes it with MatMul")
+def einsum_as_products(new: Attempt) -> ir.Value:
+    """Transposes bring the summed axes together, and each pair of operands is one MatMul."""
+    new.floats(new.x)
+    return einsum(new)

@@ -9,26 +9,34 @@ from npufit.rewrites.attempt import Attempt
 from npufit.rewrites.rule import rule
 from npufit.tensors.spec import Array
 
-_MOST_STEPS = 64
-_DEFAULT_ACTIVATIONS = {"GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
+_MOST_STEPS, _CELL = 64, 2
+_DEFAULT_ACTIVATIONS = {
+    "GRU": ["Sigmoid", "Tanh"],
+    "LSTM": ["Sigmoid", "Tanh", "Tanh"],
+    "RNN": ["Tanh"],
+}
 
 
-@rule("NF575", "GRU RNN", "unrolls its steps")
+@rule("NF575", "GRU LSTM RNN", "unrolls its steps")
 def unroll(new: Attempt) -> dict[ir.Value, ir.Value]:
     """Up to 64 steps become 1x1 Convs and activations, with the state as the channels."""
     node = new.node
     steps, batch, size = need_shape(new.x)
     unusual = input_at(node, 4) or attribute(node, "layout") or "clip" in node.attributes
     need(steps <= _MOST_STEPS and not unusual, "it is long, or has lengths, a layout or a clip")
+    need(not input_at(node, 7) and not attribute(node, "input_forget"), "its gates are coupled")
     direction = attribute(node, "direction", "forward")
     ways = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
     images = new.reshape(new.x, [steps * batch, size, 1, 1])
-    runs = [_Direction(new, way).run(images, batch, back) for way, back in enumerate(ways)]
+    directions = [_Direction(new, way) for way in range(len(ways))]
+    runs = [each.run(images, batch, back) for each, back in zip(directions, ways, strict=True)]
     states = [new.reshape(run[step], [1, batch, -1]) for step in range(steps) for run in runs]
     results = {}
     for index, old in enumerate(node.outputs):
         if old.name:
             last = [states[way if back else way - len(ways)] for way, back in enumerate(ways)]
+            if index == _CELL:
+                last = [new.reshape(each.cell, [1, batch, -1]) for each in directions]
             joined = new.op("Concat", *(last if index else states), axis=0)
             results[old] = new.reshape(joined, need_shape(old))
     return results
@@ -60,10 +68,7 @@ class _Direction:
         """The state after each step."""
         new, hidden = self._new, self._state.shape[1]
         fed = new.op("Conv", images, *self._filters(self._input, self._biases[0]))
-        state = new.constant(new.weights(np.zeros((batch, hidden, 1, 1))))
-        if initial := input_at(new.node, 5):
-            own = new.slice(initial, 0, self._way, self._way + 1)
-            state = new.reshape(own, [batch, hidden, 1, 1])
+        state, self.cell = (self._initial(place, [batch, hidden, 1, 1]) for place in (5, 6))
         states = {}
         for step in sorted(range(need_shape(images)[0] // batch), reverse=backwards):
             now = new.slice(fed, 0, step * batch, (step + 1) * batch)
@@ -72,15 +77,25 @@ class _Direction:
             state = states[step] = self._step(gates, state)
         return states
 
+    def _initial(self, place: int, shape: list[int]) -> ir.Value:
+        new = self._new
+        if initial := input_at(new.node, place):
+            return new.reshape(new.slice(initial, 0, self._way, self._way + 1), shape)
+        return new.constant(new.weights(np.zeros(shape)))
+
     def _step(self, fed: list[ir.Value], state: ir.Value) -> ir.Value:
         new = self._new
 
-        def gate(index: int) -> ir.Value:
+        def gate(index: int, activation: int = 0) -> ir.Value:
             total = new.op("Add", fed[index], new.op("Conv", state, *self._from_state[index]))
-            return new.op(self._activations[0], total)
+            return new.op(self._activations[activation], total)
 
         if new.node.op_type == "RNN":
             return gate(0)
+        if new.node.op_type == "LSTM":  # its gates are input, output, forget and cell
+            kept, added = new.op("Mul", gate(2), self.cell), new.op("Mul", gate(0), gate(3, 1))
+            self.cell = new.op("Add", kept, added)
+            return new.op("Mul", gate(1), new.op(self._activations[2], self.cell))
         keep, reset = gate(0), gate(1)
         if attribute(new.node, "linear_before_reset"):
             recalled = new.op("Mul", reset, new.op("Conv", state, *self._from_state[2]))

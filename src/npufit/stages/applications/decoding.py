@@ -129,7 +129,9 @@ class Decoding:
         @cache
         def floor(precision: str) -> CallFloor:
             model = with_whole_cache(step.simplified, own)
-            tokens = MeasuredFloor(model, self._steps[:last], precision, own.pairs, starts)
+            tokens = MeasuredFloor(
+                model, self._steps[:last], precision, own.pairs, starts, step.kernel_errors
+            )
             return CallFloor(own, tokens, self._tokens, self._results)
 
         values = {each.name: getattr(made, each.name) for each in fields(made)}

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache
 from itertools import islice
 
 import numpy as np
@@ -229,7 +229,11 @@ def reference_to(
         None,
         own,
         infer_meanings(graph, [answer.outputs for answer in answers], task),
-        cache(partial(MeasuredFloor, source.simplified, samples, state=state, starts=starts)),
+        cache(
+            lambda precision: MeasuredFloor(
+                source.simplified, samples, precision, state, starts, source.kernel_errors
+            )
+        ),
         quantized=is_quantized(graph),
         seeded=seeded,
         varied=not seeded and not state and are_unlike(samples),

@@ -65,6 +65,8 @@ class Source:
     noise: tuple[NoiseInput, ...]
     # Slices at a run-time offset, which in `simplified` cannot pass the end of their tensor.
     fixed_slices: tuple[str, ...]
+    # Those of the target, which count as rounding.
+    kernel_errors: Mapping[str, float]
 
     @property
     def pinned(self) -> tuple[Constant, ...]:
@@ -178,6 +180,7 @@ def open_source(
         constants=pinned,
         noise=noise,
         fixed_slices=tuple(slices),
+        kernel_errors=profile.kernel_errors,
     )
 
 

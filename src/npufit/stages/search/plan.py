@@ -20,7 +20,7 @@ class Plan:
     approximate: bool = False
     # Rewrites that are not made after all, each with the reason.
     declined: tuple[Rewrite, ...] = ()
-    # Equal forms for places that the compiler builds wrongly.
+    # Equal forms for places that the compiler refuses or builds wrongly.
     forms: tuple[Form, ...] = ()
     # What the chip does not run. The placement follows from these.
     complaints: tuple[Finding, ...] = ()
@@ -32,6 +32,15 @@ class Plan:
 
     def differs_only_in_int8(self, other: "Plan") -> bool:
         return replace(self, int8=other.int8) == other
+
+
+@dataclass(frozen=True)
+class Complaints:
+    """The compiler's refusals and CPU layers, each with its nodes."""
+
+    findings: list[Finding]
+    # The fewest nodes that show the first refusal.
+    place: tuple[str, ...]
 
 
 @dataclass
@@ -48,6 +57,8 @@ class Trial:
     comparisons: list[Comparison]
     # None: no compiler was asked.
     judgement: Judgement | None = None
+    # None: they have not been traced yet.
+    complaints: Complaints | None = None
 
     @property
     def built(self) -> Comparison | None:

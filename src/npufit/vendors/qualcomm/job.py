@@ -10,7 +10,10 @@ import onnx
 import onnxruntime as ort
 import onnxruntime_qnn as qnn
 from onnxruntime.quantization import CalibrationMethod, QuantType, quantize
-from onnxruntime.quantization.execution_providers.qnn import get_qnn_qdq_config
+from onnxruntime.quantization.execution_providers.qnn import (
+    get_qnn_qdq_config,
+    qnn_preprocess_model,
+)
 
 ort.register_execution_provider_library(qnn.EP_NAME, qnn.get_library_path())
 
@@ -55,6 +58,11 @@ class Job:
         Path("report.json").write_text(json.dumps({"layers": _layers(session)}))
         # With nothing for the HTP it may write no file.
         context = onnx.load("context.onnx" if Path("context.onnx").exists() else model)
+        # It writes its own newest version, which a board's older onnxruntime would refuse.
+        context.ir_version = onnx.load(model, load_external_data=False).ir_version
+        domains = {"", *(node.domain for node in context.graph.node)}
+        for each in [each for each in context.opset_import if each.domain not in domains]:
+            context.opset_import.remove(each)
         context.metadata_props.add(key=_SCALES, value=json.dumps(scales))
         Path(file).write_bytes(context.SerializeToString())
 
@@ -84,6 +92,9 @@ def _session(model: str, own: dict[str, str], entries: dict[str, str]) -> Any:
 
 
 def _quantized(model: str, samples: _Samples, method: str, kept: list[str]) -> str:
+    # It joins a spelled-out Gelu, whose Erf would otherwise be quantized alone, for the CPU.
+    if qnn_preprocess_model(model, "joined.onnx"):
+        model = "joined.onnx"
     graph = onnx.load(model, load_external_data=False).graph
     floats = {
         each.name

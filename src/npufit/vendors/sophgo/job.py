@@ -62,8 +62,7 @@ class Job:
         Path("report.json").write_text(json.dumps(report))
 
     def open(self, file: str, chip: str) -> None:
-        self._is_small = file.endswith(".cvimodel")
-        if self._is_small:
+        if file.endswith(".cvimodel"):
             self._model = self._net = import_module("pyruntime_cvi").Model(
                 file, output_all_tensors=False
             )
@@ -87,7 +86,7 @@ class Job:
             "index": index,
             "dtype": dtype,
             "shape": tensor.data.shape,
-            "scale": scale and float(np.float32(1 / scale if self._is_small else scale)),
+            "scale": scale,
             "zero_point": scale and int(tensor.qzero_point),
         }
 

@@ -17,6 +17,7 @@ from npufit.rewrites.alternatives import alternatives, keep_apart
 from npufit.rewrites.attempt import Attempt
 from npufit.rewrites.driver import Permissions
 from npufit.rewrites.rule import Rule, all_rules
+from npufit.rewrites.rules.defaults import explicit_defaults
 from npufit.stages.job.target import Target
 from npufit.stages.search.fitting import Form, in_form
 from npufit.stages.search.plan import Trial
@@ -64,7 +65,8 @@ def _candidates(
         if CPU_LAYER in rule.asked_by and rule.code not in allowed.disabled:
             yield from ((rule, node) for node in nodes if node.op_type in rule.operators)
     unforeseen = _at(graph, [each for each in found if each.code == CPU_LAYER])
-    yield from (e for e in alternatives(unforeseen, allowed.disabled) if e[0] is not keep_apart)
+    no_help = keep_apart, explicit_defaults
+    yield from (e for e in alternatives(unforeseen, allowed.disabled) if e[0] not in no_help)
 
 
 def _at(graph: ir.Graph, found: Sequence[Finding]) -> list[ir.Node]:

@@ -2,11 +2,9 @@
 
 from dataclasses import replace
 
-from npufit.model.lineage import origins
 from npufit.placement.constraints import CPU
-from npufit.results import Finding
-from npufit.stages.compiler.shrinking import Shrinker
 from npufit.stages.search.plan import Trial
+from npufit.stages.search.refusals import traced
 from npufit.stages.search.repair import Proposals, Repair
 from npufit.stages.search.search import Search
 
@@ -20,7 +18,7 @@ def propose(search: Search, trial: Trial) -> Proposals:
     constraints, plan, made = search.job.constraints, trial.plan, trial.judgement
     if constraints is None or made is None or trial.target.default_device == CPU:
         return
-    found = _complaints(search, trial, made.findings)
+    found = list(traced(search.job, trial).findings)
     refused = any(each.verdict == "refused" for each in found)
     if not (refused or constraints) or {*found} <= {*plan.complaints}:
         return
@@ -33,28 +31,6 @@ def propose(search: Search, trial: Trial) -> Proposals:
         trial.plan, trial.findings = replace(plan, complaints=complaints), [*notes, *made.findings]
     else:
         yield "the CPU for what the chip does not run", replace(plan, complaints=complaints)
-
-
-def _complaints(search: Search, trial: Trial, findings: list[Finding]) -> list[Finding]:
-    """The refusals and CPU layers with their nodes. A refusal that names none is traced."""
-    named = [each for each in findings if each.nodes and each.verdict in ("cpu", "refused")]
-    unnamed = [each for each in findings if not each.nodes and each.verdict == "refused"]
-    if not unnamed or any(each.verdict == "refused" for each in named):
-        return named
-    model, reference = trial.fitted.model, search.job.reference
-    shrinker = Shrinker(trial.target, reference.noise(search.job.precision))
-    sample, nodes = reference.samples[0], trial.target.own_nodes(model)
-    for whole in shrinker.whole(model, sample, nodes):
-        if whole.finding.verdict == "refused":
-            last = shrinker.shrink(model, sample, whole).section.nodes[-1]
-            twins = [
-                n for n in nodes if (n.op_type, n.attributes) == (last.op_type, last.attributes)
-            ]
-            twins = twins if last.attributes else [last]
-            return named + [
-                replace(unnamed[0], nodes=origins(n), operator=n.op_type) for n in twins
-            ]
-    return named
 
 
 def keeps(old: Trial, new: Trial) -> bool:

@@ -1,28 +1,16 @@
 """A build that differs is bisected, and the place at fault gets an equal form that builds right."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
-
-import onnx_ir as ir
 
 from npufit import progress
 from npufit.errors import NpufitError
-from npufit.model.graph import name_of
-from npufit.model.lineage import origins
-from npufit.model.opsets.convert import WORKING_OPSET, convert
-from npufit.model.section import live_nodes
-from npufit.rewrites.alternatives import alternatives
-from npufit.stages.compiler.shrinking import Shrinker, cut
-from npufit.stages.job.job import Job
-from npufit.stages.search.fitting import Form, in_form
+from npufit.stages.compiler.shrinking import Shrinker
+from npufit.stages.search.forms import MOST_PLACES, curing_form
 from npufit.stages.search.plan import Trial
 from npufit.stages.search.repair import Proposals, Repair
 from npufit.stages.search.search import Search
 from npufit.verdict.judge import is_another_function
-
-_MOST_PLACES, _MOST_FORMS = 4, 16
 
 
 def propose(search: Search, trial: Trial) -> Proposals:
@@ -58,34 +46,13 @@ def propose(search: Search, trial: Trial) -> Proposals:
             [*rest, replace(finding, message=message, fix=fix)],
             {*finding.nodes},
         )
-        forms = _forms(model, place, job) if len(plan.forms) < _MOST_PLACES else ()
-        for form, changed in islice(forms, _MOST_FORMS):
-            if job.budget.left <= 0:
-                return
-            progress.step(f"trying rule {form.rule} at {form.node}")
-            section = cut(changed, _at(changed, place), sample)
-            if section and all(
-                each.finding.verdict == "cpu" for each in shrinker.failures(section)
-            ):
-                names = ", ".join(finding.nodes)
-                notice = (
-                    f"the compiler gave wrong answers for {names}, which rule {form.rule} cures"
-                )
-                cured = replace(plan, forms=(*plan.forms, form), notices=(*plan.notices, notice))
-                yield f"the whole model with rule {form.rule}", cured
-                return
-
-
-def _forms(model: ir.Model, place: set[str], job: Job) -> Iterator[tuple[Form, ir.Model]]:
-    base, obstacles = convert(model, WORKING_OPSET)
-    for rule, node in () if obstacles else alternatives(_at(base, place), job.allowed.disabled):
-        changed, rewrites = in_form(model, form := Form(rule.code, name_of(node)), job.target)
-        if any(place.intersection(each.nodes) for each in rewrites):
-            yield form, changed
-
-
-def _at(model: ir.Model, place: set[str]) -> list[ir.Node]:
-    return [node for node in live_nodes(model.graph) if place.intersection(origins(node))]
+        if len(plan.forms) < MOST_PLACES and (
+            form := curing_form(job, model, place, "wrong", shrinker, sample)
+        ):
+            names = ", ".join(finding.nodes)
+            notice = f"the compiler gave wrong answers for {names}, which rule {form.rule} cures"
+            cured = replace(plan, forms=(*plan.forms, form), notices=(*plan.notices, notice))
+            yield f"the whole model with rule {form.rule}", cured
 
 
 REPAIR = Repair(60, propose, keeps=lambda old, new: new.built is not None)

@@ -1,0 +1,96 @@
+"""With the real onnxruntime-qnn, whose simulator executes the shipped context binary."""
+
+import numpy as np
+import pytest
+
+import npufit
+
+from graphs import any_width, cell, of, run, small_net
+
+pytestmark = [pytest.mark.qualcomm, pytest.mark.filterwarnings("ignore:this ran")]
+PICTURES = {"x": np.random.default_rng(0).uniform(0, 1, (12, 1, 3, 8, 8))}
+SHAPE = (1, 16, 8, 8)
+
+
+@pytest.mark.parametrize(
+    ("target", "precision"),
+    [("sm8450", "fp16"), ("sm8550", "int8"), ("sm8750", "fp16"), ("sa8255", "int8")],
+)
+def test_each_chip_executes_its_binary(save, tmp_path, target, precision):
+    built = npufit.build(
+        save(small_net()), target, tmp_path / "b", precision=precision, inputs=PICTURES
+    )
+    assert built.ok, built.findings
+    assert built.comparisons[-1].ran == "binary"
+    assert built.layers.cpu == 0
+
+
+def test_a_cpu_layer_has_the_compilers_reason_and_a_cure(save, tmp_path):
+    path = save(of("c = Conv(x, w) [soft] y = Softsign(c)", SHAPE, w=(16, 16, 1, 1)))
+    (finding,) = npufit.check(path, "sm8650", compiler=True).findings
+    assert (finding.verdict, finding.nodes, finding.source) == ("cpu", ("soft",), "compiler")
+    assert 'as "' in finding.message
+    assert npufit.build(path, "sm8650", tmp_path / "b").layers.cpu == 0
+
+
+def test_sensitive_layers_get_16_bits(save, tmp_path):
+    """One large channel leaves the others no steps in 8 bits."""
+    gains = np.float32([300, *[1] * 15]).reshape(16, 1, 1)
+    body = "c = Conv(x, w) [large] a = Mul(c, g) t = Abs(a) b = Mul(t, h) y = Conv(b, w)"
+    path = save(of(body, SHAPE, w=(16, 16, 1, 1), g=gains, h=1 / gains))
+    inputs = {"x": np.random.default_rng(0).uniform(-1, 1, (40, *SHAPE))}
+    built = npufit.build(path, "sm8650", tmp_path / "b", precision="int8", inputs=inputs)
+    assert built.ok, built.findings
+    assert {each.precision for each in built.quantization.kept} == {"int16"}
+    assert built.layers.cpu == 0
+
+
+def test_state_and_several_shapes(save, tmp_path):
+    steps = {"x": np.random.default_rng(0).standard_normal((8, 1, 16), np.float32)}
+    built = npufit.build(save(cell()), "sm8650", tmp_path / "a", state={"h": "h_out"}, inputs=steps)
+    assert npufit.verify(built.bundle).ok
+
+    path, shapes = save(any_width()), {"x": [(1, 3, 8, 8), (1, 3, 8, 16)]}
+    feeds = {"x": np.random.default_rng(0).standard_normal((1, 3, 8, 16), np.float32)}
+    with npufit.load(npufit.build(path, "sm8650", tmp_path / "b", shapes=shapes).bundle) as model:
+        np.testing.assert_allclose(model.run(feeds)["y"], run(path, feeds)["y"], atol=0.02)
+
+
+def test_an_option_that_the_provider_would_ignore(save, tmp_path):
+    with pytest.raises(npufit.NpufitError, match="vtcm_mb"):
+        npufit.build(save(small_net()), "sm8650", tmp_path / "b", vendor_options={"vtcm": 8})
+
+
+def between_convs(body):
+    return of(
+        f"c = Conv(x, w) {body} y = Conv(a, w)", SHAPE, w=(16, 16, 1, 1), r=2**0.5, o=1.0, h=0.5
+    )
+
+
+GELU = "d = Div(c, r) e = Erf(d) p = Add(e, o) m = Mul(c, p) a = Mul(m, h)"
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_its_own_gelu_is_good_enough(save, tmp_path, precision):
+    inputs = {"x": np.random.default_rng(0).standard_normal((20, *SHAPE))}
+    path = save(between_convs(GELU))
+    built = npufit.build(path, "sm8650", tmp_path / "b", precision=precision, inputs=inputs)
+    assert (built.ok, built.rewrites, built.layers.cpu) == (True, (), 0)
+
+
+def test_its_own_softplus_is_not(save, tmp_path):
+    path = save(between_convs("a = Softplus(c)"))
+    assert not npufit.check(path, "sm8650", compiler=True).ok
+    built = npufit.build(path, "sm8650", tmp_path / "b")
+    assert (built.ok, [each.code for each in built.rewrites]) == (True, ["NF521"])
+
+
+def test_a_refusal_that_no_profile_knows_gets_an_equal_form(save, tmp_path):
+    body = """c = Conv<group = 16, pads = [1,1,1,1]>(x, w) r = Reshape(c, rows)
+              n = InstanceNormalization(r, s, b) i = Reshape(n, image) y = Mul(i, k)"""
+    weights = {"w": (16, 1, 3, 3), "s": np.ones(4, "f"), "b": np.zeros(4, "f"), "k": (16, 1, 1)}
+    path = save(of(body, (1, 16, 32, 32), rows=[1, 4, -1], image=[1, 16, 32, 32], **weights))
+    assert npufit.check(path, "sm8650").findings == ()
+    built = npufit.build(path, "sm8650", tmp_path / "b")
+    assert [(each.code, each.cures) for each in built.rewrites] == [("NF587", "refused")]
+    assert (built.ok, len(built.parts), built.layers.cpu) == (True, 1, 0)

@@ -1,0 +1,87 @@
+"""With the real tpu_mlir, whose simulator executes the shipped file."""
+
+import numpy as np
+import pytest
+
+import npufit
+
+from graphs import any_width, cell, make, of, run, small_net
+
+pytestmark = [pytest.mark.sophgo, pytest.mark.filterwarnings("ignore:this ran")]
+PICTURES = {"x": np.random.default_rng(0).uniform(0, 1, (12, 1, 3, 8, 8))}
+SHAPE = (1, 16, 8, 8)
+
+
+def elu():
+    return of("c = Conv(x, w) [bad] e = Elu(c) y = Conv(e, w)", SHAPE, w=(16, 16, 1, 1))
+
+
+def gru():
+    return make(
+        "(float[6,1,8] x) => (float[6,1,1,8] y)",
+        "[bad] y = GRU<hidden_size = 8>(x, w, r, b)",
+        w=(1, 24, 8),
+        r=(1, 24, 8),
+        b=(1, 48),
+    )
+
+
+@pytest.mark.parametrize("model", [elu, gru])
+def test_what_it_gets_wrong_is_foreseen_and_cured(save, tmp_path, model):
+    path = save(model())
+    (finding,) = npufit.check(path, "bm1684x").findings
+    assert (finding.verdict, finding.nodes) == ("wrong", ("bad",))
+    fixed = npufit.fix(path, "bm1684x", tmp_path / "fixed.onnx")
+    assert fixed.ok
+    assert fixed.comparisons[-1].engine == "simulator"
+
+    rules = [each.code for each in fixed.rewrites]
+    uncured = npufit.check(path, "bm1684x", compiler=True)
+    assert not all(each.agrees for each in uncured.comparisons)
+    built = npufit.build(path, "bm1684x", tmp_path / "b", disable_rules=rules)
+    assert not built.ok or "onnxruntime" in [each.engine for each in built.parts]
+    assert any("bad" in each.nodes for each in built.findings)
+
+
+@pytest.mark.parametrize(
+    ("target", "precision"),
+    [("bm1684x", "bf16"), ("bm1688", "int8"), ("cv186x", "fp16"), ("cv181x", "bf16")],
+)
+def test_each_chip_executes_its_binary(save, tmp_path, target, precision):
+    built = npufit.build(
+        save(small_net()), target, tmp_path / "b", precision=precision, inputs=PICTURES
+    )
+    assert built.ok, built.findings
+    assert built.comparisons[-1].ran == "binary"
+    assert built.layers.cpu == 0
+
+
+def test_the_estimate_is_the_compilers(save):
+    assert 0 < npufit.check(save(small_net()), "bm1684x", compiler=True).layers.seconds < 1e-3
+
+
+def test_state_and_several_shapes(save, tmp_path):
+    steps = {"x": np.random.default_rng(0).standard_normal((8, 1, 16), np.float32)}
+    built = npufit.build(
+        save(cell()), "bm1684x", tmp_path / "a", state={"h": "h_out"}, inputs=steps
+    )
+    assert npufit.verify(built.bundle).ok
+
+    path, shapes = save(any_width()), {"x": [(1, 3, 8, 8), (1, 3, 8, 16)]}
+    feeds = {"x": np.random.default_rng(0).standard_normal((1, 3, 8, 16), np.float32)}
+    with npufit.load(npufit.build(path, "bm1684x", tmp_path / "b", shapes=shapes).bundle) as model:
+        np.testing.assert_allclose(model.run(feeds)["y"], run(path, feeds)["y"], atol=0.02)
+
+
+def test_a_refusal_has_the_compilers_words_and_the_node(save):
+    path = save(of("a = Relu(x) [odd] y = Hardmax(a)", SHAPE))
+    (finding,) = npufit.check(path, "bm1684x", compiler=True).findings
+    assert (finding.verdict, finding.nodes, finding.source) == ("refused", ("odd",), "compiler")
+    assert "Op not support" in finding.message
+
+
+@pytest.mark.parametrize("options", [{"num_cores": 2}, {"opt": "2; touch x"}])
+def test_an_option_that_it_cannot_take(save, tmp_path, options):
+    with pytest.raises(npufit.NpufitError, match=r"num_core|plain word"):
+        npufit.build(save(small_net()), "bm1684x", tmp_path / "b", vendor_options=options)
+    assert not (tmp_path / "b").exists()
