@@ -99,3 +99,23 @@ def test_an_endless_loop_that_the_log_shows_is_a_refusal(tmp_path, monkeypatch):
     compiler = DyingCompiler(tmp_path, None)
     compiler.workaround = {"disable_rules": ["fuse"]}
     assert compiler.probe() == "refused"
+
+
+def test_a_read_only_cache_still_gives_its_hits(tmp_path, monkeypatch):
+    made, fetched = tmp_path / "made", tmp_path / "fetched"
+    made.mkdir()
+    fetched.mkdir()
+    (made / "model.bin").write_bytes(b"built")
+    cache.store("key", made)
+    entry = cache.folder_for("compiles") / "key"
+    for each in (*entry.iterdir(), entry):
+        each.chmod(0o555)
+
+    def refuse(path):  # modes alone do not stop root
+        raise PermissionError(path)
+
+    monkeypatch.setattr("os.utime", refuse)
+    assert cache.fetch("key", fetched)
+    assert (fetched / "model.bin").read_bytes() == b"built"
+    assert all(each.stat().st_mode & 0o200 for each in (fetched, *fetched.iterdir()))
+    entry.chmod(0o755)

@@ -108,3 +108,13 @@ def test_a_symbolic_batch_stays_symbolic(strip):
 def test_a_float_model_is_a_mistake(strip):
     with pytest.raises(npufit.NpufitError, match="Quantize it first"):
         strip("y = Relu(x)")
+
+
+@pytest.mark.parametrize("name", ["raw.json", "raw.h"])
+def test_it_replaces_its_own_files_and_never_the_users(strip, tmp_path, name):
+    body = "q = QuantizeLinear(x, step, zero) y = DequantizeLinear(q, step, zero)"
+    assert strip(body)[1].output == strip(body)[1].output
+    (tmp_path / name).write_text("my own")
+    with pytest.raises(npufit.NpufitError, match="which npufit did not write"):
+        strip(body)
+    assert (tmp_path / name).read_text() == "my own"

@@ -4,7 +4,7 @@ from PIL import Image
 
 from npufit import NpufitError
 from npufit.tensors.camera import PictureOptions
-from npufit.tensors.samples import read_samples
+from npufit.tensors.samples import read_samples, sample_notices
 from npufit.tensors.spec import TensorSpec
 
 IMAGE = [TensorSpec("x", "float32", (1, 3, 4, 4))]
@@ -51,3 +51,46 @@ def test_a_missing_file_is_named_with_its_line(tmp_path):
     (tmp_path / "dataset.txt").write_text("\ngone.jpg\n")
     with pytest.raises(NpufitError, match=r"line 2 of .* names 'gone.jpg'"):
         corners(tmp_path / "dataset.txt")
+
+
+def write_deep(path, value):
+    if path.suffix == ".pgm":
+        largest = 4095 if value < 4096 else 65535
+        path.write_bytes(b"P5 4 4 %d\n" % largest + np.full(16, value, ">u2").tobytes())
+    else:
+        kind = np.uint16 if path.suffix == ".png" else np.asarray(value).dtype.kind + "4"
+        Image.fromarray(np.full((4, 4), value, kind)).save(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("a.pgm", 3001), ("a.pgm", 50001), ("a.png", 3001), ("a.tif", -70001), ("a.tif", 0.375)],
+)
+def test_pictures_of_over_8_bits_keep_their_values(tmp_path, name, value):
+    write_deep(tmp_path / name, value)
+    camera = PictureOptions(std=1024).camera_for(IMAGE)
+    (sample,) = read_samples(tmp_path, IMAGE, camera)
+    np.testing.assert_array_equal(sample["x"], np.full((1, 3, 4, 4), value / 1024))
+    assert "stored values" in sample_notices(tmp_path, camera)[-1]
+
+
+def test_no_picture_is_dropped_without_a_word(tmp_path):
+    folder = tmp_path / "all"
+    for shade, name in enumerate(
+        ["all/cats/a.jfif", "all/cats/b.gif", "dogs/a.png", "all/logo.png"]
+    ):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (4, 4), 40 * shade).save(tmp_path / name)
+    (folder / "dogs").symlink_to(tmp_path / "dogs")
+    (folder / "cats" / "again").symlink_to(folder)
+    assert corners(folder) == [[0] * 3, [40] * 3, [80] * 3]
+    assert sample_notices(folder, CAMERA) == [
+        f"found 3 pictures in {folder}, and skipped 1 other file: logo.png"
+    ]
+
+
+def test_masks_beside_their_pictures_are_no_samples(tmp_path):
+    for shade, name in enumerate(["a.png", "masks/a.png", "depth/a.png"]):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        Image.new("L", (4, 4), shade).save(tmp_path / name)
+    assert corners(tmp_path) == [[0] * 3]

@@ -62,9 +62,11 @@ def fetch(key: str, folder: Path) -> bool:
     """Copies an entry into the empty `folder`. A damaged one is dropped, and is a miss."""
     entry = _root() / key
     with suppress(OSError):
-        shutil.copytree(entry, folder, dirs_exist_ok=True)
+        for file in entry.iterdir():  # without the modes, as the cache may be read-only
+            shutil.copyfile(file, folder / file.name)
         if (folder / _SEAL).read_bytes() == _seal_of(folder).encode():
-            os.utime(entry)
+            with suppress(OSError):
+                os.utime(entry)
             return True
     shutil.rmtree(entry, ignore_errors=True)
     for stray in folder.iterdir():

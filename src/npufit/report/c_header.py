@@ -13,8 +13,9 @@ from npufit.runtime.program import Entry
 from npufit.tensors.raw import Quantization, View
 from npufit.tensors.spec import show_shape
 
-_PREAMBLE = """\
-/* Written by npufit. real = (raw - zero_point) * scale.
+HEADER_START = "/* Written by npufit."
+_PREAMBLE = f"""\
+{HEADER_START} real = (raw - zero_point) * scale.
  * Tensors are dense and in row order here, as the library from `npufit export` gives them. A
  * vendor's library may pad or reorder them: the layouts in a bundle's manifest.json say how. */
 #pragma once

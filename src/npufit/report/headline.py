@@ -176,8 +176,15 @@ def _of_build(result: BuildResult) -> str:
         parts = f" in {len(result.parts)} parts" * (len(result.parts) > 1 and not several)
         built = f"Built {result.bundle} for {result.target}{parts}"
         on_cpu = {each.device for each in result.parts} == {"cpu"} and result.target != "cpu"
-        where = "; all of it runs on the CPU" if on_cpu else _layers(result)
-        if result.npu_share is not None and result.npu_share < _MOST and not on_cpu:
+        on_cpu |= bool(result.layers and result.layers.cpu and not result.layers.npu)
+        if on_cpu:
+            state = "verified" if result.verified else f"not verified: {result.unverified_because}"
+            return (
+                f"{built}, but all of it runs on the CPU, so the chip gives it no speed. "
+                f"Its answers are {state}."
+            )
+        where = _layers(result)
+        if result.npu_share is not None and result.npu_share < _MOST:
             where += f", so {1 - result.npu_share:.0%} of its operations stay on the CPU"
         if not result.verified:
             return f"{built}{where}. It is not verified: {result.unverified_because}."

@@ -27,7 +27,7 @@ from npufit.stages.bundles.simulating import execute, simulate
 from npufit.tensors.archive import write_npz
 from npufit.tensors.compare import compare, require_tolerance
 from npufit.tensors.guard import guard
-from npufit.tensors.samples import Inputs, read_samples, sample_files
+from npufit.tensors.samples import Inputs, read_samples, sample_files, sample_notices
 from npufit.tensors.sizes import labels
 from npufit.tensors.spec import Sample
 from npufit.verdict.judge import judge
@@ -117,6 +117,7 @@ def run(
         with whole_file(path) as file:
             write_npz(file, arrays)
     notices = model.notices + ("the dump is of the first sample",) * bool(layers and results[1:])
+    notices += (*sample_notices(inputs, camera),)
     return RunResult(True, model.engine, len(results), arrays, path, notices, layers)
 
 

@@ -13,7 +13,7 @@ from npufit.model.graph import name_of
 from npufit.model.io import save_model
 from npufit.model.reference import Runner
 from npufit.profiles.load import load_profile
-from npufit.report.c_header import c_header
+from npufit.report.c_header import HEADER_START, c_header
 from npufit.results import Comparison, Finding, StripResult
 from npufit.stages import codes
 from npufit.stages.job.reference import Reference, make_reference
@@ -23,6 +23,7 @@ from npufit.tensors.compare import TOLERANCES
 from npufit.tensors.samples import Inputs, sample_files
 
 SCALES_FORMAT = 1
+_SCALES_START = '{\n "format_version": 1,\n "inputs": {'
 
 
 def strip(
@@ -42,6 +43,11 @@ def strip(
     protected = [*source.files, *sample_files(inputs)]
     for file in (path, *beside):
         require_file_output(file, protected)
+    for file, start in zip(beside, (_SCALES_START, HEADER_START), strict=True):
+        if file.exists() and not file.read_text("latin-1").startswith(start):
+            raise NpufitError(
+                f"strip would replace {file}, which npufit did not write. Choose another -o."
+            )
     stripped = source.simplified.clone()
     if not any(node.op_type.endswith("uantizeLinear") for node in stripped.graph):
         raise NpufitError(f"{model} has no QuantizeLinear or DequantizeLinear. Quantize it first.")

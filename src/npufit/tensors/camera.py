@@ -11,6 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from npufit.errors import NpufitError, choices
+from npufit.tensors.pictures import read_picture
 from npufit.tensors.spec import Array, Sample, TensorSpec, show_shape
 
 INPUT_FORMATS = ("rgb8", "bgr8", "nv12")
@@ -56,24 +57,19 @@ class Camera:
         """The channels' order in the model that the compiler gets."""
         return self.channel_order if self.format in (None, "nv12") else str(self.format)[:3]
 
+    @property
+    def in_bytes(self) -> bool:
+        """Whether its numbers fit pixels from 0 to 255. Many divide those by 256."""
+        return max(*self.mean, *self.std) <= 256
+
     def in_compiled_order(self, numbers: Sequence[float]) -> list[float]:
         return list(numbers if self.compiled_order == self.channel_order else reversed(numbers))
 
     def read(self, path: Path) -> Array:
         """A picture file, stretched to the input's size and normalised."""
-        from PIL import Image, ImageOps
-
-        try:
-            with Image.open(path) as file:
-                picture = ImageOps.exif_transpose(file)
-                if picture.mode.startswith("I;16"):  # `convert` would clip it at 255
-                    picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-                picture = picture.convert("RGB" if self.mean[1:] else "L")
-        except (OSError, ValueError, Image.DecompressionBombError) as error:
-            raise NpufitError(f"cannot read {path} ({error}). Remove or replace it.") from error
         height, width = self.size
-        resized = picture.resize((width, height), Image.Resampling.BILINEAR)
-        return self._normalised(np.atleast_3d(np.asarray(resized))[None])
+        pixels = read_picture(path, (height, width), len(self.mean), in_bytes=self.in_bytes)
+        return self._normalised(pixels[None])
 
     def to_frame(self, values: Array) -> Array:
         pixels = np.clip(self.pixels_of(values), 0, 255)

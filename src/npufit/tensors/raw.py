@@ -58,9 +58,9 @@ def shrink(array: Array) -> Array:
 
 
 def as_declared(array: Array, spec: TensorSpec) -> Array:
-    """A part may give an output as an image, or its integers as int32."""
+    """A part may give an output as an image, or in 32 bits where the original has 64."""
     shape = spec.static_shape
-    if (array.dtype.name, spec.dtype) == ("int32", "int64"):
+    if (array.dtype.name, spec.dtype) in (("int32", "int64"), ("float32", "float64")):
         array = array.astype(spec.dtype)
     return array if shape in (None, array.shape) or array.ndim != 4 else conform(array, spec)
 

@@ -16,6 +16,8 @@ from npufit.files import StrPath
 from npufit.tensors.archive import read_arrays
 from npufit.tensors.camera import Camera, with_frame
 from npufit.tensors.dataset import is_dataset, read_dataset
+from npufit.tensors.folders import is_picture, list_folder
+from npufit.tensors.pictures import depth_notice
 from npufit.tensors.spec import (
     Array,
     OptionalSpec,
@@ -28,8 +30,7 @@ from npufit.tensors.spec import (
 
 Arrays = Mapping[str, npt.ArrayLike]
 Inputs = Union[StrPath, Arrays, Sequence[Union[StrPath, Arrays]]]
-_ARRAYS = (".npy", ".npz")
-_PICTURES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+_MOST_LOOKED_AT = 64
 
 
 def read_samples(
@@ -69,31 +70,26 @@ def sample_files(source: Inputs | None) -> list[Path]:
         raise NpufitError(f"{path} does not exist. Give a .npz, a .npy or a folder.")
     if is_dataset(path):
         return [path, *(file for row in read_dataset(path) for file in row)]
-    if not path.is_dir():
-        return [path]
-    # The folder's own files; only without any, those in its subfolders, as of one a class.
-    for found in (path.glob("*"), path.rglob("*")):
-        files = sorted(
-            file for file in found if _is_visible(file.relative_to(path)) and file.is_file()
-        )
-        arrays, pictures = (
-            [f for f in files if f.suffix.lower() in each] for each in (_ARRAYS, _PICTURES)
-        )
-        if arrays or pictures:
-            return max(arrays, pictures, key=len)
-    return []
+    return [*list_folder(path).samples] if path.is_dir() else [path]
 
 
 def has_pictures(source: Inputs) -> bool:
-    return any(file.suffix.lower() in _PICTURES for file in sample_files(source))
+    return any(map(is_picture, sample_files(source)))
 
 
-def _is_visible(path: Path) -> bool:
-    return not any(part.startswith((".", "__MACOSX")) for part in path.parts)
+def sample_notices(source: Inputs | None, camera: Camera | None) -> list[str]:
+    """What was found and skipped in folders, and how pictures of over 8 bits are read."""
+    paths = source if isinstance(source, (list, tuple)) else [source]
+    folders = [Path(e) for e in paths if isinstance(e, (str, os.PathLike)) and Path(e).is_dir()]
+    notices: list[str | None] = [list_folder(each).notice for each in folders]
+    if camera:
+        pictures = [*filter(is_picture, sample_files(source))][:_MOST_LOOKED_AT]
+        notices += [depth_notice(each, in_bytes=camera.in_bytes) for each in pictures]
+    return [*dict.fromkeys(filter(None, notices))]
 
 
 def _read_file(file: Path, camera: Camera | None) -> Arrays | Array:
-    if file.suffix.lower() not in _PICTURES:
+    if not is_picture(file):
         return read_arrays(file)
     if camera is None:
         raise NpufitError(

@@ -15,6 +15,7 @@ import onnx_ir as ir
 from npufit.backends.host import HostBackend
 from npufit.backends.int8_sums import for_any_processor
 from npufit.backends.onnx_part import onnx_part
+from npufit.backends.onnxruntime.entries import require_session_entries
 from npufit.backends.protocol import Compilation, Request
 from npufit.model.io import OLDEST_OPSET, load_model, save_model, to_proto
 from npufit.model.reference import record_all
@@ -57,6 +58,7 @@ class OnnxruntimeBackend(HostBackend):
         return _newest_opset()
 
     def compile(self, request: Request) -> Compilation:
+        require_session_entries(request.settings.engine_options)
         part = replace(onnx_part(request.model), engine=self.part_engine)
         save_model(for_any_processor(request.model), request.folder / part.file)
         return self.run_samples(part, request)

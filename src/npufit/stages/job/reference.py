@@ -27,7 +27,7 @@ from npufit.stages.job.original import Original, as_expected
 from npufit.stages.job.samples import real_samples, seeded
 from npufit.stages.job.source import Source
 from npufit.tensors.compare import TOLERANCES, Answer, require_tolerance
-from npufit.tensors.samples import Inputs, has_pictures
+from npufit.tensors.samples import Inputs, has_pictures, sample_notices
 from npufit.tensors.selection import Selection
 from npufit.tensors.spec import Array, Sample
 from npufit.verdict.floor import Floor
@@ -158,6 +158,7 @@ def make_reference(
             [f"only the first {MOST_SAMPLES} samples are used"] if samples[MOST_SAMPLES:] else []
         )
         del samples[MOST_SAMPLES:]
+    notices = [*sample_notices(inputs, camera), *notices]
     if camera and not camera.format and inputs is not None and not has_pictures(inputs):
         notices.append("--mean and --std are for pictures, so these arrays are taken as they are")
 

@@ -17,7 +17,7 @@ from npufit.stages.job.reference import MOST_SAMPLES, Reference, answers_of, ref
 from npufit.stages.job.samples import completed, sample_specs, seeded
 from npufit.stages.job.source import Source
 from npufit.tensors.compare import Answer
-from npufit.tensors.samples import Inputs, read_samples
+from npufit.tensors.samples import Inputs, read_samples, sample_notices
 from npufit.tensors.selection import Selection
 from npufit.tensors.spec import Sample, optional
 
@@ -39,6 +39,7 @@ def stream_references(
     most = min(max(affordable, _FEWEST_STEPS), _SEEDED_STEPS if inputs is None else _MOST_STEPS)
     given = list(islice(_steps(source, state, inputs, most), most + 1))
     notices = [f"only the first {most:,} steps of --inputs are used"] * (len(given) > most)
+    notices += sample_notices(inputs, source.camera)
     if inputs is None:
         notices.append("the steps are seeded random values; --inputs verifies on real ones")
     elif len(given) < _FEWEST_STEPS:
