@@ -341,6 +341,9 @@ class Draw(RegionDraw):
         shape = self.numbers(1, 6, self.pick(3, 5))
         return of("y = InstanceNormalization(x, s, b)", shape, s=(shape[1],), b=(shape[1],))
 
+    def nf588(self):
+        return self.of("y = GatherND(x, k)", k=np.argwhere(np.ones(self.shape))[None])
+
     def nf576(self):
         return of(f"y = DFT<axis = -2, onesided = {self.pick(0, 1)}>(x)", (*self.shape, 1))
 

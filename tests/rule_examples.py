@@ -308,6 +308,10 @@ EXAMPLES = {
         of("y = InstanceNormalization(x, s, b)", (1, 4, 8, 8), s=(4,), b=(4,)),
         target=str(Path(__file__).with_name("images_only.toml")),
     ),
+    "NF588": Example(
+        of("y = GatherND(x, k)", (1, 16), k=np.argwhere(np.ones((1, 16)))[None]),
+        of("y = GatherND(x, k)", (1, 16), k=np.argwhere(np.ones((1, 16)))[None, ::-1]),
+    ),
     "NF576": Example(
         of("s = DFT(x) y = Reshape(s, k)", (2, 16, 1), k=[1, 2, 1, 32]),
         of("y = DFT<inverse = 1>(x)", (2, 16, 2)),

@@ -94,3 +94,8 @@ def test_a_refusal_that_no_profile_knows_gets_an_equal_form(save, tmp_path):
     built = npufit.build(path, "sm8650", tmp_path / "b")
     assert [(each.code, each.cures) for each in built.rewrites] == [("NF587", "refused")]
     assert (built.ok, len(built.parts), built.layers.cpu) == (True, 1, 0)
+
+
+def test_a_model_with_no_layer_on_the_npu_says_so(save, tmp_path, cli):
+    done = cli("build", save(of("y = Det(x)")), "--target", "sm8650", "-o", tmp_path / "b")
+    assert "but all of it runs on the CPU" in done.out

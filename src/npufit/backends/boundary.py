@@ -101,10 +101,14 @@ def narrow_inputs(model: ir.Model) -> None:
 
 
 def narrow_outputs(model: ir.Model) -> None:
-    """An int64 output leaves as int32, and the runtime widens it again."""
+    """An int64 or float64 output leaves in 32 bits, and the runtime widens it again."""
     editor, graph = Editor(model), model.graph
     for place, value in enumerate(graph.outputs):
-        if value.dtype == ir.DataType.INT64:
+        cast = made_by(value, "Cast") if value.dtype == ir.DataType.DOUBLE else None
+        if cast and not value.uses() and given(cast.inputs)[0].dtype == ir.DataType.FLOAT:
+            cast.op_type, value.type = "Identity", ir.TensorType(ir.DataType.FLOAT)
+            cast.attributes.clear()
+        elif value.dtype == ir.DataType.INT64:
             name, value.name = name_of(value), editor.names.fresh(f"{name_of(value)}_wide")
             narrow = ir.val(name, ir.DataType.INT32, value.shape)
             cast = ir.node("Cast", [value], {"to": ir.DataType.INT32}, outputs=[narrow])

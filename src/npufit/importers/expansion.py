@@ -1,4 +1,4 @@
-"""Writing out the operators that ONNX lacks: ATen's, TensorFlow's patches, and the user's own."""
+"""Writing out operators that ONNX lacks: ATen's, onnxruntime's, TensorFlow's and the user's."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from npufit.errors import NpufitError, summary
 from npufit.importers.aten import expand_aten
+from npufit.importers.microsoft import expand_fused, is_fused
 from npufit.model.declined import Declined, need
 from npufit.model.edit import Draft, Editor
 from npufit.model.graph import given, is_foreign, operator_of, opset_of, schema_at
@@ -18,6 +19,8 @@ from npufit.model.patches.recognise import TENSORFLOW_PATCHES, followed, has_unb
 from npufit.model.simplify import simplify
 
 Expansion = Callable[..., Any]
+# Whether a node is to be written out.
+Known = Callable[[ir.Node], bool]
 _registered: dict[str, Expansion] = {}
 
 
@@ -44,12 +47,17 @@ def is_known(node: ir.Node) -> bool:
     return known and is_foreign(node)
 
 
-def has_expansions(model: ir.Model) -> bool:
+def is_known_or_fused(node: ir.Node) -> bool:
+    """For a compiler. onnxruntime runs its own fused operators as they are."""
+    return is_known(node) or is_fused(node)
+
+
+def has_expansions(model: ir.Model, known: Known = is_known) -> bool:
     bodies = (node for function in model.functions.values() for node in function)
-    return any(map(is_known, (*model.graph.all_nodes(), *bodies)))
+    return any(map(known, (*model.graph.all_nodes(), *bodies)))
 
 
-def with_shapes(model: ir.Model) -> ir.Model:
+def with_shapes(model: ir.Model, known: Known) -> ir.Model:
     """A simplified copy, with the shapes behind each foreign node inferred from its expansion."""
     model = model.clone()
     at_working_opset = Editor(
@@ -58,7 +66,7 @@ def with_shapes(model: ir.Model) -> ir.Model:
     at_working_opset.names = Editor(model).names
 
     def infer(node: ir.Node) -> None:
-        if is_known(node):
+        if known(node):
             draft = at_working_opset.draft(node)
             for output, result in zip(given(node.outputs), _expanded(draft), strict=True):
                 output.type, output.shape = result.type or output.type, result.shape or output.shape
@@ -68,7 +76,7 @@ def with_shapes(model: ir.Model) -> ir.Model:
     return model
 
 
-def expand(model: ir.Model) -> ir.Model:
+def expand(model: ir.Model, known: Known) -> ir.Model:
     """`model` is from `with_shapes`. The result is a copy at the working opset."""
     converted, obstacles = convert(model.clone(), WORKING_OPSET)
     for each in obstacles[:1]:
@@ -77,7 +85,7 @@ def expand(model: ir.Model) -> ir.Model:
             f"{', '.join(each.nodes)} {each.reason}. Export it at that opset."
         )
     editor = Editor(converted)
-    for node in [each for each in converted.graph.all_nodes() if is_known(each)]:
+    for node in [each for each in converted.graph.all_nodes() if known(each)]:
         draft = editor.draft(node)
         draft.commit(_expanded(draft))
     simplify(converted)
@@ -99,6 +107,8 @@ def _expanded(new: Draft) -> Sequence[ir.Value]:
             results = _registered[name](new.op, *node.inputs, **attributes)
         elif name == TENSORFLOW_PATCHES:
             results = as_gathers(new, view_of(node))
+        elif is_fused(node):
+            results = expand_fused(new)
         else:
             results = expand_aten(new, name.removeprefix("aten."))
         results = [results] if isinstance(results, ir.Value) else list(results)

@@ -14,6 +14,7 @@ from npufit.model.bounds import TOO_DEEP, require_bounded, require_bounded_graph
 from npufit.model.external import ExternalData, map_external_data
 from npufit.model.graph import constant, given, is_negative, name_of, opset_of, subgraphs
 from npufit.model.lineage import make_names_unique, record_origins
+from npufit.model.zip_map import unzip_outputs
 
 OLDEST_OPSET = 7
 # Protocol buffers end at 2 GiB; the rest is left for the graph.
@@ -22,6 +23,7 @@ _IR_VERSION_WITH_PLAIN_WEIGHTS = 4
 _NOT_MODELS = {
     b"version https://git-lfs": "is a Git LFS pointer. Run `git lfs pull` to get the model.",
     b"<": "is a web page. Download the raw file.",
+    b"\x1f\x8b": "is compressed with gzip. Unpack it with `gunzip --keep`, and give that file.",
     b"PK": "is a zip archive, and no model. Give the model's own file.",
 }
 
@@ -31,6 +33,8 @@ class ModelFile:
     model: ir.Model
     # The model's own file first, then its external data.
     files: tuple[Path, ...]
+    # Outputs that the file has as dictionaries.
+    unzipped: tuple[str, ...]
 
 
 def load_model(path: Path) -> ModelFile:
@@ -39,6 +43,7 @@ def load_model(path: Path) -> ModelFile:
         raise NpufitError(f"{path} is not a file. Give the path of a model, or a SavedModel.")
     proto = _parse(path)
     require_bounded_graph(proto, path)
+    unzipped = unzip_outputs(proto)
     try:
         with progress.silenced("onnx_ir.serde"):  # it warns of what is refused here anyway
             external = ExternalData(proto, path)
@@ -59,7 +64,7 @@ def load_model(path: Path) -> ModelFile:
     _require_sound(model, path)
     _free_negative_sizes(model)
     make_names_unique(model)
-    return ModelFile(model, (path, *external.files))
+    return ModelFile(model, (path, *external.files), tuple(unzipped))
 
 
 def _parse(path: Path) -> onnx.ModelProto:
@@ -72,6 +77,11 @@ def _parse(path: Path) -> onnx.ModelProto:
     if not proto.graph.output or not proto.opset_import:
         with path.open("rb") as file:
             start = file.read(64).removeprefix(codecs.BOM_UTF8).lstrip()
+        if start[4:8] == b"ORTM":
+            raise NpufitError(
+                f"{path} is in onnxruntime's own ORT format, which no compiler takes. Give the "
+                ".onnx file that it was made from."
+            )
         causes = (cause for prefix, cause in _NOT_MODELS.items() if start.startswith(prefix))
         default = "is empty, cut short or no ONNX model. Export or copy it again."
         raise NpufitError(f"{path} {next(causes, default)}")

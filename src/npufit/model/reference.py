@@ -20,6 +20,7 @@ from npufit.model.graph import (
 )
 from npufit.model.lineage import origins
 from npufit.model.section import live_nodes
+from npufit.model.zip_map import unzip_outputs
 from npufit.runtime.onnxruntime_executor import VERSION, exact_bytes, open_session
 from npufit.tensors.compare import Answer, Decision
 from npufit.tensors.dump import Recorded
@@ -38,6 +39,7 @@ class Runner:
         self._tensors = list(dict.fromkeys(tensors))
         self.notice: str | None = None
         proto = onnx.load(path, format="protobuf", load_external_data=False)
+        unzip_outputs(proto)
         declared = {output.name for output in proto.graph.output}
         proto.graph.output.extend(
             onnx.ValueInfoProto(name=name) for name in self._tensors if name not in declared

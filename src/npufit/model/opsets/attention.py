@@ -27,10 +27,10 @@ def attention(new: Draft) -> ir.Value | None:
         return None
     if mask is not None and _sizes(mask)[-1] != _sizes(key)[-2]:
         return None  # a short mask is padded, not broadcast
-    query = _by_head(new, query, attribute(node, "q_num_heads"))
-    key, value = (_by_head(new, each, attribute(node, "kv_num_heads")) for each in (key, value))
+    query = by_head(new, query, attribute(node, "q_num_heads"))
+    key, value = (by_head(new, each, attribute(node, "kv_num_heads")) for each in (key, value))
     _, heads, queries, depth = _sizes(query)
-    key, value = (_repeat_heads(new, each, heads) for each in (key, value))
+    key, value = (repeat_heads(new, each, heads) for each in (key, value))
 
     scale = attribute(node, "scale", 1 / math.sqrt(depth))
     turned = new.op("Transpose", key, perm=[0, 1, 3, 2])
@@ -55,14 +55,14 @@ def _sizes(value: ir.Value) -> tuple[int, ...]:
     return static_shape(value) or ()
 
 
-def _by_head(new: Draft, value: ir.Value, heads: int) -> ir.Value:
+def by_head(new: Draft, value: ir.Value, heads: int) -> ir.Value:
     if len(_sizes(value)) == 4:
         return value
     split = new.op("Reshape", value, [*_sizes(value)[:2], heads, -1])
     return new.op("Transpose", split, perm=[0, 2, 1, 3])
 
 
-def _repeat_heads(new: Draft, value: ir.Value, heads: int) -> ir.Value:
+def repeat_heads(new: Draft, value: ir.Value, heads: int) -> ir.Value:
     batch, own, length, depth = _sizes(value)
     if own == heads:
         return value

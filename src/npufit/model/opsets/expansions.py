@@ -18,8 +18,12 @@ from npufit.model.opsets.step import Form
 
 
 def _gelu(new: Draft) -> ir.Value:
-    x = new.node.inputs[0]
-    if attribute(new.node, "approximate") == "tanh":
+    by_tanh = attribute(new.node, "approximate") == "tanh"
+    return gelu(new, given(new.node.inputs)[0], by_tanh=by_tanh)
+
+
+def gelu(new: Draft, x: ir.Value, *, by_tanh: bool) -> ir.Value:
+    if by_tanh:
         cubic = new.op("Add", x, new.op("Mul", new.op("Pow", x, 3.0), 0.044715))
         gate = new.op("Tanh", new.op("Mul", cubic, math.sqrt(2 / math.pi)))
     else:

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import permutations, product
 
 import numpy as np
+import onnx_ir as ir
 
 from npufit.probing.case import IMAGE, Case, Data, Family, Sweep, alone, both, case, weights
 
@@ -41,7 +42,11 @@ def families() -> Iterator[Family]:
     yield Family(both(case("Trilu", Data())))
     picks = Data(IMAGE, "int64", (0, 16))
     yield Family(both(case("GatherElements", Data(), picks, axis=1)))
-    yield Family(both(case("GatherND", Data((16, 16, 16)), Data((8, 1), "int64", (0, 16)))))
+    floats = case("GatherND", Data((16, 16, 16)), Data((8, 1), "int64", (0, 16)))
+    # As exporters write an attention's mask.
+    flags = case("Cast", Data((1, 16), "int32"), to=ir.DataType.BOOL)
+    mask = case("GatherND", flags, np.argwhere(np.ones((1, 16))))
+    yield Family(both(floats), [replace(mask, then=case("Where", 1.0, 0.0))], ("type",))
     rows = np.arange(4).reshape(1, 4, 1, 1) * np.ones((1, 4, 16, 16), np.int64)
     yield Family(both(case("ScatterElements", Data(), rows, Data((1, 4, 16, 16)), axis=1)))
     places = np.array([[[0, channel] for channel in range(4)]])

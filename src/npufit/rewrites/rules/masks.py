@@ -4,6 +4,7 @@ import onnx_ir as ir
 
 from npufit.model.declined import Declined, need
 from npufit.model.graph import given, is_constant, made_by
+from npufit.model.work import gathers_in_order
 from npufit.rewrites.attempt import Attempt
 from npufit.rewrites.numbers import ARITHMETIC, COMPARISONS, LOGIC, Numbers, ramp
 from npufit.rewrites.rule import rule
@@ -61,3 +62,10 @@ def not_equal_by_order(new: Attempt) -> ir.Value:
 def sign_as_ramp(new: Attempt) -> ir.Value:
     """A ramp from -1 to 1, exact for magnitudes from 6e-8, fp16's smallest number."""
     return ramp(new, new.x, -1.0)
+
+
+@rule("NF588", "GatherND", "reshapes it")
+def gather_as_reshape(new: Attempt) -> ir.Value:
+    """Exporters write an attention's mask with a GatherND that picks each value in its order."""
+    need(gathers_in_order(new.node), "it picks or reorders")
+    return new.reshape(given(new.node.inputs)[0], new.output_shape)

@@ -17,6 +17,7 @@ from npufit.model.batches import lengths_first, not_batches
 from npufit.model.caches.decoder import max_length_hint
 from npufit.model.constants import pin_constants
 from npufit.model.cut import end_at
+from npufit.model.floats import compute_in_float32, computes_in
 from npufit.model.graph import given, is_foreign, name_of, operator_of, specs_of
 from npufit.model.io import load_model
 from npufit.model.lineage import origins
@@ -67,6 +68,8 @@ class Source:
     fixed_slices: tuple[str, ...]
     # Those of the target, which count as rounding.
     kernel_errors: Mapping[str, float]
+    # What else to tell the user of the import.
+    changes: tuple[str, ...]
 
     @property
     def pinned(self) -> tuple[Constant, ...]:
@@ -78,6 +81,7 @@ class Source:
             f"the symbolic batch of {name!r} is 1 here; --shape sets another"
             for name in self.unpinned_batch
         ]
+        notices += self.changes
         if self.pictures.for_unit_pixels:
             notices.append("--mean and --std are under 1, so they count for pixels from 0 to 1")
         if slices := self.fixed_slices:
@@ -149,16 +153,26 @@ def open_source(
         require_static(graph, profile.name, long, max_length_hint(graph))
     camera = pictures.camera_for(specs_of(graph.inputs))
     noise = replace_random_nodes(as_given)
-    expands = expansion.has_expansions(as_given)
-    shaped = expansion.with_shapes(as_given) if expands else as_given.clone()
-    as_given = expansion.expand(shaped) if expands else as_given
+    known = expansion.is_known_or_fused if profile.static_shapes else expansion.is_known
+    runs_as_it_is = not expansion.has_expansions(as_given)
+    expands = expansion.has_expansions(as_given, known)
+    shaped = expansion.with_shapes(as_given, known) if expands else as_given.clone()
+    as_given = expansion.expand(shaped, known) if expands else as_given
     simplified = as_given.clone() if expands else shaped
     slices = simplify(simplified, fixed_sizes=profile.static_shapes and fixed_slices)
     simplified = expansion.drop_unbuilt_kernels(simplified)
     require_consistent(simplified, imported.name)
-    replaced = [
-        n for n in shaped.graph if has_unbuilt_kernel(n) or (expands and expansion.is_known(n))
+    changes = [
+        f"output {name!r} is a tensor here, with the classes in the order of its ZipMap"
+        for name in file.unzipped
+        if name in map(name_of, graph.outputs)
     ]
+    if computes_in(simplified, types := _unusable_floats(profile, simplified)):
+        compute_in_float32(simplified, types)
+        changes.append(
+            "the model computes in float32 here; its inputs and outputs keep their types"
+        )
+    replaced = [n for n in shaped.graph if has_unbuilt_kernel(n) or (expands and known(n))]
     graph = as_given.graph
     for declared, inferred in zip(graph.outputs, simplified.graph.outputs, strict=True):
         declared.type, declared.shape = inferred.type, inferred.shape
@@ -167,7 +181,7 @@ def open_source(
     return Source(
         name=imported.name,
         files=(*(imported.files if imported.framework else file.files), *arrays),
-        original=None if expands or imported.framework else imported.onnx,
+        original=imported.onnx if runs_as_it_is and not imported.framework else None,
         framework=imported.framework,
         as_given=as_given,
         simplified=simplified,
@@ -181,7 +195,15 @@ def open_source(
         noise=noise,
         fixed_slices=tuple(slices),
         kernel_errors=profile.kernel_errors,
+        changes=tuple(changes),
     )
+
+
+def _unusable_floats(profile: Profile, model: ir.Model) -> list[ir.DataType]:
+    """No NPU has float64, nor has onnxruntime's Conv. Quantizers start from float32."""
+    convolves = any(node.op_type in ("Conv", "ConvTranspose") for node in model.graph)
+    types = [ir.DataType.DOUBLE] * (profile.static_shapes or convolves)
+    return types + [ir.DataType.FLOAT16] * (profile.precision == "int8")
 
 
 def _in_the_frameworks_names(model: ir.Model, imported: Imported) -> None:

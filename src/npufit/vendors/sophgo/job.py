@@ -6,6 +6,7 @@ import os
 import re
 import runpy
 import sys
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ import_module("transform.OnnxConverter")
 _LAYER = re.compile(r'= "tpu\.(\w+)"\((.*) loc\((#loc\d+)\)$', re.MULTILINE)
 _NAME = re.compile(r'^(#loc\d+) = loc\((?:"(.*)"|fused\[(#loc\d+).*)\)$', re.MULTILINE)
 _CPU_OPERATOR = re.compile(r'cpu_op_name = "(\w+)"')
+_LOW_PRIORITY = 10
 _INTEGERS = ("int8", "uint8", "int16", "uint16")
 
 
@@ -72,6 +74,7 @@ class Job:
             ctypes.CDLL(str(_ROOT / "lib" / f"libcmodel_{simulator}.so"), ctypes.RTLD_GLOBAL)
             self._model = import_module("pyruntime_bm").Model(file, 0, "")
             self._net = self._model.Net(self._model.networks[0])
+            _slow_rare_engines()
         self._inputs, self._outputs = map(_in_our_order, (self._net.inputs, self._net.outputs))
         tensors = [self._described(*each) for each in (*self._inputs, *self._outputs)]
         Path("tensors.json").write_text(json.dumps(tensors))
@@ -96,6 +99,14 @@ class Job:
             tensor.data[...] = array.reshape(tensor.data.shape)
         self._net.forward()
         np.savez(outputs, *(tensor.data for _, tensor in self._outputs))
+
+
+def _slow_rare_engines() -> None:
+    """Each engine is a thread that spins while it waits, which on few cores halves the speed."""
+    for thread in Path("/proc/self/task").iterdir():
+        with suppress(OSError):  # it may have ended
+            if (thread / "comm").read_text().strip() in ("TPU_GDE", "TPU_NMS", "TPU_SORT"):
+                os.setpriority(os.PRIO_PROCESS, int(thread.name), _LOW_PRIORITY)
 
 
 def _tool(name: str, arguments: str) -> None:
