@@ -10,6 +10,7 @@ from regions import cosine_attention, detector_heads, embedding, guarded_by_inpu
 from graphs import identity_conv, joint_projection, last_state, of, shuffled, unfold
 
 IMAGE, ROWS = (1, 16, 8, 8), (1, 16, 16)
+PICKY = str(Path(__file__).with_name("picky.toml"))
 POSITIVE = (0.5, 2.0)
 
 
@@ -301,16 +302,17 @@ EXAMPLES = {
     "NF586": Example(
         of('y = Einsum<equation = "bchw,bkc->bkhw">(x, w)', w=(1, 4, 16)),
         on_integers('a = Einsum<equation = "bchw->bhwc">(x)'),
-        target="rk3568",
+        target=PICKY,
     ),
     "NF587": Example(
         of("y = InstanceNormalization(x, s, b)", (1, 4, 64), s=(4,), b=(4,)),
         of("y = InstanceNormalization(x, s, b)", (1, 4, 8, 8), s=(4,), b=(4,)),
-        target=str(Path(__file__).with_name("images_only.toml")),
+        target=PICKY,
     ),
     "NF588": Example(
         of("y = GatherND(x, k)", (1, 16), k=np.argwhere(np.ones((1, 16)))[None]),
         of("y = GatherND(x, k)", (1, 16), k=np.argwhere(np.ones((1, 16)))[None, ::-1]),
+        target=PICKY,
     ),
     "NF576": Example(
         of("s = DFT(x) y = Reshape(s, k)", (2, 16, 1), k=[1, 2, 1, 32]),

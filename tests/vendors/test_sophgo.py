@@ -85,3 +85,10 @@ def test_an_option_that_it_cannot_take(save, tmp_path, options):
     with pytest.raises(npufit.NpufitError, match=r"num_core|plain word"):
         npufit.build(save(small_net()), "bm1684x", tmp_path / "b", vendor_options=options)
     assert not (tmp_path / "b").exists()
+
+
+def test_a_pool_without_strides_is_caught_and_cured(save, tmp_path):
+    """The compiler takes the window's size for them."""
+    path = save(of("y = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(x)", SHAPE))
+    built = npufit.build(path, "bm1684x", tmp_path / "b")
+    assert (built.ok, [each.code for each in built.rewrites]) == (True, ["NF502"])

@@ -5,7 +5,7 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from npufit.model.graph import input_at, static_shape
+from npufit.model.graph import attribute, input_at, static_shape
 from npufit.model.opsets.convert import WORKING_OPSET
 
 # No exporter writes these out where they are not used, so no compiler can need them.
@@ -23,4 +23,6 @@ def omitted_attributes(node: ir.Node) -> dict[str, Any]:
         for name, each in onnx.defs.get_schema(node.op_type, WORKING_OPSET).attributes.items():
             if each.default_value.type and name not in _RARELY_WRITTEN:
                 known[name] = ir.serde.deserialize_attribute(each.default_value).value
+        if node.op_type in ("AveragePool", "MaxPool"):
+            known["strides"] = [1] * len(attribute(node, "kernel_shape", ()))
     return {name: known[name] for name in sorted(known) if name not in node.attributes}
