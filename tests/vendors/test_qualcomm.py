@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+from regions import guarded_by_input
 
 import npufit
 
-from graphs import any_width, cell, of, run, small_net
+from graphs import any_width, cell, of, run, small_net, uniform_inputs
 
 pytestmark = [pytest.mark.qualcomm, pytest.mark.filterwarnings("ignore:this ran")]
 PICTURES = {"x": np.random.default_rng(0).uniform(0, 1, (12, 1, 3, 8, 8))}
@@ -99,3 +100,13 @@ def test_a_refusal_that_no_profile_knows_gets_an_equal_form(save, tmp_path):
 def test_a_model_with_no_layer_on_the_npu_says_so(save, tmp_path, cli):
     done = cli("build", save(of("y = Det(x)")), "--target", "sm8650", "-o", tmp_path / "b")
     assert "but all of it runs on the CPU" in done.out
+
+
+def test_a_guard_for_masked_rows_is_foreseen_and_cured(save, tmp_path):
+    """The HTP's Softmax gives no NaN, so the guard would let a masked row through."""
+    model = guarded_by_input()
+    samples = [uniform_inputs(model, -1.0, 1.6, seed) for seed in range(3)]
+    assert "NF179" in [each.code for each in npufit.check(save(model), "sm8650").findings]
+    built = npufit.build(save(model), "sm8650", tmp_path / "b", inputs=samples)
+    assert built.ok, built.findings
+    assert "NF579" in [each.code for each in built.rewrites]

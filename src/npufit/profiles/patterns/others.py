@@ -31,6 +31,12 @@ def _data_dependent_shape(node: ir.Node) -> Match | None:
     return None
 
 
+def _nan_guard(node: ir.Node) -> Match | None:
+    if node.op_type == "IsNaN" and made_by(node.inputs[0], "Softmax"):
+        return Match("it expects NaN from the Softmax of a fully masked row, and gets numbers")
+    return None
+
+
 def _omitted_norm_attributes(node: ir.Node) -> Match | None:
     omitted = [name for name in ("axis", "epsilon") if name not in node.attributes]
     return Match(f"it leaves {' and '.join(omitted)} to the default") if omitted else None
@@ -151,6 +157,7 @@ PATTERNS = {
         "NF153", "a normalisation leaves attributes to their defaults", _omitted_norm_attributes
     ),
     OMITTED: Pattern("NF176", "attributes are left to their defaults", _omitted_attributes),
+    "nan_guard": Pattern("NF179", "an attention looks for NaN in its Softmax", _nan_guard),
     "explicit_layout": Pattern(
         "NF154", "a recurrent layer has the attribute layout", _explicit_layout
     ),
