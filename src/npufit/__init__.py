@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from npufit.stages.run import load, load_pool, run, verify
     from npufit.stages.runtime_file import pack_runtime
     from npufit.stages.strip import strip
+    from npufit.stages.sweep import sweep
 
 __all__ = [
     "NpufitError",
@@ -46,6 +47,7 @@ __all__ = [
     "sdk_install",
     "sdk_list",
     "strip",
+    "sweep",
     "targets",
     "verify",
 ]
@@ -64,6 +66,7 @@ _STAGE_OF = {
     "quantize": "quantize",
     "reduce": "reduce",
     "strip": "strip",
+    "sweep": "sweep",
     "load": "run",
     "load_pool": "run",
     "run": "run",

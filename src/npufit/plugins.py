@@ -46,6 +46,8 @@ class Vendor(ABC):
     c_folder: Path | None = None
     # Whether that file builds on exporting/c/onnxruntime.h.
     c_uses_onnxruntime = False
+    # What else the exported program needs when it runs.
+    c_notices: tuple[str, ...] = ()
 
     @abstractmethod
     def backend(self) -> Backend:

@@ -34,11 +34,11 @@ def announce(message: str) -> None:
 
 
 @contextmanager
-def silenced(library: str) -> Iterator[None]:
+def silenced(library: str, below: int = logging.ERROR) -> Iterator[None]:
     """Keeps another library's warnings off the terminal."""
     other = logging.getLogger(library)
     level = other.level
-    other.setLevel(logging.ERROR)
+    other.setLevel(below)
     try:
         yield
     finally:

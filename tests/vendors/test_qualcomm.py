@@ -57,9 +57,10 @@ def test_state_and_several_shapes(save, tmp_path):
         np.testing.assert_allclose(model.run(feeds)["y"], run(path, feeds)["y"], atol=0.02)
 
 
-def test_an_option_that_the_provider_would_ignore(save, tmp_path):
+@pytest.mark.parametrize("options", [{"vtcm": 8}, {"vtcm_mb": "four"}])
+def test_an_option_that_the_provider_would_ignore(save, tmp_path, options):
     with pytest.raises(npufit.NpufitError, match="vtcm_mb"):
-        npufit.build(save(small_net()), "sm8650", tmp_path / "b", vendor_options={"vtcm": 8})
+        npufit.build(save(small_net()), "sm8650", tmp_path / "b", vendor_options=options)
 
 
 def between_convs(body):

@@ -58,7 +58,8 @@ def _execute(arguments: dict[str, Any]) -> int:
     from npufit.report.text import lines
 
     function, as_json = arguments.pop("function"), arguments.pop("json", False)
-    with showing_progress():
+    verbose = arguments.pop("verbose", False)
+    with showing_progress(verbose=verbose):
         result = getattr(npufit, function)(**arguments)
     if as_json:
         print(to_json(result))
@@ -66,7 +67,7 @@ def _execute(arguments: dict[str, Any]) -> int:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
         console = Console(soft_wrap=True)
-        for line in lines(result):
+        for line in lines(result, verbose=verbose):
             console.print(line)
     return DONE if result.ok else DOES_NOT_FIT
 

@@ -60,10 +60,10 @@ def _reasons(model: ir.Model, departure: Departure, noise: Noise) -> Iterator[Re
     left = departure.error / 2 if noise.precision == "int8" else noise.tolerance
     if np.ptp(got) and noise.distance(wanted.clip(got.min(), got.max()), got) <= left:
         seen = (
-            f"it is cut off at {got.min():.3g} and {got.max():.3g}, where the original runs from "
-            f"{wanted.min():.3g} to {wanted.max():.3g}; in int8, calibrate on samples that reach "
-            "as far"
+            f"it is cut off at {got.min() + 0:.3g} and {got.max() + 0:.3g}, where the original "
+            f"runs from {wanted.min():.3g} to {wanted.max():.3g}"
         )
+        seen += "; in int8, calibrate on samples that reach as far" * (noise.precision == "int8")
         yield "saturation", seen
     for value, array in departure.known.items():
         if value.is_graph_input() and array.dtype.kind == "f":

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import json
 from dataclasses import asdict, replace
+from typing import TYPE_CHECKING
 
 from npufit.results import Result, RunResult
 
+if TYPE_CHECKING:
+    from npufit.sweeps import SweepResult
 
-def to_json(result: Result) -> str:
+
+def to_json(result: Result | SweepResult) -> str:
     if isinstance(result, RunResult):  # the values are in the file
         content = asdict(replace(result, outputs={}))
         content["outputs"] = {

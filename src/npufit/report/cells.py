@@ -6,7 +6,7 @@ from itertools import compress
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
-_MOST_NAMES = 4
+MOST_NAMES = 4
 
 
 def printable(text: str) -> str:
@@ -14,10 +14,10 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
-def some_names(names: Sequence[str]) -> str:
+def some_names(names: Sequence[str], most: int = MOST_NAMES) -> str:
     unique = list(dict.fromkeys(names))
-    rest = len(unique) - _MOST_NAMES
-    return printable(", ".join(unique[:_MOST_NAMES]) + (f" and {rest} more" if rest > 0 else ""))
+    rest = len(unique) - most
+    return printable(", ".join(unique[:most]) + (f" and {rest} more" if rest > 0 else ""))
 
 
 def table(rows: list[list[str]]) -> list[Text]:

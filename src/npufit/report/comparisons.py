@@ -9,7 +9,11 @@ from npufit.report.headline import count, in_engine
 from npufit.results import Comparison, OutputComparison, TaskMetric
 
 
-def comparison_lines(comparison: Comparison) -> list[Text]:
+def comparison_lines(comparison: Comparison, most: int | None = None) -> list[Text]:
+    """Of more than `most` outputs, it shows the worst."""
+    outputs = [*comparison.outputs]
+    if most and outputs[most:]:
+        outputs = sorted(outputs, key=lambda each: (each.agrees, -(each.error or 0)))[:most]
     shipped = comparison.ran == "binary" and comparison.subject == "built"
     samples = count(comparison.samples, "step" if comparison.streamed else "sample")
     samples += ", each side on its own state" * comparison.streamed
@@ -19,11 +23,12 @@ def comparison_lines(comparison: Comparison) -> list[Text]:
         f"{in_engine(comparison.engine)} ({samples}):"
     )
     lines = [Text(title)]
-    rows = table([_cells(output, comparison) for output in comparison.outputs])
-    for row, output in zip(rows, comparison.outputs, strict=True):
+    rows = table([_cells(output, comparison) for output in outputs])
+    for row, output in zip(rows, outputs, strict=True):
         row.style = "" if output.agrees else "red"
         lines += [row, Text(f"    {printable(output.reason)}", "red")] if output.reason else [row]
-    return lines
+    rest = len(comparison.outputs) - len(outputs)
+    return lines + [Text(f"  and {count(rest, 'other output')}, no worse", "dim")] * bool(rest)
 
 
 def _cells(output: OutputComparison, comparison: Comparison) -> list[str]:

@@ -1,10 +1,11 @@
 """Findings and rewrites as every report groups them."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from npufit.results import SEVERITY, Finding, Rewrite
+from npufit.timings import LayerEstimate
 
 _DECLINED = {
     "cost": "that would cost more than it saves",
@@ -20,6 +21,23 @@ def grouped_findings(findings: Iterable[Finding]) -> list[Finding]:
         advice = finding.fix or f"none known; `npufit explain {finding.code}` says more"
         groups[replace(finding, nodes=(), fix=advice)] += finding.nodes
     return [replace(each, nodes=tuple(dict.fromkeys(nodes))) for each, nodes in groups.items()]
+
+
+def like_findings(
+    findings: Iterable[Finding], layers: Sequence[LayerEstimate] = ()
+) -> list[list[Finding]]:
+    """Groups of one code and operator: the worst first, and among those the slowest."""
+    groups: dict[object, list[Finding]] = defaultdict(list)
+    for finding in grouped_findings(findings):
+        groups[finding.verdict, finding.code, finding.operator].append(finding)
+
+    def cost(group: Sequence[Finding]) -> tuple[int, float, int]:
+        nodes = {name for each in group for name in each.nodes}
+        slow = (each for each in layers if each.device != "npu" and nodes & {*each.nodes})
+        return SEVERITY[group[0].verdict], sum(each.seconds for each in slow), len(nodes)
+
+    ordered = (sorted(each, key=lambda e: cost([e]), reverse=True) for each in groups.values())
+    return sorted(ordered, key=cost, reverse=True)
 
 
 def grouped_rewrites(rewrites: Iterable[Rewrite]) -> list[list[Rewrite]]:

@@ -20,7 +20,7 @@ from npufit.report.text import int8_lines, target_lines
 from npufit.results import SEVERITY, AllTargetsResult, BuildResult, CheckResult, DiffResult
 from npufit.version import __version__
 
-_TEMPLATES = jinja2.Environment(
+TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("npufit.report"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
@@ -70,7 +70,7 @@ def write_page(
     rewrites = [*result.rewrites, *result.declined] if isinstance(result, BuildResult) else []
     fault = result.first if isinstance(result, DiffResult) else None
     tolerance = result.comparisons[-1].tolerance if result.comparisons else None
-    page = _TEMPLATES.get_template("page.html").render(
+    page = TEMPLATES.get_template("page.html").render(
         title=title,
         version=__version__,
         ok=result.ok,

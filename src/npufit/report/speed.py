@@ -12,7 +12,7 @@ from npufit.timings import Bench, BenchResult, Estimate, Tuning
 _MOST_LAYERS, _MOST_LETTERS = 10, 110
 
 
-def _time(seconds: float | None) -> str:
+def show_time(seconds: float | None) -> str:
     if seconds is None:
         return ""
     return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
@@ -20,7 +20,7 @@ def _time(seconds: float | None) -> str:
 
 def tuning_lines(tuning: Tuning) -> list[Text]:
     rows = [
-        [f"       {each.engine}", each.form, _time(each.seconds), each.outcome[:_MOST_LETTERS]]
+        [f"       {each.engine}", each.form, show_time(each.seconds), each.outcome[:_MOST_LETTERS]]
         for each in tuning.candidates
     ]
     title = f"  in {tuning.seconds:.0f} s: {printable(tuning.reason)}"
@@ -33,12 +33,12 @@ def estimate_lines(estimate: Estimate, most: int) -> list[Text]:
         "on the CPU": estimate.cpu_seconds,
         "to copy tensors between parts": estimate.crossing_seconds,
     }
-    parts = [f"{_time(each)} {where}" for where, each in shares.items() if each]
+    parts = [f"{show_time(each)} {where}" for where, each in shares.items() if each]
     split = f": {', '.join(parts)}" if parts[1:] else ""
     rows = [
         [
             f"       {each.seconds / estimate.seconds:4.0%}",
-            _time(each.seconds),
+            show_time(each.seconds),
             each.device,
             each.operator,
             next(iter(each.nodes), ""),
@@ -46,7 +46,7 @@ def estimate_lines(estimate: Estimate, most: int) -> list[Text]:
         for each in estimate.layers[:most]
         if each.seconds
     ]
-    title = f"   about {_time(estimate.seconds)} a run on one core, by an estimate{split}"
+    title = f"   about {show_time(estimate.seconds)} a run on one core, by an estimate{split}"
     return [Text.assemble(("time", "bold"), title), *table(rows)]
 
 
@@ -58,10 +58,10 @@ def bench_paragraphs(result: BenchResult) -> Iterator[list[Text]]:
     yield [Text(printable(f"{e.name} ({e.engine}): {e.note}")) for e in result.results if e.note]
     total = sum(each.seconds for each in result.layers)
     rows = [
-        [f"  {each.name}", each.operator, _time(each.seconds), f"{each.seconds / total:.0%}"]
+        [f"  {each.name}", each.operator, show_time(each.seconds), f"{each.seconds / total:.0%}"]
         for each in result.layers[:_MOST_LAYERS]
     ]
-    title = f"the dearest of {count(len(result.layers), 'layer')} of {result.profiled}:"
+    title = f"the slowest of {count(len(result.layers), 'layer')} of {result.profiled}:"
     yield [Text(printable(title)), *table(rows)] if rows else []
 
 
@@ -69,8 +69,8 @@ def _row(row: Bench, fastest: float) -> list[str]:
     return [
         row.name,
         row.engine,
-        *map(_time, (row.load_seconds, row.first_run_seconds, row.median_seconds)),
-        " to ".join(map(_time, row.spread_seconds or ())),
+        *map(show_time, (row.load_seconds, row.first_run_seconds, row.median_seconds)),
+        " to ".join(map(show_time, row.spread_seconds or ())),
         f"{(row.median_seconds or 0) / fastest:.2f}",
         decimal(row.peak_bytes or 0),
     ]

@@ -4,24 +4,24 @@ import shlex
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from rich.filesize import decimal
 from rich.text import Text
 
+from npufit.report.brief import brief_paragraphs
 from npufit.report.cells import printable, some_names, table
 from npufit.report.comparisons import comparison_lines, metric_lines
-from npufit.report.groups import grouped_findings, grouped_rewrites, what_it_does
+from npufit.report.findings import finding_lines, rewrite_lines
+from npufit.report.groups import grouped_findings
 from npufit.report.headline import count, fitness, headline, tally
 from npufit.report.layers import first_lines, layer_paragraphs
 from npufit.report.speed import bench_paragraphs, estimate_lines, tuning_lines
+from npufit.report.sweep import sweep_lines
 from npufit.results import (
     AllTargetsResult,
     BuildResult,
     CheckResult,
-    Cost,
     DiffResult,
     ExplainResult,
     ExportResult,
-    Finding,
     FixResult,
     Int8,
     Outcome,
@@ -29,7 +29,6 @@ from npufit.results import (
     QuantizeResult,
     ReduceResult,
     Result,
-    Rewrite,
     RunResult,
     RuntimeResult,
     SdkResult,
@@ -37,18 +36,18 @@ from npufit.results import (
     TargetsResult,
     VerifyResult,
 )
+from npufit.sweeps import SweepResult
 from npufit.tensors.spec import show_shape
 from npufit.timings import BenchResult
 
-_COLOURS = {"cpu": "yellow", "refused": "red", "wrong": "red", "risk": "magenta", "unknown": "cyan"}
-_SLOWEST_LAYERS = 3
+_SLOWEST_LAYERS, _LINES_ON_A_SCREEN = 3, 30
 _KEPT = {
     "mixed ranges": "so that parts of unlike ranges keep scales of their own",
     "sensitive": "as rounding there harms the outputs most",
 }
 
 
-def lines(result: Result) -> Iterator[Text]:
+def lines(result: Result | SweepResult, *, verbose: bool = False) -> Iterator[Text]:
     """Paragraphs with an empty line between them, and the outcome last."""
     if isinstance(result, TargetsResult):
         yield from table(_target_rows(result))
@@ -61,10 +60,38 @@ def lines(result: Result) -> Iterator[Text]:
         yield from _next_steps(result)
     elif isinstance(result, SdkResult):
         yield from table(_sdk_rows(result))
+    elif isinstance(result, SweepResult):
+        yield from sweep_lines(result)
     else:
-        for paragraph in _paragraphs(result):
-            yield from [*paragraph, Text()] if paragraph else []
-        yield outcome(result)
+        yield from _report(result, verbose=verbose)
+
+
+def _report(result: Outcome, *, verbose: bool) -> list[Text]:
+    notes = [Text.assemble(("note: ", "dim"), printable(each)) for each in _notes(result)]
+    shown = _joined([*_paragraphs(result), notes])
+    shortens = isinstance(result, CheckResult | QuantizeResult) and not verbose
+    if shortens and len(shown) > _LINES_ON_A_SCREEN and not isinstance(result, AllTargetsResult):
+        assert isinstance(result, CheckResult | QuantizeResult)
+        page = (
+            f", and so does {printable(str(result.report))}"
+            if isinstance(result, BuildResult)
+            else ""
+        )
+        notes.append(Text(f"This is a summary. --verbose shows everything{page}.", "dim"))
+        shown = _joined([*brief_paragraphs(result), notes])
+    return [*shown, outcome(result)]
+
+
+def _notes(result: Outcome) -> list[str]:
+    commands = result.commands if isinstance(result, BuildResult) and result.bundle else ()
+    return [
+        *getattr(result, "notices", ()),
+        *(f"in the bundle's folder, run: {e}" for e in commands),
+    ]
+
+
+def _joined(paragraphs: Sequence[list[Text]]) -> list[Text]:
+    return [line for each in paragraphs if each for line in (*each, Text())]
 
 
 def outcome(result: Outcome) -> Text:
@@ -72,12 +99,10 @@ def outcome(result: Outcome) -> Text:
 
 
 def _paragraphs(result: Outcome) -> Iterator[list[Text]]:
-    if isinstance(result, ProbeResult):
-        return
     if isinstance(result, AllTargetsResult):
         yield target_lines(result)
     if isinstance(result, FixResult | BuildResult):
-        yield list(_rewrites([*result.rewrites, *result.declined]))
+        yield list(rewrite_lines([*result.rewrites, *result.declined]))
     if isinstance(result, BuildResult):
         yield table(
             [
@@ -85,11 +110,6 @@ def _paragraphs(result: Outcome) -> Iterator[list[Text]]:
                 for each in result.parts
             ]
         )
-        yield [
-            Text(f"in {result.bundle}, run: {printable(each)}")
-            for each in result.commands
-            if result.bundle
-        ]
     if isinstance(result, BuildResult) and result.tuning:
         yield tuning_lines(result.tuning)
     if isinstance(result, BuildResult) and result.estimate:
@@ -103,7 +123,7 @@ def _paragraphs(result: Outcome) -> Iterator[list[Text]]:
     if isinstance(result, DiffResult):
         yield from layer_paragraphs(result)
     if isinstance(result, CheckResult | DiffResult | QuantizeResult | ReduceResult | StripResult):
-        yield from _findings(result.findings)
+        yield from (finding_lines([each]) for each in grouped_findings(result.findings))
     if isinstance(result, RunResult):
         yield table(
             [
@@ -111,13 +131,12 @@ def _paragraphs(result: Outcome) -> Iterator[list[Text]]:
                 for name, each in result.outputs.items()
             ]
         )
-    elif not isinstance(result, BenchResult | ReduceResult):
+    elif not isinstance(result, BenchResult | ProbeResult | ReduceResult):
         yield from map(comparison_lines, result.comparisons)
     if isinstance(result, VerifyResult) and result.first:
         yield first_lines(result.first)
     if isinstance(result, BuildResult | DiffResult | QuantizeResult):
         yield metric_lines(result.metrics)
-    yield [Text.assemble(("note: ", "dim"), printable(notice)) for notice in result.notices]
 
 
 def int8_lines(report: Int8) -> Iterator[Text]:
@@ -155,31 +174,6 @@ def _integer_rows(result: StripResult) -> Iterator[list[str]]:
             yield [side, name, each.dtype, show_shape(each.shape), scales]
 
 
-def _rewrites(rewrites: Sequence[Rewrite]) -> Iterator[Text]:
-    for group in grouped_rewrites(rewrites):
-        code, declined = group[0].code, group[0].declined
-        label = ("left ", "bold yellow") if declined else ("fixed", "bold green")
-        nodes = some_names([name for each in group for name in each.nodes[:1]])
-        yield Text.assemble(label, f"  {code}  ", (nodes, "bold"))
-        yield Text(f"       {what_it_does(group[0])}")
-        if not declined and not group[0].exact:
-            ends = [end for each in group for end in each.valid_range or ()]
-            span = f" on [{min(ends):.3g}, {max(ends):.3g}]" if ends else ""
-            error = max(each.error or 0 for each in group)
-            yield Text(f"       approximate: error {error:.2g} of the result's range{span}")
-        if declined == "cost" or (not declined and group[0].cures == "cpu"):
-            before = _price([each.cost_before for each in group])
-            after = _price([each.cost_after for each in group])
-            yield Text(f"       estimate: from {before} to {after}", "dim")
-
-
-def _price(costs: Sequence[Cost]) -> str:
-    operations = sum(each.operations for each in costs)
-    moved = decimal(sum(each.bytes for each in costs))
-    trips = count(sum(each.cpu_round_trips for each in costs), "CPU round trip")
-    return f"({operations:,} operations, {moved}, {trips})"
-
-
 def _explanations(result: ExplainResult) -> list[Text]:
     rows = table([[each.code, each.kind, each.summary] for each in result.codes])
     if len(rows) > 1:
@@ -203,19 +197,6 @@ def target_lines(result: AllTargetsResult) -> list[Text]:
             for each in result.targets
         ]
     )
-
-
-def _findings(findings: Sequence[Finding]) -> Iterator[list[Text]]:
-    for finding in grouped_findings(findings):
-        place = some_names(finding.nodes) or "the whole model"
-        operator = f" ({printable(finding.operator)})" if finding.operator else ""
-        indent = " " * (len(finding.verdict) + 2)
-        verdict = (finding.verdict, f"bold {_COLOURS[finding.verdict]}")
-        yield [
-            Text.assemble(verdict, f"  {finding.code}  ", (place, "bold"), operator),
-            Text(indent + printable(finding.message)),
-            Text(f"{indent}fix: {printable(str(finding.fix))}"),
-        ]
 
 
 def _target_rows(result: TargetsResult) -> list[list[str]]:

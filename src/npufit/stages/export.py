@@ -43,7 +43,8 @@ def export(bundle: StrPath, output: StrPath, *, plain_c: bool | None = None) -> 
                 (made / "include" / f"{name}_scales.h").write_text(header, encoding="utf-8")
         write_index(made)
         replace_folder(made, folder.resolve())
-    notices = (*project.notices, *[_UNTESTED] * bool(vendors))
+    needs = dict.fromkeys(notice for each in vendors for notice in each.c_notices)
+    notices = (*project.notices, *needs, *[_UNTESTED] * bool(vendors))
     header_file = folder / "include" / f"{project.name}.h"
     return ExportResult(True, folder, header_file, tuple(project.variables), notices)
 

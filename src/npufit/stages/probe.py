@@ -1,10 +1,11 @@
 """`npufit probe`."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from npufit.results import ProbeResult
 from npufit.runtime.loaded import require_threads
 from npufit.stages.boards.board import Board, connected
 from npufit.stages.boards.trials import BoardTrials
+from npufit.stages.cluster import Task, open_cluster
 from npufit.stages.job.target import Target, choose_target
 
 
@@ -34,23 +36,27 @@ def probe(
     operators: Sequence[str] | None = None,
     threads: int | None = None,
     on: str | None = None,
+    scheduler: str | None = None,
 ) -> ProbeResult:
     """Measures the installed compiler, and writes a profile of how it differs from a known one.
 
     For a shipped target that is the target's own profile; for a file, the one that it inherits.
     With `on`, each case runs on that board, and the limits that it confirms are marked `board`.
+    With `scheduler`, the operators are measured on Dask's workers, as the cells of `sweep` are.
     """
     chosen = choose_target(target, toolkit, precision)
     chosen.require_compiler(optional=False)
     require_threads(threads)
     if chosen.backend.recipe is None:
         raise NpufitError(f"{chosen.profile.name} has no compiler to probe. Give an NPU target.")
+    if on is not None and scheduler:
+        raise NpufitError("a board is reached from this machine only. Leave out --scheduler.")
     path = Path(output)
     require_file_output(path, [Path(target)])
     header = _header(target, chosen, path)
     families = _families(operators)
     with whole_file(path) as file, nullcontext() if on is None else connected(on) as board:
-        entries = _survey_all(families, chosen, threads, board)
+        entries = _survey_all(families, chosen, threads, board, scheduler)
         runs, limits = inherited(header, path.parent)
         changed = {
             name: entry
@@ -109,53 +115,79 @@ def _confirmed(limit: Limit, runner: BoardTrials) -> Limit:
     return limit.model_copy(update={"evidence": "board"}) if seen else limit
 
 
-def _survey_all(
-    families: list[Family], chosen: Target, threads: int | None, board: Board | None
-) -> dict[str, Entry]:
-    settings = replace(chosen.settings, toolkit=chosen.installed)
-    trials = Trials(chosen.backend, settings, chosen.profile.opset)
-
-    def surveyed(how: Callable[[Trials], Entry]) -> Entry:
-        if board is None:
-            return how(trials)
-        runner = BoardTrials(board, chosen.profile.name, settings)
-        entry = how(replace(trials, on_board=runner))
-        return Entry(entry.runs, [_confirmed(each, runner) for each in entry.limits])
-
-    if board:
-        _require_working(trials, BoardTrials(board, chosen.profile.name, settings))
-    stopped: dict[str, NoVerdict] = {}
-
-    def one(family: Family) -> Entry:
-        known = chosen.profile.limits.get(family.operator, [])
-        try:
-            with progress.muted():
-                return surveyed(lambda own: survey(family, own, boundary, known))
-        except NoVerdict as why:
-            stopped[family.operator] = why
-            # Its limits stay, as one of them may be all that warns of a wrong build.
-            return Entry("unknown", list(known))
-
-    progress.step("probing inputs and outputs")
+def _surveyed(
+    how: Callable[[Trials], Entry], trials: Trials, board: Board | None, name: str
+) -> Entry | str:
+    """A text says why the compiler gave no verdict."""
+    runner = BoardTrials(board, name, trials.settings) if board else None
     try:
         with progress.muted():
-            boundary = surveyed(survey_boundary)
+            entry = how(replace(trials, on_board=runner))
     except NoVerdict as why:
-        progress.announce(f"inputs and outputs keep their known limits: the compiler {why}")
-        boundary = Entry("npu", list(chosen.profile.limits.get(BOUNDARY, [])))
-    entries = {BOUNDARY: boundary}
+        return f"the compiler {why}"
+    return Entry(entry.runs, [_confirmed(e, runner) for e in entry.limits]) if runner else entry
+
+
+def _survey_operator(operator: str, boundary: Entry, known: list[Limit], trials: Trials) -> Entry:
+    (family,) = (each for each in all_families() if each.operator == operator)
+    return survey(family, trials, boundary, known)
+
+
+def _as_they_end(
+    works: Sequence[Callable[[], Entry | str]],
+    chosen: Target,
+    threads: int | None,
+    scheduler: str | None,
+) -> Iterator[tuple[int, Entry | str]]:
+    """On this machine threads will do, so that a probe needs no extra."""
+    if scheduler:
+        tasks = [
+            Task(partial(partial, each), chosen.profile.backend, chosen.installed) for each in works
+        ]
+        with open_cluster(scheduler) as cluster:
+            yield from ((e.number, e.failure or e.value) for e in cluster.run(tasks))
+        return
     pool = ThreadPoolExecutor(threads or os.cpu_count())
     try:
-        for family, entry in zip(families, pool.map(one, families), strict=True):
-            progress.step(f"probed {family.operator} ({len(entries)} of {len(families)})")
-            entries[family.operator] = entry
-            if family.operator in stopped:
-                progress.announce(
-                    f"{family.operator} is unknown: the compiler {stopped[family.operator]}. "
-                    "Probe again to measure it."
-                )
+        yield from enumerate(pool.map(lambda work: work(), works))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _survey_all(
+    families: list[Family],
+    chosen: Target,
+    threads: int | None,
+    board: Board | None,
+    scheduler: str | None,
+) -> dict[str, Entry]:
+    profile, settings = chosen.profile, replace(chosen.settings, toolkit=chosen.installed)
+    trials, operators = (
+        Trials(chosen.backend, settings, profile.opset),
+        [e.operator for e in families],
+    )
+    if board:
+        _require_working(trials, BoardTrials(board, profile.name, settings))
+    progress.step("probing inputs and outputs")
+    boundary = _surveyed(survey_boundary, trials, board, profile.name)
+    if isinstance(boundary, str):
+        progress.announce(f"inputs and outputs keep their known limits: {boundary}")
+        boundary = Entry("npu", list(profile.limits.get(BOUNDARY, [])))
+    # An operator without a verdict keeps its limits, as one may be all that warns of a wrong build.
+    entries = {BOUNDARY: boundary}
+    entries |= {name: Entry("unknown", [*profile.limits.get(name, [])]) for name in operators}
+    surveys = (
+        partial(_survey_operator, name, boundary, entries[name].limits) for name in operators
+    )
+    works = [partial(_surveyed, each, trials, board, profile.name) for each in surveys]
+    for ended, (number, entry) in enumerate(_as_they_end(works, chosen, threads, scheduler), 1):
+        progress.step(f"probed {operators[number]} ({ended} of {len(operators)})")
+        if isinstance(entry, str):
+            progress.announce(
+                f"{operators[number]} is unknown: {entry}. Probe again to measure it."
+            )
+        else:
+            entries[operators[number]] = entry
     for limit in [limit for entry in entries.values() for limit in entry.limits]:
         for name in entries.keys() & ALSO_AT.get(limit.pattern or "", ()):
             if limit not in entries[name].limits:

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from npufit.importers.microsoft import attention, layers, quantized
+from npufit.importers.microsoft import attention, layers, linear, quantized
 from npufit.model.edit import Draft
 
-_FORMS = {**attention.FORMS, **layers.FORMS, **quantized.FORMS}
+_FORMS = {**attention.FORMS, **layers.FORMS, **linear.FORMS, **quantized.FORMS}
+_IN_ONNXS_DOMAIN = ("QLinearConv", "QLinearMatMul", "SimplifiedLayerNormalization")
 
 
 def is_fused(node: ir.Node) -> bool:
-    # It saves this one in ONNX's own domain.
-    domain = "" if node.op_type == "SimplifiedLayerNormalization" else "com.microsoft"
+    domain = "" if node.op_type in _IN_ONNXS_DOMAIN else "com.microsoft"
     return node.domain == domain and node.op_type in _FORMS
 
 

@@ -10,7 +10,6 @@ from typing import Any
 from npufit.arguments import Constants, Model, Place, Shapes, Tasks
 from npufit.budget import Budget, current
 from npufit.files import StrPath
-from npufit.model.graph import is_quantized
 from npufit.model.shapes import weight_bytes
 from npufit.placement.constraints import NPU, Constraints
 from npufit.rewrites.driver import AT_EDGES, Permissions, permissions
@@ -129,8 +128,6 @@ class Job:
         """For a command whose result is compiled."""
         if self.precision == "int8":
             self.notices += scale_notices(self.source, self.options.inputs)
-        if is_quantized(self.source.simplified.graph):
-            self.target.require_takes_scales()
 
     @cached_property
     def reference(self) -> Reference:

@@ -220,8 +220,7 @@ def reference_to(
     if state:
         answers = [replace(e, outputs={name: e.outputs[name] for name in shown}) for e in answers]
     halves = any(value.dtype == ir.DataType.FLOAT16 for node in graph for value in node.outputs)
-    # A framework's integer kernels round at other places than the same model does in ONNX.
-    own = "int8" if source.framework and is_quantized(graph) else "fp16" if halves else "fp32"
+    own = "int8" if source.rounds_elsewhere else "fp16" if halves else "fp32"
     return Reference(
         samples,
         Selection.of_all(samples.__iter__),

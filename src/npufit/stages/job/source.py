@@ -17,8 +17,7 @@ from npufit.model.batches import lengths_first, not_batches
 from npufit.model.caches.decoder import max_length_hint
 from npufit.model.constants import pin_constants
 from npufit.model.cut import end_at
-from npufit.model.floats import compute_in_float32, computes_in
-from npufit.model.graph import given, is_foreign, name_of, operator_of, specs_of
+from npufit.model.graph import given, is_foreign, is_quantized, name_of, operator_of, specs_of
 from npufit.model.io import load_model
 from npufit.model.lineage import origins
 from npufit.model.noise import POOL, replace_random_nodes
@@ -31,6 +30,7 @@ from npufit.profiles.schema import Profile
 from npufit.results import CheckResult, DiffResult
 from npufit.runtime.constants import Constant
 from npufit.runtime.noise import NoiseInput
+from npufit.stages.job.number_types import retype
 from npufit.stages.job.sizes import shapes_of_samples
 from npufit.tensors.camera import Camera, PictureOptions
 from npufit.tensors.samples import Inputs
@@ -52,6 +52,8 @@ class Source:
     simplified: ir.Model
     # Nodes that `simplified` has in another form, whatever the target.
     replaced: tuple[ir.Node, ...]
+    # Whether the original is quantized, and rounds at other places than `simplified` does.
+    rounds_elsewhere: bool
     # Inputs whose symbolic batch became 1 without the user's asking.
     unpinned_batch: tuple[str, ...]
     # Inputs whose open sizes became those of the samples.
@@ -167,13 +169,9 @@ def open_source(
         for name in file.unzipped
         if name in map(name_of, graph.outputs)
     ]
-    if computes_in(simplified, types := _unusable_floats(profile, simplified)):
-        compute_in_float32(simplified, types)
-        changes.append(
-            "the model computes in float32 here; its inputs and outputs keep their types"
-        )
+    retyped = retype(simplified, profile)
     replaced = [n for n in shaped.graph if has_unbuilt_kernel(n) or (expands and known(n))]
-    graph = as_given.graph
+    graph, named = as_given.graph, {*map(origins, replaced)}
     for declared, inferred in zip(graph.outputs, simplified.graph.outputs, strict=True):
         declared.type, declared.shape = inferred.type, inferred.shape
     for value in (*graph.inputs, *graph.outputs):
@@ -185,7 +183,9 @@ def open_source(
         framework=imported.framework,
         as_given=as_given,
         simplified=simplified,
-        replaced=tuple(replaced),
+        replaced=(*replaced, *(each for each in retyped.dropped if origins(each) not in named)),
+        rounds_elsewhere=is_quantized(graph)
+        and bool(imported.framework or expands or retyped.dropped),
         unpinned_batch=tuple(batch),
         sized_by_samples=tuple(sized),
         not_batches=tuple(long),
@@ -195,15 +195,8 @@ def open_source(
         noise=noise,
         fixed_slices=tuple(slices),
         kernel_errors=profile.kernel_errors,
-        changes=tuple(changes),
+        changes=(*changes, *retyped.notices),
     )
-
-
-def _unusable_floats(profile: Profile, model: ir.Model) -> list[ir.DataType]:
-    """No NPU has float64, nor has onnxruntime's Conv. Quantizers start from float32."""
-    convolves = any(node.op_type in ("Conv", "ConvTranspose") for node in model.graph)
-    types = [ir.DataType.DOUBLE] * (profile.static_shapes or convolves)
-    return types + [ir.DataType.FLOAT16] * (profile.precision == "int8")
 
 
 def _in_the_frameworks_names(model: ir.Model, imported: Imported) -> None:

@@ -106,13 +106,6 @@ class Target:
             )
         self.require_compiler(optional=False)
 
-    def require_takes_scales(self) -> None:
-        if self.profile.operators.get("DequantizeLinear") in ("refused", "wrong"):
-            raise NpufitError(
-                f"the model is already quantized, and {self.backend.toolchain} takes its scales "
-                "from samples only. Give the float model, with --inputs."
-            )
-
     def require_compiler(self, *, optional: bool = True) -> None:
         if self.installed:
             return

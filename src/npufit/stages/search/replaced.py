@@ -1,5 +1,6 @@
 """Nodes that the import has already written out, as findings of `check` and rewrites of `fix`."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -33,10 +34,11 @@ def with_replaced(source: Source, target: Target, findings: Sequence[Finding]) -
 def replacements(source: Source, allowed: Permissions, cost: CostModel) -> list[Rewrite]:
     if source.replaced and WRITTEN_OUT in allowed.disabled:
         raise NpufitError(f"this model cannot be imported without rule {WRITTEN_OUT}. Allow it.")
-    rewrites = []
+    rewrites, new = [], defaultdict(list)
+    for each in source.simplified.graph if source.replaced else ():
+        new[origins(each)].append(each)
     for node in source.replaced:
-        new = [each for each in source.simplified.graph if origins(each) == origins(node)]
-        costs = cost.estimate([node]), cost.estimate(new)
+        costs = cost.estimate([node]), cost.estimate(new[origins(node)])
         rewrites.append(
             Rewrite(WRITTEN_OUT, origins(node), WRITES_OUT, "refused", True, None, None, *costs)
         )

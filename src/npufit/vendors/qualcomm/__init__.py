@@ -19,6 +19,10 @@ class Qualcomm(Vendor):
     profiles = Path(__file__).with_name("profiles")
     c_folder = Path(__file__).with_name("c")
     c_uses_onnxruntime = True
+    c_notices = (
+        "when the program runs, LD_LIBRARY_PATH must hold the folder with libQnnHtp.so; on the "
+        "board, `pip show --files onnxruntime-qnn` says where that is",
+    )
     # An ONNX file that holds the HTP's context binary, and the nodes that stay on the CPU.
     suffixes = (".qnn",)
 

@@ -70,8 +70,13 @@ class QnnBackend(BinaryBackend):
 def _provider_options(settings: Settings) -> dict[str, str]:
     for key in settings.vendor_options.keys() - _OPTIONS:
         raise NpufitError(f"--vendor-option cannot set {key!r}. {choices(key, _OPTIONS)}")
+    given = {}
+    for key, value in settings.vendor_options.items():
+        given[key] = str(int(value) if isinstance(value, bool) else value)
+        if not given[key].isdecimal():  # the provider would ignore it
+            raise NpufitError(f"--vendor-option {key} is {value!r}. Give a whole number.")
     own = {"soc_model": soc_model(settings.chip), "offload_graph_io_quantization": "0"}
-    return own | {key: str(value) for key, value in settings.vendor_options.items()}
+    return own | given
 
 
 BACKEND = QnnBackend()

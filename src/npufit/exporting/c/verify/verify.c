@@ -142,13 +142,14 @@ int main(int count, char **words) {
     bool whole = files_are_whole(&stored, folder);
 
     npufit_session *model;
-    bool agrees = !npufit_open(&model, program, folder, NULL, NULL) || failed(model);
+    bool opened = !npufit_open(&model, program, folder, NULL, NULL) || failed(model);
     if (npufit_warning(model)) printf("note: %s\n", npufit_warning(model));
-    agrees = agrees && model_agrees(model, stored) && each_core_agrees(model, stored) &&
-             time_model(model, stored, seconds);
+    bool agrees = opened && model_agrees(model, stored) && each_core_agrees(model, stored) &&
+                  time_model(model, stored, seconds);
     if (doubt) printf("note: %s\n", doubt);
     puts(agrees && whole ? "The model agrees with the original."
          : agrees        ? "FAILED: these are not the files that were exported."
+         : !opened       ? "FAILED: the model does not open here. The error above says why."
                          : "FAILED: the model does not give the original's answers here.");
     npufit_close(model);
     free(stored.content);

@@ -1,0 +1,77 @@
+"""What a command prints of a large result without --verbose, so that it fits on a screen."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.text import Text
+
+from npufit.report.cells import some_names, table
+from npufit.report.comparisons import comparison_lines, metric_lines
+from npufit.report.findings import finding_lines, rewrite_title
+from npufit.report.groups import grouped_rewrites, like_findings, what_it_does
+from npufit.report.headline import count
+from npufit.report.speed import estimate_lines, tuning_lines
+from npufit.results import BuildResult, CheckResult, Comparison, FixResult, Int8, QuantizeResult
+
+# How many of each kind. The findings are all that `check` has to say, so it shows more.
+_MOST, _MOST_CHECKED = 3, 8
+
+
+def brief_paragraphs(result: CheckResult | QuantizeResult) -> Iterator[list[Text]]:
+    built = result if isinstance(result, BuildResult) else None
+    if isinstance(result, FixResult | BuildResult):
+        groups = sorted(grouped_rewrites(result.rewrites), key=lambda e: (e[0].exact, -len(e)))
+        shown = (rewrite_title(each, f": {what_it_does(each[0])}", 1) for each in groups[:_MOST])
+        yield [*shown, *_more(groups, _MOST, "other rule")]
+    if built:
+        yield _parts(built)
+        yield tuning_lines(built.tuning)[: 1 + _MOST] if built.tuning else []
+        yield estimate_lines(built.estimate, 0) if built.estimate else []
+    if isinstance(result, BuildResult | QuantizeResult) and result.int8:
+        yield [_int8(result.int8)]
+    found = like_findings(
+        result.findings, built.estimate.layers if built and built.estimate else ()
+    )
+    most = _MOST_CHECKED if type(result) is CheckResult else _MOST
+    yield [
+        *(line for each in found[:most] for line in finding_lines(each)),
+        *_more(found, most, "other finding"),
+    ]
+    if result.comparisons:
+        yield comparison_lines(_most_telling(result.comparisons), _MOST)
+    if isinstance(result, BuildResult | QuantizeResult):
+        yield metric_lines(result.metrics)
+
+
+def _more(things: Sequence[object], shown: int, noun: str) -> list[Text]:
+    return [Text(f"and {count(len(things) - shown, noun)}", "dim")] if things[shown:] else []
+
+
+def _parts(result: BuildResult) -> list[Text]:
+    devices = {
+        part.device: [e for e in result.parts if e.device == part.device] for part in result.parts
+    }
+    nodes = {name: [node for e in parts for node in e.nodes] for name, parts in devices.items()}
+    return table(
+        [
+            [
+                name,
+                count(len(parts), "part"),
+                count(len(nodes[name]), "node"),
+                some_names(nodes[name]),
+            ]
+            for name, parts in devices.items()
+        ]
+    )
+
+
+def _int8(report: Int8) -> Text:
+    said = f"  calibrated by {report.method} on {count(report.calibration_samples, 'sample')}"
+    if kept := [name for each in report.kept for name in each.nodes]:
+        precisions = " or ".join(dict.fromkeys(each.precision for each in report.kept))
+        share = sum(each.operations for each in report.kept)
+        said += f"; kept in {precisions} ({share:.1%} of the operations): {some_names(kept)}"
+    return Text.assemble(("int8 ", "bold"), said)
+
+
+def _most_telling(comparisons: Sequence[Comparison]) -> Comparison:
+    return next((each for each in comparisons if not each.agrees), comparisons[-1])

@@ -1,0 +1,1 @@
+"""Many builds: each is a cell, which a worker gets with all its files."""
