@@ -12,11 +12,14 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Union
+from typing import TYPE_CHECKING, Union
 
 from npufit.errors import NpufitError
 
-StrPath = Union[str, "os.PathLike[str]"]
+if TYPE_CHECKING:
+    StrPath = Union[str, os.PathLike[str]]
+else:  # Python 3.8 cannot subscript it
+    StrPath = Union[str, os.PathLike]
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 

@@ -40,6 +40,7 @@ def test_the_public_names():
         "sdk_install",
         "sdk_list",
         "strip",
+        "sweep",
         "targets",
         "verify",
     ]

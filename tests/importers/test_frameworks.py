@@ -49,6 +49,14 @@ x = keras.layers.GlobalAveragePooling2D()(x)
 model = keras.Model(image, keras.layers.Dense(8, name="scores")(x))
 model.save("net.keras"), model.save("net.h5"), model.export("saved", verbose=False)
 open("net.tflite", "wb").write(tf.lite.TFLiteConverter.from_saved_model("saved").convert())
+tints = random.uniform(0, 0.5, (20, 1, 1, 1, 3))
+pictures = np.float32(random.uniform(0, 0.5, (20, 1, 16, 16, 3)) + tints)
+converter = tf.lite.TFLiteConverter.from_saved_model("saved")
+converter.optimizations = [tf.lite.Optimize.DEFAULT]
+converter.representative_dataset = lambda: ([each] for each in pictures)
+converter.inference_input_type = converter.inference_output_type = tf.uint8
+open("uint8.tflite", "wb").write(converter.convert())
+np.save("pixels.npy", np.uint8(pictures * 255))
 np.save("x.npy", sample := random.normal(size=(1, 16, 16, 3)).astype("f"))
 np.save("y.npy", model(sample))
 """
@@ -94,6 +102,22 @@ def test_each_tensorflow_format(tensorflow, tmp_path, capfd, name):
     (got,) = npufit.run(result.bundle, {"image": np.load(tensorflow / "x.npy")}).outputs.values()
     np.testing.assert_allclose(got, np.load(tensorflow / "y.npy"), atol=1e-5)
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        "cpu",
+        pytest.param("rk3588", marks=pytest.mark.rknn),
+        pytest.param("x5", marks=pytest.mark.horizon),
+    ],
+)
+def test_quantized_tflite_with_integers_at_its_edges(tensorflow, tmp_path, target):
+    options = {"inputs": tensorflow / "pixels.npy", "precision": "int8"}
+    result = npufit.build(tensorflow / "uint8.tflite", target, tmp_path / "b", **options)
+    assert result.verified, result
+    assert target == "cpu" or result.npu_share > 0.9
+    assert npufit.verify(result.bundle).ok
 
 
 def test_a_graph_pinned_to_a_gpu_builds_for_the_cpu(tensorflow, tmp_path):

@@ -9,7 +9,7 @@ import pytest
 
 import npufit
 
-from graphs import make, run, small_net
+from graphs import make, normal_inputs, run, small_net
 
 
 def convolving(dtype):
@@ -78,3 +78,30 @@ def test_other_formats_are_named(save, tmp_path, cli):
 def test_a_mistyped_session_entry(save, tmp_path, key):
     with pytest.raises(npufit.NpufitError, match=f"no session entry '{key}'"):
         npufit.build(save(small_net()), "cpu", tmp_path / "b", vendor_options={key: 1})
+
+
+def test_the_newest_opset_quantizes_and_compares(save, tmp_path):
+    newest = onnx.version_converter.convert_version(small_net(), onnx.defs.onnx_opset_version())
+    path = save(newest)
+    samples = [normal_inputs(save(small_net()), seed=each) for each in range(10)]
+    assert npufit.quantize(path, samples, tmp_path / "int8.onnx").ok
+    assert npufit.diff(path, tmp_path / "int8.onnx", inputs=samples).ok
+    assert npufit.diff(path, target="cpu").ok
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeffa 1.npy;b.npy;\r\n;;\r\n",
+        '"a 1.npy","b.npy"\r\n,\r\n',
+        "a 1.npy\tb.npy  \r\n\r\n",
+        '"a 1.npy" ".\\b.npy"\r',
+    ],
+)
+def test_a_list_of_samples_from_a_spreadsheet(save, tmp_path, text):
+    path = save(make("(float[2] a, float[2] b) => (float[2] y)", "y = Sub(a, b)"))
+    np.save(tmp_path / "a 1.npy", np.float32([5, 7]))
+    np.save(tmp_path / "b.npy", np.float32([1, 2]))
+    (tmp_path / "dataset.txt").write_bytes(text.encode())
+    bundle = npufit.build(path, "cpu", tmp_path / "b").bundle
+    assert npufit.run(bundle, tmp_path / "dataset.txt").outputs["y"].tolist() == [4, 5]

@@ -9,7 +9,10 @@ import npufit
 
 from graphs import make, operators, run
 
-SAMPLES = np.random.default_rng(0).uniform(-1, 1, (20, 1, 8, 12, 12)).astype(np.float32)
+RANDOM = np.random.default_rng(0)
+SAMPLES = np.float32(
+    RANDOM.uniform(-0.5, 0.5, (20, 1, 8, 12, 12)) + RANDOM.uniform(-1, 1, (20, 1, 8, 1, 1))
+)
 BODY = """
 a = Conv<pads = [1, 1, 1, 1]>(x, w, b) r = Relu(a)
 p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(r)
@@ -103,5 +106,22 @@ def test_it_reaches_the_npu(quantized, tmp_path, form, target, options):
     path = quantized(form)
     built = npufit.build(path, target, tmp_path / "b", inputs={"x": SAMPLES}, **options)
     assert built.verified, built
-    assert not built.layers.cpu
+    assert built.layers.cpu <= options.get("raw_outputs", 0)  # a Reshape of the integers
+    assert not built.estimate.crossing_seconds
     assert_close(path, npufit.run(built.bundle, {"x": SAMPLES[1]}).outputs["y"])
+
+
+@pytest.mark.parametrize(("change", "agrees"), [(0.02, True), (0.6, False)])
+def test_an_integer_output_is_judged_by_the_numbers_in_it(save, change, agrees):
+    def model(weights):
+        body = "p = MatMul(x, w) y = QuantizeLinear(p, scale, zero)"
+        scales = {"scale": np.array(0.04, "f"), "zero": np.array(3, np.int8)}
+        return save(
+            make("(float[8,16] x) => (int8[8,16] y)", body, w=np.float32(weights), **scales)
+        )
+
+    weights, spoiled = np.random.default_rng(0).normal(0, 0.25, (2, 16, 16))
+    paths = model(weights), model(weights + change * spoiled)
+    feeds = {"x": SAMPLES[0].reshape(-1, 16)[:8]}
+    assert (run(paths[0], feeds)["y"] != run(paths[1], feeds)["y"]).mean() > 0.1
+    assert npufit.diff(*paths, precision="int8").comparisons[0].agrees == agrees

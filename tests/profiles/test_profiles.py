@@ -98,7 +98,9 @@ def test_a_cpu_layer_that_the_board_will_not_load_is_refused(save, body, target,
 def test_all_targets_get_a_line_each(cli, save):
     outcome = cli("check", save(of("y = Sqrt(x)")), "--target", "all")
     rows = {line.split()[0]: line for line in takewhile(bool, outcome.out.splitlines())}
-    assert (outcome.status, list(rows)[6:]) == (0, ["j5", *CHIPS, "x3", "x5"])
+    assert outcome.status == 0
+    assert {"ascend310", "bm1684x", "j5", *CHIPS, "sm8650", "x3", "x5"} <= rows.keys()
+    assert not {"aarch64", "cpu", "cuda"} & rows.keys()
     assert "does not fit" in rows["rv1106"]
     assert "fits" in rows["rk3588"]
     assert "ascend targets is documented, not measured" in outcome.out

@@ -59,13 +59,15 @@ def assert_refused(bundle, message):
             use(bundle)
 
 
-def test_a_build_writes_one_entry_no_state_and_no_guessed_layout(save, tmp_path):
+def test_a_build_writes_one_entry_no_state_and_each_tensors_layout(save, tmp_path):
     content = content_of(npufit.build(save(small_net()), "cpu", tmp_path / "b").bundle)
     repeated = {key: content[key] for key in ("inputs", "outputs", "raw_outputs", "tail")}
     assert (content["format_version"], content["state"]) == (2, [])
     assert content["entries"] == [repeated | {"steps": [{"part": 0}]}]
     (part,) = content["parts"]
-    assert (part["input_layouts"], part["output_layouts"]) == ({"x": None}, {"y": None})
+    layout = part["input_layouts"]["x"]
+    assert (layout["shape"], layout["strides"]) == ([1, 3, 8, 8], [192, 64, 8, 1])
+    assert part["output_layouts"]["y"]["dtype"] == "float32"
 
 
 @pytest.mark.parametrize("name", FORMAT_1)
@@ -150,7 +152,7 @@ def test_a_layout_that_needs_a_conversion_is_refused(bundle, key, value):
 def test_an_inputs_layout_counts_too(bundle):
     layout = Layout("x", 0, "float32", (1, 8, 8, 3), (192, 24, 3, 1), 768, "NHWC")
     set_layouts(bundle, input_layouts={"x": layout})
-    assert_refused(bundle, "conversion of 'x'.*NHWC")
+    assert_refused(bundle, r"conversion of 'x'.*\(1, 8, 8, 3\)")
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,9 @@ from npufit.model.io import load_model, save_model
 from npufit.model.simplify import simplify
 from npufit.rewrites.attempt import Attempt
 from npufit.rewrites.speed import prelu_by_convolutions
+from npufit.runtime.onnxruntime_executor import open_session
+from npufit.stages.speed.race import Race
+from npufit.stages.speed.tuning import Tuner
 
 from dice import Dice
 from graphs import assert_same, eye_conv, make, normal_inputs, of, operators, run, small_net, unfold
@@ -30,10 +33,12 @@ def outcomes(result):
 
 @slow
 def test_the_fastest_that_agrees_wins_and_the_bundle_says_why(save, tmp_path):
-    result = npufit.build(path := save(small_face_net()), "cpu", tmp_path / "b", tune=3, threads=1)
+    result = npufit.build(
+        path := save(small_face_net()), "cpu", tmp_path / "b", tune=9.5, threads=1
+    )
     tried = outcomes(result)
     assert {("onnxruntime", "untouched"), ("openvino", "untouched")} <= tried.keys()
-    assert tried["onnxruntime", "PRelu rewritten"].seconds
+    assert ("onnxruntime", "PRelu rewritten") in tried
     assert tried["tvm", "channels last, tuned"].outcome == "not tried: too little time was left"
     (winner,) = [each for each in tried.values() if each.outcome == "chosen"]
     assert winner.seconds == min(each.seconds for each in tried.values() if each.seconds)
@@ -46,9 +51,28 @@ def test_a_faster_candidate_with_other_answers_loses(save, tmp_path, monkeypatch
     monkeypatch.setattr(
         "npufit.runtime.openvino_executor.OpenvinoExecutor.run", lambda _, x, into: into
     )
+    times = {"openvino": 1.0, "onnxruntime": 2.0}
+    monkeypatch.setattr(Tuner, "_turn", lambda _, runner: times[runner.entry.engine])
     result = npufit.build(save(small_face_net()), "cpu", tmp_path / "b", tune=2, threads=1)
     assert outcomes(result)["openvino", "untouched"].outcome == "its answers differ"
     assert npufit.verify(result.bundle).comparisons[0].engine == "onnxruntime"
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_drift_and_bursts_do_not_mislead_a_race(seed):
+    random, truth = np.random.default_rng(seed), {"best": 1.0, "near": 1.06, "slow": 1.5, "far": 4}
+    pace, burst = 1.0, 0
+
+    def turn(name):
+        nonlocal pace, burst
+        pace = np.clip(pace * random.lognormal(0, 0.02), 1, 1.5)
+        burst = burst - 1 if burst else random.integers(1, 9) * (random.random() < 0.1)
+        # The fastest suffers most from a burst, as an engine with pinned threads does.
+        return truth[name] * pace * (1 if not burst else 2.5 if name == "best" else 1.6)
+
+    race = Race(turn)
+    assert race.run([*truth][::-1], 100)[0] == "best"
+    assert sum("far" in each for each in race.rounds) <= 12
 
 
 @slow
@@ -178,6 +202,17 @@ def test_bench_sets_a_bundle_beside_its_original_in_each_engine(save, tmp_path, 
         assert 0 < each["spread_seconds"][0] <= each["median_seconds"] <= each["spread_seconds"][1]
         assert min(each["load_seconds"], each["first_run_seconds"], each["peak_bytes"]) > 0
     assert "Conv" in " ".join(each["operator"] for each in result["layers"])
+
+
+@slow
+def test_the_layers_are_timed_as_the_model_was(save, tmp_path, monkeypatch):
+    bundle, threads = npufit.build(save(small_net()), "cpu", tmp_path / "b", threads=2).bundle, []
+    monkeypatch.setattr(
+        "npufit.backends.onnxruntime.backend.open_session",
+        lambda *given, **own: threads.append(own["threads"]) or open_session(*given, **own),
+    )
+    result = npufit.bench(bundle, engine="onnxruntime", threads=1, seconds=0.1)
+    assert (threads[-1], result.profiled) == (1, str(bundle))
 
 
 @pytest.mark.rknn

@@ -15,6 +15,7 @@ _PICKS = (
 )
 # They also give values of their own, or between two of the input's.
 _BLENDS = ("Pad", "Resize")
+_SCALE_OF_RESULT = {"QuantizeLinear": 1, "QLinearConv": 6, "QLinearMatMul": 6}
 _PRODUCTS = {"ConvInteger": "Conv", "MatMulInteger": "MatMul"}
 # A quantizer drops a Relu or a Clip after these, as its range has the same effect.
 _BEFORE_ACTIVATIONS = (
@@ -74,6 +75,19 @@ def _reals(integers: Array, node: ir.Node) -> Array:
         return each.reshape(-1, *[1] * (integers.ndim - 1 - axis % integers.ndim))
 
     return np.asarray((integers.astype(np.float64) - spread(zero)) * spread(scale), scale.dtype)
+
+
+def output_scales(value: ir.Value) -> tuple[float, int] | None:
+    """The scale and the zero point of integers that a quantized model ends in."""
+    while node := made_by(value, *_PICKS):
+        value = given(node.inputs)[0]
+    node = value.producer()
+    place = _SCALE_OF_RESULT.get(node.op_type) if node else None
+    if node is None or place is None or not _is_one_number(input_at(node, place)):
+        return None
+    scale, zero = (constant(input_at(node, each)) for each in (place, place + 1))
+    whole = value.dtype is not None and value.dtype.is_integer()
+    return (np.asarray(scale).item(), 0 if zero is None else int(zero.item())) if whole else None
 
 
 def quantizes_at_run_time(graph: ir.Graph) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import cast, get_args
 
 import numpy as np
@@ -9,6 +10,7 @@ import onnx_ir as ir
 
 from npufit.arguments import Tasks
 from npufit.errors import NpufitError, choices
+from npufit.model.dequantize import output_scales
 from npufit.model.detectors import detector_meanings
 from npufit.model.graph import attribute, given, made_by, name_of, static_shape
 from npufit.results import Task
@@ -35,7 +37,9 @@ def infer_meanings(
     graph: ir.Graph, answers: Sequence[Sample], tasks: Tasks | None
 ) -> dict[str, Meaning]:
     wished = _wished(tasks, list(answers[0]))
-    arrays = {name: [each[name] for each in answers] for name in answers[0]}
+    values = {name_of(each): each for each in graph.outputs}
+    scaled = {name: _scaled(values[name]) for name in answers[0]}
+    arrays = {name: [scaled[name].numbers(each[name]) for each in answers] for name in answers[0]}
     free = {n: each for n, each in arrays.items() if wished.get(n, "detections") == "detections"}
     declared = [name for name in free if name in wished]
     meanings = detector_meanings(graph, free, declared=bool(declared))
@@ -45,11 +49,17 @@ def infer_meanings(
             "reads rows of four numbers, with scores in the same output or in another. For a "
             "detector's raw maps, give --task values."
         )
-    values = {name_of(each): each for each in graph.outputs}
     for name, each in arrays.items():
         task = None if name in declared else wished.get(name)
         meanings.setdefault(name, _meaning(values[name], each, task))
-    return {name: meanings[name] for name in arrays}
+    return {
+        n: replace(meanings[n], scale=e.scale, zero_point=e.zero_point) for n, e in scaled.items()
+    }
+
+
+def _scaled(value: ir.Value) -> Meaning:
+    scales = output_scales(value)
+    return Meaning(scale=scales[0], zero_point=scales[1]) if scales else Meaning()
 
 
 def _wished(tasks: Tasks | None, outputs: Sequence[str]) -> dict[str, Task]:
@@ -69,7 +79,7 @@ def _wished(tasks: Tasks | None, outputs: Sequence[str]) -> dict[str, Task]:
 
 
 def _last_operator(value: ir.Value) -> str:
-    while node := made_by(value, *_KEEP_VALUES, "Resize"):
+    while node := made_by(value, *_KEEP_VALUES, "Resize", "DequantizeLinear", "QuantizeLinear"):
         value = given(node.inputs)[0]
     node = value.producer()
     if node and node.op_type == "TopK" and value.index() == 1:

@@ -16,8 +16,8 @@ from npufit.model.lineage import make_names_unique, origins, set_origins
 from npufit.model.ranges import Ranges
 from npufit.quantization.layers import PRODUCTS, has_weights
 
-# The first with a scale for each channel.
-OLDEST_QDQ_OPSET = 13
+# The first with a scale for each channel, and the last that each onnxruntime has kernels for.
+OLDEST_QDQ_OPSET, NEWEST_QDQ_OPSET = 13, 23
 
 
 def fold_batch_norms(model: ir.Model) -> None:

@@ -73,9 +73,13 @@ def headline(result: Outcome) -> str:
             f"Wrote {result.output} with {edges} in integers, {result.scales} and {result.header}."
         )
     if isinstance(result, QuantizeResult):
-        if result.output is None:
-            return "Nothing was written: the int8 model was not shown to keep within its budget."
-        return f"Wrote {result.output} in int8, within its budget."
+        if result.output:
+            return f"Wrote {result.output} in int8. Its accuracy is within the budget."
+        if any(each.subject == "built" for each in result.comparisons):
+            return (
+                "Nothing was written: in int8 the model loses more accuracy than the budget allows."
+            )
+        return "Nothing was written: the int8 model could not be made, as the finding above says."
     if isinstance(result, RunResult):
         ran = f"Ran {count(result.samples, 'sample')} ({result.engine})"
         written = " and ".join(str(each) for each in (result.output, result.dump) if each)

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from npufit import progress
 from npufit.errors import NpufitError
 from npufit.model.cut import upstream
+from npufit.model.dequantize import output_scales
 from npufit.model.graph import constant, is_constant, name_of, reads
 from npufit.model.stepwise import Stepper, Tensors, feed, last_reads
 from npufit.rounding.decisions import decided, decides, deciding_inputs
@@ -93,7 +94,12 @@ class MeasuredFloor:
         if (draw, sample) not in self._noises:
             self._say(f"measuring what {self.precision} rounding does to the original")
             rounded = self._rounded(sample, set(self._graph.outputs), draw)
-            exact = self._exact(sample)
+            exact = dict(self._exact(sample))
+            for each in self._shown:
+                if scales := output_scales(each):
+                    exact[each], rounded[each] = (
+                        e[each] * np.float32(scales[0]) for e in (exact, rounded)
+                    )
             with np.errstate(invalid="ignore", over="ignore"):
                 self._noises[draw, sample] = {
                     name_of(each): np.nan_to_num(rounded[each] - exact[each], posinf=0, neginf=0)

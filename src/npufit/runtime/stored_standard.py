@@ -35,7 +35,7 @@ def write_standard(folder: Path, standard: Standard, floor: KnownFloor) -> None:
         steps.append(arrays)
     write_each(folder / FLOOR, steps)
     content = {
-        "meanings": {name: asdict(each) for name, each in standard.meanings.items()},
+        "meanings": {name: _stored(each) for name, each in standard.meanings.items()},
         "floor": floor.precision,
         "selections": [asdict(each) for each in leeways[0].selections],
         "tolerance": standard.tolerance,
@@ -70,6 +70,12 @@ def read_standard(
         allowance=Allowance(**content.pop("allowance")),
         **(content if within else {**content, "tolerance": manifest.tolerance}),
     )
+
+
+def _stored(meaning: Meaning) -> dict[str, object]:
+    """Without the keys that it does not need, so that a board's older runtime reads it."""
+    unused = () if meaning.scale else ("scale", "zero_point")
+    return {key: each for key, each in asdict(meaning).items() if key not in unused}
 
 
 def _halved(noise: Array) -> Array:

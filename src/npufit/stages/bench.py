@@ -6,7 +6,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -108,9 +108,11 @@ def bench(
         _take_turns([each for each in rows if each.remote], seconds)
         results = tuple(map(_result, rows))
         timed = [row for row in rows if row.times]
-        layers = _layers(timed[0]) if timed else []
+        layers = _layers(timed[0], threads) if timed else []
     for path in () if timed else originals:  # no engine runs it, and this says why
         Original(open_source(path, choose_target("cpu", None, None).profile, shapes, None))
+    if layers:
+        notices.append(f"the layers are those of {timed[0].name} in {timed[0].engine}")
     notices.append(f"threads: {threads or 'all'}; the load time includes importing the engine")
     return BenchResult(
         True, results, timed[0].name if timed else None, tuple(layers), tuple(notices)
@@ -217,12 +219,13 @@ def _timed(row: _Row, load: float, first: float | None, times: list[float], peak
     return Bench(row.name, row.engine, load, first, median, (low, high), len(times), peak)
 
 
-def _layers(row: _Row) -> list[LayerTime]:
-    """A part whose engine tells no more is one layer."""
+def _layers(row: _Row, threads: int | None) -> list[LayerTime]:
+    """With the threads that it was timed with. A part whose engine tells no more is one layer."""
     progress.step("profiling its layers")
     manifest: Manifest = read_manifest(row.folder)
-    layers = []
-    with LoadedModel(row.folder, simulate, None, None) as model:
+    settings = replace(manifest.settings, threads=threads or manifest.settings.threads)
+    manifest, layers = replace(manifest, settings=settings), []
+    with LoadedModel(row.folder, simulate, None, threads) as model:
         entry, tensors = model._accept(row.sample)
         for each, known in entry.parts_with_tensors(tensors):
             part, executor, feeds = each.part, each.executor, part_inputs(each.part, known)

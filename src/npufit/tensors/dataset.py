@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import csv
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from npufit.errors import NpufitError
@@ -20,14 +22,23 @@ def read_dataset(path: Path) -> Iterator[list[Path]]:
     except UnicodeError as error:
         raise NpufitError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     for number, line in enumerate(map(str.strip, lines), start=1):
-        # Spaces part the files of several inputs, unless the whole line names one.
-        names = [line] if os.path.isfile(path.parent / line) else line.split()  # noqa: PTH113
-        files = [path.parent / name for name in names]
-        if not all(map(os.path.isfile, files)):
+        readings = ([path.parent / name for name in each] for each in _readings(line))
+        files = next((each for each in readings if all(map(os.path.isfile, each))), None)
+        if files is None:
             encoding = "" if line.isascii() else ", and save the list as UTF-8"
             raise NpufitError(
-                f"line {number} of {path} names {line!r}, which is not there. Give each path from "
-                f"the folder of {path.name}{encoding}."
+                f"line {number} of {path} names {line!r}, which is not there. Write only paths, "
+                f"each from the folder of {path.name}{encoding}."
             )
         if files:
             yield files
+
+
+def _readings(line: str) -> list[list[str]]:
+    """One file; files between spaces, as vendors' tools take them; the cells of a spreadsheet."""
+    readings = [[line], line.split()]
+    for delimiter in "\t,; ":
+        with suppress(csv.Error):
+            cells = next(csv.reader([line], delimiter=delimiter), [])
+            readings.append([*filter(None, map(str.strip, cells))])
+    return readings

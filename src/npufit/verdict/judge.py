@@ -63,6 +63,7 @@ class Standard:
 
 def judge(standard: Standard, results: Sequence[Sample]) -> list[OutputComparison]:
     """Near-ties cost runs of the original, so they are looked into only where they may matter."""
+    standard, results = _as_numbers(standard, results)
     outputs = _judge(standard, results, results)
     if all(each.agrees for each in outputs):
         return outputs
@@ -75,6 +76,23 @@ def judge(standard: Standard, results: Sequence[Sample]) -> list[OutputCompariso
     ]
     same = all(a[name] is b[name] for a, b in zip(calm, results, strict=True) for name in a)
     return outputs if same else _judge(standard, results, calm)
+
+
+def _as_numbers(standard: Standard, results: Sequence[Sample]) -> tuple[Standard, Sequence[Sample]]:
+    """A quantized output is judged by the numbers that it holds: one step off is rounding."""
+    scaled = {name: each for name, each in standard.meanings.items() if each.scale}
+    if not scaled:
+        return standard, results
+    types = {name: array.dtype for name, array in standard.answers[0].outputs.items()}
+
+    def numbers(sample: Sample) -> Sample:
+        return {
+            n: scaled[n].numbers(a) if n in scaled and a.dtype == types[n] else a
+            for n, a in sample.items()
+        }
+
+    answers = [replace(each, outputs=numbers(each.outputs)) for each in standard.answers]
+    return replace(standard, answers=answers), [*map(numbers, results)]
 
 
 def severity(comparison: Comparison) -> float:
@@ -112,6 +130,7 @@ def by_metric(value: object, tolerance: float) -> OutputComparison:
 
 def plain_errors(standard: Standard, results: Sequence[Sample]) -> Sequence[OutputComparison]:
     """Each output's `error`, which only a given tolerance turns into a verdict."""
+    standard, results = _as_numbers(standard, results)
     measure = guard if standard.precision == "int8" else compare
     return measure(standard.answers, results, standard.tolerance, "onnxruntime").outputs
 

@@ -19,7 +19,7 @@ from npufit.verdict.ties import certain_rows
 # int8's floor is wide, and its verdict leans on the outputs' meaning. In place of that, a board
 # may be this many times further from the original than the build was.
 _MOST_OVER_THE_BUILD = 3.0
-_BEYOND_A_TIE, _FEWEST_IN_A_SLICE, _INT8_STEPS = 0.1, 8, 255
+_BEYOND_A_TIE, _FEWEST_IN_A_SLICE, _INT8_STEPS, _FEWEST_STEPS = 0.1, 8, 255, 2
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,8 @@ def limits_of(standard: Standard, name: str, built: Sequence[Sample]) -> list[Li
         got = [built[step][name] for step in steps if built and built[step][name].shape == shape]
         if wanted.dtype.kind == "f" and wanted.size:
             own = _of_floats(standard, name, steps, wanted, got if len(got) == len(steps) else [])
+        elif standard.meanings.get(name, Meaning()).scale:
+            own = _of_steps(standard, wanted, got if len(got) == len(steps) else [])
         else:
             own = (_of_integers(standard, each) for each in wanted)
         for step, each in zip(steps, own):
@@ -107,6 +109,18 @@ def _on_a_grid(values: Array) -> Array:
     finite = np.where(np.isfinite(values), values, 0)
     step = 2 * (max(finite.max(), 0) - min(finite.min(), 0)) / _INT8_STEPS or 1
     return np.asarray(np.rint(finite / step) * step, values.dtype)
+
+
+def _of_steps(standard: Standard, wanted: Array, built: Sequence[Array]) -> Iterator[Limits]:
+    """A quantized output may be a few steps off, by how far the build was."""
+    wide, ends = wanted.astype(np.int64), np.iinfo(wanted.dtype)
+    off = np.abs(np.stack(built) - wide).max(initial=0) if built else 0
+    steps = int(max(_MOST_OVER_THE_BUILD * off, _FEWEST_STEPS))
+    for array, own in zip(wanted, wide):
+        low, high = (
+            np.clip(own + e, ends.min, ends.max).astype(wanted.dtype) for e in (-steps, steps)
+        )
+        yield replace(_of_integers(standard, array), low=low, high=high)
 
 
 def _of_integers(standard: Standard, wanted: Array) -> Limits:

@@ -5,7 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from npufit.results import Task
+from npufit.tensors.spec import Array
 
 Form = Literal[
     # Plain numbers.
@@ -38,3 +41,11 @@ class Meaning:
     corners: bool = False
     # Of a sequence: repeats merge and class 0 is the blank.
     ctc: bool = False
+    # Of integers that a QuantizeLinear made: the scale and the zero point of the numbers in them.
+    scale: float | None = None
+    zero_point: int = 0
+
+    def numbers(self, array: Array) -> Array:
+        if self.scale is None or array.dtype.kind == "f":
+            return array
+        return np.asarray((array.astype(np.float32) - self.zero_point) * self.scale, np.float32)

@@ -2,11 +2,13 @@
 
 import json
 import tempfile
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import onnx
@@ -26,6 +28,7 @@ from npufit.tensors.dump import Recorded
 from npufit.tensors.spec import Array, Sample
 from npufit.timings import LayerTime
 
+_RUNS_TO_PROFILE = 5
 _REPRODUCER = """
 def build_and_run(model, feeds):
     options = onnxruntime.SessionOptions()
@@ -44,6 +47,11 @@ def _newest_opset() -> int:
             open_session(to_proto(probe).SerializeToString(), optimise=False, threads=1)
             return opset
     return OLDEST_OPSET
+
+
+def _seconds_a_run(events: Sequence[Any]) -> float:
+    """One slow run, such as the first, must not decide it. In a Loop, a node runs many times."""
+    return float(median(each["dur"] for each in events)) * len(events) / _RUNS_TO_PROFILE / 1e6
 
 
 class OnnxruntimeBackend(HostBackend):
@@ -67,15 +75,22 @@ class OnnxruntimeBackend(HostBackend):
         self, folder: Path, manifest: Manifest, part: Part, inputs: Sequence[Array]
     ) -> list[LayerTime]:
         sample = {spec.name: array for spec, array in zip(part.inputs, inputs, strict=True)}
-        events = self.kernel_events(folder / part.file, sample, manifest.settings, optimise=True)
+        runs = self._kernel_runs(folder / part.file, sample, manifest.settings, optimise=True)
         return [
-            LayerTime(n, each["args"]["op_name"], each["dur"] / 1e6) for n, each in events.items()
+            LayerTime(name, events[0]["args"]["op_name"], _seconds_a_run(events))
+            for name, events in runs.items()
         ]
 
     def kernel_events(
         self, file: Path, sample: Sample, settings: Settings, *, optimise: bool
     ) -> dict[str, Any]:
-        """By node, from the profile of a second run."""
+        """By node, from the profile of the last run."""
+        runs = self._kernel_runs(file, sample, settings, optimise=optimise)
+        return {name: events[-1] for name, events in runs.items()}
+
+    def _kernel_runs(
+        self, file: Path, sample: Sample, settings: Settings, *, optimise: bool
+    ) -> dict[str, list[Any]]:
         with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
             session = open_session(
                 file,
@@ -85,11 +100,13 @@ class OnnxruntimeBackend(HostBackend):
                 cuda=self.part_engine == "cuda",
                 profile=Path(scratch) / "run",
             )
-            for _ in range(2):
+            for _ in range(_RUNS_TO_PROFILE):
                 session.run(None, sample)
             events = json.loads(Path(session.end_profiling()).read_bytes())
-        kernels = (each for each in events if "provider" in each.get("args", {}))
-        return {each["name"].removesuffix("_kernel_time"): each for each in kernels}
+        runs = defaultdict(list)
+        for each in (each for each in events if "provider" in each.get("args", {})):
+            runs[each["name"].removesuffix("_kernel_time")].append(each)
+        return runs
 
     def dump(
         self, folder: Path, manifest: Manifest, part: Part, inputs: Sequence[Array]

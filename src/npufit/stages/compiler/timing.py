@@ -28,7 +28,7 @@ def estimate_of(model: ir.Model, built: Compilation, target: Target) -> Estimate
     layers += estimate.of_cpu_part([e for e in live_nodes(model.graph) if e not in inside], cost)
     crossing = {
         name_of(value): value
-        for node in model.graph
+        for node in live_nodes(model.graph)
         for value in given(node.outputs)
         if any((reader in inside) != (node in inside) for reader in value.consumers())
     }

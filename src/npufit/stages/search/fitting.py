@@ -16,7 +16,7 @@ from npufit.model.ranges import observe_ranges
 from npufit.model.reference import Runner
 from npufit.profiles.assess import MOVES_AT_OUTPUT
 from npufit.profiles.overflow import amplifies
-from npufit.quantization.qdq import OLDEST_QDQ_OPSET, fold_batch_norms
+from npufit.quantization.qdq import NEWEST_QDQ_OPSET, OLDEST_QDQ_OPSET, fold_batch_norms
 from npufit.results import Comparison, Finding, Ran, Rewrite, Verdict
 from npufit.rewrites.alternatives import force, keep_apart, like
 from npufit.rewrites.driver import Driver, Permissions
@@ -63,7 +63,10 @@ class Fitted:
 
 
 def newest_opset(target: Target) -> int | None:
-    return target.opset or target.profile.opset or target.backend.newest_opset()
+    newest = target.backend.newest_opset()
+    if target.takes_qdq:
+        newest = min(newest or NEWEST_QDQ_OPSET, NEWEST_QDQ_OPSET)
+    return target.opset or target.profile.opset or newest
 
 
 def _final_opset(model: ir.Model, target: Target) -> int:

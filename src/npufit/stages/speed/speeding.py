@@ -6,7 +6,6 @@ from pathlib import Path
 
 from npufit.backends.copy.backend import copied_nodes
 from npufit.errors import NpufitError
-from npufit.files import sha256
 from npufit.stages.job.job import Job
 from npufit.stages.search.plan import Trial
 from npufit.stages.search.search import Search
@@ -49,7 +48,7 @@ def fastest(search: Search, best: Trial, scratch: Path) -> tuple[Trial, Tuning |
         untouched = None if best.judgement else source.as_given
         found = [*entries(job.target, untouched, model, job.allowed.disabled)]
     reference = best.fitted.held_to(job.reference)
-    tuner = Tuner(job.target, reference, scratch, seconds or 0, sha256(*best.files))
+    tuner = Tuner(job.target, reference, scratch, seconds or 0)
     if (winner := tuner.best(found)) is None:  # the plain build says why
         return best if best.judgement else Search(job, scratch).best(), None
     own = [] if winner.entry.model is source.as_given and source.original else best.fitted.rewrites

@@ -29,7 +29,7 @@ from npufit.tensors.spec import Array
 from npufit.vendors.rockchip.findings import LogReader
 from npufit.vendors.rockchip.hybrid import METHODS, Hybrid
 from npufit.vendors.rockchip.layouts import with_layouts
-from npufit.vendors.rockchip.raw import raw_part
+from npufit.vendors.rockchip.raw import raw_part, scales_in
 from npufit.vendors.rockchip.simulator import SIMULATOR_MODEL
 from npufit.vendors.rockchip.toolkit import DATASET, JOB_SCRIPT, Toolkit
 
@@ -67,10 +67,12 @@ def compile_model(environment: Environment, request: Request) -> Compilation:
         log = (results / _LOG).read_text(encoding="utf-8")
         raw = [list(read_npz(results / f"{index}.npz").values()) for index in range(len(feeds))]
         shutil.move(results / _BINARY, folder / _BINARY)
-        table = json.loads((results / _SCALES).read_bytes()) if settings.raw_outputs else {}
+        table = json.loads((results / _SCALES).read_bytes()) if (results / _SCALES).exists() else {}
     if len(raw[0]) != len(part.outputs):
         message = f"the compiler keeps {len(raw[0])} of the {len(part.outputs)} outputs ({basis})"
         return refusal(message, "leave out the outputs that repeat another with --outputs")
+    if settings.raw_outputs and not calibrates:  # then the file itself has the scales
+        table = scales_in(with_layouts(part, folder / _BINARY, log, (), raw))
     try:
         part, scales = raw_part(part, table, raw) if settings.raw_outputs else (part, {})
     except Declined as declined:
@@ -140,7 +142,7 @@ def _run_toolkit(
         actor = "compiler"
         try:
             toolkit.build(model)
-            if request.settings.raw_outputs:
+            if request.settings.raw_outputs and Hybrid.beside(model):
                 with closing(start()) as second:
                     second.write_scales(model, results / _SCALES)
             toolkit.export(results / _BINARY)

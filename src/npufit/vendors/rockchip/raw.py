@@ -20,6 +20,15 @@ def is_on_grid(reals: Array, scales: Quantization) -> bool:
     return bool(error <= _OFF_THE_GRID * scales.scale)
 
 
+def scales_in(part: Part) -> dict[str, Any]:
+    """Those of its output layouts, in the form of the toolkit's table."""
+    return {
+        name: {"dtype": each.dtype, "scale": [each.scale], "zero_point": [each.zero_point]}
+        for name, each in part.output_layouts.items()
+        if each and each.scale
+    }
+
+
 def raw_part(
     part: Part, table: Mapping[str, Any], simulated: Sequence[Sequence[Array]]
 ) -> tuple[Part, dict[str, Quantization]]:
