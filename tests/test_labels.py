@@ -264,7 +264,7 @@ MISTAKES = [
     ("l.csv", "a.png,hello\n", TEXT, "token numbers"),
     ("l.csv", "a.png,1\n", {"y": Meaning()}, "'y' as values.*--task OUTPUT=classes"),
     ("l.xlsx", "", CLASSES, "workbook"),
-    ("l.xml", "", BOXES, "no kind"),
+    ("l.xml", "", BOXES, "not a kind"),
     ("l.json", "{", BOXES, "not COCO JSON"),
     ("l.json", "[]", BOXES, "not COCO JSON"),
     ("l.json", coco(bbox=[1, 2]), BOXES, r"annotations\.0\.bbox"),

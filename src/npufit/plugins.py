@@ -133,7 +133,7 @@ def compiled_suffixes() -> set[str]:
 
 def _require_usable(vendor: object, others: Mapping[str, Vendor]) -> None:
     if not isinstance(vendor, Vendor):
-        raise TypeError("it is no instance of npufit.plugins.Vendor")
+        raise TypeError("it is not an instance of npufit.plugins.Vendor")
     if vendor.engine in others:
         raise ValueError(f"another vendor has the engine {vendor.engine!r}")
     if not isinstance(vendor.profiles, Path):

@@ -46,7 +46,7 @@ def test_logging_keeps_its_levels(board):
 def test_a_core_mask_must_fit_the_chip(board, target, taken, refused):
     _, bundle = board(target=target)
     assert all(npufit.verify(bundle, core_mask=each).ok for each in (taken, "all"))
-    with pytest.raises(npufit.NpufitError, match=f"no core mask of {target}, which has fewer"):
+    with pytest.raises(npufit.NpufitError, match=f"not a core mask of {target}, which has fewer"):
         npufit.verify(bundle, core_mask=refused)
 
 

@@ -157,7 +157,7 @@ def test_node_names_stay_text(cli, save, tmp_path):
 def test_fix_does_not_name_an_onnx_file_as_a_compiled_one(cli, save, tmp_path):
     outcome = cli("fix", save(small_net()), "--target", "rk3588", "-o", tmp_path / "m.rknn")
     assert (outcome.status, (tmp_path / "m.rknn").exists()) == (2, False)
-    assert "`npufit build` compiles" in outcome.err
+    assert "use `npufit build`" in outcome.err
 
 
 def test_a_model_in_memory_is_a_named_mistake():

@@ -61,7 +61,7 @@ def test_a_file_that_is_no_model(refused, command):
     whole = Path("model.onnx").read_bytes()
     for content, says in [
         (b"", ["empty", "copy it again"]),
-        (whole[: len(whole) // 2], ["cut short", "copy it again"]),
+        (whole[: len(whole) // 2], ["incomplete", "copy it again"]),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n", ["LFS", "git lfs pull"]),
         (b"\xef\xbb\xbf\n<!DOCTYPE html><html></html>", ["web page", "ownload"]),
     ]:
@@ -73,9 +73,9 @@ def test_a_file_that_is_no_model(refused, command):
 def test_missing_external_data(refused, save, command):
     save(model(), "model.onnx", save_as_external_data=True, location="w.data", size_threshold=0)
     os.truncate("w.data", 5)
-    refused(command, says=["w.data", "cut short", "Copy it whole"])
+    refused(command, says=["w.data", "incomplete", "Copy it again"])
     Path("w.data").unlink()
-    refused(command, says=["w.data", "missing", "Copy it whole"])
+    refused(command, says=["w.data", "missing", "Copy it again"])
 
 
 @pytest.mark.parametrize("command", [*TARGET_READERS, "diff model.onnx"])
@@ -99,7 +99,7 @@ def test_samples_that_do_not_fit(refused, command):
 @pytest.mark.parametrize("command", MODEL_READERS)
 def test_a_shape_for_an_input_that_is_not_there(refused, command):
     refused(command, "--shape", "data=1,3,8,8", says=["no input 'data'", "Choose from: x"])
-    refused(command, "--shape", "x=1,8,8,3", says=["NHWC", "channels second"])
+    refused(command, "--shape", "x=1,8,8,3", says=["NHWC", "second size"])
 
 
 def test_a_list_whose_gbk_reads_as_utf8(refused):
@@ -166,4 +166,4 @@ def test_a_damaged_graph(refused, spoil):
     broken = model()
     spoil(broken.graph)
     onnx.save(broken, "model.onnx")
-    refused("check", says=["no valid ONNX model", "Export it again"])
+    refused("check", says=["not a valid ONNX model", "Export it again"])

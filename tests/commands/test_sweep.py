@@ -47,7 +47,7 @@ def test_a_broken_model_a_hang_and_a_missing_toolchain_cost_their_own_cells(
         [broken, endless, save(small_net())], ["cpu", "rk3588"], tmp_path / "s", timeout=15
     )
     assert [each.ok for each in result.rows] == [False] * 4 + [True, False]
-    assert "no ONNX model" in result.rows[0].message
+    assert "not an ONNX model" in result.rows[0].message
     assert "did not end in 15 s" in result.rows[2].message
     assert "npufit sdk install rknn" in result.rows[5].message
 
@@ -76,7 +76,7 @@ def test_a_second_run_builds_only_what_has_changed(save, tmp_path):
         ({"precisions": ["int9"]}, "no precision 'int9'"),
         ({"models": "absent.onnx"}, "does not exist"),
         ({"workers": 0}, "--workers"),
-        ({"output": "."}, "no earlier sweep"),
+        ({"output": "."}, "an earlier sweep"),
     ],
 )
 def test_mistakes(save, tmp_path, monkeypatch, options, words):

@@ -70,7 +70,7 @@ def test_a_part_cannot_hide_from_its_hash_among_the_simulators_files(save, tmp_p
     manifest["parts"][0]["file"] = "sim/model.onnx"
     manifest["files"]["sim/model.onnx"] = manifest["files"].pop("model.onnx")[::-1]
     (bundle / "manifest.json").write_text(json.dumps(manifest))
-    with pytest.raises(npufit.NpufitError, match="foreign file"):
+    with pytest.raises(npufit.NpufitError, match="not part of the bundle"):
         npufit.load(bundle)
 
 

@@ -33,7 +33,7 @@ def test_missing_external_data_is_named(save, tmp_path):
     ("content", "cause"),
     [
         (b"", "empty"),
-        (small_net().SerializeToString()[:200], "cut short"),
+        (small_net().SerializeToString()[:200], "incomplete"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS"),
         (b"\n<!DOCTYPE html><html></html>", "web page"),
     ],

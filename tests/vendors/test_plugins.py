@@ -89,7 +89,7 @@ def test_check_build_and_run(site, save, cli, tmp_path):
 
 def test_fix_knows_its_suffix(site, save, tmp_path):
     words = ("fix", save(small_net()), "--target", "toy1", "-o", tmp_path / "fitted.toy")
-    assert "fix writes ONNX" in npufit_with(site, *words).stderr
+    assert "writes an ONNX file" in npufit_with(site, *words).stderr
 
 
 def test_a_cache_key_follows_its_code(site, tmp_path):
@@ -118,4 +118,4 @@ def test_a_broken_plugin_is_named_and_the_others_work(save, tmp_path):
     done = npufit_with(site, "check", save(small_net()), "--target", "rk3588")
     said = " ".join(done.stderr.split())
     assert done.returncode == 0
-    assert all(each in said for each in ("its_missing_runtime", "engine 'rknn'", "no instance"))
+    assert all(each in said for each in ("its_missing_runtime", "engine 'rknn'", "not an instance"))

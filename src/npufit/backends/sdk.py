@@ -58,8 +58,9 @@ def find(recipe: Recipe, version: str | None) -> Environment | None:
         own = _version_in(python, recipe.version_statement)
         if own is None:
             raise NpufitError(
-                f"{recipe.variable} is {named}, which is no Python with {recipe.distribution}. "
-                f"Correct it, or unset it and run: npufit sdk install {recipe.name}"
+                f"{recipe.variable} is {named}, which is not a Python that has "
+                f"{recipe.distribution}. Correct it, or unset it and run: npufit sdk install "
+                f"{recipe.name}"
             )
         if version in (None, own):
             return Environment(python, own)
@@ -158,7 +159,7 @@ def _base_python(recipe: Recipe) -> str:
             return python
     raise NpufitError(
         f"{recipe.distribution} needs Python {' or '.join(recipe.pythons)}. Put one of them on "
-        f"PATH as python{recipe.pythons[0]} or the like; npufit itself can stay where it is."
+        f"PATH, for example as python{recipe.pythons[0]}. You need not install npufit again."
     )
 
 
@@ -182,6 +183,6 @@ def _run(command: Sequence[str | Path]) -> str:
     if done.returncode:
         tail = "\n".join((done.stdout + done.stderr).strip().splitlines()[-8:])
         raise NpufitError(
-            f"`{' '.join(map(str, command))}` failed:\n{tail}\nMend that, and install again."
+            f"`{' '.join(map(str, command))}` failed:\n{tail}\nCorrect that, and install again."
         )
     return done.stdout

@@ -233,7 +233,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "action": "store_true",
         "help": "fail the build if a node cannot run where it is placed",
     },
-    "--engine": {"help": "what runs the CPU's share: onnxruntime (default), openvino or tvm"},
+    "--engine": {"help": "what runs the layers on the CPU: onnxruntime (default), openvino or tvm"},
     "--tune": {
         "type": float,
         "metavar": "SECONDS",

@@ -69,7 +69,9 @@ def make_parser() -> argparse.ArgumentParser:
         (*_MODEL_OPTIONS, "--task", "--report"),
     )
     fix_options = (*_MODEL_OPTIONS, "--task", "--approximate", "--expected", "--budget")
-    fix = _command(commands, "fix", "write an equal model that fits", fix_options, "OUT.onnx")
+    fix = _command(
+        commands, "fix", "write an equivalent model that fits the chip", fix_options, "OUT.onnx"
+    )
     edge_options = ("--input-format", "--raw-outputs", "--no-repair")
     placement = ("--place", "--colocate", "--strict-placement")
     build_options = (

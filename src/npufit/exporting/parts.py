@@ -51,7 +51,9 @@ def c_part(bundle: Path, manifest: Manifest, part: Part, name: str, *, plain: bo
         return CPart("strided_copy", sources, None, names, _copy_settings(file, part, name))
     if part.engine not in ("onnxruntime", "openvino"):
         cure = _CURES.get(part.engine, "Use the bundle from Python.")
-        raise NpufitError(f"{part.file} runs in {part.engine}, which the C code lacks. {cure}")
+        raise NpufitError(
+            f"{part.file} runs in {part.engine}, which the C code does not support. {cure}"
+        )
     if plain:
         declared, sources = f"extern const npufit_plain_part {name};", [*C_FOLDER.glob("plain.*")]
         return CPart("plain", sources, None, names, declared, plain_c(file, name))

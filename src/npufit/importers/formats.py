@@ -44,7 +44,9 @@ def kind_of(path: Path) -> tuple[str, Path]:
     if suffix == ".pb" and start[:1] == b"\n":
         return "frozen", path
     if suffix == ".pt2" and start.startswith(b"PK"):
-        raise NpufitError(f"{path} is cut short or no exported program. Export or copy it again.")
+        raise NpufitError(
+            f"{path} is incomplete, or is not an exported program. Export or copy it again."
+        )
     not_a_model = not start or start.lstrip().startswith((b"version https:", b"<"))
     return "onnx" if not_a_model else _BY_SUFFIX.get(suffix, "onnx"), path
 

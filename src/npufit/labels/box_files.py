@@ -41,8 +41,8 @@ def _yolo_box(line: str, where: str) -> Box:
             raise ValueError(category)
     except ValueError:
         raise NpufitError(
-            f"{where} is {line[:60]!r}, which is no YOLO box. Write five numbers: the class, the "
-            "centre's x and y, the width and the height."
+            f"{where} is {line[:60]!r}, which is not a YOLO box. Write five numbers: the class, "
+            "the centre's x and y, the width and the height."
         ) from None
     if not all(0 <= each <= _MOST_SHARE for each in (x, y, width, height)):
         raise NpufitError(

@@ -54,7 +54,7 @@ class MeanOverlap(Metric):
             classes = classes[..., 0]
         if classes.ndim < 2 or not classes.size:
             raise NpufitError(
-                f"{self.output!r} has the shape {show_shape(array.shape)}, which is no picture of "
+                f"{self.output!r} has the shape {show_shape(array.shape)}, which is not a map of "
                 "classes. Say what that output means with --task."
             )
         return list(classes.reshape(-1, *classes.shape[-2:]))

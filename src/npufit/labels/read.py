@@ -74,7 +74,7 @@ class _Reader:
             return self._table()
         if path.suffix.lower() in (".ods", ".xls", ".xlsx"):
             raise NpufitError(f'--labels: {path} is a workbook. Save it as "CSV UTF-8".')
-        raise NpufitError(f"--labels: {path} is of no kind that npufit reads. {_FORMATS}")
+        raise NpufitError(f"--labels: {path} is not a kind of labels that npufit reads. {_FORMATS}")
 
     def _folder(self) -> tuple[Matched, Metric]:
         """The model's task decides, as one folder can hold pictures and text files."""

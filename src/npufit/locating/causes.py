@@ -63,7 +63,9 @@ def _reasons(model: ir.Model, departure: Departure, noise: Noise) -> Iterator[Re
             f"it is cut off at {got.min() + 0:.3g} and {got.max() + 0:.3g}, where the original "
             f"runs from {wanted.min():.3g} to {wanted.max():.3g}"
         )
-        seen += "; in int8, calibrate on samples that reach as far" * (noise.precision == "int8")
+        seen += "; in int8, calibrate on samples that have such large values" * (
+            noise.precision == "int8"
+        )
         yield "saturation", seen
     for value, array in departure.known.items():
         if value.is_graph_input() and array.dtype.kind == "f":
@@ -74,7 +76,7 @@ def _reasons(model: ir.Model, departure: Departure, noise: Noise) -> Iterator[Re
         gain, offset = np.polyfit(wanted, got, 1)
         if np.ptp(got) and noise.distance(got, gain * wanted + offset) <= noise.tolerance:
             shift = _shifted(offset) * bool(abs(offset) > 1e-3 * np.abs(got).max())
-            yield "scale", f"it is the right tensor times {gain:.3g}{shift}"
+            yield "scale", f"it is the right tensor multiplied by {gain:.3g}{shift}"
 
 
 def _overflow(model: ir.Model, departure: Departure, noise: Noise) -> Iterator[Reason]:

@@ -17,7 +17,9 @@ def end_at(model: ir.Model, names: Sequence[str]) -> None:
             outputs = ",".join(map(name_of, by_node[name]))
             raise NpufitError(f"--outputs: {name!r} is a node. Name its tensor: {outputs}")
         if name not in tensors:
-            raise NpufitError(f"--outputs: no node makes {name!r}. {choices(name, tensors)}")
+            raise NpufitError(
+                f"--outputs: no node has the output {name!r}. {choices(name, tensors)}"
+            )
     model.graph.outputs.clear()
     model.graph.outputs.extend(tensors[name] for name in dict.fromkeys(names))
 

@@ -18,18 +18,18 @@ def need(condition: object, otherwise: str) -> None:
 def need_shape(value: ir.Value | None) -> tuple[int, ...]:
     shape = static_shape(value)
     if shape is None:
-        raise Declined("its equal form needs fixed shapes; pin them with --shape")
+        raise Declined("its equivalent form needs fixed shapes; pin them with --shape")
     return shape
 
 
 def need_constant(value: ir.Value | None) -> Array:
     array = constant(value)
     if array is None:
-        raise Declined(f"its equal form needs a constant for {value and value.name!r}")
+        raise Declined(f"its equivalent form needs a constant for {value and value.name!r}")
     return array
 
 
 def need_rank(value: ir.Value | None) -> int:
     if value is None or value.shape is None:
-        raise Declined("its equal form needs a known rank; pin the shapes with --shape")
+        raise Declined("its equivalent form needs a known rank; pin the shapes with --shape")
     return len(value.shape)

@@ -33,8 +33,8 @@ class ExternalData:
                 )
             if not file.is_file() or file.stat().st_size < max(map(_end, tensors)):
                 raise NpufitError(
-                    f"{file} holds the model's weights, and is missing or cut short. "
-                    f"Copy it whole to the folder of {path.name}."
+                    f"{file} holds the model's weights, and is missing or incomplete. Copy it "
+                    f"again to the folder of {path.name}."
                 )
         self.folder = Path(os.path.commonpath([e.resolve().parent for e in self.files or [path]]))
 

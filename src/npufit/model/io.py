@@ -24,7 +24,7 @@ _NOT_MODELS = {
     b"version https://git-lfs": "is a Git LFS pointer. Run `git lfs pull` to get the model.",
     b"<": "is a web page. Download the raw file.",
     b"\x1f\x8b": "is compressed with gzip. Unpack it with `gunzip --keep`, and give that file.",
-    b"PK": "is a zip archive, and no model. Give the model's own file.",
+    b"PK": "is a zip archive, not a model. Unpack it, and give the model's file.",
 }
 
 
@@ -51,7 +51,9 @@ def load_model(path: Path) -> ModelFile:
             model = _deserialize(proto)
     except (ir.serde.SerdeError, TypeError, ValueError) as error:
         cause = summary(error.__cause__ or error)
-        raise NpufitError(f"{path} is no valid ONNX model ({cause}). Export it again.") from error
+        raise NpufitError(
+            f"{path} is not a valid ONNX model ({cause}). Export it again."
+        ) from error
     if opset_of(model) < OLDEST_OPSET:
         raise NpufitError(
             f"{path} has opset {opset_of(model)}, and npufit reads {OLDEST_OPSET} and later. "
@@ -83,7 +85,7 @@ def _parse(path: Path) -> onnx.ModelProto:
                 ".onnx file that it was made from."
             )
         causes = (cause for prefix, cause in _NOT_MODELS.items() if start.startswith(prefix))
-        default = "is empty, cut short or no ONNX model. Export or copy it again."
+        default = "is empty, incomplete, or not an ONNX model. Export or copy it again."
         raise NpufitError(f"{path} {next(causes, default)}")
     return proto
 
@@ -136,7 +138,9 @@ def _require_sound(model: ir.Model, path: Path) -> None:
     used = [value for node in model.graph for value in given(node.inputs)]
     for value in (*used, *model.graph.outputs):
         if value.producer() is None and value not in sources:
-            raise NpufitError(f"{path} uses {value.name!r}, which nothing makes. Export it again.")
+            raise NpufitError(
+                f"{path} reads the tensor {value.name!r}, which no node computes. Export it again."
+            )
     try:
         model.graph.sort()
     except ValueError as error:

@@ -43,7 +43,8 @@ def pin_shapes(graph: ir.Graph, shapes: Shapes) -> None:
         spec = spec_of(inputs[name])
         if min(sizes, default=1) < 1 or not spec.takes(sizes):
             cure = (
-                "That looks like NHWC for an NCHW input: give the channels second"
+                "That looks like NHWC for an NCHW input: give the number of channels as the "
+                "second size"
                 if spec.is_nhwc_for(sizes) and min(sizes) > 0
                 else "Only symbolic sizes can be pinned, to 1 or more; for other sizes, export the "
                 "model again"
@@ -89,7 +90,7 @@ def require_static(
                 f"each size N of each input, as in --shape {loose[0].name}={pattern}"
             )
         if not_batches:
-            seen += f". The first axis of {not_batches[0]!r} is time or a count, and no batch"
+            seen += f". The first axis of {not_batches[0]!r} is time or a count, not a batch"
         raise OpenSizes(
             f"{target} takes fixed shapes only, and input {seen}. "
             f"Pin each size N with --shape {loose[0].name}={pattern}"

@@ -108,7 +108,8 @@ def _settle(
     elif wanted in constraints.absent:
         source = next(iter(wished.values())).source
         message = (
-            f"{constraints.absent[wanted]}; so this is on the CPU, not on {wanted} as by {source}"
+            f"{constraints.absent[wanted]}; so this is on the CPU, not on {wanted} as requested "
+            f"by {source}"
         )
         nodes = origins(*wished, *group)
         return CPU, Finding(PLACE_NOT_MET, "cpu", nodes, message, "put it on cpu with --place")
@@ -120,7 +121,7 @@ def _settle(
         return CPU, None
     by = next((f" by {each.source}" for each in wished.values() if each.device == wanted), "")
     who = "it is" if len(group) == 1 else f"its colocation group of {len(group)} is"
-    message = f"{reason}; so {who} on the CPU, not on {wanted} as wished{by}"
+    message = f"{reason}; so {who} on the CPU, not on {wanted} as requested{by}"
     fix = "put it on cpu with --place" if len(group) == 1 else "take it out of the group"
     return CPU, Finding(
         PLACE_NOT_MET, "cpu", origins(forcing, *group), message, fix, forcing.op_type

@@ -34,7 +34,7 @@ def _operator(name: str) -> str:
     if "." in name or name in (ANY, BOUNDARY) or onnx.defs.has(name):
         return name
     standard = sorted({schema.name for schema in onnx.defs.get_all_schemas()})
-    raise ValueError(f"{name!r} is no ONNX operator. {choices(name, standard, most=5)}")
+    raise ValueError(f"{name!r} is not an ONNX operator. {choices(name, standard, most=5)}")
 
 
 MeasureName = Annotated[str, _among(list(MEASURES))]

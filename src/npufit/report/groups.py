@@ -10,7 +10,7 @@ from npufit.timings import LayerEstimate
 _DECLINED = {
     "cost": "that would cost more than it saves",
     "compiler": "the compiler did no better with it",
-    "comparison": "the whole model then differed from the original",
+    "comparison": "with it, the model's answers differed from the original's",
 }
 
 

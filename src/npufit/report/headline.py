@@ -94,7 +94,7 @@ def headline(result: Outcome) -> str:
         return _of_build(result)
     if isinstance(result, FixResult):
         if result.output is None:
-            return "Nothing was written: the fitted model was not shown to be equal."
+            return "Nothing was written: the fitted model was not shown to give the same answers."
         likeness = "equal" if all(each.exact for each in result.rewrites) else "close"
         return f"Wrote {result.output}, {likeness} to the original. {_summary(result)}"
     return _summary(result)
@@ -129,7 +129,7 @@ def fitness(result: CheckResult) -> str:
 
 def _of_all_targets(result: AllTargetsResult) -> str:
     if not result.ok:
-        return "As given, it fits none of the measured chips."
+        return "Without changes, it fits none of the measured chips."
     clauses = [
         f"{word} {', '.join(names)}"
         for word in ("fits", "may fit")
@@ -162,7 +162,7 @@ def _of_diff(result: DiffResult) -> str:
     if result.first:
         return f"{result.other} first goes wrong at {result.first.node} ({result.first.operator})."
     if result.findings:
-        return f"The compiler for {result.other} refuses the model as it stands."
+        return f"The compiler for {result.other} refuses the unchanged model."
     matched = count(len(result.layers), "matched tensor")
     if not result.ok:
         return f"The outputs of {result.other} DIFFER, and none of the {matched} is at fault."

@@ -31,7 +31,7 @@ def fault_lines(fault: Fault) -> list[str]:
     size = "wholly" if fault.error is None else f"by {fault.error:.2g} of its range"
     lines = [f"it makes {fault.tensor!r} wrong {size}, from inputs that are right"]
     if fault.cause in _AT_THE_INPUT:
-        lines = [f"{fault.tensor!r} is wrong {size}, through what the model is fed"]
+        lines = [f"{fault.tensor!r} is wrong {size}, because of the input that the model is given"]
     if len(fault.nodes) > 1:
         lines.append(f"the place is {count(len(fault.nodes), 'node')}: {some_names(fault.nodes)}")
     return lines + [f"cause: {fault.explanation}"] * bool(fault.explanation)

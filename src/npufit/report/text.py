@@ -42,7 +42,7 @@ from npufit.timings import BenchResult
 
 _SLOWEST_LAYERS, _LINES_ON_A_SCREEN = 3, 30
 _KEPT = {
-    "mixed ranges": "so that parts of unlike ranges keep scales of their own",
+    "mixed ranges": "so that values with different ranges keep their own scales",
     "sensitive": "as rounding there harms the outputs most",
 }
 
@@ -184,7 +184,7 @@ def _explanations(result: ExplainResult) -> list[Text]:
 def target_lines(result: AllTargetsResult) -> list[Text]:
     def curable(each: CheckResult) -> str:
         cures = [(found.fix or "").startswith("`npufit fix`") for found in each.findings]
-        return f"`npufit fix` has a cure for {sum(cures)} of them" if any(cures) else ""
+        return f"`npufit fix` can fix {sum(cures)} of them" if any(cures) else ""
 
     return table(
         [

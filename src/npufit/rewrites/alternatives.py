@@ -18,7 +18,7 @@ from npufit.rewrites.rule import Rule, all_rules, rule
 from npufit.rewrites.rules.defaults import explicit_defaults
 
 
-@rule("NF701", "", "keeps it apart from the layer before, with an activation that changes nothing")
+@rule("NF701", "", "separates it from the layer before, with an activation that changes nothing")
 def keep_apart(new: Attempt) -> Mapping[ir.Value, ir.Value]:
     """Most wrong builds come from merging two layers. A LeakyRelu of slope 1 between them
     prevents that. It is tried only where a build has been found wrong."""

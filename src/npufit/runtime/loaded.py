@@ -218,7 +218,9 @@ def _require_core_mask(core_mask: str | None, own_vendors: Sequence[Vendor], chi
     masks = [mask for vendor in own_vendors for mask in vendor.core_masks(chip)] or known
     if core_mask not in masks:
         whose = f" of {chip}, which has fewer cores" * (core_mask in known)
-        raise NpufitError(f"{core_mask!r} is no core mask{whose}. {choices(str(core_mask), masks)}")
+        raise NpufitError(
+            f"{core_mask!r} is not a core mask{whose}. {choices(str(core_mask), masks)}"
+        )
 
 
 def require_threads(threads: int | None) -> None:
@@ -231,7 +233,10 @@ def _open_part(
 ) -> Executor:
     named = [part.file, *filter(None, [part.constants])]
     if any(name not in manifest.board_files for name in named):
-        raise NpufitError(f"the manifest of {folder} names a foreign file. Build the bundle again.")
+        raise NpufitError(
+            f"the manifest of {folder} names a file that is not part of the bundle. Build the "
+            "bundle again."
+        )
     if runs_here(part, manifest.settings):
         if vendor := vendor_of(part):
             return vendor.open_on_board(folder, manifest, part, core_mask)

@@ -69,7 +69,10 @@ class OpenvinoExecutor(Executor):
             self._outputs = [compiled.output(each.name) for each in part.outputs]
             self.request = compiled.create_infer_request()
         except RuntimeError as error:
-            raise NpufitError(f"OpenVINO cannot load the model: {_reason(error)}") from error
+            raise NpufitError(
+                f"OpenVINO cannot load the model ({_reason(error)}). Build the bundle with "
+                "--engine onnxruntime."
+            ) from error
         self._lock = threading.Lock()
 
     def run(self, inputs: Sequence[Array], into: Sequence[Array] = ()) -> list[Array]:
@@ -78,7 +81,10 @@ class OpenvinoExecutor(Executor):
         for array in inputs:
             wide = array.dtype.kind in "iu" and array.itemsize == 8
             if wide and not np.array_equal(array, array.astype(np.int32)):
-                raise NpufitError("OpenVINO cuts integers to 32 bits. Build for onnxruntime.")
+                raise NpufitError(
+                    "OpenVINO cuts these integers to 32 bits. Build the bundle with --engine "
+                    "onnxruntime."
+                )
         try:
             with self._lock:
                 for port, array in zip(self._inputs, inputs, strict=True):

@@ -159,7 +159,7 @@ def _with_later_cures(foreseen: Sequence[Finding], driver: Driver) -> list[Findi
     """Some nodes can be cured only after their neighbours, or go with them."""
     driver.rewrite()
     left = {name for each in driver.foresee(rewritten=True) for name in each.nodes}
-    cure = "`npufit build` cures it, once it has rewritten the nodes around it"
+    cure = "`npufit build` fixes it, once it has rewritten the nodes around it"
     return [
         each if each.fix or not each.nodes or left & {*each.nodes} else replace(each, fix=cure)
         for each in foreseen

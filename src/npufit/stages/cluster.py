@@ -115,7 +115,7 @@ class Cluster:
                     future.cancel()
                     lost[number] += not done
                     if done or lost[number] >= _MOST_LOST_WORKERS:
-                        yield done or Done(number, None, failure="its workers died, each in turn")
+                        yield done or Done(number, None, failure="each worker that ran it died")
                     else:
                         progress.announce(f"the worker {worker} is gone; its task starts again")
                         waiting.insert(0, number)

@@ -103,7 +103,9 @@ def _open(job: Job, path: Path) -> Counterpart:
     if (path / MANIFEST).exists():
         theirs = sorted(spec.name for spec in read_manifest(path).inputs)
         if theirs != sorted(map(name_of, job.source.as_given.graph.inputs)):
-            raise NpufitError(f"{path} takes {', '.join(theirs)}. Give the model that it is of.")
+            raise NpufitError(
+                f"{path} takes {', '.join(theirs)}. Give the model that it was built from."
+            )
         if job.options.inputs is None:
             job.options = replace(job.options, inputs=read_sample(path).inputs)
         return counterparts.of_bundle(job.reference, path)
@@ -112,6 +114,8 @@ def _open(job: Job, path: Path) -> Counterpart:
     if job.options.inputs is None:
         sample = counterparts.dumped_inputs(job.source, dump.records, path)
         job.options = replace(job.options, inputs=sample)
-    notices = ["the dump is taken to be of the first sample"] * (len(job.reference.samples) > 1)
+    notices = ["npufit assumes that the dump was made from the first sample"] * (
+        len(job.reference.samples) > 1
+    )
     job.reference = replace(job.reference, notices=[])
     return Counterpart("dump", "none", dump, notices=notices)

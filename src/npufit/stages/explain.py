@@ -15,7 +15,7 @@ from npufit.rewrites.speed import prelu_by_convolutions
 from npufit.stages import codes
 
 _CHANGE_THE_MODEL = (
-    "Where no rule helps, use another operator when you export, or end the model before it with "
+    "If no rule helps, use another operator when you export, or end the model before it with "
     "--outputs and do the rest in your program."
 )
 _FINDINGS = {
@@ -24,7 +24,7 @@ _FINDINGS = {
         "`fix` and `build` convert the model, and expand the operators that the older opset lacks.",
     ),
     codes.NOT_CONVERTIBLE: (
-        "a node has no equal form at the target's opset",
+        "a node has no equivalent form at the target's opset",
         "The model keeps its opset, and no rule runs. Export it at the target's opset.",
     ),
     codes.SYMBOLIC_BATCH: (
@@ -46,12 +46,12 @@ _FINDINGS = {
         "real samples, end the model before them with --outputs, or build in a float precision.",
     ),
     PLACE_NOT_MET: (
-        "a node cannot run on the device that it is wished on",
+        "a node cannot run on the device that was requested for it",
         "It and its colocation group run on the CPU. The finding's first node is the one that "
         "forces this. With --strict-placement the build fails instead.",
     ),
     codes.NOT_ONNX: (
-        "the operator is none of ONNX's",
+        "the operator is not a standard ONNX operator",
         "`fix` and `build` write it out in standard operators.",
     ),
     OWN_PART: (
@@ -79,8 +79,8 @@ _FINDINGS = {
     ),
     protocol.REFUSAL: (
         "the compiler stops with an error",
-        "The finding quotes its last words, and the profile knows no cause. `npufit reduce` finds "
-        "the node; another --toolkit may build it.",
+        "The finding quotes its last message, and the profile knows no cause. `npufit reduce` "
+        "finds the node; another --toolkit may build it.",
     ),
     protocol.ERROR_LINE: (
         "the compiler logs an error and goes on",
@@ -126,7 +126,7 @@ def _explanations() -> list[Explanation]:
             f" To avoid it, {pattern.advice}." if pattern.advice else " `fix` has a rule for it."
         )
         found.append(Explanation(pattern.code, "finding", pattern.summary, text))
-    text = "Only `build` can: the setting is no part of an ONNX file. See `npu_on_request`."
+    text = "Only `build` can: the setting is not part of an ONNX file. See `npu_on_request`."
     found.append(Explanation(REQUEST, "exact rule", f"as a profile lists: {ASKS}", text))
     text = (
         "ATen nodes, operators with a registered expansion, TensorFlow's ExtractImagePatches and "

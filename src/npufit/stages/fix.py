@@ -44,7 +44,10 @@ def fix(
     """
     options, path = Options.among(locals()), Path(output)
     if path.suffix.lower() in compiled_suffixes():
-        raise NpufitError(f"fix writes ONNX, so name {path} .onnx; `npufit build` compiles.")
+        raise NpufitError(
+            f"`fix` writes an ONNX file, so the name {path} must end in .onnx. To compile the "
+            "model, use `npufit build`."
+        )
     job = Job(model, target, options)
     require_file_output(path, job.files)
     with job.budget.running(), staging(path) as stage:

@@ -72,7 +72,7 @@ def reduce(
             )
         failure = smallest(source, whole, sample, shrinker, found[0])
         if job.budget.left <= 0:
-            notices.append("the time ended, so fewer nodes may fail too; give a larger --budget")
+            notices.append("the time ran out, so fewer nodes may fail too; give a larger --budget")
         if shrinker.is_rounding(failure):
             notices.append(f"rounding to {chosen.settings.precision} alone explains this error")
         hidden = _with_random_weights(failure, shrinker) if random_weights else None
@@ -92,7 +92,10 @@ def reduce(
         (stage / files[2].name).write_text(script, encoding="utf-8")
         beside = [stage / each.name for each in files[1:]]
         publish_files([*beside, *save_model(section.model, stage / path.name)], path, job.files)
-    fix = f"`npufit build` may cure it; else send this to the makers of {chosen.backend.toolchain}"
+    fix = (
+        "`npufit build` may fix it; if not, send these files to the makers of "
+        f"{chosen.backend.toolchain}"
+    )
     if chosen.settings.precision == "int8":
         notices.append(
             "it is calibrated on its one sample; for a loss through calibration, see `diff`"

@@ -116,7 +116,9 @@ def run(
     if path:
         with whole_file(path) as file:
             write_npz(file, arrays)
-    notices = model.notices + ("the dump is of the first sample",) * bool(layers and results[1:])
+    notices = model.notices + ("the dump was made from the first sample",) * bool(
+        layers and results[1:]
+    )
     notices += (*sample_notices(inputs, camera),)
     return RunResult(True, model.engine, len(results), arrays, path, notices, layers)
 

@@ -39,7 +39,9 @@ def strip(
     path = Path(output)
     beside = [path.with_suffix(".json"), path.with_suffix(".h")]
     if path in beside:
-        raise NpufitError(f"strip writes ONNX, and {path.name} beside it. Name the output .onnx.")
+        raise NpufitError(
+            f"strip writes ONNX, and {path.name} beside it. Give -o a name that ends in .onnx."
+        )
     protected = [*source.files, *sample_files(inputs)]
     for file in (path, *beside):
         require_file_output(file, protected)

@@ -173,10 +173,13 @@ class PictureOptions:
         camera = Camera(spec.name, shape, mean, std, order, format_)
         if format_ and spec.dtype != "float32":
             raise NpufitError(
-                f"{spec.name!r} takes {spec.dtype}, not float32. Drop --input-format."
+                f"{spec.name!r} takes {spec.dtype}, not float32. Leave out --input-format."
             )
         if format_ == "nv12" and any(size % 2 for size in camera.size):
-            raise NpufitError(f"NV12 has even sizes, and {spec.name!r} has not. Use rgb8 or bgr8.")
+            raise NpufitError(
+                f"NV12 needs an even width and height, and {spec.name!r} has an odd one. Use rgb8 "
+                "or bgr8."
+            )
         return camera
 
     @property

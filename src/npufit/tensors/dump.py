@@ -52,7 +52,7 @@ def loose(name: str) -> str:
 def read_array(file: Path) -> Array:
     array = read_arrays(file)
     if isinstance(array, dict) or array.dtype.kind not in "biuf":
-        raise NpufitError(f"{file} is no array of numbers. Take it out of the dump.")
+        raise NpufitError(f"{file} is not an array of numbers. Take it out of the dump.")
     return array
 
 

@@ -50,7 +50,9 @@ def read_samples(
             for sample in _split(arrays, inputs, camera):
                 empty = False
                 if calibrating and any(np.isnan(each).any() for each in sample.values()):
-                    raise NpufitError("it holds NaN, from which no scale can come. Leave it out.")
+                    raise NpufitError(
+                        "it holds NaN, so it cannot be used for calibration. Leave it out."
+                    )
                 yield sample
         except NpufitError as error:
             raise NpufitError(f"{label}: {error}") from None
@@ -158,7 +160,10 @@ def _split(
     counts = {len(s) for name, s in stacks.items() if len(s) != 1 or name not in optional}
     if len(counts) > 1:
         held = ", ".join(f"{name}: {len(stack)}" for name, stack in stacks.items())
-        raise NpufitError(f"the inputs hold different numbers of samples ({held}). Give the same.")
+        raise NpufitError(
+            f"the inputs hold different numbers of samples ({held}). Give each input the same "
+            "number."
+        )
     for index in range(max(counts, default=1)):
         yield accept_sample(
             {name: stack[index % len(stack)] for name, stack in stacks.items()}, inputs

@@ -30,7 +30,9 @@ class OpenvinoBackend(HostBackend):
         built = self.run_samples(part, request)
         for name in request.settings.engine_options:
             if any(name in each.message for each in built.findings):
-                raise NpufitError(f"--vendor-option: OpenVINO rejects {name}. Correct or drop it.")
+                raise NpufitError(
+                    f"--vendor-option: OpenVINO rejects {name}. Correct it, or leave it out."
+                )
         return built
 
     def profile(

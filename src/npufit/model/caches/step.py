@@ -63,8 +63,8 @@ def make_step(decoder: Decoder, specs: Sequence[TensorSpec], max_length: int) ->
         model, obstacles = convert(model, WORKING_OPSET)
         for each in obstacles:
             raise NpufitError(
-                f"--max-length: node {each.nodes[0]!r} ({each.operator}) cannot go to opset "
-                f"{WORKING_OPSET}: {each.reason}. Export the model at that opset."
+                f"--max-length: node {each.nodes[0]!r} ({each.operator}) cannot be converted to "
+                f"opset {WORKING_OPSET}: {each.reason}. Export the model at that opset."
             )
     names, feeds = {name_of(value) for value in model.graph.inputs}, Feeds(decoder)
 

@@ -110,7 +110,7 @@ def _convert_node(editor: Editor, node: ir.Node, source: int, opset: int) -> Non
             draft.commit([result])
             return
     if new is None or new.deprecated:
-        raise Declined(f"{node.op_type} has no equal form at that opset")
+        raise Declined(f"{node.op_type} has no equivalent form at that opset")
     draft.keep_node()
     _hold_to_schema(node, old, new)
 
@@ -121,7 +121,7 @@ def _hold_to_schema(node: ir.Node, old: onnx.defs.OpSchema, new: onnx.defs.OpSch
         value = node.attributes[name].value
         default = old.attributes[name].default_value if name in old.attributes else None
         if default is None or not default.name or value != ir.from_proto(default).value:
-            raise Declined(f"{name}={value!r} has no equal form at that opset")
+            raise Declined(f"{name}={value!r} has no equivalent form at that opset")
         del node.attributes[name]
     if any(node.inputs[new.max_input :]):
         raise Declined(f"at that opset it takes {new.max_input} inputs")

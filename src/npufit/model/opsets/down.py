@@ -69,7 +69,9 @@ def _pool_22(new: Draft) -> None:
     if min(overhang) >= 0:
         return
     if max(overhang) > 0 and attribute(node, "count_include_pad"):
-        raise Declined("its ceil_mode with count_include_pad has no equal form before opset 22")
+        raise Declined(
+            "its ceil_mode with count_include_pad has no equivalent form before opset 22"
+        )
     ends = [pad + max(extra, 0) for pad, extra in zip(pads[rank:], overhang, strict=True)]
     set_attribute(node, "pads", pads[:rank] + ends)
     set_attribute(node, "ceil_mode", 0)

@@ -135,7 +135,7 @@ def _heaviest(model: ir.Model, runs: Runs, behind: Sequence[ir.Node], count: int
     for node in behind:
         after_work = after_work or node.op_type in HEAVY
         blamed += [node] if after_work and node in survey.obstacles else []
-    need(blamed, "no layers there are heavy enough")
+    need(blamed, "the layers there do too little work")
     raise Declined(
         f"node {origins(blamed[0])[0]!r} ({blamed[0].op_type}) is in the way: "
         f"{survey.obstacles[blamed[0]]}"

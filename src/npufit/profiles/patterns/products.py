@@ -119,7 +119,9 @@ def _product_of_column(node: ir.Node) -> Match | None:
     column = (shape[0] if len(shape) > 2 else 1, size, 1)
     while size > 1 and sole_consumer(value):
         if static_shape(value) == column and (on_image or value.is_graph_input()):
-            return Match("it multiplies a tensor of shape [N, C, 1], and the compiler never ends")
+            return Match(
+                "it multiplies a tensor of shape [N, C, 1], and the compiler hangs on that"
+            )
         step = made_by(value, "Div", "Mul", "Transpose", *_RESHAPES)
         sources = [each for each in given(step.inputs) if not is_constant(each)] if step else []
         if len(sources) != 1:

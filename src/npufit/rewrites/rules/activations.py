@@ -64,7 +64,7 @@ def choice_as_activation(new: Attempt) -> dict[ir.Value, ir.Value]:
     return {where.outputs[0]: result if above == 1 else new.op("Mul", result, above)}
 
 
-@rule("NF523", "Shrink", "takes the difference of two rectifiers")
+@rule("NF523", "Shrink", "takes the difference of two Relus")
 def shrink_as_rectifiers(new: Attempt) -> ir.Value:
     """Soft shrinking is relu(x - t) - relu(-x - t), and hard shrinking the same with
     ThresholdedRelu."""

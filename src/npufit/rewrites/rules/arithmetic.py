@@ -119,7 +119,7 @@ def at_rank_four(new: Attempt) -> ir.Value:
     return new.reshape(result, new.output_shape)
 
 
-@rule("NF578", "Add Sub", "keeps the shift apart from the scale", asked_by=(TALL_BATCH,))
+@rule("NF578", "Add Sub", "separates the shift from the scale", asked_by=(TALL_BATCH,))
 def shift_apart(new: Attempt) -> ir.Value:
     """A LeakyRelu of slope 1 keeps a compiler from making one layer of the two."""
     operands = given(new.node.inputs)

@@ -14,7 +14,7 @@ from npufit.rewrites.numbers import Numbers, is_finite
 from npufit.rewrites.rule import rule
 
 
-@rule("NF580", "IsNaN", "drops the guard, as no row can be all -inf")
+@rule("NF580", "IsNaN", "drops the check for NaN, as no row can be all -inf")
 def drop_nan_guard(new: Attempt) -> dict[ir.Value, ir.Value]:
     """Where(IsNaN(y), 0, y) behind a Softmax matters only where a whole row of scores is -inf.
     It goes where the scores are a matrix product plus masks whose values are all finite, or a

@@ -90,7 +90,9 @@ class DecoderApplication(Application):
         cache = self._fixed.cache
         notices = [f"a stream takes up to {cache.max_length:,} tokens, and runs them one by one"]
         if not cache.prompts:
-            notices.append("give one token a call: the original does not read a prompt that way")
+            notices.append(
+                "give one token in each call: the original does not read a prompt that way"
+            )
         return notices
 
     def program(self, manifest: Manifest, folder: Path) -> Manifest:

@@ -112,7 +112,7 @@ class Decoding:
     def reference(self, step: Source, task: Tasks | None) -> Reference:
         """The floor is that of the step, feeding on its own rounded cache."""
         own, last = self._fixed.cache, self._tokens[-1].stop
-        notices = ["the tokens are seeded random ones; --inputs verifies on real ones"]
+        notices = ["the tokens are random; to verify on real ones, give --inputs"]
         notices = [*notices * self._seeded, *self._original.basis()]
         made = reference_to(
             step,

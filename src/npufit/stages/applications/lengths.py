@@ -22,7 +22,7 @@ _FACTORS = (1, 0.71, 0.43, 1.19, 0.5, 2, 0.75, 0.25)
 _SAMPLES_WANTED = 4
 # A float input with so few values is a setting, such as the speed of speech.
 _MOST_SETTINGS = 4
-_SEEDED = "the samples are seeded random values; --inputs verifies on real ones"
+_SEEDED = "the samples are random values; to verify on real ones, give --inputs"
 
 
 class Lengths:

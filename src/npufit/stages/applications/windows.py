@@ -65,7 +65,7 @@ class Windowed(Application):
         )
         self._stages = stages = split.stages
         share = sum(e.operations for e in stages if e.window) / sum(e.operations for e in stages)
-        need(share > _WORTH_IT or not optional, "the layers before that size are heavier")
+        need(share > _WORTH_IT or not optional, "the layers before that size do more work")
         self._reference, self._inputs = reference, lengths.inputs(split.samples)
         # The main job is the heaviest window.
         main = max(stages, key=lambda each: (bool(each.window), each.operations))

@@ -71,7 +71,8 @@ def stand_ins(built: Compilation, target: Target) -> list[str]:
     """Why what ran here is not what ships."""
     parts = [each for each in (*built.earlier, built.part) if each]
     reasons = [
-        f"{each.file} is for {each.needs[0]}, so its twin for this processor ran in its place"
+        f"{each.file} is for {each.needs[0]}, so a build of the same model for this processor ran "
+        "in its place"
         if lacking(each.needs)
         else get_backend(each.engine).stand_in(target.settings)
         for each in parts
@@ -99,13 +100,14 @@ def difference(comparison: Comparison, *, explained: bool = False) -> Finding:
     failing = [output for output in comparison.outputs if not output.agrees]
     names = ", ".join(repr(output.name) for output in failing)
     where = "the simulator" if comparison.engine == "simulator" else comparison.engine
-    fix = "none known; `npufit diff --target` names the layer, and `npufit build` seeks a cure"
+    fix = "none known; `npufit diff --target` names the layer, and `npufit build` looks for a fix"
     if explained:
         fix = "see the finding above"
     elif is_only_imprecise(comparison):
         fix = (
-            "rounding alone does that. Give real --inputs if these are seeded, check the outputs' "
-            "--task, or keep the layers that are most sensitive in floats with --place NODES=cpu"
+            "rounding alone does that. Give real --inputs if the samples were random, check the "
+            "outputs' --task, or keep the layers that are most sensitive in floats with --place "
+            "NODES=cpu"
         )
     elif any((each.detail or "").startswith("shape") for each in failing):
         fix = (

@@ -67,7 +67,7 @@ class Original:
 def _require_repeatable(graph: ir.Graph) -> None:
     for node in filter(is_random, graph.all_nodes()):
         raise NpufitError(
-            f"node {origins(node)[0]!r} ({node.op_type}) draws new random numbers in each run, so "
+            f"node {origins(node)[0]!r} ({node.op_type}) makes new random numbers in each run, so "
             "no two runs can be compared. npufit cannot make it an input in a Scan, nor for an "
             "open shape below opset 11. Export the model with the noise as an input."
         )
@@ -82,7 +82,8 @@ def as_expected(source: Source, answers: Sequence[Answer], expected: Inputs) -> 
         raise NpufitError(f"--expected: {message}") from None
     if len(outputs) < len(answers):
         raise NpufitError(
-            f"--expected holds {len(outputs)} answers, not {len(answers)}. Give one a sample."
+            f"--expected holds {len(outputs)} answers, not {len(answers)}. Give one for each "
+            "sample."
         )
     return [
         replace(a, outputs={n: np.asarray(v) for n, v in o.items()})

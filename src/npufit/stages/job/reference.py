@@ -142,10 +142,11 @@ def make_reference(
             if spec.shape is None:
                 raise NpufitError(f"input {spec.name!r} has no shape. Give --shape or --inputs.")
         samples = seeded(source, MOST_SAMPLES if _is_tiny(graph) else _SEEDED_SAMPLES)
-        notices = ["the samples are seeded random values; --inputs verifies on real ones"]
+        notices = ["the samples are random values; to verify on real ones, give --inputs"]
         if any(spec.static_shape is None for spec in specs_of(graph.inputs)):
             notices.append(
-                f"in seeded samples a symbolic batch is 1, other symbolic sizes {SYMBOLIC_SIZE}"
+                "in the random samples, a symbolic batch is 1 and other symbolic sizes are "
+                f"{SYMBOLIC_SIZE}"
             )
     elif precision == "int8" and not is_quantized(graph):
         progress.step("reading the samples")
@@ -184,7 +185,7 @@ def make_reference(
         more = [samples[place % len(samples)] | each for place, each in enumerate(settings)]
     elif precision != "int8" and not any(map(is_telling, samples, answers)):
         more = seeded(source, _SEEDED_SAMPLES)
-        notices.append("the samples or their answers are all constant, so seeded ones are added")
+        notices.append("the samples or their answers are all constant, so random samples are added")
     for sample in more[: most - len(samples)]:
         with suppress(NpufitError):  # the model need not take every value
             if not _nan_outputs(answer := original.answer(sample)):
@@ -257,7 +258,9 @@ def scale_notices(source: Source, inputs: Inputs | None) -> list[str]:
     if is_quantized(source.simplified.graph):
         return ["the model is already quantized, and keeps its scales"]
     if inputs is None:
-        raise NpufitError("int8 takes its scales from real samples. Give --inputs, about 100.")
+        raise NpufitError(
+            "int8 takes its scales from real samples. Give about 100 of them with --inputs."
+        )
     return []
 
 
@@ -266,7 +269,8 @@ def _held_out(given: Selection) -> tuple[list[Sample], Selection, list[str]]:
     if len(given) < _FEWEST_TO_PART:
         notice = (
             f"with under {_FEWEST_TO_PART} samples, too few to keep some out, int8 is verified on "
-            "those that it was calibrated on, which flatters it; give about 100"
+            "those that it was calibrated on, so it may look more accurate than it is; give "
+            "about 100"
         )
         return list(given), given, [notice]
     held = given.spread(min(max(len(given) // _HELD_OUT_OF, 2), _MOST_HELD_OUT))
@@ -282,8 +286,8 @@ def answers_of(original: Original, samples: Sequence[Sample], *, seeded: bool) -
         kind = "seeded values" if seeded else "these samples"
         hint = f" Input {original.cache_hint}." * bool(seeded and original.cache_hint)
         raise NpufitError(
-            f"the original does not run on {kind} ({error}). Give --inputs samples that it "
-            f"takes, and check any --shape; if no sample will do, export the model again.{hint}"
+            f"the original does not run on {kind} ({error}). Give --inputs samples that it takes, "
+            f"and check any --shape; if it takes no sample at all, export the model again.{hint}"
         ) from error
 
 
@@ -312,7 +316,7 @@ def _weak_outputs(answers: Sequence[Answer]) -> list[str]:
         if count < size:
             notices.append(
                 f"{size - count:,} of the original's {size:,} values of {name!r} are NaN or "
-                "infinite, and those show little"
+                "infinite, so those cannot be compared closely"
             )
         if not any(array.any() for array in arrays):
             notices.append(f"output {name!r} is zero or empty on every sample; give other --inputs")

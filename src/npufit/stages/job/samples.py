@@ -53,8 +53,8 @@ def real_samples(source: Source, inputs: Inputs, *, calibrating: bool = False) -
             if pixels.min() < -1 or pixels.max() > 256:
                 raise NpufitError(
                     f"by --mean and --std, a sample of {camera.input!r} has pixels from "
-                    f"{pixels.min():.0f} to {pixels.max():.0f}, which no frame holds. Correct "
-                    "those options, or give --inputs pictures."
+                    f"{pixels.min():.0f} to {pixels.max():.0f}, and a camera's pixels are from 0 "
+                    "to 255. Correct those options, or give pictures with --inputs."
                 )
         yield as_seen(sample, camera)
 

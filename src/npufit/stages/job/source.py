@@ -85,7 +85,9 @@ class Source:
         ]
         notices += self.changes
         if self.pictures.for_unit_pixels:
-            notices.append("--mean and --std are under 1, so they count for pixels from 0 to 1")
+            notices.append(
+                "--mean and --std are under 1, so npufit applies them to pixels from 0 to 1"
+            )
         if slices := self.fixed_slices:
             named = repr(slices[0]) + f" (and {len(slices) - 1} more)" * bool(slices[1:])
             notices.append(

@@ -41,7 +41,7 @@ def stream_references(
     notices = [f"only the first {most:,} steps of --inputs are used"] * (len(given) > most)
     notices += sample_notices(inputs, source.camera)
     if inputs is None:
-        notices.append("the steps are seeded random values; --inputs verifies on real ones")
+        notices.append("the steps are random values; to verify on real ones, give --inputs")
     elif len(given) < _FEWEST_STEPS:
         notices.append(
             f"--inputs holds too few steps to show drift, so they are repeated to {_FEWEST_STEPS}"

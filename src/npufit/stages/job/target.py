@@ -79,7 +79,9 @@ class Target:
         """For a build whose inputs are frames, or whose outputs are integers."""
         name, input_format = self.profile.name, camera and camera.format
         if (input_format or raw_outputs) and not compiler:
-            raise NpufitError("--input-format and --raw-outputs need the compiler. Allow it.")
+            raise NpufitError(
+                "--input-format and --raw-outputs need the compiler. Leave out --no-compiler."
+            )
         if input_format and input_format not in self.backend.input_formats:
             own = " or ".join(self.backend.input_formats)
             cure = f"Use {own}" if own else "Leave out --input-format"
@@ -111,7 +113,7 @@ class Target:
             return
         wanted, recipe = self.settings.toolkit, self.backend.recipe
         name = f"{self.backend.toolchain} {wanted or ''}".strip()
-        otherwise = ", or go without it by --no-compiler" if optional else ""
+        otherwise = ", or give --no-compiler to go on without it" if optional else ""
         if recipe is None:
             cure = self.backend.how_to_install
             raise NpufitError(

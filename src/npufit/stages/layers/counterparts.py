@@ -101,7 +101,9 @@ def of_model(source: Source, reference: Reference, path: Path) -> Counterpart:
         replace(each, tensors=(renamed[each.label],)) if each.label in renamed else each
         for each in records
     ]
-    notices = [f"{name!r} is taken to be the other's {other!r}" for other, name in renamed.items()]
+    notices = [
+        f"{name!r} is compared with the other model's {other!r}" for other, name in renamed.items()
+    ]
     notices += [f"the other has no output {name!r}" for name in wanted if name not in outputs]
     precision = "int8" if is_quantized(graph) and not is_quantized(own) else None
     return Counterpart(

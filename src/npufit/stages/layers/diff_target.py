@@ -19,13 +19,13 @@ from npufit.stages.search.unfixed import loadable, smallest
 from npufit.tensors.dump import Dump, Recorded
 
 _BY_CALIBRATION = (
-    "calibrated on this very sample the build is right, so the ranges from the other samples cut "
-    "it off; calibrate on more"
+    "the build is right if it is calibrated on this sample, so the other samples' ranges are too "
+    "small for it; calibrate on more samples"
 )
 _FEWER_TAPS = (24, 4)
 _BY_THE_COMPILER = (
-    "cut out and built by themselves, these nodes give wrong answers; `npufit reduce` writes them "
-    "as a model, and `npufit build` looks for a cure"
+    "cut out and built by themselves, these nodes give wrong answers; `npufit reduce` writes "
+    "them as a model, and `npufit build` looks for a fix"
 )
 
 
@@ -57,7 +57,7 @@ def against_target(job: Job) -> DiffResult:
     failure = smallest(source, model, sample, shrinker, whole) if whole and genuine else None
     taps = [each for each in tappable(source, model) if each.name not in _inner_tensors(failure)]
     if job.budget.left <= 0:
-        notices.append("the time ended, so the place may be wider; give a larger --budget")
+        notices.append("the time ran out, so the place may be wider; give a larger --budget")
     exact = exact_values(source, taps, sample) if job.budget.left > 0 else {}
     tapped = tapped_run(judgement, target, reference, sample, exact) if exact else {}
     for most in _FEWER_TAPS if exact else ():
@@ -87,7 +87,10 @@ def against_target(job: Job) -> DiffResult:
         comparisons=tuple(judgement.comparisons),
     )
     if agrees and result.first:
-        notice = f"with taps, {result.first.node!r} differs; the real build's outputs do not"
+        notice = (
+            f"with inner tensors as extra outputs, {result.first.node!r} differs; the real "
+            "build's outputs do not"
+        )
         return replace(result, first=None, notices=(*result.notices, notice))
     if failure:
         return _confirmed(result, failure)

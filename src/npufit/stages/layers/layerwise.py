@@ -41,8 +41,8 @@ def compare_layers(
         hollow and aligned.unused and aligned.unmatched and first and first.cause in (None, "shape")
     ):
         raise NpufitError(
-            f"no tensor of {label} matches one of {source.name}, by name or by its "
-            "values, so nothing can be compared. Check that it is of this model and sample."
+            f"no tensor of {label} matches one of {source.name}, by name or by its values, so "
+            "nothing can be compared. Check that it was made from this model and this sample."
         )
     dumped = {name_of(v): array for v, array in aligned.matched.items() if v.name in outputs}
     comparisons = _compare(reference, other, dumped, noise.precision)

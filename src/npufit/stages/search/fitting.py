@@ -117,7 +117,7 @@ def _converted(model: ir.Model, opset: int, final: int) -> tuple[ir.Model, list[
             # An older model is within the compiler's reach, only not within the rules'.
             "refused" if opset_of(model) > final else "unknown",
             obstacle.nodes,
-            f"it keeps the model from going to opset {opset}: {obstacle.reason}",
+            f"because of it, the model cannot be converted to opset {opset}: {obstacle.reason}",
             f"export the model at opset {final}, or end it before this node with --outputs",
             obstacle.operator,
         )

@@ -23,7 +23,7 @@ def with_replaced(source: Source, target: Target, findings: Sequence[Finding]) -
         if not is_foreign(node) or operator_of(node) in target.profile.operators:
             own += [replace(each, fix=fix) for each in target.assessor.findings(node)]
         elif source.framework is None:
-            message = f"{name_for_expansion(node)} is no ONNX operator, so no compiler takes it"
+            message = f"{name_for_expansion(node)} is not an ONNX operator, so no compiler takes it"
             own.append(
                 Finding(codes.NOT_ONNX, "refused", origins(node), message, fix, node.op_type)
             )
@@ -33,7 +33,10 @@ def with_replaced(source: Source, target: Target, findings: Sequence[Finding]) -
 
 def replacements(source: Source, allowed: Permissions, cost: CostModel) -> list[Rewrite]:
     if source.replaced and WRITTEN_OUT in allowed.disabled:
-        raise NpufitError(f"this model cannot be imported without rule {WRITTEN_OUT}. Allow it.")
+        raise NpufitError(
+            f"this model cannot be imported without rule {WRITTEN_OUT}. Do not name it in "
+            "--disable-rule."
+        )
     rewrites, new = [], defaultdict(list)
     for each in source.simplified.graph if source.replaced else ():
         new[origins(each)].append(each)

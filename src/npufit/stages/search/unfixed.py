@@ -20,9 +20,11 @@ def loadable(source: Source, target: Target) -> tuple[ir.Model, list[str]]:
     conversion = start_conversion(source.simplified.clone(), target)
     if conversion.findings:
         first = conversion.findings[0]
-        raise NpufitError(f"at {', '.join(first.nodes)}, {first.message}. To go on, {first.fix}.")
+        raise NpufitError(
+            f"at {', '.join(first.nodes)}, {first.message}. To continue, {first.fix}."
+        )
     model = conversion.finish()[0]
-    return model, [f"converted from opset {own} to {opset_of(model)}, and otherwise as it stands"]
+    return model, [f"converted from opset {own} to {opset_of(model)}, and otherwise unchanged"]
 
 
 def smallest(

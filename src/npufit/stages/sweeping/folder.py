@@ -39,7 +39,9 @@ class SweepFolder:
             and not (path / _RECORDS).is_dir()
             and (path.is_file() or [*path.iterdir()])
         ):
-            raise NpufitError(f"{path} exists, and is no earlier sweep. Give -o a new folder.")
+            raise NpufitError(
+                f"{path} exists, and is not the folder of an earlier sweep. Give -o a new folder."
+            )
         self.path = path
 
     def create(self) -> None:

@@ -59,7 +59,7 @@ def _reading(file: Path) -> Iterator[None]:
         raise NpufitError(f"Horizon's toolchain {error} on {file}. {_CURE}") from error
     except (JobError, LookupError, ValueError) as error:
         raise NpufitError(
-            f"{file} is damaged, or is no Horizon model ({summary(error)}). {_CURE}"
+            f"{file} is damaged, or is not a Horizon model ({summary(error)}). {_CURE}"
         ) from error
 
 

@@ -9,7 +9,7 @@ RECIPE = Recipe(
     pythons=("3.13", "3.12", "3.11"),
     disclosure=(
         "onnxruntime-qnn holds Qualcomm's proprietary QNN libraries, under Qualcomm's own terms, "
-        "and is no part of npufit. With its dependencies it takes about 0.5 GB."
+        "and is not part of npufit. With its dependencies it takes about 0.5 GB."
     ),
     installs=lambda version: [[f"onnxruntime-qnn=={version}", "onnx"]],
     proof="import onnx, onnxruntime, onnxruntime_qnn",

@@ -24,9 +24,9 @@ RECIPE = Recipe(
     versions=("2.5.0", "2.3.2"),
     pythons=("3.12", "3.11", "3.10"),
     disclosure=(
-        "rknn-toolkit2 is Rockchip's proprietary software, under Rockchip's own terms, and no "
-        "part of npufit. With its dependencies it takes about 1.5 GB where pip is offered a CPU "
-        "build of PyTorch, and about 6 GB where it gets the CUDA build."
+        "rknn-toolkit2 is Rockchip's proprietary software, under Rockchip's own terms, and is "
+        "not part of npufit. With its dependencies it takes about 1.5 GB where pip is offered a "
+        "CPU build of PyTorch, and about 6 GB where it gets the CUDA build."
     ),
     installs=lambda version: [_REQUIREMENTS, ["--no-deps", f"rknn-toolkit2=={version}"]],
     proof="from rknn.api import RKNN",

@@ -38,8 +38,8 @@ RECIPE = Recipe(
     versions=("1.30.2",),
     pythons=("3.10",),
     disclosure=(
-        "tpu_mlir is Sophgo's software, under Sophgo's own terms, and no part of npufit. With its "
-        "dependencies it takes about 2.7 GB, and it runs on x86-64 only."
+        "tpu_mlir is Sophgo's software, under Sophgo's own terms, and is not part of npufit. "
+        "With its dependencies it takes about 2.7 GB, and it runs on x86-64 only."
     ),
     installs=lambda version: [_REQUIREMENTS, ["--no-deps", f"tpu_mlir=={version}"]],
     proof="import tpu_mlir, pymlir",

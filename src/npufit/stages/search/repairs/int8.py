@@ -104,10 +104,10 @@ def conclude(search: Search, trial: Trial) -> None:
     if not search.job.options.repair:
         fix = "`build` and `quantize` repair this, without --no-repair"
     elif not search.job.budget.is_ample:
-        fix = "the time ended: run the same command again to continue, or give a larger --budget"
+        fix = "the time ran out: run the same command again to continue, or give a larger --budget"
     elif quantizer.mixing and not own.mixing:
         parts = ",".join(map(name_of, free_inputs(quantizer.mixing)))
-        fix = f"end the model before unlike ranges are joined: --outputs {parts}"
+        fix = f"end the model before values with different ranges are joined: --outputs {parts}"
     if search.job.options.tolerance is not None and not is_another_function(built):
         fix += f"; a --tolerance over {trial.error:.2g} would accept this result"
     blame = Finding(

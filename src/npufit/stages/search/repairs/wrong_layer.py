@@ -41,7 +41,9 @@ def propose(search: Search, trial: Trial) -> Proposals:
             return
         finding = shrinker.shrink(model, sample, whole).finding
         message = f"built by themselves, these nodes give wrong answers: {finding.message}"
-        fix = "none of npufit's equal forms helps; `npufit reduce` writes a case for the vendor"
+        fix = (
+            "none of npufit's equivalent forms helps; `npufit reduce` writes a case for the vendor"
+        )
         trial.findings, place = (
             [*rest, replace(finding, message=message, fix=fix)],
             {*finding.nodes},
@@ -50,7 +52,7 @@ def propose(search: Search, trial: Trial) -> Proposals:
             form := curing_form(job, model, place, "wrong", shrinker, sample)
         ):
             names = ", ".join(finding.nodes)
-            notice = f"the compiler gave wrong answers for {names}, which rule {form.rule} cures"
+            notice = f"the compiler gave wrong answers for {names}, which rule {form.rule} fixes"
             cured = replace(plan, forms=(*plan.forms, form), notices=(*plan.notices, notice))
             yield f"the whole model with rule {form.rule}", cured
 
