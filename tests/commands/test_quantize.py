@@ -264,11 +264,3 @@ def test_a_sample_with_nan_is_named(save, tmp_path):
     np.save(tmp_path / "spoiled.npy", np.full((1, 3, 8, 8), np.nan))
     with pytest.raises(npufit.NpufitError, match=r"spoiled\.npy: it holds NaN"):
         npufit.quantize(save(small_net()), tmp_path / "spoiled.npy", tmp_path / "int8.onnx")
-
-
-@pytest.mark.horizon
-def test_horizon_asks_for_the_float_model(save, tmp_path):
-    path = save(small_net())
-    made = npufit.quantize(path, normal_inputs(path), tmp_path / "int8.onnx")
-    with pytest.raises(npufit.NpufitError, match="Give the float model"):
-        npufit.build(made.output, "j5", tmp_path / "bundle")

@@ -15,6 +15,7 @@ from npufit.profiles.cost import CostModel
 from npufit.results import PLACE_NOT_MET, Finding
 
 _HEAVY = ("Conv", "ConvTranspose", "GRU", "Gemm", "LSTM", "MatMul")
+_ACCEPT = "if that is fine, ask for cpu with --place, and this finding goes away"
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,7 @@ def _settle(
             f"by {source}"
         )
         nodes = origins(*wished, *group)
-        return CPU, Finding(PLACE_NOT_MET, "cpu", nodes, message, "put it on cpu with --place")
+        return CPU, Finding(PLACE_NOT_MET, "cpu", nodes, message, _ACCEPT)
     elif wanted == constraints.default_device and unfit:
         forcing, reason = next(iter(unfit.items()))
     if forcing is None:
@@ -122,7 +123,7 @@ def _settle(
     by = next((f" by {each.source}" for each in wished.values() if each.device == wanted), "")
     who = "it is" if len(group) == 1 else f"its colocation group of {len(group)} is"
     message = f"{reason}; so {who} on the CPU, not on {wanted} as requested{by}"
-    fix = "put it on cpu with --place" if len(group) == 1 else "take it out of the group"
+    fix = _ACCEPT if len(group) == 1 else "take it out of the group"
     return CPU, Finding(
         PLACE_NOT_MET, "cpu", origins(forcing, *group), message, fix, forcing.op_type
     )

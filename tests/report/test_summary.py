@@ -1,0 +1,27 @@
+import pytest
+
+from graphs import make
+
+FUNCTIONS = "Abs Acos Asinh Atan Ceil Cos Cosh Floor Neg Round Sign Sin Sinh Softsign Tan".split()  # noqa: SIM905
+
+
+@pytest.fixture
+def many_findings(save):
+    body = " ".join(
+        f"[{name}{n}] {name}_{n} = {name}(t{n})" for name in FUNCTIONS for n in range(3)
+    )
+    outputs = ", ".join(f"float[1,8,4,4] {name}_{n}" for name in FUNCTIONS for n in range(3))
+    starts = "t0 = Tanh(x) t1 = Tanh(t0) t2 = Tanh(t1)"
+    return save(make(f"(float[1,8,4,4] x) => ({outputs})", f"{starts} {body}"))
+
+
+@pytest.mark.parametrize("command", ["check", "fix", "build"])
+def test_a_long_result_fits_on_a_screen(many_findings, tmp_path, cli, command):
+    output = [] if command == "check" else ["--no-compiler", "-o", tmp_path / "out.onnx"]
+    words = [command, many_findings, "--target", "rk3588", *output]
+    short, whole = cli(*words), cli(*words, "--verbose")
+    assert len(short.out.splitlines()) <= 35 < len(whole.out.splitlines())
+    assert "--verbose shows everything" in short.out
+    assert "--verbose shows everything" not in whole.out
+    assert short.out.splitlines()[-1] == whole.out.splitlines()[-1]
+    assert all(f"{name}0" in whole.out for name in ("Acos", "Tan"))
