@@ -29,7 +29,9 @@ class Job:
         self._sessions: dict[int, Any] = {}
 
     def command(self, words: list[str]) -> None:
-        sys.argv, folder = words, Path.cwd()
+        # At O3 it puts its configuration's folder into a command line, where a space splits it.
+        folder, alias = Path.cwd(), f"/proc/{os.getpid()}/fd/{os.open('.', os.O_RDONLY)}"
+        sys.argv = [f"{alias}/{each}" if each.endswith(".yaml") else each for each in words]
         try:
             _COMMANDS[words[0]]()
         except SystemExit as end:
