@@ -310,7 +310,7 @@ EXAMPLES = {
         target=PICKY,
     ),
     "NF588": Example(
-        of("y = GatherND(x, k)", (1, 16), k=np.argwhere(np.ones((1, 16)))[None]),
+        of("g = GatherND(x, k) y = Tanh(g)", (1, 16), k=np.argwhere(np.ones((1, 16)))[None]),
         of("y = GatherND(x, k)", (1, 16), k=np.argwhere(np.ones((1, 16)))[None, ::-1]),
         target=PICKY,
     ),

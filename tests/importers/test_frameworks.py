@@ -116,7 +116,7 @@ def test_quantized_tflite_with_integers_at_its_edges(tensorflow, tmp_path, targe
     options = {"inputs": tensorflow / "pixels.npy", "precision": "int8"}
     result = npufit.build(tensorflow / "uint8.tflite", target, tmp_path / "b", **options)
     assert result.verified, result
-    assert target == "cpu" or result.npu_share > 0.9
+    assert "Conv" not in [each.operator for each in result.findings]
     assert npufit.verify(result.bundle).ok
 
 

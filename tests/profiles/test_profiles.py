@@ -104,7 +104,7 @@ def test_all_targets_get_a_line_each(cli, save):
     assert "does not fit" in rows["rv1106"]
     assert "fits" in rows["rk3588"]
     assert "ascend targets is documented, not measured" in outcome.out
-    assert cli("check", save(of("y = Floor(x)")), "--target", "all").status == 1
+    assert cli("check", save(of("y = Det(x)")), "--target", "all").status == 1
 
 
 def test_rk3568_pays_for_a_sequence_at_the_edge_and_not_inside(save):

@@ -132,3 +132,13 @@ def test_an_input_that_both_the_bpu_and_the_cpu_read_on_x3(build):
     path, bundle = build(model, "x3")
     feeds = {"x": normal_inputs(path, 0)["x"][None]}
     np.testing.assert_array_equal(answers(bundle, feeds), answers(bundle, feeds, BACKEND.simulate))
+
+
+def test_an_output_that_the_compiler_merges_into_the_input_on_x3(save, tmp_path):
+    """Its .bin would name an output that nothing makes."""
+    signature = "(float[1,8,8,8] x) => (float[1,8,8,8] t, float[1,8,8,8] y)"
+    body = "t = Transpose<perm = [0, 3, 1, 2]>(x) y = Conv(t, w)"
+    path = save(make(signature, body, w=(8, 8, 1, 1)))
+    built = npufit.build(path, "x3", tmp_path / "b", inputs=normal_inputs(path))
+    assert built.bundle is None
+    assert "not usable" in built.findings[0].message

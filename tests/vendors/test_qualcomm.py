@@ -28,7 +28,10 @@ def test_each_chip_executes_its_binary(save, tmp_path, target, precision):
 
 def test_a_cpu_layer_has_the_compilers_reason_and_a_cure(save, tmp_path):
     path = save(of("c = Conv(x, w) [soft] y = Softsign(c)", SHAPE, w=(16, 16, 1, 1)))
-    (finding,) = npufit.check(path, "sm8650", compiler=True).findings
+    (unaware := tmp_path / "unaware.toml").write_text(
+        'format = 1\ninherits = "sm8650"\n[operators]\nSoftsign = "npu"'
+    )
+    (finding,) = npufit.check(path, unaware, compiler=True).findings
     assert (finding.verdict, finding.nodes, finding.source) == ("cpu", ("soft",), "compiler")
     assert 'as "' in finding.message
     assert npufit.build(path, "sm8650", tmp_path / "b").layers.cpu == 0
@@ -42,7 +45,7 @@ def test_sensitive_layers_get_16_bits(save, tmp_path):
     inputs = {"x": np.random.default_rng(0).uniform(-1, 1, (40, *SHAPE))}
     built = npufit.build(path, "sm8650", tmp_path / "b", precision="int8", inputs=inputs)
     assert built.ok, built.findings
-    assert {each.precision for each in built.quantization.kept} == {"int16"}
+    assert {each.precision for each in built.int8.kept} == {"int16"}
     assert built.layers.cpu == 0
 
 
@@ -95,7 +98,7 @@ def test_a_refusal_that_no_profile_knows_gets_an_equal_form(save, tmp_path):
     assert npufit.check(path, "sm8650").findings == ()
     built = npufit.build(path, "sm8650", tmp_path / "b")
     assert [(each.code, each.cures) for each in built.rewrites] == [("NF587", "refused")]
-    assert (built.ok, len(built.parts), built.layers.cpu) == (True, 1, 0)
+    assert (built.ok, built.parts, built.layers.cpu) == (True, (), 0)
 
 
 def test_a_model_with_no_layer_on_the_npu_says_so(save, tmp_path, cli):

@@ -13,13 +13,14 @@ SHAPE = (1, 16, 8, 8)
 
 
 def elu():
-    return of("c = Conv(x, w) [bad] e = Elu(c) y = Conv(e, w)", SHAPE, w=(16, 16, 1, 1))
+    return of("c = Conv(x, w) [bad] e = Elu(c) y = Conv(e, w)", SHAPE, opset=17, w=(16, 16, 1, 1))
 
 
 def gru():
     return make(
         "(float[6,1,8] x) => (float[6,1,1,8] y)",
         "[bad] y = GRU<hidden_size = 8>(x, w, r, b)",
+        opset=17,
         w=(1, 24, 8),
         r=(1, 24, 8),
         b=(1, 48),
@@ -57,7 +58,8 @@ def test_each_chip_executes_its_binary(save, tmp_path, target, precision):
 
 
 def test_the_estimate_is_the_compilers(save):
-    assert 0 < npufit.check(save(small_net()), "bm1684x", compiler=True).layers.seconds < 1e-3
+    layers = npufit.check(save(small_net()), "bm1684x", compiler=True).layers
+    assert 0 < layers.estimated_npu_seconds < 1e-3
 
 
 def test_state_and_several_shapes(save, tmp_path):
@@ -73,9 +75,12 @@ def test_state_and_several_shapes(save, tmp_path):
         np.testing.assert_allclose(model.run(feeds)["y"], run(path, feeds)["y"], atol=0.02)
 
 
-def test_a_refusal_has_the_compilers_words_and_the_node(save):
-    path = save(of("a = Relu(x) [odd] y = Hardmax(a)", SHAPE))
-    (finding,) = npufit.check(path, "bm1684x", compiler=True).findings
+def test_a_refusal_has_the_compilers_words_and_the_node(save, tmp_path):
+    path = save(of("a = Relu(x) [odd] y = Hardmax(a)", SHAPE, opset=17))
+    (unaware := tmp_path / "unaware.toml").write_text(
+        'format = 1\ninherits = "bm1684x"\n[operators]\nHardmax = "npu"'
+    )
+    (finding,) = npufit.check(path, unaware, compiler=True).findings
     assert (finding.verdict, finding.nodes, finding.source) == ("refused", ("odd",), "compiler")
     assert "Op not support" in finding.message
 

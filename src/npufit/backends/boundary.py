@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from npufit.backends.protocol import Request, refusal
-from npufit.model.edges import take_as_floats
+from npufit.model.edges import give_as_floats, take_as_floats
 from npufit.model.edit import Editor
 from npufit.model.graph import constant, given, made_by, name_of, specs_of, static_shape
 from npufit.model.lineage import origins, set_origins
@@ -104,10 +104,8 @@ def narrow_outputs(model: ir.Model) -> None:
     """An int64 or float64 output leaves in 32 bits, and the runtime widens it again."""
     editor, graph = Editor(model), model.graph
     for place, value in enumerate(graph.outputs):
-        cast = made_by(value, "Cast") if value.dtype == ir.DataType.DOUBLE else None
-        if cast and not value.uses() and given(cast.inputs)[0].dtype == ir.DataType.FLOAT:
-            cast.op_type, value.type = "Identity", ir.TensorType(ir.DataType.FLOAT)
-            cast.attributes.clear()
+        if value.dtype == ir.DataType.DOUBLE:
+            give_as_floats(value)
         elif value.dtype == ir.DataType.INT64:
             name, value.name = name_of(value), editor.names.fresh(f"{name_of(value)}_wide")
             narrow = ir.val(name, ir.DataType.INT32, value.shape)

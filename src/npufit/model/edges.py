@@ -24,6 +24,23 @@ def is_input_cast(node: ir.Node) -> bool:
     return source.is_graph_input() and (node.graph is None or bool(_moved_and_cast(source)))
 
 
+def is_output_cast(node: ir.Node) -> bool:
+    """Whether it only makes an output of other floats from float32, as the runtime can."""
+    return (
+        node.op_type == "Cast"
+        and attribute(node, "to") in (ir.DataType.FLOAT16, ir.DataType.DOUBLE)
+        and given(node.inputs)[0].dtype == ir.DataType.FLOAT
+        and node.outputs[0].is_graph_output()
+        and not node.outputs[0].uses()
+    )
+
+
+def give_as_floats(value: ir.Value) -> None:
+    if (cast := value.producer()) and is_output_cast(cast):
+        cast.op_type, value.type = "Identity", ir.TensorType(ir.DataType.FLOAT)
+        cast.attributes.clear()
+
+
 def _moved_and_cast(value: ir.Value) -> tuple[list[ir.Value], list[ir.Node]] | None:
     moved, casts = [value], []
     for tensor in moved:
@@ -52,7 +69,7 @@ def take_as_floats(editor: Editor, value: ir.Value) -> None:
 def with_plain_edges(
     model: ir.Model, is_slow: Callable[[Shape], bool], kept: Container[str] = ()
 ) -> ir.Model:
-    """A copy that takes floats where it can, and images where the chip is slow with a shape."""
+    """A copy that takes and gives float32 where it can, and images where a shape is slow."""
     model = model.clone()
     graph, editor = model.graph, Editor(model)
 
@@ -70,6 +87,8 @@ def with_plain_edges(
             far = _after_views(value)
             if needs_image(value, far):
                 _start_as_image(editor, value, far)
+    for value in [each for each in graph.outputs if each.name not in kept]:
+        give_as_floats(value)
     for place, value in enumerate(list(graph.outputs)):
         far = _before_views(value)
         if far.producer() and not value.uses() and needs_image(value, far):

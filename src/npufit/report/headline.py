@@ -135,7 +135,7 @@ def _of_all_targets(result: AllTargetsResult) -> str:
         for word in ("fits", "may fit")
         if (names := [each.target for each in result.targets if fitness(each) == word])
     ]
-    return f"As given, it {'; it '.join(clauses)}."
+    return f"Without changes, it {'; it '.join(clauses)}."
 
 
 def _summary(result: CheckResult) -> str:

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from npufit.errors import NpufitError
 from npufit.model.declined import Declined, need
-from npufit.model.edges import is_input_cast
+from npufit.model.edges import is_input_cast, is_output_cast
 from npufit.model.edit import Editor
 from npufit.model.graph import operator_of, opset_of
 from npufit.model.lineage import origins
@@ -285,7 +285,7 @@ class Driver:
 
 
 def _runtime_cures(node: ir.Node, finding: Finding) -> bool:
-    return finding.code in EDGE_SHAPES or is_input_cast(node)
+    return finding.code in EDGE_SHAPES or is_input_cast(node) or is_output_cast(node)
 
 
 def _changed(cost: Cost, old: Cost, new: Cost) -> Cost:

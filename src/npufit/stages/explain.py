@@ -134,9 +134,9 @@ def _explanations() -> list[Explanation]:
     )
     found.append(Explanation(WRITTEN_OUT, "exact rule", f"on import: {WRITES_OUT}", text))
     text = (
-        "Only `build` can. The compiled file takes an integer input as floats, or has an input or "
-        "output at rank 4. The values and their order stay, and the manifest's `parts` have the "
-        "file's own shapes and types."
+        "Only `build` can. The compiled file has an input or an output in float32, or at rank 4. "
+        "The values and their order stay, and the manifest's `parts` have the file's own shapes "
+        "and types."
     )
     found.append(Explanation(AT_EDGES, "exact rule", f"at an input or output: {ADAPTS}", text))
     for each in (*all_rules(), keep_apart, prelu_by_convolutions):

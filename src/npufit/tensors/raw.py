@@ -11,6 +11,8 @@ import numpy as np
 from npufit.compat import zip
 from npufit.tensors.spec import Array, Sample, Size, TensorSpec, conform
 
+_CARRIED = {"int32": ("int64",), "float32": ("float16", "float64")}
+
 
 @dataclass(frozen=True)
 class Quantization:
@@ -58,9 +60,9 @@ def shrink(array: Array) -> Array:
 
 
 def as_declared(array: Array, spec: TensorSpec) -> Array:
-    """A part may give an output as an image, or in 32 bits where the original has 64."""
+    """A part may give an output as an image, or in 32 bits where the original has 64 or 16."""
     shape = spec.static_shape
-    if (array.dtype.name, spec.dtype) in (("int32", "int64"), ("float32", "float64")):
+    if spec.dtype in _CARRIED.get(array.dtype.name, ()):
         array = array.astype(spec.dtype)
     return array if shape in (None, array.shape) or array.ndim != 4 else conform(array, spec)
 

@@ -50,7 +50,12 @@ def judge(
         confirmed = {replace(each, source="profile") for each in findings}
         rest = [each for each in foreseen if each not in confirmed and each.verdict != "unknown"]
         if any(each.verdict == "refused" for each in rest):
-            findings = [replace(each, fix=each.fix or "see the finding above") for each in findings]
+            findings = [
+                each
+                if each.fix or replace(each, source="profile") in foreseen
+                else replace(each, fix="see the finding above")
+                for each in findings
+            ]
         return Judgement(compilation, rest + findings, [], folder, model)
     engine = compilation.engine or target.backend.engine
     ran: Ran = "simulator" if engine == "simulator" else "binary"

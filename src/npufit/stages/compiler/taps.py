@@ -36,6 +36,8 @@ def tappable(source: Source, model: ir.Model, most: int | None = None) -> list[i
     values = [
         value
         for node in live_nodes(source.simplified.graph)
+        # A compiler may merge that into the input's layout, and then nothing makes the tap.
+        if not (node.op_type == "Transpose" and given(node.inputs)[0].is_graph_input())
         for value in given(node.outputs)
         if value.name in kept and not value.is_graph_output()
         if value.dtype and value.dtype.is_floating_point() and size_in_bytes(value) != 0

@@ -29,7 +29,7 @@ from npufit.tensors.archive import read_npz, write_npz
 from npufit.tensors.raw import Quantization, shrink
 from npufit.tensors.spec import Array
 from npufit.vendors.horizon import config
-from npufit.vendors.horizon.contents import read_contents
+from npufit.vendors.horizon.contents import Contents, read_contents
 from npufit.vendors.horizon.layouts import read_layouts
 from npufit.vendors.horizon.log import NOTHING_ON_BPU, LogReader
 from npufit.vendors.horizon.mapper import JOB_SCRIPT, Mapper
@@ -60,6 +60,14 @@ def compile_model(environment: Environment, request: Request) -> Compilation:
         )
         return _Build(environment, anchored).run()
     return built
+
+
+def _contents(mapper: Mapper, binary: Path) -> Contents:
+    mapper.unpack(binary)
+    try:
+        return read_contents(mapper.folder)
+    except ValueError as error:
+        raise JobError(f"the .bin file is not usable, as {error}", "ValueError") from error
 
 
 class _Build:
@@ -183,8 +191,7 @@ class _Build:
                 if request.settings.raw_outputs:
                     self._remove_dequantize(mapper, part, feeds[0], results)
                 if not request.trial_seconds:
-                    mapper.unpack(results / _BINARY)
-                    layouts = read_layouts(mapper, read_contents(mapper.folder), part)
+                    layouts = read_layouts(mapper, _contents(mapper, results / _BINARY), part)
                     (results / _LAYOUTS).write_text(json.dumps(layouts, default=vars))
                 mapper.open(results / _QUANTIZED)
                 for index, feed in enumerate(feeds):
