@@ -172,6 +172,17 @@ def test_plain_pairs_are_found(save, before, after, plain):
     assert likely_state(load_model(save(model)).model.graph) == ({before: after} if plain else {})
 
 
+def test_open_sizes_and_samples_without_the_state_suggest_the_pair(save, tmp_path):
+    signature = "(float[1,?] x, float[2,?,16] h) => (float[1,?] y, float[2,?,16] h_out)"
+    path = save(make(signature, "y = Neg(x) h_out = Tanh(h)"))
+    with pytest.raises(
+        npufit.NpufitError, match=r"with --state h=h_out\. .* --shape x=1,N --shape h=2,N,16"
+    ):
+        npufit.check(path, "rk3588")
+    with pytest.raises(npufit.NpufitError, match=r"'h' is missing.*--constant.*--state h=h_out"):
+        npufit.build(path, "cpu", tmp_path / "b", inputs={"x": np.ones((1, 4), "f")})
+
+
 def test_a_build_suggests_the_pair(save, tmp_path):
     notices = npufit.build(save(cell()), "cpu", tmp_path / "b").notices
     assert any("--state h=h_out" in each for each in notices)

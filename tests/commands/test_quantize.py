@@ -25,18 +25,18 @@ TARGETS = [
 ]
 
 
-def detector(ending=ENDINGS["on the channels"]):
+def detector(ending=ENDINGS["on the channels"], side=640.0, classes=6):
     return of(
         f"""a = Conv<pads = [1,1,1,1]>(x, w) r = Relu(a)
             c = Conv(r, u) p = Sigmoid(c) q = Mul(p, side) boxes = Reshape(q, four)
-            d = Conv(r, v) e = Sigmoid(d) scores = Reshape(e, six) {ending}""",
+            d = Conv(r, v) e = Sigmoid(d) scores = Reshape(e, rows) {ending}""",
         IMAGE,
         w=np.random.default_rng(0).standard_normal((16, 3, 3, 3), "f") / 8,
         u=(4, 16, 1, 1),
-        v=(6, 16, 1, 1),
-        side=640.0,
+        v=(classes, 16, 1, 1),
+        side=side,
         four=[1, 4, 256],
-        six=[1, 6, 256],
+        rows=[1, classes, 256],
     )
 
 
@@ -154,6 +154,18 @@ def test_scores_survive_beside_boxes(save, tmp_path, target, ending):
     got = npufit.run(result.bundle, feeds).outputs["y"]
     assert np.abs(got - run(path, feeds)["y"])[0, 4:].mean() < 0.01
     assert npufit.verify(result.bundle).ok
+
+
+@pytest.mark.parametrize(("side", "passes_as_it_is"), [(24.0, False), (8.0, True)])
+def test_scores_keep_their_own_scale_beside_small_boxes(save, tmp_path, side, passes_as_it_is):
+    # Large boxes, which rounding hardly moves, and so each detection stays.
+    ending = "large = Add(boxes, side) y = Concat<axis = 1>(large, scores)"
+    path = save(detector(ending, side, classes=1))
+    given, feeds = samples(path), normal_inputs(path)
+    as_it_is = npufit.quantize(path, given, tmp_path / "a.onnx", repair=False, task="detections")
+    assert as_it_is.ok == passes_as_it_is
+    assert npufit.quantize(path, given, tmp_path / "b.onnx", task="detections").ok
+    assert np.abs(run(tmp_path / "b.onnx", feeds)["y"] - run(path, feeds)["y"])[0, 4:].mean() < 0.01
 
 
 @pytest.mark.parametrize("ending", ENDINGS)

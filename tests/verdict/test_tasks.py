@@ -132,6 +132,30 @@ def test_changed_detections_are_named_and_their_order_is_free():
     assert "gains class 1" in changes(cat, dog, [0, 0, 9, 9, 0.7, 1])
 
 
+def test_crowded_boxes_lose_nothing_against_themselves():
+    meanings = {"y": Meaning("detections", "box, score and class", 2, corners=True)}
+    random = np.random.default_rng(0)
+    corners = random.uniform(0, 60, (300, 2))
+    rows = np.column_stack([corners, corners + 50, random.uniform(0.4, 1, 300), np.ones(300)])
+    same = [{"y": np.float32(rows[None])}]
+    lost = [each.amount for each in detection_losses(meanings, same, same, "fp32")]
+    assert lost == pytest.approx([0, 0, 0], abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("step", "boxes", "fails"),
+    [(0.3, 200, True), (1 / 255, 200, False), (0.05, 200, False), (0.3, 2, False)],
+)
+def test_scores_in_coarse_steps_fail_though_each_detection_stays(step, boxes, fails):
+    meanings = {"y": Meaning("detections", "box, score and class", 2, corners=True)}
+    scores = np.linspace(0.45, 1, boxes)
+    rows = np.float32([[20 * n, 0, 20 * n + 9, 9, each, 1] for n, each in enumerate(scores)])
+    rounded = rows.copy()
+    rounded[:, 4] = np.rint(rows[:, 4] / step) * step
+    *others, last = detection_losses(meanings, [{"y": rows[None]}], [{"y": rounded[None]}], "int8")
+    assert ([each.amount for each in others], last.amount > last.limit) == ([0, 0], fails)
+
+
 def test_a_metric_judges_in_floats_too(save, tmp_path):
     path = save(of("y = Softmax(x)", ROW))
     assert npufit.build(path, "cpu", tmp_path / "a", metric=lambda wanted, got: 0.0).ok

@@ -75,26 +75,35 @@ def pin_batch(graph: ir.Graph, but: Sequence[str] = ()) -> list[str]:
 
 
 def require_static(
-    graph: ir.Graph, target: str, not_batches: Sequence[str] = (), better: str | None = None
+    graph: ir.Graph,
+    target: str,
+    not_batches: Sequence[str] = (),
+    better: str | None = None,
+    state_options: str = "",
 ) -> None:
     """`better` is a cure that suits this model more than --shape does."""
     loose = [spec_of(value) for value in graph.inputs if static_shape(value) is None]
-    if loose:
-        seen = ", ".join(f"{spec.name!r} is {show_shape(spec.shape)}" for spec in loose)
-        pattern = ",".join(
-            str(size) if isinstance(size, int) else "N" for size in loose[0].shape or [None] * 4
+    if not loose:
+        return
+    options = [
+        f"--shape {spec.name}="
+        + ",".join(str(size) if isinstance(size, int) else "N" for size in spec.shape or [None] * 4)
+        for spec in loose
+    ]
+    if better:
+        raise NpufitError(
+            f"{target} takes fixed shapes only. Input {better}. For one call of one size, pin "
+            f"each size N of each input, as in {options[0]}"
         )
-        if better:
-            raise NpufitError(
-                f"{target} takes fixed shapes only. Input {better}. For one call of one size, pin "
-                f"each size N of each input, as in --shape {loose[0].name}={pattern}"
-            )
-        if not_batches:
-            seen += f". The first axis of {not_batches[0]!r} is time or a count, not a batch"
-        raise OpenSizes(
-            f"{target} takes fixed shapes only, and input {seen}. "
-            f"Pin each size N with --shape {loose[0].name}={pattern}"
-        )
+    seen = ", ".join(f"{spec.name!r} is {show_shape(spec.shape)}" for spec in loose)
+    if not_batches:
+        seen += f". The first axis of {not_batches[0]!r} is time or a count, not a batch"
+    if state_options:
+        seen += f". If the model runs step by step, build it with {state_options}"
+    raise OpenSizes(
+        f"{target} takes fixed shapes only, and input {seen}. "
+        f"Pin each size N with {' '.join(options)}"
+    )
 
 
 def bind_symbols(graph: ir.Graph, symbols: Mapping[str | None, int]) -> None:
@@ -126,9 +135,13 @@ def infer(node: ir.Node, opsets: Mapping[str, int]) -> None:
         if (tensor := value.const_value) is not None and tensor.size <= _MOST_VALUES_IN_A_SHAPE
     }
     imports = [onnx.helper.make_opsetid(domain, version) for domain, version in opsets.items()]
+    written = ir.serde.serialize_node(node)
+    if node.op_type == "STFT" and "onesided" not in node.attributes:
+        # Before 1.24, ONNX's inference takes another default than its specification.
+        written.attribute.append(onnx.helper.make_attribute("onesided", 1))
     try:
         inferred = onnx.shape_inference.infer_node_outputs(
-            schema, ir.serde.serialize_node(node), types, data, opset_imports=imports
+            schema, written, types, data, opset_imports=imports
         )
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
         node.meta[_OBJECTION] = re.sub(r"\[\w+Error\] ", "", summary(error)).rstrip(".")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 
 import onnx_ir as ir
 
@@ -67,12 +68,16 @@ def likely_state(graph: ir.Graph) -> dict[str, str]:
     inputs, outputs, pairs = specs_of(graph.inputs), specs_of(graph.outputs), {}
     for before in inputs:
         stem = _stem(before.name)
-        alike = [e for e in outputs if stem and _stem(e.name) == stem and _can_feed(e, before)]
+        alike = [e for e in outputs if stem and _stem(e.name) == stem and _may_feed(e, before)]
         # A model's one input and one output, such as x_in and x_out, are seldom a state.
         plain = len(inputs) > 1 and len(outputs) > 1
         if len(alike) == 1 and (plain or any(re.fullmatch(_STATE_WORDS, each) for each in stem)):
             pairs[before.name] = alike[0].name
     return pairs if len({*pairs.values()}) == len(pairs) < len(inputs) else {}
+
+
+def state_options(graph: ir.Graph) -> str:
+    return " ".join(f"--state {name}={result}" for name, result in likely_state(graph).items())
 
 
 def _stem(name: str) -> list[str]:
@@ -82,3 +87,12 @@ def _stem(name: str) -> list[str]:
 
 def _can_feed(output: TensorSpec, spec: TensorSpec) -> bool:
     return output.dtype == spec.dtype and output.takes(spec.static_shape or ())
+
+
+def _may_feed(output: TensorSpec, spec: TensorSpec) -> bool:
+    """An open size of the input may yet be pinned to the output's."""
+    before, after = spec.shape or (), output.shape or ()
+    if len(before) == len(after):
+        sizes = (a if isinstance(a, int) else b for a, b in zip(before, after, strict=True))
+        spec = replace(spec, shape=tuple(each if isinstance(each, int) else 1 for each in sizes))
+    return _can_feed(output, spec)

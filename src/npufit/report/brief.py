@@ -65,7 +65,8 @@ def _parts(result: BuildResult) -> list[Text]:
 
 
 def _int8(report: Int8) -> Text:
-    said = f"  calibrated by {report.method} on {count(report.calibration_samples, 'sample')}"
+    samples = count(report.calibration_samples, "sample")
+    said = f"  calibrated by the method {report.method!r} on {samples}"
     if kept := [name for each in report.kept for name in each.nodes]:
         precisions = " or ".join(dict.fromkeys(each.precision for each in report.kept))
         share = sum(each.operations for each in report.kept)

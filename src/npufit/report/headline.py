@@ -140,7 +140,10 @@ def _of_all_targets(result: AllTargetsResult) -> str:
 
 def _summary(result: CheckResult) -> str:
     source = "the compiler" if result.compiled else "the profile"
-    return f"On {result.target}, by {source}: {tally(result.findings)}{_layers(result)}."
+    found = tally(result.findings)
+    if result.findings:
+        found = f"{count(len(result.findings), 'finding')} ({found})"
+    return f"On {result.target}, by {source}: {found}{_layers(result)}."
 
 
 def _layers(result: CheckResult) -> str:

@@ -15,6 +15,8 @@ _MOST_LAYERS, _MOST_LETTERS = 10, 110
 def show_time(seconds: float | None) -> str:
     if seconds is None:
         return ""
+    if 0 < seconds < 1e-6:
+        return "under 0.001 ms"
     return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
 
 

@@ -141,7 +141,9 @@ def _paragraphs(result: Outcome) -> Iterator[list[Text]]:
 
 def int8_lines(report: Int8) -> Iterator[Text]:
     samples = count(report.calibration_samples, "sample")
-    yield Text.assemble(("int8 ", "bold"), f"  calibrated by {report.method} on {samples}")
+    yield Text.assemble(
+        ("int8 ", "bold"), f"  calibrated by the method {report.method!r} on {samples}"
+    )
     rows = [
         [
             f"       tried {each.method}",

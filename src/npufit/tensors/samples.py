@@ -55,7 +55,8 @@ def read_samples(
                     )
                 yield sample
         except NpufitError as error:
-            raise NpufitError(f"{label}: {error}") from None
+            error.args = (f"{label}: {error}",)
+            raise
     if empty:
         raise NpufitError(
             "--inputs holds no sample. Give at least one, as .npy, .npz or a picture."

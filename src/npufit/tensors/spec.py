@@ -19,6 +19,10 @@ Sample = Dict[str, Array]
 Size = Union[int, str, None]
 
 
+class MissingInput(NpufitError):
+    """A build has other cures for this than a run has."""
+
+
 def as_array(values: Any) -> Array:
     """PyTorch's tensors too, which NumPy cannot take while they track gradients."""
     return np.asarray(values.detach() if hasattr(values, "detach") else values)
@@ -103,7 +107,7 @@ def require_names(arrays: Mapping[str, object], inputs: Sequence[TensorSpec]) ->
             raise NpufitError(f"the model has no input {name!r}. {choices(name, names)}")
     for name in names:
         if name not in arrays:
-            raise NpufitError(f"input {name!r} is missing. Give each of: {', '.join(names)}")
+            raise MissingInput(f"input {name!r} is missing. Give each of: {', '.join(names)}")
 
 
 def conform(array: Array, spec: TensorSpec) -> Array:

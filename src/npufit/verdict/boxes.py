@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from npufit.compat import zip
-from npufit.tensors.spec import Sample
+from npufit.tensors.spec import Array, Sample
 from npufit.verdict.losses import Loss
 from npufit.verdict.meaning import Meaning
 from npufit.verdict.reading import Detections, candidates, overlaps, suppressed
@@ -19,6 +19,8 @@ _SAME_SCORE = 0.2
 # In floats and in int8: the share that may change, and the overlap that kept boxes may lose.
 # An overlap of 0.04 costs about 3 points of COCO's mAP.
 _CHANGED, _MOVED = (0.0, 0.05), (0.02, 0.04)
+# Scores in coarser steps than twice this cannot be held against a user's threshold.
+_ROUNDED_SCORE = 0.04
 _MOST_LISTED = 4
 
 
@@ -28,9 +30,11 @@ def detection_losses(
     """Empty: neither model is sure of any box, so the detections show nothing."""
     changes: list[str] = []
     kept: list[float] = []
+    scores: list[tuple[Array, Array]] = []
     count = 0
     for sample, both in enumerate(zip(wanted, got, strict=True), 1):
         for ours, theirs in zip(*(candidates(meanings, each) for each in both), strict=True):
+            scores.append((ours.scores, theirs.scores))
             found = list(_counterparts(ours, theirs))
             lost = [words for words, overlap in found if overlap is None]
             new = [words for words, overlap in _counterparts(theirs, ours) if overlap is None]
@@ -45,7 +49,23 @@ def detection_losses(
     return [
         Loss(len(changes) / count, _CHANGED[int8], "share of detections changed", listed),
         Loss(1 - float(np.mean(kept or [1])), _MOVED[int8], "overlap lost by the boxes"),
+        _rounding(*map(np.concatenate, zip(*scores, strict=True))),
     ]
+
+
+def _rounding(ours: Array, theirs: Array) -> Loss:
+    """Scores that share a scale with boxes in pixels keep only a few values.
+
+    Far apart values alone do not show that, as a few detections have them too.
+    """
+    values = np.unique(theirs)
+    amount = 0.0
+    if values.size > 1 and np.unique(ours).size > 2 * values.size:
+        amount = float(np.diff(values).min()) / 2
+        if amount > _ROUNDED_SCORE:
+            amount = min(amount, float(np.abs(ours[:, None] - values).min(axis=1).max()))
+    words = f"they have only {values.size} different values"
+    return Loss(amount, _ROUNDED_SCORE, "rounding of the scores", words)
 
 
 def _counterparts(ours: Detections, theirs: Detections) -> Iterator[tuple[str, float | None]]:
@@ -61,5 +81,8 @@ def _counterparts(ours: Detections, theirs: Detections) -> Iterator[tuple[str, f
         if not same.any():
             yield words, None
         else:  # the box that a program would report, unless ours is as good as tied with it
-            best = same & (theirs.scores >= theirs.scores[same].max() - _SAME_SCORE / 10)
+            # A box that leads ours in our own model too is one that a third box suppresses.
+            rivals = (ours.classes == label) & (overlaps(box, ours.boxes) >= _SAME_BOX)
+            lead = ours.scores[rivals].max(initial=score) - score
+            best = same & (theirs.scores >= theirs.scores[same].max() - lead - _SAME_SCORE / 10)
             yield words, float(shared[best].max())

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from npufit.model.caches.decoder import max_length_hint
 from npufit.model.graph import specs_of
-from npufit.model.state import likely_state
+from npufit.model.state import state_options
 from npufit.results import Finding
 from npufit.runtime.manifest import Manifest
 from npufit.runtime.program import State
@@ -53,11 +53,9 @@ class Application:
     def notices(self) -> list[str]:
         if hint := max_length_hint(self.source.simplified.graph):
             return [f"input {hint}"]
-        pairs = {} if self.jobs[0].options.state else likely_state(self.source.simplified.graph)
-        options = " ".join(f"--state {name}={result}" for name, result in pairs.items())
-        return [f"if this model runs step by step, {options} verifies it over many steps"] * bool(
-            pairs
-        )
+        options = "" if self.jobs[0].options.state else state_options(self.source.simplified.graph)
+        hint = f"if this model runs step by step, {options} verifies it over many steps"
+        return [hint] if options else []
 
     def program(self, manifest: Manifest, folder: Path) -> Manifest:
         """`manifest` has an entry for each job. This adds how they are called, and its files."""

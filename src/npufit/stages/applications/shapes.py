@@ -68,7 +68,7 @@ class ShapesApplication(Application):
 
     def notices(self) -> list[str]:
         if not (padding := self._padding):
-            own = "an input must have one of these shapes: padding was not shown to be harmless"
+            own = "an input must have one of these shapes, as padding it may change the answers"
         else:
             own = (
                 f"any length from {padding.shortest} to {padding.lengths[-1]} works: the runtime "

@@ -7,13 +7,14 @@ from npufit.errors import NpufitError
 from npufit.model.graph import specs_of
 from npufit.model.lineage import origins
 from npufit.model.seeded import seeded_samples
+from npufit.model.state import state_options
 from npufit.model.stepwise import compute, feed
 from npufit.runtime.constants import without_constants
 from npufit.runtime.noise import missing_noise
 from npufit.stages.job.source import Source
 from npufit.tensors.camera import Camera, framed
 from npufit.tensors.samples import Inputs, read_samples
-from npufit.tensors.spec import Sample, TensorSpec, optional
+from npufit.tensors.spec import MissingInput, Sample, TensorSpec, optional
 
 _MOST_CHECKED = 256
 
@@ -46,8 +47,7 @@ def completed(source: Source, samples: Iterable[Sample]) -> Iterator[Sample]:
 
 def real_samples(source: Source, inputs: Inputs, *, calibrating: bool = False) -> Iterator[Sample]:
     camera = source.camera
-    given = read_samples(inputs, sample_specs(source), camera, calibrating=calibrating)
-    for sample in completed(source, given):
+    for sample in completed(source, _read(source, inputs, calibrating)):
         if camera and camera.format and sample[camera.input].dtype.kind == "f":
             pixels = camera.pixels_of(sample[camera.input])
             if pixels.min() < -1 or pixels.max() > 256:
@@ -57,6 +57,17 @@ def real_samples(source: Source, inputs: Inputs, *, calibrating: bool = False) -
                     "to 255. Correct those options, or give pictures with --inputs."
                 )
         yield as_seen(sample, camera)
+
+
+def _read(source: Source, inputs: Inputs, calibrating: bool) -> Iterator[Sample]:
+    specs = sample_specs(source)
+    try:
+        yield from read_samples(inputs, specs, source.camera, calibrating=calibrating)
+    except MissingInput as error:
+        cures = ["An input that never changes can get its value from --constant NAME=VALUE."]
+        if options := state_options(source.simplified.graph):
+            cures.append(f"If the model runs step by step, build it with {options}")
+        raise NpufitError(f"{error}. {' '.join(cures)}") from None
 
 
 def passes_an_end(source: Source, inputs: Inputs) -> bool:

@@ -25,7 +25,7 @@ from npufit.model.patches.recognise import TENSORFLOW_PATCHES, has_unbuilt_kerne
 from npufit.model.shapes import pin_batch, pin_shapes, require_static
 from npufit.model.simplify import simplify
 from npufit.model.soundness import require_consistent
-from npufit.model.state import open_state, pin_state_batch
+from npufit.model.state import open_state, pin_state_batch, state_options
 from npufit.profiles.schema import Profile
 from npufit.results import CheckResult, DiffResult
 from npufit.runtime.constants import Constant
@@ -154,7 +154,8 @@ def open_source(
     if state:
         pin_state_batch(graph, state)
     if profile.static_shapes and not any_length:
-        require_static(graph, profile.name, long, max_length_hint(graph))
+        pairs = "" if state else state_options(graph)
+        require_static(graph, profile.name, long, max_length_hint(graph), pairs)
     camera = pictures.camera_for(specs_of(graph.inputs))
     noise = replace_random_nodes(as_given)
     known = expansion.is_known_or_fused if profile.static_shapes else expansion.is_known

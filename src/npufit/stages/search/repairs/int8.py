@@ -32,7 +32,10 @@ def propose(search: Search, trial: Trial) -> Proposals:
         return
     tried = [each.int8 for each in search.tried if each.differs_only_in_int8(plan)]
     repairs = search.job.options.repair and not trial.agrees
-    if repairs and not any(each.mixing for each in tried) and quantizer.mixing:
+    # A detector within its budget still has better scores if they do not share the boxes' scale.
+    detects = any(each.task == "detections" for each in trial.built.outputs)
+    parts = repairs or (search.job.options.repair and detects)
+    if parts and not any(each.mixing for each in tried) and quantizer.mixing:
         mixing = replace(own, mixing=tuple(map(name_of, quantizer.mixing)))
         yield "int8 with unlike ranges kept apart", replace(plan, int8=mixing)
     # Each try of a vendor's is a whole build, so it is made only where it is needed.
