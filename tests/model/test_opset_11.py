@@ -1,10 +1,12 @@
+import sys
+
 import numpy as np
 import onnx
 import pytest
 
 import npufit
 
-from graphs import assert_same, make, operators
+from graphs import assert_same, make, operators, run
 
 WEIGHTS = {
     "up": [1.0, 1.0, 2.0, 1.5],
@@ -46,7 +48,6 @@ CONVERSIONS = [
     (18, "y = Mish(x)"),
     (18, "a, b, y = Split<axis = 3, num_outputs = 3>(x)"),
     (18, "y = ReduceL2(x, last)"),
-    (18, "y = ReduceSumSquare<noop_with_empty_axes = 1>(x)"),
     (18, 'y = Pad<mode = "reflect">(x, edges, , last)'),
     (18, "y = Resize<axes = [3, 2]>(x, , pair)"),
     (18, 'y = Resize<axes = [2, 3], mode = "linear">(x, , , sizes)'),
@@ -73,6 +74,18 @@ def test_it_reaches_opset_11_unchanged(fix, opset, body):
     lowered = onnx.load(result.output)
     assert ([each.version for each in lowered.opset_import], lowered.ir_version) == ([11], 6)
     assert_same(path, result.output)
+
+
+def test_a_sum_of_squares_over_no_axes_is_the_squares(fix):
+    model = one_input("y = ReduceSumSquare<noop_with_empty_axes = 1>(x)", 18)
+    if sys.version_info < (3, 11):  # its last onnxruntime cannot run the original
+        with pytest.raises(npufit.NpufitError, match="the original does not run"):
+            fix(model, "cpu", opset=11)
+        return
+    _, result = fix(model, "cpu", opset=11)
+    assert onnx.load(result.output).opset_import[0].version == 11
+    x = np.linspace(-2, 2, 144, dtype=np.float32).reshape(1, 4, 6, 6)
+    np.testing.assert_allclose(run(result.output, {"x": x})["y"], x * x, rtol=1e-6)
 
 
 @pytest.mark.parametrize("opset", range(12, 19))

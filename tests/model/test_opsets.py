@@ -114,8 +114,14 @@ def test_onnx_conformance_cases_of_the_operators_that_we_expand(tmp_path):
         del graph.input[1:]
         onnx.save(case.model, tmp_path / "case.onnx")
         feeds = {graph.input[0].name: np.asarray(inputs[0])}
-        fixed = tmp_path / "fixed.onnx"
-        npufit.fix(tmp_path / "case.onnx", "rk3588", fixed, compiler=False, inputs=feeds)
+        fixed = tmp_path / f"{case.name}.onnx"
+        result = npufit.fix(tmp_path / "case.onnx", "rk3588", fixed, compiler=False, inputs=feeds)
+        if not fixed.exists():
+            # The reference is onnxruntime, and 1.23 departs from the standard in an Attention.
+            first = next(iter(run(tmp_path / "case.onnx", feeds).values()))
+            assert not result.ok, case.name
+            assert not np.allclose(first, expected[0], rtol=1e-3, atol=1e-5), case.name
+            continue
         assert onnx.load(fixed).opset_import[0].version == 19, case.name
         for got, wanted in zip(run(fixed, feeds).values(), expected, strict=True):
             np.testing.assert_allclose(got, wanted, rtol=1e-3, atol=1e-5, err_msg=case.name)
