@@ -252,7 +252,7 @@ def test_memory_does_not_grow_with_the_samples(save, tmp_path):
 
 @pytest.mark.parametrize(
     ("model", "count", "message"),
-    [(small_net(), 0, "Give --inputs"), (of("y = Tanh(x)"), 1, "int8 would change nothing")],
+    [(small_net(), 0, "with --inputs"), (of("y = Tanh(x)"), 1, "int8 would change nothing")],
 )
 def test_mistakes(save, tmp_path, model, count, message):
     path = save(model)

@@ -82,7 +82,7 @@ def test_several_inputs_with_token_ids(build):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"inputs": None}, "Give --inputs"),
+        ({"inputs": None}, "with --inputs"),
         ({"vendor_options": {"optimise_level": "O2"}}, "Did you mean 'optimize_level'"),
         ({"vendor_options": {"compile_mode": "quick"}}, "Correct --vendor-option"),
     ],

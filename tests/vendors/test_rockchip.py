@@ -130,7 +130,7 @@ def test_int8_is_calibrated_on_the_inputs_and_runs_from_anywhere(cli, save, tmp_
     samples = np.random.default_rng(0).uniform(-50, 50, (4, 3, 8, 8)).astype(np.float32)
     np.save(tmp_path / "samples.npy", samples)
     build = ("build", save(small_net()), "--target", target, "--precision", "int8", "--json")
-    assert "Give --inputs" in cli(*build, "-o", tmp_path / "b").json["error"]
+    assert "with --inputs" in cli(*build, "-o", tmp_path / "b").json["error"]
     built = cli(*build, "-o", tmp_path / "b", "--inputs", tmp_path / "samples.npy")
     assert built.status == 0
     assert 0.001 < built.json["comparisons"][-1]["outputs"][0]["error"] < 0.03  # 8 bits, not 16
