@@ -309,7 +309,7 @@ EXAMPLES = {
         of("y = InstanceNormalization(x, s, b)", (1, 4, 8, 8), s=(4,), b=(4,)),
         target=PICKY,
     ),
-    "NF588": Example(
+    "NF569": Example(
         of("g = GatherND(x, k) y = Tanh(g)", (1, 16), k=np.argwhere(np.ones((1, 16)))[None]),
         of("y = GatherND(x, k)", (1, 16), k=np.argwhere(np.ones((1, 16)))[None, ::-1]),
         target=PICKY,

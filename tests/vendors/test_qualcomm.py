@@ -6,7 +6,7 @@ from regions import guarded_by_input
 
 import npufit
 
-from graphs import any_width, cell, of, run, small_net, uniform_inputs
+from graphs import any_width, cell, make, of, run, small_net, uniform_inputs
 
 pytestmark = [pytest.mark.qualcomm, pytest.mark.filterwarnings("ignore:this ran")]
 PICTURES = {"x": np.random.default_rng(0).uniform(0, 1, (12, 1, 3, 8, 8))}
@@ -114,3 +114,20 @@ def test_a_guard_for_masked_rows_is_foreseen_and_cured(save, tmp_path):
     built = npufit.build(save(model), "sm8650", tmp_path / "b", inputs=samples)
     assert built.ok, built.findings
     assert "NF579" in [each.code for each in built.rewrites]
+
+
+def test_an_exported_mask_is_reshaped_and_stays_a_choice(save, tmp_path):
+    """On the HTP, 1 - 1 is about 1e-7, which a product with the mask's huge value would show."""
+    model = make(
+        "(float[1,2,16,16] x, int64[1,16] attention_mask) => (float[1,2,16,16] y)",
+        "b = Cast<to = 9>(attention_mask) g = GatherND(b, k) m = Where(g, zero, low) y = Add(x, m)",
+        k=np.argwhere(np.ones((1, 16))).reshape(1, 1, 1, 16, 2),
+        zero=np.float32(0),
+        low=np.finfo(np.float32).min,
+    )
+    x = np.random.default_rng(0).uniform(-1, 1, (1, 2, 16, 16)).astype(np.float32)
+    inputs = {"x": x, "attention_mask": np.ones((1, 16), np.int64)}
+    built = npufit.build(save(model), "sm8650", tmp_path / "b", inputs=inputs)
+    assert built.layers.cpu == 0
+    with npufit.load(built.bundle) as loaded:
+        np.testing.assert_allclose(loaded.run(inputs)["y"], x, atol=2e-3)

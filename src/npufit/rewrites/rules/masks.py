@@ -64,7 +64,8 @@ def sign_as_ramp(new: Attempt) -> ir.Value:
     return ramp(new, new.x, -1.0)
 
 
-@rule("NF588", "GatherND", "reshapes it")
+# Its code is below NF581's, so it is tried first: a chip that takes flags keeps them.
+@rule("NF569", "GatherND", "reshapes it")
 def gather_as_reshape(new: Attempt) -> ir.Value:
     """Exporters write an attention's mask with a GatherND that picks each value in its order."""
     need(gathers_in_order(new.node), "it picks or reorders")
