@@ -109,7 +109,12 @@ def assert_written_out(path, result, feeds=None):
 @pytest.mark.parametrize(("inputs", "body"), CASES)
 def test_each_is_equal(fix, inputs, body):
     feeds = {"x": IDS} if "int32" in inputs else None
-    assert_written_out(*fix(fused(inputs, body), "sm8650", inputs=feeds), feeds)
+    path, result = fix(fused(inputs, body), "sm8650", inputs=feeds)
+    if "local_window_size" in body and onnxruntime.__version__.startswith("1.23."):
+        # Its window is one token wider than that of later versions.
+        assert (result.output, result.findings[-1].code) == (None, "NF004")
+    else:
+        assert_written_out(path, result, feeds)
 
 
 @pytest.mark.parametrize("model", [small_net, transformer])

@@ -15,9 +15,10 @@ from npufit.model.io import to_proto
 from npufit.model.lineage import make_names_unique, origins, set_origins
 from npufit.model.ranges import Ranges
 from npufit.quantization.layers import PRODUCTS, has_weights
+from npufit.runtime.onnxruntime_executor import VERSION
 
-# The first with a scale for each channel, and the last that each onnxruntime has kernels for.
-OLDEST_QDQ_OPSET, NEWEST_QDQ_OPSET = 13, 23
+# The first with a scale for each channel, and the last that this onnxruntime has kernels for.
+OLDEST_QDQ_OPSET, NEWEST_QDQ_OPSET = 13, 22 if VERSION.startswith("1.23.") else 23
 
 
 def fold_batch_norms(model: ir.Model) -> None:
