@@ -341,7 +341,7 @@ class Draw(RegionDraw):
         shape = self.numbers(1, 6, self.pick(3, 5))
         return of("y = InstanceNormalization(x, s, b)", shape, s=(shape[1],), b=(shape[1],))
 
-    def nf588(self):
+    def nf569(self):
         return self.of("y = GatherND(x, k)", k=np.argwhere(np.ones(self.shape))[None])
 
     def nf576(self):
