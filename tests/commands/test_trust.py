@@ -82,7 +82,7 @@ def test_a_bundle_cannot_link_to_a_file_outside(save, tmp_path, name, listed):
     manifest = json.loads((bundle / "manifest.json").read_text())
     assert listed or manifest["files"].pop(name) == sha256(outside)
     (bundle / "manifest.json").write_text(json.dumps(manifest))
-    with pytest.raises(npufit.NpufitError, match="not (a file|part) of the bundle"):
+    with pytest.raises(npufit.NpufitError, match=r"not (a file|part) of the bundle"):
         npufit.verify(bundle)
 
 

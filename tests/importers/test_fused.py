@@ -9,6 +9,7 @@ import npufit
 
 from graphs import assert_same, make, operators, small_net
 from networks import transformer
+from old_onnxruntime import IS_OLD
 
 X, IDS = "float[2,5,16] x", np.random.default_rng(0).integers(0, 9, (2, 5), np.int32)
 ONES = np.int32([[1, 1, 1, 1, 1], [1, 1, 1, 0, 0]])
@@ -110,7 +111,7 @@ def assert_written_out(path, result, feeds=None):
 def test_each_is_equal(fix, inputs, body):
     feeds = {"x": IDS} if "int32" in inputs else None
     path, result = fix(fused(inputs, body), "sm8650", inputs=feeds)
-    if "local_window_size" in body and onnxruntime.__version__.startswith("1.23."):
+    if "local_window_size" in body and IS_OLD:
         # Its window is one token wider than that of later versions.
         assert (result.output, result.findings[-1].code) == (None, "NF004")
     else:

@@ -12,6 +12,7 @@ import npufit
 from npufit.model.bounds import MOST_DEPTH
 
 from graphs import make
+from old_onnxruntime import IS_OLD
 
 HUGE = [1, 25, 32768, 32768]
 VECTORS = "(float[4] x) => (float[4] y)"
@@ -77,8 +78,7 @@ def nested(depth):
 
 
 def test_subgraphs_up_to_the_limit_and_past_it(fix):
-    # The last onnxruntime for Python 3.10 takes twice as long to load each further level.
-    depth = 10 if sys.version_info < (3, 11) else MOST_DEPTH
+    depth = 10 if IS_OLD else MOST_DEPTH  # it takes twice as long to load each further level
     assert fix(nested(depth), "cpu")[1].comparisons[0].agrees
     with pytest.raises(npufit.NpufitError, match=f"more than {MOST_DEPTH} deep"):
         fix(nested(MOST_DEPTH + 1), "cpu")

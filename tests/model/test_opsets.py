@@ -8,6 +8,7 @@ from onnx.backend.test.loader import load_model_tests
 import npufit
 
 from graphs import assert_same, make, operators, run
+from old_onnxruntime import IS_OLD
 
 WEIGHTS = {
     "up": [1.0, 1.0, 2.0, 1.5],
@@ -69,6 +70,9 @@ def one_input(body, opset):
 @pytest.mark.parametrize(("opset", "body"), CONVERSIONS)
 def test_it_reaches_opset_19_unchanged(fix, opset, body):
     path, result = fix(one_input(body, opset))
+    if IS_OLD and body == "y = Attention(x, kv, kv, keep)":  # a row is masked whole
+        assert (result.ok, result.output) == (False, None)
+        return
     assert [each.version for each in onnx.load(result.output).opset_import] == [19]
     assert_same(path, result.output)
 

@@ -10,6 +10,7 @@ from npufit.model.simplify import simplify
 from npufit.model.windowing.stages import inputs_of, split_into_stages
 
 from graphs import run
+from old_onnxruntime import expect_its_wrong_average
 
 LINE = (1, 8, "N")
 
@@ -44,7 +45,9 @@ def kinds(stages):
 @pytest.mark.parametrize(
     "seed", [*range(3), *(pytest.param(n, marks=pytest.mark.slow) for n in range(3, 12))]
 )
-def test_windows_give_the_same_values_at_any_length(save, seed, widest):
+def test_windows_give_the_same_values_at_any_length(save, seed, widest, request):
+    if (seed, widest) == (4, 1):
+        expect_its_wrong_average(request)
     path = save(random_tail(2 * seed + bool(widest)))
     stages = split(path, widest=widest)
     assert kinds(stages) == ["plain", "window"]

@@ -12,6 +12,7 @@ from npufit.rewrites.attempt import Attempt
 from npufit.rewrites.rule import all_rules
 
 from graphs import assert_same, uniform_inputs
+from old_onnxruntime import expect_its_wrong_average
 from rule_draws import Draw
 from rule_examples import EXAMPLES
 
@@ -71,7 +72,9 @@ def test_it_declines_where_it_must(save, rule):
 
 
 @each_rule
-def test_it_is_equal_on_random_models(save, rule):
+def test_it_is_equal_on_random_models(save, rule, request):
+    if rule.code == "NF563":
+        expect_its_wrong_average(request)
     for seed in range(12):
         draw = Draw([int(rule.code[2:]), seed])
         model = getattr(draw, rule.code.lower())()

@@ -17,6 +17,7 @@ from npufit.runtime import onnxruntime_executor, saturation
 from npufit.runtime.manifest import read_manifest
 
 from graphs import make, normal_inputs, of, run
+from old_onnxruntime import IS_OLD
 
 ENGINES = ["onnxruntime", "openvino"]
 ZEROS = {"zero": np.array(0, "u1"), "middle": np.array(0, "i1")}
@@ -159,6 +160,8 @@ def test_a_users_qdq_model_is_right(save, tmp_path, kind, engine):
 
 @pytest.mark.parametrize("kind", QDQ)
 def test_a_part_from_an_older_npufit_is_right(save, tmp_path, kind):
+    if IS_OLD and kind == "no zero point" and onnxruntime_executor.saturates():
+        pytest.xfail("onnxruntime 1.23 aborts the process on this part")
     model = users_model(QDQ[kind])
     same_edges = save(users_model("y = Relu(x)"))
     manifest = read_manifest(npufit.build(same_edges, "cpu", tmp_path / "b").bundle)
