@@ -65,7 +65,7 @@ class Histogram:
     def _seen(self) -> tuple[Array, Array]:
         """Values in rising order, and how often each came."""
         bins = np.flatnonzero(self._counts)
-        bins = bins[np.argsort(_CENTRES[bins])]
+        bins = bins[np.argsort(_CENTRES[bins], kind="stable")]
         return np.clip(_CENTRES[bins].astype(float), self._low, self._high), self._counts[bins]
 
     def whole(self) -> tuple[float, float]:

@@ -154,7 +154,7 @@ def dwarfed(values: Array, axis: int) -> Array:
 def range_groups(values: Array, axis: int) -> list[Array]:
     """The indices along `axis`, parted at each gap in magnitude. The largest come first."""
     peaks = _peaks(values, axis)
-    order = np.argsort(-peaks)
+    order = np.argsort(-peaks, kind="stable")
     return np.split(order, np.flatnonzero(peaks[order][:-1] / _RANGE_GAP > peaks[order][1:]) + 1)
 
 

@@ -147,7 +147,7 @@ def noise_by_level(levels: Array, power: Array) -> Array:
     # A level with few values leans on its neighbours, or on the middle level if that is noisier.
     near = [np.convolve(each, np.ones(5))[2:-2] for each in (sums, counts)]
     around = near[0] / np.maximum(near[1], 1)
-    order = np.argsort(around)
+    order = np.argsort(around, kind="stable")
     middle = around[order][np.searchsorted(np.cumsum(counts[order]), counts.sum() / 2)]
     means = (sums + _PRIOR * np.maximum(around, middle)) / (counts + _PRIOR)
     return np.asarray(np.sqrt(means)[levels])
