@@ -22,8 +22,9 @@ test: lint .venv/all
 	$(BIN)/pytest -n 2 -rs
 
 # Under a minute, with no vendor software.
+TESTS ?= tests/rewrites tests/tensors
 quick: .venv/dev
-	$(BIN)/pytest -n 2 -m "$(foreach name,$(TOOLCHAINS),not $(name) and) not board and not slow"
+	$(BIN)/pytest -n 2 $(TESTS) -m "$(foreach name,$(TOOLCHAINS),not $(name) and) not board and not slow"
 
 lint: .venv/dev
 	$(BIN)/ruff check .
