@@ -1,5 +1,3 @@
-import sys
-
 import numpy as np
 import onnx
 import pytest
@@ -7,6 +5,7 @@ import pytest
 import npufit
 
 from graphs import assert_same, make, operators, run
+from old_onnxruntime import IS_OLD
 
 WEIGHTS = {
     "up": [1.0, 1.0, 2.0, 1.5],
@@ -78,7 +77,7 @@ def test_it_reaches_opset_11_unchanged(fix, opset, body):
 
 def test_a_sum_of_squares_over_no_axes_is_the_squares(fix):
     model = one_input("y = ReduceSumSquare<noop_with_empty_axes = 1>(x)", 18)
-    if sys.version_info < (3, 11):  # its last onnxruntime cannot run the original
+    if IS_OLD:  # it cannot run the original
         with pytest.raises(npufit.NpufitError, match="the original does not run"):
             fix(model, "cpu", opset=11)
         return
