@@ -11,6 +11,7 @@ from npufit import budget
 from npufit.backends.worker import time_limit
 from npufit.stages.search import repair, repairs
 from npufit.stages.search.builder import Builder
+from npufit.stages.search.quantizer import Quantizer
 
 from graphs import normal_inputs, of, small_net
 
@@ -152,3 +153,10 @@ def test_a_build_is_made_again_only_if_something_has_changed(save, tmp_path):
         change()
         assert not is_skipped()
     assert not is_skipped(strict=True)
+
+
+def test_no_repair_is_asked_once_the_time_is_over(network, each_try, tmp_path, monkeypatch):
+    each_try(lambda _: 100)
+    monkeypatch.setattr(Quantizer, "mixing", property(lambda _: pytest.fail("it ran the model")))
+    result = npufit.quantize(*network, tmp_path / "q.onnx", budget=30, tolerance=1e-5)
+    assert result.findings[0].nodes

@@ -13,14 +13,13 @@ from npufit.model.edit import Editor
 from npufit.model.graph import attribute, constant, given, name_of, set_input, sole_consumer
 from npufit.model.simplify import drop_unused
 from npufit.quantization.calibration import tensor_values
-from npufit.quantization.layers import has_weights
+from npufit.quantization.layers import WEIGHT_STEPS, has_weights
 from npufit.tensors.spec import Array, Sample
 
 # A positive factor for each channel passes through these unchanged.
 _KEEP_FACTORS = ("LeakyRelu", "MaxPool", "Relu")
 # A channel that was idle on the samples counts as this much of the largest.
 _LEAST_SHARE = 1 / 64
-_WEIGHT_STEPS = 127
 
 
 def equalize_convolutions(model: ir.Model, samples: Iterable[Sample]) -> dict[str, Array]:
@@ -52,7 +51,7 @@ def correct_biases(model: ir.Model, nodes: Sequence[str], means: Mapping[str, Ar
     for conv in [each for each in model.graph if each.name in nodes and _is_conv(each)]:
         weights, (data, _, *bias) = _grouped(conv), given(conv.inputs)
         bounds = np.asarray(largest_pairs(conv, _weights(conv))).reshape(len(weights), -1, 1, 1)
-        steps = np.maximum(bounds, 1e-30) / _WEIGHT_STEPS
+        steps = np.maximum(bounds, 1e-30) / WEIGHT_STEPS
         lost = (weights - np.rint(weights / steps) * steps).sum(axis=3)
         shift = np.einsum("goi,gi->go", lost, means[name_of(data)].reshape(len(weights), -1))
         _set(editor, conv, 2, shift.ravel() + sum(np.asarray(constant(each)) for each in bias))

@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from npufit.model.graph import given, is_constant, made_by, operator_of, sole_consumer
 
+WEIGHT_STEPS = 127
 CONVOLUTIONS, PRODUCTS = ("Conv",), ("Gemm", "MatMul")
 # These gain nothing by integers, but spare the Convs around them a way through floats.
 _BETWEEN_CONVOLUTIONS = frozenset(

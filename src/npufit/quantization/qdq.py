@@ -14,7 +14,7 @@ from npufit.model.graph import attribute, constant, given, made_by, name_of, sol
 from npufit.model.io import to_proto
 from npufit.model.lineage import make_names_unique, origins, set_origins
 from npufit.model.ranges import Ranges
-from npufit.quantization.layers import PRODUCTS, has_weights
+from npufit.quantization.layers import PRODUCTS, WEIGHT_STEPS, has_weights
 from npufit.runtime.onnxruntime_executor import VERSION
 
 # The first with a scale for each channel, and the last that this onnxruntime has kernels for.
@@ -57,7 +57,7 @@ def to_qdq(model: ir.Model, nodes: Sequence[ir.Node], ranges: Ranges) -> ir.Mode
         op_types_to_quantize=sorted({node.op_type for node in nodes}),
         extra_options={
             "OpTypesToExcludeOutputQuantization": PRODUCTS,
-            "TensorQuantOverrides": _weight_ranges(nodes),
+            "TensorQuantOverrides": _weight_scales(nodes),
         },
     )
     # It logs to the root logger, which installs a handler for good unless it has one.
@@ -76,21 +76,24 @@ def to_qdq(model: ir.Model, nodes: Sequence[ir.Node], ranges: Ranges) -> ir.Mode
     return quantized
 
 
-def _weight_ranges(nodes: Sequence[ir.Node]) -> dict[str, list[dict[str, Any]]]:
+def _weight_scales(nodes: Sequence[ir.Node]) -> dict[str, list[dict[str, Any]]]:
     """Wide enough for each two neighbours' sum, so that no x86 processor saturates it.
 
     That costs a part of a bit, where 7-bit weights cost a whole one.
     """
-    ranges = {}
+    scales, zero = {}, np.array(0, np.int8)
     for node in filter(has_weights, nodes):
         weights, axis = given(node.inputs)[1], channel_axis(node)
         alike = all(has_weights(e) and channel_axis(e) == axis for e in weights.consumers())
         bounds = largest_pairs(node, np.asarray(constant(weights))) if alike else None
         if bounds is not None:
-            ranges[name_of(weights)] = [
-                {"axis": axis, "rmin": np.array(-each), "rmax": np.array(each)} for each in bounds
+            # Given ranges instead, it takes seconds to turn them into these, channel by channel.
+            steps = (bounds.astype(np.float64) / WEIGHT_STEPS).astype(np.float32)
+            steps[steps < np.finfo(np.float32).tiny] = 1
+            scales[name_of(weights)] = [
+                {"axis": axis, "scale": np.array(each), "zero_point": zero} for each in steps
             ]
-    return ranges
+    return scales
 
 
 def _keep_products_integer(model: ir.Model) -> None:

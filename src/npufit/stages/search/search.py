@@ -82,6 +82,8 @@ class Search:
 
     def _improved(self, best: Trial) -> Trial | None:
         budget = self.job.budget
+        if budget.left <= 0 and not best.works:  # even to propose a plan can take long
+            raise _OutOfTime
         for repair in all_repairs():
             for words, plan in repair.propose(self, best):
                 if plan in self.tried:
