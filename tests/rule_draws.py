@@ -326,6 +326,11 @@ class Draw(RegionDraw):
         inner = self.number(4097, 9000)
         return of(f"y = MatMul(x, {self.pick('z', 'w')})", (2, 3, inner), (inner, 2), w=(inner, 4))
 
+    def nf591(self):
+        inner = self.number(1, 9)
+        x, w = self.pick((), (2,), (3, 1)), self.pick((), (1,), (2,))
+        return of("y = MatMul(w, x)", (*x, inner, 5), w=(*w, self.number(1, 9), inner))
+
     def nf575(self):
         operator, extra = self.pick(
             ("RNN", ""), ("LSTM", ""), ("GRU", ""), ("GRU", ", linear_before_reset = 1")

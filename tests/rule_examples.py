@@ -298,6 +298,11 @@ EXAMPLES = {
         of("y = MatMul(x, z)", ROWS, ROWS),
         target="j5",
     ),
+    "NF591": Example(
+        of("y = MatMul(w, x)", ROWS, w=(8, 16)),
+        of("y = MatMul(x, w)", ROWS, w=(16, 8)),
+        target="bm1684x",
+    ),
     "NF575": Example(recurrent("RNN", 1), recurrent("RNN", 1, steps=65)),
     "NF586": Example(
         of('y = Einsum<equation = "bchw,bkc->bkhw">(x, w)', w=(1, 4, 16)),

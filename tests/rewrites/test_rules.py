@@ -91,8 +91,8 @@ def test_an_approximation_needs_permission(fix_example, code):
 
 
 def with_its_toolchain(rule):
-    mark = pytest.mark.horizon if EXAMPLES[rule.code].target == "j5" else pytest.mark.rknn
-    return pytest.param(rule, marks=mark, id=rule.code)
+    name = {"j5": "horizon", "bm1684x": "sophgo"}.get(EXAMPLES[rule.code].target, "rknn")
+    return pytest.param(rule, marks=getattr(pytest.mark, name), id=rule.code)
 
 
 @pytest.mark.parametrize(

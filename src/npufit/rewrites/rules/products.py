@@ -10,6 +10,7 @@ from npufit.model.declined import Declined, need, need_constant, need_shape
 from npufit.model.graph import attribute, constant, given, input_at, is_constant, sole_consumer
 from npufit.model.opsets.einsum import einsum
 from npufit.profiles.assess import EDGE_WIDTH
+from npufit.profiles.measures import MEASURES
 from npufit.profiles.patterns.products import (
     PRODUCT_OF_COLUMN,
     ROWS_OF_ONE_PIXEL,
@@ -166,3 +167,18 @@ def einsum_as_products(new: Attempt) -> ir.Value:
     """Transposes bring the summed axes together, and each pair of operands is one MatMul."""
     new.floats(new.x)
     return einsum(new)
+
+
+@rule("NF591", "MatMul", "puts the weights second", asked_by=(MEASURES["constants"].code,))
+def weights_second(new: Attempt) -> ir.Value:
+    """W x is the transpose of the transposed x times the transposed W."""
+    left, right = _matrices(new)
+    weights = need_constant(left)
+    need(weights.ndim >= 2, "it multiplies by a vector")
+
+    def turned(value: ir.Value, rank: int) -> ir.Value:
+        return new.op("Transpose", value, perm=[*range(rank - 2), rank - 1, rank - 2])
+
+    rows = turned(right, len(need_shape(right)))
+    product = new.op("MatMul", rows, weights.swapaxes(-1, -2).copy())
+    return turned(product, len(new.output_shape))
