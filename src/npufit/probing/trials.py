@@ -26,8 +26,9 @@ from npufit.runtime.onnxruntime_executor import VERSION, open_session
 from npufit.tensors.spec import Sample
 
 _SECONDS_A_TRIAL = 20.0
-# A probe looks for another function, not for noise: a fifth of the values off by a tenth.
-_FAR, _MANY = 0.1, 0.2
+# A probe looks for another function, not for noise: a fifth of the values off by this share of the
+# largest. In int8 the noise is larger.
+_FAR, _FAR_IN_INT8, _MANY = 0.05, 0.1, 0.2
 _VERDICTS: tuple[Runs, ...] = ("wrong", "refused", "cpu", "npu")
 
 
@@ -65,7 +66,7 @@ class Trials:
             return Trial(node, self._compile(model, content, sample))
         # The settings hold the toolkit's version, and onnxruntime gives the right answer.
         key = cache.key_of(
-            [], [sample.values()], content, self.backend.toolchain, self.settings, VERSION
+            [], [sample.values()], content, self.backend.toolchain, self.settings, VERSION, _FAR
         )
         record = cache.folder_for("probes") / key
         known = record.read_text(encoding="ascii") if record.exists() else None
@@ -92,12 +93,13 @@ class Trials:
             got = self.on_board(Path(folder), built, sample) if self.on_board else built.outputs[0]
         if got is None:
             return "refused"
-        if _differs(model, content, sample, got):
+        far = _FAR_IN_INT8 if self.settings.precision == "int8" else _FAR
+        if _differs(model, content, sample, got, far):
             return "wrong"
         return "cpu" if "cpu" in verdicts else "npu"
 
 
-def _differs(model: ir.Model, content: bytes, sample: Sample, got: Sample) -> bool:
+def _differs(model: ir.Model, content: bytes, sample: Sample, got: Sample, far: float) -> bool:
     try:
         answers = open_session(content, optimise=False, threads=1).run(None, sample)
     except Exception:  # onnxruntime has no kernel to compare with
@@ -105,5 +107,5 @@ def _differs(model: ir.Model, content: bytes, sample: Sample, got: Sample) -> bo
     wanted, result = answers[0].astype(np.float64), got[name_of(model.graph.outputs[0])]
     if result.shape != wanted.shape:
         return True
-    near = np.abs(result - wanted) <= _FAR * np.abs(wanted).max()
+    near = np.abs(result - wanted) <= far * np.abs(wanted).max()
     return bool(1 - near.mean() > _MANY)
