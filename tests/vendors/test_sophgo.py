@@ -97,3 +97,23 @@ def test_a_pool_without_strides_is_caught_and_cured(save, tmp_path):
     path = save(of("y = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(x)", SHAPE))
     built = npufit.build(path, "bm1684x", tmp_path / "b")
     assert (built.ok, [each.code for each in built.rewrites]) == (True, ["NF502"])
+
+
+def test_a_cubic_resize_is_foreseen_and_cured(save, tmp_path):
+    body = '[bad] y = Resize<mode = "cubic">(x, , , sizes)'
+    path = save(of(body, SHAPE, opset=17, sizes=[1, 16, 16, 16]))
+    assert [each.verdict for each in npufit.check(path, "bm1684x").findings] == ["wrong"]
+    built = npufit.build(path, "bm1684x", tmp_path / "b")
+    assert (built.verified, built.parts, built.layers.cpu) == (True, (), 0)
+
+
+def test_an_output_without_a_fixed_size_comes_from_the_cpu(save, tmp_path):
+    model = make(
+        "(float[1,64,32,32] x, float[8] z) => (float[1,64,32,32] y, int64[1,N] places)",
+        "y = Conv<pads = [1, 1, 1, 1]>(x, w) r = Relu(z) places = NonZero(r)",
+        opset=17,
+        w=(64, 64, 3, 3),
+    )
+    built = npufit.build(save(model), "bm1684x", tmp_path / "b")
+    assert built.verified
+    assert {each.engine for each in built.parts} == {"sophgo", "onnxruntime"}

@@ -7,8 +7,12 @@ import onnx_ir as ir
 
 from npufit.backends.binaries import BinaryBackend
 from npufit.backends.numbering import Numbering
+from npufit.backends.protocol import Compilation, Request
 from npufit.backends.worker import JobDied, JobError
 from npufit.errors import NpufitError, choices
+from npufit.model.lineage import origins
+from npufit.profiles.patterns import PATTERNS
+from npufit.results import Finding
 from npufit.runtime.manifest import Settings
 from npufit.vendors.sophgo.board import is_small
 from npufit.vendors.sophgo.recipe import RECIPE
@@ -27,6 +31,8 @@ _COMPLAINT = re.compile(
 )
 _CRASH = re.compile(r"^(?:Segmentation fault|Aborted|Floating point exception)", re.MULTILINE)
 _UNSUPPORTED = re.compile(r"Op not support: *\{(.*)\}")
+_OPEN = PATTERNS["data_dependent_shape"]
+_NOT_FIXED = "the size of its output depends on the data, and an NPU part needs fixed sizes"
 
 _REPRODUCER = """
 def build_and_run(model, feeds):
@@ -57,6 +63,15 @@ class SophgoBackend(BinaryBackend):
 
     def higher_precision(self, chip: str, *, mixing: bool) -> str:
         return "bf16" if is_small(chip) else "fp16"
+
+    def compile(self, request: Request) -> Compilation:
+        """tpu_mlir would make a dynamic network, which an executor of fixed sizes gets wrong."""
+        findings = [
+            Finding(_OPEN.code, "refused", origins(node), _NOT_FIXED, _OPEN.advice, node.op_type)
+            for node in request.model.graph
+            if _OPEN.match(node)
+        ]
+        return Compilation(findings) if findings else super().compile(request)
 
     def build_arguments(self, settings: Settings) -> dict[str, object]:
         floats = _MODES[self.higher_precision(settings.chip, mixing=False)]
