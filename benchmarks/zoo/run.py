@@ -49,10 +49,10 @@ def is_refusal(finding):
     return finding.verdict == "refused"
 
 
-def built(path, options, scratch):
+def built(path, options, scratch, vendor_options):
     foreseen = npufit.check(path, **options).findings
     uncured = [e for e in foreseen if e.verdict in ("cpu", "refused", "wrong") and not has_cure(e)]
-    result = npufit.build(path, output=scratch / "bundle", **options)
+    result = npufit.build(path, output=scratch / "bundle", vendor_options=vendor_options, **options)
     estimate = getattr(result, "estimate", None)
     return {
         "bundle": result.bundle is not None,
@@ -91,8 +91,10 @@ def main():
     parser.add_argument("--target", default="rk3588")
     parser.add_argument("--precision")
     parser.add_argument("--tolerance", type=float, help="a wide one lifts the accuracy budget")
+    parser.add_argument("--vendor-option", action="append", default=[], metavar="K=V")
     parser.add_argument("--peer", choices=["alone", "onnxsim"])
     given, rows = parser.parse_args(), []
+    vendor_options = dict(each.split("=", 1) for each in given.vendor_option)
     warnings.simplefilter("ignore")
     for path in given.models:
         options = {key: getattr(given, key) for key in ("target", "precision", "tolerance")}
@@ -102,7 +104,7 @@ def main():
                 if given.peer:
                     row = alone(path, options, Path(name), given.peer == "onnxsim")
                 else:
-                    row = built(path, options, Path(name))
+                    row = built(path, options, Path(name), vendor_options)
             except npufit.NpufitError as error:
                 row = {"bundle": False, "cpu": 0, "error": str(error)}
         rows.append({"model": path.stem, "seconds": round(time.monotonic() - start), **row})
