@@ -68,6 +68,15 @@ def test_a_second_run_tries_a_new_plan_however_slow_the_first_is(network, each_t
     assert [len(each.int8.tried) for each in runs] == [1, 2]
 
 
+def test_a_second_plan_starts_only_if_it_should_end_in_time(
+    network, each_try, tmp_path, monkeypatch
+):
+    each_try(lambda _: 25)
+    monkeypatch.setattr(Builder, "own_seconds", property(lambda _: 20, lambda *_: None), False)
+    runs = [npufit.quantize(*network, tmp_path / "q.onnx", budget=30, tolerance=1e-5) for _ in "12"]
+    assert [len(each.int8.tried) for each in runs] == [1, 2]
+
+
 def test_the_default_budget_follows_a_slow_first_build(network, each_try, tmp_path):
     each_try(lambda _: 1000)
     assert len(npufit.quantize(*network, tmp_path / "q.onnx").int8.tried) == 3

@@ -41,6 +41,8 @@ class Builder:
         self._job, self._file_name, self._compiles = job, file_name, compiles
         self._folders = (scratch / f"trial-{number}" for number in count())
         self._fits: dict[object, _Fit] = {}
+        # What the last plan took without fitting and calibration, which the next one can share.
+        self.own_seconds = 0.0
 
     def build(self, plan: Plan) -> Trial:
         job, shared = self._job, self._fit(plan)
@@ -56,10 +58,12 @@ class Builder:
         if not files or not self._compiles:
             return trial
         quantizer, reference = self.quantizer(trial), fitted.held_to(job.reference)
+        start = job.budget.spent
         model = quantizer.model(plan.int8) if quantizer else fitted.model
         made = judge(
             model, foreseen, target, reference, self._folder(), fitted.requested, plan.int8
         )
+        self.own_seconds = job.budget.spent - start
         comparisons = [*trial.comparisons, *made.comparisons]
         return replace(
             trial, findings=[*notes, *made.findings], comparisons=comparisons, judgement=made

@@ -50,6 +50,8 @@ class Search:
         notices = ["the search continued where an earlier run had stopped"] * resumed
         self._kept.append(self._try(first))
         budget.after_first_build(resumed=resumed)
+        if resumed:  # it tries one new plan, however long that takes
+            self._seconds = 0.0
         try:
             with budget.cutting():
                 while better := self._improved(self._kept[-1]):
@@ -111,7 +113,8 @@ class Search:
         self.tried.append(plan)
         self.trials.append(trial)
         # The first trial also fits and calibrates, and a compiler in a process can be stopped.
-        self._seconds = budget.spent - start if self._kept and not budget.longest_call else 0.0
+        seconds = budget.spent - start if self._kept else self.builder.own_seconds
+        self._seconds = 0.0 if budget.longest_call else seconds
         if trial.built:
             budget.after_success()
         return trial
