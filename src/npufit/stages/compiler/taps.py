@@ -61,7 +61,7 @@ def tapped_run(
     declare(taps, exact)
     model.graph.outputs.extend(taps)
     target = replace(target, settings=replace(target.settings, raw_outputs=False))
-    progress.step(f"building it again to read {len(taps):,} inner tensors")
+    progress.step(f"building it again to read inner tensors ({len(taps):,})")
     with tempfile.TemporaryDirectory(prefix="npufit-") as scratch, progress.muted():
         one = replace(reference, samples=[sample])
         built = compile_for(

@@ -38,7 +38,7 @@ def propose(search: Search, trial: Trial) -> Proposals:
     message = f"rounding to {precision} here changes the answers too much"
     for nodes in _ever_more(search, trial, precision):
         moved = [Finding(OWN_PART, "refused", (name,), message) for name in origins(*nodes)]
-        words = f"{len(nodes)} sensitive nodes on the CPU"
+        words = f"the CPU for the most sensitive of the nodes ({len(nodes)})"
         yield words, replace(plan, complaints=(*plan.complaints, *moved))
 
 
