@@ -117,3 +117,22 @@ def test_an_output_without_a_fixed_size_comes_from_the_cpu(save, tmp_path):
     built = npufit.build(save(model), "bm1684x", tmp_path / "b")
     assert built.verified
     assert {each.engine for each in built.parts} == {"sophgo", "onnxruntime"}
+
+
+@pytest.mark.parametrize(
+    ("dtype", "body"), [("int64", "n = Add(ids, k)"), ("bool", "n = Equal(ids, k)")]
+)
+def test_large_integers_stay_exact(save, tmp_path, dtype, body):
+    """The chip computes them in fp16, so their layer goes to the CPU."""
+    model = make(
+        f"(float[1,16,16,16] x, int64[1,4] ids) => (float[1,16,16,16] y, {dtype}[1,4] n)",
+        f"y = Conv<pads = [1, 1, 1, 1]>(x, w) {body}",
+        opset=17,
+        w=(16, 16, 3, 3),
+        k=np.array(20001),
+    )
+    built = npufit.build(path := save(model), "bm1684x", tmp_path / "b")
+    assert {each.engine for each in built.parts} == {"sophgo", "onnxruntime"}
+    feeds = {"x": np.ones((1, 16, 16, 16), np.float32), "ids": np.array([[20000, 20001, 4099, 7]])}
+    with npufit.load(built.bundle) as bundle:
+        np.testing.assert_array_equal(bundle.run(feeds)["n"], run(path, feeds)["n"])

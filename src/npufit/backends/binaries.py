@@ -212,7 +212,7 @@ def _cpu_layers(
 ) -> Iterator[Finding]:
     for layer in layers:
         nodes, operator = numbering.find(layer["name"]), layer["operator"]
-        what = "it" if nodes and nodes[0].op_type == operator else f"a {operator} layer of its own"
+        what = "it" if nodes and nodes[0].op_type == operator else f"its own {operator} layer"
         why = f', as "{layer["reason"]}"' if layer.get("reason") else ""
         message = f"the compiler puts {what} on the CPU{why} ({basis})"
         operator = nodes[0].op_type if nodes else operator

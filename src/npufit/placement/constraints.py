@@ -14,6 +14,8 @@ from npufit.model.section import live_nodes
 
 CPU, CUDA, NPU, COPY = "cpu", "cuda", "npu", "copy"
 OWN_PART = "NF010"
+# With more of its operations moved to the CPU, it is no model for the NPU.
+MOST_MOVED = 0.5
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,8 @@ def estimate_lines(estimate: Estimate, most: int) -> list[Text]:
         for each in estimate.layers[:most]
         if each.seconds
     ]
-    title = f"   about {show_time(estimate.seconds)} a run on one core, by an estimate{split}"
+    time = f"about {show_time(estimate.seconds)}".replace("about under", "under")
+    title = f"   {time} a run on one core, by an estimate{split}"
     return [Text.assemble(("time", "bold"), title), *table(rows)]
 
 

@@ -27,7 +27,7 @@ def explicit_defaults(new: Attempt) -> dict[ir.Value, ir.Value]:
     return {old: made for old, made in zip(node.outputs, outputs, strict=True) if old.name}
 
 
-@rule("NF504", _RECURRENT, "writes it with a bias and without a layout")
+@rule("NF504", _RECURRENT, "gives it a bias if it has none, and drops the attribute layout")
 def plain_recurrence(new: Attempt) -> dict[ir.Value, ir.Value]:
     """A missing bias becomes zeros, and `layout=0`, which PyTorch writes out, is left to the
     default."""

@@ -16,6 +16,7 @@ from npufit.errors import NpufitError
 from npufit.locating.noise import Noise
 from npufit.model.flags import other_settings, unvaried
 from npufit.model.graph import is_quantized, specs_of
+from npufit.model.large_integers import large_settings
 from npufit.model.meanings import infer_meanings
 from npufit.model.patches.recognise import has_unbuilt_kernel
 from npufit.model.seeded import SYMBOLIC_SIZE
@@ -181,7 +182,7 @@ def make_reference(
     if expected is not None:
         answers = as_expected(source, answers, expected)
     elif inputs is None:
-        settings = other_settings(graph, samples[0])
+        settings = [*other_settings(graph, samples[0]), *large_settings(graph, samples[0])]
         more = [samples[place % len(samples)] | each for place, each in enumerate(settings)]
     elif precision != "int8" and not any(map(is_telling, samples, answers)):
         more = seeded(source, _SEEDED_SAMPLES)

@@ -9,7 +9,7 @@ from npufit.model.graph import name_of
 from npufit.model.lineage import origins
 from npufit.model.ranges import observe_ranges
 from npufit.model.work import count_operations
-from npufit.placement.constraints import NPU, OWN_PART
+from npufit.placement.constraints import MOST_MOVED, NPU, OWN_PART
 from npufit.quantization.layers import around, tensors_of
 from npufit.quantization.sensitivity import hardest, sensitivities
 from npufit.results import Finding
@@ -19,8 +19,6 @@ from npufit.stages.search.search import Search
 from npufit.verdict.judge import is_another_function
 
 _TENSORS_TO_MOVE = (1, 3, 8, 20)
-# With more of its operations on the CPU, it is no model for the NPU.
-_MOST_MOVED = 0.5
 
 
 def propose(search: Search, trial: Trial) -> Proposals:
@@ -49,7 +47,7 @@ def _ever_more(search: Search, trial: Trial, precision: str) -> Iterator[list[ir
     ranges = observe_ranges(model, reference.samples)
     samples = hardest(reference.samples, reference.answers, trial.judgement.compilation.outputs)
     own = {name: ranges[name] for name in tensors if name in ranges}
-    moved, most = list[ir.Node](), _MOST_MOVED * count_operations(model.graph)
+    moved, most = list[ir.Node](), MOST_MOVED * count_operations(model.graph)
     for count, name in enumerate(sensitivities(model, own, samples, precision), 1):
         more = [*dict.fromkeys([*moved, *around(tensors[name])])]
         moved = more if count_operations(more) <= most else moved
