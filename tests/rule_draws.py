@@ -89,6 +89,9 @@ class Draw(RegionDraw):
     def nf516(self):
         return of("y = Max(x, z)", self.shape[:3], self.shape[:3][-1:])
 
+    def nf592(self):
+        return self.unary(self.pick("Sigmoid", "Tanh"))
+
     def nf517(self):
         return self.unary("Neg")
 

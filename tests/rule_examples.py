@@ -384,6 +384,11 @@ EXAMPLES = {
         of("y = Add(x, z)", IMAGE, IMAGE),
         target="rk3576",
     ),
+    "NF592": Example(
+        of("c = Conv(x, w) y = Tanh(c)", IMAGE, w=(16, 16, 1, 1)),
+        of("y = Tanh(x)", (1, 0, 8, 8)),
+        target="sm8650",
+    ),
     "NF600": both("y = Exp(x)", (-20.0, 20.0)),
     "NF601": Example(of("y = Erf(x)"), of("y = Erf(x)", (1, 0, 8, 8))),
     "NF602": both("y = Cos(x)", (-100.0, 100.0)),

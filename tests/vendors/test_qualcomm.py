@@ -131,3 +131,37 @@ def test_an_exported_mask_is_reshaped_and_stays_a_choice(save, tmp_path):
     assert built.layers.cpu == 0
     with npufit.load(built.bundle) as loaded:
         np.testing.assert_allclose(loaded.run(inputs)["y"], x, atol=2e-3)
+
+
+def test_the_square_of_a_negative_zero_is_foreseen_and_cured(save, tmp_path):
+    """The HTP's Pow gives -4 for it."""
+    path = save(of("y = Pow(x, two)", SHAPE, two=2.0))
+    x = np.random.default_rng(0).uniform(-1, 1, SHAPE).astype(np.float32)
+    x[0, 0, 0, 0] = -0.0
+    assert [each.code for each in npufit.check(path, "sm8650").findings] == ["NF180"]
+    assert npufit.check(path, "sm8650", precision="int8").findings == ()
+    assert not npufit.check(path, "sm8650", compiler=True, inputs={"x": x}).comparisons[-1].agrees
+    with npufit.load(npufit.build(path, "sm8650", tmp_path / "b").bundle) as loaded:
+        np.testing.assert_allclose(loaded.run({"x": x})["y"], x * x, atol=2e-3)
+
+
+def test_a_tanh_after_a_product_keeps_its_precision(save, tmp_path):
+    """Merged into the Gemm, as in BERT's pooler, it is off by 0.005."""
+    path = save(of("g = Gemm(x, w) y = Tanh(g)", (4, 64), w=(64, 64)))
+    feeds = {"x": np.random.default_rng(0).uniform(-0.05, 0.05, (4, 64)).astype(np.float32)}
+    built = npufit.build(path, "sm8650", tmp_path / "b", inputs=feeds)
+    assert [each.code for each in built.rewrites] == ["NF592"]
+    with npufit.load(built.bundle) as loaded:
+        np.testing.assert_allclose(loaded.run(feeds)["y"], run(path, feeds)["y"], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "c = Conv(x, w) s = Sigmoid(c) y = Mul(c, s)",
+        "c = Conv(x, w) m = ReduceMean(c, last) d = Sub(c, m) y = Pow(d, two)",
+    ],
+)
+def test_a_silu_and_a_variance_are_left_alone(save, body):
+    path = save(of(body, SHAPE, opset=18, w=(16, 16, 1, 1), last=[-1], two=2.0))
+    assert npufit.check(path, "sm8650").findings == ()

@@ -79,7 +79,11 @@ def load_profile(
         raise NpufitError(f"correct these keys of {path}: " + "; ".join(faults)) from error
     if precision not in (None, profile.precision):
         raise NpufitError(f"{path} is for {profile.precision}. Leave out --precision {precision}.")
-    return profile
+    limits = {
+        operator: [each for each in own if each.precision in (None, profile.precision)]
+        for operator, own in profile.limits.items()
+    }
+    return profile.model_copy(update={"limits": limits})
 
 
 def inherited(

@@ -37,6 +37,7 @@ def _operator(name: str) -> str:
     raise ValueError(f"{name!r} is not an ONNX operator. {choices(name, standard, most=5)}")
 
 
+Precision = Literal["fp32", "bf16", "fp16", "int8"]
 MeasureName = Annotated[str, _among(list(MEASURES))]
 PatternName = Annotated[str, _among(list(PATTERNS))]
 Operator = Annotated[str, AfterValidator(_operator)]
@@ -56,6 +57,7 @@ class Limit(_Table):
     max: int | None = None
     multiple_of: int | None = Field(default=None, gt=0)
     one_of: list[Quantity] | None = None
+    precision: Precision | None = None
     verdict: Literal["cpu", "refused", "wrong", "risk"]
     evidence: Evidence
 
@@ -83,7 +85,7 @@ class Profile(_Table):
     backend: str
     chip: str
     toolkit: str | None = None
-    precision: Literal["fp32", "bf16", "fp16", "int8"]
+    precision: Precision
     static_shapes: bool
     opset: int | None = Field(default=None, ge=LOWEST_OPSET, le=WORKING_OPSET)
     # Of `operators`; each limit has its own.

@@ -14,12 +14,14 @@ from npufit.model.graph import (
     is_constant,
     made_by,
     reads,
+    sole_consumer,
     static_shape,
 )
 from npufit.profiles.patterns.convolutions import folds_into_conv
 from npufit.profiles.patterns.pattern import Match, Pattern
 
 SOFTMAX_OF_ONE, WINDOW_PAST_THE_IMAGE, TALL_BATCH = "NF171", "NF172", "NF174"
+MERGED_ACTIVATION = "NF181"
 OMITTED, _TALLEST = "omitted_attributes", 1024
 
 
@@ -137,7 +139,36 @@ def _shift_of_tall_batch(node: ir.Node) -> Match | None:
     return Match(f"it scales and shifts a batch of {shape[0]:,}, over {_TALLEST:,}", (scaling,))
 
 
+def _even_power(node: ir.Node) -> Match | None:
+    exponent = constant(input_at(node, 1)) if node.op_type == "Pow" else None
+    if exponent is None or exponent.size != 1 or exponent.item() % 2:
+        return None
+    # x - mean(x) is never a negative zero, and a compiler knows a normalisation by its Pow.
+    centring = made_by(node.inputs[0], "Sub")
+    if made_by(node.inputs[0], "Abs") or (centring and made_by(centring.inputs[1], "ReduceMean")):
+        return None
+    return Match("its exponent is even, and its input may hold a negative zero")
+
+
+def _merged_activation(node: ir.Node) -> Match | None:
+    if node.op_type not in ("Sigmoid", "Tanh"):
+        return None
+    pending = given(node.inputs)
+    for value in pending:
+        if sole_consumer(value) is None or (before := value.producer()) is None:
+            continue
+        if before.op_type in ("Conv", "Gemm", "MatMul"):
+            return Match(f"it is merged into the {before.op_type} before it, with less precision")
+        if before.op_type in ("Add", "BatchNormalization"):
+            pending += given(before.inputs)
+    return None
+
+
 PATTERNS = {
+    "even_power": Pattern("NF180", "an even power may meet a negative zero", _even_power),
+    "merged_activation": Pattern(
+        MERGED_ACTIVATION, "a Sigmoid or a Tanh is merged into a product", _merged_activation
+    ),
     "sum_of_integers": Pattern("NF173", "a CumSum sums integers", _sum_of_integers),
     "shift_of_tall_batch": Pattern(
         TALL_BATCH, "a large batch of one channel is scaled and shifted", _shift_of_tall_batch

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from npufit.model.declined import need, need_constant, need_shape
 from npufit.model.graph import constant, given, is_constant
-from npufit.profiles.patterns.others import TALL_BATCH
+from npufit.profiles.patterns.others import MERGED_ACTIVATION, TALL_BATCH
 from npufit.results import CPU_LAYER
 from npufit.rewrites.attempt import Attempt
 from npufit.rewrites.rule import rule
@@ -128,6 +128,12 @@ def shift_apart(new: Attempt) -> ir.Value:
         e if is_constant(e) else new.op("LeakyRelu", new.floats(e), alpha=1.0) for e in operands
     ]
     return new.op(new.node.op_type, *fenced)
+
+
+@rule("NF592", "Sigmoid Tanh", "separates it from the product", asked_by=(MERGED_ACTIVATION,))
+def activation_apart(new: Attempt) -> ir.Value:
+    """A LeakyRelu of slope 1 keeps a compiler from merging the two, which would be less precise."""
+    return new.op(new.node.op_type, new.op("LeakyRelu", new.floats(new.x), alpha=1.0))
 
 
 @rule("NF517", "Neg", "multiplies by -1")
