@@ -6,10 +6,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from npufit.model.graph import constant, given, name_of, reads, static_shape
+from npufit.model.graph import COMPARISONS, constant, given, name_of, reads, static_shape
 from npufit.tensors.spec import Array, Sample
 
-_COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _MOST_BOOLEANS, _MOST_VALUES, _MOST_SETTINGS = 4, 4, 12
 
 
@@ -53,7 +52,7 @@ def _others(graph: ir.Graph, flag: ir.Value, own: Array) -> list[Array]:
     compared = [
         int(array.item()) + step
         for node in nodes
-        if node.op_type in _COMPARISONS
+        if node.op_type in COMPARISONS
         for array in map(constant, node.inputs)
         if array is not None and array.size == 1 and np.isfinite(array).all()
         for step in ((0,) if node.op_type == "Equal" else (1, -1, 0))

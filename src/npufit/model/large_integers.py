@@ -3,14 +3,13 @@
 import numpy as np
 import onnx_ir as ir
 
-from npufit.model.graph import constant, name_of, names_a_mask
+from npufit.model.graph import COMPARISONS, constant, name_of, names_a_mask
 from npufit.model.integer_bounds import MOVES
 from npufit.tensors.spec import Sample
 
 # Neither fp16 nor bf16 holds these, and int16 does.
 _LARGE = (30001, 2049, 257)
 _LARGEST_EXACT = 256
-_COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _FROM_ANY_INPUT = ("Add", "Concat", "Max", "Min", "Mul", "Sub", "Where")
 _FROM_FIRST_INPUT = (
     *(*MOVES, "Abs", "Cast", "Clip", "CumSum", "Div", "GatherElements", "Mod", "Neg"),
@@ -35,7 +34,7 @@ def _telling(start: ir.Value) -> list[int]:
     integers, telling = [start], list[int]()
     for value in integers:
         for node, place in value.uses():
-            if node.op_type in _COMPARISONS:
+            if node.op_type in COMPARISONS:
                 telling += _around(node.inputs[1 - place])
             elif _carries(node, place):
                 integers += [each for each in node.outputs if each not in integers]

@@ -8,14 +8,13 @@ import onnx_ir as ir
 
 from npufit.model.axes import axes_of
 from npufit.model.declined import need, need_constant, need_shape
-from npufit.model.graph import attribute, constant, given, is_constant, made_by
+from npufit.model.graph import COMPARISONS, attribute, constant, given, is_constant, made_by
 from npufit.model.integer_bounds import MOVES, IntegerBounds
 from npufit.model.work import VIEWS, gathers_in_order
 from npufit.profiles.overflow import FP16_LARGEST
 from npufit.rewrites.attempt import MOST_NEW_WEIGHTS, Attempt
 from npufit.tensors.spec import Array
 
-COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 LOGIC = ("And", "Not", "Or", "Xor")
 ARITHMETIC = ("Add", "Concat", "CumSum", "Mul", "ReduceSum", "Sub", "Where")
 _CARRY_NUMBERS = (*COMPARISONS, *LOGIC, *ARITHMETIC, *MOVES, "Cast")

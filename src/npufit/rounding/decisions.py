@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from npufit.model.graph import attribute, given, is_constant
+from npufit.model.graph import COMPARISONS, attribute, given, is_constant
 from npufit.model.stepwise import Tensors
 from npufit.tensors.spec import Array
 from npufit.verdict.sameness import MOST_OVER_FLOOR
@@ -15,7 +15,7 @@ from npufit.verdict.scale import groups_of, levels_of, noise_by_level
 
 _RANKERS = frozenset({"ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "TopK"})
 _DECIDERS = _RANKERS.union(
-    ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
+    COMPARISONS,
     ("Ceil", "Floor", "Mod", "NonZero", "Round", "Sign"),
 )
 # However coarse the rounding, values that are this share of their spread apart are no tie.

@@ -3,10 +3,10 @@
 import onnx_ir as ir
 
 from npufit.model.declined import Declined, need
-from npufit.model.graph import given, is_constant, made_by
+from npufit.model.graph import COMPARISONS, given, is_constant, made_by
 from npufit.model.work import gathers_in_order
 from npufit.rewrites.attempt import Attempt
-from npufit.rewrites.numbers import ARITHMETIC, COMPARISONS, LOGIC, Numbers, ramp
+from npufit.rewrites.numbers import ARITHMETIC, LOGIC, Numbers, ramp
 from npufit.rewrites.rule import rule
 
 _OPERATORS = (*COMPARISONS, *LOGIC, "Cast", "GatherND")
