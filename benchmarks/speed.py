@@ -7,11 +7,9 @@ A model NAME.onnx that FOLDER lacks is generated, or exported from its pretraine
 
 import argparse
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
@@ -22,6 +20,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import openvino
+from timing import in_turns, peak
 
 import npufit
 from npufit.model.io import load_model
@@ -39,20 +38,6 @@ GENERATED = {
     "patches": lambda: eye_conv(319, 127, 8),
 }
 PRETRAINED = ("resnet", "minilm", "dinov2")
-PEAK = """#include <stdio.h>
-#include <time.h>
-typedef float Lanes __attribute__((vector_size(__BIGGEST_ALIGNMENT__)));
-volatile Lanes seeds[14];
-int main(void) {
-    Lanes sums[12], gain = seeds[12], shift = seeds[13];
-    for (int i = 0; i < 12; i++) sums[i] = seeds[i];
-    clock_t start = clock();
-    for (int turn = 0; turn < 50000000; turn++)
-        for (int i = 0; i < 12; i++) sums[i] = sums[i] * gain + shift;
-    for (int i = 0; i < 12; i++) seeds[i] = sums[i];
-    printf("%g", 50e6 * 12 * 2 * (sizeof(Lanes) / 4) * CLOCKS_PER_SEC / (clock() - start));
-}
-"""
 BARE = {
     "onnxruntime": """import onnxruntime as o
 s = o.SessionOptions(); s.intra_op_num_threads = 1
@@ -122,27 +107,6 @@ def in_pytorch(path, feeds, threads):
         return tensors[output]
 
     return run
-
-
-def in_turns(runs, seconds=20):
-    """The median of each. A turn's first run is not counted, and waits for others' idle threads."""
-    times, end = {name: [] for name in runs}, time.monotonic() + seconds
-    while time.monotonic() < end or min(map(len, times.values())) < 3:
-        for name, run in runs.items():
-            own = []
-            while len(own) < 2 or sum(own) < 0.2:
-                start = time.perf_counter()
-                run()
-                own.append(time.perf_counter() - start)
-            times[name].append(statistics.median(own[1:]))
-    return {name: statistics.median(each) for name, each in times.items()}
-
-
-def peak(scratch, threads):
-    """Operations a second in a loop of nothing but multiply-adds, on one core times the threads."""
-    (scratch / "peak.c").write_text(PEAK)
-    subprocess.run(["cc", "-O3", "-march=native", "-ffast-math", "peak.c"], cwd=scratch, check=True)
-    return threads * max(float(subprocess.check_output(scratch / "a.out")) for _ in range(20))
 
 
 def compare(label, path, scratch, threads, most, **options):
