@@ -29,6 +29,7 @@ Ran = Literal["none", "stand-in", "simulator", "binary", "board"]
 Task = Literal[
     "classes", "sequence", "detections", "keypoints", "mask", "embedding", "signal", "values"
 ]
+Int8Form = Literal["standard", "inputs", "inputs, depthwise in floats", "weights"]
 Objection = Literal["cost", "compiler", "comparison"]
 Subject = Literal["fitted", "built", "other"]
 LayerStatus = Literal["agrees", "noise", "inherits", "fault"]
@@ -173,7 +174,7 @@ class Kept:
     """Nodes that stay in a higher precision. `operations` is their share of the model's."""
 
     nodes: tuple[str, ...]
-    reason: Literal["mixed ranges", "sensitive"]
+    reason: Literal["mixed ranges", "sensitive", "speed"]
     precision: str
     operations: float
 
@@ -185,6 +186,7 @@ class Trial:
     method: str
     kept_nodes: int
     error: float | None
+    form: Int8Form = "standard"
 
 
 @dataclass(frozen=True)
@@ -193,6 +195,8 @@ class Int8:
     calibration_samples: int
     kept: tuple[Kept, ...]
     tried: tuple[Trial, ...]
+    # What is rounded. "weights" has no method and no samples.
+    form: Int8Form = "standard"
 
 
 @dataclass(frozen=True)

@@ -182,7 +182,11 @@ def test_the_option_is_suggested(cli, save, model, says):
         (decoder, ["40"], "does not run with 40 tokens"),
         (decoder, ["8", "--tune", "5"], "--tune does not work with --max-length"),
         (decoder, ["8", "--shape", "ids=1,1"], "no input 'ids'"),
-        (decoder, ["8", "--precision", "int8"], "real samples"),
+        (
+            decoder,
+            ["8", "--precision", "int8", "--target", "sm8650", "--no-compiler"],
+            "real samples",
+        ),
         (stacked, ["8"], "Name each pair with --state"),
         (stacked, ["8", "--state", "memory=grwn"], "no output 'grwn'"),
         (stacked, ["8", "--state", "memory=logits"], "Check each --state"),

@@ -238,3 +238,14 @@ def test_tvm_refuses_a_size_that_depends_on_the_data(save, tmp_path):
     model = make("(float[4] x) => (int64[1,n] y)", "y = NonZero(x)")
     (finding,) = npufit.build(save(model), "cpu", tmp_path / "b", engine="tvm").findings
     assert (finding.verdict, finding.fix) == ("refused", "use another --engine")
+
+
+@slow
+def test_a_loser_keeps_its_own_time_when_the_machine_slows_down(save, tmp_path, monkeypatch):
+    pace, check = [1.0], Tuner._check_against_untouched
+    times = {"openvino, untouched": 1.0, "openvino, PRelu rewritten": 1.6}
+    monkeypatch.setattr(Tuner, "_turn", lambda _, e: pace[-1] * times.get(e.entry.label, 2.0))
+    monkeypatch.setattr(Tuner, "_check_against_untouched", lambda *e: pace.append(5) or check(*e))
+    tried = outcomes(npufit.build(save(small_face_net()), "cpu", tmp_path / "b", tune=9.5))
+    ratio = tried["openvino", "PRelu rewritten"].seconds / tried["openvino", "untouched"].seconds
+    assert ratio == pytest.approx(1.6)

@@ -79,6 +79,8 @@ def _may_saturate(node: ir.Node) -> bool:
     weights = constant(source.inputs[0]) if source else None
     if weights is None:
         return _comes_from_integers(input_at(node, 1))
+    if not _comes_from_integers(node.inputs[0]):
+        return False
     pairs = largest_pairs(node, weights) if weights.dtype == np.int8 else None
     return pairs is None or bool((pairs > _LARGEST_PAIR).any())
 
@@ -99,11 +101,17 @@ def _comes_from_integers(value: ir.Value | None) -> bool:
         node = waiting.pop().producer()
         if node is None or node in seen or node.op_type in (*_PRODUCTS, "Shape"):
             continue
-        if node.op_type == "DequantizeLinear":
+        if node.op_type == "DequantizeLinear" or _casts_bytes(node):
             return True
         seen.add(node)
         waiting += given(node.inputs)
     return False
+
+
+def _casts_bytes(node: ir.Node) -> bool:
+    """OpenVINO takes that for a DequantizeLinear."""
+    bytes_ = (ir.DataType.INT8, ir.DataType.UINT8)
+    return node.op_type == "Cast" and given(node.inputs)[0].dtype in bytes_
 
 
 def _unshare_weights(model: ir.Model, node: ir.Node, number: int) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from npufit.errors import NpufitError
 from npufit.plugins import vendors
 from npufit.results import CPU_LAYER as CPU_LAYER
-from npufit.results import Engine, Finding, Layers, Placed, Ran
+from npufit.results import Engine, Finding, Int8Form, Layers, Placed, Ran
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Manifest, Part, Settings
 from npufit.tensors.dump import Recorded
@@ -38,6 +38,8 @@ class Int8Plan:
     sensitive: tuple[str, ...] = ()
     # Nodes at the model's end that must join their inputs after these have left int8.
     mixing: tuple[str, ...] = ()
+    # Where npufit quantizes. None: the one that is fastest in the engine.
+    form: Int8Form | None = None
 
     @property
     def kept(self) -> set[str]:

@@ -10,11 +10,19 @@ import onnx_ir as ir
 
 from npufit.backends.int8_sums import channel_axis, largest_pairs
 from npufit.model.edit import Editor
-from npufit.model.graph import attribute, constant, given, made_by, name_of, sole_consumer
+from npufit.model.graph import (
+    attribute,
+    constant,
+    given,
+    is_constant,
+    made_by,
+    name_of,
+    sole_consumer,
+)
 from npufit.model.io import to_proto
 from npufit.model.lineage import make_names_unique, origins, set_origins
 from npufit.model.ranges import Ranges
-from npufit.quantization.layers import PRODUCTS, WEIGHT_STEPS, has_weights
+from npufit.quantization.layers import CONVOLUTIONS, PRODUCTS, WEIGHT_STEPS, has_weights
 from npufit.runtime.onnxruntime_executor import VERSION
 
 # The first with a scale for each channel, and the last that this onnxruntime has kernels for.
@@ -40,7 +48,10 @@ def fold_batch_norms(model: ir.Model) -> None:
         draft.commit([result])
 
 
-def to_qdq(model: ir.Model, nodes: Sequence[ir.Node], ranges: Ranges) -> ir.Model:
+def to_qdq(
+    model: ir.Model, nodes: Sequence[ir.Node], ranges: Ranges, *, inputs_only: bool = False
+) -> ir.Model:
+    """With `inputs_only`, a Conv gives floats too, as a product always does."""
     from onnxruntime.quantization import CalibrationMethod, QDQQuantizer, QuantType
     from onnxruntime.quantization.calibrate import TensorsData
 
@@ -56,7 +67,7 @@ def to_qdq(model: ir.Model, nodes: Sequence[ir.Node], ranges: Ranges) -> ir.Mode
         nodes_to_exclude=[],
         op_types_to_quantize=sorted({node.op_type for node in nodes}),
         extra_options={
-            "OpTypesToExcludeOutputQuantization": PRODUCTS,
+            "OpTypesToExcludeOutputQuantization": (*PRODUCTS, *CONVOLUTIONS * inputs_only),
             "TensorQuantOverrides": _weight_scales(nodes),
         },
     )
@@ -73,6 +84,9 @@ def to_qdq(model: ir.Model, nodes: Sequence[ir.Node], ranges: Ranges) -> ir.Mode
     for node in quantized.graph:
         set_origins(node, lineage.get(name_of(node), ()))
     _keep_products_integer(quantized)
+    if inputs_only:
+        _unround_float_layers(quantized)
+        _round_before_pools(quantized)
     return quantized
 
 
@@ -94,6 +108,30 @@ def _weight_scales(nodes: Sequence[ir.Node]) -> dict[str, list[dict[str, Any]]]:
                 {"axis": axis, "scale": np.array(each), "zero_point": zero} for each in steps
             ]
     return scales
+
+
+def _unround_float_layers(model: ir.Model) -> None:
+    """Such a layer may share its input with one in int8."""
+    for node in filter(_has_float_weights, model.graph):
+        floats = made_by(node.inputs[0], "DequantizeLinear")
+        if integers := floats and made_by(floats.inputs[0], "QuantizeLinear"):
+            node.replace_input_with(0, integers.inputs[0])
+
+
+def _has_float_weights(node: ir.Node) -> bool:
+    return node.op_type in (*CONVOLUTIONS, *PRODUCTS) and is_constant(node.inputs[1])
+
+
+def _round_before_pools(model: ir.Model) -> None:
+    """That changes no value, and the pool then reads a quarter of the bytes."""
+    editor = Editor(model)
+    for pool in [each for each in reversed(model.graph) if each.op_type == "MaxPool"]:
+        after = sole_consumer(pool.outputs[0])
+        if after and after.op_type == "QuantizeLinear" and len(given(pool.outputs)) == 1:
+            draft, grid = editor.draft(pool), after.inputs[1:]
+            integers = draft.op("QuantizeLinear", pool.inputs[0], *grid)
+            pool.replace_input_with(0, draft.op("DequantizeLinear", integers, *grid))
+            draft.keep_node()
 
 
 def _keep_products_integer(model: ir.Model) -> None:

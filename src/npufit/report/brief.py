@@ -64,9 +64,16 @@ def _parts(result: BuildResult) -> list[Text]:
     )
 
 
-def _int8(report: Int8) -> Text:
+def how_quantized(report: Int8) -> str:
+    if report.form == "weights":
+        return "only the weights are in int8"
     samples = count(report.calibration_samples, "sample")
-    said = f"  calibrated by the method {report.method!r} on {samples}"
+    form = "" if report.form == "standard" else f", in the form {report.form!r}"
+    return f"calibrated by the method {report.method!r} on {samples}{form}"
+
+
+def _int8(report: Int8) -> Text:
+    said = f"  {how_quantized(report)}"
     if kept := [name for each in report.kept for name in each.nodes]:
         precisions = " or ".join(dict.fromkeys(each.precision for each in report.kept))
         share = sum(each.operations for each in report.kept)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from npufit.report.brief import brief_paragraphs
+from npufit.report.brief import brief_paragraphs, how_quantized
 from npufit.report.cells import printable, some_names, table
 from npufit.report.comparisons import comparison_lines, metric_lines
 from npufit.report.findings import finding_lines, rewrite_lines
@@ -44,6 +44,7 @@ _SLOWEST_LAYERS, _LINES_ON_A_SCREEN = 3, 30
 _KEPT = {
     "mixed ranges": "so that values with different ranges keep their own scales",
     "sensitive": "as rounding there harms the outputs most",
+    "speed": "as int8 would be no faster there",
 }
 
 
@@ -140,13 +141,13 @@ def _paragraphs(result: Outcome) -> Iterator[list[Text]]:
 
 
 def int8_lines(report: Int8) -> Iterator[Text]:
-    samples = count(report.calibration_samples, "sample")
-    yield Text.assemble(
-        ("int8 ", "bold"), f"  calibrated by the method {report.method!r} on {samples}"
-    )
+    yield Text.assemble(("int8 ", "bold"), f"  {how_quantized(report)}")
     rows = [
         [
-            f"       tried {each.method}",
+            "       tried weights alone"
+            if each.form == "weights"
+            else f"       tried {each.method}",
+            "" if each.form in ("standard", "weights") else f"form {each.form!r}",
             f"{count(each.kept_nodes, 'node')} kept" if each.kept_nodes else "",
             "refused" if each.error is None else f"error {each.error:.2g}",
         ]

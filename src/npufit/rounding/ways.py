@@ -122,7 +122,7 @@ class InInt8(Way):
             rounded = np.clip(array, low, high)
             # The verdict sees the step of an output in its values.
             rounded = rounded if last else np.rint(rounded / step) * step
-        masks = ~(np.abs(array) < max(LEAST_MASK, 8 * max(-low, high)))
+            masks = ~(np.abs(array) < max(LEAST_MASK, 8 * max(-low, high)))
         return np.where(masks, array, rounded).astype(array.dtype, copy=False)
 
     def _range(self, ends: Sequence[tuple[float, float]], size: int) -> tuple[float, float]:

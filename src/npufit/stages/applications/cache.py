@@ -43,8 +43,9 @@ class DecoderApplication(Application):
             target, options.toolkit, options.precision, options.threads, options.vendor_options
         )
         source = _open(model, chosen.profile.model_copy(update={"static_shapes": False}), options)
-        int8 = chosen.settings.precision == "int8"
-        if int8:
+        # On a CPU only its weights are rounded.
+        calibrates = chosen.settings.precision == "int8" and chosen.default_device != CPU
+        if calibrates:
             scale_notices(source, options.inputs)
         original = Original(source)
         progress.step("giving the cache a fixed size")
@@ -58,7 +59,7 @@ class DecoderApplication(Application):
         files = [_saved(fixed.step.model, scratch / "step")]
         files += [_saved(fixed.start, scratch / "start")] if fixed.start else []
         real = _sequences(fixed, source, options.inputs)
-        self._decoding = Decoding(fixed, original, files, real, calibrates=int8)
+        self._decoding = Decoding(fixed, original, files, real, calibrates=calibrates)
         # These options speak of the user's file, and the pieces have them built in.
         plain = replace(
             options, shapes=None, state=None, constants=None, outputs=None, task=None, metric=None
@@ -66,7 +67,7 @@ class DecoderApplication(Application):
         jobs = []
         for file, samples in zip(files, self._decoding.samples, strict=True):
             every = Selection.of_all(samples.__iter__)
-            few = samples if int8 else list(every.spread(_STEPS_FOR_THE_SEARCH))
+            few = samples if calibrates else list(every.spread(_STEPS_FOR_THE_SEARCH))
             jobs.append(Job(file, target, replace(plain, inputs=few), bundles=True))
             jobs[-1].reference = replace(jobs[-1].reference, calibration=every)
             plain = replace(plain, place=None, colocate=())

@@ -11,7 +11,7 @@ from npufit.arguments import Constants, Model, Place, Shapes, Tasks
 from npufit.budget import Budget, current
 from npufit.files import StrPath
 from npufit.model.shapes import weight_bytes
-from npufit.placement.constraints import NPU, Constraints
+from npufit.placement.constraints import CPU, NPU, Constraints
 from npufit.rewrites.driver import AT_EDGES, Permissions, permissions
 from npufit.stages.job.constraints import read_constraints
 from npufit.stages.job.reference import Reference, make_reference, scale_notices
@@ -105,6 +105,8 @@ class Job:
         if o.inputs is not None and not o.state and passes_an_end(self.source, o.inputs):
             self.source = open_source(*given, fixed_slices=False)
         self.target = chosen
+        # Whether the engine that will run it is known, so that int8 may take a form for that.
+        self.has_engine = bundles and chosen.default_device == CPU
         # None: the model must stay in one piece.
         self.constraints: Constraints | None = None
         if bundles:
@@ -124,6 +126,11 @@ class Job:
     def precision(self) -> str:
         return self.target.settings.precision
 
+    @property
+    def rounds_weights_only(self) -> bool:
+        """In int8. One token of a decoder on a CPU waits for its weights alone."""
+        return self.has_engine and self.options.max_length is not None
+
     def require_scales(self) -> None:
         """For a command whose result is compiled."""
         if self.precision == "int8":
@@ -134,10 +141,11 @@ class Job:
         o, start = self.options, self.budget.spent
         if self._streams:
             return self._streams[0]
+        precision = "fp32" if self.rounds_weights_only else self.precision  # it keeps none out
         made = make_reference(
-            self.source, o.inputs, o.tolerance, self.precision, o.metric, o.expected, o.task
+            self.source, o.inputs, o.tolerance, precision, o.metric, o.expected, o.task
         )
-        if not o.budget or self.precision != "int8":
+        if not o.budget or precision != "int8":
             return made
         a_sample = _RUNS_TO_CALIBRATE * (self.budget.spent - start) / len(made.samples)
         most = max(int(_FOR_CALIBRATION * o.budget / a_sample), _FEWEST_TO_CALIBRATE)

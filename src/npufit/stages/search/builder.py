@@ -31,7 +31,7 @@ class _Fit:
 
     @cached_property
     def quantizer(self) -> Quantizer:
-        return Quantizer(self.fitted.model, self.job.target, self.job.reference)
+        return Quantizer(self.fitted.model, self.job)
 
 
 class Builder:

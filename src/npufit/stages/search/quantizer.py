@@ -14,32 +14,45 @@ from npufit.model.work import count_operations
 from npufit.quantization.balancing import balance_products
 from npufit.quantization.calibration import METHODS, calibrate
 from npufit.quantization.convolutions import correct_biases, equalize_convolutions
-from npufit.quantization.layers import integer_nodes, rounded_tensors, tensors_of
+from npufit.quantization.forms import FLOAT_DEPTHWISE, INPUTS, STANDARD, WEIGHTS, forms_of, in_form
+from npufit.quantization.layers import (
+    around,
+    float_inputs,
+    integer_nodes,
+    rounded_tensors,
+    tensors_of,
+)
 from npufit.quantization.mixing import mixing_nodes
 from npufit.quantization.qdq import to_qdq
 from npufit.quantization.sensitivity import hardest, sensitivities
+from npufit.quantization.weights import with_int8_weights
+from npufit.results import Int8Form
 from npufit.stages.compiler.compiling import MOST_FOR_A_VENDOR
-from npufit.stages.job.reference import Reference
-from npufit.stages.job.target import Target
+from npufit.stages.job.job import Job
 from npufit.tensors.spec import Sample
 
 _SAMPLES_FOR_RANGES, _SAMPLES_FOR_CHANNELS = 16, 64
+# Where a model has none of an engine's fastest forms, they are all the standard one.
+_FASTEST = {"openvino": (INPUTS,), "tvm": (FLOAT_DEPTHWISE, INPUTS)}
 
 
 class Quantizer:
     """A vendor's compiler quantizes by itself, and gets the float model with the plan."""
 
-    def __init__(self, model: ir.Model, target: Target, reference: Reference) -> None:
-        self._model, self._reference, self.by_vendor = (
-            model,
-            reference,
-            bool(target.backend.methods),
-        )
-        self.methods = target.backend.methods or tuple(METHODS)
-        self.calibration = reference.calibration
+    def __init__(self, model: ir.Model, job: Job) -> None:
+        self._fitted = self._model = model
+        self._reference, backend = job.reference, job.target.backend
+        self.by_vendor, self._engine = bool(backend.methods), job.target.profile.backend
+        self.methods = backend.methods or tuple(METHODS)
+        self.calibration = job.reference.calibration
+        # Each rounds less than the one before.
+        self.forms = forms_of(integer_nodes(model.graph)) if job.has_engine else [STANDARD]
+        if job.rounds_weights_only:
+            self.forms = [WEIGHTS]
+        calibrates = not self.by_vendor and self.forms != [WEIGHTS]
         if self.by_vendor:
             self.calibration = self.calibration.spread(MOST_FOR_A_VENDOR)
-        else:
+        elif calibrates:
             self._model = model.clone()
             balance_products(self._model, self.calibration.spread(_SAMPLES_FOR_RANGES))
             samples = self.calibration.spread(_SAMPLES_FOR_CHANNELS)
@@ -51,19 +64,36 @@ class Quantizer:
                 "the model has no Conv, Gemm or MatMul with float32 weights, so int8 would change "
                 "nothing. Keep its precision, or export it in float32."
             )
-        self._ranking: list[tuple[ir.Value, float]] | None = None
-        if not self.by_vendor:
+        self._rankings: dict[Int8Form, list[tuple[ir.Value, float]]] = {}
+        if calibrates:
             _ = self._ranges  # now, so that it does not count as the time of one plan
 
     def method(self, plan: Int8Plan) -> str:
-        return plan.method or self.methods[0]
+        return "none" if self.form(plan) == WEIGHTS else plan.method or self.methods[0]
+
+    def form(self, plan: Int8Plan) -> Int8Form:
+        return plan.form or self.fastest_form(self._engine)
+
+    def fastest_form(self, engine: str) -> Int8Form:
+        return next((e for e in _FASTEST.get(engine, ()) if e in self.forms), self.forms[0])
+
+    def forms_after(self, plan: Int8Plan) -> list[Int8Form]:
+        return self.forms[self.forms.index(self.form(plan)) + 1 :]
+
+    def nodes_of(self, plan: Int8Plan) -> list[ir.Node]:
+        """Those that its form rounds, unless the plan keeps them."""
+        return in_form(self.nodes, self.form(plan))
 
     def model(self, plan: Int8Plan) -> ir.Model:
         if self.by_vendor:
             return self._model
-        nodes = [each for each in self.nodes if each.name not in plan.kept]
+        form = self.form(plan)
+        nodes = in_form([each for each in self.nodes if each.name not in plan.kept], form)
+        if form == WEIGHTS:
+            return with_int8_weights(self._fitted, {*map(name_of, nodes)})
         corrected = correct_biases(self._model, [*map(name_of, nodes)], self._means)
-        return to_qdq(corrected, nodes, self._ranges[self.method(plan)])
+        ranges = self._ranges[self.method(plan)]
+        return to_qdq(corrected, nodes, ranges, inputs_only=form != STANDARD)
 
     def all_in_higher_precision(self, plan: Int8Plan) -> Int8Plan:
         names = (name for name in map(name_of, self.nodes) if name not in plan.mixing)
@@ -89,12 +119,20 @@ class Quantizer:
         return [each for each in mixing_nodes(self._model, samples) if each in self.nodes]
 
     def ranked(self, plan: Int8Plan, results: Sequence[Sample]) -> list[tuple[ir.Value, float]]:
-        """It is measured once."""
-        if self._ranking is None:
+        """It is measured once for each form."""
+        if (form := self.form(plan)) not in self._rankings:
             samples = hardest(self._reference.samples, self._reference.answers, results)
             rounded = rounded_tensors(self.nodes, float_products=not self.by_vendor)
+            if form != STANDARD:
+                rounded = [each for node in self.nodes_of(plan) for each in float_inputs(node)]
             tensors = {name_of(each): each for each in rounded}
             ranges = self._ranges["minmax" if self.by_vendor else self.method(plan)]
             harms = sensitivities(self._model, {name: ranges[name] for name in tensors}, samples)
-            self._ranking = [(tensors[name], error) for name, error in harms.items()]
-        return self._ranking
+            self._rankings[form] = [(tensors[name], error) for name, error in harms.items()]
+        return self._rankings[form]
+
+    def around(self, value: ir.Value, plan: Int8Plan) -> list[ir.Node]:
+        """The nodes to keep, so that this tensor is not rounded."""
+        near = around(value) if self.form(plan) == STANDARD else value.consumers()
+        rounded = {*self.nodes_of(plan)}
+        return [each for each in dict.fromkeys(near) if each in rounded]

@@ -5,6 +5,7 @@ from typing import Any
 
 from npufit import results
 from npufit.model.lineage import origins
+from npufit.quantization.forms import WEIGHTS, left_in_floats
 from npufit.results import Int8, Kept
 from npufit.stages.search.plan import Trial
 from npufit.stages.search.search import Search
@@ -31,19 +32,23 @@ def int8_summary(search: Search, best: Trial) -> Int8 | None:
     quantizer, plan = search.builder.quantizer(best), best.plan.int8
     if quantizer is None or best.built is None:
         return None
-    kept = []
+    kept, form, rounded = [], quantizer.form(plan), quantizer.nodes_of(plan)
     for names, mixing in ((plan.mixing, True), (plan.sensitive, False)):
-        if nodes := [node for node in quantizer.nodes if node.name in names]:
+        if nodes := [node for node in rounded if node.name in names]:
             higher = best.target.backend.higher_precision(best.target.settings.chip, mixing=mixing)
             share, named = quantizer.share(nodes), origins(*nodes)
             kept.append(Kept(named, "mixed ranges" if mixing else "sensitive", higher, share))
+    if nodes := left_in_floats(quantizer.nodes, form):
+        kept.append(Kept(origins(*nodes), "speed", "fp32", quantizer.share(nodes)))
     tried = [
         results.Trial(
             quantizer.method(each.plan.int8),
             len(each.plan.int8.kept),
             each.error if each.error < math.inf and each.refusals <= best.refusals else None,
+            quantizer.form(each.plan.int8),
         )
         for each in search.trials
         if each.plan.differs_only_in_int8(best.plan) or each is best
     ]
-    return Int8(quantizer.method(plan), len(quantizer.calibration), tuple(kept), tuple(tried))
+    samples = 0 if form == WEIGHTS else len(quantizer.calibration)
+    return Int8(quantizer.method(plan), samples, tuple(kept), tuple(tried), form)

@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 import onnx_ir as ir
 
 from npufit.backends.copy.backend import copied_nodes
-from npufit.backends.protocol import Compilation, Request, get_backend
+from npufit.backends.protocol import Compilation, Int8Plan, Request, get_backend
 from npufit.model.graph import is_quantized, specs_of
 from npufit.placement.constraints import COPY
+from npufit.quantization.forms import STANDARD, WEIGHTS
+from npufit.quantization.layers import PRODUCTS
 from npufit.quantization.qdq import fold_batch_norms
-from npufit.results import Rewrite
+from npufit.results import Int8Form, Rewrite
 from npufit.rewrites.alternatives import force
 from npufit.rewrites.speed import prelu_by_convolutions
 from npufit.runtime.loaded import LoadedModel
@@ -20,9 +23,12 @@ from npufit.stages.bundles.bundling import file_hashes
 from npufit.stages.bundles.simulating import simulate
 from npufit.stages.compiler.parts import compile_parts
 from npufit.stages.job.target import ENGINES, Target
+from npufit.stages.search.quantizer import Quantizer
 from npufit.version import __version__
 
 UNTOUCHED = "untouched"
+# int8 weights alone speed up products, and no Conv. They race where those do this much of the work.
+_MOSTLY = 0.5
 # onnxruntime's blocked layout helps most networks, and costs some more in reordering than it saves.
 _PLAIN_LAYOUT = {"optimization.disable_specified_optimizers": "NchwcTransformer"}
 
@@ -36,6 +42,8 @@ class Entry:
     rewrites: Sequence[Rewrite] = ()
     # Nodes that run as a strided copy.
     copied: Sequence[str] = ()
+    # Where it is another int8 model than the search's.
+    int8: Int8Plan | None = None
 
     @property
     def label(self) -> str:
@@ -108,8 +116,29 @@ def entries(
             yield from (Entry(each, "PRelu rewritten", model, rewrites=made) for each in quick)
     if "onnxruntime" in quick and "Conv" in _operators(fitted):
         yield Entry("onnxruntime", "plain layout", fitted, _PLAIN_LAYOUT)
-    if "tvm" in engines and not is_quantized(fitted.graph):
+    if "tvm" in engines:
         yield Entry("tvm", "channels last, tuned", fitted)
+
+
+def in_other_forms(found: Sequence[Entry], quantizer: Quantizer, plan: Int8Plan) -> Iterator[Entry]:
+    """The entries of the search's int8 model, and its other forms where an engine fuses them."""
+    own = quantizer.form(plan)
+    # A repair has shown that the forms before its own lose too much.
+    others = quantizer.forms_after(plan) if plan.form else [e for e in quantizer.forms if e != own]
+    if quantizer.share([each for each in quantizer.nodes if each.op_type in PRODUCTS]) < _MOSTLY:
+        others = [each for each in others if each != WEIGHTS]
+    model = cache(quantizer.model)
+
+    def entry(engine: str, name: str, form: Int8Form) -> Entry:
+        return Entry(engine, name, model(changed := replace(plan, form=form)), int8=changed)
+
+    yield from (each for each in found if each.engine != "tvm")
+    for engine in dict.fromkeys(each.engine for each in found if each.engine != "tvm"):
+        fused = [e for e in others if engine != "onnxruntime" or e in (STANDARD, WEIGHTS)]
+        yield from (entry(engine, f"int8 {form}", form) for form in fused)
+    for last in (each for each in found if each.engine == "tvm"):
+        form = quantizer.fastest_form("tvm")
+        yield entry("tvm", last.form, form) if form in others else last
 
 
 def _operators(model: ir.Model) -> list[str]:

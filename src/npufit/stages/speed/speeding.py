@@ -9,7 +9,7 @@ from npufit.errors import NpufitError
 from npufit.stages.job.job import Job
 from npufit.stages.search.plan import Trial
 from npufit.stages.search.search import Search
-from npufit.stages.speed.entries import Entry, by_copy, entries
+from npufit.stages.speed.entries import Entry, by_copy, entries, in_other_forms
 from npufit.stages.speed.tuning import Tuner
 from npufit.timings import Tuning
 
@@ -47,6 +47,8 @@ def fastest(search: Search, best: Trial, scratch: Path) -> tuple[Trial, Tuning |
     if seconds:
         untouched = None if best.judgement else source.as_given
         found = [*entries(job.target, untouched, model, job.allowed.disabled)]
+        if quantizer := search.builder.quantizer(best):
+            found = [*in_other_forms(found, quantizer, best.plan.int8)]
     reference = best.fitted.held_to(job.reference)
     tuner = Tuner(job.target, reference, scratch, seconds or 0)
     if (winner := tuner.best(found)) is None:  # the plain build says why
@@ -54,6 +56,7 @@ def fastest(search: Search, best: Trial, scratch: Path) -> tuple[Trial, Tuning |
     own = [] if winner.entry.model is source.as_given and source.original else best.fitted.rewrites
     return replace(
         best,
+        plan=replace(best.plan, int8=winner.entry.int8 or best.plan.int8),
         target=winner.entry.target(job.target),
         fitted=replace(best.fitted, rewrites=[*own, *winner.entry.rewrites]),
         comparisons=[*best.comparisons[:1], *winner.judgement.comparisons],

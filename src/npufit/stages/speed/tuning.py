@@ -66,13 +66,17 @@ class Tuner:
                 if runner.entry.engine == "tvm":
                     self._time(runners, self._left * _FOR_THE_FIRST_RACE)
                 self._enter(runner, runners)
-            self._time(runners, self._left * (1 - _FOR_THE_LAST_CHECK))
-            self._check_against_untouched(runners)
-        spent = self._budget - self._left
-        for runner in sorted(runners, key=lambda each: each.seconds):
-            if runner.built and (judgement := self._verify(runner)):
-                report = _report(runners, runner, spent) if self._budget else None
-                return Winner(runner.entry, judgement, report)
+            left = [each for each in runners if each.built]
+            while left:
+                self._time(left, self._left * (1 - _FOR_THE_LAST_CHECK))
+                self._check_against_untouched(left)
+                leader, spent = min(left, key=lambda each: each.seconds), self._budget - self._left
+                if judgement := self._verify(leader):
+                    report = _report(runners, leader, spent) if self._budget else None
+                    return Winner(leader.entry, judgement, report)
+                left.remove(leader)
+                for each in left:  # they lost to one that is out, which does not rank them
+                    each.outcome = None
         return None
 
     def _enter(self, runner: _Runner, runners: Sequence[_Runner]) -> None:
@@ -137,14 +141,18 @@ class Tuner:
             self._rank([each for each in runners if each.process], left, self._race)
 
     def _rank(self, timed: Sequence[_Runner], left: Sequence[_Runner], race: Race[_Runner]) -> None:
-        """One that is out is measured against the leader, or else it keeps its earlier time."""
-        for each, seconds in race.times(left).items():
-            each.seconds = seconds
-        for each in (each for each in timed if each not in left):
-            if any({each, left[0]} <= {*times} for times in race.rounds):
+        """One that never met the leader keeps its ratio to the leader before, who did."""
+        earlier = min(timed, key=lambda each: each.seconds)
+        before, times = earlier.seconds, race.times(left)
+        for each in timed:
+            if each not in times and any({each, left[0]} <= {*e} for e in race.rounds):
                 pair = race.times([each, left[0]])
-                each.seconds = left[0].seconds * pair[each] / pair[left[0]]
-            each.seconds = max(each.seconds, math.nextafter(left[0].seconds, math.inf))
+                # It lost, even if its quiet rounds alone say otherwise.
+                ratio = max(pair[each] / pair[left[0]], math.nextafter(1, math.inf))
+                times[each] = times[left[0]] * ratio
+        drift = times.get(earlier, before) / before if before < math.inf else 1.0
+        for each in timed:
+            each.seconds = times.get(each, each.seconds * drift)
 
     def _check_against_untouched(self, runners: Sequence[_Runner]) -> None:
         """In new rounds, as the winner of many may only have been lucky."""

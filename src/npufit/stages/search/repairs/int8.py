@@ -1,16 +1,19 @@
 """An int8 build gets its best calibration and, if need be, a few nodes in a higher precision."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import onnx_ir as ir
 
+from npufit.backends.protocol import Int8Plan, get_backend
 from npufit.model.cut import free_inputs
 from npufit.model.graph import name_of
 from npufit.model.lineage import origins
-from npufit.quantization.layers import around
-from npufit.results import Finding
+from npufit.quantization.forms import STANDARD, WEIGHTS
+from npufit.results import Finding, Int8Form
 from npufit.stages import codes
+from npufit.stages.job.job import Job
+from npufit.stages.job.target import ENGINES
 from npufit.stages.search.plan import Trial
 from npufit.stages.search.quantizer import Quantizer
 from npufit.stages.search.repair import Proposals, Repair
@@ -30,6 +33,8 @@ def propose(search: Search, trial: Trial) -> Proposals:
     # What the chip refuses is settled first, as that changes what there is to round.
     if quantizer is None or trial.built is None or trial.refusals:
         return
+    if (form := quantizer.form(own)) == WEIGHTS:
+        return
     tried = [each.int8 for each in search.tried if each.differs_only_in_int8(plan)]
     repairs = search.job.options.repair and not trial.agrees
     # A detector within its budget still has better scores if they do not share the boxes' scale.
@@ -42,12 +47,30 @@ def propose(search: Search, trial: Trial) -> Proposals:
     for method in quantizer.methods if repairs or not quantizer.by_vendor else ():
         if method not in map(quantizer.method, tried):
             yield f"int8 by {method}", replace(plan, int8=replace(own, method=method))
+    # In an engine that fuses them, unrounded activations cost less than layers in floats.
+    forms = quantizer.forms_after(own) if repairs else []
+    yield from _in_forms(trial, forms[:-1] if _may_fuse(search.job) else [])
     for nodes in _ever_more_sensitive(quantizer, trial) if repairs else ():
-        if len(nodes) > max(len(each.sensitive) for each in tried):
+        if len(nodes) > max(len(e.sensitive) for e in tried if quantizer.form(e) == form):
             words = f"int8 with a higher precision at {len(nodes)} of the nodes"
             yield words, replace(plan, int8=replace(own, sensitive=nodes))
+    yield from _in_forms(trial, forms)
     if repairs and trial.target.higher_precision == "int16":  # its user has no floats to turn to
         yield "all layers in int16", replace(plan, int8=quantizer.all_in_higher_precision(own))
+
+
+def _in_forms(trial: Trial, forms: Sequence[Int8Form]) -> Proposals:
+    for form in forms:
+        own = replace(trial.plan.int8, form=form)
+        own = Int8Plan(form=form) if form == WEIGHTS else own
+        yield f"int8 in the form {form!r}", replace(trial.plan, int8=own)
+
+
+def _may_fuse(job: Job) -> bool:
+    """onnxruntime computes a Conv in integers only if its result is rounded too."""
+    races = job.options.tune and not job.target.engine
+    engines = ENGINES if races else [job.target.profile.backend]
+    return any(e != "onnxruntime" and get_backend(e).installed_version(None) for e in engines)
 
 
 def keeps(old: Trial, new: Trial) -> bool:
@@ -55,6 +78,8 @@ def keeps(old: Trial, new: Trial) -> bool:
         return False
     if old.agrees or new.agrees:  # then the loss is too coarse to tell, so the errors do
         return new.agrees and (not old.agrees or new.error < old.error)
+    if new.plan.int8.form == WEIGHTS:  # no repair follows it, and it leaves no layer to blame
+        return False
     # One output's repair does not show while another is worse, and it costs next to nothing.
     if new.plan.int8.mixing != old.plan.int8.mixing:
         return new.severity <= old.severity
@@ -72,8 +97,8 @@ def _ranked(quantizer: Quantizer, trial: Trial) -> list[tuple[ir.Value, float]]:
 def _ever_more_sensitive(quantizer: Quantizer, trial: Trial) -> Iterator[tuple[str, ...]]:
     kept, count = list[ir.Node](), 0
     for value, _ in _ranked(quantizer, trial):
-        new = [each for each in dict.fromkeys(around(value)) if each in quantizer.nodes]
-        new = [each for each in new if each not in (*kept, *quantizer.mixing)]
+        near = quantizer.around(value, trial.plan.int8)
+        new = [each for each in near if each not in (*kept, *quantizer.mixing)]
         if new and count < _TENSORS_TO_KEEP[-1] and quantizer.share([*kept, *new]) <= _MOST_KEPT:
             kept, count = [*kept, *new], count + 1
             if count in _TENSORS_TO_KEEP:
@@ -86,12 +111,16 @@ def conclude(search: Search, trial: Trial) -> None:
     """Names the layers to blame, unless a fault has been placed."""
     quantizer, built, own = search.builder.quantizer(trial), trial.built, trial.plan.int8
     placed = any(each.verdict == "wrong" and each.nodes for each in trial.findings)
-    if quantizer is None or built is None or built.agrees or placed:
+    if quantizer is None or built is None or placed:
+        return
+    form = quantizer.form(own)
+    if built.agrees or form == WEIGHTS:
+        trial.notices += _slow_convolutions(search.job, quantizer, form) if built.agrees else []
         return
     rounded = {
         value.producer() or value.consumers()[0]: error
         for value, error in reversed(_ranked(quantizer, trial))
-        if not own.kept >= {name_of(node) for node in around(value) if node in quantizer.nodes}
+        if not own.kept >= {*map(name_of, quantizer.around(value, own))}
     }
     blamed = sorted(rounded, key=lambda node: -rounded[node])[:_BLAMED]
     failing = [each for each in built.outputs if not each.agrees]
@@ -126,6 +155,15 @@ def conclude(search: Search, trial: Trial) -> None:
         *(each for each in trial.findings if each.code != codes.COMPILED_DIFFERS),
         blame,
     ]
+
+
+def _slow_convolutions(job: Job, quantizer: Quantizer, form: Int8Form) -> list[str]:
+    if form == STANDARD or all(each.op_type != "Conv" for each in quantizer.nodes):
+        return []
+    if form == WEIGHTS:
+        return ["with int8 weights alone, Convs are smaller than in fp32 but not faster"]
+    slow = f"onnxruntime computes many Convs of the form {form!r} in floats"
+    return [] if _may_fuse(job) else [f"{slow}; for speed, give --engine openvino or --tune"]
 
 
 REPAIR = Repair(30, propose, keeps, conclude)

@@ -1,0 +1,41 @@
+"""The forms of an int8 model. Engines differ in what they fuse, so each has its fastest."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from npufit.model.graph import attribute, static_shape
+from npufit.quantization.layers import PRODUCTS, has_weights
+from npufit.results import Int8Form
+
+STANDARD: Int8Form = "standard"
+INPUTS: Int8Form = "inputs"
+FLOAT_DEPTHWISE: Int8Form = "inputs, depthwise in floats"
+WEIGHTS: Int8Form = "weights"
+
+
+def forms_of(nodes: Sequence[ir.Node]) -> list[Int8Form]:
+    """Those that differ for these integer nodes. Each rounds less than the one before."""
+    layers = [*filter(has_weights, nodes)]
+    convolutional = any(each.op_type not in PRODUCTS for each in layers)
+    mixed = any(map(_is_depthwise, layers)) and not all(map(_is_depthwise, layers))
+    return [STANDARD, *[INPUTS] * convolutional, *[FLOAT_DEPTHWISE] * mixed, WEIGHTS]
+
+
+def in_form(nodes: Sequence[ir.Node], form: Int8Form) -> list[ir.Node]:
+    """Those of the standard form's integer nodes that this form rounds."""
+    if form == STANDARD:
+        return [*nodes]
+    floats = {*left_in_floats(nodes, form)}
+    return [each for each in nodes if has_weights(each) and each not in floats]
+
+
+def left_in_floats(nodes: Sequence[ir.Node], form: Int8Form) -> list[ir.Node]:
+    """The layers with weights that gain nothing by integers."""
+    return [each for each in nodes if form == FLOAT_DEPTHWISE and _is_depthwise(each)]
+
+
+def _is_depthwise(node: ir.Node) -> bool:
+    """It has no sum over channels, which is what the processor's int8 instructions speed up."""
+    grouped = node.op_type == "Conv" and attribute(node, "group", 1) > 1
+    return grouped and (static_shape(node.inputs[1]) or (0, 0))[1] == 1

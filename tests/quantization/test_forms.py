@@ -1,0 +1,190 @@
+"""Which form an int8 build for a CPU takes, and what each form rounds."""
+
+import numpy as np
+import onnx
+import pytest
+
+import npufit
+from npufit.report.text import int8_lines
+from npufit.runtime.saturation import has_small_sums
+from npufit.stages.speed.tuning import Tuner
+
+from decoders import decoder
+from graphs import normal_inputs, of, operators, run, small_net
+from networks import small_face_net, transformer
+
+INPUTS, FLOAT_DEPTHWISE = "inputs", "inputs, depthwise in floats"
+IMAGE = (1, 8, 12, 12)
+
+
+@pytest.fixture
+def build(save, tmp_path):
+    def build(model, **options):
+        path = save(model)
+        inputs = [normal_inputs(path, seed) for seed in range(20)]
+        return npufit.build(path, "cpu", tmp_path / "b", precision="int8", inputs=inputs, **options)
+
+    return build
+
+
+@pytest.fixture
+def winner(monkeypatch):
+    """Makes the candidates with these labels the fastest, in this order."""
+
+    def winner(*labels):
+        def turn(_, runner):
+            return 2.0 ** (labels.index(own) if (own := runner.entry.label) in labels else 9)
+
+        monkeypatch.setattr(Tuner, "_turn", turn)
+
+    return winner
+
+
+def rounding(result):
+    """For each node of the bundle: whether each of its inputs comes from integers."""
+    nodes = onnx.load(result.bundle / "model.onnx").graph.node
+    rounded = {each.output[0] for each in nodes if each.op_type == "DequantizeLinear"}
+    return {node.name: [each in rounded for each in node.input[:2]] for node in nodes}
+
+
+def labels(result):
+    return {f"{each.engine}, {each.form}" for each in result.tuning.candidates}
+
+
+def block():
+    return of(
+        """[first] a = Conv(x, w) [active] p = PRelu(a, slope)
+           [depthwise] d = Conv<group = 8, pads = [1,1,1,1]>(p, k) [beside] e = Conv(p, w)
+           [sum] s = Add(d, e) [pool] m = MaxPool<kernel_shape = [2,2]>(s) [last] y = Conv(m, w)""",
+        IMAGE,
+        w=(8, 8, 1, 1),
+        k=(8, 1, 3, 3),
+        slope=np.full((8, 1, 1), 0.25, "f"),
+    )
+
+
+def with_a_deep_negative_side():
+    """What the activation all but drops takes up the scale of the first Conv's result."""
+    shift = np.float32([-4000] + [0] * 7)
+    body = "a = Conv(x, w, b) p = PRelu(a, slope) y = Conv(p, v)"
+    return of(
+        body, IMAGE, w=(8, 8, 1, 1), v=(4, 8, 1, 1), b=shift, slope=np.full((8, 1, 1), 1e-5, "f")
+    )
+
+
+def with_a_loud_row():
+    """It takes up the scale of the product's input, in each channel, and is then dropped."""
+    gains = np.float32([1e4] + [1] * 15)[:, None]
+    body = "a = Mul(x, gains) p = MatMul(a, w) y = Div(p, gains)"
+    return of(body, (1, 16, 32), gains=gains, w=(32, 32))
+
+
+def test_onnxruntime_and_quantize_get_the_standard_form(build, save, tmp_path):
+    result = build(block())
+    assert (result.int8.form, rounding(result)["active"]) == ("standard", [True, False])
+    path = save(with_a_deep_negative_side())
+    result = npufit.quantize(path, [normal_inputs(path, n) for n in range(20)], tmp_path / "q.onnx")
+    assert {each.form for each in result.int8.tried} == {"standard"}
+
+
+def test_openvino_starts_with_the_inputs_alone(build):
+    result = build(block(), engine="openvino")
+    assert (result.verified, {each.form for each in result.int8.tried}) == (True, {INPUTS})
+    rounded = rounding(result)
+    assert all(rounded[each] == [True, True] for each in ("first", "depthwise", "beside", "last"))
+    assert (rounded["active"], rounded["sum"], rounded["pool"]) == ([0, 0], [0, 0], [True])
+    assert has_small_sums(result.bundle / "model.onnx")
+
+
+def test_the_summary_is_of_the_form_that_won(build, winner):
+    winner(f"openvino, int8 {FLOAT_DEPTHWISE}")
+    result = build(block(), tune=9)
+    (kept,) = result.int8.kept
+    assert (result.int8.form, kept.nodes, kept.reason) == (FLOAT_DEPTHWISE, ("depthwise",), "speed")
+    assert 0.2 < kept.operations < 0.35
+    assert (rounding(result)["depthwise"], rounding(result)["beside"]) == ([0, 0], [True, True])
+    assert has_small_sums(result.bundle / "model.onnx")
+    assert npufit.verify(result.bundle).ok
+    assert FLOAT_DEPTHWISE in str(next(int8_lines(result.int8)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("network", "others"),
+    [
+        (small_net, {"openvino, int8 inputs"}),
+        (small_face_net, {"openvino, int8 inputs", f"openvino, int8 {FLOAT_DEPTHWISE}"}),
+        (transformer, {"onnxruntime, int8 weights", "openvino, int8 weights"}),
+    ],
+)
+def test_only_forms_that_differ_and_can_win_race(build, winner, network, others):
+    winner("onnxruntime, fitted")
+    result = build(network(), tune=9, tolerance=1)
+    assert {each for each in labels(result) if "int8" in each} == others
+    assert [each.engine for each in result.tuning.candidates].count("tvm") == 1
+    assert (result.int8.form, result.int8.kept) == ("standard", ())
+
+
+def test_a_faster_form_over_the_budget_loses(build, winner):
+    winner("openvino, int8 standard", "openvino, fitted")
+    result = build(with_a_deep_negative_side(), engine="openvino", tune=9)
+    outcomes = {each.form: each.outcome for each in result.tuning.candidates}
+    assert (outcomes["int8 standard"], outcomes["fitted"]) == ("its answers differ", "chosen")
+    assert result.int8.form == INPUTS
+
+
+def test_a_form_repairs_and_says_where_it_is_slow(build):
+    assert not build(with_a_deep_negative_side(), repair=False).ok
+    result = build(with_a_deep_negative_side())
+    assert (result.verified, result.int8.form) == (True, INPUTS)
+    assert any("--engine openvino" in each for each in result.notices)
+
+
+def test_weights_alone_are_the_last_repair(build):
+    assert not build(with_a_loud_row(), repair=False).ok
+    result = build(with_a_loud_row())
+    assert (result.verified, result.int8.form, result.int8.kept) == (True, "weights", ())
+    assert "QuantizeLinear" not in operators(result.bundle / "model.onnx")
+
+
+def test_where_no_form_is_enough_the_layers_are_still_named(build):
+    result = build(block(), tolerance=1e-5)
+    assert (result.ok, [each.code for each in result.findings]) == (False, ["NF007"])
+    assert result.int8.tried[-1].form == "weights"
+
+
+@pytest.mark.parametrize("engine", ["onnxruntime", "openvino"])
+@pytest.mark.parametrize("product", ["MatMul", "Gemm<transB = 1>"])
+def test_the_largest_weights_alone_saturate_no_sum(save, tmp_path, engine, product):
+    """The loud row leaves no other form. An engine may still round each block of a row."""
+    gains = np.float32([1e4] + [1] * 15)[:, None]
+    weights = np.ones((64, 64), "f") * np.linspace(-1, 1, 64, dtype="f")
+    body = f"b = Abs(x) a = Mul(b, gains) p = {product}(a, w) y = Div(p, gains)"
+    path = save(of(body, (16, 64), gains=gains, w=weights if product == "MatMul" else weights.T))
+    inputs = [normal_inputs(path, seed) for seed in range(10)]
+    result = npufit.build(
+        path, "cpu", tmp_path / "b", precision="int8", inputs=inputs, engine=engine
+    )
+    assert (result.int8.form, has_small_sums(result.bundle / "model.onnx")) == ("weights", True)
+    feeds = {"x": np.ones((16, 64), "f")}
+    got = npufit.run(result.bundle, feeds).outputs["y"]
+    np.testing.assert_allclose(got, run(path, feeds)["y"], rtol=0.01)
+
+
+@pytest.mark.parametrize("engine", ["onnxruntime", "openvino"])
+def test_a_decoder_gets_int8_weights_with_no_samples(save, tmp_path, engine):
+    path = save(decoder(mask=True, positions=True))
+    result = npufit.build(
+        path, "cpu", tmp_path / "b", precision="int8", max_length=8, engine=engine
+    )
+    assert (result.verified, result.int8.form, result.int8.calibration_samples) == (1, "weights", 0)
+    assert not any("calibrat" in each for each in result.notices)
+    kinds = operators(result.bundle / "model.onnx")
+    assert (kinds.count("DequantizeLinear"), kinds.count("QuantizeLinear")) == (5, 0)
+    assert npufit.verify(result.bundle).ok
+
+
+def test_a_decoder_over_its_budget_gets_no_bundle(save, tmp_path):
+    options = {"precision": "int8", "max_length": 8, "tolerance": 1e-5}
+    result = npufit.build(save(decoder()), "cpu", tmp_path / "b", **options)
+    assert (result.ok, result.bundle) == (False, None)
