@@ -8,6 +8,7 @@ It needs torch, transformers, timm and onnxscript, and downloads from huggingfac
 import sys
 from pathlib import Path
 
+import timm
 import torch
 import transformers
 
@@ -25,6 +26,14 @@ def tokens(name, length):
 def resnet():
     name = "microsoft/resnet-50"
     return transformers.AutoModelForImageClassification.from_pretrained(name), image(224)
+
+
+def mobilenet():
+    return timm.create_model("mobilenetv2_100.ra_in1k", True), {"x": torch.randn(1, 3, 224, 224)}
+
+
+def efficientnet():
+    return timm.create_model("efficientnet_b0.ra_in1k", True), {"x": torch.randn(1, 3, 224, 224)}
 
 
 def dinov2():
@@ -57,9 +66,8 @@ def wav2vec2():
     return model, {"input_values": torch.randn(1, 16000)}
 
 
-MODELS = {
-    make.__name__: make for make in (resnet, dinov2, minilm, whisper, detr, distilgpt2, wav2vec2)
-}
+_IMAGES = resnet, mobilenet, efficientnet, dinov2, detr
+MODELS = {make.__name__: make for make in (*_IMAGES, minilm, whisper, distilgpt2, wav2vec2)}
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])

@@ -45,7 +45,7 @@ def moves_in_floats(model: ir.Model) -> None:
             fill = constant(input_at(node, 2)) if input_at(node, 2) else np.zeros(())
             if fill is None or not rest:
                 continue
-            rest[1:2] = [new.constant(_reals(fill, source).reshape(()))]
+            rest[1:2] = [new.constant(reals_of(fill, source).reshape(()))]
         real = new.op("DequantizeLinear", node.inputs[0], *scales)
         made = new.op_outputs(node.op_type, len(outputs), real, *rest, **node.attributes)
         rounds = (each.dtype == real.dtype for each in made)  # a MaxPool's indices stay
@@ -61,7 +61,7 @@ def _is_one_number(value: ir.Value | None) -> bool:
     return (array := constant(value)) is not None and array.size == 1
 
 
-def _reals(integers: Array, node: ir.Node) -> Array:
+def reals_of(integers: Array, node: ir.Node) -> Array:
     """By the scales of a QuantizeLinear or a DequantizeLinear."""
     scale = np.asarray(constant(node.inputs[1]))
     zero = np.asarray(constant(input_at(node, 2)) if input_at(node, 2) else 0, np.float64)
@@ -108,22 +108,22 @@ def without_scales(model: ir.Model) -> None:
 def _float_tensor(editor: Editor, node: ir.Node) -> None:
     new, integers = editor.draft(node), node.inputs[0]
     if (weights := constant(integers)) is not None:
-        new.commit([new.constant(_reals(weights, node))])
+        new.commit([new.constant(reals_of(weights, node))])
     elif (rows := made_by(integers, "Gather")) and (table := constant(rows.inputs[0])) is not None:
         if _is_one_number(node.inputs[1]):  # an embedding
-            new.commit([new.op("Gather", _reals(table, node), rows.inputs[1], **rows.attributes)])
+            new.commit([new.op("Gather", reals_of(table, node), rows.inputs[1], **rows.attributes)])
     elif (source := made_by(integers, "QuantizeLinear")) and _same_scales(source, node):
         assert integers is not None and integers.dtype is not None
         x, ends = given(source.inputs)[0], np.array([integers.dtype.min, integers.dtype.max])
         if _is_one_number(node.inputs[1]) and made_by(x, *_BEFORE_ACTIVATIONS):
-            low, high = _reals(ends, node)
+            low, high = reals_of(ends, node)
             if not low and new.opset > 10:
                 x = new.op("Clip", x, np.asarray(low), np.asarray(high))
             elif not low:
                 x = new.op("Clip", x, min=0.0, max=float(high))
         new.commit([x])
     elif _is_one_number(node.inputs[1]):  # integers from outside, such as an input
-        zero, scale = _reals(np.zeros(()), node), np.asarray(constant(node.inputs[1])).reshape(())
+        zero, scale = reals_of(np.zeros(()), node), np.asarray(constant(node.inputs[1])).reshape(())
         new.commit(
             [
                 new.op(

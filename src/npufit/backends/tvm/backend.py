@@ -5,7 +5,7 @@ import shutil
 import time
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import filelock
@@ -17,12 +17,13 @@ from npufit.backends.host import HostBackend
 from npufit.backends.onnx_part import ONNX_PART
 from npufit.backends.protocol import Compilation, Request, get_backend, refusal
 from npufit.backends.remote import Remote
+from npufit.backends.tvm.machine import Machine, machine_for
 from npufit.backends.worker import JobDied, JobError
 from npufit.errors import NpufitError, summary
-from npufit.model.graph import given, static_shape
+from npufit.model.graph import given, is_quantized, static_shape
 from npufit.model.io import save_model
+from npufit.model.simplify import simplify
 from npufit.results import CRASH, Engine
-from npufit.runtime import processor
 from npufit.runtime.executor import Executor, open_on_host, part_inputs
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part
 from npufit.runtime.onnxruntime_executor import OnnxruntimeExecutor
@@ -31,44 +32,6 @@ from npufit.timings import LayerTime
 
 _LIBRARY, _STAND_IN = "model.so", f"{SIMULATOR_FOLDER}/{ONNX_PART}"
 _SECONDS_BETWEEN_NEWS, _SECONDS_A_SEARCH, _RUNS_TO_PROFILE = 10, 30, 5
-
-
-@dataclass(frozen=True)
-class _Level:
-    """A kind of processor: what LLVM calls it, and what a machine needs to run its code."""
-
-    llvm: dict[str, object]
-    needs: tuple[str, ...]
-    lanes: int
-    registers: int
-
-
-_AVX2 = ("x86_64", "avx2", "fma", "bmi1", "bmi2", "f16c", "movbe")
-_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
-_ARM = _Level({"mtriple": "aarch64-linux-gnu", "mattr": ["+neon"]}, ("aarch64",), 4, 32)
-_LEVELS = (
-    _Level({"mcpu": "x86-64-v4"}, _AVX512, 16, 32),
-    _Level({"mcpu": "x86-64-v3"}, _AVX2, 8, 16),
-)
-
-
-def _level(chip: str) -> _Level:
-    own = processor.architecture()
-    if chip == "aarch64" != own:
-        return _ARM
-    plain = _Level({}, (own,), 4, 32 if own == "aarch64" else 16)
-    return next((each for each in _LEVELS if not processor.lacking(each.needs)), plain)
-
-
-def _linker(level: _Level) -> str:
-    names = (
-        ["aarch64-linux-gnu-g++", "aarch64-linux-gnu-gcc"]
-        if level is _ARM
-        else ["g++", "clang++", "cc"]
-    )
-    for found in filter(None, map(shutil.which, names)):
-        return found
-    raise NpufitError(f"TVM links its library with {names[0]}, which is not on PATH. Install it.")
 
 
 class TvmBackend(HostBackend):
@@ -80,11 +43,14 @@ class TvmBackend(HostBackend):
     def compile(self, request: Request) -> Compilation:
         if request.settings.engine_options:
             raise NpufitError("TVM takes no --vendor-option. Leave it out.")
-        boundary, level = fit_boundary(request.model), _level(request.settings.chip)
+        model, quantized = request.model.clone(), is_quantized(request.model.graph)
+        simplify(model)  # a quantizer leaves its new tensors without shapes
+        boundary = fit_boundary(model)
+        machine = machine_for(request.settings.chip, quantized=quantized)
         if not boundary.model.graph.outputs:
             return NOTHING_TO_COMPILE
         folder = request.folder
-        part = replace(boundary.part(_LIBRARY, "tvm", request), needs=level.needs)
+        part = replace(boundary.part(_LIBRARY, "tvm", request), needs=machine.needs)
         made = (each for node in boundary.model.graph for each in given(node.outputs))
         if any(static_shape(each) is None for each in made):
             message = "a size depends on the data, and npufit's TVM parts have fixed shapes"
@@ -92,11 +58,11 @@ class TvmBackend(HostBackend):
         (folder / SIMULATOR_FOLDER).mkdir()
         files = save_model(boundary.model, folder / _STAND_IN)
         try:
-            _build(files, level, request, folder / _LIBRARY)
+            _build(files, machine, request, folder / _LIBRARY)
             # A library for another processor cannot run here, so its twin for this one does.
-            twin = files[-1].with_name(_LIBRARY) if level is _ARM else folder / _LIBRARY
-            if level is _ARM:
-                _build(files, _level("cpu"), request, twin)
+            twin = files[-1].with_name(_LIBRARY) if machine.is_foreign else folder / _LIBRARY
+            if machine.is_foreign:
+                _build(files, machine_for("cpu", quantized=quantized), request, twin)
         except JobError as error:
             return refusal(f'TVM stops with "{summary(error)}"', "use another --engine")
         except JobDied as error:
@@ -107,7 +73,7 @@ class TvmBackend(HostBackend):
         except NpufitError as error:
             reason = summary(error.__cause__ or error)
             return refusal(f'TVM\'s runtime stops with "{reason}"', "use another --engine")
-        if level is _ARM:
+        if machine.is_foreign:
             twin.unlink()
         else:
             shutil.rmtree(folder / SIMULATOR_FOLDER)
@@ -145,13 +111,14 @@ class TvmBackend(HostBackend):
         return [replace(each, name=f"{place}: {each.name}") for place, each in enumerate(best)]
 
 
-def _build(files: Sequence[Path], level: _Level, request: Request, library: Path) -> None:
-    linker, start = _linker(level), time.monotonic()
+def _build(files: Sequence[Path], machine: Machine, request: Request, library: Path) -> None:
+    compiler, start = machine.compiler(), time.monotonic()
     threads = request.settings.threads or os.cpu_count()
-    target = {"kind": "llvm", "num-cores": threads, **level.llvm}
-    machine = {"lanes": level.lanes, "registers": level.registers, "parallel": threads != 1}
+    target = {"kind": "llvm", "num-cores": threads, **machine.llvm}
+    own = asdict(replace(machine, parallel=threads != 1))
     progress.step("compiling with TVM")
-    settings = {"file": str(files[-1].absolute()), "target": target, "machine": machine}
+    settings = {"file": str(files[-1].absolute()), "target": target, "machine": own}
+    settings["compiler"] = compiler
     with closing(
         Remote(f"{__package__}.builder", "Builder", request.trial_seconds, **settings)
     ) as builder:
@@ -161,11 +128,11 @@ def _build(files: Sequence[Path], level: _Level, request: Request, library: Path
                 parents=True, exist_ok=True
             )
             with filelock.FileLock(records.with_suffix(".lock")):
-                # Writing the library takes about as long again as reading the model did.
+                # Writing the library takes no longer than reading the model did.
                 _tune(
                     builder, records, start + request.tune_seconds - 2 * (time.monotonic() - start)
                 )
-        builder.ask("export", file=str(library.absolute()), linker=linker)
+        builder.ask("export", file=str(library.absolute()))
 
 
 def _tune(builder: Remote, records: Path, deadline: float) -> None:

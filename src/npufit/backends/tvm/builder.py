@@ -18,7 +18,12 @@ from tvm.ir.utils import derived_object
 from tvm.s_tir import meta_schedule as ms
 
 from npufit.backends.tvm import lowering
-from npufit.backends.tvm.schedules import Machine, Tile, scheduled, tiles
+from npufit.backends.tvm.kernels.chains import with_chains
+from npufit.backends.tvm.kernels.compiling import compile_kernels
+from npufit.backends.tvm.machine import Machine
+from npufit.backends.tvm.schedules import Tile, scheduled, tiles
+from npufit.model.io import load_model
+from npufit.model.simplify import simplify
 
 _FAILED = 1e9
 _RUNS, _SECONDS_A_KERNEL, _LARGER_THAN_L2 = 40, 0.1, 4 << 20
@@ -41,10 +46,17 @@ class _Kernel:
 
 
 class Builder:
-    def __init__(self, file: str, target: dict[str, Any], machine: dict[str, Any]) -> None:
+    def __init__(
+        self, file: str, target: dict[str, Any], machine: dict[str, Any], compiler: str
+    ) -> None:
         os.environ.update(TVM_NUM_THREADS=str(target["num-cores"]), TVM_BIND_THREADS="0")
         self._target, self._machine = tvm.target.Target(target), Machine(**machine)
-        self._module = lowering.fused(file, self._target)
+        model = load_model(Path(file)).model
+        simplify(model)
+        chains, source = with_chains(model, self._machine, target["num-cores"])
+        self._compiler = compiler
+        self._chains = compile_kernels(source, self._machine, compiler, Path("kernels").absolute())
+        self._module = lowering.fused(model, chains, self._target)
         self._kernels: dict[str, _Kernel] = {}
         self._other_data = np.ones(_LARGER_THAN_L2 // 4, np.int32)
 
@@ -164,13 +176,14 @@ class Builder:
         while len(kernel.seconds) < wanted:  # so that a search that fails is not made for ever
             self._commit(kernel, tvm.s_tir.Schedule(kernel.module).trace, _FAILED)
 
-    def export(self, file: str, linker: str) -> None:
+    def export(self, file: str) -> None:
         tuned = {
             name: self._best_schedule(kernel).mod["main"]
             for name, kernel in self._kernels.items()
             if kernel.share < _FAILED
         }
-        lowering.export(self._module, tuned, self._machine, self._target, file, linker)
+        built = lowering.compiled(self._module, tuned, self._machine, self._target)
+        built.export_library(file, cc=self._compiler, addons=[str(self._chains)])
 
 
 @derived_object

@@ -1,19 +1,24 @@
-"""An ONNX file as fused TVM functions, and those as a shared library. This runs in a worker."""
+"""A model as fused TVM functions, and those as machine code. This runs in a worker."""
 
 import sys
 import types
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import tvm
-from tvm import relax
-from tvm.relax.frontend.onnx import from_onnx
+from tvm import relax, te
+from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
 
-from npufit.backends.tvm.schedules import Machine, scheduled, tiles
+from npufit.backends.tvm.kernels.chains import CHAIN, Chain
+from npufit.backends.tvm.machine import Machine
+from npufit.backends.tvm.schedules import scheduled, tiles
+from npufit.model.graph import opset_of
+from npufit.model.io import to_proto
 
 # MetaSchedule would load every GPU's intrinsics, which takes most of a minute.
 sys.modules.setdefault("tvm.s_tir.tensor_intrin", types.ModuleType("tensor_intrin"))
@@ -37,9 +42,38 @@ class _ArrangeWeights(relax.PyExprMutator):  # type: ignore[misc]
         return relax.const(np.ascontiguousarray(array.transpose(axes and [*map(int, axes)])))
 
 
-def fused(file: str, target: Any) -> Any:
+class _Importer(ONNXGraphImporter):  # type: ignore[misc]
+    """A chain becomes a call of its C++."""
+
+    def __init__(self, chains: Sequence[Chain]) -> None:
+        super().__init__({}, "float32")
+        self._chains = chains
+
+    def _check_for_unsupported_ops(self, graph: onnx.GraphProto) -> None:
+        others = [each for each in graph.node if each.op_type != CHAIN]
+        super()._check_for_unsupported_ops(types.SimpleNamespace(node=others))
+
+    def _convert_operator(self, op_name: str, inputs: Any, attrs: Any, opset: int) -> Any:
+        if op_name != CHAIN:
+            return super()._convert_operator(op_name, inputs, attrs, opset)
+        chain, (first, *others) = self._chains[attrs["number"]], inputs
+        function = chain.function
+
+        def body(ins: Sequence[Any], outs: Sequence[Any]) -> Any:
+            pointers = [each.data for each in (*ins, *outs)]
+            return tvm.tirx.call_extern("int32", function.name, function.band, *pointers)
+
+        def call(*tensors: Any) -> Any:
+            return te.extern(chain.shape, [*tensors], body, dtype=chain.dtype)
+
+        tensors = first, relax.const(function.constants), *others
+        return self.bb.emit_te(call, *tensors, primfunc_name_hint=chain.name)
+
+
+def fused(model: ir.Model, chains: Sequence[Chain], target: Any) -> Any:
     """Channels last, where the vector lanes run along the channels."""
-    module, passes = from_onnx(onnx.load(file)), relax.transform
+    module = _Importer(chains).from_onnx(to_proto(model).graph, opset_of(model))
+    passes = relax.transform
     with target:
         module = passes.DecomposeOpsForInference()(module)
         with suppress(Exception):  # some operators have no other layout
@@ -84,12 +118,9 @@ def by_default(function: Any, machine: Machine) -> Any:
     return function
 
 
-def export(
-    module: Any, tuned: Mapping[str, Any], machine: Machine, target: Any, file: str, linker: str
-) -> None:
+def compiled(module: Any, tuned: Mapping[str, Any], machine: Machine, target: Any) -> Any:
     module = module.clone()
     for name, (function, _) in kernels(module).items():
         chosen = tuned[name] if name in tuned else by_default(function, machine)
         module[name] = chosen.without_attr("global_symbol").with_attr("tirx.is_scheduled", True)
-    built = tvm.compile(module, target=target, relax_pipeline="default_build")
-    built.export_library(file, cc=linker)
+    return tvm.compile(module, target=target, relax_pipeline="default_build")

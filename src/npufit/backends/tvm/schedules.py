@@ -7,15 +7,10 @@ from typing import Any
 
 from tvm.s_tir import Schedule
 
+from npufit.backends.tvm.machine import Machine
+
 _REDUCES = 2  # TVM's number for that kind of iteration variable
 _MOST_ROWS, _MOST_UNROLLED = 14, 3
-
-
-@dataclass(frozen=True)
-class Machine:
-    lanes: int
-    registers: int
-    parallel: bool
 
 
 @dataclass(frozen=True)

@@ -178,7 +178,5 @@ def _with_engine(profile: Profile, engine: str | None) -> Profile:
             f"{profile.name} in {profile.precision} needs {profile.backend}. Leave out --engine."
         )
     name = engine or profile.backend
-    if name == "tvm" and profile.precision == "int8":
-        raise NpufitError("npufit builds for TVM in fp32 only. Use another --engine for int8.")
     static = profile.static_shapes or get_backend(name).needs_static_shapes
     return profile.model_copy(update={"backend": name, "static_shapes": static})
