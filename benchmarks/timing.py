@@ -20,8 +20,11 @@ typedef __m256i Lanes;
 #define STEP _mm256_dpbusd_avx_epi32
 #else
 typedef __m256i Lanes;
-#define STEP(sum, a, b) _mm256_add_epi32( \\
-    sum, _mm256_madd_epi16(_mm256_maddubs_epi16(sum, a), b))
+static inline Lanes STEP(Lanes sum, Lanes a, Lanes b) {
+    Lanes pairs;
+    asm volatile("vpmaddubsw %1, %2, %0" : "=x"(pairs) : "x"(a), "x"(b));
+    return _mm256_add_epi32(sum, _mm256_madd_epi16(pairs, b));
+}
 #endif
 volatile Lanes seeds[14];
 int main(void) {
