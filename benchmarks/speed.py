@@ -1,8 +1,10 @@
 """Tuned cpu bundles against each engine on the original, in turns in one process.
 
-    python benchmarks/speed.py FOLDER [--threads 1] [--only face,tvm,start]
+    python benchmarks/speed.py FOLDER [--threads 1] [--only face,start] [--released CHECKOUT]
 
 A model NAME.onnx that FOLDER lacks is generated, or exported from its pretrained weights.
+NAME-int8 is that model in int8, on seeded samples. CHECKOUT is an earlier npufit, whose tuned
+bundle of the face network then takes its turns too.
 """
 
 import argparse
@@ -37,7 +39,7 @@ GENERATED = {
     "unfold": lambda: unfold((16, 1, 319, 319), (127, 127), (8, 8)),
     "patches": lambda: eye_conv(319, 127, 8),
 }
-PRETRAINED = ("resnet", "minilm", "dinov2")
+PRETRAINED = ("mobilenet", "efficientnet", "resnet", "minilm", "dinov2")
 BARE = {
     "onnxruntime": """import onnxruntime as o
 s = o.SessionOptions(); s.intra_op_num_threads = 1
@@ -109,16 +111,40 @@ def in_pytorch(path, feeds, threads):
     return run
 
 
-def compare(label, path, scratch, threads, most, **options):
+def released_bundle(checkout, path, folder, threads):
+    words = [
+        "build",
+        path,
+        "--target",
+        "cpu",
+        "--tune",
+        "120",
+        f"--threads={threads}",
+        "-o",
+        folder,
+    ]
+    own = os.environ | {"PYTHONPATH": str(checkout / "src")}
+    subprocess.run([sys.executable, "-m", "npufit", *words], env=own, check=True)
+    return npufit.load(folder)
+
+
+def compare(label, path, scratch, threads, released):
     model = load_model(path).model
     simplify(model)
     (feeds,) = seeded_samples(model.graph, 1)
-    result = npufit.build(path, "cpu", scratch / label, threads=threads, **options)
+    precision = "int8" if label.endswith("-int8") else "fp32"
+    options = {"inputs": seeded_samples(model.graph, 40)} if precision == "int8" else {}
+    result = npufit.build(
+        path, "cpu", scratch / label, threads=threads, tune=120, precision=precision, **options
+    )
     error = max(each.error for each in result.comparisons[-1].outputs)
     with npufit.load(result.bundle) as bundle:
         runs = {"npufit": lambda: bundle.run(feeds), **engines(path, feeds, threads)}
         if path.stem == "face":
             runs["pytorch"] = in_pytorch(path, feeds, threads)
+        if label == "face" and released:
+            earlier = released_bundle(released, path, scratch / "released", threads)
+            runs["released"] = lambda: earlier.run(feeds)
         if path.stem in ("unfold", "patches"):
             source = max(bundle.run(feeds).values(), key=np.size).copy()
             target = source.copy()
@@ -126,8 +152,9 @@ def compare(label, path, scratch, threads, most, **options):
         times = in_turns(runs)
     ours = times.pop("npufit")
     ratios = ", ".join(f"{name} {seconds / ours:.2f}" for name, seconds in times.items())
+    most = peak(scratch, threads, precision)
     share = count_operations(model.graph) / ours / most
-    work = "" if "memcpy" in times else f"; {share:.0%} of the peak"
+    work = "" if "memcpy" in times else f"; {share:.0%} of the peak of {most / 1e9:.0f} G/s"
     print(f"{label}: {ours * 1e3:.3g} ms, error {error:.1g}; speed against {ratios}{work}")
     print(f"  {result.tuning.reason}, after {result.tuning.seconds:.0f} s")
     for each in result.tuning.candidates[:4]:
@@ -153,22 +180,20 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--only", default=",".join([*GENERATED, *PRETRAINED, "tvm", "start"]))
+    parser.add_argument("--only", default=",".join([*GENERATED, "face-int8", *PRETRAINED, "start"]))
+    parser.add_argument("--released", type=Path)
     arguments = parser.parse_args()
     folder, threads = arguments.folder, arguments.threads
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        most = peak(scratch, threads)
-        print(f"threads: {threads}; peak: {most / 1e9:.0f} GFLOP/s")
         for label in arguments.only.split(","):
             os.environ["NPUFIT_CACHE"] = str(scratch / f"cache-{label}")
-            path = model_path(folder, "face" if label in ("tvm", "start") else label)
+            path = model_path(folder, "face" if label == "start" else label.removesuffix("-int8"))
             if label == "start":
                 start_up(path, scratch)
             else:
-                options = {"engine": "tvm", "tune": 300} if label == "tvm" else {"tune": 120}
-                compare(label, path, scratch, threads, most, **options)
+                compare(label, path, scratch, threads, arguments.released)
 
 
 if __name__ == "__main__":

@@ -41,12 +41,13 @@ struct Stage {
     }
     static long reach(long rows) { return least(span(rows), L::height); }
     static long inside(long row) { return most(0, least(row, L::height)); }
-    static long own_bytes(long rows) { return (rows * ROW * sizeof(Out) + 63) / 64 * 64; }
-    static long bytes(long rows) { return own_bytes(rows) + Before::bytes(reach(rows)); }
+    // The room that the stages before it need for so many of its rows, and with these rows too.
+    static long earlier(long rows) { return Before::bytes(reach(rows)); }
+    static long bytes(long rows) { return earlier(rows) + (rows * ROW * sizeof(Out) | 63) + 1; }
 
     void start(const void* input, const Operands* operands, char* room, long rows) {
-        with = operands[STAGES - 1], held = (Out*)room, first = done = 0;
-        before.start(input, operands, room + own_bytes(rows), reach(rows));
+        with = operands[STAGES - 1], held = (Out*)(room + earlier(rows)), first = done = 0;
+        before.start(input, operands, room, reach(rows));
     }
 
     void compute(Out* out, long begin, long end) {
@@ -75,9 +76,10 @@ struct Chain {
     // The threads share the rows of all images.
     int work(long member, long members) const {
         constexpr long ROWS = (long)C::images * Last::HEIGHT, PER_IMAGE = Last::HEIGHT * Last::ROW;
-        char* room = (char*)TVMBackendAllocWorkspace(1, 0, Last::bytes(band), 1, 8);
+        char* room = (char*)TVMBackendAllocWorkspace(1, 0, Last::earlier(band) + 1, 1, 8);
         if (!room) return -1;
-        for (long row = ROWS * member / members, stop = ROWS * (member + 1) / members; row < stop;) {
+        long row = ROWS * member / members, stop = ROWS * (member + 1) / members;
+        while (row < stop) {
             long image = row / Last::HEIGHT, begin = row % Last::HEIGHT;
             long count = least(Last::HEIGHT - begin, stop - row), bands = (count + band - 1) / band;
             const void* others[C::others + 1];

@@ -100,7 +100,7 @@ class Epilogue:
             need(all(each.dtype == ir.DataType.FLOAT for each in inputs), "it is not in floats")
             need(operator not in _PAIRS or len(inputs) == 2, "it has no two inputs")
         operands = [*map(self._operand, inputs), *map(self.row, numbers)]
-        self.define(node.outputs[0], _FORMULAS[operator].format(*operands))
+        self.define(node.outputs[0], _formula(node).format(*operands))
 
     def by_channel(self, array: Array) -> Array:
         sizes = (1,) * (len(self.shape) - array.ndim) + array.shape
@@ -121,6 +121,13 @@ class Epilogue:
         self.others.append(stored[0] if stored else value)
         self.define(value, loaded)
         return self.names[value]
+
+
+def _formula(node: ir.Node) -> str:
+    slopes = {"LeakyRelu": attribute(node, "alpha", 0), "PRelu": constant(input_at(node, 1))}
+    if (slope := slopes.get(node.op_type)) is not None and np.max(slope) <= 1:
+        return "at_least({0}, {0} * {1})"  # one instruction fewer
+    return _FORMULAS[node.op_type]
 
 
 def _bound(clip: ir.Node, place: int, default: float) -> npt.ArrayLike:

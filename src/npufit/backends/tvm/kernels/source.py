@@ -161,8 +161,7 @@ class Source:
             return {"rows": -(-width // tiles), "vectors": 1, "takes_largest": largest}
         widest = 2 if few else 4
         vectors = 3 if count % widest and not count % 3 else min(widest, count)
-        sums = 24 if not few else 12 if stage.widths[0] > 1 or self.machine.int8 == "exact" else 10
-        rows = min(sums // vectors, _MOST_ROWS, height * width)
+        rows = min(self.machine.registers * 3 // 4 // vectors, _MOST_ROWS, height * width)
         panel = vectors * self.machine.lanes
         panels = max(_BYTES_A_BLOCK // (panel * stage.sizes[0][2] * stage.widths[0]), 1)
         return {"rows": rows, "vectors": vectors, "block": panels * panel}

@@ -13,6 +13,18 @@ struct Operands {
     const void* const* others;
 };
 
+// N channels of COUNT pixels. All are finished before any is stored, so the table is read once.
+template <class L, int COUNT, int N>
+static INLINE void write_out(const typename L::Sums* sums, const Operands& with,
+                             typename L::Out* out, long pixel, int channel) {
+    Floats results[COUNT];
+    UNROLLED for (int x = 0; x < COUNT; x++) {
+        long place = (pixel + x) * L::out_channels + channel;
+        results[x] = L::template finish<N>(sums[x], with.table + channel, with.others, place);
+    }
+    UNROLLED for (int x = 0; x < COUNT; x++) store<N>(out + x * L::out_pitch + channel, results[x]);
+}
+
 // Every pixel times one matrix, in tiles of results that stay in registers.
 template <class L>
 struct Product {
@@ -39,10 +51,10 @@ struct Product {
         const float* weights = (const float*)own.with.weights + (long)channel * STEPS;
         const float* table = own.with.table + channel;
         const In* pixels = own.in + pixel * L::in_pitch;
-        typename L::Sums sums[ROWS][VECTORS];
+        typename L::Sums sums[VECTORS][ROWS];
         UNROLLED for (int row = 0; row < ROWS; row++)
             UNROLLED for (int v = 0; v < VECTORS; v++)
-                sums[row][v] = (typename L::Sums)load(table + v * LANES);
+                sums[v][row] = (typename L::Sums)load(table + v * LANES);
         _Pragma("GCC unroll 2") for (long step = 0; step < STEPS; step++) {
             if constexpr (L::block < L::out_channels)
                 __builtin_prefetch(own.coming + step * own.pace, 0, 2);
@@ -52,24 +64,18 @@ struct Product {
                     if constexpr (IN_BYTES) {
                         int32_t four;
                         memcpy(&four, pixels + row * L::in_pitch + 4 * step, 4);
-                        sums[row][v] =
-                            add_products<NATIVE>(sums[row][v], Ints{} + four, (Ints)factors);
+                        sums[v][row] =
+                            add_products<NATIVE>(sums[v][row], Ints{} + four, (Ints)factors);
                     } else {
-                        sums[row][v] += pixels[row * L::in_pitch + step] * factors;
+                        sums[v][row] += pixels[row * L::in_pitch + step] * factors;
                     }
                 }
         }
-        Out* __restrict to = own.out + pixel * L::out_pitch + channel;
-        auto finish = [&](int row, int v, auto lanes) __attribute__((always_inline)) {
-            constexpr int N = sizeof(*lanes);
-            long place = (pixel + row) * L::out_channels + channel + v * LANES;
-            store<N>(to + row * L::out_pitch + v * LANES,
-                     L::template finish<N>(sums[row][v], table + v * LANES, own.with.others, place));
-        };
-        UNROLLED for (int row = 0; row < ROWS; row++) {
-            UNROLLED for (int v = 0; v < VECTORS - 1; v++) finish(row, v, (char(*)[LANES])0);
-            finish(row, VECTORS - 1, (char(*)[(COLUMNS - 1) % LANES + 1])0);
-        }
+        constexpr int LAST = VECTORS - 1, REST = COLUMNS - LAST * LANES;
+        Out* out = own.out + pixel * L::out_pitch;
+        UNROLLED for (int v = 0; v < LAST; v++)
+            write_out<L, ROWS, LANES>(sums[v], own.with, out, pixel, channel + v * LANES);
+        write_out<L, ROWS, REST>(sums[LAST], own.with, out, pixel, channel + LAST * LANES);
     }
 
     // One tile for each panel of channels from `first` to `last`.
@@ -143,11 +149,7 @@ struct Depthwise {
                     else
                         sums[x] += value * load(weights + (y * L::window_width + tap) * LANES);
                 }
-        Out* __restrict to = at.out + channel;
-        UNROLLED for (int x = 0; x < COUNT; x++) {
-            long place = (at.pixel + x) * L::channels + channel;
-            store<N>(to + x * L::out_pitch, L::template finish<N>(sums[x], table, with.others, place));
-        }
+        write_out<L, COUNT, N>(sums, with, at.out, at.pixel, channel);
     }
 
     template <int COUNT, int LOW, int HIGH>

@@ -7,6 +7,8 @@
 #include <immintrin.h>
 #elif defined(__aarch64__)
 #include <arm_neon.h>
+#endif
+#if defined(__aarch64__) && !defined(__ARM_FEATURE_DOTPROD)
 #include <sys/auxv.h>
 #endif
 
@@ -34,6 +36,9 @@ static INLINE Floats at_most(Floats x, Floats high) { return _mm512_min_ps(high,
 #elif defined(__AVX2__) && LANES == 8
 static INLINE Floats at_least(Floats x, Floats low) { return _mm256_max_ps(low, x); }
 static INLINE Floats at_most(Floats x, Floats high) { return _mm256_min_ps(high, x); }
+#elif defined(__aarch64__) && LANES == 4
+static INLINE Floats at_least(Floats x, Floats low) { return vmaxq_f32(low, x); }
+static INLINE Floats at_most(Floats x, Floats high) { return vminq_f32(high, x); }
 #else
 static INLINE Floats at_least(Floats x, Floats low) { return low > x ? low : x; }
 static INLINE Floats at_most(Floats x, Floats high) { return high < x ? high : x; }
@@ -71,6 +76,8 @@ static INLINE Floats load(const uint8_t* from) {
     return reals((Ints)_mm512_cvtepu8_epi32((__m128i)values));
 #elif defined(__AVX2__) && LANES == 8
     return reals((Ints)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128((int64_t)values)));
+#elif defined(__aarch64__) && LANES == 4
+    return reals((Ints)vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8((uint32_t)values)))));
 #else
     return reals(__builtin_convertvector(values, Ints));
 #endif
@@ -85,7 +92,11 @@ static INLINE void store(float* to, Floats values) {
 template <int N>
 static INLINE void store(uint8_t* to, Floats values) {
     Ints whole = (Ints)values;
-#if defined(__AVX2__) && LANES == 8
+#if defined(__AVX512F__) && LANES == 16
+    __m128i bytes = _mm512_cvtepi32_epi8((__m512i)whole);
+#elif defined(__aarch64__) && LANES == 4
+    uint8x8_t bytes = vqtbl1_u8((uint8x16_t)whole, vcreate_u8(0x0c080400));
+#elif defined(__AVX2__) && LANES == 8
     __m256i lowest = _mm256_shuffle_epi8((__m256i)whole, _mm256_set1_epi32(0x0c080400));
     __m128i bytes =
         _mm_unpacklo_epi32(_mm256_castsi256_si128(lowest), _mm256_extracti128_si256(lowest, 1));
@@ -97,14 +108,22 @@ static INLINE void store(uint8_t* to, Floats values) {
 
 // add_products adds to each lane the products of four bytes of an input and four int8 weights.
 // NATIVE says whether the processor has one instruction for that.
-#if defined(__aarch64__)
+#if defined(__aarch64__) && !defined(__ARM_FEATURE_DOTPROD)
 constexpr bool ASKS_THE_PROCESSOR = true;
 static bool has_dot_products() { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP; }
+#else
+constexpr bool ASKS_THE_PROCESSOR = false;
+static bool has_dot_products() { return true; }
+#endif
 
+#if defined(__aarch64__)
 // Arm multiplies signed by signed, so the input is lowered by 128, and the sums start higher.
 template <bool NATIVE>
 static INLINE Ints add_products(Ints sums, Ints input, Ints weights) {
     int8x16_t a = veorq_s8((int8x16_t)input, vdupq_n_s8(-128)), b = (int8x16_t)weights;
+#if defined(__ARM_FEATURE_DOTPROD)
+    return (Ints)vdotq_s32((int32x4_t)sums, a, b);
+#endif
     if constexpr (NATIVE) {
         asm(".arch armv8.2-a+dotprod\n sdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(a), "w"(b));
         return sums;
@@ -113,9 +132,6 @@ static INLINE Ints add_products(Ints sums, Ints input, Ints weights) {
     return sums + (Ints)vpaddq_s32(vpaddlq_s16(low), vpaddlq_s16(high));
 }
 #else
-constexpr bool ASKS_THE_PROCESSOR = false;
-static bool has_dot_products() { return true; }
-
 template <bool NATIVE>
 static INLINE Ints add_products(Ints sums, Ints input, Ints weights) {
 #if defined(__AVX512VNNI__) && LANES == 16
