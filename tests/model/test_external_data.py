@@ -7,6 +7,7 @@ import pytest
 
 import npufit
 from npufit.model.io import load_model, to_proto
+from npufit.model.serializing import in_pieces
 
 from graphs import assert_same, make, small_net
 
@@ -18,6 +19,15 @@ def saved(tmp_path):
     options = {"save_as_external_data": True, "location": "w.data", "size_threshold": 0}
     onnx.save(small_net(), folder / "model.onnx", **options)
     return folder / "model.onnx"
+
+
+def test_a_model_in_pieces_has_the_bytes_of_the_whole(saved, save):
+    inline = small_net()
+    inline.doc_string, inline.graph.doc_string = "before the graph", "after the weights"
+    onnx.helper.set_model_props(inline, {"after": "the graph"})
+    for model in (load_model(each).model for each in (saved, save(inline))):
+        whole = to_proto(model).SerializeToString()
+        assert b"".join(in_pieces(model)) == whole == to_proto(model).SerializeToString()
 
 
 @pytest.mark.parametrize("way", ["parent", "absolute", "link"])

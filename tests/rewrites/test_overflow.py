@@ -16,6 +16,12 @@ def test_the_finding_is_at_the_first_tensor_out_of_range(save):
     assert result.ok
 
 
+def test_an_overflow_is_seen_through_large_weights(save):
+    model = of("[product] y = MatMul(x, w)", (1, 256), w=np.full((256, 256), 300, np.float32))
+    result = npufit.check(save(model), "rk3588", inputs=np.ones((1, 256), np.float32))
+    assert [(each.verdict, each.nodes) for each in result.findings] == [("risk", ("product",))]
+
+
 def test_values_in_range_and_int8_are_no_risk(save):
     model = of("y = Mul(x, x)")
     small, large = uniform_inputs(model, -255, 255), uniform_inputs(model, -257, 257)

@@ -14,11 +14,13 @@ from npufit.model.bounds import TOO_DEEP, require_bounded, require_bounded_graph
 from npufit.model.external import ExternalData, map_external_data
 from npufit.model.graph import constant, given, is_negative, name_of, opset_of, subgraphs
 from npufit.model.lineage import make_names_unique, record_origins
+from npufit.model.serializing import in_pieces
 from npufit.model.zip_map import unzip_outputs
 
 OLDEST_OPSET = 7
 # Protocol buffers end at 2 GiB; the rest is left for the graph.
 _MOST_BYTES_IN_ONE_FILE = 1900 << 20
+_FEWEST_BYTES_FOR_PIECES = 16 << 20
 _IR_VERSION_WITH_PLAIN_WEIGHTS = 4
 _NOT_MODELS = {
     b"version https://git-lfs": "is a Git LFS pointer. Run `git lfs pull` to get the model.",
@@ -158,11 +160,14 @@ def save_model(model: ir.Model, path: Path) -> list[Path]:
     weights = (
         value.const_value for graph in model.graphs() for value in graph.initializers.values()
     )
-    if sum(tensor.nbytes for tensor in weights if tensor is not None) <= _MOST_BYTES_IN_ONE_FILE:
-        path.write_bytes(to_proto(model).SerializeToString())
+    size = sum(tensor.nbytes for tensor in weights if tensor is not None)
+    _lower_ir_version(model)
+    if size <= _MOST_BYTES_IN_ONE_FILE:
+        small = size < _FEWEST_BYTES_FOR_PIECES  # then it is quicker in one piece
+        with path.open("wb") as file:
+            file.writelines([to_proto(model).SerializeToString()] if small else in_pieces(model))
         return [path]
     data = path.with_name(f"{path.name}.data")
-    _lower_ir_version(model)
     ir.save(model, path, format="protobuf", external_data=data.name)
     return [data, path]
 

@@ -16,6 +16,7 @@ from npufit.model.simplify import drop_unused
 from npufit.tensors.spec import Sample
 
 _MOVES = ("Gather", "Pad", "Reshape", "Transpose")
+_LARGE_BYTES = 1 << 16
 Ranges = dict[str, tuple[float, float]]
 
 
@@ -41,11 +42,12 @@ def observe_ranges(model: ir.Model, samples: Sequence[Sample]) -> Ranges:
     if not taps:
         return {}
     drop_unused(model)
+    weights = _as_inputs(graph)
     with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
         file = save_model(model, Path(scratch) / "tapped.onnx")[-1]
         try:
             runner = Runner(file, [tap for pair in taps.values() for tap in pair])
-            runs = [runner.run(sample) for sample in samples]
+            runs = [runner.run(sample | weights) for sample in samples]
         except NpufitError:  # the comparison with the original reports a model that does not run
             return {}
     return {
@@ -55,3 +57,16 @@ def observe_ranges(model: ir.Model, samples: Sequence[Sample]) -> Ranges:
         )
         for name, (low, high) in taps.items()
     }
+
+
+def _as_inputs(graph: ir.Graph) -> Sample:
+    """onnxruntime reads an input where it lies, and a weight in a file is copied several times."""
+    weights = {}
+    for name, value in [*graph.initializers.items()]:
+        tensor = value.const_value
+        if tensor is not None and value.dtype == ir.DataType.FLOAT and tensor.nbytes > _LARGE_BYTES:
+            weights[name] = array = tensor.numpy()
+            del graph.initializers[name]
+            value.const_value, value.shape = None, ir.Shape(array.shape)
+            graph.inputs.append(value)
+    return weights

@@ -1,6 +1,7 @@
 """The original's answers: the user's own file, run with no graph optimisation."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from npufit.model.lineage import origins
 from npufit.model.section import live_nodes
 from npufit.model.zip_map import unzip_outputs
 from npufit.runtime.onnxruntime_executor import VERSION, exact_bytes, open_session
+from npufit.runtime.unsigned import OPERANDS
 from npufit.tensors.compare import Answer, Decision
 from npufit.tensors.dump import Recorded
 from npufit.tensors.spec import Sample
@@ -30,6 +32,8 @@ _KEEP_ORDER = ("Cast", "Flatten", "Identity", "Not", "Reshape", "Squeeze", "Unsq
 _COMPARISONS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _MAKE_SEQUENCES = ("ToSequence", "Construct", "Empty", "Erase", "Insert", "SequenceMap")
 _EXTERNAL_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
+# Threads that spin between nodes take the cores of a compiler, or of a sweep's other builds.
+_NO_SPINNING = {"session.intra_op.allow_spinning": 0}
 
 
 class Runner:
@@ -39,15 +43,21 @@ class Runner:
         self._tensors = list(dict.fromkeys(tensors))
         self.notice: str | None = None
         proto = onnx.load(path, format="protobuf", load_external_data=False)
-        unzip_outputs(proto)
+        unzipped = unzip_outputs(proto)
         declared = {output.name for output in proto.graph.output}
         proto.graph.output.extend(
             onnx.ValueInfoProto(name=name) for name in self._tensors if name not in declared
         )
         external = ExternalData(proto, path)
         external.follow_links(absolute=False)
-        config = {_EXTERNAL_DATA_FOLDER: external.folder}
+        config = {_EXTERNAL_DATA_FOLDER: external.folder, **_NO_SPINNING}
         self._run: Callable[..., Any]
+        integers = any(node.op_type in OPERANDS for node in proto.graph.node)
+        if declared.issuperset(self._tensors) and not (unzipped or external.files or integers):
+            with suppress(Exception):  # the other way says why
+                # From the file itself, which spares copies of its weights.
+                self._run = open_session(path, optimise=False, config=config).run
+                return
         try:
             self._run = open_session(exact_bytes(proto), optimise=False, config=config).run
         except Exception as error:  # its errors share no base class

@@ -1,7 +1,7 @@
 """Ways in which an engine may round a model's weights and results, imitated in float32."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,6 +29,7 @@ _LAYERS = PRODUCTS | {"Add", "AveragePool", "GlobalAveragePool", "Mul", "Sigmoid
 _FUSED = frozenset({"BatchNormalization", "Clip", "Relu"})
 # The share of values that a calibration by percentile cuts off.
 _CUT_OFF = 1e-4
+_BLOCK = 1 << 15
 
 # For each sample, the lowest and the highest value; and how many values a sample has.
 Extent = tuple[list[tuple[float, float]], int]
@@ -52,15 +53,19 @@ class InFloats(Way):
         if node.op_type in _ONE_OPERAND and value is not node.inputs[0]:
             return array
         if not self._seed:
-            return self._rounded(array)
+            return _in_blocks(self._rounded, array)
         # A compiler folds gains into the weights, so they round at other places.
         random = np.random.default_rng([self._seed, array.size])
         gain = random.uniform(1, 2, array.shape[:1]).astype(np.float32)
         gain = gain.reshape(gain.shape + (1,) * (array.ndim - 1))
+        exact = array.size == 1 and array == np.rint(array)
+        return array if exact else _in_blocks(self._moved, array, gain)
+
+    def _moved(self, array: Array, gain: Array) -> Array:
         with np.errstate(over="ignore", invalid="ignore"):
             moved = self._rounded(array * gain) / gain
-        exact = (array == np.rint(array)) & (array.size == 1)
-        return np.where(np.isfinite(moved) & ~exact, moved, array).astype(array.dtype)
+        kept = np.isfinite(moved)
+        return np.asarray(moved if kept.all() else np.where(kept, moved, array), array.dtype)
 
     def result(self, value: ir.Value, array: Array) -> Array:
         node = value.producer()
@@ -86,6 +91,17 @@ class InFloats(Way):
         return (rounded if kept.all() else np.where(kept, rounded, array)).astype(
             array.dtype, copy=False
         )
+
+
+def _in_blocks(function: Callable[..., Array], array: Array, *by_row: Array) -> Array:
+    """Rounding takes many passes, which are quick over rows that stay in the processor's cache."""
+    if array.size <= _BLOCK:
+        return function(array, *by_row)
+    result, rows = np.empty_like(array), max(_BLOCK * len(array) // array.size, 1)
+    for start in range(0, len(array), rows):
+        block = slice(start, start + rows)
+        result[block] = function(array[block], *(each[block] for each in by_row))
+    return result
 
 
 @dataclass(frozen=True)
