@@ -1,5 +1,6 @@
 """Faults that the real toolkit cannot be made to show, with a job of our own."""
 
+import itertools
 import os
 import signal
 import subprocess
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from npufit import NpufitError
-from npufit.backends.worker import Job, JobDied
+from npufit.backends.worker import Job, JobDied, meanwhile, start_early
 
 from watching import soon
 
@@ -21,6 +22,9 @@ class Job:
     def hang(self, note):
         pathlib.Path(note).write_text(str(os.getpid()))
         time.sleep(600)
+    def wait(self, note):
+        while not os.path.exists(note):
+            time.sleep(0.01)
 """
 
 
@@ -73,7 +77,36 @@ Job(Path(sys.executable), Path({str(script)!r})).call("hang", note={str(note)!r}
     assert soon(lambda: ended(note))
 
 
-def test_a_broken_environment_is_named(tmp_path):
+@pytest.fixture
+def two_cores(monkeypatch):
+    monkeypatch.setattr("npufit.backends.worker._has_a_second_core", lambda: True)
+
+
+def test_chores_run_during_a_call_and_do_not_lift_its_limit(script, tmp_path, two_cores):
+    note, job = tmp_path / "note", Job(Path(sys.executable), script, seconds=2)
+    with meanwhile(note.touch() for _ in itertools.count()):
+        job.call("wait", note=str(note))
+        with pytest.raises(JobDied, match="no answer in 2 s"):
+            job.call("hang", note=str(note))
+    job.close()
+
+
+def test_a_toolchain_that_starts_early_serves_the_first_job(script, tmp_path, two_cores):
+    starts = tmp_path / "starts"
+    script.write_text(f"{SCRIPT}\nwith open({str(starts)!r}, 'a') as file: file.write('x')")
+    for _ in range(2):
+        start_early(Path(sys.executable), script)
+    assert soon(starts.exists)
+    job = Job(Path(sys.executable), script)
+    job.call("tell", note=str(tmp_path / "pid"))
+    job.close()
+    assert starts.read_text() == "x"
+
+
+@pytest.mark.parametrize("early", [False, True])
+def test_a_broken_environment_is_named(tmp_path, two_cores, early):
     (tmp_path / "job.py").write_text("import no_such_toolkit")
+    if early:
+        start_early(Path(sys.executable), tmp_path / "job.py")
     with pytest.raises(NpufitError, match=r"does not start.*no_such_toolkit"):
         Job(Path(sys.executable), tmp_path / "job.py")

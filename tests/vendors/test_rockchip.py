@@ -115,6 +115,25 @@ def test_a_compile_is_cached_by_content(save, tmp_path, monkeypatch):
         npufit.build(save(small_net()), "rk3588", tmp_path / "c", inputs=np.ones((1, 3, 8, 8)))
 
 
+@pytest.mark.parametrize(("width", "compiles"), [(64, 2), (2100, 1)])
+def test_only_a_small_model_is_compiled_again_for_the_plot(
+    save, tmp_path, monkeypatch, width, compiles
+):
+    call, copies = Job.call, []
+
+    def watched(job, method, **arguments):
+        call(job, method, **arguments)
+        if method == "build":
+            copies.append([*job.folder.glob("*.onnx")])
+
+    monkeypatch.setattr(Job, "call", watched)
+    model = of("a = Conv(x, w) y = Relu(a)", (1, width, 2, 2), w=(width, width, 1, 1))
+    result = npufit.build(save(model), "rk3588", tmp_path / "b")
+    assert result.verified
+    assert copies == [[]] * compiles
+    assert "npufit diff MODEL" in result.report.read_text()
+
+
 def test_on_a_pc_it_says_simulator_and_needs_the_sim_folder(save, tmp_path):
     bundle = npufit.build(save(small_net()), "rk3588", tmp_path / "b").bundle
     assert json.loads((bundle / "manifest.json").read_text())["toolkit"]

@@ -8,6 +8,7 @@ script that defines `Job`. Requests and replies are lines of JSON on stdin and s
     {"call": null}                     ends the job: {"exit": STATUS}, as when it crashes
 """
 
+import gc
 import json
 import os
 import runpy
@@ -59,11 +60,14 @@ def main(script: str) -> None:
     requests, replies = os.fdopen(os.dup(0), "rb", 0), os.fdopen(os.dup(1), "wb", 0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    gc.disable()  # what the import makes stays, and a collection would copy its pages in each fork
     try:
         job_class = runpy.run_path(script)["Job"]
     except Exception as error:
         _reply(replies, error=str(error), kind=type(error).__name__)
         return
+    gc.freeze()
+    gc.enable()
     _reply(replies, ok=True)
     while line := requests.readline():
         # A job that is killed leaves its request unread, or half read. Its exit has answered that.
@@ -80,3 +84,4 @@ def main(script: str) -> None:
 
 if __name__ == "__main__":
     main(sys.argv[1])
+    os._exit(0)  # its owner is gone, and unloading a toolchain would take a core for a while

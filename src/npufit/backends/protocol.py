@@ -129,6 +129,10 @@ class Backend(ABC):
     def simulate(self, folder: Path, manifest: Manifest, part: Part) -> Executor:
         """Runs a bundle's part on this machine."""
 
+    def prepare(self, wanted: str | None) -> None:
+        """A compile will follow, so a toolchain that is slow to start may start now."""
+        return
+
     def open_binary(self, folder: Path, manifest: Manifest, part: Part) -> Executor | None:
         """Executes the part's own file on this machine, where `simulate` runs another form."""
         return None

@@ -9,6 +9,7 @@ import select
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from collections import defaultdict
@@ -23,8 +24,12 @@ from npufit.errors import NpufitError
 
 _SERVER = Path(__file__).with_name("fork_server.py")
 _SECONDS_TO_START, _SECONDS_TO_FORK = 300.0, 20.0
+# A chore would only hold up a call that is answered sooner.
+_SECONDS_BEFORE_A_CHORE = 0.15
 _FULL_BELOW_BYTES, _MOST_LOG_BYTES = 1 << 16, 1 << 28
 _AFTER_A_KILL = "the system kills a process when memory runs out: free some, and try again"
+# A compiler copies the weights many times, and each small page of a copy costs a fault.
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 _NO_SPACE = os.strerror(errno.ENOSPC)
 
 
@@ -62,6 +67,24 @@ def watching_for_stops() -> Iterator[list[JobStopped]]:
         _stops.reset(token)
 
 
+_chores: ContextVar[Iterator[object]] = ContextVar("chores")
+
+
+def _has_a_second_core() -> bool:
+    allowed = os.sched_getaffinity(0) if sys.platform == "linux" else range(os.cpu_count() or 1)
+    return len(allowed) > 1
+
+
+@contextmanager
+def meanwhile(chores: Iterator[object]) -> Iterator[None]:
+    """While this thread waits for a job, it draws from `chores`. Some may never be drawn."""
+    token = _chores.set(chores if _has_a_second_core() else iter(()))
+    try:
+        yield
+    finally:
+        _chores.reset(token)
+
+
 @contextmanager
 def reporting(simulator: str, reason: Callable[[str], str] = str) -> Iterator[None]:
     """A failure in a run of a bundle, as a message to the user."""
@@ -94,23 +117,31 @@ class _Server:
     def __init__(self, python: Path, script: Path) -> None:
         # Toolchains make temporary folders when they are imported, and leave files in them.
         self._scratch = tempfile.TemporaryDirectory(prefix="npufit-", ignore_cleanup_errors=True)
+        # npufit's own workers time engines, which must run as they will for the user.
+        defaults = {} if python == Path(sys.executable) else _HUGE_PAGES
         # Isolated mode keeps this folder's modules from shadowing the vendor's.
         self.process = subprocess.Popen(
             [python, "-I", "-u", "-X", "utf8", _SERVER, script],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=vendor_environment() | {"TMPDIR": self._scratch.name},
+            env=defaults | vendor_environment() | {"TMPDIR": self._scratch.name},
             bufsize=0,
             start_new_session=True,
         )
         atexit.register(self.kill)
+        self._python, self._started = python, False
+
+    def wait_for_start(self) -> None:
+        if self._started:
+            return
+        self._started = True
         try:
             self.exchange(None, _SECONDS_TO_START)
         except (JobError, JobDied) as error:
             self.kill()
             raise NpufitError(
-                f"the toolchain in {python} does not start ({error}). "
+                f"the toolchain in {self._python} does not start ({error}). "
                 "Repair that environment, or make a new one with `npufit sdk install`."
             ) from error
 
@@ -120,7 +151,7 @@ class _Server:
             if request is not None:
                 with suppress(BrokenPipeError):
                     self.process.stdin.write(json.dumps(request).encode() + b"\n")
-            if not select.select([self.process.stdout], [], [], seconds)[0]:
+            if not self._answers_within(seconds):
                 raise JobStopped(
                     f"gave no answer in {round(seconds, 1):g} s (NPUFIT_TIMEOUT sets the limit)"
                 )
@@ -134,6 +165,15 @@ class _Server:
             raise JobError(reply["error"], reply["kind"])
         return reply
 
+    def _answers_within(self, seconds: float) -> bool:
+        assert self.process.stdout
+        end, pipes = time.monotonic() + seconds, [self.process.stdout]
+        chores, over = _chores.get(iter(())), object()
+        while not select.select(pipes, [], [], min(seconds, _SECONDS_BEFORE_A_CHORE))[0]:
+            if time.monotonic() >= end or next(chores, over) is over:
+                return bool(select.select(pipes, [], [], max(end - time.monotonic(), 0))[0])
+        return True
+
     def kill(self) -> None:
         atexit.unregister(self.kill)
         if self.process.returncode is None:
@@ -146,6 +186,12 @@ class _Server:
 
 # Importing a toolchain takes seconds, so a server outlives its job and serves the next.
 _idle: dict[tuple[Path, Path], queue.SimpleQueue[_Server]] = defaultdict(queue.SimpleQueue)
+
+
+def start_early(python: Path, script: Path) -> None:
+    """The toolchain is imported on another core, while the caller goes on."""
+    if _has_a_second_core() and (pool := _idle[python, script]).empty():
+        pool.put(_Server(python, script))
 
 
 class Job:
@@ -166,10 +212,12 @@ class Job:
         request = {"fork": str(self.folder)}
         with suppress(queue.Empty):
             self._server = self._pool.get_nowait()
+            self._server.wait_for_start()
             self._exchange(request)
             if self._server.process.returncode is None:  # an idle one may have been killed
                 return
         self._server = _Server(python, script)
+        self._server.wait_for_start()
         self._exchange(request)
 
     def _exchange(self, request: dict[str, Any]) -> None:

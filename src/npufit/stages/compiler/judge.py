@@ -1,12 +1,14 @@
 """The real compiler's word on a model, which outranks the profile's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx_ir as ir
 
+from npufit import progress
 from npufit.backends.protocol import Compilation, Int8Plan, get_backend
+from npufit.backends.worker import meanwhile
 from npufit.model.lineage import origins
 from npufit.model.switches import constant_advice
 from npufit.results import Comparison, Finding, Ran
@@ -42,7 +44,8 @@ def judge(
     requested: Sequence[str] = (),
     plan: Int8Plan | None = None,
 ) -> Judgement:
-    compilation = compile_for(target, model, reference, folder, requested, plan or Int8Plan())
+    with meanwhile(_first_draw(target, reference)):
+        compilation = compile_for(target, model, reference, folder, requested, plan or Int8Plan())
     findings = _explained([*map(target.assessor.on_board, compilation.findings)], foreseen)
     findings = _with_advice(findings, model.graph)
     if compilation.part is None:
@@ -70,6 +73,16 @@ def judge(
     return Judgement(
         compilation, findings, [comparison], folder, model, requested, plan, unexplained=unexplained
     )
+
+
+def _first_draw(target: Target, reference: Reference) -> Iterator[object]:
+    """Of the floor, which the comparison of a vendor's build in floats nearly always asks for."""
+    if target.backend.recipe and target.settings.precision != "int8" and not reference.quantized:
+        floor = reference.standard(target.settings.precision, "built").floor
+        for sample in range(len(reference.samples)):
+            with progress.muted():
+                noise = floor.noise(0, sample)
+            yield noise
 
 
 def stand_ins(built: Compilation, target: Target) -> list[str]:

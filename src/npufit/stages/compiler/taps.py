@@ -12,7 +12,7 @@ from npufit.errors import NpufitError
 from npufit.model.graph import given, name_of
 from npufit.model.lineage import origins
 from npufit.model.section import declare, live_nodes
-from npufit.model.shapes import size_in_bytes
+from npufit.model.shapes import size_in_bytes, weight_bytes
 from npufit.model.stepwise import compute, feed
 from npufit.placement.constraints import COPY
 from npufit.stages.compiler.compiling import compile_for
@@ -25,6 +25,8 @@ from npufit.tensors.spec import Sample
 
 _MOST_BYTES = 1 << 30
 _QUICK_BUILD, _LEAST_SECONDS = 60.0, 10.0
+# With more weights than these, a vendor's compile is most of a build, and a plot would double it.
+_MOST_WEIGHT_BYTES = 16 << 20
 _POINTS_IN_A_PLOT, _MOST_BYTES_A_POINT = 24, 32 << 20
 # A compiler merges these into the layer before, so their results are where its layers end.
 _ENDS = ("Add", "Clip", "Gelu", "HardSwish", "LayerNormalization", "LeakyRelu", "PRelu", "Relu")
@@ -90,6 +92,7 @@ def errors_by_depth(job: Job, judgement: Judgement, target: Target) -> list[tupl
         target.backend.runs_its_builds
         and target.backend.engine != "tvm"
         and COPY not in target.devices.values()
+        and not (target.backend.recipe and weight_bytes(judgement.model.graph) > _MOST_WEIGHT_BYTES)
         and budget.spent < min(_QUICK_BUILD, budget.left)
     )
     values = tappable(source, judgement.model, _POINTS_IN_A_PLOT) if cheap else []

@@ -96,6 +96,8 @@ class Job:
         available = chosen.installed is not None and not chosen.takes_qdq
         self.compiles = available if o.compiler is None else o.compiler
         builds = bundles and self.compiles
+        if builds:
+            chosen.backend.prepare(chosen.settings.toolkit)
         edges = builds and chosen.default_device == NPU and AT_EDGES not in allowed.disabled
         self.allowed: Permissions = replace(allowed, requests=builds, edges=edges)
         chosen = replace(chosen, plain_edges=edges)

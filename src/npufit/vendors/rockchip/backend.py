@@ -8,7 +8,7 @@ from pathlib import Path
 
 from npufit.backends import sdk
 from npufit.backends.protocol import Backend, Compilation, Request
-from npufit.backends.worker import reporting
+from npufit.backends.worker import reporting, start_early
 from npufit.results import Engine
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part, Settings
 from npufit.tensors.dump import Recorded
@@ -18,7 +18,7 @@ from npufit.vendors.rockchip.hybrid import METHODS, Hybrid, higher_precision
 from npufit.vendors.rockchip.log import last_words
 from npufit.vendors.rockchip.recipe import RECIPE
 from npufit.vendors.rockchip.simulator import SIMULATOR_MODEL, Simulator, stand_in
-from npufit.vendors.rockchip.toolkit import Toolkit
+from npufit.vendors.rockchip.toolkit import JOB_SCRIPT, Toolkit
 
 _REPRODUCER = """
 def build_and_run(model, feeds):
@@ -52,6 +52,9 @@ class RknnBackend(Backend):
     def installed_version(self, wanted: str | None) -> str | None:
         environment = sdk.find(RECIPE, wanted)
         return environment.version if environment else None
+
+    def prepare(self, wanted: str | None) -> None:
+        start_early(sdk.require(RECIPE, wanted).python, JOB_SCRIPT)
 
     def compile(self, request: Request) -> Compilation:
         from npufit.vendors.rockchip.compiler import compile_model

@@ -51,7 +51,8 @@ def compile_model(environment: Environment, request: Request) -> Compilation:
     dataset = _write_dataset(part, request) if calibrates else []
     if calibrates:
         dataset.append(_hybrid(graph, request.plan).write(files[-1]))
-    key = cache.key_of([*files, *dataset, JOB_SCRIPT], feeds, environment.version, settings)
+    sources = [sha256(each) for each in (*files, *dataset)]
+    key = cache.key_of([JOB_SCRIPT], feeds, sources, environment.version, settings)
     cached = request.trial_seconds is None
     basis = f"rknn-toolkit2 {environment.version}, {settings.precision}"
     with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
@@ -80,7 +81,7 @@ def compile_model(environment: Environment, request: Request) -> Compilation:
     if cached:
         part = with_layouts(part, folder / _BINARY, log, settings.frame_places(part), raw)
     outputs = boundary.results(part, samples, [as_raw(part, each, scales) for each in raw])
-    hashes = [sha256(each) for each in (folder / _BINARY, *files, *dataset)]
+    hashes = [sha256(folder / _BINARY), *sources]
     recording = Recording(hashes, list(zip(feeds, raw, strict=True)))
     findings = list(reader.of_build())
     built = Compilation(findings, part, outputs, reader.counts(), scales, recordings=[recording])

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 from rknn.api import RKNN
 from ruamel.yaml import YAML
 
@@ -17,6 +18,17 @@ for _module in filter(find_spec, ("onnxruntime", "pkg_resources")):
     import_module(_module)
 
 _ADDED_ENDING = re.compile(r"([-_](rs|tp|int8|mm|conv|sw))+$")
+_DEBUG_COPY = re.compile(r"check\d+_\w+\.onnx")
+_save = onnx.save
+
+
+def _save_unless_for_debugging(model: Any, file: Any, *rest: Any, **options: Any) -> None:
+    """Only a verbose build lists its layers, but it also saves the model after each pass."""
+    if not _DEBUG_COPY.fullmatch(str(file)):
+        _save(model, file, *rest, **options)
+
+
+onnx.save = _save_unless_for_debugging  # type: ignore[assignment]
 
 
 class UnknownOption(Exception):
