@@ -1,6 +1,6 @@
-"""Accuracy and speed of `npufit quantize`, beside onnxruntime's defaults and NNCF.
+"""Accuracy and speed in int8 on one thread: npufit beside NNCF and onnxruntime's quantizers.
 
-    python benchmarks/int8.py resnet.onnx PHOTOS
+    python benchmarks/int8.py resnet.onnx PHOTOS [--tune 60] [--tests 900]
     python benchmarks/int8.py minilm.onnx
 
 The models are from export_pretrained.py. PHOTOS is a clone of EliSchwartz/imagenet-sample-images,
@@ -8,21 +8,32 @@ which has one photograph for each class. The sentences are from Python's own man
 calibrates on the same 100 samples and is judged on others. The peers are the extra `benchmarks`.
 """
 
+import argparse
 import logging
+import os
 import re
-import statistics
 import sys
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 from pydoc_data.topics import topics
 
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
+os.environ.setdefault("NNCF_CI", "1")  # its switch for telemetry
+
+import nncf
 import numpy as np
 import onnx
+import onnxruntime
+import openvino
+from onnxruntime.quantization import CalibrationDataReader, quantize_dynamic, quantize_static
 from PIL import Image, ImageOps
+from timing import in_turns, peak
 
 import npufit
-from npufit.runtime.onnxruntime_executor import open_session
+from npufit.model.work import count_operations
+from npufit.stages.job.job import Job, Options
 
 
 class Photographs:
@@ -39,7 +50,8 @@ class Photographs:
         return {"pixel_values": values.transpose(2, 0, 1)[None].astype(np.float32, order="C")}
 
     def score(self, outputs, _):
-        return f"{np.mean(np.concatenate(outputs).argmax(axis=1) == self._classes):.2%}"
+        chosen = np.concatenate(outputs).argmax(axis=1)
+        return f"{np.mean(chosen == self._classes[: len(chosen)]):.2%}"
 
 
 class Sentences:
@@ -74,14 +86,38 @@ class Sentences:
         return f"least {cosines.min():.4f}, mean {cosines.mean():.4f}"
 
 
+def in_onnxruntime(path):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    return partial(onnxruntime.InferenceSession(path, options).run, None)
+
+
+def in_openvino(model):
+    settings = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
+    request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
+    return lambda sample: request.infer(sample, share_inputs=True, share_outputs=True).to_tuple()
+
+
+def tuned(source, result, task, seconds):
+    options = {"precision": "int8", "inputs": task.calibration, "tune": seconds, "threads": 1}
+    made = npufit.build(source, "cpu", result, **options)
+    print(made.int8, *made.findings, *made.tuning.candidates, sep="\n", file=sys.stderr)
+    print(f"{made.tuning.reason}; its form is {made.int8.form!r}")
+    bundle = npufit.load(made.bundle)
+    return lambda sample: [*bundle.run(sample).values()]
+
+
 def with_npufit(source, result, task):
-    made = npufit.quantize(source, task.calibration, result)
-    print(made.int8, *made.findings, sep="\n", file=sys.stderr)
+    return in_onnxruntime(npufit.quantize(source, task.calibration, result).output)
 
 
-def with_onnxruntime(source, result, task):
-    from onnxruntime.quantization import CalibrationDataReader, quantize_static
+def with_nncf(source, result, task):
+    kind = nncf.ModelType.TRANSFORMER if task.transformer else None
+    model, data = openvino.Core().read_model(source), nncf.Dataset(task.calibration)
+    return in_openvino(nncf.quantize(model, data, subset_size=100, model_type=kind))
 
+
+def static(source, result, task):
     samples = iter(task.calibration)
 
     class Reader(CalibrationDataReader):
@@ -89,35 +125,71 @@ def with_onnxruntime(source, result, task):
             return next(samples, None)
 
     quantize_static(onnx.load(source), result, Reader())
+    return in_onnxruntime(result)
 
 
-def with_nncf(source, result, task):
-    import nncf
-
-    kind = nncf.ModelType.TRANSFORMER if task.transformer else None
-    data = nncf.Dataset(task.calibration)
-    onnx.save(nncf.quantize(onnx.load(source), data, subset_size=100, model_type=kind), result)
-
-
-def seconds(session, sample):
-    start = time.perf_counter()
-    session.run(None, sample)
-    return time.perf_counter() - start
+def dynamic(source, result, task, **options):
+    model = onnx.load(source)
+    del model.graph.value_info[:]  # it turns a Gemm's weights, and then fails on their old shape
+    quantize_dynamic(model, result, **options)
+    return in_onnxruntime(result)
 
 
-logging.disable(logging.WARNING)
-TOOLS = {"npufit": with_npufit, "onnxruntime": with_onnxruntime, "NNCF": with_nncf}
-source, task = Path(sys.argv[1]), Photographs(sys.argv[2]) if sys.argv[2:] else Sentences()
-sessions = {"float": open_session(source, optimise=True, threads=1)}
-with tempfile.TemporaryDirectory() as scratch:
-    for name, quantize in TOOLS.items():
-        quantize(source, Path(scratch) / f"{name}.onnx", task)
-        sessions[name] = open_session(Path(scratch) / f"{name}.onnx", optimise=True, threads=1)
-outputs = {
-    name: [session.run(None, each)[0] for each in task.tests] for name, session in sessions.items()
-}
-turns = [{name: seconds(each, task.tests[0]) for name, each in sessions.items()} for _ in range(60)]
-print(f"{len(task.tests)} samples: {task.measure}, and the speed as a ratio to float on one thread")
-for name in sessions:
-    ratio = statistics.median(turn["float"] / turn[name] for turn in turns)
-    print(f"{name:12} {task.score(outputs[name], outputs['float'])}  {ratio:.2f}")
+def answers(run, samples):
+    return [[each.copy() for each in run(sample)] for sample in samples]
+
+
+def keeps_budget(run, reference):
+    """npufit's verdict, on the samples that a build verifies on."""
+    names = reference.answers[0].outputs
+    results = [dict(zip(names, each, strict=True)) for each in answers(run, reference.samples)]
+    return reference.compare(results, "onnxruntime", "int8", "built", "binary").agrees
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("photos", nargs="?")
+    parser.add_argument("--tune", type=float, default=60)
+    parser.add_argument("--tests", type=int, help="judge the accuracy on so many samples only")
+    arguments = parser.parse_args()
+    logging.disable(logging.WARNING)
+    source = arguments.model
+    task = Photographs(arguments.photos) if arguments.photos else Sentences()
+    task.tests = task.tests[: arguments.tests]
+    tools = {
+        "npufit build --tune": partial(tuned, seconds=arguments.tune),
+        "npufit quantize, in onnxruntime": with_npufit,
+        "NNCF, in OpenVINO": with_nncf,
+        "onnxruntime, static": static,
+        "onnxruntime, dynamic": dynamic,
+        # Its manual's advice for processors without VNNI.
+        "onnxruntime, dynamic in 7 bits": partial(dynamic, per_channel=True, reduce_range=True),
+    }
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        os.environ["NPUFIT_CACHE"] = str(scratch / "cache")
+        runs = {"fp32, onnxruntime": in_onnxruntime(source), "fp32, OpenVINO": in_openvino(source)}
+        for number, (label, make) in enumerate(tools.items()):
+            runs[label] = make(source, scratch / f"{number}.onnx", task)
+        most = peak(scratch, precision="int8")
+        times = in_turns({label: partial(run, task.tests[0]) for label, run in runs.items()}, 60)
+    job = Job(source, "cpu", Options(inputs=task.calibration, precision="int8"))
+    operations, originals = count_operations(job.source.simplified.graph), None
+    best = min(times["fp32, onnxruntime"], times["fp32, OpenVINO"])
+    print(f"{task.measure} on {len(task.tests)} samples; int8 peak: {most / 1e9:.0f} GOP/s")
+    for label, run in runs.items():
+        outputs = [each[0] for each in answers(run, task.tests)]
+        originals, seconds = originals or outputs, times[label]
+        print(
+            f"{label:32} {task.score(outputs, originals)}; "
+            f"{'keeps' if keeps_budget(run, job.reference) else 'is over'} the budget; "
+            f"{seconds * 1e3:.1f} ms, {best / seconds:.2f} of the best in fp32, "
+            f"{operations / seconds / most:.0%} of the int8 peak; "
+            f"the bundle is {seconds / times['npufit build --tune']:.2f} times as fast",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

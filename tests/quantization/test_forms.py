@@ -5,12 +5,15 @@ import onnx
 import pytest
 
 import npufit
+from npufit.model.io import load_model, save_model
+from npufit.model.simplify import simplify
+from npufit.quantization.balancing import balance_products
 from npufit.report.text import int8_lines
 from npufit.runtime.saturation import has_small_sums
 from npufit.stages.speed.tuning import Tuner
 
 from decoders import decoder
-from graphs import normal_inputs, of, operators, run, small_net
+from graphs import assert_same, normal_inputs, of, operators, run, small_net
 from networks import small_face_net, transformer
 
 INPUTS, FLOAT_DEPTHWISE = "inputs", "inputs, depthwise in floats"
@@ -72,11 +75,11 @@ def with_a_deep_negative_side():
     )
 
 
-def with_a_loud_row():
+def with_a_loud_row(width=32):
     """It takes up the scale of the product's input, in each channel, and is then dropped."""
     gains = np.float32([1e4] + [1] * 15)[:, None]
     body = "a = Mul(x, gains) p = MatMul(a, w) y = Div(p, gains)"
-    return of(body, (1, 16, 32), gains=gains, w=(32, 32))
+    return of(body, (1, 16, width), gains=gains, w=(width, 32))
 
 
 def test_onnxruntime_and_quantize_get_the_standard_form(build, save, tmp_path):
@@ -94,6 +97,11 @@ def test_openvino_starts_with_the_inputs_alone(build):
     assert all(rounded[each] == [True, True] for each in ("first", "depthwise", "beside", "last"))
     assert (rounded["active"], rounded["sum"], rounded["pool"]) == ([0, 0], [0, 0], [True])
     assert has_small_sums(result.bundle / "model.onnx")
+
+
+def test_openvino_starts_with_the_standard_form_where_all_activations_are_bounds(build):
+    model = of("a = Conv(x, w) r = Relu(a) c = Conv(r, w) y = Add(c, r)", IMAGE, w=(8, 8, 1, 1))
+    assert build(model, engine="openvino").int8.form == "standard"
 
 
 def test_the_summary_is_of_the_form_that_won(build, winner):
@@ -188,3 +196,39 @@ def test_a_decoder_over_its_budget_gets_no_bundle(save, tmp_path):
     options = {"precision": "int8", "max_length": 8, "tolerance": 1e-5}
     result = npufit.build(save(decoder()), "cpu", tmp_path / "b", **options)
     assert (result.ok, result.bundle) == (False, None)
+
+
+@pytest.mark.parametrize(("opset", "scales"), [(None, [2, 32]), (17, [32])])
+def test_weights_have_a_scale_for_each_block_unless_the_opset_is_given(build, opset, scales):
+    result = build(with_a_loud_row(width=64), opset=opset)
+    graph = onnx.load(result.bundle / "model.onnx").graph
+    (name,) = [each.input[1] for each in graph.node if each.op_type == "DequantizeLinear"]
+    assert [each.dims for each in graph.initializer if each.name == name] == [scales]
+    onnx.checker.check_model(result.bundle / "model.onnx", full_check=True)
+
+
+def with_a_large_channel(size, body="p = MatMul(a, w) y = Add(p, b)"):
+    """It is large in the input, and in the weights of one output."""
+    gains, weights = np.ones(128, "f"), np.random.default_rng(0).standard_normal((128, 128), "f")
+    gains[5], weights[5, 5] = size, size
+    return of(f"a = Mul(x, gains) {body}", (64, 128), gains=gains, w=weights, b=(128,))
+
+
+@pytest.mark.parametrize(
+    "body", ["y = MatMul(a, w)", "p = Gemm<transB = 1, alpha = 0.5>(a, w, b) y = Mul(p, p)"]
+)
+@pytest.mark.parametrize(("size", "apart"), [(50, [(1, 128)]), (1, [])])
+def test_a_channel_that_is_large_on_both_sides_gets_a_float_product(save, body, size, apart):
+    model = load_model(path := save(with_a_large_channel(size, body))).model
+    simplify(model)
+    floats = balance_products(model, [normal_inputs(path, seed) for seed in range(4)])
+    assert [each.inputs[1].shape.numpy() for each in floats] == apart
+    assert_same(path, save_model(model, path.with_suffix(".balanced.onnx"))[-1])
+
+
+def test_that_product_is_not_rounded(build):
+    result = build(with_a_large_channel(1000))
+    assert (result.int8.form, result.int8.kept) == ("standard", ())
+    assert result.comparisons[-1].outputs[0].error < 0.02
+    kinds = operators(result.bundle / "model.onnx")
+    assert (kinds.count("MatMul"), kinds.count("QuantizeLinear")) == (2, 1)

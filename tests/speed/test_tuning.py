@@ -39,6 +39,7 @@ def test_the_fastest_that_agrees_wins_and_the_bundle_says_why(save, tmp_path):
     tried = outcomes(result)
     assert {("onnxruntime", "untouched"), ("openvino", "untouched")} <= tried.keys()
     assert ("onnxruntime", "PRelu rewritten") in tried
+    assert ("onnxruntime", "separate normalisation") not in tried
     assert tried["tvm", "channels last, tuned"].outcome == "not tried: too little time was left"
     (winner,) = [each for each in tried.values() if each.outcome == "chosen"]
     assert winner.seconds == min(each.seconds for each in tried.values() if each.seconds)
@@ -249,3 +250,21 @@ def test_a_loser_keeps_its_own_time_when_the_machine_slows_down(save, tmp_path, 
     tried = outcomes(npufit.build(save(small_face_net()), "cpu", tmp_path / "b", tune=9.5))
     ratio = tried["openvino", "PRelu rewritten"].seconds / tried["openvino", "untouched"].seconds
     assert ratio == pytest.approx(1.6)
+
+
+def attention(guard):
+    body = f"""t = Transpose<perm = [0, 2, 1]>(x) s = MatMul(x, t) p = Softmax(s) {guard}
+               y = MatMul(g, x)"""
+    return of(body, (2, 6, 8), zero=0.0)
+
+
+@slow
+@pytest.mark.parametrize("disabled", [[], ["NF579", "NF580"]])
+@pytest.mark.parametrize("guard", ["n = IsNaN(p) g = Where(n, zero, p)", "g = Relu(p)"])
+def test_attention_races_without_its_check_for_nan(save, tmp_path, monkeypatch, guard, disabled):
+    monkeypatch.setattr(Tuner, "_turn", lambda _, runner: 1 / len(runner.entry.form))
+    path, fires = save(attention(guard)), "IsNaN" in guard and not disabled
+    result = npufit.build(path, "cpu", tmp_path / "b", tune=9.5, disable_rules=disabled)
+    assert (("openvino", "plain attention") in outcomes(result)) == fires
+    assert (result.verified, [each.code for each in result.rewrites]) == (True, ["NF580"] * fires)
+    assert result.tuning.candidates[0].form.endswith("separate normalisation")

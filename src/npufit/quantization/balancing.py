@@ -1,6 +1,7 @@
 """Moving an activation's outlier channels into the weights, where each channel can bear them.
 
-This is SmoothQuant (Xiao et al., 2022) at its middle strength.
+This is SmoothQuant (Xiao et al., 2022) at its middle strength. A channel that is large in the
+weights too cannot be moved, and gets a small float product, as in LLM.int8() (Dettmers et al.).
 """
 
 from collections import Counter, defaultdict
@@ -21,10 +22,15 @@ from npufit.tensors.spec import Array
 _WIDEST_RATIO = 32.0
 # Fewer, as a classifier's last layer gets, miss the peaks of rare features.
 _FEWEST_ROWS = 128
+# One channel in so many at most stays in floats, if it would widen the range this much.
+_ONE_APART_IN, _STANDS_OUT = 64, 3.0
 
 
-def balance_products(model: ir.Model, samples: Selection) -> None:
-    """The products also get a copy of their input, so that a residual sum reads it unrounded."""
+def balance_products(model: ir.Model, samples: Selection) -> list[ir.Node]:
+    """Returns the new products that must stay in floats.
+
+    The others get a copy of their input, so that a residual sum reads it unrounded.
+    """
     readers = _products_by_input(model.graph)
     peaks: dict[str, Array] = {}
     seen: Counter[str] = Counter()
@@ -34,24 +40,50 @@ def balance_products(model: ir.Model, samples: Selection) -> None:
             sizes = np.abs(np.nan_to_num(values, posinf=0, neginf=0)).reshape(-1, values.shape[-1])
             peaks[name] = np.maximum(peaks.get(name, 0), sizes.max(axis=0, initial=0))
             seen[name] += len(sizes)
-    editor = Editor(model)
+    editor, floats = Editor(model), list[ir.Node]()
     for value, nodes in readers.items():
         weights = [_rows(node) for node in nodes]
-        factors = np.ones(len(weights[0]), np.float32)
+        factors, apart = np.ones(len(weights[0]), np.float32), np.zeros(len(weights[0]), bool)
         if seen[name := name_of(value)] >= _FEWEST_ROWS:
             heaviest = np.abs(np.concatenate(weights, axis=1)).max(axis=1)
             factors = np.sqrt(np.maximum(peaks[name], 1e-12) / np.maximum(heaviest, 1e-12))
             factors = np.clip(factors / np.median(factors), 1 / _WIDEST_RATIO, _WIDEST_RATIO)
+            apart = _standing_out(np.sqrt(peaks[name] * heaviest))
         draft = editor.draft(nodes[0])
-        balanced = draft.op("Mul", value, (1 / factors).astype(np.float32))
+        balanced = draft.op("Mul", value, (~apart / factors).astype(np.float32))
         for node, rows in zip(nodes, weights, strict=True):
-            scaled = (rows * factors[:, None]).astype(np.float32)
+            scaled = (rows * (~apart * factors)[:, None]).astype(np.float32)
+            if apart.any():
+                floats.append(_add_float_product(editor, node, apart))
             node.replace_input_with(0, balanced)
             node.replace_input_with(
                 1, draft.constant(scaled.T.copy() if attribute(node, "transB") else scaled)
             )
         draft.keep_node()
     drop_unused(model)
+    return floats
+
+
+def _standing_out(ranges: Array) -> Array:
+    usual = np.sort(ranges)[-1 - len(ranges) // _ONE_APART_IN]
+    return np.asarray(ranges > _STANDS_OUT * usual) & bool(usual)
+
+
+def _add_float_product(editor: Editor, node: ir.Node, channels: Array) -> ir.Node:
+    draft, own = editor.draft(node), node.outputs[0]
+    picked = draft.op("Gather", node.inputs[0], np.flatnonzero(channels), axis=-1)
+    rows = _rows(node)[channels] * np.float32(attribute(node, "alpha", 1.0))
+    product, readers = draft.op("MatMul", picked, rows), list(own.uses())
+    total = draft.op("Add", own, product)
+    draft.add_after_node()
+    for reader, place in readers:
+        reader.replace_input_with(place, total)
+    outputs = editor.model.graph.outputs
+    for place in [place for place, each in enumerate(outputs) if each is own]:
+        outputs[place] = total
+    total.type, total.shape = own.type, own.shape
+    own.name, total.name = total.name, own.name
+    return draft.nodes[1]
 
 
 def _may_have_rows(value: ir.Value, samples: int) -> bool:

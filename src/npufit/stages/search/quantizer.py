@@ -14,7 +14,7 @@ from npufit.model.work import count_operations
 from npufit.quantization.balancing import balance_products
 from npufit.quantization.calibration import METHODS, calibrate
 from npufit.quantization.convolutions import correct_biases, equalize_convolutions
-from npufit.quantization.forms import FLOAT_DEPTHWISE, INPUTS, STANDARD, WEIGHTS, forms_of, in_form
+from npufit.quantization.forms import STANDARD, WEIGHTS, fastest_form, forms_of, in_form
 from npufit.quantization.layers import (
     around,
     float_inputs,
@@ -32,8 +32,6 @@ from npufit.stages.job.job import Job
 from npufit.tensors.spec import Sample
 
 _SAMPLES_FOR_RANGES, _SAMPLES_FOR_CHANNELS = 16, 64
-# Where a model has none of an engine's fastest forms, they are all the standard one.
-_FASTEST = {"openvino": (INPUTS,), "tvm": (FLOAT_DEPTHWISE, INPUTS)}
 
 
 class Quantizer:
@@ -43,22 +41,26 @@ class Quantizer:
         self._fitted = self._model = model
         self._reference, backend = job.reference, job.target.backend
         self.by_vendor, self._engine = bool(backend.methods), job.target.profile.backend
+        # They need a recent opset, and TVM does not read them.
+        self._blocks = job.target.opset is None and self._engine != "tvm"
         self.methods = backend.methods or tuple(METHODS)
         self.calibration = job.reference.calibration
         # Each rounds less than the one before.
         self.forms = forms_of(integer_nodes(model.graph)) if job.has_engine else [STANDARD]
         if job.rounds_weights_only:
             self.forms = [WEIGHTS]
+        floats: list[ir.Node] = []
         calibrates = not self.by_vendor and self.forms != [WEIGHTS]
         if self.by_vendor:
             self.calibration = self.calibration.spread(MOST_FOR_A_VENDOR)
         elif calibrates:
             self._model = model.clone()
-            balance_products(self._model, self.calibration.spread(_SAMPLES_FOR_RANGES))
+            floats = balance_products(self._model, self.calibration.spread(_SAMPLES_FOR_RANGES))
             samples = self.calibration.spread(_SAMPLES_FOR_CHANNELS)
             self._means = equalize_convolutions(self._model, samples)
         graph = self._model.graph
-        self.nodes = list(graph) if self.by_vendor else integer_nodes(graph)
+        nodes = graph if self.by_vendor else integer_nodes(graph)
+        self.nodes = [each for each in nodes if each not in floats]
         if not self.nodes:
             raise NpufitError(
                 "the model has no Conv, Gemm or MatMul with float32 weights, so int8 would change "
@@ -75,7 +77,7 @@ class Quantizer:
         return plan.form or self.fastest_form(self._engine)
 
     def fastest_form(self, engine: str) -> Int8Form:
-        return next((e for e in _FASTEST.get(engine, ()) if e in self.forms), self.forms[0])
+        return fastest_form(engine, self.nodes) if self.forms[1:] else self.forms[0]
 
     def forms_after(self, plan: Int8Plan) -> list[Int8Form]:
         return self.forms[self.forms.index(self.form(plan)) + 1 :]
@@ -90,7 +92,7 @@ class Quantizer:
         form = self.form(plan)
         nodes = in_form([each for each in self.nodes if each.name not in plan.kept], form)
         if form == WEIGHTS:
-            return with_int8_weights(self._fitted, {*map(name_of, nodes)})
+            return with_int8_weights(self._fitted, {*map(name_of, nodes)}, blocks=self._blocks)
         corrected = correct_biases(self._model, [*map(name_of, nodes)], self._means)
         ranges = self._ranges[self.method(plan)]
         return to_qdq(corrected, nodes, ranges, inputs_only=form != STANDARD)

@@ -16,6 +16,7 @@ from npufit.quantization.layers import PRODUCTS
 from npufit.quantization.qdq import fold_batch_norms
 from npufit.results import Int8Form, Rewrite
 from npufit.rewrites.alternatives import force
+from npufit.rewrites.rules.attention import drop_nan_guard, mask_in_place_of_guard
 from npufit.rewrites.speed import prelu_by_convolutions
 from npufit.runtime.loaded import LoadedModel
 from npufit.runtime.manifest import Manifest
@@ -31,6 +32,8 @@ UNTOUCHED = "untouched"
 _MOSTLY = 0.5
 # onnxruntime's blocked layout helps most networks, and costs some more in reordering than it saves.
 _PLAIN_LAYOUT = {"optimization.disable_specified_optimizers": "NchwcTransformer"}
+# Its kernel for a sum with a LayerNormalization can be slower than the two apart.
+_SEPARATE_NORMALISATION = {"optimization.disable_specified_optimizers": "SkipLayerNormFusion"}
 
 
 @dataclass(frozen=True)
@@ -114,10 +117,26 @@ def entries(
         cost = target.profile.cost
         if made := force(model, prelu_by_convolutions, lambda n: n.op_type == "PRelu", cost, "cpu"):
             yield from (Entry(each, "PRelu rewritten", model, rewrites=made) for each in quick)
+    yield from _of_a_transformer(target, quick, fitted, disabled)
     if "onnxruntime" in quick and "Conv" in _operators(fitted):
         yield Entry("onnxruntime", "plain layout", fitted, _PLAIN_LAYOUT)
     if "tvm" in engines:
         yield Entry("tvm", "channels last, tuned", fitted)
+
+
+def _of_a_transformer(
+    target: Target, engines: Sequence[str], fitted: ir.Model, disabled: frozenset[str]
+) -> Iterator[Entry]:
+    """An exporter's check for NaN behind a Softmax keeps an engine from fusing the attention."""
+    model, made = fitted.clone(), list[Rewrite]()
+    for rule in (drop_nan_guard, mask_in_place_of_guard):
+        if rule.code not in disabled:
+            made += force(model, rule, lambda n: n.op_type == "IsNaN", target.profile.cost, "cpu")
+    if made:
+        yield from (Entry(each, "plain attention", model, rewrites=made) for each in engines)
+    if "onnxruntime" in engines and "Softmax" in _operators(model):
+        form = "plain attention, " * bool(made) + "separate normalisation"
+        yield Entry("onnxruntime", form, model, _SEPARATE_NORMALISATION, made)
 
 
 def in_other_forms(found: Sequence[Entry], quantizer: Quantizer, plan: Int8Plan) -> Iterator[Entry]:
