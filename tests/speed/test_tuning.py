@@ -78,7 +78,8 @@ def test_drift_and_bursts_do_not_mislead_a_race(seed):
 
 @slow
 def test_a_second_run_goes_on_from_the_records(save, tmp_path, cli):
-    words = ("build", save(small_net()), "--target", "cpu", "--engine", "tvm", "--threads", 1)
+    path = save(of("y = Conv<group = 2>(x, w)", w=(8, 8, 3, 3)))  # one that TVM itself compiles
+    words = ("build", path, "--target", "cpu", "--engine", "tvm", "--threads", 1)
     first, second = (cli(*words, "--tune", n, "-o", tmp_path / "b") for n in (75, 10))
     assert (first.status, second.status) == (0, 0)
     assert ("saved measurements" in first.err, "saved measurements" in second.err) == (False, True)
