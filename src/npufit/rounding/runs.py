@@ -32,6 +32,8 @@ class MeasuredFloor:
 
     With `state`, from inputs to outputs, the samples are steps of streams that begin at `starts`.
     A rounded run then feeds on its own state, so the floor holds the drift of rounding.
+
+    `known` has the model's exact outputs for some samples, and may still grow.
     """
 
     def __init__(
@@ -42,12 +44,15 @@ class MeasuredFloor:
         state: Mapping[str, str] | None = None,
         starts: Sequence[int] = (0,),
         kernel_errors: Mapping[str, float] | None = None,
+        known: Mapping[int, Sample] | None = None,
     ) -> None:
         by_name = {name_of(each): each for each in model.graph.outputs}
         self._state = {
             e: by_name[state[name_of(e)]] for e in model.graph.inputs if state and e.name in state
         }
         self._shown = [by_name[name] for name in shown_outputs(by_name, [*(state or {}).values()])]
+        # int8 needs the ranges of a run, and in fp32 the order of a sum is part of the floor.
+        self._known = {} if known is None or precision in ("int8", "fp32") else known
         self._starts = starts
         # For each way, the last step that it ran and the state that this left.
         self._carried: dict[int, tuple[int, Tensors]] = {}
@@ -117,7 +122,10 @@ class MeasuredFloor:
 
         if sample not in self._exacts:
             kept = {each for node in self._nodes if decides(node) for each in decided(node)}
-            kept.update(self._graph.outputs)
+            outputs, known = self._graph.outputs, self._known.get(sample, {})
+            if not kept and all(each.name in known for each in outputs):
+                return {each: known[name_of(each)] for each in outputs}
+            kept.update(outputs)
             self._exacts[sample] = self._run(
                 sample, kept, note if self.precision == "int8" else None
             )

@@ -74,7 +74,12 @@ class Lengths:
         )
         notices = [*own.notices, *[notice] * (not own.seeded)]
         return replace(
-            own, samples=made.samples, answers=made.answers, floor=made.floor, notices=notices
+            own,
+            samples=made.samples,
+            answers=made.answers,
+            floor=made.floor,
+            reproduced=made.reproduced,
+            notices=notices,
         )
 
     def _that_run(self, samples: Iterable[Sample], count: int) -> list[tuple[Sample, Answer]]:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from importlib import metadata
@@ -16,6 +16,7 @@ from npufit.backends.protocol import get_backend
 from npufit.errors import NpufitError
 from npufit.files import sha256, whole_file
 from npufit.results import BuildResult
+from npufit.runtime.manifest import Manifest, read_manifest
 from npufit.tensors.samples import sample_files
 
 _NOTICE = "nothing has changed since this bundle was built and verified, so it stays as it is"
@@ -39,7 +40,8 @@ class Record:
         with suppress(OSError, ValueError, KeyError, NpufitError):
             if self._file and self._file.exists():
                 content = json.loads(self._file.read_bytes())
-                if content["state"] == self._state(map(Path, content["files"]), content["backend"]):
+                model = [*map(Path, content["files"])]
+                if content["state"] == self._state(model, content["backend"]):
                     result = TypeAdapter(BuildResult).validate_python(content["result"])
                     return replace(result, notices=(*result.notices, _NOTICE))
         return None
@@ -51,16 +53,21 @@ class Record:
         with suppress(OSError, ValueError, NpufitError), whole_file(self._file) as file:
             content = {"files": [*map(str, files)], "backend": backend}
             made = TypeAdapter(BuildResult).dump_python(result, mode="json")
-            state = self._state(files, backend)
+            state = self._state(files, backend, read_manifest(Path(self._arguments["output"])))
             file.write_text(
                 json.dumps(content | {"state": state, "result": made}), encoding="utf-8"
             )
 
-    def _state(self, model: Iterable[Path], backend: str) -> list[object]:
+    def _state(
+        self, model: Sequence[Path], backend: str, fresh: Manifest | None = None
+    ) -> list[object]:
+        """A manifest that was just written has the hashes of the large files."""
         given = self._arguments
         samples = [*sample_files(given["inputs"]), *sample_files(given["expected"])]
-        roots = [*model, *samples, Path(given["output"])]
+        roots = [*samples, bundle := Path(given["output"])]
         files = [each for root in roots for each in (sorted(root.rglob("*")) or [root])]
         files = [each for each in files if not each.is_dir()]
         toolkit = get_backend(backend).installed_version(given["toolkit"])
-        return [toolkit, [*map(str, files)], sha256(*files)]
+        known = {bundle / name: each for name, each in fresh.files.items()} if fresh else {}
+        hashes = {str(each): known.get(each) or sha256(each) for each in files}
+        return [toolkit, fresh.source["sha256"] if fresh else sha256(*model), hashes]

@@ -69,6 +69,14 @@ class Reference:
     # From inputs to outputs. With it, the samples are steps of streams that begin at `starts`.
     state: Mapping[str, str] = field(default_factory=dict)
     starts: Sequence[int] = (0,)
+    # By sample, answers that npufit's own form of the model has given too. The floor reads them.
+    reproduced: dict[int, Sample] = field(default_factory=dict)
+
+    def note_reproduced(self, results: Sequence[Sample]) -> None:
+        """Where they equal the original's to the last bit, the floor needs no exact run."""
+        for index, (answer, result) in enumerate(zip(self.answers, results, strict=True)):
+            if all(np.array_equal(each, result[name]) for name, each in answer.outputs.items()):
+                self.reproduced[index] = result
 
     def given(self, index: int) -> Sample:
         """What a caller gives of that sample."""
@@ -223,6 +231,7 @@ def reference_to(
         answers = [replace(e, outputs={name: e.outputs[name] for name in shown}) for e in answers]
     halves = any(value.dtype == ir.DataType.FLOAT16 for node in graph for value in node.outputs)
     own = "int8" if source.rounds_elsewhere else "fp16" if halves else "fp32"
+    reproduced: dict[int, Sample] = {}
     return Reference(
         samples,
         Selection.of_all(samples.__iter__),
@@ -233,7 +242,13 @@ def reference_to(
         infer_meanings(graph, [answer.outputs for answer in answers], task),
         cache(
             lambda precision: MeasuredFloor(
-                source.simplified, samples, precision, state, starts, source.kernel_errors
+                source.simplified,
+                samples,
+                precision,
+                state,
+                starts,
+                source.kernel_errors,
+                reproduced,
             )
         ),
         quantized=is_quantized(graph),
@@ -242,6 +257,7 @@ def reference_to(
         foreign=bool(source.framework),
         state=state or {},
         starts=starts,
+        reproduced=reproduced,
     )
 
 

@@ -190,6 +190,7 @@ def verify_fitted(
         reference = replace(reference, tolerance=None)
     comparison = fitted.held_to(reference).compare(results, "onnxruntime", "fp32", "fitted", ran)
     if comparison.agrees:
+        reference.note_reproduced(results)
         return [comparison], []
     finding = _unequal("the fitted model's answers differ from the original's")
     return [comparison], [replace(finding, fix=_IF_IMPORTED) if reference.foreign else finding]
