@@ -1,6 +1,6 @@
 """Accuracy and speed in int8 on one thread: npufit beside NNCF and onnxruntime's quantizers.
 
-    python benchmarks/int8.py resnet.onnx PHOTOS [--tune 60] [--tests 900]
+    python benchmarks/int8.py resnet.onnx PHOTOS [--tune 60] [--every 3]
     python benchmarks/int8.py minilm.onnx
 
 The models are from export_pretrained.py. PHOTOS is a clone of EliSchwartz/imagenet-sample-images,
@@ -39,9 +39,9 @@ from npufit.stages.job.job import Job, Options
 class Photographs:
     measure, transformer = "top-1", False
 
-    def __init__(self, folder):
+    def __init__(self, folder, every):
         samples = [self._read(file) for file in sorted(Path(folder).glob("n*.JPEG"))]
-        self._classes = [index for index in range(len(samples)) if index % 10]
+        self._classes = [index for index in range(len(samples)) if index % 10][::every]
         self.calibration, self.tests = samples[::10], [samples[each] for each in self._classes]
 
     def _read(self, file):
@@ -50,8 +50,7 @@ class Photographs:
         return {"pixel_values": values.transpose(2, 0, 1)[None].astype(np.float32, order="C")}
 
     def score(self, outputs, _):
-        chosen = np.concatenate(outputs).argmax(axis=1)
-        return f"{np.mean(chosen == self._classes[: len(chosen)]):.2%}"
+        return f"{np.mean(np.concatenate(outputs).argmax(axis=1) == self._classes):.2%}"
 
 
 class Sentences:
@@ -151,12 +150,11 @@ def main():
     parser.add_argument("model", type=Path)
     parser.add_argument("photos", nargs="?")
     parser.add_argument("--tune", type=float, default=60)
-    parser.add_argument("--tests", type=int, help="judge the accuracy on so many samples only")
+    parser.add_argument("--every", type=int, default=1, help="judge on one photograph in so many")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     source = arguments.model
-    task = Photographs(arguments.photos) if arguments.photos else Sentences()
-    task.tests = task.tests[: arguments.tests]
+    task = Photographs(arguments.photos, arguments.every) if arguments.photos else Sentences()
     tools = {
         "npufit build --tune": partial(tuned, seconds=arguments.tune),
         "npufit quantize, in onnxruntime": with_npufit,

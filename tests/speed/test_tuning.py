@@ -76,6 +76,23 @@ def test_drift_and_bursts_do_not_mislead_a_race(seed):
     assert sum("far" in each for each in race.rounds) <= 12
 
 
+def test_noisy_rounds_with_a_newcomer_do_not_void_the_quiet_ones_before():
+    turns = {"best": [1, 1, 1, *[2.2] * 60], "near": [1.1, 1.1, 1.1, *[2] * 60], "new": [3.1] * 60}
+    race = Race(lambda name: turns[name].pop(0))
+    race.run(["near", "best"], 0)
+    race.rounds += [{name: turns[name].pop(0) for name in turns} for _ in range(3)]
+    times = race.times([*turns])
+    assert (times["best"], times["near"]) == (1, 1.1)
+
+
+@pytest.mark.parametrize(("second", "rounds"), [([2, 2, 2], 3), ([0.9, *[1.1, 1.1, 0.9] * 9], 12)])
+def test_a_race_goes_past_its_time_only_while_its_rounds_disagree(second, rounds):
+    turns = iter(second)
+    race = Race(lambda name: 1.0 if name == "first" else next(turns))
+    race.run(["first", "second"], 0)
+    assert len(race.rounds) == rounds
+
+
 @slow
 def test_a_second_run_goes_on_from_the_records(save, tmp_path, cli):
     path = save(of("y = Conv<group = 2>(x, w)", w=(8, 8, 3, 3)))  # one that TVM itself compiles

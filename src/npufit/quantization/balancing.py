@@ -66,7 +66,7 @@ def balance_products(model: ir.Model, samples: Selection) -> list[ir.Node]:
 
 def _standing_out(ranges: Array) -> Array:
     usual = np.sort(ranges)[-1 - len(ranges) // _ONE_APART_IN]
-    return np.asarray(ranges > _STANDS_OUT * usual) & bool(usual)
+    return np.asarray((ranges > _STANDS_OUT * usual) & (usual > 0))
 
 
 def _add_float_product(editor: Editor, node: ir.Node, channels: Array) -> ir.Node:

@@ -6,7 +6,17 @@ import resource
 import sys
 import time
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
+
+_FINE_SECONDS = 1e-5
+
+
+def _counts_finely() -> bool:
+    """Some sandboxes count a process's time in ticks of 10 ms."""
+    reads = [time.process_time() for _ in range(5)]
+    steps = [after - before for before, after in pairwise(reads)]
+    return 0 < min(steps) < _FINE_SECONDS
 
 
 class Contender:
@@ -30,13 +40,14 @@ class Contender:
     def notices(self) -> tuple[str, ...]:
         return self._model.notices
 
-    def times(self, seconds: float) -> list[float]:
-        """Of one run at least."""
+    def times(self, seconds: float, own_time: bool = False) -> list[float]:
+        """Of one run at least. `own_time` leaves out what other programs take of its one core."""
+        clock = time.process_time if own_time and _counts_finely() else time.perf_counter
         times: list[float] = []
         while not times or sum(times) < seconds:
-            start = time.perf_counter()
+            start = clock()
             self._run(self._sample)
-            times.append(time.perf_counter() - start)
+            times.append(clock() - start)
         return times
 
     def peak_bytes(self) -> int:

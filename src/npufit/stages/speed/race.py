@@ -8,7 +8,7 @@ import random
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from statistics import geometric_mean, median
+from statistics import median
 from typing import Generic, TypeVar
 
 _T = TypeVar("_T", bound=Hashable)
@@ -18,6 +18,8 @@ _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 60
 _BEHIND = 8
 # Or sooner, if it takes so many times as long in every round.
 _HOPELESS = 1.5
+# While so few rounds disagree on who leads, a race goes on this long past its time.
+_ENOUGH_ROUNDS, _GRACE_SECONDS = 12, 4.0
 
 
 @dataclass
@@ -29,7 +31,7 @@ class Race(Generic[_T]):
 
     def run(self, runners: Sequence[_T], seconds: float) -> list[_T]:
         """Those that are not shown to be slower, the fastest first."""
-        left, end = [*runners], time.monotonic() + seconds
+        left, end = [*runners], time.monotonic() + max(seconds, 0)
         for number in range(_MOST_ROUNDS):
             start, order = time.monotonic(), random.Random(number).sample(left, len(left))
             self.rounds.append({each: self.turn(each) for each in order})
@@ -37,18 +39,23 @@ class Race(Generic[_T]):
             left.sort(key=times.__getitem__)
             if len(own) >= _FEWEST_ROUNDS:
                 left[1:] = [each for each in left[1:] if not _has_lost(each, left[0], own)]
-            late = 2 * time.monotonic() - start > end
+            mixed = any(min(left, key=each.__getitem__) != left[0] for each in own)
+            grace = _GRACE_SECONDS * (mixed and len(own) < _ENOUGH_ROUNDS)
+            late = 2 * time.monotonic() - start > end + grace
             if len(left) == 1 or (late and len(own) >= _FEWEST_ROUNDS):
                 break
         return left
 
     def times(self, runners: Sequence[_T]) -> dict[_T, float]:
-        """From the quieter half of the rounds that had them all."""
-        rounds = [{each: e[each] for each in runners} for e in self.rounds if {*runners} <= {*e}]
-        rounds.sort(key=lambda each: geometric_mean(each.values()))
-        quiet = [(e, geometric_mean(e.values())) for e in rounds[: (len(rounds) + 1) // 2]]
-        pace = median(own for _, own in quiet)
-        return {each: pace * median(e[each] / own for e, own in quiet) for each in runners}
+        """Each against the one with the fastest turn, so that a newcomer voids no earlier round."""
+        best = min(runners, key=lambda one: min(each[one] for each in self.rounds if one in each))
+        pace = median(each[best] for each in self._quiet(best, best))
+        return {e: pace * median(r[e] / r[best] for r in self._quiet(e, best)) for e in runners}
+
+    def _quiet(self, one: _T, other: _T) -> list[Mapping[_T, float]]:
+        """The quieter half of the rounds that had both."""
+        rounds = [each for each in self.rounds if one in each and other in each]
+        return sorted(rounds, key=lambda each: each[one] * each[other])[: (len(rounds) + 1) // 2]
 
 
 def _has_lost(one: _T, leader: _T, rounds: Sequence[Mapping[_T, float]]) -> bool:

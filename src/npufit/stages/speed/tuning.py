@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from npufit import progress
@@ -120,10 +121,11 @@ class Tuner:
 
     def _turn(self, runner: _Runner) -> float:
         assert runner.process is not None
+        ask = partial(runner.process.ask, "times", own_time=self._target.settings.threads == 1)
         try:
-            times = runner.process.ask("times", seconds=_SECONDS_A_TURN)
+            times = ask(seconds=_SECONDS_A_TURN)
             while len(times) < _FEWEST_RUNS and sum(times) < _SECONDS_OF_A_SLOW_RUN:
-                times += runner.process.ask("times", seconds=0)
+                times += ask(seconds=0)
         except (JobError, JobDied) as error:
             raise NpufitError(
                 f"{runner.entry.label} failed while it was timed ({summary(error)}). Choose "
