@@ -155,6 +155,12 @@ def test_weights_alone_are_the_last_repair(build):
     assert "QuantizeLinear" not in operators(result.bundle / "model.onnx")
 
 
+@pytest.mark.parametrize(("version", "slow"), [("1.24.4", True), ("1.25.0", False)])
+def test_an_onnxruntime_that_is_slow_with_them_gets_a_note(build, monkeypatch, version, slow):
+    monkeypatch.setattr("npufit.stages.search.repairs.int8.VERSION", version)
+    assert any("upgrade it" in each for each in build(with_a_loud_row()).notices) == slow
+
+
 def test_where_no_form_is_enough_the_layers_are_still_named(build):
     result = build(block(), tolerance=1e-5)
     assert (result.ok, [each.code for each in result.findings]) == (False, ["NF007"])

@@ -1,4 +1,4 @@
-"""An int8 build gets its best calibration and, if need be, a few nodes in a higher precision."""
+"""An int8 build gets its best calibration and, if need be, less of it is rounded."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,6 +11,7 @@ from npufit.model.graph import name_of
 from npufit.model.lineage import origins
 from npufit.quantization.forms import STANDARD, WEIGHTS
 from npufit.results import Finding, Int8Form
+from npufit.runtime.onnxruntime_executor import VERSION
 from npufit.stages import codes
 from npufit.stages.job.job import Job
 from npufit.stages.job.target import ENGINES
@@ -25,6 +26,7 @@ _TENSORS_TO_KEEP, _BLAMED = (1, 2, 4, 8, 16, 32), 3
 _MOST_KEPT = 0.5
 # Nodes are not kept for less gain than this.
 _WORTH_KEEPING = 0.95
+_FIRST_FAST_WITH_WEIGHTS = (1, 25)
 _WAYS_OUT = "calibrate on more real samples, end the model earlier with --outputs, or {}"
 
 
@@ -115,7 +117,7 @@ def conclude(search: Search, trial: Trial) -> None:
         return
     form = quantizer.form(own)
     if built.agrees or form == WEIGHTS:
-        trial.notices += _slow_convolutions(search.job, quantizer, form) if built.agrees else []
+        trial.notices += _where_slow(search.job, quantizer, form) if built.agrees else []
         return
     rounded = {
         value.producer() or value.consumers()[0]: error
@@ -157,13 +159,22 @@ def conclude(search: Search, trial: Trial) -> None:
     ]
 
 
-def _slow_convolutions(job: Job, quantizer: Quantizer, form: Int8Form) -> list[str]:
-    if form == STANDARD or all(each.op_type != "Conv" for each in quantizer.nodes):
-        return []
-    if form == WEIGHTS:
-        return ["with int8 weights alone, Convs are smaller than in fp32 but not faster"]
-    slow = f"onnxruntime computes many Convs of the form {form!r} in floats"
-    return [] if _may_fuse(job) else [f"{slow}; for speed, give --engine openvino or --tune"]
+def _where_slow(job: Job, quantizer: Quantizer, form: Int8Form) -> Iterator[str]:
+    convs = any(each.op_type == "Conv" for each in quantizer.nodes)
+    if convs and form == WEIGHTS:
+        yield "with int8 weights alone, Convs are smaller than in fp32 but not faster"
+    if form == STANDARD or _may_fuse(job):
+        return
+    if form != WEIGHTS:
+        yield (
+            f"onnxruntime computes many Convs of the form {form!r} in floats; for speed, give "
+            "--engine openvino or --tune"
+        )
+    elif tuple(map(int, VERSION.split(".")[:2])) < _FIRST_FAST_WITH_WEIGHTS:
+        yield (
+            f"onnxruntime {VERSION} turns int8 weights into floats in each run, which is slow; "
+            "upgrade it, or give --engine openvino"
+        )
 
 
 REPAIR = Repair(30, propose, keeps, conclude)
