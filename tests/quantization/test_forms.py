@@ -12,7 +12,7 @@ from npufit.report.text import int8_lines
 from npufit.runtime.saturation import has_small_sums
 from npufit.stages.speed.tuning import Tuner
 
-from decoders import decoder
+from decoders import WIDTH, decoder
 from graphs import assert_same, normal_inputs, of, operators, run, small_net
 from networks import small_face_net, transformer
 
@@ -196,6 +196,18 @@ def test_a_decoder_gets_int8_weights_with_no_samples(save, tmp_path, engine):
     kinds = operators(result.bundle / "model.onnx")
     assert (kinds.count("DequantizeLinear"), kinds.count("QuantizeLinear")) == (5, 0)
     assert npufit.verify(result.bundle).ok
+
+
+@pytest.mark.parametrize(("weight", "agrees"), [(1e-3, True), (8, False)])
+def test_a_coarse_cache_counts_by_what_it_does_to_the_answers(save, tmp_path, weight, agrees):
+    model, first = decoder(), np.eye(WIDTH, dtype="f")[0]
+    # Large weights for a channel that is always zero make the steps of the values coarse.
+    factors = {"gain": 1 - first, "wv": 1 + 400 * first[:, None], "wo": np.float32(weight)}
+    for each in (each for each in model.graph.initializer if each.name in factors):
+        values = onnx.numpy_helper.to_array(each) * factors[each.name]
+        each.CopyFrom(onnx.numpy_helper.from_array(values, each.name))
+    result = npufit.build(save(model), "cpu", tmp_path / "b", precision="int8", max_length=20)
+    assert (result.ok, result.comparisons[-1].streamed) == (agrees, True)
 
 
 def test_a_decoder_over_its_budget_gets_no_bundle(save, tmp_path):

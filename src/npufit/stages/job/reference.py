@@ -69,6 +69,8 @@ class Reference:
     # From inputs to outputs. With it, the samples are steps of streams that begin at `starts`.
     state: Mapping[str, str] = field(default_factory=dict)
     starts: Sequence[int] = (0,)
+    # Whether it need only be the same function, as whole streams show if it is precise enough.
+    is_a_step: bool = False
     # By sample, answers that npufit's own form of the model has given too. The floor reads them.
     reproduced: dict[int, Sample] = field(default_factory=dict)
 
@@ -112,7 +114,8 @@ class Reference:
             return replace(plain, tolerance=given or 0.0, bounded=True) if tighter else plain
         if self.metric:
             return replace(plain, patience=None)
-        return plain if given is None else plain.within(given)
+        plain = plain if given is None else plain.within(given)
+        return replace(plain, patience=None, bounded=False) if self.is_a_step else plain
 
     def compare(
         self, results: Sequence[Sample], engine: Engine, precision: str, subject: Subject, ran: Ran
