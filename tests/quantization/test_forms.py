@@ -104,6 +104,14 @@ def test_openvino_starts_with_the_standard_form_where_all_activations_are_bounds
     assert build(model, engine="openvino").int8.form == "standard"
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("groups", "form"), [(8, FLOAT_DEPTHWISE), (2, INPUTS)])
+def test_tvm_starts_with_its_own_form(build, groups, form):
+    body = f"a = Conv(x, w) r = Relu(a) y = Conv<group = {groups}>(r, k)"
+    result = build(of(body, IMAGE, w=(8, 8, 1, 1), k=(8, 8 // groups, 3, 3)), engine="tvm")
+    assert (result.verified, {each.form for each in result.int8.tried}) == (True, {form})
+
+
 def test_the_summary_is_of_the_form_that_won(build, winner):
     winner(f"openvino, int8 {FLOAT_DEPTHWISE}")
     result = build(block(), tune=9)
