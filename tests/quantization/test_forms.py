@@ -216,6 +216,7 @@ def test_a_coarse_cache_counts_by_what_it_does_to_the_answers(save, tmp_path, we
         each.CopyFrom(onnx.numpy_helper.from_array(values, each.name))
     result = npufit.build(save(model), "cpu", tmp_path / "b", precision="int8", max_length=20)
     assert (result.ok, result.comparisons[-1].streamed) == (agrees, True)
+    assert ["--precision fp32" in each.fix for each in result.findings] == [True] * (not agrees)
 
 
 def test_a_decoder_over_its_budget_gets_no_bundle(save, tmp_path):

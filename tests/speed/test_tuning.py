@@ -59,6 +59,13 @@ def test_a_faster_candidate_with_other_answers_loses(save, tmp_path, monkeypatch
     assert npufit.verify(result.bundle).comparisons[0].engine == "onnxruntime"
 
 
+@slow
+def test_tvm_out_of_time_is_not_called_a_refusal(save, tmp_path, monkeypatch):
+    monkeypatch.setattr("npufit.stages.speed.tuning._FOR_TVM", 1e-3)
+    result = npufit.build(save(small_net()), "cpu", tmp_path / "b", tune=100, threads=1)
+    assert "give a larger --tune" in outcomes(result)["tvm", "channels last, tuned"].outcome
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_drift_and_bursts_do_not_mislead_a_race(seed):
     random, truth = np.random.default_rng(seed), {"best": 1.0, "near": 1.06, "slow": 1.5, "far": 4}

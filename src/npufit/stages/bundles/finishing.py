@@ -20,6 +20,7 @@ from npufit.stages.bundles.simulating import simulate
 from npufit.stages.bundles.storing import store_sample
 from npufit.stages.bundles.streaming import runs
 from npufit.stages.compiler.judge import difference, stand_ins
+from npufit.stages.job.job import Job
 from npufit.stages.job.reference import Reference
 from npufit.stages.job.truth import Truth
 from npufit.tensors.spec import Sample
@@ -65,7 +66,8 @@ def finish(
         notices=tuple(dict.fromkeys([*result.notices, *notices])),
     )
     if bad := next((each for each in lasts if not each.agrees), None):
-        return replace(result, ok=False, findings=(*result.findings, _difference(bad)))
+        finding = _difference(bad, pieces[0].job)
+        return replace(result, ok=False, findings=(*result.findings, finding))
     tolerances = [
         store_sample(folder / entry_folder(n) if n else folder, reference, got, precision)
         for n, (reference, (_, got)) in enumerate(zip(references.values(), compared, strict=True))
@@ -108,8 +110,10 @@ def _compare(
             yield replace(last, samples=count, entry=name or None), results
 
 
-def _difference(last: Comparison) -> Finding:
+def _difference(last: Comparison, job: Job) -> Finding:
     finding = difference(last)
+    if is_only_imprecise(last) and job.precision == "int8" and job.rounds_weights_only:
+        return replace(finding, fix="even int8 weights lose too much; use --precision fp32")
     if last.streamed and is_only_imprecise(last):
         return replace(finding, message=f"{finding.message}; it drifts", fix=_AGAINST_DRIFT)
     return finding if is_only_imprecise(last) else replace(finding, fix=_PLEASE_REPORT)

@@ -11,7 +11,7 @@ from pathlib import Path
 from npufit import progress
 from npufit.backends.protocol import Compilation
 from npufit.backends.remote import Remote
-from npufit.backends.worker import JobDied, JobError
+from npufit.backends.worker import JobDied, JobError, watching_for_stops
 from npufit.errors import NpufitError, summary
 from npufit.model.graph import specs_of
 from npufit.runtime.manifest import MANIFEST
@@ -93,7 +93,12 @@ class Tuner:
         )
         limit = self._left * _FOR_TVM if others and entry.engine == "tvm" else None
         try:
-            built = entry.build(self._target, runner.folder, limit, max(self._left, 0) * _FOR_TVM)
+            with watching_for_stops() as stops:
+                seconds = max(self._left, 0) * _FOR_TVM
+                built = entry.build(self._target, runner.folder, limit, seconds)
+            if stops and limit:
+                runner.outcome = "not compiled in the time that was left; give a larger --tune"
+                return
             if built.part is None:
                 raise NpufitError(built.findings[0].message)
             if self._budget:
