@@ -197,3 +197,9 @@ def test_a_wrong_option(cli, save, tmp_path, model, words, says):
     build = ("build", save(model()), "--target", "cpu", "-o", tmp_path / "b")
     outcome = cli(*build, "--max-length", *words)
     assert (outcome.status, says in outcome.err) == (2, True), outcome.err
+
+
+def test_diff_says_that_it_takes_no_decoders_bundle(save, tmp_path):
+    bundle = npufit.build(path := save(decoder()), "cpu", tmp_path / "b", max_length=8).bundle
+    with pytest.raises(npufit.NpufitError, match="is a decoder"):
+        npufit.diff(path, bundle)

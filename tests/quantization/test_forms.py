@@ -259,3 +259,15 @@ def test_that_product_is_not_rounded(build):
     assert result.comparisons[-1].outputs[0].error < 0.02
     kinds = operators(result.bundle / "model.onnx")
     assert (kinds.count("MatMul"), kinds.count("QuantizeLinear")) == (2, 1)
+
+
+@pytest.mark.parametrize("bias", [(), (1,), (1, 16), (6, 1), (6, 16)])
+def test_a_gemm_with_a_bias_of_any_shape(build, bias):
+    result = build(of("y = Gemm<beta = 0.5>(x, w, b)", (6, 32), w=(32, 16), b=bias))
+    assert (result.verified, result.int8.kept) == (True, ())
+
+
+def test_a_stack_of_matrices_stays_in_floats(build):
+    result = build(of("p = MatMul(x, w) y = MatMul(p, v)", (2, 6, 32), w=(32, 16), v=(2, 16, 8)))
+    assert result.verified
+    assert operators(result.bundle / "model.onnx").count("QuantizeLinear") == 1

@@ -264,6 +264,18 @@ def test_tvm_refuses_a_size_that_depends_on_the_data(save, tmp_path):
     model = make("(float[4] x) => (int64[1,n] y)", "y = NonZero(x)")
     (finding,) = npufit.build(save(model), "cpu", tmp_path / "b", engine="tvm").findings
     assert (finding.verdict, finding.fix) == ("refused", "use another --engine")
+    assert len(finding.nodes) == 1
+
+
+@slow
+def test_diff_takes_a_step_of_a_quantized_model_for_rounding(save, tmp_path):
+    # The input lies on a tie, which the two ways to divide by this scale round apart.
+    body = "c = Conv(x, w) q = QuantizeLinear(c, s) y = DequantizeLinear(q, s)"
+    path = save(of(body, (1, 1, 16, 16), w=np.ones((1, 1, 1, 1), "f"), s=np.array(0.07, "f")))
+    inputs = [{"x": np.float32(np.arange(0.5, 256) * 0.07).reshape(1, 1, 16, 16)}]
+    bundle = npufit.build(path, "cpu", tmp_path / "b", engine="tvm", inputs=inputs).bundle
+    result = npufit.diff(path, bundle, inputs=inputs)
+    assert (result.ok, result.comparisons[0].outputs[0].error > 0) == (True, True)
 
 
 @slow

@@ -20,6 +20,8 @@ def has_weights(node: ir.Node) -> bool:
     if operator_of(node) not in (*CONVOLUTIONS, *PRODUCTS):
         return False
     data, *weights = given(node.inputs)
+    if node.op_type == "MatMul" and len(weights[0].shape or ()) != 2:
+        return False  # the engines have no scale for each channel of a stack of matrices
     return (
         data.dtype == ir.DataType.FLOAT and not is_constant(data) and all(map(is_constant, weights))
     )

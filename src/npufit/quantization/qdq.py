@@ -14,6 +14,7 @@ from npufit.model.graph import (
     attribute,
     constant,
     given,
+    input_at,
     is_constant,
     made_by,
     name_of,
@@ -46,6 +47,22 @@ def fold_batch_norms(model: ir.Model) -> None:
         result = draft.op("Conv", conv.inputs[0], *folded, **conv.attributes)
         set_origins(draft.nodes[0], origins(conv, node))
         draft.commit([result])
+
+
+def with_plain_biases(model: ir.Model) -> None:
+    """onnxruntime's quantizer takes a Gemm's bias only as one value for each column."""
+    editor = Editor(model)
+    for node in [each for each in model.graph if each.op_type == "Gemm" and has_weights(each)]:
+        weights, bias = np.asarray(constant(node.inputs[1])), constant(input_at(node, 2))
+        if bias is None or bias.shape == (columns := (weights.shape[channel_axis(node)],)):
+            continue
+        draft, own = editor.draft(node), {**node.attributes}
+        if bias.ndim < 2 or len(bias) == 1:
+            row = np.broadcast_to(bias.ravel(), columns).copy()
+            draft.commit([draft.op("Gemm", *node.inputs[:2], row, **own)])
+        else:
+            product = draft.op("Gemm", *node.inputs[:2], **own)
+            draft.commit([draft.op("Sum", product, bias * np.float32(attribute(node, "beta", 1)))])
 
 
 def to_qdq(

@@ -30,7 +30,7 @@ def with_int8_weights(model: ir.Model, names: Collection[str], *, blocks: bool) 
     for node in [each for each in model.graph if each.name in names]:
         weights, turned = np.asarray(constant(node.inputs[1])), bool(attribute(node, "transB"))
         product = node.op_type in PRODUCTS
-        if not np.isfinite(weights).all() or (product and weights.ndim != 2):
+        if not np.isfinite(weights).all():
             continue
         if turned:  # onnxruntime has no kernel for these weights the other way round
             weights = weights.T

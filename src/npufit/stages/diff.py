@@ -101,7 +101,12 @@ def _open(job: Job, path: Path) -> Counterpart:
     if path.is_file():
         return counterparts.of_model(job.source, job.reference, path)
     if (path / MANIFEST).exists():
-        theirs = sorted(spec.name for spec in read_manifest(path).inputs)
+        if (manifest := read_manifest(path)).cache:
+            raise NpufitError(
+                f"{path} is a decoder, and diff compares single calls. Use `npufit verify`, or "
+                "build one step with --shape in place of --max-length."
+            )
+        theirs = sorted(spec.name for spec in manifest.inputs)
         if theirs != sorted(map(name_of, job.source.as_given.graph.inputs)):
             raise NpufitError(
                 f"{path} takes {', '.join(theirs)}. Give the model that it was built from."

@@ -22,6 +22,7 @@ from npufit.backends.worker import JobDied, JobError
 from npufit.errors import NpufitError, summary
 from npufit.model.graph import given, is_quantized, static_shape
 from npufit.model.io import save_model
+from npufit.model.lineage import origins
 from npufit.model.simplify import simplify
 from npufit.results import CRASH, Engine
 from npufit.runtime.executor import Executor, open_on_host, part_inputs
@@ -31,6 +32,7 @@ from npufit.tensors.spec import Array
 from npufit.timings import LayerTime
 
 _LIBRARY, _STAND_IN = "model.so", f"{SIMULATOR_FOLDER}/{ONNX_PART}"
+_ANOTHER = "use another --engine"
 _SECONDS_BETWEEN_NEWS, _SECONDS_A_SEARCH, _RUNS_TO_PROFILE = 10, 30, 5
 
 
@@ -51,10 +53,12 @@ class TvmBackend(HostBackend):
             return NOTHING_TO_COMPILE
         folder = request.folder
         part = replace(boundary.part(_LIBRARY, "tvm", request), needs=machine.needs)
-        made = (each for node in boundary.model.graph for each in given(node.outputs))
-        if any(static_shape(each) is None for each in made):
-            message = "a size depends on the data, and npufit's TVM parts have fixed shapes"
-            return refusal(message, "use another --engine")
+        cure = "use --target cpu, whose ONNX runs on Arm too" if machine.is_foreign else _ANOTHER
+        for node in boundary.model.graph:
+            if any(static_shape(each) is None for each in given(node.outputs)):
+                message = "a size depends on the data, and npufit's TVM parts have fixed shapes"
+                (finding,) = refusal(message, cure).findings
+                return Compilation([replace(finding, nodes=origins(node))])
         (folder / SIMULATOR_FOLDER).mkdir()
         files = save_model(boundary.model, folder / _STAND_IN)
         try:
@@ -64,15 +68,15 @@ class TvmBackend(HostBackend):
             if machine.is_foreign:
                 _build(files, machine_for("cpu", quantized=quantized), request, twin)
         except JobError as error:
-            return refusal(f'TVM stops with "{summary(error)}"', "use another --engine")
+            return refusal(f'TVM stops with "{summary(error)}"', cure)
         except JobDied as error:
-            return refusal(f"TVM {error}", error.cure or "use another --engine", CRASH)
+            return refusal(f"TVM {error}", error.cure or cure, CRASH)
         try:
             with closing(open_on_host(twin, part, request.settings)) as engine:
                 arrays = [engine.run(part_inputs(part, each)) for each in request.samples]
         except NpufitError as error:
             reason = summary(error.__cause__ or error)
-            return refusal(f'TVM\'s runtime stops with "{reason}"', "use another --engine")
+            return refusal(f'TVM\'s runtime stops with "{reason}"', cure)
         if machine.is_foreign:
             twin.unlink()
         else:

@@ -27,7 +27,7 @@ def retype(model: ir.Model, profile: Profile) -> Retyped:
         if refuses or quantizes_at_run_time(graph):
             dropped = [each for each in graph.clone() if each.op_type in _OF_INTEGERS]
             without_scales(model)
-            why = f"{profile.name}'s compiler takes none" if refuses else "an NPU's are fixed"
+            why = f"{profile.name}'s compiler takes none" if refuses else "they must be fixed here"
             new = "; the scales are new, from the samples" * (profile.precision == "int8")
             notices.append(
                 f"the model's own quantization scales are not used, as {why}. Its weights are "

@@ -46,10 +46,14 @@ def compare_layers(
         )
     dumped = {name_of(v): array for v, array in aligned.matched.items() if v.name in outputs}
     comparisons = _compare(reference, other, dumped, noise.precision)
+    agrees = all(each.agrees for each in comparisons)
+    if first and comparisons and agrees and reference.quantized and not precision:
+        # Two engines round such a model's values to neighbouring steps.
+        aligned = _aligned(source, reference, other, noise := reference.noise("int8"))
+        first = fault_of(model, aligned.first, noise) if aligned.first else None
     if not first and any(map(is_another_function, comparisons)):
         aligned = _aligned(source, reference, other, replace(noise, strict=True))
         first = fault_of(model, aligned.first, noise) if aligned.first else None
-    agrees = all(each.agrees for each in comparisons)
     notices = [*source.notices, *other.notices, *reference.notices]
     if not first and not agrees:
         faulty = any(map(is_another_function, comparisons))

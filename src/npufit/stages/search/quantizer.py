@@ -23,7 +23,7 @@ from npufit.quantization.layers import (
     tensors_of,
 )
 from npufit.quantization.mixing import mixing_nodes
-from npufit.quantization.qdq import to_qdq
+from npufit.quantization.qdq import to_qdq, with_plain_biases
 from npufit.quantization.sensitivity import hardest, sensitivities
 from npufit.quantization.weights import with_int8_weights
 from npufit.results import Int8Form
@@ -55,6 +55,7 @@ class Quantizer:
             self.calibration = self.calibration.spread(MOST_FOR_A_VENDOR)
         elif calibrates:
             self._model = model.clone()
+            with_plain_biases(self._model)
             floats = balance_products(self._model, self.calibration.spread(_SAMPLES_FOR_RANGES))
             samples = self.calibration.spread(_SAMPLES_FOR_CHANNELS)
             self._means = equalize_convolutions(self._model, samples)
@@ -63,8 +64,8 @@ class Quantizer:
         self.nodes = [each for each in nodes if each not in floats]
         if not self.nodes:
             raise NpufitError(
-                "the model has no Conv, Gemm or MatMul with float32 weights, so int8 would change "
-                "nothing. Keep its precision, or export it in float32."
+                "the model has no Conv, Gemm or MatMul with float32 weights (a MatMul's must be "
+                "2-D), so int8 would change nothing. Keep its precision, or export it in float32."
             )
         self._rankings: dict[Int8Form, list[tuple[ir.Value, float]]] = {}
         if calibrates:
