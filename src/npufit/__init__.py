@@ -18,10 +18,11 @@ if TYPE_CHECKING:
     from npufit.stages.explain import explain
     from npufit.stages.export import export
     from npufit.stages.fix import fix
+    from npufit.stages.load import load, load_pool
     from npufit.stages.probe import probe
     from npufit.stages.quantize import quantize
     from npufit.stages.reduce import reduce
-    from npufit.stages.run import load, load_pool, run, verify
+    from npufit.stages.run import run, verify
     from npufit.stages.runtime_file import pack_runtime
     from npufit.stages.strip import strip
     from npufit.stages.sweep import sweep
@@ -67,8 +68,8 @@ _STAGE_OF = {
     "reduce": "reduce",
     "strip": "strip",
     "sweep": "sweep",
-    "load": "run",
-    "load_pool": "run",
+    "load": "load",
+    "load_pool": "load",
     "run": "run",
     "verify": "run",
     "sdk_install": "catalog",

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Union
 
+from npufit.engines import Engine as Engine
+from npufit.engines import Ran as Ran
 from npufit.listings import ExplainResult as ExplainResult
 from npufit.listings import Explanation as Explanation
 from npufit.listings import ExportResult as ExportResult
@@ -22,10 +24,6 @@ if TYPE_CHECKING:
     from npufit.tensors.spec import Sample
 
 Verdict = Literal["cpu", "refused", "wrong", "risk", "unknown"]
-# What ran a model: "simulator", "board", "dump", or an engine's own name, which a plug-in may give.
-Engine = str
-# What was executed: the shipped file on this PC, the compiler's graph, another form of the part.
-Ran = Literal["none", "stand-in", "simulator", "binary", "board"]
 Task = Literal[
     "classes", "sequence", "detections", "keypoints", "mask", "embedding", "signal", "values"
 ]

@@ -206,7 +206,7 @@ def test_loading_a_cpu_bundle_imports_neither_onnx_nor_the_command_line(save, tm
     bundle = npufit.build(save(small_net()), "cpu", tmp_path / "b").bundle
     script = f"import sys, npufit; npufit.load({str(bundle)!r}); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"onnx", "onnx_ir", "npufit.cli", "rich", "pydantic"} & {*modules}
+    assert not {"onnx", "onnx_ir", "npufit.cli", "npufit.results", "rich", "pydantic"} & {*modules}
 
 
 def test_open_sizes_get_arrays_of_their_own(save, tmp_path):

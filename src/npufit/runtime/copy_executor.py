@@ -13,8 +13,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from npufit.compat import zip
+from npufit.engines import Engine
 from npufit.errors import NpufitError
-from npufit.results import Engine
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Part, Settings
 from npufit.tensors.spec import Array

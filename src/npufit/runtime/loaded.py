@@ -11,9 +11,9 @@ import numpy as np
 import numpy.typing as npt
 
 from npufit.compat import zip
+from npufit.engines import Engine, Ran
 from npufit.errors import NpufitError, choices
 from npufit.plugins import Vendor, vendors
-from npufit.results import Engine, Ran
 from npufit.runtime.cache import CacheStream
 from npufit.runtime.chain import OpenChain
 from npufit.runtime.constants import without_constants

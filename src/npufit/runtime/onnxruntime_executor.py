@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from npufit.compat import cache, zip
+from npufit.engines import Engine
 from npufit.errors import NpufitError, summary
-from npufit.results import Engine
 from npufit.runtime import saturation
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Part, Settings

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 import tvm_ffi
 
+from npufit.engines import Engine
 from npufit.errors import NpufitError, summary
-from npufit.results import Engine
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Part, Settings
 from npufit.tensors.spec import Array, TensorSpec

@@ -13,6 +13,7 @@ _ROOTS = (
     "vendors/*/__init__.py",
     "cli/on_board.py",
     "stages/boards/agent.py",
+    "stages/load.py",
 )
 _MAIN = "from npufit.cli.on_board import main\n\nraise SystemExit(main())\n"
 
