@@ -6,7 +6,6 @@ import resource
 import sys
 import time
 from collections.abc import Callable
-from itertools import pairwise
 from pathlib import Path
 
 _FINE_SECONDS = 1e-5
@@ -15,7 +14,7 @@ _FINE_SECONDS = 1e-5
 def _counts_finely() -> bool:
     """Some sandboxes count a process's time in ticks of 10 ms."""
     reads = [time.process_time() for _ in range(5)]
-    steps = [after - before for before, after in pairwise(reads)]
+    steps = [reads[place + 1] - reads[place] for place in range(len(reads) - 1)]
     return 0 < min(steps) < _FINE_SECONDS
 
 
