@@ -1,9 +1,9 @@
 """`npufit sweep` of 10 generated models, on a scheduler whose workers share no folder.
 
-python benchmarks/sweep.py [--target rk3588,sm8650,cpu] [--only-speed]
+python benchmarks/sweep.py [--target rk3588,sm8650,cpu] [--only-speed] [--core-each]
 
 It times one worker and two, kills one of two midway, and compares each sweep with single builds.
-Each run starts with empty caches.
+Each run starts with empty caches. With --core-each, a worker and its builds are held to one core.
 """
 
 import argparse
@@ -85,7 +85,7 @@ def clocks():
     return np.array([time.perf_counter(), own, busy - own])
 
 
-def sweep(folder, models, targets, count, kill=False):
+def sweep(folder, models, targets, cores, count, kill=False):
     """Returns its seconds, and the facts of each row."""
 
     def dask(name, *words):
@@ -101,6 +101,8 @@ def sweep(folder, models, targets, count, kill=False):
             address = client.scheduler.address
             words = "worker", address, "--no-nanny", "--nthreads", "1"
             workers = [dask(f"worker-{number}", *words) for number in range(count)]
+            for worker, core in zip(workers, cores, strict=False):
+                os.sched_setaffinity(worker.pid, {core})  # before it starts any thread
             client.wait_for_workers(count, timeout=60)
         words = "--target", ",".join(targets), "--scheduler", address, "-o", output
         began = clocks()
@@ -131,18 +133,20 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--target", default="rk3588,sm8650,cpu")
     parser.add_argument("--only-speed", action="store_true")
+    parser.add_argument("--core-each", action="store_true")
     options = parser.parse_args()
+    cores = sorted(os.sched_getaffinity(0)) * options.core_each
     ctypes.CDLL(None).prctl(SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans count as our load too
     with tempfile.TemporaryDirectory() as scratch:
         root, targets = Path(scratch), options.target.split(",")
         models = [*make_models(root)]
-        runs = {"two workers": sweep(root / "two workers", models, targets, 2)}
-        runs["one worker"] = sweep(root / "one worker", models, targets, 1)
+        runs = {"two workers": sweep(root / "two workers", models, targets, cores, 2)}
+        runs["one worker"] = sweep(root / "one worker", models, targets, cores, 1)
         ratio = runs["one worker"][0] / runs["two workers"][0]
         print(f"two workers are {ratio:.2f} times as fast as one", flush=True)
         if options.only_speed:
             return 0
-        runs["one killed"] = sweep(root / "one killed", models, targets, 2, kill=True)
+        runs["one killed"] = sweep(root / "one killed", models, targets, cores, 2, kill=True)
         cells = [*product(models, targets)]
         singles = [single(root / f"{each.stem}-{target}", each, target) for each, target in cells]
     for name, (_, rows) in runs.items():
