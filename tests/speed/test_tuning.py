@@ -17,6 +17,7 @@ from npufit.model.simplify import simplify
 from npufit.rewrites.attempt import Attempt
 from npufit.rewrites.speed import prelu_by_convolutions
 from npufit.runtime.onnxruntime_executor import open_session
+from npufit.stages.speed.contender import Contender
 from npufit.stages.speed.race import Race
 from npufit.stages.speed.tuning import Tuner
 
@@ -64,6 +65,13 @@ def test_tvm_out_of_time_is_not_called_a_refusal(save, tmp_path, monkeypatch):
     monkeypatch.setattr("npufit.stages.speed.tuning._FOR_TVM", 1e-3)
     result = npufit.build(save(small_net()), "cpu", tmp_path / "b", tune=100, threads=1)
     assert "give a larger --tune" in outcomes(result)["tvm", "channels last, tuned"].outcome
+
+
+def test_a_contender_rests_until_its_threads_stop_spinning(monkeypatch):
+    used = iter([0, 0.02, 0.02, 0.04, 0.04, 0.04, "left"])
+    monkeypatch.setattr("npufit.stages.speed.contender.time.process_time", lambda: next(used))
+    Contender.rest()
+    assert next(used) == "left"
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -205,6 +205,7 @@ def _take_turns(rows: Sequence[_Row], seconds: float) -> None:
             assert row.remote is not None
             times = row.remote.ask("times", seconds=min(_SECONDS_A_TURN, seconds))
             row.times += times[1:] or times  # the first finds the caches full of another's data
+            row.remote.ask("rest")
 
 
 def _result(row: _Row) -> Bench:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-_FINE_SECONDS = 1e-5
+_FINE_SECONDS, _SECONDS_A_LOOK, _MOST_LOOKS = 1e-5, 0.02, 100
 
 
 def _counts_finely() -> bool:
@@ -48,6 +48,15 @@ class Contender:
             self._run(self._sample)
             times.append(clock() - start)
         return times
+
+    @staticmethod
+    def rest() -> None:
+        """An engine's threads spin for a while after a run, and would slow the next turn."""
+        for _ in range(_MOST_LOOKS):
+            before = time.process_time()
+            time.sleep(_SECONDS_A_LOOK)
+            if time.process_time() - before < _SECONDS_A_LOOK / 10:
+                return
 
     def peak_bytes(self) -> int:
         unit = 1 if sys.platform == "darwin" else 1024

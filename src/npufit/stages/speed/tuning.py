@@ -23,7 +23,6 @@ from npufit.stages.speed.race import Race
 from npufit.tensors.archive import write_npz
 from npufit.timings import Timing, Tuning
 
-# A turn outlasts the threads that the engine before it leaves spinning.
 _SECONDS_A_TURN, _FEWEST_RUNS, _SECONDS_OF_A_SLOW_RUN = 0.1, 3, 1.0
 # Of the time that is left: for TVM, for the race before it, and for the last check.
 _FOR_TVM, _FOR_THE_FIRST_RACE, _FOR_THE_LAST_CHECK, _LEAST_FOR_TVM = 0.8, 0.1, 0.3, 10.0
@@ -131,6 +130,8 @@ class Tuner:
             times = ask(seconds=_SECONDS_A_TURN)
             while len(times) < _FEWEST_RUNS and sum(times) < _SECONDS_OF_A_SLOW_RUN:
                 times += ask(seconds=0)
+            if self._target.settings.threads != 1:
+                runner.process.ask("rest")
         except (JobError, JobDied) as error:
             raise NpufitError(
                 f"{runner.entry.label} failed while it was timed ({summary(error)}). Choose "
