@@ -24,7 +24,7 @@ from npufit.runtime.saturation import SMALL_SUMS
 from npufit.runtime.unsigned import OPERANDS
 from npufit.tensors.spec import Array
 
-_LARGEST_PAIR = 128
+LARGEST_PAIR = 128
 _PRODUCTS = ("Conv", "ConvTranspose", "Einsum", "GRU", "Gemm", "LSTM", "MatMul", "RNN")
 _NEW_QLINEAR_MATMUL = 21
 
@@ -82,7 +82,7 @@ def _may_saturate(node: ir.Node) -> bool:
     if not _comes_from_integers(node.inputs[0]):
         return False
     pairs = largest_pairs(node, weights) if weights.dtype == np.int8 else None
-    return pairs is None or bool((pairs > _LARGEST_PAIR).any())
+    return pairs is None or bool((pairs > LARGEST_PAIR).any())
 
 
 def _is_between_integers(node: ir.Node) -> bool:

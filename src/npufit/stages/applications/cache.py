@@ -70,7 +70,7 @@ class DecoderApplication(Application):
             few = samples if calibrates else list(every.spread(_STEPS_FOR_THE_SEARCH))
             jobs.append(Job(file, target, replace(plain, inputs=few), bundles=True))
             # The user never sees the cache, and no repair could make it more precise.
-            is_a_step = jobs[-1].precision == "int8" and jobs[-1].rounds_weights_only
+            is_a_step = jobs[-1].rounds_weights_only
             jobs[-1].reference = replace(jobs[-1].reference, calibration=every, is_a_step=is_a_step)
             plain = replace(plain, place=None, colocate=())
         _place(jobs[0], fixed)

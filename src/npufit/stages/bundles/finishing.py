@@ -112,7 +112,7 @@ def _compare(
 
 def _difference(last: Comparison, job: Job) -> Finding:
     finding = difference(last)
-    if is_only_imprecise(last) and job.precision == "int8" and job.rounds_weights_only:
+    if is_only_imprecise(last) and job.rounds_weights_only:
         return replace(finding, fix="even int8 weights lose too much; use --precision fp32")
     if last.streamed and is_only_imprecise(last):
         return replace(finding, message=f"{finding.message}; it drifts", fix=_AGAINST_DRIFT)

@@ -130,8 +130,8 @@ class Job:
 
     @property
     def rounds_weights_only(self) -> bool:
-        """In int8. One token of a decoder on a CPU waits for its weights alone."""
-        return self.has_engine and self.options.max_length is not None
+        """One token of a decoder on a CPU waits for its weights alone."""
+        return self.precision == "int8" and self.has_engine and self.options.max_length is not None
 
     def require_scales(self) -> None:
         """For a command whose result is compiled."""

@@ -125,8 +125,9 @@ class Quantizer:
         """It is measured once for each form."""
         if (form := self.form(plan)) not in self._rankings:
             samples = hardest(self._reference.samples, self._reference.answers, results)
-            rounded = rounded_tensors(self.nodes, float_products=not self.by_vendor)
-            if form != STANDARD:
+            if form == STANDARD:
+                rounded = rounded_tensors(self.nodes, float_products=not self.by_vendor)
+            else:
                 rounded = [each for node in self.nodes_of(plan) for each in float_inputs(node)]
             tensors = {name_of(each): each for each in rounded}
             ranges = self._ranges["minmax" if self.by_vendor else self.method(plan)]

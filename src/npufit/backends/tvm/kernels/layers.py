@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 import onnx_ir as ir
 
-from npufit.backends.int8_sums import channel_axis
+from npufit.backends.int8_sums import LARGEST_PAIR, channel_axis
 from npufit.backends.tvm.kernels.epilogue import Epilogue, bytes_of, float_constant, followers
 from npufit.backends.tvm.machine import Machine
 from npufit.model.declined import Declined, need, need_constant, need_shape
@@ -18,8 +18,8 @@ from npufit.tensors.spec import Array
 
 # A row of a depthwise window is unrolled.
 _WIDEST_WINDOW = 16
-# More products of bytes can overflow 32 bits, and a larger pair of weights 16.
-_LONGEST_SUM, _LARGEST_PAIR = 1 << 16, 128
+# More products of bytes can overflow 32 bits.
+_LONGEST_SUM = 1 << 16
 _POOLS = ("AveragePool", "MaxPool")
 
 
@@ -157,7 +157,7 @@ def _in_bytes(
     weights = np.pad(weights, [(0, -len(weights) % 4), (0, 0)])
     pairs = np.abs(weights[::2].astype(np.int16) + weights[1::2]).max()
     need(len(weights) <= _LONGEST_SUM, "a sum would overflow")
-    need(machine.int8 == "exact" or pairs <= _LARGEST_PAIR, "a sum would saturate")
+    need(machine.int8 == "exact" or pairs <= LARGEST_PAIR, "a sum would saturate")
     offset = (128 if machine.is_arm else 0) - int(zero)
     epilogue.table.append(offset * weights.sum(axis=0, dtype=np.int32))
     gain = epilogue.row(scale * steps.ravel())

@@ -86,11 +86,12 @@ class Source:
         return "\n".join(['#include "chain.h"', *self.pieces.values()])
 
     def add(self, layers: Sequence[Layer]) -> Function:
-        stages = [stage for layer in layers for stage in _stages(layer, alone=len(layers) == 1)]
+        flat = _is_flat(layers)
+        stages = [stage for layer in layers for stage in _stages(layer, flat=flat)]
         last, lines, arrays, others = "Source", [], list[Array](), 0
         pitches = [stages[0].sizes[0][2], *map(_pitch, stages[:-1], stages[1:])]
         pitches.append(stages[-1].sizes[1][2])
-        images = 1 if _is_flat(layers) else layers[0].sizes(layers[0].input)[0]
+        images = 1 if flat else layers[0].sizes(layers[0].input)[0]
         for number, stage in enumerate(stages):
             struct, weights, table = self._stage(stage, pitches[number : number + 2])
             last = f"Stage<{stage.kind}, {self._struct(struct)}, {last}>"
@@ -182,15 +183,17 @@ def _is_flat(layers: Sequence[Layer]) -> bool:
     return len(layers) == 1 and _is_pointwise(layers[0])
 
 
-def _stages(layer: Layer, *, alone: bool) -> list[_Stage]:
+def _stages(layer: Layer, *, flat: bool) -> list[_Stage]:
     before, after = layer.sizes(layer.input), layer.sizes(layer.output)
     widths = _width(layer.input), _width(layer.output)
     stage = _Stage("Product", (before[1:], after[1:]), widths, Window(), layer)
     if layer.is_depthwise:
         return [replace(stage, kind="Depthwise", window=layer.window)]
+    if flat:
+        pixels = prod(before[:3])
+        return [replace(stage, sizes=((pixels, 1, before[3]), (pixels, 1, after[3])))]
     if _is_pointwise(layer):
-        flat = [(prod(each[:3]), 1, each[3]) for each in (before, after)]
-        return [replace(stage, sizes=(flat[0], flat[1])) if alone else stage]
+        return [stage]
     assert layer.weights is not None
     patches = (*after[1:3], len(layer.weights))
     return [
