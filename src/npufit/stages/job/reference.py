@@ -24,6 +24,7 @@ from npufit.model.shapes import size_in_bytes
 from npufit.results import Comparison, Engine, Ran, Subject
 from npufit.rounding.runs import MeasuredFloor
 from npufit.runtime.stream import shown_outputs
+from npufit.stages.job.held_out import held_out
 from npufit.stages.job.original import Original, as_expected
 from npufit.stages.job.samples import real_samples, seeded
 from npufit.stages.job.source import Source
@@ -40,8 +41,6 @@ from npufit.verdict.samples import are_unlike, is_telling
 _SEEDED_SAMPLES, _TINY_INPUT_BYTES, _TINY_OUTPUT_BYTES = 3, 1 << 16, 16
 # A simulator takes seconds a sample, and a calibration folder holds hundreds.
 MOST_SAMPLES, _MOST_ANSWER_BYTES = 16, 1 << 30
-# In int8, one sample in five is kept out of calibration.
-_HELD_OUT_OF, _MOST_HELD_OUT, _FEWEST_TO_PART, _FEW_HELD_OUT = 5, 32, 8, 10
 _FOR_APPROXIMATIONS, _FOR_ANOTHER_MACHINE = Allowance(5e-3, 5e-3), Allowance(1e-3)
 
 
@@ -162,7 +161,7 @@ def make_reference(
             )
     elif precision == "int8" and not is_quantized(graph):
         progress.step("reading the samples")
-        samples, calibration, notices = _held_out(
+        samples, calibration, notices = held_out(
             Selection.of_all(lambda: real_samples(source, inputs, calibrating=True))
         )
     else:
@@ -282,21 +281,6 @@ def scale_notices(source: Source, inputs: Inputs | None) -> list[str]:
             "int8 takes its scales from real samples. Give about 100 of them with --inputs."
         )
     return []
-
-
-def _held_out(given: Selection) -> tuple[list[Sample], Selection, list[str]]:
-    """The samples to verify on, those to calibrate on, and what to say of that."""
-    if len(given) < _FEWEST_TO_PART:
-        notice = (
-            f"with under {_FEWEST_TO_PART} samples, too few to keep some out, int8 is verified on "
-            "those that it was calibrated on, so it may look more accurate than it is; give "
-            "about 100"
-        )
-        return list(given), given, [notice]
-    held = given.spread(min(max(len(given) // _HELD_OUT_OF, 2), _MOST_HELD_OUT))
-    notice = f"{len(held)} of the {len(given):,} samples were kept out of calibration, to verify on"
-    few = "; that is too few to show a small loss, so give about 100" * (len(held) < _FEW_HELD_OUT)
-    return list(held), given.without(held), [notice + few]
 
 
 def answers_of(original: Original, samples: Sequence[Sample], *, seeded: bool) -> list[Answer]:
