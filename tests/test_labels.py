@@ -93,6 +93,52 @@ def test_folders_take_their_numbers_from_their_names_or_from_a_list(pictures, wr
     assert measure(read("names", CLASSES, None), scores(2, 0))[1] == 1
 
 
+@pytest.mark.parametrize(
+    "listed",
+    [
+        "\ncat\nbee\n\nant\n\n",
+        "# my classes\ncat\nbee\nant",
+        "Class names\ncat\nbee\nant",
+        "0 cat\n1 bee\n2 ant",
+        "1. cat\n2. bee\n3. ant",
+        "id,name\n2,ant\n1,bee\n0,cat",
+        "0: 'cat',\n1: 'bee',\n2: 'ant'",
+        "ant\t2\nbee\t1\ncat\t0",
+    ],
+)
+def test_a_list_of_classes_as_people_write_it(pictures, write, listed):
+    pictures("ant/a.png", "cat/a.png", folder="names")
+    write("names/classes.txt", listed)
+    assert measure(read("names", CLASSES, None), scores(2, 0))[1] == 1
+
+
+def test_a_list_with_a_line_too_many_moves_no_class(pictures, write):
+    pictures("bee/a.png", "cat/a.png", folder="names")
+    write("names/classes.txt", "Animals of the garden\ncat\nbee\nant")
+    with pytest.raises(NpufitError, match="lists 4 classes and 'y' has 3"):
+        measure(read("names", CLASSES, None), scores(1, 0))
+
+
+@pytest.mark.parametrize("heading", ["Labels\n", "Test set,\n,\n", "May, 2024\nby Li; v2\n\n"])
+@pytest.mark.parametrize(
+    ("table", "is_stacked"),
+    [
+        ("file,label\na.png,cat\nb.png,ant\nc.png,bee", False),
+        ("photo;animal\na.png;cat\nb.png;ant\nc.png;bee", False),
+        ("id,label,note\na,cat,x\nb,ant,\nc,bee,", False),
+        ("a.png 2\nb.png 0\nc.png 1", False),
+        ("label\ncat\nant\nbee", True),
+        ("2\n0\n1", True),
+    ],
+)
+def test_a_heading_above_a_table(pictures, write, heading, table, is_stacked):
+    pictures("a.png", "b.png", "c.png")
+    inputs = stacked(3) if is_stacked else "photos"
+    labels = read(write("labels.csv", heading + table), CLASSES, inputs)
+    assert measure(labels, scores(2, 0, 1)) == ("top-1", 1, 1, 3)
+    assert not any("skipped" in notice for notice in labels.notices)
+
+
 def test_arrays_made_from_class_folders_are_matched_by_name(pictures, tmp_path):
     pictures("0/a.png", "1/b.png", folder="set")
     for name, array in zip("ba", stacked(2)["x"], strict=True):

@@ -260,10 +260,26 @@ def test_mistakes(save, tmp_path, model, count, message):
         npufit.quantize(path, samples(path, count) or None, tmp_path / "int8.onnx")
 
 
-@pytest.mark.parametrize("options", [{"mean": 123, "std": 0.23}, {"mean": 0.45}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"mean": 123, "std": 0.23},
+        {"mean": 0.45},
+        {"mean": 0.5, "std": 1},
+        {"mean": 0.5, "std": 255},
+    ],
+)
 def test_a_mean_and_std_for_different_pixels_are_refused(save, tmp_path, options):
     with pytest.raises(npufit.NpufitError, match="mixes pixels"):
         npufit.quantize(save(small_net()), tmp_path, tmp_path / "int8.onnx", **options)
+
+
+def test_equal_samples_are_not_calibrated_on_in_silence(save, tmp_path):
+    one, *others = samples(path := save(small_net()), 3)
+    with pytest.raises(npufit.NpufitError, match="all 10 samples are equal"):
+        npufit.quantize(path, [one] * 10, tmp_path / "int8.onnx")
+    result = npufit.quantize(path, [one] * 8 + others, tmp_path / "int8.onnx")
+    assert any("only 3 of the 10 samples differ" in notice for notice in result.notices)
 
 
 def test_a_std_that_arrays_do_not_get_is_noted(save, tmp_path):

@@ -47,6 +47,14 @@ def test_a_line_of_a_dataset_file_feeds_several_inputs_in_order(tmp_path):
     assert (sample["ids"].tolist(), sample["mask"].tolist()) == ([[5, 6]], [[1, 0]])
 
 
+def test_comments_in_a_dataset_file(tmp_path):
+    for shade, name in enumerate(["a.png", "take #2.png", "#3.png"]):
+        Image.new("L", (4, 4), shade).save(tmp_path / name)
+    text = "# of May\na.png  # the best\n#a.png\ntake #2.png\n#3.png\n"
+    (tmp_path / "dataset.txt").write_text(text)
+    assert corners(tmp_path / "dataset.txt") == [[0] * 3, [1] * 3, [2] * 3]
+
+
 def test_a_missing_file_is_named_with_its_line(tmp_path):
     (tmp_path / "dataset.txt").write_text("\ngone.jpg\n")
     with pytest.raises(NpufitError, match=r"line 2 of .* names 'gone.jpg'"):

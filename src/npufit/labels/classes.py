@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from npufit.errors import NpufitError, choices
+from npufit.labels.class_list import read_class_list
 from npufit.labels.metric import Metric, Row, library
-from npufit.labels.paths import CLASS_LIST, text_of
+from npufit.labels.paths import CLASS_LIST
 from npufit.results import TaskMetric
 from npufit.tensors.spec import Sample
 from npufit.verdict.meaning import Meaning
@@ -29,18 +30,19 @@ class Top1(Metric):
     ) -> None:
         super().__init__(output, meanings, notices)
         self._metrics = library("sklearn.metrics")
-        self._list, self._by_alphabet = folder / CLASS_LIST, False
+        self._list, self._by_alphabet, self._listed = folder / CLASS_LIST, False, 0
         self._numbers = self._numbered(sorted({name.strip() for name in names}))
 
     def _numbered(self, names: Sequence[str]) -> dict[str, int]:
         if "" in names:
             raise NpufitError("--labels has a line without a class. Fill it in, or remove it.")
-        lines = text_of(self._list).splitlines() if self._list.is_file() else []
-        listed = {line.strip(): number for number, line in reversed([*enumerate(lines)])}
+        lines = read_class_list(self._list, names) if self._list.is_file() else []
+        listed = {line: number for number, line in reversed([*enumerate(lines)])}
         numbers = {
             name: round(float(name.replace(",", "."))) for name in names if _NUMBER.fullmatch(name)
         }
         if lines and listed.keys() >= {*names}:
+            self._listed = len(lines)
             return {name: listed[name] for name in names}
         if len(numbers) == len(names):
             return numbers
@@ -61,6 +63,12 @@ class Top1(Metric):
     def _require_classes(self, count: int | None) -> None:
         if count is None:
             return
+        if self._listed not in (0, count):  # one line more or less may move every class
+            raise NpufitError(
+                f"{self._list} lists {self._listed:,} classes and {self.output!r} has {count:,}, "
+                "so their numbers are not known. Give each of the model's classes one line, the "
+                "background too, and remove other lines."
+            )
         if self._by_alphabet and len(self._numbers) != count:
             raise NpufitError(
                 f"--labels names {len(self._numbers):,} classes and {self.output!r} has {count:,}, "

@@ -15,14 +15,15 @@ from npufit.labels.paths import has_suffix, stem_of, text_of
 _DELIMITERS, _NO_DELIMITER = "\t;,", "\x1f"
 _TITLE = re.compile(r"(label|class|category|target|text|tokens?|truth|transcript)(s|es|[ _]?id)?")
 _NUMBERS = re.compile(r"[-\d\s.]+")
+_MOST_HEADING_LINES = 20
 # The cells of each line, by its number.
 Lines = dict[int, list[str]]
 
 
 def read_table(path: Path, examples: Sequence[Example]) -> list[Label]:
     """Each label is the text of its cell."""
-    rows = _rows(path)
     stems = {stem_of(each.file) for each in examples if each.file}
+    rows = _rows(path, stems, row_counts(examples))
     names = _name_column(rows, stems) if len(rows[0]) > 1 else None
     others = [place for place in range(len(rows[0])) if place != names]
     titled = [place for place in others if _TITLE.fullmatch(rows[0][place].strip().lower())]
@@ -58,11 +59,12 @@ def _name_column(rows: Sequence[list[str]], stems: set[str]) -> int | None:
     return best if any(fitness(best)) else None
 
 
-def _rows(path: Path) -> list[list[str]]:
+def _rows(path: Path, stems: set[str], counts: Sequence[int]) -> list[list[str]]:
     """All of one length, without the empty lines and columns that a spreadsheet leaves."""
     text, delimiters = text_of(path), _DELIMITERS
     if declared := re.match(r"sep=(.)\n", text):
         text, delimiters = text[declared.end() - 1 :], declared[1]
+    text = _without_heading(text, stems, counts)
     rows = list(_split(path, text, delimiters).values())
     if not rows:
         raise NpufitError(
@@ -70,6 +72,38 @@ def _rows(path: Path) -> list[list[str]]:
         )
     columns = [column for column in zip(*rows, strict=True) if any(map(str.strip, column))]
     return [list(row) for row in zip(*columns, strict=True)]
+
+
+def _without_heading(text: str, stems: set[str], counts: Sequence[int]) -> str:
+    """What stands above the table becomes empty lines, so that the others keep their numbers."""
+    lines = text.split("\n")
+    filled = {number: cells for number, line in enumerate(lines) if (cells := _filled(line))}
+    start = [*filled, 0][_first_row([*filled.values()], stems, counts)]
+    return "\n" * start + "\n".join(lines[start:])
+
+
+def _filled(line: str) -> list[str]:
+    cells = (cell.strip(' "\r') for cell in re.split(f"[{_DELIMITERS}]", line))
+    return [*filter(None, cells)]
+
+
+def _first_row(rows: Sequence[list[str]], stems: set[str], counts: Sequence[int]) -> int:
+    """The columns' titles, or else the first label."""
+    top = rows[:_MOST_HEADING_LINES]
+    titled = [n for n, row in enumerate(top) if any(_TITLE.fullmatch(cell.lower()) for cell in row)]
+    for first, row in enumerate(top):
+        is_file = any(has_suffix(cell) or has_suffix(cell.partition(" ")[0]) for cell in row)
+        if is_file or stems.intersection(map(stem_of, row)):
+            if above := [n for n in titled if n < first and len(rows[n]) > 1]:
+                return above[-1]
+            # A name without a suffix may be that of a missing sample.
+            start = max(first - 1, 0) if is_file else 0
+            return next((n for n in range(start, first) if len(rows[n]) >= len(row) > 1), first)
+    if len(rows) in counts:  # the labels of a stacked array
+        return 0
+    numbers = [n for n, row in enumerate(top) if all(map(_NUMBERS.fullmatch, row))][:1]
+    fitting = [n for n in titled if len(rows) - n - 1 in counts]
+    return next(iter(fitting + [n for n in numbers if len(rows) - n in counts]), 0)
 
 
 def _split(path: Path, text: str, delimiters: str) -> Lines:

@@ -11,7 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from npufit.errors import NpufitError, choices
-from npufit.tensors.pictures import read_picture
+from npufit.tensors.pictures import Scale, read_picture
 from npufit.tensors.spec import Array, Sample, TensorSpec, show_shape
 
 INPUT_FORMATS = ("rgb8", "bgr8", "nv12")
@@ -36,6 +36,8 @@ class Camera:
     std: tuple[float, ...]
     channel_order: str
     format: Optional[str]
+    # The user gave `mean` and `std` for pixels from 0 to 1. Here they are 255 times those.
+    for_unit_pixels: bool = False
 
     @property
     def channels_first(self) -> bool:
@@ -58,9 +60,11 @@ class Camera:
         return self.channel_order if self.format in (None, "nv12") else str(self.format)[:3]
 
     @property
-    def in_bytes(self) -> bool:
-        """Whether its numbers fit pixels from 0 to 255. Many divide those by 256."""
-        return max(*self.mean, *self.std) <= 256
+    def scale(self) -> Scale:
+        """The pixels that its numbers fit. Many divide bytes by 256."""
+        if self.for_unit_pixels:
+            return "unit"
+        return "bytes" if max(*self.mean, *self.std) <= 256 else "stored"
 
     def in_compiled_order(self, numbers: Sequence[float]) -> list[float]:
         return list(numbers if self.compiled_order == self.channel_order else reversed(numbers))
@@ -68,7 +72,7 @@ class Camera:
     def read(self, path: Path) -> Array:
         """A picture file, stretched to the input's size and normalised."""
         height, width = self.size
-        pixels = read_picture(path, (height, width), len(self.mean), in_bytes=self.in_bytes)
+        pixels = read_picture(path, (height, width), len(self.mean), self.scale)
         return self._normalised(pixels[None])
 
     def to_frame(self, values: Array) -> Array:
@@ -163,14 +167,15 @@ class PictureOptions:
         std = _numbers("--std", 1 if self.std is None else self.std, channels)
         if min(std) <= 0:
             raise NpufitError(f"--std is {self.std}. Give positive numbers.")
-        if max(std) < 1 < max(mean) or (self.std is None and 0 < max(mean) < 1):
+        if max(std) < 1 < max(mean) or 0 < max(map(abs, mean)) < 1 <= max(std):
             raise NpufitError(
                 f"--mean is {self.mean} and --std {self.std or 1}, which mixes pixels from 0 to 1 "
-                "with pixels from 0 to 255. Give both for the same range, as in your training."
+                "with pixels from 0 to 255. Give both for the same range, as in your training; "
+                "pixel / 255 - 0.5 is --mean 127.5 --std 255."
             )
         if self.for_unit_pixels:
             mean, std = (tuple(255 * each for each in numbers) for numbers in (mean, std))
-        camera = Camera(spec.name, shape, mean, std, order, format_)
+        camera = Camera(spec.name, shape, mean, std, order, format_, self.for_unit_pixels)
         if format_ and spec.dtype != "float32":
             raise NpufitError(
                 f"{spec.name!r} takes {spec.dtype}, not float32. Leave out --input-format."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -35,6 +36,11 @@ def read_dataset(path: Path) -> Iterator[list[Path]]:
 
 
 def _readings(line: str) -> list[list[str]]:
+    """A file's name may hold a #, so the whole line comes first."""
+    return [*_as_names(line), *_as_names(re.sub(r"(^|\s+)#.*", "", line))]
+
+
+def _as_names(line: str) -> list[list[str]]:
     """One file; files between spaces, as vendors' tools take them; the cells of a spreadsheet."""
     readings = [[line], line.split()]
     for delimiter in "\t,; ":

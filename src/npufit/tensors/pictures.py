@@ -1,54 +1,68 @@
-"""Picture files as pixels, also those of more than 8 bits."""
+"""Picture files as the pixels that a viewer shows, also those of more than 8 bits."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from npufit.errors import NpufitError
+from npufit.tensors.deep_pictures import is_deep, read_deep
 from npufit.tensors.spec import Array
 
 if TYPE_CHECKING:
     from PIL.ImageFile import ImageFile
 
-_LARGEST_IN_16_BITS = 65535
+# What --mean and --std are for: pixels up to 1, up to 255, or the values that a file stores.
+Scale = Literal["unit", "bytes", "stored"]
+_WHITE = 255
+# BT.601, as Pillow turns colour into grey.
+_TO_GREY = np.array([[0.299], [0.587], [0.114]], np.float32)
 
 
-def read_picture(path: Path, size: tuple[int, int], channels: int, *, in_bytes: bool) -> Array:
-    """[height, width, channels]. With `in_bytes`, a 16-bit PNG or TIFF gives its upper 8 bits."""
-    from PIL import Image, ImageOps
+def read_picture(path: Path, size: tuple[int, int], channels: int, scale: Scale) -> Array:
+    """[height, width, channels], on a white ground."""
+    from PIL import Image
 
     with _opened(path) as file:
-        gain, stored = _largest_value(file) / _LARGEST_IN_16_BITS, _is_stored(file, in_bytes)
-        picture = ImageOps.exif_transpose(file)
-        if stored:
-            values = np.asarray(picture, np.float32)
-            picture = Image.fromarray(values if gain == 1 else np.rint(values * np.float32(gain)))
-        else:
-            if picture.mode.startswith("I;16"):  # `convert` would clip it at 255
-                picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-            picture = picture.convert("RGB" if channels > 1 else "L")
-    resized = np.atleast_3d(np.asarray(picture.resize(size[::-1], Image.Resampling.BILINEAR)))
-    return np.broadcast_to(resized, (*size, channels))
+        stored = _keeps_stored_values(file, scale)
+        pixels, white = read_deep(file, path) if is_deep(file) else (_bytes_of(file), _WHITE)
+        floats = file.mode == "F"
+    if pixels.shape[2] in (2, 4):
+        pixels = _on_white(pixels, white, path)
+    if floats and scale == "unit":
+        pixels = pixels * _WHITE
+    elif not stored and white != _WHITE:
+        pixels = np.minimum(pixels // np.float32((white + 1) / 256), _WHITE).astype(np.uint8)
+    if pixels.dtype == np.uint8:
+        picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+        planes = [picture.convert("RGB" if channels > 1 else "L")]
+    else:
+        pixels = pixels @ _TO_GREY if pixels.shape[2] > channels else pixels
+        planes = [Image.fromarray(plane) for plane in np.moveaxis(pixels, 2, 0)]
+    resized = [np.asarray(plane.resize(size[::-1], Image.Resampling.BILINEAR)) for plane in planes]
+    return np.broadcast_to(np.dstack(resized), (*size, channels))
 
 
-def depth_notice(path: Path, *, in_bytes: bool) -> str | None:
+def picture_notices(path: Path, scale: Scale) -> Iterator[str]:
     with _opened(path) as file:
-        if _is_stored(file, in_bytes):
-            return (
+        if file.has_transparency_data:
+            yield "where a picture is transparent, it is read as white"
+        if is_deep(file) and _keeps_stored_values(file, scale):
+            yield (
                 "pictures of more than 8 bits are read with their stored values, so give --mean "
                 "and --std in that range"
             )
-        if file.mode.startswith("I;16"):
-            return (
-                "16-bit pictures are scaled down to 0-255, as --mean and --std are in that range; "
+        elif is_deep(file):
+            yield (
+                "pictures of more than 8 bits are scaled down to the range of --mean and --std; "
                 "with a --mean or --std over 256 they keep their stored values"
             )
-    return None
+        elif scale == "stored":
+            yield "--mean or --std is over 256, and some pictures have pixels from 0 to 255 only"
 
 
 @contextmanager
@@ -58,17 +72,31 @@ def _opened(path: Path) -> Iterator[ImageFile]:
     try:
         with Image.open(path) as file:
             yield file
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
+    except (OSError, ValueError, RuntimeError, Image.DecompressionBombError) as error:
         raise NpufitError(f"cannot read {path} ({error}). Remove or replace it.") from error
 
 
-def _is_stored(file: ImageFile, in_bytes: bool) -> bool:
-    return file.mode in ("F", "I") or (file.mode.startswith("I;16") and not in_bytes)
+def _keeps_stored_values(file: ImageFile, scale: Scale) -> bool:
+    """Floats, wide integers and a grey PGM hold measurements, such as a depth."""
+    if file.format == "PPM" and file.mode == "I" and scale == "unit":
+        return False
+    return scale == "stored" or file.mode in ("F", "I")
 
 
-def _largest_value(file: ImageFile) -> int:
-    """Pillow stretches a PGM from the largest value that its header allows to 16 bits."""
-    for decoder, _, _, arguments in file.tile[:1]:
-        if decoder in ("ppm", "ppm_plain") and isinstance(arguments, tuple):
-            return int(arguments[-1])
-    return _LARGEST_IN_16_BITS
+def _bytes_of(file: ImageFile) -> Array:
+    from PIL import ImageOps
+
+    mode = "RGBA" if file.has_transparency_data else "RGB"
+    return np.asarray(ImageOps.exif_transpose(file).convert(mode))
+
+
+def _on_white(pixels: Array, white: int, path: Path) -> Array:
+    """The last channel is the opacity."""
+    opacity = pixels[..., -1:] / np.float32(white)
+    shown: Array = np.rint(pixels[..., :-1] * opacity + white * (1 - opacity))
+    if shown.min() == white and np.ptp(pixels, axis=(0, 1)).any():
+        raise NpufitError(
+            f"{path} is white or transparent all over, so on a white ground it shows nothing. "
+            "Save it on the ground that the model expects, without transparency."
+        )
+    return shown.astype(pixels.dtype)

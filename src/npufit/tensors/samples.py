@@ -17,7 +17,7 @@ from npufit.tensors.archive import read_arrays
 from npufit.tensors.camera import Camera, with_frame
 from npufit.tensors.dataset import is_dataset, read_dataset
 from npufit.tensors.folders import is_picture, list_folder
-from npufit.tensors.pictures import depth_notice
+from npufit.tensors.pictures import picture_notices
 from npufit.tensors.spec import (
     Array,
     OptionalSpec,
@@ -81,14 +81,14 @@ def has_pictures(source: Inputs) -> bool:
 
 
 def sample_notices(source: Inputs | None, camera: Camera | None) -> list[str]:
-    """What was found and skipped in folders, and how pictures of over 8 bits are read."""
+    """What was found and skipped in folders, and how unusual pictures are read."""
     paths = source if isinstance(source, (list, tuple)) else [source]
     folders = [Path(e) for e in paths if isinstance(e, (str, os.PathLike)) and Path(e).is_dir()]
-    notices: list[str | None] = [list_folder(each).notice for each in folders]
+    notices = [list_folder(each).notice for each in folders]
     if camera:
         pictures = [*filter(is_picture, sample_files(source))][:_MOST_LOOKED_AT]
-        notices += [depth_notice(each, in_bytes=camera.in_bytes) for each in pictures]
-    return [*dict.fromkeys(filter(None, notices))]
+        notices += [said for file in pictures for said in picture_notices(file, camera.scale)]
+    return [*dict.fromkeys(notices)]
 
 
 def _read_file(file: Path, camera: Camera | None) -> Arrays | Array:

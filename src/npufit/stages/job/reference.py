@@ -26,7 +26,7 @@ from npufit.rounding.runs import MeasuredFloor
 from npufit.runtime.stream import shown_outputs
 from npufit.stages.job.held_out import held_out
 from npufit.stages.job.original import Original, as_expected
-from npufit.stages.job.samples import real_samples, seeded
+from npufit.stages.job.samples import real_samples, repeat_notices, seeded
 from npufit.stages.job.source import Source
 from npufit.tensors.compare import TOLERANCES, Answer, require_tolerance
 from npufit.tensors.samples import Inputs, has_pictures, sample_notices
@@ -164,6 +164,7 @@ def make_reference(
         samples, calibration, notices = held_out(
             Selection.of_all(lambda: real_samples(source, inputs, calibrating=True))
         )
+        notices += repeat_notices(source, inputs)
     else:
         samples = list(islice(real_samples(source, inputs), MOST_SAMPLES + 1))
         notices = (

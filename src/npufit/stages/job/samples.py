@@ -13,6 +13,7 @@ from npufit.runtime.constants import without_constants
 from npufit.runtime.noise import missing_noise
 from npufit.stages.job.source import Source
 from npufit.tensors.camera import Camera, framed
+from npufit.tensors.repeats import check_repeats
 from npufit.tensors.samples import Inputs, read_samples
 from npufit.tensors.spec import MissingInput, Sample, TensorSpec, optional
 
@@ -57,6 +58,11 @@ def real_samples(source: Source, inputs: Inputs, *, calibrating: bool = False) -
                     "to 255. Correct those options, or give pictures with --inputs."
                 )
         yield as_seen(sample, camera)
+
+
+def repeat_notices(source: Source, inputs: Inputs) -> list[str]:
+    """Of the samples as the user gave them, before noise makes each one different."""
+    return check_repeats(_read(source, inputs, calibrating=True))
 
 
 def _read(source: Source, inputs: Inputs, calibrating: bool) -> Iterator[Sample]:
