@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Union
 
+from npufit.bounds import Bounds
 from npufit.engines import Engine as Engine
 from npufit.engines import Ran as Ran
 from npufit.listings import ExplainResult as ExplainResult
@@ -235,6 +236,8 @@ class BuildResult(CheckResult):
     npu_share: float | None = None
     # Of a bundle with several entries, the first.
     estimate: Estimate | None = None
+    # For each input, what the bundle needs of its values. It refuses others when it is called.
+    domain: dict[str, Bounds] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,7 @@ def assert_refused(bundle, message):
 
 def test_a_build_writes_one_entry_no_state_and_each_tensors_layout(save, tmp_path):
     content = content_of(npufit.build(save(small_net()), "cpu", tmp_path / "b").bundle)
-    repeated = {key: content[key] for key in ("inputs", "outputs", "raw_outputs", "tail")}
+    repeated = {key: content[key] for key in ("inputs", "outputs", "raw_outputs", "tail", "domain")}
     assert (content["format_version"], content["state"]) == (2, [])
     assert content["entries"] == [repeated | {"steps": [{"part": 0}]}]
     (part,) = content["parts"]

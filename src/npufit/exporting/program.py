@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from npufit.bounds import Bounds
 from npufit.errors import NpufitError
 from npufit.runtime.cache import NEW, PAST, axis_of, shape_at
 from npufit.runtime.manifest import Manifest
@@ -29,7 +30,7 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Step:
-    """`RUN` has a part, and the others a source and a target."""
+    """`RUN` has a part, a check has a source, and the others have a source and a target."""
 
     action: str
     part: int | None = None
@@ -37,6 +38,7 @@ class Step:
     target: Tensor | None = None
     scales: Quantization | None = None
     view: View | None = None
+    bounds: Bounds | None = None
 
 
 @dataclass(frozen=True)
@@ -116,6 +118,8 @@ class Program:
             call.inputs[spec.name] = self._held.get(spec.name) or self._tensor(form, borrowed=True)
         call.inputs |= {} if starts else self._held
         call.known |= call.inputs
+        for name, bounds in entry.domain.items():
+            call.steps.append(Step("CHECK_BOUNDS", source=call.inputs[name], bounds=bounds))
         for step in entry.steps:
             self._run(call, step.part)
         outputs = {spec.name for spec in entry.outputs}
@@ -125,12 +129,18 @@ class Program:
                 shape = [1 if n == each.axis else size for n, size in enumerate(held.shape or ())]
                 wanted = replace(held, name=each.output, shape=tuple(shape))
                 call.next_state[each.name] = self._as(call, self._output(call, wanted), wanted)
+                self._check_finite(call, each.output, call.next_state[each.name])
         call.raw_step_count = len(call.steps)
         for spec in () if starts else self._shown(entry):
             call.outputs[spec.name] = self._output(call, spec)
+            self._check_finite(call, spec.name, call.outputs[spec.name])
             source = entry.tail[spec.name].raw if spec.name in entry.tail else spec.name
             call.raw_outputs |= {source: call.known[source]} if entry.raw_outputs else {}
         return call
+
+    def _check_finite(self, call: Call, name: str, output: Tensor) -> None:
+        if name in self.manifest.finite:
+            call.steps.append(Step("CHECK_FINITE", source=output))
 
     def _shown(self, entry: Entry) -> list[TensorSpec]:
         own = {spec.name: spec for spec in entry.outputs}

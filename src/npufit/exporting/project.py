@@ -12,12 +12,14 @@ import jinja2
 import numpy as np
 import numpy.typing as npt
 
+from npufit.bounds import Bounds
 from npufit.exporting import text
 from npufit.exporting.interface import input_members, output_members, raw_members
 from npufit.exporting.parts import C_FOLDER, CPart, c_part, copy_files, view_of
 from npufit.exporting.program import Program, Tensor
 from npufit.exporting.sample import write_sample
 from npufit.files import sha256
+from npufit.runtime.finite import NOT_FINITE
 from npufit.runtime.loaded import vendor_of
 from npufit.runtime.manifest import Manifest
 from npufit.tensors.spec import Size
@@ -116,6 +118,7 @@ def _fill(
     templates.filters |= {"c_string": text.string, "comment": text.comment, "list_": text.numbers}
     templates.filters |= {"tensor": number_of, "view": view_of, "sizes": _sizes}
     templates.filters |= {"floats": _floats, "flat": np.ravel, "strides": _strides}
+    templates.filters["limits"] = _limits
     templates.filters["in_"] = lambda key, mapping: mapping.get(key)
     facts |= {
         "name": name,
@@ -127,6 +130,7 @@ def _fill(
         "chip": vendor.chip_name(settings) if vendor else settings.chip,
         "chip_word": re.sub(r"[^\w.-]", "_", settings.chip, flags=re.ASCII),
         "cores": len(vendor.cores(settings.chip)) if vendor else 1,
+        "not_finite": NOT_FINITE,
         "on_npu": vendor is not None,
         "inputs": input_members(program),
         "outputs": output_members(program),
@@ -142,6 +146,13 @@ def _sizes(shape: Sequence[Size] | None) -> str:
     if shape is None:
         return "NPUFIT_ANY, {0}"
     return f"{len(shape)}, {text.numbers(n if isinstance(n, int) else 'NPUFIT_ANY' for n in shape)}"
+
+
+def _limits(bounds: Bounds) -> str:
+    limits = {"-INFINITY": bounds.min, "INFINITY": bounds.max, "0": bounds.least_peak}
+    return ", ".join(
+        none if limit is None else repr(float(limit)) for none, limit in limits.items()
+    )
 
 
 def _floats(values: object) -> list[str]:

@@ -6,6 +6,7 @@ from rich.text import Text
 
 from npufit.report.cells import some_names, table
 from npufit.report.comparisons import comparison_lines, metric_lines
+from npufit.report.domain import domain_lines
 from npufit.report.findings import finding_lines, rewrite_title
 from npufit.report.groups import grouped_rewrites, like_findings, what_it_does
 from npufit.report.headline import count
@@ -24,6 +25,7 @@ def brief_paragraphs(result: CheckResult | QuantizeResult) -> Iterator[list[Text
         yield [*shown, *_more(groups, _MOST, "other rule")]
     if built:
         yield _parts(built)
+        yield domain_lines(built.domain) if built.bundle else []
         yield tuning_lines(built.tuning)[: 1 + _MOST] if built.tuning else []
         yield estimate_lines(built.estimate, 0) if built.estimate else []
     if isinstance(result, BuildResult | QuantizeResult) and result.int8:

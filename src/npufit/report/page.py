@@ -11,6 +11,7 @@ import onnx_ir as ir
 from rich.text import Text
 
 from npufit.report.comparisons import comparison_lines, metric_lines
+from npufit.report.domain import domain_lines
 from npufit.report.drawing import ROW, lay_out, plot
 from npufit.report.groups import grouped_findings, grouped_rewrites, what_it_does
 from npufit.report.headline import headline
@@ -125,6 +126,8 @@ def _tables(result: CheckResult | DiffResult) -> list[list[Text]]:
         tables.append(target_lines(result))
     if isinstance(result, BuildResult | DiffResult) and result.metrics:
         tables.append(metric_lines(result.metrics))
+    if isinstance(result, BuildResult) and result.domain:
+        tables.append(domain_lines(result.domain))
     if isinstance(result, BuildResult) and result.int8:
         tables.append([*int8_lines(result.int8)])
     if isinstance(result, BuildResult) and result.tuning:

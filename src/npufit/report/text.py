@@ -9,6 +9,7 @@ from rich.text import Text
 from npufit.report.brief import brief_paragraphs, how_quantized
 from npufit.report.cells import printable, some_names, table
 from npufit.report.comparisons import comparison_lines, metric_lines
+from npufit.report.domain import domain_lines
 from npufit.report.findings import finding_lines, rewrite_lines
 from npufit.report.groups import grouped_findings
 from npufit.report.headline import count, fitness, headline, tally
@@ -111,6 +112,8 @@ def _paragraphs(result: Outcome) -> Iterator[list[Text]]:
                 for each in result.parts
             ]
         )
+    if isinstance(result, BuildResult) and result.bundle:
+        yield domain_lines(result.domain)
     if isinstance(result, BuildResult) and result.tuning:
         yield tuning_lines(result.tuning)
     if isinstance(result, BuildResult) and result.estimate:

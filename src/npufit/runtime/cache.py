@@ -9,6 +9,7 @@ from typing import Optional, Protocol
 import numpy as np
 
 from npufit.errors import NpufitError, choices
+from npufit.runtime.finite import require_finite
 from npufit.runtime.program import Entry
 from npufit.runtime.stream import Arrays, require_by_name
 from npufit.tensors.spec import Array, Sample, TensorSpec, optional, show_shape
@@ -131,13 +132,19 @@ def by_token(cache: Cache, results: Sequence[Sample]) -> Sample:
 class CacheStream:
     """One stream's cache. A call that fails leaves it as it was.
 
-    `complete` takes pinned inputs out of a call, and adds its noise.
+    `complete` takes pinned inputs out of a call, and adds its noise. The `finite` outputs may
+    hold no NaN or infinity.
     """
 
     def __init__(
-        self, cache: Cache, entries: Sequence[Runs], complete: Callable[[Arrays], Arrays] = dict
+        self,
+        cache: Cache,
+        entries: Sequence[Runs],
+        complete: Callable[[Arrays], Arrays] = dict,
+        finite: Sequence[str] = (),
     ) -> None:
         self._cache, self._step, self._complete = cache, entries[0], complete
+        self._finite = finite
         self._start = entries[1] if entries[1:] else None
         self._specs = {spec.name: spec for spec in cache.inputs}
         self._fixed = {spec.name: spec for spec in self._step.inputs}
@@ -195,7 +202,9 @@ class CacheStream:
         return feeds
 
     def _token(self, token: Sample, held: Sample, past: int) -> Sample:
-        cache, result = self._cache, self._step.run(self._feeds(token, held, past))
+        cache, feeds = self._cache, self._feeds(token, held, past)
+        result = self._step.run(feeds)
+        require_finite(self._finite, result, feeds)
         for name, output in cache.pairs.items():
             if (axis := axis_of(self._specs[name], PAST)) is None:
                 held[name] = np.array(result[output])
@@ -210,6 +219,7 @@ class CacheStream:
         names = [spec.name for spec in self._start.inputs]
         self._require(names, given)
         result = self._start.run({name: given[name] for name in names})
+        require_finite(self._finite, result, given)
         return {name: np.array(result[output]) for name, output in wanted.items()}
 
     def _filled(self, name: str, array: Array | None) -> Array:

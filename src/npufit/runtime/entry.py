@@ -9,6 +9,7 @@ from types import MappingProxyType
 
 from npufit.errors import NpufitError
 from npufit.runtime.buffers import Buffers
+from npufit.runtime.domain import require_within
 from npufit.runtime.executor import Executor, as_raw, part_inputs, with_part_outputs
 from npufit.runtime.manifest import Part
 from npufit.runtime.program import Entry
@@ -52,6 +53,7 @@ class OpenEntry:
     def through_parts(self, tensors: Sample, out: Mapping[str, Array] = _NONE) -> Sample:
         """Every tensor that goes into a part or comes out of one."""
         self.require_open()
+        require_within(self._entry.domain, tensors)
         for each in self.parts:
             part = each.part
             into = [

@@ -23,6 +23,7 @@ from npufit.runtime.executor import (
     is_host_engine,
     open_on_host,
 )
+from npufit.runtime.finite import require_finite
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part, Settings, read_manifest
 from npufit.runtime.noise import missing_noise
 from npufit.runtime.processor import lacking
@@ -42,8 +43,15 @@ class LoadedModel:
     """Takes and gives arrays in the original model's names, shapes and types."""
 
     def __init__(
-        self, folder: Path, simulate: Simulate, core_mask: str | None, threads: int | None
+        self,
+        folder: Path,
+        simulate: Simulate,
+        core_mask: str | None,
+        threads: int | None,
+        *,
+        refuses_nan: bool = False,
     ) -> None:
+        """A user's calls have `refuses_nan`. A comparison wants the NaN, to report where it is."""
         require_threads(threads)
         manifest = read_manifest(folder)
         own_vendors = list(dict.fromkeys(filter(None, map(vendor_of, manifest.parts))))
@@ -54,6 +62,7 @@ class LoadedModel:
             manifest.checked_file(folder, name)
         require_runnable(folder, manifest)
         self._manifest = manifest
+        self._finite = manifest.finite if refuses_nan else ()
         self._parts: list[OpenPart] = []
         for part in manifest.parts:
             executor = _open_part(folder, manifest, part, simulate, core_mask)
@@ -101,7 +110,13 @@ class LoadedModel:
         if padding and (length := padding.length_of(inputs)):
             if out is not None:
                 raise NpufitError("these inputs are padded, so the run takes no `out`.")
-            return padding.cropped(self.run(padding.padded(inputs, length)), length)
+            results = padding.cropped(self._run(padding.padded(inputs, length)), length)
+        else:
+            results = self._run(inputs, raw=raw, out=out)
+        require_finite(self._finite, results, inputs)
+        return results
+
+    def _run(self, inputs: Arrays, *, raw: bool = False, out: Sample | None = None) -> Sample:
         entry, tensors = self._accept(inputs)
         specs = entry.raw_specs if raw else entry.outputs
         if out is not None:
@@ -121,7 +136,7 @@ class LoadedModel:
     def stream(self) -> Stream:
         """For a sequence of steps. It keeps the state that `--state` or `--max-length` named."""
         if self._manifest.cache:
-            return CacheStream(self._manifest.cache, self._entries, self._completed)
+            return CacheStream(self._manifest.cache, self._entries, self._completed, self._finite)
         specs, state = {each.name: each for each in self.inputs}, self._manifest.state
         zeros = {
             e.input: np.zeros(specs[e.input].static_shape or (), specs[e.input].dtype)

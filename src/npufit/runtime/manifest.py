@@ -10,6 +10,7 @@ from typing import Any, Optional
 
 import numpy as np
 
+from npufit.bounds import Bounds
 from npufit.compat import is_within
 from npufit.errors import NpufitError, summary
 from npufit.files import sha256
@@ -122,11 +123,17 @@ class Manifest:
     cache: Optional[Cache] = None
     # With it, a call runs these entries in turn, and does not choose one.
     chain: tuple[Link, ...] = ()
+    # What all entries take. A call is held to the domain of its own entry.
+    domain: dict[str, Bounds] = field(default_factory=dict)
+    # The float outputs that the original kept finite on every sample.
+    finite: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.entries:
             steps = tuple(map(Step, range(len(self.parts))))
-            entry = Entry(self.inputs, self.outputs, steps, self.raw_outputs, self.tail)
+            entry = Entry(
+                self.inputs, self.outputs, steps, self.raw_outputs, self.tail, self.domain
+            )
             object.__setattr__(self, "entries", (entry,))
 
     def parts_of(self, entry: Entry) -> list[Part]:
@@ -146,7 +153,7 @@ class Manifest:
 
     def write(self, folder: Path) -> None:
         content: dict[str, Any] = {"format_version": FORMAT_VERSION, **asdict(self)}
-        for key in ("noise", "constants", "padding", "cache", "chain"):
+        for key in ("noise", "constants", "padding", "cache", "chain", "finite"):
             if not content[key]:  # an older npufit refuses a key that it does not know
                 del content[key]
         for part in content["parts"]:
@@ -259,6 +266,8 @@ def _check_entry(entry: Entry, parts: Sequence[Part]) -> None:
         if min(spec.static_shape or (), default=0) < 0:
             raise ValueError(f"{spec.name!r} has a negative size")
     made = _names(entry.inputs)
+    if unknown := entry.domain.keys() - made:
+        raise ValueError(f"its domain names {min(unknown)!r}, which is no input")
 
     def require(names: set[str]) -> None:
         if missing := names - made:

@@ -9,6 +9,7 @@ from typing import Any, Optional
 
 import numpy as np
 
+from npufit.bounds import Bounds
 from npufit.tensors.raw import Quantization, View
 from npufit.tensors.spec import TensorSpec
 
@@ -63,6 +64,8 @@ class Entry:
     steps: tuple[Step, ...]
     raw_outputs: dict[str, Quantization] = field(default_factory=dict)
     tail: dict[str, View] = field(default_factory=dict)
+    # By the name of one of `inputs`.
+    domain: dict[str, Bounds] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

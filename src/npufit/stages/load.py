@@ -21,8 +21,10 @@ def load(
     """Opens a bundle: on the chip where there is one, else in the simulator, with a warning.
 
     `core_mask` picks the NPU's cores: "auto", "0", "1", "2", "0_1", "0_1_2" or "all".
+    A call raises `NpufitError` for an input outside the bundle's `domain`, and for a NaN or an
+    infinity that the bundle's precision makes from finite inputs.
     """
-    model = LoadedModel(Path(bundle), simulate, core_mask, threads)
+    model = LoadedModel(Path(bundle), simulate, core_mask, threads, refuses_nan=True)
     for notice in model.notices:
         warnings.warn(notice, stacklevel=2)
     return model
@@ -45,7 +47,7 @@ def load_pool(bundle: StrPath, *, workers: int | None = None, threads: int | Non
             masks = [*vendor.cores(settings.chip)]
     with ExitStack() as stack:
         models = [
-            stack.enter_context(LoadedModel(folder, simulate, mask, threads))
+            stack.enter_context(LoadedModel(folder, simulate, mask, threads, refuses_nan=True))
             for mask in islice(cycle(masks or [None]), workers or len(masks) or 1)
         ]
         for notice in models[0].notices:

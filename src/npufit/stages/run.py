@@ -59,7 +59,8 @@ def run(
     if layers:
         require_dump_folder(layers, [folder, *sample_files(inputs), *filter(None, [path])])
     results = []
-    with LoadedModel(folder, simulate, core_mask, threads) as model:
+    # A dump is how the layer behind a NaN is found.
+    with LoadedModel(folder, simulate, core_mask, threads, refuses_nan=not layers) as model:
         stream, state = model.stream(), {each.input for each in manifest.state}
         state.update(manifest.cache.pairs if manifest.cache else ())
         for index, sample in enumerate(read_samples(inputs, specs, camera)):

@@ -29,13 +29,28 @@ typedef struct {
     int64_t shape[NPUFIT_MAX_RANK], strides[NPUFIT_MAX_RANK];
 } npufit_view;
 
-typedef enum { NPUFIT_RUN, NPUFIT_CAST, NPUFIT_DEQUANTIZE, NPUFIT_PICK } npufit_action;
+/* What a tensor's values must keep to, and the end of the error if they do not. */
+typedef struct {
+    /* The last is for its largest magnitude. */
+    double least, most, least_peak;
+    const char *refusal;
+} npufit_bounds;
+
+typedef enum {
+    NPUFIT_RUN,
+    NPUFIT_CAST,
+    NPUFIT_DEQUANTIZE,
+    NPUFIT_PICK,
+    NPUFIT_CHECK_BOUNDS,
+    NPUFIT_CHECK_FINITE
+} npufit_action;
 
 typedef struct {
     npufit_action action;
     int part, from, to;
     const npufit_scales *scales;
     const npufit_view *view;
+    const npufit_bounds *bounds;
 } npufit_step;
 
 /* What runs for one set of shapes. */
@@ -70,6 +85,8 @@ typedef struct {
     /* Of a decoder: the most tokens, the input that counts them, and what starts a stream. */
     int max_length, counter;
     const npufit_entry *start;
+    /* The end of the error for an output that is not finite. */
+    const char *not_finite;
 } npufit_program;
 
 typedef struct npufit_session npufit_session;

@@ -1,6 +1,7 @@
 /* One call of a model. Nothing here allocates memory. */
 #include "session.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -95,7 +96,37 @@ static int cast(npufit_session *session, npufit_tensor *to, const npufit_tensor 
     return 0;
 }
 
-static int run_step(npufit_session *session, const npufit_step *step) {
+static int check_bounds(npufit_session *session, const npufit_tensor *input,
+                        const npufit_bounds *bounds) {
+    npufit_extremes found = npufit_extremes_of(input);
+    double peak = fmax(fabs(found.least), fabs(found.most));
+    int digits = npufit_is_float(input->type) ? 7 : 20;
+    if (found.least < bounds->least || found.most > bounds->most)
+        return npufit_fail(session->error, "input \"%s\" holds %.*g, %s", input->name, digits,
+                           found.least < bounds->least ? found.least : found.most, bounds->refusal);
+    if (peak < bounds->least_peak)
+        return npufit_fail(session->error, "input \"%s\" has a largest magnitude of %.*g, %s",
+                           input->name, digits, peak, bounds->refusal);
+    return 0;
+}
+
+static bool is_finite(const npufit_tensor *tensor) {
+    npufit_extremes found = npufit_extremes_of(tensor);
+    return !found.has_nan && found.least > -INFINITY && found.most < INFINITY;
+}
+
+/* A NaN or an infinity that came in with the inputs is the caller's own. */
+static int check_finite(npufit_session *session, const npufit_entry *entry,
+                        const npufit_tensor *output) {
+    if (is_finite(output)) return 0;
+    for (int i = 0; i < session->program->input_count; i++)
+        if (entry->inputs[i] != NPUFIT_NONE && !is_finite(&session->tensors[entry->inputs[i]]))
+            return 0;
+    return npufit_fail(session->error, "output \"%s\" %s", output->name,
+                       session->program->not_finite);
+}
+
+static int run_step(npufit_session *session, const npufit_entry *entry, const npufit_step *step) {
     npufit_task *task = &session->tasks[step->part];
     npufit_tensor *to = &session->tensors[step->to], *from = &session->tensors[step->from];
     switch (step->action) {
@@ -103,6 +134,8 @@ static int run_step(npufit_session *session, const npufit_step *step) {
     case NPUFIT_CAST: return cast(session, to, from);
     case NPUFIT_DEQUANTIZE: dequantize(to, from, step->scales); break;
     case NPUFIT_PICK: pick(to, from, step->view); break;
+    case NPUFIT_CHECK_BOUNDS: return check_bounds(session, from, step->bounds);
+    case NPUFIT_CHECK_FINITE: return check_finite(session, entry, from);
     }
     return 0;
 }
@@ -131,7 +164,7 @@ static int run_entry(npufit_session *session, const npufit_entry *entry,
                      const npufit_tensor *inputs, bool raw, int64_t past) {
     if (take_inputs(session, entry, inputs)) return -1;
     for (int i = 0; i < (raw ? entry->raw_step_count : entry->step_count); i++)
-        if (run_step(session, &entry->steps[i])) return -1;
+        if (run_step(session, entry, &entry->steps[i])) return -1;
     keep_state(session, entry, past);
     return 0;
 }

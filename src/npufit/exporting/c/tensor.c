@@ -132,6 +132,22 @@ double npufit_value(npufit_type type, const void *data, size_t index) {
     return value;
 }
 
+npufit_extremes npufit_extremes_of(const npufit_tensor *tensor) {
+    npufit_extremes found = {INFINITY, -INFINITY, false};
+    size_t count = npufit_count(tensor->rank, tensor->shape), size = npufit_type_size(tensor->type);
+    for (size_t start = 0; start < count; start += BLOCK) {
+        double block[BLOCK];
+        int64_t length = count - start < BLOCK ? (int64_t)(count - start) : BLOCK;
+        load(block, tensor->type, (const char *)tensor->data + start * size, 1, length);
+        for (int64_t i = 0; i < length; i++) {
+            if (block[i] < found.least) found.least = block[i];
+            if (block[i] > found.most) found.most = block[i];
+            found.has_nan |= isnan(block[i]) != 0;
+        }
+    }
+    return found;
+}
+
 /* `count` values from these offsets on, along `axis`. */
 static void copy_row(const npufit_array *to, int64_t to_offset, const npufit_array *from,
                      int64_t from_offset, int axis, int64_t count) {

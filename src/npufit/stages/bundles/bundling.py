@@ -23,7 +23,7 @@ from npufit.runtime.manifest import (
 )
 from npufit.runtime.program import Entry, Step, plain_layout
 from npufit.stages.applications.application import Application
-from npufit.stages.bundles.pieces import Piece
+from npufit.stages.bundles.pieces import Piece, domain_of
 from npufit.version import __version__
 
 
@@ -86,7 +86,9 @@ def manifest_of(application: Application, pieces: Sequence[Piece], folder: Path)
         graph, built = piece.job.source.as_given.graph, piece.built
         steps = tuple(Step(len(parts) + each) for each in range(len(piece.parts)))
         edges = specs_of(graph.inputs), specs_of(graph.outputs)
-        entries.append(Entry(*edges, steps, dict(built.raw_outputs), dict(built.tail)))
+        entries.append(
+            Entry(*edges, steps, dict(built.raw_outputs), dict(built.tail), piece.domain)
+        )
         parts += [_with_layouts(each, entries[-1]) for each in piece.parts]
     manifest = Manifest(
         npufit_version=__version__,
@@ -106,6 +108,7 @@ def manifest_of(application: Application, pieces: Sequence[Piece], folder: Path)
         entries=tuple(entries),
         noise=source.noise,
         constants=source.pinned,
+        domain=domain_of(pieces),
     )
     manifest = application.program(manifest, folder)
     return replace(manifest, files=file_hashes(folder))

@@ -9,8 +9,9 @@ from pathlib import Path
 from npufit import progress
 from npufit.errors import NpufitError
 from npufit.results import BuildResult, Comparison, Finding
+from npufit.runtime.finite import is_finite
 from npufit.runtime.loaded import LoadedModel
-from npufit.runtime.manifest import entry_folder
+from npufit.runtime.manifest import Manifest, entry_folder
 from npufit.stages import codes
 from npufit.stages.applications.application import Application
 from npufit.stages.bundles.bundling import complete_bundle, seal
@@ -72,6 +73,8 @@ def finish(
         store_sample(folder / entry_folder(n) if n else folder, reference, got, precision)
         for n, (reference, (_, got)) in enumerate(zip(references.values(), compared, strict=True))
     ]
+    every = [*references.values(), *(piece.job.reference for piece in pieces)]
+    manifest = replace(manifest, finite=_kept_finite(manifest, every))
     seal(folder, manifest, tolerances[0], result.comparisons)
     reasons = _doubts(folder, pieces, lasts[0], references.values())
     return replace(result, verified=not reasons, unverified_because="; ".join(reasons) or None)
@@ -81,6 +84,18 @@ def with_metrics(folder: Path, truth: Truth, result: BuildResult) -> BuildResult
     with LoadedModel(folder, simulate, None, None) as model:
         metrics = truth.measure(model.run)
     return replace(result, metrics=metrics, notices=(*result.notices, *truth.notices))
+
+
+def _kept_finite(manifest: Manifest, references: Sequence[Reference]) -> tuple[str, ...]:
+    """In fp32 a NaN is the original's own."""
+    if manifest.settings.precision == "fp32":
+        return ()
+    answers = [answer.outputs for reference in references for answer in reference.answers]
+    lost = {name for outputs in answers for name in outputs if not is_finite(outputs[name])}
+    # A decoder's cache is an output of its entries alone.
+    specs = [spec for entry in manifest.entries for spec in entry.outputs] * bool(manifest.cache)
+    floats = (spec.name for spec in (*manifest.outputs, *specs) if spec.dtype.startswith("float"))
+    return tuple(name for name in dict.fromkeys(floats) if name not in lost)
 
 
 def _held_to(reference: Reference, pieces: Sequence[Piece]) -> Reference:

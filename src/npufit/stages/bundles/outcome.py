@@ -14,7 +14,7 @@ from npufit.placement.constraints import NPU
 from npufit.results import PLACE_NOT_MET, BuildResult, Int8, Layers, fits
 from npufit.runtime.manifest import REPORT
 from npufit.stages.applications.application import Application
-from npufit.stages.bundles.pieces import Piece
+from npufit.stages.bundles.pieces import Piece, domain_of
 from npufit.timings import Tuning
 
 _T = TypeVar("_T")
@@ -57,6 +57,7 @@ def outcome(
         tuning=tuning,
         npu_share=_npu_share(pieces, application.calls()) if works and job.compiles else None,
         estimate=bests[0].estimate if works else None,
+        domain=domain_of(pieces),
     )
 
 

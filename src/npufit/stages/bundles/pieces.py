@@ -8,6 +8,7 @@ from npufit.backends.onnx_part import onnx_part
 from npufit.backends.protocol import Compilation, Request
 from npufit.model.lineage import origins
 from npufit.results import Placed
+from npufit.runtime.domain import Domain, intersection
 from npufit.runtime.manifest import Part, entry_folder
 from npufit.stages.compiler.parts import compile_parts
 from npufit.stages.job.job import Job
@@ -25,6 +26,17 @@ class Piece:
     @property
     def parts(self) -> list[Part]:
         return [each for each in (*self.built.earlier, self.built.part) if each]
+
+    @property
+    def domain(self) -> Domain:
+        """A camera's frame has no such check: it is bytes, and all of them are valid."""
+        camera = self.best.target.settings.compiled_camera
+        bounded = self.best.domain.items()
+        return {name: bounds for name, bounds in bounded if not camera or name != camera.input}
+
+
+def domain_of(pieces: Sequence[Piece]) -> Domain:
+    return intersection(*(piece.domain for piece in pieces))
 
 
 def piece_of(job: Job, best: Trial, stage: Path) -> Piece:

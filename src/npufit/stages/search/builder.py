@@ -55,6 +55,7 @@ class Builder:
         files, findings = [] if shared.faults else shared.files, [*notes, *foreseen, *shared.faults]
         notices = [*fitted.notices, *plan.notices]
         trial = Trial(plan, target, fitted, files, findings, notices, [*shared.comparisons])
+        trial.domain = fitted.domain
         if not files or not self._compiles:
             return trial
         quantizer, reference = self.quantizer(trial), fitted.held_to(job.reference)

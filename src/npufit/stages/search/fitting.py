@@ -1,7 +1,7 @@
 """From the simplified model to one that fits the target, and the proof that it is still equal."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import onnx_ir as ir
@@ -21,6 +21,7 @@ from npufit.results import Comparison, Finding, Ran, Rewrite, Verdict
 from npufit.rewrites.alternatives import force, keep_apart, like
 from npufit.rewrites.driver import Driver, Permissions
 from npufit.rewrites.rule import all_rules
+from npufit.runtime.domain import Domain
 from npufit.stages import codes
 from npufit.stages.job.reference import Reference
 from npufit.stages.job.source import Source
@@ -52,6 +53,8 @@ class Fitted:
     notices: list[str]
     # Nodes that the compiler is to be asked to put on the NPU.
     requested: list[str]
+    # Where the model, on this target, is equal to the original.
+    domain: Domain = field(default_factory=dict)
 
     @property
     def optional(self) -> list[Rewrite]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from npufit.backends.protocol import Int8Plan
 from npufit.results import Comparison, Finding, Rewrite, weight
+from npufit.runtime.domain import Domain
 from npufit.stages.compiler.judge import Judgement
 from npufit.stages.compiler.timing import estimate_of
 from npufit.stages.job.target import Target
@@ -59,6 +60,8 @@ class Trial:
     judgement: Judgement | None = None
     # None: they have not been traced yet.
     complaints: Complaints | None = None
+    # What its bundle takes. It starts as that of `fitted`.
+    domain: Domain = field(default_factory=dict)
 
     @property
     def built(self) -> Comparison | None:
