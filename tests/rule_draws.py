@@ -12,6 +12,9 @@ class Draw(RegionDraw):
         shape = self.image()
         return of("y = Gather<axis = 1>(x, k)", shape, k=self.random.permutation(shape[1]))
 
+    def nf568(self):
+        return self.of(f"y = {self.pick('Add', 'Mul')}(x, x)")
+
     def nf502(self):
         return self.of("y = LayerNormalization(x, k)", k=(self.shape[-1],))
 

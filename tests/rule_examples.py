@@ -273,6 +273,9 @@ EXAMPLES = {
     "NF528": Example(
         of("y = Conv(x, w)", (1, 32, 1), w=(16, 32, 1)), of("y = MatMul(x, z)", (4, 8), (8, 4))
     ),
+    "NF568": Example(
+        of("m = MatMul(x, z) y = Mul(m, m)", (8, 16), (16, 8)), of("y = Mul(x, z)", (4, 8), (4, 8))
+    ),
     "NF529": Example(
         of("m = MatMul(x, z) y = Mul(m, k)", (1, 2, 8, 1), (1, 2, 1, 8), k=3.0),
         of("y = MatMul(x, z)", (4, 8), (8, 4)),

@@ -24,6 +24,8 @@ class Budget:
         self.call_seconds = self._by_size = LONGEST_CALL
         # The longest call to a compiler so far. Those that the cache answered take no time.
         self.longest_call = 0.0
+        # The time of the calls that gave no answer within their limit.
+        self._lost = 0.0
         self._cut = math.inf
         # False once a search has had to stop for it.
         self.is_ample = True
@@ -47,8 +49,14 @@ class Budget:
 
     def after_first_build(self, *, resumed: bool) -> None:
         """A search that continues has only rebuilt its best plan, and so its time starts now."""
-        self.seconds = self.given or max(_DEFAULT_SECONDS, _TIMES_THE_FIRST_BUILD * self.spent)
+        worked = self.spent - self._lost
+        self.seconds = self.given or max(_DEFAULT_SECONDS, _TIMES_THE_FIRST_BUILD * worked)
         self.seconds += self.spent * resumed
+
+    def after_hang(self, seconds: float) -> None:
+        """A hang earns no larger budget, and the search for its cause will meet more of them."""
+        self._lost += seconds
+        self.call_seconds = min(self.call_seconds, self._by_size - _LEAST * (1 - _LEAST_SHARE))
 
     def after_success(self) -> None:
         if self.longest_call:

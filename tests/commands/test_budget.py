@@ -125,6 +125,22 @@ def test_a_compile_has_time_by_the_size_and_by_those_seen(monkeypatch):
         assert time_limit() == 7
 
 
+def test_a_hang_earns_no_larger_budget(network, each_try, tmp_path, monkeypatch):
+    monkeypatch.delenv("NPUFIT_TIMEOUT", raising=False)
+    limits, budgets = [], []
+
+    def hang(_):
+        limits.append(time_limit())
+        budgets.append(budget.current().seconds)
+        budget.current().after_hang(limits[-1])
+        return limits[-1] + 200
+
+    each_try(hang)
+    npufit.quantize(*network, tmp_path / "q.onnx")
+    assert limits[1] == pytest.approx(limits[0] - 90)
+    assert budgets[1] == pytest.approx(8 * 200)
+
+
 def test_a_new_repair_is_one_file(network, tmp_path, monkeypatch):
     (tmp_path / "own_repair.py").write_text(
         "from dataclasses import replace\n"

@@ -3,6 +3,7 @@ import runpy
 from pathlib import Path
 
 import npufit
+from npufit.stages.explain import _explanations
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -27,6 +28,11 @@ def test_every_code_in_the_source_is_explained():
     source = "".join(path.read_text() for path in Path(npufit.__file__).parent.rglob("*.py"))
     used = {word[:5] for word in source.split('"') if word[:2] == "NF" and word[2:].isdigit()}
     assert used == {each.code for each in npufit.explain().codes if each.summary and each.text}
+
+
+def test_no_code_is_used_twice():
+    codes = [each.code for each in _explanations()]
+    assert sorted(codes) == sorted({*codes})
 
 
 def test_the_generated_pages_are_current():

@@ -1,5 +1,6 @@
 """What `--tune` and `bench` do. How fast anything is belongs to benchmarks/speed.py."""
 
+import itertools
 import json
 import os
 import shutil
@@ -58,6 +59,28 @@ def test_a_faster_candidate_with_other_answers_loses(save, tmp_path, monkeypatch
     result = npufit.build(save(small_face_net()), "cpu", tmp_path / "b", tune=2, threads=1)
     assert outcomes(result)["openvino", "untouched"].outcome == "its answers differ"
     assert npufit.verify(result.bundle).comparisons[0].engine == "onnxruntime"
+
+
+@slow
+@pytest.mark.parametrize(
+    ("step", "calls", "engine"),
+    [("_enter", 0, "onnxruntime"), ("_enter", 1, "onnxruntime"), ("_turn", 5, "openvino")],
+)
+def test_ctrl_c_writes_the_best_so_far(save, tmp_path, monkeypatch, step, calls, engine):
+    times, count = {"openvino": 1.0, "onnxruntime": 1.1}, itertools.count()
+    monkeypatch.setattr(Tuner, "_turn", lambda _, runner: times[runner.entry.engine])
+    usual = getattr(Tuner, step)
+
+    def interrupted(*arguments):
+        if next(count) == calls:
+            raise KeyboardInterrupt
+        return usual(*arguments)
+
+    monkeypatch.setattr(Tuner, step, interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        npufit.build(save(small_net()), "cpu", tmp_path / "b", tune=60, threads=1)
+    result = npufit.verify(tmp_path / "b")
+    assert (result.verified, result.comparisons[0].engine) == (True, engine)
 
 
 @slow

@@ -108,6 +108,23 @@ def test_the_contract_test_finds_it(site, tmp_path):
     assert (done.returncode, "skipped" in done.stdout) == (0, False), done.stdout
 
 
+def test_a_bad_profile_is_named_and_the_other_targets_work(site, save, tmp_path):
+    profiles = shutil.copytree(site, tmp_path / "site") / "npufit_toy" / "profiles"
+    (good,) = profiles.glob("toy1/*.toml")
+    bad = {
+        "cut": "format = ",
+        "typo": "colour = 1\n" + good.read_text(),
+        "alien": good.read_text().replace('backend = "toy"', 'backend = "tyo"'),
+    }
+    for name, text in bad.items():
+        (profiles / name).mkdir()
+        (profiles / name / good.name).write_text(text)
+    for words in (["targets"], ["check", save(small_net()), "--target", "all"]):
+        done = npufit_with(tmp_path / "site", *words)
+        assert (done.returncode, "toy1" in done.stdout, "rk3588" in done.stdout) == (0, True, True)
+        assert all(f"the target {name} is left out" in done.stderr for name in bad)
+
+
 def test_a_broken_plugin_is_named_and_the_others_work(save, tmp_path):
     files = {
         "broken.py": "import its_missing_runtime",

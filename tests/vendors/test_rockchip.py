@@ -185,6 +185,30 @@ def test_a_product_of_a_column_builds(save, tmp_path, monkeypatch, body, shape):
     assert "NF528" in [each.code for each in result.rewrites]
 
 
+def phase():
+    body = """re = MatMul(x, cosines) im = MatMul(x, sines) a = Mul(re, re) b = Mul(im, im)
+        power = Add(a, b) floored = Add(power, small) size = Sqrt(floored) y = Div(re, size)"""
+    return of(body, (1, 8, 32), cosines=(32, 17), sines=(32, 17), small=1e-1)
+
+
+@pytest.mark.parametrize(
+    "model", [phase(), of("m = MatMul(x, z) y = Add(m, m)", (8, 16), (16, 8))], ids=["Mul", "Add"]
+)
+def test_a_product_with_itself_builds(save, tmp_path, monkeypatch, model):
+    monkeypatch.setenv("NPUFIT_TIMEOUT", "60")
+    result = npufit.build(save(model), "rk3588", tmp_path / "bundle")
+    assert (result.ok, result.parts) == (True, ())
+    assert "NF568" in [each.code for each in result.rewrites]
+    assert not any("disable_rules" in notice for notice in result.notices)
+
+
+def test_a_rewrite_after_which_the_compiler_is_silent_is_turned_off(save, tmp_path, monkeypatch):
+    monkeypatch.setenv("NPUFIT_TIMEOUT", "8")
+    result = npufit.build(save(phase()), "rk3588", tmp_path / "bundle", disable_rules=["NF568"])
+    assert (result.ok, result.parts) == (True, ())
+    assert any("disable_rules=['fuse_exmatmul_mul']" in notice for notice in result.notices)
+
+
 @pytest.mark.parametrize(("operator", "gates"), [("LSTM", 4), ("GRU", 3)])
 def test_a_recurrent_layer_builds_with_its_last_state_alone(save, tmp_path, operator, gates):
     assert npufit.build(save(last_state(operator, gates)), "rk3588", tmp_path / "bundle").ok

@@ -227,6 +227,8 @@ class Job:
             status = self._server.exchange(request, seconds).get("exit")
             clock.longest_call = max(clock.longest_call, time.monotonic() - start)
         except JobDied as death:
+            if time.monotonic() - start >= self._seconds:
+                clock.after_hang(self._seconds)
             self._death = death
             return
         self._death = None

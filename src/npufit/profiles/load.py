@@ -8,6 +8,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from npufit import progress
+from npufit.backends.protocol import backend_names
 from npufit.errors import NpufitError, choices
 from npufit.files import StrPath, read_text
 from npufit.plugins import vendors
@@ -34,6 +36,25 @@ def shipped_folders() -> dict[str, Path]:
 
 def shipped_names() -> list[str]:
     return list(shipped_folders())
+
+
+def usable_profiles(precision: str | None = None) -> dict[str, Profile]:
+    """By target, in `precision` where it has that. A plug-in's bad one does not stop the others."""
+    found = {}
+    for name in shipped_names():
+        try:
+            profile = load_profile(
+                name, precision if precision in shipped_precisions(name) else None
+            )
+            if profile.backend not in (known := backend_names()):
+                raise NpufitError(
+                    f"there is no backend {profile.backend!r}. {choices(profile.backend, known)}"
+                )
+        except NpufitError as error:
+            progress.announce(f"the target {name} is left out: {error}")
+        else:
+            found[name] = profile
+    return found
 
 
 def shipped_precisions(name: str) -> list[str]:

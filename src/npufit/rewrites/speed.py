@@ -12,7 +12,7 @@ from npufit.rewrites.rule import rule
 _STEEPEST = 0.99
 
 
-@rule("NF703", "PRelu", "makes it a Relu and a depthwise Conv, for speed")
+@rule("NF704", "PRelu", "makes it a Relu and a depthwise Conv, for speed")
 def prelu_by_convolutions(new: Attempt) -> ir.Value:
     """With the Conv before it scaled by 1 - a, prelu(x) is relu(x) + x a / (1 - a), all of which
     onnxruntime merges into its Convs. One slope for all is a LeakyRelu. Only `--tune` tries it."""

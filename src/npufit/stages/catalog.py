@@ -3,20 +3,20 @@
 from npufit.backends import sdk
 from npufit.backends.protocol import backend_names, get_backend
 from npufit.errors import NpufitError, choices
-from npufit.profiles.load import load_profile, shipped_names, shipped_precisions
+from npufit.profiles.load import shipped_precisions, usable_profiles
 from npufit.results import Sdk, SdkResult, Target, TargetsResult
 
 
 def targets() -> TargetsResult:
     """The shipped targets, and whether each one's toolchain is installed."""
     found = []
-    for profile in map(load_profile, shipped_names()):
+    for name, profile in usable_profiles().items():
         backend = get_backend(profile.backend)
         found.append(
             Target(
-                profile.name,
+                name,
                 profile.description,
-                tuple(shipped_precisions(profile.name)),
+                tuple(shipped_precisions(name)),
                 backend.toolchain,
                 backend.installed_version(None),
             )

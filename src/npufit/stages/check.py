@@ -15,7 +15,7 @@ from npufit.files import StrPath, require_file_output
 from npufit.model.graph import opset_of, static_shape
 from npufit.model.ranges import Ranges, observe_ranges
 from npufit.model.seeded import seeded_samples
-from npufit.profiles.load import load_profile, shipped_names, shipped_precisions
+from npufit.profiles.load import shipped_precisions, usable_profiles
 from npufit.profiles.overflow import amplifies
 from npufit.results import AllTargetsResult, CheckResult, Finding, fits
 from npufit.rewrites.driver import AT_EDGES, Driver, Permissions, permissions
@@ -95,7 +95,7 @@ def _together(targets: Sequence[Target], results: Sequence[CheckResult]) -> AllT
 
 
 def _npus(precision: str | None) -> list[str]:
-    names = [name for name in shipped_names() if load_profile(name).static_shapes]
+    names = [name for name, profile in usable_profiles(precision).items() if profile.static_shapes]
     return [name for name in names if precision in shipped_precisions(name)] or names
 
 

@@ -20,6 +20,7 @@ from npufit.profiles.patterns.convolutions import folds_into_conv
 from npufit.profiles.patterns.pattern import Match, Pattern
 
 PRODUCT_OF_COLUMN, ROWS_OF_ONE_PIXEL, SCALED_OUTER_PRODUCT = "NF166", "NF169", "NF170"
+PRODUCT_WITH_ITSELF = "NF182"
 _STEPS_TO_SOFTMAX = 10
 _RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 
@@ -173,7 +174,28 @@ def _scaled_outer_product(node: ir.Node) -> Match | None:
     return Match("it multiplies a column by a row, with a factor or a term") if scaled else None
 
 
+def _product_with_itself(node: ir.Node) -> Match | None:
+    """A compiler merges the Mul or Add into the product, which then reads its own result."""
+    if node.op_type not in ("Add", "Mul") or node.inputs[0] is not node.inputs[1]:
+        return None
+    value = given(node.inputs)[0]
+    while sole_consumer(value) and (step := value.producer()):
+        if step.op_type in ("Einsum", "Gemm", "MatMul"):
+            seen = f"it takes the {step.op_type}'s result twice, and the compiler can hang on that"
+            return None if input_at(step, 2) is not None else Match(seen)
+        sources = [each for each in given(step.inputs) if not is_constant(each)]
+        if step.op_type not in ("Div", "Mul", "Neg", "Transpose", *_RESHAPES) or len(sources) != 1:
+            break
+        value = sources[0]
+    return None
+
+
 PATTERNS = {
+    "product_with_itself": Pattern(
+        PRODUCT_WITH_ITSELF,
+        "a matrix product is multiplied by itself, or added to itself",
+        _product_with_itself,
+    ),
     "constant_queries": Pattern("NF158", "an attention has constant queries", _constant_queries),
     "bare_attention_at_output": Pattern(
         "NF159", "an attention without a mask ends the model", _bare_attention_at_output

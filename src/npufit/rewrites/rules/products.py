@@ -13,6 +13,7 @@ from npufit.profiles.assess import EDGE_WIDTH
 from npufit.profiles.measures import MEASURES
 from npufit.profiles.patterns.products import (
     PRODUCT_OF_COLUMN,
+    PRODUCT_WITH_ITSELF,
     ROWS_OF_ONE_PIXEL,
     SCALED_OUTER_PRODUCT,
     column_reader,
@@ -99,6 +100,14 @@ def outer_product(new: Attempt) -> ir.Value:
             "Add", result, new.weights(need_constant(bias) * attribute(node, "beta", 1.0))
         )
     return result if bias is None else new.op("Add", result, times(bias, "beta"))
+
+
+@rule("NF568", "Add Mul", "reads its operand only once", asked_by=(PRODUCT_WITH_ITSELF,))
+def operand_once(new: Attempt) -> ir.Value:
+    """x * x = x ^ 2, and x + x = 2 x."""
+    left, right = given(new.node.inputs)
+    need(left is right, "it has two different operands")
+    return new.op("Pow" if new.node.op_type == "Mul" else "Mul", new.floats(left), 2.0)
 
 
 @rule("NF570", "MatMul", "pads its channels with zeros")

@@ -16,6 +16,7 @@ from npufit.quantization.layers import PRODUCTS
 from npufit.quantization.qdq import fold_batch_norms
 from npufit.results import Int8Form, Rewrite
 from npufit.rewrites.alternatives import force
+from npufit.rewrites.driver import AT_EDGES
 from npufit.rewrites.rules.attention import drop_nan_guard, mask_in_place_of_guard
 from npufit.rewrites.speed import prelu_by_convolutions
 from npufit.runtime.loaded import LoadedModel
@@ -110,7 +111,9 @@ def entries(
     yield from filter(None, (by_copy(each, fitted) for each in quick))
     if untouched is None or _operators(untouched) != _operators(fitted):
         yield from (Entry(each, "fitted", fitted) for each in quick)
-    if quick and prelu_by_convolutions.code not in disabled and "PRelu" in _operators(fitted):
+    # The manual once gave this rule the code AT_EDGES, which turns nothing else off on a CPU.
+    is_allowed = disabled.isdisjoint({prelu_by_convolutions.code, AT_EDGES})
+    if quick and is_allowed and "PRelu" in _operators(fitted):
         model = fitted.clone()
         if not is_quantized(model.graph):
             fold_batch_norms(model)

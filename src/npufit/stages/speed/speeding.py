@@ -39,19 +39,25 @@ def compiles_before_racing(job: Job) -> bool:
 
 
 def fastest(search: Search, best: Trial, scratch: Path) -> tuple[Trial, Tuning | None]:
-    job, seconds = search.job, search.job.options.tune
+    job, seconds = search.job, None if search.interrupted else search.job.options.tune
     if not best.agrees or (search.interrupted and best.judgement):
         return best, None
     source, model = job.source, best.judgement.model if best.judgement else best.fitted.model
     found: list[Entry] = [*filter(None, [by_copy(job.target.profile.backend, model)])]
     if seconds:
         untouched = None if best.judgement else source.as_given
-        found = [*entries(job.target, untouched, model, job.allowed.disabled)]
-        if quantizer := search.builder.quantizer(best):
-            found = [*in_other_forms(found, quantizer, best.plan.int8)]
+        try:
+            found = [*entries(job.target, untouched, model, job.allowed.disabled)]
+            if quantizer := search.builder.quantizer(best):
+                found = [*in_other_forms(found, quantizer, best.plan.int8)]
+        except KeyboardInterrupt:
+            search.interrupted = True
+            return fastest(search, best, scratch)
     reference = best.fitted.held_to(job.reference)
     tuner = Tuner(job.target, reference, scratch, seconds or 0)
-    if (winner := tuner.best(found)) is None:  # the plain build says why
+    winner = tuner.best(found)
+    search.interrupted |= tuner.interrupted
+    if winner is None:  # the plain build says why
         return best if best.judgement else Search(job, scratch).best(), None
     own = [] if winner.entry.model is source.as_given and source.original else best.fitted.rewrites
     return replace(

@@ -54,6 +54,8 @@ class Tuner:
         self._target, self._reference, self._folder = target, reference, folder
         self._start, self._budget = time.monotonic(), seconds
         self._race = Race(self._turn)
+        # After Ctrl-C, the winner is the best of those that were built by then.
+        self.interrupted = False
 
     @property
     def _left(self) -> float:
@@ -62,22 +64,40 @@ class Tuner:
     def best(self, entries: Sequence[Entry]) -> Winner | None:
         runners = [_Runner(each, self._folder / f"entry-{i}") for i, each in enumerate(entries)]
         with ExitStack() as self._processes:
-            for runner in runners:
-                if runner.entry.engine == "tvm":
-                    self._time(runners, self._left * _FOR_THE_FIRST_RACE)
-                self._enter(runner, runners)
-            left = [each for each in runners if each.built]
-            while left:
+            try:
+                for runner in runners:
+                    if runner.entry.engine == "tvm":
+                        self._time(runners, self._left * _FOR_THE_FIRST_RACE)
+                    self._enter(runner, runners)
+                return self._winner(runners)
+            except KeyboardInterrupt:
+                self._stop(runners)
+                return self._winner(runners)
+
+    def _winner(self, runners: Sequence[_Runner]) -> Winner | None:
+        while left := [each for each in runners if each.built]:
+            if not self.interrupted:
                 self._time(left, self._left * (1 - _FOR_THE_LAST_CHECK))
                 self._check_against_untouched(left)
-                leader, spent = min(left, key=lambda each: each.seconds), self._budget - self._left
-                if judgement := self._verify(leader):
-                    report = _report(runners, leader, spent) if self._budget else None
-                    return Winner(leader.entry, judgement, report)
-                left.remove(leader)
-                for each in left:  # they lost to one that is out, which does not rank them
-                    each.outcome = None
+            leader, spent = min(left, key=lambda each: each.seconds), self._budget - self._left
+            if judgement := self._verify(leader):
+                report = _report(runners, leader, spent, self.interrupted) if self._budget else None
+                return Winner(leader.entry, judgement, report)
+            leader.built = None
+            for each in left:  # they lost to one that is out, which does not rank them
+                each.outcome = None if each.built and not self.interrupted else each.outcome
         return None
+
+    def _stop(self, runners: Sequence[_Runner]) -> None:
+        """The rounds that were finished still rank those that ran in them."""
+        self.interrupted = True
+        if self._race.rounds:
+            last = [*self._race.rounds[-1]]
+            timed = [each for each in runners if any(each in r for r in self._race.rounds)]
+            self._rank(timed, sorted(last, key=self._race.times(last).__getitem__), self._race)
+        for each in runners:
+            if each.seconds == math.inf and not each.outcome:
+                each.outcome = "not timed: the build was interrupted"
 
     def _enter(self, runner: _Runner, runners: Sequence[_Runner]) -> None:
         entry, others = runner.entry, [each for each in runners if each.built]
@@ -191,19 +211,21 @@ class Tuner:
         return Judgement(built, [], [comparison], runner.folder, runner.entry.model)
 
 
-def _report(runners: Sequence[_Runner], winner: _Runner, seconds: float) -> Tuning:
+def _report(runners: Sequence[_Runner], winner: _Runner, seconds: float, stopped: bool) -> Tuning:
     rows = [
         Timing(
             each.entry.engine,
             each.entry.form,
-            each.seconds if each.process else None,
+            each.seconds if each.seconds < math.inf else None,
             "chosen" if each is winner else each.outcome or "slower",
         )
         for each in sorted(runners, key=lambda each: each.seconds)
     ]
-    plain = [each for each in runners if each.entry.form == UNTOUCHED and each.process]
+    plain = [each for each in runners if each.entry.form == UNTOUCHED and each.seconds < math.inf]
     rival = min(plain, key=lambda each: each.seconds, default=winner)
     reason = f"{winner.entry.label} is the fastest that agrees"
-    if rival is not winner:
+    if stopped:
+        reason = f"{winner.entry.label} was the best when the build was interrupted"
+    elif rival is not winner:
         reason += f": {rival.seconds / winner.seconds:.2f} times as fast as {rival.entry.label}"
     return Tuning(reason, tuple(rows), seconds)

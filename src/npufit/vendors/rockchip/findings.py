@@ -27,7 +27,8 @@ class LogReader:
         self._layers = logs.layers(self._log)
         most_turns = _MOST_TURNS_A_NODE * len(graph) + _MOST_TURNS_AT_EDGES
         self._looping = logs.looping_rule(self._log, most_turns) if died else None
-        self.failed_rule = logs.failed_rule(self._log) or self._looping
+        self._last = logs.last_rule(self._log) if died and not self._looping else None
+        self.failed_rule = logs.failed_rule(self._log) or self._looping or self._last
 
     @cached_property
     def _nodes(self) -> dict[str, list[ir.Node]]:
@@ -93,8 +94,9 @@ class LogReader:
         if isinstance(failure, JobDied):
             last = "".join(f', after "{line}"' for line in logs.error_lines(self._log)[-1:])
             last += f", repeating its rewrite {self._looping}" if self._looping else ""
+            last += f", after its rewrite {self._last}" if self._last else ""
             crash = self._refusal(CRASH, f"the {actor} {failure}{last} ({self._basis})", [])
-            return replace(crash, fix=fix if self._looping else failure.cure)
+            return replace(crash, fix=failure.cure or (fix if self.failed_rule else None))
         reason = logs.last_words(str(failure))
         message = f'the {actor} stops with "{reason}" ({self._basis})'
         finding = self._refusal(REFUSAL, message, logs.suspects(self._log, reason))

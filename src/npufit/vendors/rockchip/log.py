@@ -85,6 +85,12 @@ def looping_rule(log: str, most_turns: int) -> str | None:
     return max((each for each in turns if counts[each[1]] > most_turns), default=(0, None))[1]
 
 
+def last_rule(log: str) -> str | None:
+    """The compiler's rewrite after which it printed nothing more."""
+    found = _REWRITE.match(log.rstrip().rpartition("\n")[2])
+    return found[1] if found else None
+
+
 def last_words(error: str) -> str:
     """The toolkit's exceptions hold whole tracebacks, whose last entry is the reason."""
     text = plain(error).strip()
