@@ -30,6 +30,7 @@ class Grower:
         self.inputs = ["x", "z"][: self.pick(1, 1, 2)]
         for name in self.inputs:
             self.types[name] = helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, shape)
+        self.made = list(self.inputs)
 
     def pick(self, *options):
         return options[self.random.integers(len(options))]
@@ -73,17 +74,23 @@ class Grower:
         return outputs[0] if count == 1 else outputs
 
     def model(self):
-        self.made = list(self.inputs)
         for _ in range(int(self.random.integers(3, 11))):
-            y = None
-            while y is None:
-                x, kept = self.pick(*self.made[-2:], *self.made[-1:] * 4), len(self.nodes)
-                y = self.pick(*_STEPS)(self, x)
-                if y is None or not 4 <= math.prod(self.shape(y)) <= _MOST_VALUES:
-                    y, self.nodes = None, self.nodes[:kept]
-            self.made.append(y)
+            self.grow(STEPS)
+        return self.finished()
+
+    def grow(self, steps):
+        y = None
+        while y is None:
+            x, kept = self.pick(*self.made[-2:], *self.made[-1:] * 4), len(self.nodes)
+            y = self.pick(*steps)(self, x)
+            if y is None or not 4 <= math.prod(self.shape(y)) <= _MOST_VALUES:
+                y, self.nodes = None, self.nodes[:kept]
+        self.made.append(y)
+
+    def finished(self, more_outputs=()):
         read = {name for node in self.nodes for name in node.input}
         outputs = [name for name in self.made if name not in {*read, *self.inputs}]
+        outputs = [*dict.fromkeys([*outputs, *more_outputs])]
         edges = [
             [helper.make_value_info(name, self.types[name]) for name in names]
             for names in ([each for each in self.inputs if each in read], outputs)
@@ -283,7 +290,7 @@ class Grower:
         return self.op("Resize", x, region, [1, 1, factor, factor], mode=mode, **own)
 
 
-_STEPS = (
+STEPS = (
     *[Grower.conv] * 5,
     *[Grower.unary, Grower.with_constant, Grower.join] * 3,
     *[Grower.pool, Grower.normalise, Grower.product, Grower.reshape, Grower.select] * 2,
