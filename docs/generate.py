@@ -45,6 +45,8 @@ def condition(limit):
         f"{MEASURES[name].label} is {' or '.join(map(show, values))}"
         for name, values in limit.when.items()
     ]
+    if limit.operators:
+        clauses.append(f"it is a {' or '.join(limit.operators)}")
     if limit.pattern:
         clauses.append(PATTERNS[limit.pattern].summary)
     if limit.measure:

@@ -29,6 +29,14 @@ class RegionDraw(Dice):
         self.within = (-1.0, 1.6)
         return guarded_by_input(self.number(2, 9), self.pick("m, k", "k, m"))
 
+    def nf583(self):
+        rows, columns = self.numbers(2, 9, 2)
+        self.within = (-min(rows, columns), min(rows, columns))
+        operator, shape = self.pick(
+            ("Gather", (3, 4)), ("GatherElements<axis = 1>", (rows, 5)), ("GatherND", (7, 2))
+        )
+        return of(f"y = {operator}(table, x)", shape, dtype="int64", table=(rows, columns))
+
     def nf584(self):
         rows = self.number(2, 300)
         self.within = (-rows * self.pick(0, 1), rows)

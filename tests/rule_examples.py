@@ -336,6 +336,12 @@ EXAMPLES = {
         of("c = Equal(x, z) y = Cast<to = 1>(c)", IMAGE, IMAGE, dtype="int32"),
         (0, 3),
     ),
+    "NF583": Example(
+        embedding(512),
+        of("y = Gather(x, at)", at=[-1, 0]),
+        (-512, 512),
+        target="sm8650",
+    ),
     "NF579": Example(guarded_by_input(), guarded_by_input(guard=1.0), (-1.0, 1.6), in_bundle=True),
     "NF584": Example(embedding(512), embedding(4000), (0, 512), in_bundle=True),
     "NF585": Example(

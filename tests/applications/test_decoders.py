@@ -74,7 +74,7 @@ def test_a_refused_call_leaves_the_stream_as_it_was(plain):
             (too_long, "would pass its length of 10. Call reset"),
             (given[1] | {"attention_mask": np.ones((1, 2), int)}, r"takes shape \[1, 10\]"),
             ({"input_ids": [[1]]}, "is missing"),
-            (given[1] | {"input_ids": [[1, WORDS]]}, "out of data bounds"),
+            (given[1] | {"input_ids": [[1, WORDS]]}, "input 'input_ids' holds"),
         ):
             with pytest.raises(npufit.NpufitError, match=says):
                 stream.run(call)

@@ -196,13 +196,21 @@ def test_lists_of_known_tensors_go_away(fix, body):
 def test_a_slice_at_an_offset_has_a_fixed_shape(fix, seed):
     random = np.random.default_rng(seed)
     length, step, times = map(int, random.integers(1, 4, 3))
-    body = """a = Mul(at, times) b = Add(at, one) c = Mul(b, times) d = Add(c, rest)
+    body = """near = Clip(at, zero, nine) a = Mul(near, times)
+        b = Add(near, one) c = Mul(b, times) d = Add(c, rest)
         starts = Concat<axis = 0>(one, a) ends = Concat<axis = 0>(far, d)
         y = Slice(x, starts, ends, axes, steps)"""
-    weights = {"one": [1], "far": [99], "times": [times], "rest": [length - times]}
-    signature = "(float[3,2,30] x, int64[1] at) => (float[A,B,C] y)"
+    weights = {
+        "one": [1],
+        "far": [99],
+        "zero": 0,
+        "nine": 9,
+        "times": [times],
+        "rest": [length - times],
+    }
+    signature = "(float[3,2,31] x, int64[1] at) => (float[A,B,C] y)"
     model = make(signature, body, axes=[0, -1], steps=[1, step], **weights)
-    x = random.standard_normal((3, 2, 30), np.float32)
+    x = random.standard_normal((3, 2, 31), np.float32)
     path, result = fix(model, inputs={"x": x, "at": np.array([2])})
     sizes = onnx.load(result.output).graph.output[0].type.tensor_type.shape.dim
     assert [each.dim_value for each in sizes] == [2, 2, -(-length // step)]
@@ -214,7 +222,15 @@ def test_a_slice_at_an_offset_has_a_fixed_shape(fix, seed):
 def test_the_layers_behind_such_a_slice_are_on_the_npu(save, tmp_path):
     result = npufit.build(save(window()), "rk3588", tmp_path / "b")
     assert (result.verified, result.npu_share > 0.9) == (True, True)
-    assert any("'cut' has a fixed length" in each for each in result.notices)
+    assert (result.domain["at"].min, result.domain["at"].max) == (0, 16)
+    with pytest.raises(npufit.NpufitError, match="input 'at' holds 17"):
+        npufit.run(result.bundle, {"x": np.ones((4, 16), np.float32), "at": np.array([17])})
+
+
+def test_a_sample_past_the_end_keeps_the_slice(save, tmp_path):
+    samples = [{"x": np.ones((4, 16), np.float32), "at": np.array([at])} for at in (0, -7)]
+    result = npufit.build(save(window()), "rk3588", tmp_path / "b", inputs=samples, compiler=False)
+    assert (result.ok, result.domain) == (True, {})
 
 
 def test_a_slice_stays_where_its_length_can_change(fix):
@@ -222,7 +238,7 @@ def test_a_slice_stays_where_its_length_can_change(fix):
     for model, target, at in [
         (window(), "cpu", 0),
         (window("end = Mul(at, four)", four=[5]), "rk3588", 1),
-        (window(), "rk3588", 19),
+        (window(), "rk3588", 0),  # no runtime checks the offset of a plain file
     ]:
         _, result = fix(model, target, inputs={"x": x, "at": np.array([at])})
         assert "Slice" in operators(result.output) and result.comparisons[0].agrees

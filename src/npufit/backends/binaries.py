@@ -22,6 +22,7 @@ import onnx_ir as ir
 from npufit import progress
 from npufit.backends import cache, sdk
 from npufit.backends.boundary import (
+    LARGEST_INT32,
     NOTHING_TO_COMPILE,
     calibration_feeds,
     fit_boundary,
@@ -61,6 +62,7 @@ TENSORS = "tensors.json"
 class BinaryBackend(Backend):
     engine: Engine = "simulator"
     recipe: sdk.Recipe
+    largest_integer = LARGEST_INT32
     # The `engine` of its parts, and the script that defines its `Job`.
     name: str
     script: Path

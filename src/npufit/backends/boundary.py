@@ -22,6 +22,7 @@ from npufit.tensors.spec import Array, Sample
 
 _BYTES = (ir.DataType.UINT8, ir.DataType.INT8)
 _NARROW_TYPES = ("float32", "int8", "int16", "int32", "uint8")
+LARGEST_INT32 = 2**31 - 1
 _CONSTANTS = "constants.npz"
 NOTHING_TO_COMPILE = refusal("no output is computed from an input, so there is nothing to compile")
 

@@ -1,5 +1,6 @@
 """What every compiler or engine offers to the stages."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -109,6 +110,9 @@ class Backend(ABC):
     # If not, the outputs of `compile` are those of the model that it was given.
     runs_its_builds = True
     needs_static_shapes = False
+    # It cuts larger integers. And whether it rounds them, as it does floats.
+    largest_integer: float = math.inf
+    computes_integers_in_floats = False
     # How `npufit sdk install` gets the toolchain; or else what the user does.
     recipe: "Recipe | None" = None
     how_to_install = "Install it, or leave out --toolkit"

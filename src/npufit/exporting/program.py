@@ -122,6 +122,8 @@ class Program:
             call.steps.append(Step("CHECK_BOUNDS", source=call.inputs[name], bounds=bounds))
         for step in entry.steps:
             self._run(call, step.part)
+            for name, bounds in entry.indices.items() if step is entry.steps[0] else ():
+                call.steps.append(Step("CHECK_INDEX", source=call.known[name], bounds=bounds))
         outputs = {spec.name for spec in entry.outputs}
         for each in self.state:
             if each.output in outputs and each.starts_empty == starts:

@@ -158,7 +158,3 @@ def slice_ranges(node: ir.Node) -> list[range] | None:
 def inner_nodes(node: ir.Node) -> list[ir.Node]:
     """Those in its subgraphs, at any depth."""
     return [each for body in subgraphs(node) for each in body.all_nodes()]
-
-
-def names_a_mask(name: str) -> bool:
-    return "mask" in name.lower()

@@ -3,8 +3,9 @@
 import numpy as np
 import onnx_ir as ir
 
-from npufit.model.graph import COMPARISONS, constant, name_of, names_a_mask
+from npufit.model.graph import COMPARISONS, constant, name_of
 from npufit.model.integer_bounds import MOVES
+from npufit.model.masks import is_mask
 from npufit.tensors.spec import Sample
 
 # Neither fp16 nor bf16 holds these, and int16 does.
@@ -22,7 +23,7 @@ def large_settings(graph: ir.Graph, sample: Sample) -> list[Sample]:
     setting = {}
     for value in graph.inputs:
         own = sample[name_of(value)]
-        if own.dtype.kind in "iu" and own.itemsize > 1 and not names_a_mask(name_of(value)):
+        if own.dtype.kind in "iu" and own.itemsize > 1 and not is_mask(value):
             limits = np.iinfo(own.dtype)
             if values := [each for each in _telling(value) if limits.min <= each <= limits.max]:
                 setting[name_of(value)] = np.resize(np.array(values, own.dtype), own.shape)

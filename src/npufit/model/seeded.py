@@ -6,7 +6,9 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.model.bounds import require_bounded
-from npufit.model.graph import attribute, constant, name_of, names_a_mask, spec_of, static_shape
+from npufit.model.graph import constant, name_of, spec_of
+from npufit.model.indices import INDEX_OPERATORS, index_at
+from npufit.model.masks import is_mask
 from npufit.tensors.spec import Array, Sample
 
 # For symbolic sizes past the first. Most networks can halve it five times.
@@ -15,8 +17,6 @@ _KEEP_VALUES = frozenset(
     {"Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Split"}
     | {"Squeeze", "Tile", "Transpose", "Unsqueeze", "Gather"}
 )
-_RECURRENT = ("LSTM", "GRU", "RNN")
-_LENGTHS_INPUT = 4
 
 
 def seeded_samples(
@@ -58,11 +58,10 @@ def _values(
         high = min(high for _, high in bounds)
         values = random.integers(low, max(high, low + 1), shape)
     elif dtype.kind != "f" and varied:
-        signed = dtype.kind == "i" and not names_a_mask(spec.name)
-        values = random.integers(-3, 4, shape) if signed else random.integers(0, 2, shape)
-    elif dtype.kind == "f" and (varied or not names_a_mask(spec.name)):
+        values = random.integers(-3 * (dtype.kind == "i"), 2 if dtype.kind == "b" else 4, shape)
+    elif dtype.kind == "f" and (varied or not is_mask(value)):
         values = random.uniform(0.05, 1, shape) if positive else random.standard_normal(shape)
-    elif dtype.kind != "b" and dtype.itemsize == 1 and not names_a_mask(spec.name):  # pixels
+    elif dtype.itemsize == 1 and not is_mask(value):  # pixels
         values = random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, endpoint=True)
     else:
         values = _padding_mask(shape, index, dtype)
@@ -97,21 +96,15 @@ def index_ranges(start: ir.Value) -> Iterator[tuple[int, int]]:
 
 
 def _valid_range(node: ir.Node, place: int) -> tuple[int, int] | None:
-    data = static_shape(node.inputs[0])
-    if node.op_type == "OneHot" and place == 0 and (depth := constant(node.inputs[1])) is not None:
-        return 0, int(depth.item())
-    if node.op_type in _RECURRENT and place == _LENGTHS_INPUT and data:
-        return 1, data[0] + 1
-    table = node.inputs[0]
-    if place != 1 or table is None or table.shape is None:
-        return None
-    if node.op_type in ("Gather", "GatherElements", "ScatterElements"):
-        sizes = [table.shape[attribute(node, "axis", 0)]]
-    elif node.op_type in ("GatherND", "ScatterND") and (indices := static_shape(node.inputs[1])):
-        sizes = list(table.shape[attribute(node, "batch_dims", 0) :][: indices[-1]])
-    else:
-        return None
-    return 0, min((size if isinstance(size, int) else 1 for size in sizes), default=1)
+    if index := index_at(node, place):
+        low, high = index.narrowest
+        return int(not low), high + 1  # a length starts at 1
+    # Each table of an open size has a first row.
+    return (
+        (0, 1)
+        if node.op_type in INDEX_OPERATORS and node.op_type != "OneHot" and place == 1
+        else None
+    )
 
 
 def _shift(node: ir.Node, place: int) -> int | None:

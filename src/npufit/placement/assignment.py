@@ -26,9 +26,16 @@ class Placement:
 
 
 def assign(
-    graph: ir.Graph, constraints: Constraints, complaints: Sequence[Finding], cost: CostModel
+    graph: ir.Graph,
+    constraints: Constraints,
+    complaints: Sequence[Finding],
+    cost: CostModel,
+    inexact: Mapping[str, str],
 ) -> Placement:
-    """`complaints` are the refusals and CPU layers that are known of the target's own device."""
+    """`complaints` are the refusals and CPU layers that are known of the target's own device.
+
+    It may get the integers of the `inexact` nodes wrong. Those go by the fitted model's names.
+    """
     nodes, default_device = live_nodes(graph), constraints.default_device
     by_origin: dict[str, list[ir.Node]] = {}
     for node in nodes:
@@ -39,6 +46,7 @@ def assign(
     )
     reasons = {node: each for each in known for node in by_origin.get(each.nodes[0], ())}
     refused = {node: each.message for node, each in reasons.items() if each.verdict == "refused"}
+    refused |= {node: inexact[name_of(node)] for node in nodes if name_of(node) in inexact}
     if default_device == NPU:
         refused = (
             dict.fromkeys(filter(_has_loose_size, nodes), "a size here depends on the data")

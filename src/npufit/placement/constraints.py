@@ -13,6 +13,8 @@ from npufit.model.lineage import origins
 from npufit.model.section import live_nodes
 
 CPU, CUDA, NPU, COPY = "cpu", "cuda", "npu", "copy"
+# The CPU, in this engine whichever the user chose.
+ONNXRUNTIME = "onnxruntime"
 OWN_PART = "NF010"
 # With more of its operations moved to the CPU, it is no model for the NPU.
 MOST_MOVED = 0.5

@@ -112,6 +112,8 @@ class Assessor:
         yield Finding(OPERATOR_CODES[verdict], verdict, origins(node), message, advice, operator)
 
     def _against(self, node: ir.Node, limit: Limit) -> Iterator[Finding]:
+        if limit.operators and operator_of(node) not in limit.operators:
+            return
         met = {name: MEASURES[name].read(node) for name in limit.when}
         if any(met[name] not in values for name, values in limit.when.items()):
             return

@@ -51,6 +51,8 @@ class Limit(_Table):
     """Broken by a node that meets `when`, and ends the `pattern` or has `measure` out of bounds."""
 
     when: dict[MeasureName, list[Quantity]] = {}
+    # Under `Any`: it holds for these alone.
+    operators: list[Operator] = []
     pattern: PatternName | None = None
     measure: MeasureName | None = None
     min: int | None = None

@@ -114,7 +114,13 @@ def _states(result: CheckResult | DiffResult) -> tuple[dict[str, str], str]:
         return states | dict.fromkeys(result.first.nodes if result.first else (), "fault"), "none"
     if isinstance(result, AllTargetsResult):
         return states, "unknown"
-    devices = {"aarch64": "host", "copy": "host", "cpu": "host", "cuda": "gpu"}
+    devices = {
+        "aarch64": "host",
+        "copy": "host",
+        "cpu": "host",
+        "cuda": "gpu",
+        "onnxruntime": "host",
+    }
     for part in result.parts if isinstance(result, BuildResult) else ():
         states = dict.fromkeys(part.nodes, devices.get(part.device, "npu")) | states
     return states, devices.get(result.target, "npu")

@@ -11,19 +11,25 @@ from npufit.model.declined import Declined, need, need_shape
 from npufit.model.edit import Draft, Editor, disconnect
 from npufit.model.graph import constant, given, made_by, name_of, static_shape
 from npufit.model.ranges import Ranges
+from npufit.model.wide_integers import LARGEST_INTEGERS
+from npufit.rewrites.assumptions import Assumptions
 from npufit.tensors.spec import Array
 
 MOST_NEW_WEIGHTS = 4 << 20
-# Each integer up to here is exact. A scale of int8 keeps only the ends of a range exact.
-_LARGEST_INTEGERS = {"fp32": 1 << 24, "fp16": 2048, "bf16": 256, "int8": 1}
 
 
 class Attempt(Draft):
     def __init__(
-        self, editor: Editor, node: ir.Node, ranges: Ranges, precision: str = "fp16"
+        self,
+        editor: Editor,
+        node: ir.Node,
+        ranges: Ranges,
+        precision: str = "fp16",
+        integers: Assumptions | None = None,
     ) -> None:
         super().__init__(editor, node)
-        self.ranges, self.largest_integer = ranges, _LARGEST_INTEGERS[precision]
+        self.ranges, self.largest_integer = ranges, LARGEST_INTEGERS[precision]
+        self.integers = integers or Assumptions()
         # The inputs on whose values an approximation depends, and the range that it covers.
         self.covered: dict[ir.Value, tuple[float, float]] = {}
 

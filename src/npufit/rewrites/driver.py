@@ -1,9 +1,9 @@
 """Trying rules where findings ask for them, and keeping those that are equal and better."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
@@ -12,6 +12,7 @@ from npufit.model.declined import Declined, need
 from npufit.model.edges import is_input_cast, is_output_cast
 from npufit.model.edit import Editor
 from npufit.model.graph import operator_of, opset_of
+from npufit.model.indices import Span
 from npufit.model.lineage import origins
 from npufit.model.opsets.convert import WORKING_OPSET
 from npufit.model.ranges import Ranges
@@ -19,6 +20,7 @@ from npufit.profiles.assess import CODES, EDGE_CODES, EDGE_SHAPES, Assessor
 from npufit.profiles.overflow import OVERFLOW, overflow
 from npufit.results import Cost, Finding, Rewrite, weight
 from npufit.rewrites.alternatives import keep_apart
+from npufit.rewrites.assumptions import Assumptions
 from npufit.rewrites.attempt import Attempt
 from npufit.rewrites.duplicates import merge_duplicates
 from npufit.rewrites.equality import apply_if_equal
@@ -45,6 +47,10 @@ class Permissions:
     requests: bool = False
     # Whether the runtime may reshape and cast the inputs and outputs.
     edges: bool = False
+    # By input: the bounds outside which the original fails.
+    known: Mapping[str, Span] = field(default_factory=dict)
+    # The masks that a bundle's domain may bound, with what their samples hold.
+    masks: Mapping[str, Span] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -102,6 +108,8 @@ class Driver:
             for operator in each.operators if each.code not in allowed.disabled else ():
                 self._rules[operator].append(each)
         self.too_slow: dict[ir.Node, Rewrite] = {}
+        # By input: the bounds that the rewrites need, and the graph does not prove.
+        self.assumed: dict[str, Span] = {}
 
     def foresee(self, *, rewritten: bool = False) -> list[Finding]:
         """The model's findings, each with a rule that would cure it. The model is unchanged.
@@ -180,6 +188,7 @@ class Driver:
             error = apply_if_equal(weighed.proposal, self._model.opset_imports)
             if error is not None:
                 self.too_slow.pop(node, None)
+                self.assumed |= weighed.proposal.attempt.integers.made
                 return replace(weighed.record, error=error)
         return None
 
@@ -213,7 +222,8 @@ class Driver:
             if (codes & {*each.asked_by} if each.asked_by else codes - EDGE_CODES - {OVERFLOW})
         ]
         for each, followed in turns:
-            attempt = Attempt(self._editor, node, self._ranges, self._assessor.precision)
+            integers = Assumptions({**self._allowed.known, **self.assumed}, self._allowed.masks)
+            attempt = Attempt(self._editor, node, self._ranges, self._assessor.precision, integers)
             try:
                 weighed = self._weigh(Proposal.written(each, attempt), asking, followed=followed)
                 if weighed and weighed.is_milder:

@@ -5,6 +5,7 @@ import onnx_ir as ir
 
 from npufit.model.cut import excerpt
 from npufit.model.graph import name_of
+from npufit.model.integer_bounds import is_integer
 from npufit.model.io import to_proto
 from npufit.model.lineage import origins, set_origins
 from npufit.model.seeded import seeded_samples
@@ -37,6 +38,11 @@ def _error_if_equal(proposal: Proposal, opsets: dict[str, int]) -> float | None:
         for sample in samples:
             seeded = sample[name_of(value)]
             sample[name_of(value)] = random.uniform(low, high, seeded.shape).astype(seeded.dtype)
+    for value in filter(is_integer, proposal.inputs):
+        least, most = proposal.attempt.integers.bounds.of(value)
+        for sample in samples:
+            seeded = sample[name_of(value)]
+            sample[name_of(value)] = np.asarray(np.clip(seeded, least, most), seeded.dtype)
     try:
         wanted, got = _run(old, samples), _run(new, samples)
     except Exception:  # what onnxruntime cannot run cannot be shown equal

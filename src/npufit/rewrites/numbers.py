@@ -9,7 +9,8 @@ import onnx_ir as ir
 from npufit.model.axes import axes_of
 from npufit.model.declined import need, need_constant, need_shape
 from npufit.model.graph import COMPARISONS, attribute, constant, given, is_constant, made_by
-from npufit.model.integer_bounds import MOVES, IntegerBounds
+from npufit.model.integer_bounds import MOVES, is_integer
+from npufit.model.masks import is_mask
 from npufit.model.work import VIEWS, gathers_in_order
 from npufit.profiles.overflow import FP16_LARGEST
 from npufit.rewrites.attempt import MOST_NEW_WEIGHTS, Attempt
@@ -56,7 +57,7 @@ class Numbers:
     """With `floats`, it also takes comparisons of floats, which are not exact."""
 
     def __init__(self, new: Attempt, *, floats: bool = False) -> None:
-        self._new, self._floats, self._bounds = new, floats, IntegerBounds()
+        self._new, self._floats, self._integers = new, floats, new.integers
         self._numbers: dict[ir.Value, ir.Value] = {}
         self._opposites: dict[ir.Value, ir.Value] = {}
 
@@ -128,10 +129,11 @@ class Numbers:
         new, table, indices = self._new, need_constant(node.inputs[0]), given(node.inputs)[1]
         need(table.ndim and attribute(node, "axis", 0) % table.ndim == 0, "it picks no rows")
         rows, count = len(table), math.prod(need_shape(indices))
-        need(0 < rows - 1 <= new.largest_integer, "the chip's numbers do not hold each index")
+        held = 0 < rows - 1 <= new.largest_integer and self._is_exact(indices)
+        need(held, "the chip's numbers do not hold each index")
         need(count and np.abs(table).max(initial=0) <= FP16_LARGEST, "the table is not finite")
         line = new.reshape(self._whole(indices), [1, 1, 1, count])
-        if self._bounds.of(indices)[0] < 0:  # those count from the end
+        if self._integers.bounds.of(indices)[0] < 0:  # those count from the end
             below = new.op("Clip", line, -1.0, 0.0)
             line = new.op("Add", line, new.op("Mul", below, -float(rows)))
         ones, places = np.ones((rows, 1, 1, 1), np.float32), np.arange(rows, dtype=np.float32)
@@ -153,9 +155,11 @@ class Numbers:
         if operator == "Cast":
             if value.dtype != ir.DataType.BOOL:
                 return self.number(first)
-            low, high = self._bounds.of(first)
             number = self._operand(first)
-            return number if 0 <= low <= high <= 1 else self._positive(new.op("Abs", number), first)
+            low, high = self._integers.bounds.of(first) if is_integer(first) else (-1, 1)
+            if 0 <= low <= high <= 1:
+                return number
+            return self._positive(number if low >= 0 else new.op("Abs", number), first)
         if operator in COMPARISONS:
             return self._compare(operator, first, rest[0])
         if operator in MOVES:
@@ -194,11 +198,11 @@ class Numbers:
             return True
         if _is_float(source) or dtype is None or not dtype.is_integer():
             return False
-        (low, high), limits = self._bounds.of(source), np.iinfo(dtype.numpy())
+        (low, high), limits = self._integers.bounds.of(source), np.iinfo(dtype.numpy())
         return dtype == ir.DataType.INT64 or limits.min <= low <= high <= limits.max
 
     def _is_exact(self, value: ir.Value) -> bool:
-        return self._bounds.largest(value) <= self._new.largest_integer
+        return self._integers.keep_within(value, self._new.largest_integer)
 
     def _move(self, node: ir.Node) -> ir.Value:
         new, (source, *rest) = self._new, given(node.inputs)
@@ -216,7 +220,10 @@ class Numbers:
         new, operands = self._new, given(node.inputs)
         sums = node.op_type in ("CumSum", "ReduceSum")
         tensors = [*node.outputs, *(operands[:1] if sums else operands)]
-        need(all(map(self._is_exact, tensors)), "the chip's numbers may not hold the integers")
+        exact = (new.largest_integer > 1 and _only_counts(node)) or all(
+            map(self._is_exact, tensors)
+        )
+        need(exact, "the chip's numbers may not hold the integers")
         if node.op_type == "Where":
             return self._choice(node)
         if node.op_type == "Mul":
@@ -246,9 +253,11 @@ class Numbers:
         return self._new.op("Clip", difference, 0.0, 1.0)
 
     def _compare(self, operator: str, a: ir.Value, b: ir.Value) -> ir.Value:
-        new, least = self._new, min(map(self._bounds.largest, (a, b)))
         # The integer after the largest exact one is rounded to it.
-        need(_is_float(a) or least < max(new.largest_integer, 2), "fp16 may round both")
+        new, largest = self._new, max(self._new.largest_integer - 1, 1)
+        sides = sorted((a, b), key=self._integers.bounds.largest)
+        small = _is_float(a) or self._integers.keep_within(sides[0], largest)
+        need(small, "fp16 may round both")
         difference = new.op("Sub", self._operand(a), self._operand(b))
         if operator == "Equal":
             difference = new.op("Abs", difference)
@@ -256,6 +265,22 @@ class Numbers:
             difference = new.op("Mul", difference, -1.0)
         result = self._positive(difference, a)
         return result if operator in ("Greater", "Less") else self.negation(result)
+
+
+def _only_counts(node: ir.Node) -> bool:
+    """Whether it sums or multiplies masks for a Cast to float, which would round the result too."""
+    result, read = node.outputs[0], given(node.inputs)[: 1 + (node.op_type == "Mul")]
+    if node.op_type not in ("Mul", "ReduceSum") or is_integer(result, below=32):
+        return False
+    ends = [result]
+    for value in ends:
+        ends += [user.outputs[0] for user in value.consumers() if user.op_type in MOVES]
+    users = (user for value in ends for user in value.consumers() if user.graph is node.graph)
+    cast = all(
+        user.op_type in MOVES or (user.op_type == "Cast" and _is_float(user.outputs[0]))
+        for user in users
+    )
+    return cast and all(map(is_mask, read))
 
 
 def summing_matrix(cumsum: ir.Node, length: int) -> Array:

@@ -50,7 +50,9 @@ def contains(domain: Mapping[str, Bounds], sample: Mapping[str, Array]) -> bool:
     return not any(breach(bounds, sample[name]) for name, bounds in domain.items())
 
 
-def require_within(domain: Mapping[str, Bounds], sample: Mapping[str, Array]) -> None:
+def require_within(
+    domain: Mapping[str, Bounds], sample: Mapping[str, Array], kind: str = "input"
+) -> None:
     for name, bounds in domain.items():
         if found := breach(bounds, sample[name]):
-            raise NpufitError(f"input {name!r} {found}, {bounds.refusal}")
+            raise NpufitError(f"{kind} {name!r} {found}, {bounds.refusal}")

@@ -62,6 +62,8 @@ class OpenEntry:
             outputs = each.executor.run(part_inputs(part, self._as_read(part, tensors)), into)
             outputs = as_raw(part, outputs, self._entry.raw_outputs)
             tensors = with_part_outputs(part, tensors, outputs, each.constants)
+            if each is self.parts[0]:
+                require_within(self._entry.indices, tensors, "index")
         return tensors
 
     def parts_with_tensors(self, tensors: Sample) -> list[tuple[OpenPart, Sample]]:

@@ -156,6 +156,8 @@ class Manifest:
         for key in ("noise", "constants", "padding", "cache", "chain", "finite"):
             if not content[key]:  # an older npufit refuses a key that it does not know
                 del content[key]
+        for entry in (each for each in content["entries"] if not each["indices"]):
+            del entry["indices"]
         for part in content["parts"]:
             for side, key in (("inputs", "input_layouts"), ("outputs", "output_layouts")):
                 part[key] = {spec["name"]: part[key].get(spec["name"]) for spec in part[side]}
@@ -268,6 +270,8 @@ def _check_entry(entry: Entry, parts: Sequence[Part]) -> None:
     made = _names(entry.inputs)
     if unknown := entry.domain.keys() - made:
         raise ValueError(f"its domain names {min(unknown)!r}, which is no input")
+    if unknown := entry.indices.keys() - _names(parts[0].outputs):
+        raise ValueError(f"its first step does not make the index {min(unknown)!r}")
 
     def require(names: set[str]) -> None:
         if missing := names - made:

@@ -66,6 +66,8 @@ class Entry:
     tail: dict[str, View] = field(default_factory=dict)
     # By the name of one of `inputs`.
     domain: dict[str, Bounds] = field(default_factory=dict)
+    # By the name of an output of the first step, which then only computes indices to be checked.
+    indices: dict[str, Bounds] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ def fix(
             f"`fix` writes an ONNX file, so the name {path} must end in .onnx. To compile the "
             "model, use `npufit build`."
         )
-    job = Job(model, target, options)
+    job = Job(model, target, options, plain_file=True)
     require_file_output(path, job.files)
     with job.budget.running(), staging(path) as stage:
         search = Search(job, stage, path.name)

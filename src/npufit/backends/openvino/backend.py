@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from npufit.backends.boundary import LARGEST_INT32
 from npufit.backends.host import HostBackend
 from npufit.backends.int8_sums import for_any_processor
 from npufit.backends.onnx_part import onnx_part
@@ -20,6 +21,7 @@ from npufit.timings import LayerTime
 class OpenvinoBackend(HostBackend):
     toolchain = distribution = "openvino"
     engine: Engine = "openvino"
+    largest_integer = LARGEST_INT32
     how_to_install = (
         "Install the extra npufit[openvino]: in npufit's clone, pip install '.[openvino]'"
     )

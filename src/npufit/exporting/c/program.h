@@ -42,6 +42,7 @@ typedef enum {
     NPUFIT_DEQUANTIZE,
     NPUFIT_PICK,
     NPUFIT_CHECK_BOUNDS,
+    NPUFIT_CHECK_INDEX,
     NPUFIT_CHECK_FINITE
 } npufit_action;
 

@@ -96,13 +96,13 @@ static int cast(npufit_session *session, npufit_tensor *to, const npufit_tensor 
     return 0;
 }
 
-static int check_bounds(npufit_session *session, const npufit_tensor *input,
+static int check_bounds(npufit_session *session, const char *kind, const npufit_tensor *input,
                         const npufit_bounds *bounds) {
     npufit_extremes found = npufit_extremes_of(input);
     double peak = fmax(fabs(found.least), fabs(found.most));
     int digits = npufit_is_float(input->type) ? 7 : 20;
     if (found.least < bounds->least || found.most > bounds->most)
-        return npufit_fail(session->error, "input \"%s\" holds %.*g, %s", input->name, digits,
+        return npufit_fail(session->error, "%s \"%s\" holds %.*g, %s", kind, input->name, digits,
                            found.least < bounds->least ? found.least : found.most, bounds->refusal);
     if (peak < bounds->least_peak)
         return npufit_fail(session->error, "input \"%s\" has a largest magnitude of %.*g, %s",
@@ -134,7 +134,8 @@ static int run_step(npufit_session *session, const npufit_entry *entry, const np
     case NPUFIT_CAST: return cast(session, to, from);
     case NPUFIT_DEQUANTIZE: dequantize(to, from, step->scales); break;
     case NPUFIT_PICK: pick(to, from, step->view); break;
-    case NPUFIT_CHECK_BOUNDS: return check_bounds(session, from, step->bounds);
+    case NPUFIT_CHECK_BOUNDS: return check_bounds(session, "input", from, step->bounds);
+    case NPUFIT_CHECK_INDEX: return check_bounds(session, "index", from, step->bounds);
     case NPUFIT_CHECK_FINITE: return check_finite(session, entry, from);
     }
     return 0;

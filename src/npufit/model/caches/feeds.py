@@ -1,33 +1,39 @@
 """Seeded inputs that a decoder takes at any length: tokens, positions and masks."""
 
-import re
 from collections.abc import Iterable
-from zlib import crc32
 
 import numpy as np
 import onnx_ir as ir
 
 from npufit.model.caches.decoder import Decoder
-from npufit.model.graph import is_constant, name_of, names_a_mask
+from npufit.model.graph import COMPARISONS, constant, is_constant, name_of
+from npufit.model.indices import index_at
+from npufit.model.masks import final_uses, is_mask
 from npufit.model.seeded import index_ranges
 from npufit.runtime.cache import NEW, PAST, TOTAL, axis_of, shape_at
 from npufit.tensors.spec import Array, Sample, TensorSpec
 
-_POSITION = re.compile(r"pos|offset|past|step", re.IGNORECASE)
+_TAKE_A_POSITION = ("Add", "Mul", "Range", "ScatterElements", "ScatterND", "Slice")
 _KEEP_VALUES = ("Cast", "Expand", "Reshape", "Slice", "Squeeze", "Unsqueeze")
 _HIDDEN = -1e4
-
-
-def is_counter(spec: TensorSpec) -> bool:
-    """Whether it is one integer that tells the position of a call's first token."""
-    lone = all(size == 1 for size in spec.shape or ())
-    return lone and np.dtype(spec.dtype).kind == "i" and bool(_POSITION.search(spec.name))
 
 
 class Feeds:
     def __init__(self, decoder: Decoder) -> None:
         self._values = {name_of(value): value for value in decoder.step.graph.inputs}
         self._flag, self._caches = decoder.flag, {*decoder.pairs, *decoder.kept}
+
+    def is_counter(self, spec: TensorSpec) -> bool:
+        """Whether it is one integer that tells the position of a call's first token."""
+        lone = all(size == 1 for size in spec.shape or ()) and np.dtype(spec.dtype).kind == "i"
+        value = self._values.get(spec.name) if lone else None
+        if value is None or is_mask(value):
+            return False
+        return any(
+            node.op_type in _TAKE_A_POSITION
+            or (node.op_type in COMPARISONS and not _is_a_number(node.inputs[1 - place]))
+            for node, place in final_uses(value)
+        )
 
     def at(
         self, specs: Iterable[TensorSpec], past: int, new: int, seed: int = 0, *, gaps: bool = False
@@ -39,7 +45,8 @@ class Feeds:
         sample = {}
         for spec in specs:
             moves = axis_of(spec, NEW, PAST, TOTAL) is not None or spec.shape in ((1,), (1, 1))
-            random = np.random.default_rng([seed, crc32(spec.name.encode()), past * moves])
+            place = [*self._values, spec.name].index(spec.name)
+            random = np.random.default_rng([seed, place, past * moves])
             array = self._array(spec, past, new, random, gaps)
             sample[spec.name] = np.broadcast_to(array, shape_at(spec, past, new)).astype(spec.dtype)
         return sample
@@ -52,20 +59,31 @@ class Feeds:
             return np.array(past > 0)
         if spec.name in self._caches:
             return random.standard_normal(shape)
-        if is_counter(spec):
+        if self.is_counter(spec):
             return np.array(past)
         value, grows = self._values[spec.name], axis_of(spec, PAST, TOTAL) is not None
         positions = _along(spec, NEW, past, new) + _along(spec, TOTAL, 0, past + new)
-        if kind == "i" and "pos" in spec.name.lower():
-            return positions
-        if names_a_mask(spec.name) or kind == "b":
+        if is_mask(value):
             return _mask(value, spec, past, new, gaps)
-        if kind != "f" and (bounds := list(index_ranges(value))):
+        # Positions are valid for any use, and other values only for looking rows up.
+        looked_up = all(index_at(*use) for use in final_uses(value))
+        if kind != "f" and looked_up and (bounds := list(index_ranges(value))):
             low, high = max(low for low, _ in bounds), min(high for _, high in bounds)
             return random.integers(low, max(high, low + 1), shape)
-        if grows and (kind != "f" or len(shape) < 3 or _is_added(value)):
+        if (grows and (kind != "f" or len(shape) < 3)) or (
+            kind == "f" and _is_added(value) and (grows or _hides_keys(value))
+        ):
             return _mask(value, spec, past, new, gaps)
         return random.standard_normal(shape) if kind == "f" else positions
+
+
+def _is_a_number(value: ir.Value | None) -> bool:
+    return (fixed := constant(value)) is not None and fixed.size == 1
+
+
+def _hides_keys(value: ir.Value) -> bool:
+    sums = (node.outputs[0] for node, _ in _readers(value))
+    return any(node.op_type == "Softmax" for total in sums for node, _ in _readers(total))
 
 
 def _along(spec: TensorSpec, size: str, first: int, count: int) -> Array:

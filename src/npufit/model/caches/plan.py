@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from npufit.errors import NpufitError, choices
 from npufit.model.caches.decoder import read_decoder
-from npufit.model.caches.feeds import Feeds, is_counter
+from npufit.model.caches.feeds import Feeds
 from npufit.model.caches.sizes import Run, find_sizes, grows, pin_free_sizes
 from npufit.model.caches.step import Step, for_one_token, make_step
 from npufit.model.graph import name_of, specs_of, static_shape
@@ -92,7 +92,7 @@ def fix_decoder(
                 )
     specs = pin_free_sizes(declared, found, shapes, _read(decoder.step))
     step, feeds = make_step(decoder, specs, max_length), Feeds(decoder)
-    counters = tuple(s.name for s in specs if is_counter(s) and s.name not in decoder.pairs)
+    counters = tuple(s.name for s in specs if feeds.is_counter(s) and s.name not in decoder.pairs)
     cache = Cache(
         max_length,
         step.length,

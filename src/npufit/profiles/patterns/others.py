@@ -17,9 +17,12 @@ from npufit.model.graph import (
     sole_consumer,
     static_shape,
 )
+from npufit.model.indices import counted_from_start, index_of
+from npufit.model.integer_bounds import IntegerBounds
 from npufit.profiles.patterns.convolutions import folds_into_conv
 from npufit.profiles.patterns.pattern import Match, Pattern
 
+NEGATIVE_INDEX = "NF185"
 SOFTMAX_OF_ONE, WINDOW_PAST_THE_IMAGE, TALL_BATCH = "NF171", "NF172", "NF174"
 MERGED_ACTIVATION = "NF181"
 OMITTED, _TALLEST = "omitted_attributes", 1024
@@ -164,7 +167,16 @@ def _merged_activation(node: ir.Node) -> Match | None:
     return None
 
 
+def _negative_index(node: ir.Node) -> Match | None:
+    index = index_of(node)
+    if index is None or is_constant(index.value) or counted_from_start(index.value):
+        return None
+    negative = IntegerBounds().of(index.value)[0] < 0
+    return Match("its index comes from the data, and may be negative") if negative else None
+
+
 PATTERNS = {
+    "negative_index": Pattern(NEGATIVE_INDEX, "an index may be negative", _negative_index),
     "even_power": Pattern("NF180", "an even power may meet a negative zero", _even_power),
     "merged_activation": Pattern(
         MERGED_ACTIVATION, "a Sigmoid or a Tanh is merged into a product", _merged_activation

@@ -15,8 +15,8 @@ _OPERATORS = (*COMPARISONS, *LOGIC, "Cast", "GatherND")
 @rule("NF581", " ".join((*_OPERATORS, *ARITHMETIC)), "computes the mask or the positions in floats")
 def integers_as_floats(new: Attempt) -> dict[ir.Value, ir.Value]:
     """Logic, comparisons and sums of flags and small integers become Mul, Sub and Clip, up to the
-    Cast, Where or Gather that uses them. An input with "mask" in its name is taken to hold zeros
-    and ones."""
+    Cast, Where or Gather that uses them. Where that needs bounds on a mask, only `build` does it,
+    and the bundle's domain holds them."""
     node, numbers = new.node, Numbers(new)
     first, result = given(node.inputs)[0], node.outputs[0]
     if result.dtype != ir.DataType.FLOAT:

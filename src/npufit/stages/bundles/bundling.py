@@ -1,5 +1,6 @@
 """Completing a bundle, and putting it in place without losing anything."""
 
+import fnmatch
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
@@ -23,6 +24,7 @@ from npufit.runtime.manifest import (
 )
 from npufit.runtime.program import Entry, Step, plain_layout
 from npufit.stages.applications.application import Application
+from npufit.stages.bundles.index_part import with_index_parts
 from npufit.stages.bundles.pieces import Piece, domain_of
 from npufit.version import __version__
 
@@ -56,8 +58,9 @@ def _files_in(folder: Path) -> list[str]:
     return sorted(path.relative_to(folder).as_posix() for path in files)
 
 
-def file_hashes(folder: Path) -> dict[str, str]:
-    return {name: sha256(folder / name) for name in _files_in(folder) if name != MANIFEST}
+def file_hashes(folder: Path, pattern: str = "*") -> dict[str, str]:
+    names = (name for name in fnmatch.filter(_files_in(folder), pattern) if name != MANIFEST)
+    return {name: sha256(folder / name) for name in names}
 
 
 def complete_bundle(
@@ -74,7 +77,8 @@ def complete_bundle(
         (folder / COMMANDS).write_text(script, encoding="utf-8")
     if build.tuning:
         (folder / TUNING).write_text(json.dumps(asdict(build.tuning), indent=2), encoding="utf-8")
-    manifest = manifest_of(application, pieces, folder)
+    manifest = with_index_parts(manifest_of(application, pieces, folder), pieces, folder)
+    manifest = replace(manifest, files=manifest.files | file_hashes(folder, "indices*"))
     manifest.write(folder)
     return manifest
 

@@ -1,21 +1,27 @@
 """What the user asked for. It is made once, and every later step reads it."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from npufit.arguments import Constants, Model, Place, Shapes, Tasks
 from npufit.budget import Budget, current
 from npufit.files import StrPath
+from npufit.model.graph import name_of
+from npufit.model.indices import Span
+from npufit.model.integer_bounds import is_integer
+from npufit.model.masks import is_mask
 from npufit.model.shapes import weight_bytes
 from npufit.placement.constraints import CPU, NPU, Constraints
 from npufit.rewrites.driver import AT_EDGES, Permissions, permissions
 from npufit.stages.job.constraints import read_constraints
 from npufit.stages.job.reference import Reference, make_reference, scale_notices
-from npufit.stages.job.samples import passes_an_end
+from npufit.stages.job.samples import passes_an_end, real_samples
 from npufit.stages.job.source import open_source
 from npufit.stages.job.streams import stream_references
 from npufit.stages.job.target import choose_target
@@ -76,7 +82,13 @@ class Job:
     """`bundles` is for a build: it may be split, and the compiler may be given settings."""
 
     def __init__(
-        self, model: Model, target: StrPath, options: Options, *, bundles: bool = False
+        self,
+        model: Model,
+        target: StrPath,
+        options: Options,
+        *,
+        bundles: bool = False,
+        plain_file: bool = False,
     ) -> None:
         # The pieces of one build share its time.
         self.budget = current() if bundles else Budget(options.budget)
@@ -104,8 +116,12 @@ class Job:
         pictures = PictureOptions(o.mean, o.std, o.channel_order, o.input_format)
         given = model, chosen.profile, o.shapes, o.outputs, pictures, o.inputs, o.constants
         self.source = open_source(*given, o.state)
-        if o.inputs is not None and not o.state and passes_an_end(self.source, o.inputs):
-            self.source = open_source(*given, fixed_slices=False)
+        # No runtime checks the offsets of a plain file.
+        unchecked = plain_file and self.source.indices.may_pass_an_end()
+        if unchecked or (
+            o.inputs is not None and not o.state and passes_an_end(self.source, o.inputs)
+        ):
+            self.source = open_source(*given, o.state, fixed_slices=False)
         self.target = chosen
         # Whether the engine that will run it is known, so that int8 may take a form for that.
         self.has_engine = bundles and chosen.default_device == CPU
@@ -172,6 +188,28 @@ class Job:
     def whole_reference(self) -> Reference:
         """What the user's program sees: with state, a stream and not its single calls."""
         return self._streams[1] if self._streams else self.reference
+
+    @cached_property
+    def integer_spans(self) -> dict[str, Span]:
+        """The least and the greatest value of each integer input, over all of the samples."""
+        inputs, o = self.source.simplified.graph.inputs, self.options
+        spans: dict[str, Span] = {
+            name_of(v): (math.inf, -math.inf) for v in inputs if is_integer(v)
+        }
+        given = () if o.inputs is None or o.state else real_samples(self.source, o.inputs)
+        known = chain(self.whole_reference.samples, self.reference.calibration, given)
+        for sample in known if spans else ():
+            for name, (low, high) in spans.items():
+                if (array := sample[name]).size:
+                    spans[name] = min(low, array.min().item()), max(high, array.max().item())
+        return spans
+
+    def permissions(self) -> Permissions:
+        """With what the rules may assume of the inputs."""
+        inputs = self.source.simplified.graph.inputs if self.constraints is not None else ()
+        masks = [name_of(value) for value in inputs if is_integer(value) and is_mask(value)]
+        seen = {name: self.integer_spans[name] for name in masks}
+        return replace(self.allowed, known=self.source.indices.spans(), masks=seen)
 
     def with_inputs(self, inputs: Inputs | None) -> "Job":
         """Before any sample has been read."""

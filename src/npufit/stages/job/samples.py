@@ -1,11 +1,9 @@
 """Samples for the user's model, real or seeded, in the form that it takes."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
 
 from npufit.errors import NpufitError
 from npufit.model.graph import specs_of
-from npufit.model.lineage import origins
 from npufit.model.seeded import seeded_samples
 from npufit.model.state import state_options
 from npufit.model.stepwise import compute, feed
@@ -16,8 +14,6 @@ from npufit.tensors.camera import Camera, framed
 from npufit.tensors.repeats import check_repeats
 from npufit.tensors.samples import Inputs, read_samples
 from npufit.tensors.spec import MissingInput, Sample, TensorSpec, optional
-
-_MOST_CHECKED = 256
 
 
 def seeded(source: Source, count: int, *, positive: bool = False) -> list[Sample]:
@@ -78,12 +74,10 @@ def _read(source: Source, inputs: Inputs, calibrating: bool) -> Iterator[Sample]
 
 def passes_an_end(source: Source, inputs: Inputs) -> bool:
     """Whether a sample shows that a Slice at a run-time offset has no fixed length after all."""
-    model, fixed = source.simplified, {*source.fixed_slices}
-    ends = [each for node in model.graph if fixed & {*origins(node)} for each in node.outputs]
-    for sample in islice(real_samples(source, inputs), _MOST_CHECKED) if ends else ():
-        try:
-            compute(model, ends, feed(model.graph, sample))
-        except NpufitError:
+    model, indices = source.simplified, source.indices.of_slices
+    for sample in real_samples(source, inputs) if indices else ():
+        made = compute(model, [index.value for index in indices], feed(model.graph, sample))
+        if any(made[i.value].min() < 0 or made[i.value].max() > i.widest[1] for i in indices):
             return True
     return False
 

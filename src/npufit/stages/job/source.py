@@ -18,6 +18,7 @@ from npufit.model.caches.decoder import max_length_hint
 from npufit.model.constants import pin_constants
 from npufit.model.cut import end_at
 from npufit.model.graph import given, is_foreign, is_quantized, name_of, operator_of, specs_of
+from npufit.model.index_checks import Indices
 from npufit.model.io import load_model
 from npufit.model.lineage import origins
 from npufit.model.noise import POOL, replace_random_nodes
@@ -78,6 +79,10 @@ class Source:
         return tuple(Constant.of(*each) for each in self.constants.items())
 
     @property
+    def indices(self) -> Indices:
+        return Indices(self.simplified, self.fixed_slices)
+
+    @property
     def notices(self) -> list[str]:
         notices = [
             f"the symbolic batch of {name!r} is 1 here; --shape sets another"
@@ -87,12 +92,6 @@ class Source:
         if self.pictures.for_unit_pixels:
             notices.append(
                 "--mean and --std are under 1, so npufit applies them to pixels from 0 to 1"
-            )
-        if slices := self.fixed_slices:
-            named = repr(slices[0]) + f" (and {len(slices) - 1} more)" * bool(slices[1:])
-            notices.append(
-                f"the Slice {named} has a fixed length here, so give no offset that takes it past "
-                "the end of its tensor"
             )
         shapes = {spec.name: spec.shape for spec in specs_of(self.as_given.graph.inputs)}
         for each in self.noise:

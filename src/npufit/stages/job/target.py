@@ -47,6 +47,10 @@ class Target:
         return {CPU: CPU, "aarch64": CPU, CUDA: CUDA}.get(self.profile.chip, NPU)
 
     @property
+    def cpu_backend(self) -> Backend | None:
+        return get_backend(self.engine) if self.engine else None
+
+    @property
     def takes_qdq(self) -> bool:
         """Whether it is for npufit to quantize the model."""
         return self.settings.precision == "int8" and not self.backend.methods

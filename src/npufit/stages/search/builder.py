@@ -11,10 +11,12 @@ from npufit.model.graph import is_quantized
 from npufit.model.io import save_model
 from npufit.model.lineage import origins
 from npufit.results import Comparison, Finding, Ran
+from npufit.runtime.domain import intersection
 from npufit.stages.compiler.judge import judge
 from npufit.stages.job.job import Job
 from npufit.stages.job.target import Target
 from npufit.stages.search.fitting import Fitted, fit, verify_fitted
+from npufit.stages.search.integers import exact_devices, exact_integers
 from npufit.stages.search.plan import Plan, Trial
 from npufit.stages.search.quantizer import Quantizer
 
@@ -73,13 +75,16 @@ class Builder:
     def placed(self, fitted: Fitted, complaints: Sequence[Finding]) -> tuple[Target, list[Finding]]:
         """The target with a device for each node, and what there is to say of that."""
         constraints, target = self._job.constraints, self._job.target
-        if constraints is None or not (constraints or complaints):
+        if constraints is None or not (constraints or complaints or fitted.inexact):
             return target, []
         from npufit.placement.assignment import assign  # its library is slow to import
 
-        placement = assign(fitted.model.graph, constraints, complaints, target.profile.cost)
-        whole = {*placement.devices.values()} <= {target.default_device}
-        return replace(target, devices={} if whole else placement.devices), placement.findings
+        placement = assign(
+            fitted.model.graph, constraints, complaints, target.profile.cost, fitted.inexact
+        )
+        devices = placement.devices | exact_devices(target, fitted.inexact)
+        whole = {*devices.values()} <= {target.default_device}
+        return replace(target, devices={} if whole else devices), placement.findings
 
     def quantizer(self, trial: Trial) -> Quantizer | None:
         """None: it is no int8 build, or the model came with its scales."""
@@ -100,9 +105,13 @@ class Builder:
             spared = {name for each in plan.declined for name in each.nodes}
             spared |= job.constraints.elsewhere if job.constraints else set()
             allowed = replace(
-                job.allowed, approximate=plan.approximate, taken_back=frozenset(spared)
+                job.permissions(), approximate=plan.approximate, taken_back=frozenset(spared)
             )
             fitted = fit(job.source, job.target, allowed, job.reference, plan.forms)
+            if job.constraints is not None:
+                exact = exact_integers(job, job.target, fitted.model, fitted.domain)
+                domain = intersection(fitted.domain, exact.domain)
+                fitted = replace(fitted, domain=domain, inexact=exact.moved)
             fitted.declined.extend(plan.declined)
             files = save_model(fitted.model, self._folder() / (self._file_name or ONNX_PART))
             ran: Ran = "binary" if self._file_name else "stand-in"

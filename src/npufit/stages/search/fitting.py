@@ -1,6 +1,6 @@
 """From the simplified model to one that fits the target, and the proof that it is still equal."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -21,11 +21,12 @@ from npufit.results import Comparison, Finding, Ran, Rewrite, Verdict
 from npufit.rewrites.alternatives import force, keep_apart, like
 from npufit.rewrites.driver import Driver, Permissions
 from npufit.rewrites.rule import all_rules
-from npufit.runtime.domain import Domain
+from npufit.runtime.domain import Domain, intersection
 from npufit.stages import codes
 from npufit.stages.job.reference import Reference
 from npufit.stages.job.source import Source
 from npufit.stages.job.target import Target
+from npufit.stages.search.integers import WIDER_SAMPLE, domain_of_spans
 from npufit.stages.search.replaced import replacements
 
 _MORE_FOR_RANGES = 64
@@ -55,6 +56,8 @@ class Fitted:
     requested: list[str]
     # Where the model, on this target, is equal to the original.
     domain: Domain = field(default_factory=dict)
+    # By name, the nodes whose integers the target may get wrong, each with the reason.
+    inexact: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def optional(self) -> list[Rewrite]:
@@ -165,7 +168,9 @@ def fit(
     notices = [f"converted from opset {before} to {after}"] if after != before else []
     findings = list(dict.fromkeys([*findings, *obstacles]))
     rewrites = [*replacements(source, allowed, target.profile.cost), *rewrites]
-    return Fitted(model, findings, rewrites, declined, notices, requested)
+    masks = domain_of_spans(driver.assumed, f"this mask is computed in floats; {WIDER_SAMPLE}")
+    domain = intersection(source.indices.domain(), masks)
+    return Fitted(model, findings, rewrites, declined, notices, requested, domain)
 
 
 def in_form(model: ir.Model, form: Form, target: Target) -> tuple[ir.Model, list[Rewrite]]:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from npufit.backends.copy.backend import copied_nodes
 from npufit.backends.protocol import Compilation, Int8Plan, Request, get_backend
 from npufit.model.graph import is_quantized, specs_of
-from npufit.placement.constraints import COPY
+from npufit.placement.constraints import COPY, ONNXRUNTIME
 from npufit.quantization.forms import STANDARD, WEIGHTS
 from npufit.quantization.layers import PRODUCTS
 from npufit.quantization.qdq import fold_batch_norms
@@ -25,6 +25,7 @@ from npufit.stages.bundles.bundling import file_hashes
 from npufit.stages.bundles.simulating import simulate
 from npufit.stages.compiler.parts import compile_parts
 from npufit.stages.job.target import ENGINES, Target
+from npufit.stages.search.integers import ExactIntegers
 from npufit.stages.search.quantizer import Quantizer
 from npufit.version import __version__
 
@@ -48,6 +49,8 @@ class Entry:
     copied: Sequence[str] = ()
     # Where it is another int8 model than the search's.
     int8: Int8Plan | None = None
+    # What its engine needs to keep the integers exact.
+    integers: ExactIntegers = field(default_factory=ExactIntegers)
 
     @property
     def label(self) -> str:
@@ -62,7 +65,8 @@ class Entry:
             backend=backend,
             installed=backend.installed_version(None),
             settings=settings,
-            devices=dict.fromkeys(self.copied, COPY),
+            devices=dict.fromkeys(self.copied, COPY)
+            | dict.fromkeys(self.integers.moved, ONNXRUNTIME),
         )
 
     def build(
@@ -72,7 +76,7 @@ class Entry:
         own = self.target(target)
         folder.mkdir(parents=True)
         request = Request(self.model, own.settings, [], folder, (), seconds, tune_seconds=tune)
-        return compile_parts(own, request) if self.copied else own.backend.compile(request)
+        return compile_parts(own, request) if own.devices else own.backend.compile(request)
 
     def manifest(self, target: Target, folder: Path, built: Compilation) -> Manifest:
         """Enough of one to run it."""

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from npufit.backends.copy.backend import copied_nodes
 from npufit.errors import NpufitError
+from npufit.runtime.domain import Domain, intersection
 from npufit.stages.job.job import Job
+from npufit.stages.search.integers import exact_integers
 from npufit.stages.search.plan import Trial
 from npufit.stages.search.search import Search
 from npufit.stages.speed.entries import Entry, by_copy, entries, in_other_forms
@@ -53,6 +55,8 @@ def fastest(search: Search, best: Trial, scratch: Path) -> tuple[Trial, Tuning |
         except KeyboardInterrupt:
             search.interrupted = True
             return fastest(search, best, scratch)
+    known = source.indices.domain()
+    found = [*filter(None, (_with_exact_integers(job, entry, best, known) for entry in found))]
     reference = best.fitted.held_to(job.reference)
     tuner = Tuner(job.target, reference, scratch, seconds or 0)
     winner = tuner.best(found)
@@ -67,4 +71,13 @@ def fastest(search: Search, best: Trial, scratch: Path) -> tuple[Trial, Tuning |
         fitted=replace(best.fitted, rewrites=[*own, *winner.entry.rewrites]),
         comparisons=[*best.comparisons[:1], *winner.judgement.comparisons],
         judgement=winner.judgement,
+        domain=intersection(best.domain, winner.entry.integers.domain),
     ), winner.tuning
+
+
+def _with_exact_integers(job: Job, entry: Entry, best: Trial, known: Domain) -> Entry | None:
+    """The untouched model lacks the shapes for this, so it races only if it can stay whole."""
+    untouched = entry.model is job.source.as_given
+    model = best.fitted.model if untouched else entry.model
+    integers = exact_integers(job, replace(entry.target(job.target), engine=None), model, known)
+    return None if untouched and integers.moved else replace(entry, integers=integers)

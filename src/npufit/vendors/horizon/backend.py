@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from npufit.backends import sdk
+from npufit.backends.boundary import LARGEST_INT32
 from npufit.backends.protocol import Backend, Compilation, Request
 from npufit.results import Engine
 from npufit.runtime.executor import Executor
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 
 class HorizonBackend(Backend):
+    largest_integer = LARGEST_INT32
     toolchain = RECIPE.distribution
     engine: Engine = "simulator"
     recipe = RECIPE

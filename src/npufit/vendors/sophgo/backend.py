@@ -56,6 +56,7 @@ def build_and_run(model, feeds):
 class SophgoBackend(BinaryBackend):
     name, toolchain, recipe = "sophgo", RECIPE.distribution, RECIPE
     script = Path(__file__).with_name("job.py")
+    computes_integers_in_floats = True
     methods: tuple[str, ...] = ("max", "percentile9999", "kl")
 
     def file_name(self, chip: str) -> str:

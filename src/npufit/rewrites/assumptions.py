@@ -1,0 +1,50 @@
+"""What a rule may take an integer to hold: what the graph proves, or what a bundle will enforce."""
+
+from collections.abc import Mapping
+
+import onnx_ir as ir
+
+from npufit.model.cut import upstream
+from npufit.model.graph import name_of, reads
+from npufit.model.indices import Span
+from npufit.model.integer_bounds import IntegerBounds, overlap, type_span
+from npufit.model.wide_integers import ANY_BYTE
+
+
+class Assumptions:
+    """`known` holds for each input that the original takes, or is enforced already.
+
+    `masks` are the inputs that may get bounds, with what their samples hold. `fix` has none.
+    """
+
+    def __init__(
+        self, known: Mapping[str, Span] | None = None, masks: Mapping[str, Span] | None = None
+    ) -> None:
+        self._known, self._masks = dict(known or {}), masks or {}
+        # The bounds that this rule needs beyond the known ones.
+        self.made: dict[str, Span] = {}
+        self.bounds = IntegerBounds(self._known)
+
+    def keep_within(self, value: ir.Value, largest: float) -> bool:
+        """Whether its magnitude is at most this. It takes the widest bounds that make it so."""
+        if self._holds(self.bounds, value, largest):
+            return True
+        read = {value, *(operand for node in upstream([value]) for operand in reads(node))}
+        masks = [each for each in read if each.is_graph_input() and name_of(each) in self._masks]
+        known = self._known | self.made
+        for span in (ANY_BYTE, (0, 1)) if masks else ():
+            made = {}
+            for mask in masks:
+                seen, own = self._masks[name := name_of(mask)], overlap(span, type_span(mask))
+                if overlap(own, seen) == seen:
+                    # In int8, a scale ends at the largest value of the samples.
+                    own = (0, seen[1]) if largest == 1 and not own[0] else own
+                    made[name] = overlap(own, known.get(name, own))
+            if self._holds(bounds := IntegerBounds(known | made), value, largest):
+                self.made, self.bounds = self.made | made, bounds
+                return True
+        return False
+
+    @staticmethod
+    def _holds(bounds: IntegerBounds, value: ir.Value, largest: float) -> bool:
+        return bounds.largest(value) <= largest and not bounds.wraps(value)

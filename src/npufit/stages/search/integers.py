@@ -1,0 +1,86 @@
+"""How a build stays right for each value of its integers: by its domain, or on the CPU."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from npufit.bounds import Bounds
+from npufit.model.graph import name_of
+from npufit.model.indices import Span
+from npufit.model.lineage import origins
+from npufit.model.section import live_nodes
+from npufit.model.wide_integers import LARGEST_INTEGERS, IntegerLimits, settle
+from npufit.placement.constraints import CPU, NPU, ONNXRUNTIME
+from npufit.profiles.patterns.others import NEGATIVE_INDEX
+from npufit.runtime.domain import Domain
+from npufit.stages.job.job import Job
+from npufit.stages.job.target import Target
+
+WIDER_SAMPLE = "for other values, build again with such a sample among --inputs"
+
+
+@dataclass(frozen=True)
+class ExactIntegers:
+    domain: Domain = field(default_factory=dict)
+    # By name, the nodes that only onnxruntime computes right, each with the reason.
+    moved: Mapping[str, str] = field(default_factory=dict)
+
+
+def exact_integers(job: Job, target: Target, model: ir.Model, domain: Domain) -> ExactIntegers:
+    """`domain` is enforced already."""
+    elsewhere = job.constraints.elsewhere if job.constraints else frozenset()
+    nodes = live_nodes(model.graph)
+    if target.engine != "openvino":  # else that runs the CPU's parts too
+        nodes = [node for node in nodes if not elsewhere.intersection(origins(node))]
+    limits, name = _limits(target), target.profile.name
+    who = name if target.default_device == NPU else target.backend.toolchain
+    spans, inexact = (
+        settle(model.graph, nodes, limits, spans_of(domain), job.integer_spans)
+        if limits
+        else ({}, {})
+    )
+    moved = {
+        name_of(node): f"its integers can pass {limit:,.0f}, the largest that {who} keeps exact"
+        for node, limit in inexact.items()
+    }
+    for node in nodes if limits else ():
+        found = [each for each in target.assessor.findings(node) if each.code == NEGATIVE_INDEX]
+        moved |= {name_of(node): each.message for each in found}
+    reason = f"{who} would cut or round larger integers; {WIDER_SAMPLE}"
+    return ExactIntegers(domain_of_spans(spans, reason), moved)
+
+
+def exact_devices(target: Target, nodes: Iterable[str]) -> dict[str, str]:
+    """The CPU's parts run in the user's engine, which may be the one that cuts integers."""
+    engine = target.cpu_backend if target.default_device == NPU else target.backend
+    cuts = engine is not None and engine.largest_integer < math.inf
+    return dict.fromkeys(nodes, ONNXRUNTIME if cuts else CPU)
+
+
+def spans_of(domain: Domain) -> dict[str, Span]:
+    return {
+        name: (
+            -math.inf if bounds.min is None else bounds.min,
+            math.inf if bounds.max is None else bounds.max,
+        )
+        for name, bounds in domain.items()
+    }
+
+
+def domain_of_spans(spans: Mapping[str, Span], reason: str) -> Domain:
+    return {name: Bounds(int(low), int(high), None, reason) for name, (low, high) in spans.items()}
+
+
+def _limits(target: Target) -> IntegerLimits | None:
+    backends = [target.backend, *filter(None, [target.cpu_backend])]
+    held = min(backend.largest_integer for backend in backends)
+    if held == math.inf and target.default_device != NPU:
+        return None
+    precision = target.settings.precision
+    # What narrows integers to 32 bits also sums them in float32.
+    computed = LARGEST_INTEGERS["fp32"] if held < math.inf else math.inf
+    if target.backend.computes_integers_in_floats:
+        computed = LARGEST_INTEGERS[target.higher_precision if precision == "int8" else precision]
+    return IntegerLimits(held, computed, LARGEST_INTEGERS[precision])
