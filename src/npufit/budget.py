@@ -46,6 +46,12 @@ class Budget:
     def expect(self, nodes: int, weight_bytes: int) -> None:
         seconds = _LEAST + _FOR_A_NODE * nodes + _FOR_A_MEGABYTE * weight_bytes / 1e6
         self.call_seconds = self._by_size = min(seconds, LONGEST_CALL)
+        if self.given:  # a hang in the first build would pass a small budget many times over
+            self.call_seconds = min(self._by_size, max(self.given, self._short_limit))
+
+    @property
+    def _short_limit(self) -> float:
+        return self._by_size - _LEAST * (1 - _LEAST_SHARE)
 
     def after_first_build(self, *, resumed: bool) -> None:
         """A search that continues has only rebuilt its best plan, and so its time starts now."""
@@ -56,7 +62,7 @@ class Budget:
     def after_hang(self, seconds: float) -> None:
         """A hang earns no larger budget, and the search for its cause will meet more of them."""
         self._lost += seconds
-        self.call_seconds = min(self.call_seconds, self._by_size - _LEAST * (1 - _LEAST_SHARE))
+        self.call_seconds = min(self.call_seconds, self._short_limit)
 
     def after_success(self) -> None:
         if self.longest_call:

@@ -125,6 +125,14 @@ def test_a_compile_has_time_by_the_size_and_by_those_seen(monkeypatch):
         assert time_limit() == 7
 
 
+def test_a_small_budget_shortens_the_wait_for_a_hang(monkeypatch):
+    monkeypatch.delenv("NPUFIT_TIMEOUT", raising=False)
+    for given, limit in ((10, 50), (100, 100), (1000, 140)):
+        with budget.Budget(given).running() as clock:
+            clock.expect(nodes=10, weight_bytes=0)
+            assert time_limit() == limit
+
+
 def test_a_hang_earns_no_larger_budget(network, each_try, tmp_path, monkeypatch):
     monkeypatch.delenv("NPUFIT_TIMEOUT", raising=False)
     limits, budgets = [], []

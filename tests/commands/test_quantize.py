@@ -238,11 +238,13 @@ def test_a_qdq_model_keeps_its_scales(save, tmp_path, target):
 
 def test_memory_does_not_grow_with_the_samples(save, tmp_path):
     path = save(of("y = Conv<strides = [8, 8]>(x, w)", (1, 3, 64, 64), w=(4, 3, 1, 1)))
-    np.save(tmp_path / "x.npy", normal_inputs(path)["x"])
+    files = [tmp_path / f"{seed}.npy" for seed in range(480)]
+    for seed, file in enumerate(files):
+        np.save(file, normal_inputs(path, seed)["x"])
 
     def peak(count):
         tracemalloc.start()
-        npufit.quantize(path, [tmp_path / "x.npy"] * count, tmp_path / "int8.onnx")
+        npufit.quantize(path, files[:count], tmp_path / "int8.onnx")
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return most

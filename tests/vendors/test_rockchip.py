@@ -198,7 +198,7 @@ def test_a_product_with_itself_builds(save, tmp_path, monkeypatch, model):
     monkeypatch.setenv("NPUFIT_TIMEOUT", "60")
     result = npufit.build(save(model), "rk3588", tmp_path / "bundle")
     assert (result.ok, result.parts) == (True, ())
-    assert "NF568" in [each.code for each in result.rewrites]
+    assert [each.code for each in result.rewrites] == ["NF568"]
     assert not any("disable_rules" in notice for notice in result.notices)
 
 

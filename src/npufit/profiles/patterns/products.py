@@ -176,9 +176,15 @@ def _scaled_outer_product(node: ir.Node) -> Match | None:
 
 def _product_with_itself(node: ir.Node) -> Match | None:
     """A compiler merges the Mul or Add into the product, which then reads its own result."""
-    if node.op_type not in ("Add", "Mul") or node.inputs[0] is not node.inputs[1]:
+    if node.op_type not in ("Add", "Mul"):
         return None
-    value = given(node.inputs)[0]
+    # A rule's draft may reshape each operand by itself, which cures nothing.
+    value, other = (
+        given(reshape.inputs)[0] if (reshape := made_by(operand, "Reshape")) else operand
+        for operand in given(node.inputs)
+    )
+    if value is not other:
+        return None
     while sole_consumer(value) and (step := value.producer()):
         if step.op_type in ("Einsum", "Gemm", "MatMul"):
             seen = f"it takes the {step.op_type}'s result twice, and the compiler can hang on that"

@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from npufit import progress
+from npufit import budget, progress
 from npufit.backends.protocol import (
     REFUSAL,
     Backend,
@@ -110,8 +110,9 @@ def _run(words: list[str], folder: str, seconds: float) -> str | None:
         start_new_session=True,
     ) as process:
         try:
-            return process.communicate(timeout=seconds)[0]
-        except subprocess.TimeoutExpired:
+            return process.communicate(timeout=min(seconds, budget.current().until_cut))[0]
+        except subprocess.TimeoutExpired as hang:
+            budget.current().after_hang(hang.timeout)
             return None
         finally:
             with suppress(ProcessLookupError):
