@@ -135,3 +135,25 @@ def test_missing_samples_are_named_before_an_open_size(save, tmp_path):
     model = make("(float[1,16,N] x) => (float[1,16,N] y)", "y = Relu(x)")
     with pytest.raises(npufit.NpufitError, match=r"nosuch\.npz does not exist"):
         npufit.check(save(model), "rk3588", inputs=tmp_path / "nosuch.npz")
+
+
+def test_zeros_after_negative_integers_are_not_harmless(save, tmp_path):
+    model = make("(int64[1,L] z) => (float[1,1] y)", "f = Cast<to=1>(z) y = ReduceMax(f, a)", a=[1])
+    bundle = npufit.build(
+        save(model), "cpu", tmp_path / "b", shapes={"z": [[1, 8], [1, 16]]}
+    ).bundle
+    with pytest.raises(npufit.NpufitError, match="no entry"):
+        npufit.run(bundle, {"z": np.full((1, 5), -3)})
+
+
+def test_a_mask_that_hides_a_whole_row_is_not_padded(save, tmp_path):
+    body = """b = Cast<to = 9>(z) h = Where(b, zero, low) s = Add(x, h) p = Softmax(s)
+        v = Mul(p, x) y = ReduceSum(v, a)"""
+    signature = "(float[1,L] x, int64[1,L] z) => (float[1,1] y)"
+    path = save(make(signature, body, a=[1], zero=0.0, low=-1e9))
+    shapes = {name: [[1, 8], [1, 16]] for name in "xz"}
+    with npufit.load(npufit.build(path, "cpu", tmp_path / "b", shapes=shapes).bundle) as model:
+        feeds = {"x": np.float32([[1, 2, 3]]), "z": np.array([[0, 1, 0]])}
+        np.testing.assert_allclose(model.run(feeds)["y"], [[2]])
+        with pytest.raises(npufit.NpufitError, match="no entry"):
+            model.run(feeds | {"z": np.zeros((1, 3), int)})

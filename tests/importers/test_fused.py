@@ -7,7 +7,7 @@ import pytest
 
 import npufit
 
-from graphs import assert_same, make, operators, small_net
+from graphs import assert_same, make, normal_inputs, operators, small_net
 from networks import transformer
 from old_onnxruntime import IS_OLD
 
@@ -130,3 +130,21 @@ def test_as_the_optimizer_saves_a_network(save, tmp_path, model):
 
 def test_the_cpu_keeps_them(fix):
     assert operators(fix(fused(X, "y = BiasGelu(x, b)"), "cpu")[1].output) == ["BiasGelu"]
+
+
+def test_any_positive_value_of_a_mask_shows_a_key(fix):
+    model = fused(f"{X}, int32[2,5] z", "y = Attention<num_heads = 2>(x, w, wb, z)")
+    x = np.random.default_rng(0).standard_normal((2, 5, 16), np.float32)
+    path, result = fix(model, "sm8650")
+    assert_written_out(path, result, {"x": x, "z": np.int32([[255, 1, 7, 0, 0], [1, 2, 3, 4, 0]])})
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_grouped_attention_refuses_padding(fix, save, tmp_path):
+    inputs = "float[1,1,32] x, float[1,1,16] z, float[1,1,3,16] past, int32[1] used"
+    model = fused(inputs, f"y, s, t = {GROUPED}>(x, z, z, past, past, used, total1)")
+    with pytest.raises(npufit.NpufitError, match="Use `npufit build`"):
+        fix(model, "sm8650")
+    sample = normal_inputs(path := save(model)) | {"used": np.int32([3])}
+    result = npufit.build(path, "sm8650", tmp_path / "b", compiler=False, inputs=sample)
+    assert (result.ok, result.domain["used"].min, result.domain["used"].max) == (True, 3, 3)

@@ -75,3 +75,16 @@ def test_one_product_for_queries_keys_and_values_builds_right(fix, product, code
     before = npufit.check(path, "rk3588", compiler=True)
     assert code in [each.code for each in before.findings]
     assert not any(each.agrees for each in before.comparisons)
+
+
+def test_the_guard_stays_where_two_finite_masks_add_up_to_infinity(fix):
+    model = make(
+        "(float[1,8,8] x, bool[1,1,8] keys, bool[1,8,1] rows) => (float[1,8,8] y)",
+        """a = Where(keys, zero, low) b = Where(rows, zero, low) s = MatMul(x, x) t = Add(s, a)
+           u = Add(t, b) p = Softmax(u) n = IsNaN(p) g = Where(n, zero, p) y = MatMul(g, x)""",
+        zero=0.0,
+        low=LOWEST,
+    )
+    path, result = fix(model)
+    hidden = {"keys": np.zeros((1, 1, 8), bool), "rows": np.zeros((1, 8, 1), bool)}
+    assert_same(path, result.output, {"x": np.ones((1, 8, 8), np.float32), **hidden})

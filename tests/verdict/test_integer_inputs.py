@@ -201,3 +201,32 @@ def test_a_count_past_what_fp16_holds_is_exact(build):
 def test_a_negative_index_counts_from_the_end(build, target, rows):
     path, result = build(lookup(rows=rows), target, inputs={"ids": np.arange(6)[None]})
     assert_answers(path, result.bundle, {"ids": np.array([[-1, -rows, rows - 1, -7, 0, 3]])})
+
+
+@pytest.mark.sophgo
+@pytest.mark.parametrize("operator", ["Div", "Mod<fmod = 1>"])
+def test_a_quotient_is_cut_toward_zero(build, operator):
+    body = f"i = Cast<to = 6>(mask) m = {operator}(i, seven)"
+    model = gated(body, "int8")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.int32(7), "seven"))
+    sample = {"x": IMAGE, "mask": np.resize(np.int8([0, 7, 14, 1]), (1, 1, 4, 4))}
+    path, result = build(model, "bm1684x", inputs=sample)
+    assert_answers(path, result.bundle, sample | {"mask": -sample["mask"] - 5})
+
+
+def test_check_foresees_what_sophgo_builds_wrongly(save):
+    for body in ("Trilu(x, k)", "CumSum<reverse = 1>(x, k)", "Mod<fmod = 1>(x, x)"):
+        model = make("(float[1,8,4,4] x) => (float[1,8,4,4] y)", f"y = {body}", 17, k=1)
+        assert [each.verdict for each in npufit.check(save(model), "bm1684x").findings] == ["wrong"]
+
+
+def test_an_index_from_the_networks_own_floats_is_still_checked(build):
+    model = make(
+        "(float[1,4] x) => (float[1,4,16] y)",
+        "p = MatMul(x, v) i = Cast<to = 7>(p) y = Gather(table, i)",
+        v=(4, 4),
+        table=(50, 16),
+    )
+    _, result = build(model, engine="openvino")
+    with pytest.raises(npufit.NpufitError, match="out of data bounds"):
+        npufit.run(result.bundle, {"x": np.full((1, 4), 900, np.float32)})

@@ -76,6 +76,14 @@ class Indices:
                     found.append((index, column if index.spans[1:] else None))
         return found
 
+    def unchecked(self, known: Mapping[str, Span]) -> list[ir.Node]:
+        """The nodes whose index is a real number of the network's own, with nothing to bound it."""
+        costly = (index for index, _ in self.unproved(known) if not _is_cheap(index.value, ()))
+        return [index.node for index in costly if _is_a_plain_cast(index.value)]
+
+    def unproved_fused(self) -> bool:
+        return any(index.node.domain for index, _ in self.unproved({}))
+
     def may_pass_an_end(self) -> bool:
         """Whether an offset can take one of the Slices out of its tensor."""
         return bool(self.of_slices) and any(i in self.of_slices for i, _ in self.unproved({}))
@@ -122,6 +130,19 @@ def _sources(value: ir.Value) -> list[ir.Value]:
     return [source for source in dict.fromkeys(read) if source.is_graph_input()]
 
 
+def _is_a_plain_cast(value: ir.Value) -> bool:
+    """A model that bounds an index with a mask needs no check, though no proof is found."""
+    integers = upstream([value], stop=_Floats())
+    casts = (node for node in integers if node.op_type == "Cast")
+    of_floats = any(type_span(reads(node)[0]) == ANY for node in casts)
+    return of_floats and not any(node.op_type == "Where" for node in integers)
+
+
+class _Floats:
+    def __contains__(self, value: object) -> bool:
+        return isinstance(value, ir.Value) and not is_integer(value)
+
+
 def _is_cheap(value: ir.Value, unseen: Collection[str]) -> bool:
     nodes, names = upstream([value]), {*map(name_of, _sources(value))}
     light = not any(node.op_type in _LAYERS or node.domain for node in nodes)
@@ -136,6 +157,8 @@ def _is_cheap(value: ir.Value, unseen: Collection[str]) -> bool:
 def _role(index: Index) -> str:
     node, (low, high) = index.node, index.widest
     where = f"{(origins(node) or [name_of(node)])[0]!r} ({node.op_type})"
+    if node.domain:
+        return f"the last key of {where}, which is built for a full cache and no padding"
     if not low:
         return f"a length for {where}, which has {high:,} steps"
     return f"an index for {where}, which has {high + 1:,} places"

@@ -10,6 +10,7 @@ _ALONG_ONE_AXIS = ("Gather", "GatherElements", "ScatterElements")
 _ALONG_SEVERAL = ("GatherND", "ScatterND")
 INDEX_OPERATORS = (*_ALONG_ONE_AXIS, *_ALONG_SEVERAL, "OneHot")
 _RECURRENT, _LENGTHS_INPUT = ("GRU", "LSTM", "RNN"), 4
+_LAST_KEY_INPUT = 5
 
 # The least and the greatest value.
 Span = tuple[float, float]
@@ -45,6 +46,8 @@ class Index:
 def index_of(node: ir.Node) -> Index | None:
     """None: it takes no index, or its table has no fixed size."""
     table = input_at(node, 0)
+    if node.op_type == "GroupQueryAttention":
+        return _last_key(node)
     if node.domain or table is None:
         return None
     shape, operator = list(table.shape or ()), node.op_type
@@ -66,6 +69,15 @@ def index_of(node: ir.Node) -> Index | None:
 
 def _lengths(node: ir.Node, place: int, steps: object) -> Index | None:
     return Index(node, place, ((0, steps),)) if isinstance(steps, int) else None
+
+
+def _last_key(node: ir.Node) -> Index | None:
+    """npufit writes this operator out for a full cache, with no padding."""
+    query, past = (static_shape(input_at(node, place)) for place in (0, 3))
+    if query is None or input_at(node, _LAST_KEY_INPUT) is None:
+        return None
+    last = query[1] + (past[2] if past else 0) - 1
+    return Index(node, _LAST_KEY_INPUT, ((last, last),))
 
 
 def index_at(node: ir.Node, place: int) -> Index | None:

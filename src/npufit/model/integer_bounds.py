@@ -183,7 +183,7 @@ def required_span(value: ir.Value, from_zero: frozenset[ir.Node] = frozenset()) 
             known[tensor] = ANY
             # A draft is not in the graph yet, and a branch of an If may never run.
             for node, place in tensor.uses() if depth < _MOST_DEPTH else ():
-                if node.graph is tensor.graph and node.graph is not None and not node.domain:
+                if node.graph is tensor.graph and node.graph is not None:
                     known[tensor] = overlap(known[tensor], by_use(node, place, depth + 1))
         return known[tensor]
 
@@ -191,6 +191,8 @@ def required_span(value: ir.Value, from_zero: frozenset[ir.Node] = frozenset()) 
         if (index := index_at(node, place)) and index.is_strict:
             return 0 if node in from_zero else index.widest[0], index.widest[1]
         result = node.outputs[0]
+        if node.domain:
+            return ANY
         if node.op_type in _KEEP_ALL and (not place or node.op_type == "Concat"):
             return _hull([required(output, depth) for output in node.outputs])
         if not is_integer(result) or is_integer(result, below=32):

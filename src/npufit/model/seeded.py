@@ -98,7 +98,7 @@ def index_ranges(start: ir.Value) -> Iterator[tuple[int, int]]:
 def _valid_range(node: ir.Node, place: int) -> tuple[int, int] | None:
     if index := index_at(node, place):
         low, high = index.narrowest
-        return int(not low), high + 1  # a length starts at 1
+        return (0 if low < 0 else min(max(low, 1), high)), high + 1  # a length starts at 1
     # Each table of an open size has a first row.
     return (
         (0, 1)

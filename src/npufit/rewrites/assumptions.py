@@ -25,13 +25,17 @@ class Assumptions:
         self.made: dict[str, Span] = {}
         self.bounds = IntegerBounds(self._known)
 
+    @property
+    def spans(self) -> dict[str, Span]:
+        return self._known | self.made
+
     def keep_within(self, value: ir.Value, largest: float) -> bool:
         """Whether its magnitude is at most this. It takes the widest bounds that make it so."""
         if self._holds(self.bounds, value, largest):
             return True
         read = {value, *(operand for node in upstream([value]) for operand in reads(node))}
         masks = [each for each in read if each.is_graph_input() and name_of(each) in self._masks]
-        known = self._known | self.made
+        known = self.spans
         for span in (ANY_BYTE, (0, 1)) if masks else ():
             made = {}
             for mask in masks:

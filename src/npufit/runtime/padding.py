@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import numpy.typing as npt
@@ -29,6 +29,8 @@ class Padding:
     lengths: tuple[int, ...]
     # The least length that was shown to work.
     shortest: int
+    # Masks that hide the padding only while each row shows a value: "any", or its "first".
+    masks: dict[str, str] = field(default_factory=dict)
 
     def length_of(self, arrays: Mapping[str, npt.ArrayLike]) -> int | None:
         """None: these need no padding, or no padding makes them fit."""
@@ -36,6 +38,10 @@ class Padding:
         sizes = {shapes[n][a : a + 1] for n, axes in self.inputs.items() for a in axes}
         if len(sizes) != 1 or not (only := sizes.pop()) or only[0] in self.lengths:
             return None
+        for name, needed in self.masks.items():
+            shown = np.moveaxis(as_array(arrays[name]), self.inputs[name][-1], 0)
+            if not shown[: 1 if needed == "first" else None].any(axis=0).all():
+                return None
         return only[0] if self.shortest <= only[0] < self.lengths[-1] else None
 
     def padded(self, arrays: Mapping[str, npt.ArrayLike], length: int) -> Sample:

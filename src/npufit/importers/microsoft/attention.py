@@ -42,12 +42,14 @@ def _padding(new: Draft, mask: ir.Value | None, batch: int, keys: int) -> ir.Val
     if mask is None:
         return None
     shape = need_shape(mask)
-    if len(shape) == 1:
+    if len(shape) > 1:  # any positive value shows a key
+        mask = new.op("Clip", _as_floats(new, mask), 0.0, 1.0)
+    else:
         need(shape == (batch,), "its mask also holds where each sequence starts")
         lengths = new.op("Reshape", _as_floats(new, mask), [batch, 1])
         mask = new.op("Clip", new.op("Sub", lengths, _floats(new, np.arange(keys))), 0.0, 1.0)
     need(len(shape) <= 3, "its mask has four axes")
-    ones = new.op("Reshape", _as_floats(new, mask), [shape[0], 1, -1, keys])
+    ones = new.op("Reshape", mask, [shape[0], 1, -1, keys])
     return new.op(
         "Mul", new.op("Sub", 1.0, ones), attribute(new.node, "mask_filter_value", _MASKED)
     )

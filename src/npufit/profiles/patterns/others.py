@@ -18,11 +18,11 @@ from npufit.model.graph import (
     static_shape,
 )
 from npufit.model.indices import counted_from_start, index_of
-from npufit.model.integer_bounds import IntegerBounds
+from npufit.model.integer_bounds import IntegerBounds, is_integer
 from npufit.profiles.patterns.convolutions import folds_into_conv
 from npufit.profiles.patterns.pattern import Match, Pattern
 
-NEGATIVE_INDEX = "NF185"
+NEGATIVE_INDEX, TRUNCATION = "NF185", "NF186"
 SOFTMAX_OF_ONE, WINDOW_PAST_THE_IMAGE, TALL_BATCH = "NF171", "NF172", "NF174"
 MERGED_ACTIVATION = "NF181"
 OMITTED, _TALLEST = "omitted_attributes", 1024
@@ -175,7 +175,31 @@ def _negative_index(node: ir.Node) -> Match | None:
     return Match("its index comes from the data, and may be negative") if negative else None
 
 
+def _truncating_division(node: ir.Node) -> Match | None:
+    of_integers = node.op_type == "Div" and is_integer(node.outputs[0])
+    cuts = of_integers or (node.op_type == "Mod" and attribute(node, "fmod"))
+    return Match("it cuts the fraction off a quotient") if cuts else None
+
+
+def _shifted_triangle(node: ir.Node) -> Match | None:
+    offset = input_at(node, 1) if node.op_type == "Trilu" else None
+    shifted = offset is not None and ((fixed := constant(offset)) is None or fixed.any())
+    return Match("its diagonal is not the main one") if shifted else None
+
+
+def _unusual_running_sum(node: ir.Node) -> Match | None:
+    named = [name for name in ("reverse", "exclusive") if attribute(node, name)]
+    return Match(f"it is {' and '.join(named)}") if node.op_type == "CumSum" and named else None
+
+
 PATTERNS = {
+    "truncating_division": Pattern(
+        TRUNCATION, "a Div is of integers, or a Mod has fmod", _truncating_division
+    ),
+    "shifted_triangle": Pattern("NF187", "a Trilu has an offset", _shifted_triangle),
+    "unusual_running_sum": Pattern(
+        "NF188", "a CumSum is reverse or exclusive", _unusual_running_sum
+    ),
     "negative_index": Pattern(NEGATIVE_INDEX, "an index may be negative", _negative_index),
     "even_power": Pattern("NF180", "an even power may meet a negative zero", _even_power),
     "merged_activation": Pattern(

@@ -8,23 +8,37 @@ import onnx_ir as ir
 from npufit.model.axes import axes_of
 from npufit.model.declined import Declined, need, need_constant, need_shape
 from npufit.model.graph import constant, given, is_constant, made_by, sole_consumer
+from npufit.model.indices import Span
+from npufit.model.integer_bounds import IntegerBounds
 from npufit.profiles.patterns.others import SOFTMAX_OF_ONE
 from npufit.rewrites.attempt import Attempt
 from npufit.rewrites.numbers import Numbers, is_finite
 from npufit.rewrites.rule import rule
 
+_LOWEST = float(np.finfo(np.float32).min)
+
+
+class _AroundScores(IntegerBounds):
+    """Beside a mask's numbers, those of a matrix product are as good as zero."""
+
+    def of_result(self, node: ir.Node, value: ir.Value) -> Span:
+        return (0, 0) if node.op_type in ("Einsum", "MatMul") else super().of_result(node, value)
+
 
 @rule("NF580", "IsNaN", "drops the check for NaN, as no row can be all -inf")
 def drop_nan_guard(new: Attempt) -> dict[ir.Value, ir.Value]:
     """Where(IsNaN(y), 0, y) behind a Softmax matters only where a whole row of scores is -inf.
-    It goes where the scores are a matrix product plus masks whose values are all finite, or a
+    It goes where the scores are a matrix product plus masks whose sum stays finite, or a
     constant mask that leaves a value in each row."""
     weights, softmax, where = _guard(new)
     last = axes_of(softmax) == (len(need_shape(weights)) - 1,)
     terms = _terms(given(softmax.inputs)[0])
     fixed = [array for term in terms if (array := constant(term)) is not None]
     need(all(is_finite(term) for term in terms if not is_constant(term)), "a row can be all -inf")
-    mask = np.isfinite(np.atleast_1d(sum(fixed)))
+    bounds = _AroundScores(new.integers.spans)
+    lowest = sum(bounds.of(term)[0] for term in terms if not is_constant(term))
+    # Two masks of float32's lowest number add up to -inf, and so does a multiple of one.
+    mask = np.atleast_1d(sum(np.float64(array) for array in fixed) + lowest) >= _LOWEST
     need(mask.any(axis=-1).all() if last else mask.all(), "a row is all -inf")
     return {where.outputs[0]: weights}
 
@@ -47,7 +61,7 @@ def mask_in_place_of_guard(new: Attempt) -> dict[ir.Value, ir.Value]:
     shown = numbers.negation(numbers.number(flag)) if hides[0] else numbers.number(flag)
     terms = [other if each is mask.outputs[0] else each for each in terms]
     terms = [each for each in terms if not is_constant(each) or need_constant(each).any()]
-    hidden = new.op("Mul", numbers.negation(shown), float(np.finfo(np.float32).min))
+    hidden = new.op("Mul", numbers.negation(shown), _LOWEST)
     scores = reduce(partial(new.op, "Add"), [*terms, hidden])
     result = new.op("Mul", new.op("Softmax", scores, **softmax.attributes), shown)
     need(need_shape(result) == need_shape(guard.outputs[0]), "the mask broadcasts")

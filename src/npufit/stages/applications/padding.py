@@ -6,7 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from npufit.errors import NpufitError
-from npufit.model.graph import specs_of
+from npufit.model.graph import name_of, specs_of
+from npufit.model.integer_bounds import is_integer, type_span
+from npufit.model.masks import is_mask
 from npufit.runtime.padding import Crop, Padding
 from npufit.stages.job.original import Original
 from npufit.stages.job.samples import seeded
@@ -28,25 +30,48 @@ def harmless_padding(sources: Sequence[Source]) -> Padding | None:
     if padding is None or sources[0].camera:
         return None
     original, longest = Original(sources[0]), max(sources, key=_size)
-    samples, shown = seeded(longest, 2), []
+    samples, shown, masks = seeded(longest, 2), [], dict[str, str]()
+    inputs = [value for value in longest.simplified.graph.inputs if value.name in padding.inputs]
+    mask_names = [name_of(value) for value in inputs if is_mask(value)]
+    # Seeded integers are zeros and ones, and in a maximum the padding's zeros change only others.
+    signed = [
+        name_of(v) for v in inputs if type_span(v)[0] < 0 and is_integer(v) and not is_mask(v)
+    ]
+    samples += [samples[1] | {name: -1 - samples[1][name] for name in signed}] if signed else []
     for length in _lengths_to_try(padding.lengths):
         # The second sample's masks are all ones.
         for whole in samples:
             short = _first(whole, padding, length)
-            try:
-                wanted = original.answer(short).outputs
-            except NpufitError:  # too short for the model
-                break
             zeros = padding.padded(short, length)
-            try:
-                for padded in (zeros, _filled(zeros, whole, padding, length)):
-                    got = padding.cropped(original.answer(padded).outputs, length)
-                    if not all(_same(array, got[name]) for name, array in wanted.items()):
-                        return None
-            except (NpufitError, IndexError):
+            forms = zeros, _filled(zeros, whole, padding, length)
+            if (changes := _changes(original, padding, short, forms, length)) is None:
+                break
+            if changes:
                 return None
             shown.append(length)
-    return replace(padding, shortest=min(shown)) if shown else None
+    for name in mask_names if shown else ():
+        short = _first(samples[1], padding, length := max(shown))
+        for needed, hidden in (("any", length), ("first", 1)):
+            edge = short | {name: short[name].copy()}
+            np.moveaxis(edge[name], padding.inputs[name][-1], 0)[:hidden] = 0
+            if _changes(original, padding, edge, [padding.padded(edge, length)], length):
+                masks[name] = needed
+    return replace(padding, shortest=min(shown), masks=masks) if shown else None
+
+
+def _changes(
+    original: Original, padding: Padding, short: Sample, padded: Sequence[Sample], length: int
+) -> bool | None:
+    """Whether a padded form of the sample has another answer. None: it has none itself."""
+    try:
+        wanted = original.answer(short).outputs
+    except NpufitError:  # too short for the model
+        return None
+    try:
+        answers = [padding.cropped(original.answer(form).outputs, length) for form in padded]
+    except (NpufitError, IndexError):
+        return True
+    return not all(_same(array, got[name]) for got in answers for name, array in wanted.items())
 
 
 def _size(source: Source) -> int:

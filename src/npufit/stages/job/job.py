@@ -11,6 +11,7 @@ from typing import Any
 
 from npufit.arguments import Constants, Model, Place, Shapes, Tasks
 from npufit.budget import Budget, current
+from npufit.errors import NpufitError
 from npufit.files import StrPath
 from npufit.model.graph import name_of
 from npufit.model.indices import Span
@@ -122,6 +123,11 @@ class Job:
             o.inputs is not None and not o.state and passes_an_end(self.source, o.inputs)
         ):
             self.source = open_source(*given, o.state, fixed_slices=False)
+        if plain_file and self.source.fused and self.source.indices.unproved_fused():
+            raise NpufitError(
+                "GroupQueryAttention is written out for a full cache and no padding, and an ONNX "
+                "file cannot check that. Use `npufit build`, or pin seqlens_k with --constant."
+            )
         self.target = chosen
         # Whether the engine that will run it is known, so that int8 may take a form for that.
         self.has_engine = bundles and chosen.default_device == CPU

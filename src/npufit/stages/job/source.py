@@ -19,6 +19,7 @@ from npufit.model.constants import pin_constants
 from npufit.model.cut import end_at
 from npufit.model.graph import given, is_foreign, is_quantized, name_of, operator_of, specs_of
 from npufit.model.index_checks import Indices
+from npufit.model.indices import index_of
 from npufit.model.io import load_model
 from npufit.model.lineage import origins
 from npufit.model.noise import POOL, replace_random_nodes
@@ -73,6 +74,8 @@ class Source:
     kernel_errors: Mapping[str, float]
     # What else to tell the user of the import.
     changes: tuple[str, ...]
+    # The model before a fused node was written out for only some values of its inputs.
+    fused: ir.Model | None = None
 
     @property
     def pinned(self) -> tuple[Constant, ...]:
@@ -80,7 +83,7 @@ class Source:
 
     @property
     def indices(self) -> Indices:
-        return Indices(self.simplified, self.fixed_slices)
+        return Indices(self.fused or self.simplified, self.fixed_slices)
 
     @property
     def notices(self) -> list[str]:
@@ -198,6 +201,7 @@ def open_source(
         fixed_slices=tuple(slices),
         kernel_errors=profile.kernel_errors,
         changes=(*changes, *retyped.notices),
+        fused=shaped if any(node.domain and index_of(node) for node in replaced) else None,
     )
 
 

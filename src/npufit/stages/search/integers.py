@@ -8,17 +8,20 @@ import onnx_ir as ir
 
 from npufit.bounds import Bounds
 from npufit.model.graph import name_of
-from npufit.model.indices import Span
+from npufit.model.indices import Span, index_of
 from npufit.model.lineage import origins
 from npufit.model.section import live_nodes
 from npufit.model.wide_integers import LARGEST_INTEGERS, IntegerLimits, settle
 from npufit.placement.constraints import CPU, NPU, ONNXRUNTIME
-from npufit.profiles.patterns.others import NEGATIVE_INDEX
+from npufit.profiles.patterns.others import NEGATIVE_INDEX, TRUNCATION
 from npufit.runtime.domain import Domain
 from npufit.stages.job.job import Job
 from npufit.stages.job.target import Target
 
 WIDER_SAMPLE = "for other values, build again with such a sample among --inputs"
+# Faults that only some values show, so that the samples can miss them.
+_BY_VALUE = (NEGATIVE_INDEX, TRUNCATION)
+_UNCHECKED = "the model computes its index, and only onnxruntime refuses one outside the table"
 
 
 @dataclass(frozen=True)
@@ -46,17 +49,21 @@ def exact_integers(job: Job, target: Target, model: ir.Model, domain: Domain) ->
         for node, limit in inexact.items()
     }
     for node in nodes if limits else ():
-        found = [each for each in target.assessor.findings(node) if each.code == NEGATIVE_INDEX]
+        found = [each for each in target.assessor.findings(node) if each.code in _BY_VALUE]
         moved |= {name_of(node): each.message for each in found}
+    if target.backend.engine != "onnxruntime":
+        unchecked = {*origins(*job.source.indices.unchecked(spans_of(domain)))}
+        indexing = (node for node in nodes if index_of(node) and unchecked & {*origins(node)})
+        moved |= dict.fromkeys(map(name_of, indexing), _UNCHECKED)
     reason = f"{who} would cut or round larger integers; {WIDER_SAMPLE}"
     return ExactIntegers(domain_of_spans(spans, reason), moved)
 
 
 def exact_devices(target: Target, nodes: Iterable[str]) -> dict[str, str]:
-    """The CPU's parts run in the user's engine, which may be the one that cuts integers."""
+    """The CPU's parts run in the user's engine, which may be the one at fault."""
     engine = target.cpu_backend if target.default_device == NPU else target.backend
-    cuts = engine is not None and engine.largest_integer < math.inf
-    return dict.fromkeys(nodes, ONNXRUNTIME if cuts else CPU)
+    plain = engine is None or engine.engine == "onnxruntime"
+    return dict.fromkeys(nodes, CPU if plain else ONNXRUNTIME)
 
 
 def spans_of(domain: Domain) -> dict[str, Span]:
