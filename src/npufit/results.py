@@ -108,7 +108,7 @@ class OutputComparison:
     agrees: bool
     error: float | None
     detail: str | None = None
-    # In int8, for what may be class scores: the share of samples with the original's top class.
+    # In int8, for class scores: the share of samples with the original's top class.
     top1_agreement: float | None = None
     task: Task | None = None
     # Whether rounding explains the error, and the error as a multiple of the rounding floor.
@@ -120,6 +120,9 @@ class OutputComparison:
     measure: str | None = None
     # Why it does not agree.
     reason: str | None = None
+    # On how many samples `top1_agreement` was counted, and the low end of its 95% interval.
+    top1_samples: int | None = None
+    top1_at_least: float | None = None
 
 
 @dataclass(frozen=True)
@@ -135,6 +138,10 @@ class Comparison:
     entry: str | None = None
     # Whether the samples are steps, in which each side fed on its own state.
     streamed: bool = False
+    # Whether `tolerance` took the place of the tasks' limits.
+    bounded: bool = False
+    # In int8: how many of the samples that it was calibrated on were compared too.
+    screened: int = 0
 
 
 @dataclass(frozen=True)

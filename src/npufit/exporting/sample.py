@@ -6,19 +6,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import numpy.typing as npt
 
 from npufit.exporting.program import Program
 from npufit.runtime.cache import NEW, Cache, CacheStream, axis_of
 from npufit.runtime.constants import without_constants
 from npufit.runtime.manifest import Manifest
 from npufit.runtime.program import Entry
-from npufit.runtime.stored_sample import BUILT, StoredSample, read_each, read_steps, stored_places
+from npufit.runtime.stored_sample import StoredSample, read_steps, stored_places
 from npufit.runtime.stored_standard import read_standard
 from npufit.tensors.camera import framed
 from npufit.tensors.sizes import labels
 from npufit.tensors.spec import Array, Sample
-from npufit.verdict.floor import KnownFloor
-from npufit.verdict.judge import Standard
 from npufit.verdict.limits import Limits, limits_of
 from npufit.verdict.samples import SHOWS_LITTLE, is_telling
 
@@ -74,12 +73,7 @@ def _calls(
 ) -> list[_Call]:
     answers = [each.answer for each in steps]
     standard = read_standard(bundle, manifest, answers, place)
-    if standard is None:  # an older bundle has its tolerance alone
-        precision, tolerance = manifest.settings.precision, manifest.tolerance
-        standard = Standard(answers, {}, KnownFloor(precision), precision, tolerance)
-        standard = standard.within(tolerance)
-    built = read_each(bundle, manifest, place + BUILT) if place + BUILT in manifest.files else []
-    limits = {name: limits_of(standard, name, built) for name in answers[0].outputs}
+    limits = {name: limits_of(standard, name) for name in answers[0].outputs}
     return [
         _Call(
             framed(without_constants(each.inputs, manifest.constants), manifest.settings.camera),
@@ -100,16 +94,28 @@ def _items(program: Program, call: _Call) -> Iterator[object]:
     for name, tensor in program.calls[0].outputs.items():
         yield int(name in call.limits)
         if own := call.limits.get(name):
-            kept = call.kept.get(name)
-            yield from (own.low.ndim, own.row_axis, 0 if kept is None else len(kept))
-            yield from (np.array(each, np.int64) for each in (own.low.shape, own.row_counts))
-            yield None if kept is None else kept.astype(np.int64)
-            yield np.asarray(own.low, tensor.spec.dtype)
-            yield None if np.array_equal(own.low, own.high) else own.high.astype(tensor.spec.dtype)
-            yield np.maximum(own.units, np.finfo(np.float32).tiny).astype(np.float32)
-            yield own.faints
-            yield np.array([own.largest, own.whole, own.absolute], np.float64)
-            yield np.concatenate([np.zeros(0), *own.slices])
+            yield from _of_limits(own, tensor.spec.dtype, call.kept.get(name))
+
+
+def _of_limits(own: Limits, dtype: npt.DTypeLike, kept: Array | None) -> Iterator[object]:
+    """In the order of read_limits, in judge.c."""
+    classes = own.classes
+    yield from (own.low.ndim, own.row_axis, 0 if kept is None else len(kept))
+    yield from (classes and classes.axis, len(own.weights))
+    yield 0 if own.level_sums is None else len(own.level_sums)
+    yield from (np.array(each, np.int64) for each in (own.low.shape, own.row_counts))
+    yield None if kept is None else kept.astype(np.int64)
+    yield np.asarray(own.low, dtype)
+    yield None if np.array_equal(own.low, own.high) else own.high.astype(dtype)
+    yield np.maximum(own.units, np.finfo(np.float32).tiny).astype(np.float32)
+    yield own.faints
+    yield np.array(own.weights, np.float32)
+    yield None if own.levels is None else own.levels.astype(np.int32)
+    yield classes and classes.standings
+    changes = (classes.most_changed, classes.most_with_ties) if classes else (0, 0)
+    yield np.array([own.largest, own.whole, own.absolute, *changes], np.float64)
+    yield np.concatenate([np.zeros(0), *own.slices])
+    yield own.level_sums
 
 
 class _Recorder:
@@ -155,6 +161,8 @@ def _one_token(limits: Limits, axis: int, index: int) -> Limits:
     slices = [
         each[index : index + 1] if n == axis else each for n, each in enumerate(limits.slices)
     ]
-    faints = None if limits.faints is None else cut(limits.faints)
+    faints, levels = (e if e is None else cut(e) for e in (limits.faints, limits.levels))
+    classes = limits.classes and replace(limits.classes, standings=cut(limits.classes.standings))
     low, high, units = map(cut, (limits.low, limits.high, limits.units))
+    limits = replace(limits, levels=levels, weights=[*map(cut, limits.weights)], classes=classes)
     return replace(limits, low=low, high=high, units=units, faints=faints, slices=slices)

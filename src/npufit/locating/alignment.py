@@ -8,7 +8,7 @@ other's next tensor, by which one with a new name is recognised even behind a fa
 import math
 from collections import ChainMap
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
@@ -191,11 +191,10 @@ class Alignment:
         assert node is not None
         whole = noise.distance(exact, pair.array) if exact.shape == pair.array.shape else math.inf
         status: LayerStatus = "agrees"
+        is_suspect = replace(noise, strict=noise.strict and not self.first).suspects(pair.error)
         if self._is_cut_for_its_readers(value, pair):
             whole = min(whole, noise.tolerance)
-        elif not noise.explains(pair.error, self._model, value, self.matched) or (
-            not self.first and noise.is_over_floor(pair.array, self._model, value, self.matched)
-        ):
+        elif is_suspect and not noise.explains(pair.array, self._model, value, self.matched):
             status = "fault"
             self._spoiled.add(value)
             self.first = self.first or self._departure(value, pair)

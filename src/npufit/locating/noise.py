@@ -1,27 +1,27 @@
-"""How far two tensors are apart, and how much of that a precision's rounding explains."""
+"""How far two inner tensors are apart, and whether the judge takes that for rounding."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from npufit import progress
 from npufit.model.cut import upstream
-from npufit.model.graph import reads
+from npufit.model.graph import name_of, reads
+from npufit.model.section import carve
 from npufit.model.stepwise import compute
-from npufit.tensors.compare import Answer, compare
+from npufit.rounding.runs import MeasuredFloor
+from npufit.tensors.compare import Answer, largest_errors
 from npufit.tensors.dump import Recorded
 from npufit.tensors.spec import Array
-from npufit.verdict.sameness import MOST_OVER_FLOOR, Allowance, Errors
-from npufit.verdict.scale import groups_of
+from npufit.verdict.judge import Standard, judge
 
 FP16_MAX = float(np.finfo(np.float16).max)
 # An attention mask's "minus infinity", and the least that compilers make of it.
 _MASK, _LEAST_MASK = 1e30, 9e3
-# An engine rounds at other places than the imitation does.
-_TIMES_THE_IMITATION = 4.0
 # Past this, nothing of the tensor is left, whatever the cause.
 _MOST_NOISE = 0.7
 _INT8_STEPS, _FEWEST_LEVELS, _VALUES_TO_LOOK_AT = 255, 8, 1 << 14
@@ -35,7 +35,7 @@ def masked(wanted: Array) -> Array:
 class Noise:
     precision: str
     tolerance: float
-    # Whether an error within the tolerance is a fault too, if it is well above the floor.
+    # Whether errors within the tolerance go to the judge too.
     strict: bool = False
 
     def distance(self, wanted: Array, got: Array) -> float:
@@ -64,71 +64,34 @@ class Noise:
         error = self.distance(wanted, got)
         if wanted.dtype.kind != "f" or self.precision == "int8":
             return error
-        (strict,) = compare(
-            [Answer({"": wanted})], [{"": got}], self.tolerance, "simulator"
-        ).outputs
-        return max(error, strict.error or 0.0)
+        (plain,) = largest_errors([Answer({"": wanted})], [{"": got}], self.tolerance)
+        return max(error, plain.error or 0.0)
+
+    def suspects(self, error: float) -> bool:
+        """The judge takes too long for each tensor, so at first it sees only the large errors."""
+        return error > self.tolerance or (self.strict and error > 0)
 
     def explains(
-        self,
-        error: float,
-        model: ir.Model,
-        value: ir.Value,
-        known: Mapping[ir.Value, Any],
-        distance: Callable[[Array, Array], float] | None = None,
-    ) -> bool:
-        """Whether rounding each step from `known` to `value` moves it about as far as `error`."""
-        lost = error > _MOST_NOISE and (self.precision == "int8" or error == math.inf)
-        if error <= self.tolerance or self.precision == "fp32" or lost:
-            return error <= self.tolerance
-        # The other run may have rounded these once more before it read them.
-        read = {each for node in upstream([value], known) for each in reads(node)}
-        start = {
-            v: self._round(a) if isinstance(a, np.ndarray) else a
-            for v, a in known.items()
-            if v in read
-        }
-        exact = compute(model, [value], known)[value]
-        rounded = compute(model, [value], start or known, self._round)[value]
-        if exact.shape != rounded.shape:
-            return error <= _MOST_NOISE
-        imitated = (distance or self.distance)(exact, rounded)
-        # Where terms cancel, rounding leaves nothing either.
-        total = error <= _MOST_NOISE or imitated > _MOST_NOISE
-        return total and error <= _TIMES_THE_IMITATION * imitated
-
-    def is_over_floor(
         self, got: Array, model: ir.Model, value: ir.Value, known: Mapping[ir.Value, Any]
     ) -> bool:
-        """The verdict's first question, asked of the steps from `known` to `value`."""
-        if not self.strict or got.dtype.kind != "f" or not got.size:
+        """The judge's first question, asked of the steps from `known` to `value`."""
+        wanted = compute(model, [value], known)[value]
+        if wanted.shape != got.shape:
             return False
-        exact, rounded = (compute(model, [value], known, way)[value] for way in (None, self._round))
-        if not exact.shape == rounded.shape == got.shape:
+        if self.precision == "int8" and self.distance(wanted, got) > _MOST_NOISE:
             return False
-        skipped = masked(exact) | masked(rounded) | masked(got)
-        exact, rounded, got = (
-            np.where(skipped, 0, each).astype(np.float64)[None] for each in (exact, rounded, got)
+        if wanted.dtype.kind == "f":  # each compiler has its own number for a mask
+            still_masks = masked(wanted) & ~((wanted <= -_MASK) & (got > -_LEAST_MASK))
+            got = np.where(still_masks, wanted, got)
+        read = (each for node in upstream([value], known) for each in reads(node))
+        inputs = [each for each in dict.fromkeys(read) if each in known]
+        name, sample = name_of(value), {name_of(each): known[each] for each in inputs}
+        floor = MeasuredFloor(carve(model, inputs, [value]), [sample], self.precision)
+        standard = Standard(
+            [Answer({name: wanted})], {}, floor, self.precision, self.tolerance, patience=None
         )
-        errors = Errors(exact, got, groups_of(exact), self.precision, Allowance())
-        if self.precision != "fp32":
-            errors.add_draw(rounded - exact)
-        return errors.excess([0]).times > MOST_OVER_FLOOR
-
-    def _round(self, array: Array) -> Array:
-        if array.dtype.kind != "f" or not array.size:
-            return array
-        kept = masked(array) if self.precision == "int8" else ~(np.abs(array) <= FP16_MAX)
-        plain = np.where(kept, 0, array)
-        if self.precision == "int8":
-            step = (max(plain.max(), 0) - min(plain.min(), 0)) / _INT8_STEPS or 1.0
-            # A few constants, such as a Resize's scales, are no weights.
-            rounded = np.round(plain / step) * step if array.size > _FEWEST_LEVELS else plain
-        else:
-            rounded = plain.astype(
-                np.float16 if self.precision == "fp16" else ir.DataType.BFLOAT16.numpy()
-            )
-        return np.where(kept, array, rounded).astype(array.dtype)
+        with progress.muted():
+            return judge(standard, [{name: got.astype(wanted.dtype, copy=False)}])[0].agrees
 
 
 def evident_precision(records: Sequence[Recorded]) -> str | None:

@@ -1,39 +1,35 @@
 """Recognising a detector's outputs: boxes with their scores, in one output or in several."""
 
-import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
 
-from npufit.model.graph import name_of
 from npufit.tensors.spec import Array
 from npufit.verdict.meaning import Form, Meaning
 from npufit.verdict.scale import are_probabilities
 
 _BOX, _PIXELS, _MOSTLY = 4, 8.0, 0.75
-_WORDS = re.compile(r"box|det(?:s|ection|\b|_)", re.IGNORECASE)
 
 
 def detector_meanings(
-    graph: ir.Graph, outputs: Mapping[str, Sequence[Array]], *, declared: bool
+    graph: ir.Graph, outputs: Mapping[str, Sequence[Array]], *, hinted: bool
 ) -> dict[str, Meaning]:
     """Of those outputs that make up the detections. Each comes with its value on every sample."""
-    suppresses = any(node.op_type == "NonMaxSuppression" for node in graph)
-    named = declared or suppresses or any(_WORDS.search(name_of(each)) for each in graph.outputs)
+    hinted = hinted or any(node.op_type == "NonMaxSuppression" for node in graph)
     for name, arrays in outputs.items():
         shape = arrays[0].shape
         if arrays[0].dtype.kind != "f" or len(shape) not in (2, 3):
             continue
         # Two axes are rows and fields, unless the first is a batch of one.
-        if len(shape) == 2 and shape[0] == 1 and (not named or shape[1] > 2 * _BOX):
+        if len(shape) == 2 and shape[0] == 1 and (not hinted or shape[1] > 2 * _BOX):
             continue
         for axis in dict.fromkeys([len(shape) - 1, 1]):
             rows = _rows(arrays, axis)
             if rows is None or np.mean(rows[:, :_BOX] >= 0) < _MOSTLY:
                 continue
             # Unless something says that it is a detector, only boxes in pixels are sure.
-            sure = named or np.abs(rows[:, :_BOX]).max(0).min() >= _PIXELS
+            sure = hinted or np.abs(rows[:, :_BOX]).max(0).min() >= _PIXELS
             corners = bool(np.mean(rows[:, 2:4] >= rows[:, :2]) > 0.99)
             if rows.shape[1] == _BOX:
                 others = _beside(name, axis, outputs)

@@ -1,6 +1,6 @@
 """Running a graph one node at a time, so that any tensor can be read or replaced on the way."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,10 @@ from npufit.model.graph import given, name_of, reads, schema_at, subgraphs
 from npufit.model.io import OLDEST_OPSET
 from npufit.model.lineage import origins
 from npufit.runtime.onnxruntime_executor import exact_bytes, open_session
-from npufit.tensors.spec import Array, Sample
+from npufit.tensors.spec import Sample
 
 # An array, or a list of them for a sequence.
 Tensors = dict[ir.Value, Any]
-Rounding = Callable[[Array], Array]
 
 
 def feed(graph: ir.Graph, sample: Sample) -> Tensors:
@@ -28,14 +27,13 @@ def compute(
     model: ir.Model,
     wanted: Iterable[ir.Value],
     known: Mapping[ir.Value, Any],
-    rounding: Rounding | None = None,
 ) -> Tensors:
-    """`wanted` from `known`. With `rounding`, every weight and result passes through it."""
+    """`wanted` from `known`."""
     wanted = list(wanted)
     nodes, tensors = upstream(wanted, known), dict(known)
     spent = last_reads(nodes, keep=wanted)
     for node in nodes:
-        made = evaluate(model, node, tensors, rounding)
+        made = evaluate(model, node, tensors)
         tensors |= {value: array for value, array in made.items() if value not in known}
         for value in spent.get(node, ()):
             tensors.pop(value, None)
@@ -59,9 +57,8 @@ def evaluate(
     model: ir.Model,
     node: ir.Node,
     tensors: Mapping[ir.Value, Any],
-    rounding: Rounding | None = None,
 ) -> Tensors:
-    return Stepper(model).evaluate(node, tensors, rounding)
+    return Stepper(model).evaluate(node, tensors)
 
 
 class Stepper:
@@ -71,15 +68,11 @@ class Stepper:
         self._model = model
         self._sessions: dict[ir.Node, tuple[object, Any]] = {}
 
-    def evaluate(
-        self, node: ir.Node, tensors: Mapping[ir.Value, Any], rounding: Rounding | None = None
-    ) -> Tensors:
+    def evaluate(self, node: ir.Node, tensors: Mapping[ir.Value, Any]) -> Tensors:
         # Weights go in as inputs, which saves copying them, unless NumPy lacks their type.
         values, outputs = list(dict.fromkeys(reads(node))), given(node.outputs)
         stored = [each for each in values if each not in tensors and not _is_plain(each)]
         operands = {each: _operand(each, tensors) for each in values if each not in stored}
-        if rounding:
-            operands |= {each: rounding(operands[each]) for each in operands if each not in tensors}
         feeds = {name_of(value): array for value, array in operands.items()}
         form = [
             (getattr(each, "shape", None), getattr(each, "dtype", None)) for each in feeds.values()
@@ -94,8 +87,6 @@ class Stepper:
                 f"onnxruntime cannot run node {(origins(node) or [node.name])[0]!r} by itself "
                 f"({summary(error)}). End the model before it with --outputs."
             ) from error
-        if rounding:
-            arrays = [rounding(each) if isinstance(each, np.ndarray) else each for each in arrays]
         return dict(zip(outputs, arrays, strict=True))
 
 

@@ -26,7 +26,9 @@ _FEWEST_ROWS = 128
 _ONE_APART_IN, _STANDS_OUT = 64, 3.0
 
 
-def balance_products(model: ir.Model, samples: Selection) -> list[ir.Node]:
+def balance_products(
+    model: ir.Model, samples: Selection, fewest_rows: int = _FEWEST_ROWS
+) -> list[ir.Node]:
     """Returns the new products that must stay in floats.
 
     The others get a copy of their input, so that a residual sum reads it unrounded.
@@ -34,7 +36,7 @@ def balance_products(model: ir.Model, samples: Selection) -> list[ir.Node]:
     readers = _products_by_input(model.graph)
     peaks: dict[str, Array] = {}
     seen: Counter[str] = Counter()
-    wanted = [name_of(each) for each in readers if _may_have_rows(each, len(samples))]
+    wanted = [name_of(each) for each in readers if _may_have_rows(each, fewest_rows / len(samples))]
     for tensors in tensor_values(model, wanted, samples) if wanted else ():
         for name, values in tensors.items():
             sizes = np.abs(np.nan_to_num(values, posinf=0, neginf=0)).reshape(-1, values.shape[-1])
@@ -44,7 +46,7 @@ def balance_products(model: ir.Model, samples: Selection) -> list[ir.Node]:
     for value, nodes in readers.items():
         weights = [_rows(node) for node in nodes]
         factors, apart = np.ones(len(weights[0]), np.float32), np.zeros(len(weights[0]), bool)
-        if seen[name := name_of(value)] >= _FEWEST_ROWS:
+        if seen[name := name_of(value)] >= fewest_rows:
             heaviest = np.abs(np.concatenate(weights, axis=1)).max(axis=1)
             factors = np.sqrt(np.maximum(peaks[name], 1e-12) / np.maximum(heaviest, 1e-12))
             factors = np.clip(factors / np.median(factors), 1 / _WIDEST_RATIO, _WIDEST_RATIO)
@@ -86,9 +88,9 @@ def _add_float_product(editor: Editor, node: ir.Node, channels: Array) -> ir.Nod
     return draft.nodes[1]
 
 
-def _may_have_rows(value: ir.Value, samples: int) -> bool:
+def _may_have_rows(value: ir.Value, rows: float) -> bool:
     shape = static_shape(value)
-    return shape is None or prod(shape[:-1]) * samples >= _FEWEST_ROWS
+    return shape is None or prod(shape[:-1]) >= rows
 
 
 def _products_by_input(graph: ir.Graph) -> dict[ir.Value, list[ir.Node]]:

@@ -3,7 +3,7 @@
 Both follow Nagel et al., 2019, with ranges and means taken from samples.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -44,13 +44,25 @@ def equalize_convolutions(model: ir.Model, samples: Iterable[Sample]) -> dict[st
     return means
 
 
-def correct_biases(model: ir.Model, nodes: Sequence[str], means: Mapping[str, Array]) -> ir.Model:
-    """A copy in which these Convs keep their mean output once their weights are rounded."""
+def offsets_of(model: ir.Model, samples: Iterable[Sample]) -> dict[str, Array]:
+    """The means of those channels that stay far from zero. For the others it gives 0."""
+    peaks, means = _channel_statistics(model, [*filter(_is_conv, model.graph)], samples)
+    return {name: each * (2 * np.abs(each) > peaks[name]) for name, each in means.items()}
+
+
+def correct_biases(
+    model: ir.Model, nodes: Collection[str], means: Mapping[str, Array], *, by_pairs: bool = True
+) -> ir.Model:
+    """A copy in which these Convs keep their mean output once their weights are rounded.
+
+    A channel's scale comes from its largest pair of weights, or else from its largest one.
+    """
     model = model.clone()
     editor = Editor(model)
     for conv in [each for each in model.graph if each.name in nodes and _is_conv(each)]:
         weights, (data, _, *bias) = _grouped(conv), given(conv.inputs)
-        bounds = np.asarray(largest_pairs(conv, _weights(conv))).reshape(len(weights), -1, 1, 1)
+        bounds = largest_pairs(conv, _weights(conv)) if by_pairs else np.abs(weights).max((2, 3))
+        bounds = np.asarray(bounds).reshape(len(weights), -1, 1, 1)
         steps = np.maximum(bounds, 1e-30) / WEIGHT_STEPS
         lost = (weights - np.rint(weights / steps) * steps).sum(axis=3)
         shift = np.einsum("goi,gi->go", lost, means[name_of(data)].reshape(len(weights), -1))

@@ -9,7 +9,7 @@ from npufit.model.cut import upstream
 from npufit.model.graph import name_of
 from npufit.quantization.calibration import tensor_values
 from npufit.quantization.layers import float_inputs, has_weights, tensors_of
-from npufit.tensors.guard import own_ranges
+from npufit.tensors.slices import own_ranges
 from npufit.tensors.spec import Sample
 
 

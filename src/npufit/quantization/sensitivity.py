@@ -1,20 +1,22 @@
 """What it does to the outputs when one tensor alone is rounded."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from npufit import budget, progress
-from npufit.model.edit import Draft, Editor
+from npufit.model.edit import Editor
 from npufit.model.graph import name_of
 from npufit.model.ranges import Ranges
-from npufit.quantization.calibration import STEPS, running
+from npufit.quantization.calibration import running, tensor_values
+from npufit.rounding.alone import rounded_alone
 from npufit.tensors.compare import TOLERANCES, Answer
-from npufit.tensors.guard import guard, worst
-from npufit.tensors.spec import Sample
+from npufit.tensors.spec import Array, Sample
+from npufit.tensors.typical_error import typical_errors
 
-_SAMPLES_FOR_RANKING, _LARGEST_INT16 = 4, 32767
+_SAMPLES_FOR_RANKING, _MOST_BYTES = 4, 1 << 29
 # Even past the budget, the layers to blame are worth this long.
 _LEAST_SECONDS = 4.0
 
@@ -28,8 +30,9 @@ def hardest(
     return [samples[index] for index in order[:_SAMPLES_FOR_RANKING]]
 
 
-def _harm(exact: list[Sample], rounded: list[Sample]) -> float:
-    return worst(guard([*map(Answer, exact)], rounded, TOLERANCES["int8"], "onnxruntime"))
+def _harm(exact: Sequence[Sample], rounded: Sequence[Sample]) -> float:
+    errors = typical_errors([*map(Answer, exact)], rounded, TOLERANCES["int8"])
+    return max(each.size for each in errors)
 
 
 def sensitivities(
@@ -39,37 +42,55 @@ def sensitivities(
 
     Where the time is short, it takes fewer samples, and at the worst leaves the last tensors out.
     """
-    switched, switch = _with_switch(model, ranges, precision)
-    clock, errors = budget.current(), {}
-    with running(switched, [*map(name_of, model.graph.outputs)]) as run:
+    shifted, shifts = _with_shifts(model, list(ranges))
+    values = ir.convenience.create_value_mapping(model.graph)
+    zeros = {shifts[name]: np.zeros((), _type_of(values[name])) for name in ranges}
+    clock, errors, tensors = budget.current(), {}, list[Sample]()
+    for each in tensor_values(model, list(ranges), samples) if ranges else ():
+        tensors.append(each)
+        if sum(array.nbytes for array in each.values()) * (len(tensors) + 1) > _MOST_BYTES:
+            break
+    with running(shifted, [*map(name_of, model.graph.outputs)]) as run:
         start = clock.spent
-        exact = [run(each | {switch: np.array(-1)}) for each in samples]
+        exact = [run(each | zeros) for each in samples[: len(tensors)]]
         needed = (clock.spent - start) * len(ranges)
         end = clock.spent + max(clock.left / 2, _LEAST_SECONDS)
-        count = max(int(len(samples) * min((end - clock.spent) / needed, 1)), 1) if ranges else 0
-        for number, name in enumerate(ranges):
+        count = max(int(len(exact) * min((end - clock.spent) / needed, 1)), 1) if ranges else 0
+        for number, (name, ends) in enumerate(ranges.items()):
             if clock.spent > max(end, clock.seconds):
                 progress.announce(f"there was time to try {number} of the {len(ranges)} tensors")
                 break
             if number % 10 == 0:
                 progress.step(f"rounding one tensor at a time ({number + 1} of {len(ranges)})")
-            rounded = [run(each | {switch: np.array(number)}) for each in samples[:count]]
+            moves = (_shift(values[name], own[name], ends, precision) for own in tensors[:count])
+            feeds = zip(samples, moves, strict=False)
+            rounded = [run(sample | zeros | {shifts[name]: move}) for sample, move in feeds]
             errors[name] = _harm(exact[:count], rounded)
     return dict(sorted(errors.items(), key=lambda pair: -pair[1]))
 
 
-def _with_switch(model: ir.Model, ranges: Ranges, precision: str) -> tuple[ir.Model, str]:
-    """One more input says which tensor is rounded, so that one session serves all of them."""
+def _type_of(value: ir.Value) -> np.dtype[Any]:
+    return (value.dtype or ir.DataType.FLOAT).numpy()
+
+
+def _shift(value: ir.Value, array: Array, ends: tuple[float, float], precision: str) -> Array:
+    with np.errstate(over="ignore", invalid="ignore"):
+        moved = rounded_alone(value, array, ends, precision) - array
+    return np.where(np.isfinite(array), moved, 0).astype(array.dtype)
+
+
+def _with_shifts(model: ir.Model, names: Sequence[str]) -> tuple[ir.Model, dict[str, str]]:
+    """A new input is added to each of these tensors, so that one session serves all of them."""
     model = model.clone()
-    graph, editor = model.graph, Editor(model)
-    switch = ir.val(editor.names.fresh("rounded"), ir.DataType.INT64, ())
-    graph.inputs.append(switch)
+    graph, editor, shifts = model.graph, Editor(model), {}
     tensors = ir.convenience.create_value_mapping(graph)
-    for number, (name, (low, high)) in enumerate(ranges.items()):
+    for name in names:
         value = tensors[name]
+        shift = ir.val(editor.names.fresh("shift"), value.dtype or ir.DataType.FLOAT)
+        graph.inputs.append(shift)
+        shifts[name] = name_of(shift)
         readers, draft = list(value.uses()), editor.draft(graph[0])
-        rounded = _rounded(draft, value, low, high, precision)
-        result = draft.op("Where", draft.op("Equal", switch, number), rounded, value)
+        result = draft.op("Add", value, shift)
         draft.keep_node()
         for node, place in readers:
             node.replace_input_with(place, result)
@@ -77,17 +98,4 @@ def _with_switch(model: ir.Model, ranges: Ranges, precision: str) -> tuple[ir.Mo
             graph.outputs[graph.outputs.index(value)] = result
             value.name, result.name = name_of(result), name
     graph.sort()
-    return model, name_of(switch)
-
-
-def _rounded(draft: Draft, value: ir.Value, low: float, high: float, precision: str) -> ir.Value:
-    if precision == "fp16":
-        halves = draft.op("Cast", value, to=ir.DataType.FLOAT16)
-        return draft.op("Cast", halves, to=ir.DataType.FLOAT)
-    if precision == "int16":
-        step = max(-low, high, 1e-20) / _LARGEST_INT16
-        return draft.op("Mul", draft.op("Round", draft.op("Div", value, step)), step)
-    step = max(high - low, 1e-20) / STEPS
-    zero = np.array(round(-low / step), np.uint8)
-    integers = draft.op("QuantizeLinear", value, step, zero)
-    return draft.op("DequantizeLinear", integers, np.array(step, np.float32), zero)
+    return model, shifts

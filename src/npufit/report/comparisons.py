@@ -17,6 +17,8 @@ def comparison_lines(comparison: Comparison, most: int | None = None) -> list[Te
     shipped = comparison.ran == "binary" and comparison.subject == "built"
     samples = count(comparison.samples, "step" if comparison.streamed else "sample")
     samples += ", each side on its own state" * comparison.streamed
+    if comparison.screened:
+        samples += f", and {comparison.screened:,} that it was calibrated on"
     entry = f"for {printable(comparison.entry)}, " if comparison.entry else ""
     title = (
         f"{entry}the {comparison.subject} model{' as it ships' * shipped} against the original, "
@@ -40,10 +42,19 @@ def _cells(output: OutputComparison, comparison: Comparison) -> list[str]:
         "agrees" if output.agrees else "DIFFERS",
         f"as {output.task}" if output.task else "",
         "" if output.error is None else f"error {output.error:.2g}",
-        "" if (top1 := output.top1_agreement) is None else f"top-1 agrees in {top1:.0%}",
+        _top1(output),
         f"{output.measure}: {output.loss:.2g} (limit {output.limit:.2g})" if lost else "",
         output.detail if output.detail and tells else "",
     ]
+
+
+def _top1(output: OutputComparison) -> str:
+    if output.top1_samples is None:
+        return ""
+    return (
+        f"top-1 agrees in {output.top1_agreement:.0%} of {output.top1_samples:,} "
+        f"(95% sure: at least {output.top1_at_least:.0%})"
+    )
 
 
 def metric_lines(metrics: Sequence[TaskMetric]) -> list[Text]:

@@ -22,9 +22,8 @@ from npufit.results import (
     StripResult,
     VerifyResult,
 )
-from npufit.tensors.compare import TOLERANCES
 from npufit.timings import BenchResult
-from npufit.verdict.judge import is_only_imprecise
+from npufit.verdict.comparisons import is_only_imprecise
 
 _NODES_IN_A_LAYER, _MOST = 8, 0.5
 # Where "in ENGINE" would not read well.
@@ -74,7 +73,8 @@ def headline(result: Outcome) -> str:
         )
     if isinstance(result, QuantizeResult):
         if result.output:
-            return f"Wrote {result.output} in int8. Its accuracy is within the budget."
+            within = _within(result.comparisons) or " within the budget"
+            return f"Wrote {result.output} in int8. Its accuracy is{within}."
         if any(each.subject == "built" for each in result.comparisons):
             return (
                 "Nothing was written: in int8 the model loses more accuracy than the budget allows."
@@ -86,9 +86,10 @@ def headline(result: Outcome) -> str:
         return f"{ran} and wrote {written}." if written else f"{ran}."
     if isinstance(result, VerifyResult):
         verb = "agrees with" if result.ok else "DIFFERS from"
-        said = (
-            f"The {result.target} bundle {verb} the original ({what_ran(result.comparisons[0])})."
-        )
+        # A bundle may hold a tolerance that no option gave.
+        within = _within(result.comparisons, "a tolerance of") * result.ok
+        ran = what_ran(result.comparisons[0])
+        said = f"The {result.target} bundle {verb} the original{within} ({ran})."
         return said + " So the bundle itself is not verified." * (result.ok and not result.verified)
     if isinstance(result, BuildResult):
         return _of_build(result)
@@ -96,8 +97,15 @@ def headline(result: Outcome) -> str:
         if result.output is None:
             return "Nothing was written: the fitted model was not shown to give the same answers."
         likeness = "equal" if all(each.exact for each in result.rewrites) else "close"
-        return f"Wrote {result.output}, {likeness} to the original. {_summary(result)}"
+        within = _within(result.comparisons)
+        return f"Wrote {result.output}, {likeness} to the original{within}. {_summary(result)}"
     return _summary(result)
+
+
+def _within(comparisons: Sequence[Comparison], words: str = "--tolerance") -> str:
+    """A pass by the user's own tolerance says nothing of the tasks' limits."""
+    bounded = [each.tolerance for each in comparisons if each.bounded]
+    return f" within {words} {bounded[-1]:g}" if bounded else ""
 
 
 def in_engine(engine: Engine) -> str:
@@ -169,14 +177,14 @@ def _of_diff(result: DiffResult) -> str:
     matched = count(len(result.layers), "matched tensor")
     if not result.ok:
         return f"The outputs of {result.other} DIFFER, and none of the {matched} is at fault."
-    own = any(each.tolerance > TOLERANCES[result.precision] for each in result.comparisons)
-    within = "your --tolerance" if own else f"{result.precision} rounding"
-    return f"{result.other} agrees within {within} at {matched}."
+    within = _within(result.comparisons) or f" within {result.precision} rounding"
+    return f"{result.other} agrees{within} at {matched}."
 
 
 def _of_build(result: BuildResult) -> str:
+    verified = f"verified{_within(result.comparisons)}"
+    state = verified if result.verified else f"not verified: {result.unverified_because}"
     if result.ok and not result.compiled:
-        state = "verified" if result.verified else f"not verified: {result.unverified_because}"
         return f"Wrote {result.bundle}, fitted to {result.target} but not compiled. It is {state}."
     if result.ok:
         several = any(each.entry for each in result.comparisons)
@@ -185,7 +193,6 @@ def _of_build(result: BuildResult) -> str:
         on_cpu = {each.device for each in result.parts} == {"cpu"} and result.target != "cpu"
         on_cpu |= bool(result.layers and result.layers.cpu and not result.layers.npu)
         if on_cpu:
-            state = "verified" if result.verified else f"not verified: {result.unverified_because}"
             return (
                 f"{built}, but all of it runs on the CPU, so the chip gives it no speed. "
                 f"Its answers are {state}."
@@ -195,7 +202,7 @@ def _of_build(result: BuildResult) -> str:
             where += f", so {1 - result.npu_share:.0%} of its operations stay on the CPU"
         if not result.verified:
             return f"{built}{where}. It is not verified: {result.unverified_because}."
-        return f"{built}, verified ({what_ran(result.comparisons[-1])}){where}."
+        return f"{built}, {verified} ({what_ran(result.comparisons[-1])}){where}."
     refusals = {finding.code for finding in result.findings if finding.verdict == "refused"}
     if any(map(is_only_imprecise, result.comparisons)):
         cause = "with the settings that were tried, rounding changes its answers too much"

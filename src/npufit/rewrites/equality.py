@@ -1,5 +1,7 @@
 """How far a proposal is from what it replaces, on that subgraph alone."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx_ir as ir
 
@@ -10,10 +12,16 @@ from npufit.model.io import to_proto
 from npufit.model.lineage import origins, set_origins
 from npufit.model.seeded import seeded_samples
 from npufit.rewrites.proposal import Proposal
-from npufit.tensors.compare import Answer, compare
+from npufit.tensors.compare import Answer
 from npufit.tensors.spec import Sample
+from npufit.verdict.floor import KnownFloor
+from npufit.verdict.judge import Standard, judge
+from npufit.verdict.sameness import Allowance
+from npufit.verdict.scale import LEAST_MASK
 
 _FLOAT32_ROUNDING, _FLOAT16_ROUNDING, _APPROXIMATION = 2e-5, 4e-3, 5e-3
+# The floor, as a share of those.
+_RESIDUE = 0.1
 
 
 def apply_if_equal(proposal: Proposal, opsets: dict[str, int]) -> float | None:
@@ -50,8 +58,26 @@ def _error_if_equal(proposal: Proposal, opsets: dict[str, int]) -> float | None:
     halves = any(value.dtype == ir.DataType.FLOAT16 for value in olds)
     rounding = _FLOAT16_ROUNDING if halves else _FLOAT32_ROUNDING
     tolerance = rounding if proposal.rule.exact else _APPROXIMATION
-    result = compare([Answer(each) for each in wanted], got, tolerance, "onnxruntime")
-    return max(output.error or 0.0 for output in result.outputs) if result.agrees else None
+    precision = "fp16" if halves else "fp32"
+    # With no near-ties in it, as an equal form takes the same decisions at a tie too.
+    floor = KnownFloor(precision, [[_residues(each, tolerance) for each in wanted]])
+    standard = Standard([*map(Answer, wanted)], {}, floor, precision, tolerance).within(tolerance)
+    if not proposal.rule.exact:
+        standard = replace(standard, allowance=Allowance(tolerance, tolerance))
+    outputs = judge(standard, got)
+    agrees = all(each.agrees for each in outputs)
+    return max(each.error or 0.0 for each in outputs) if agrees else None
+
+
+def _residues(outputs: Sample, tolerance: float) -> Sample:
+    """Where terms cancel, another order of the same sum leaves another share of the largest."""
+    floats = {name: each for name, each in outputs.items() if each.dtype.kind == "f"}
+    peaks = {
+        name: np.abs(each[np.isfinite(each) & (each > -LEAST_MASK)]).max(initial=0)
+        for name, each in floats.items()
+    }
+    share = _RESIDUE * tolerance
+    return {name: np.full(floats[name].shape, share * peaks[name], np.float32) for name in peaks}
 
 
 def _run(model: ir.Model, samples: list[Sample]) -> list[Sample]:

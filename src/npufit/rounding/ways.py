@@ -135,9 +135,8 @@ class InInt8(Way):
         if not step:
             return array
         with np.errstate(over="ignore", invalid="ignore"):
-            rounded = np.clip(array, low, high)
             # The verdict sees the step of an output in its values.
-            rounded = rounded if last else np.rint(rounded / step) * step
+            rounded = on_grid(array, low, high, 0 if last else step)
             masks = ~(np.abs(array) < max(LEAST_MASK, 8 * max(-low, high)))
         return np.where(masks, array, rounded).astype(array.dtype, copy=False)
 
@@ -155,6 +154,12 @@ class InInt8(Way):
         if node.op_type in _MOVES or (reader and reader.op_type in _FUSED):
             return False
         return self.every_node or node.op_type in _LAYERS or node.op_type in _FUSED
+
+
+def on_grid(array: Array, low: float, high: float, step: float) -> Array:
+    """As integers hold it. With no step, it is only cut to their range."""
+    cut = np.clip(array, low, high)
+    return np.asarray(np.rint(cut / step) * step if step else cut)
 
 
 def _only_output(value: ir.Value) -> bool:

@@ -6,11 +6,12 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from npufit.runtime.manifest import Manifest
-from npufit.runtime.stored_sample import read_each, write_each
+from npufit.runtime.stored_sample import BUILT, read_each, write_each
 from npufit.tensors.compare import Answer
 from npufit.tensors.spec import Array, Sample
 from npufit.verdict.floor import KnownFloor, Leeway, Selected
@@ -47,10 +48,9 @@ def write_standard(folder: Path, standard: Standard, floor: KnownFloor) -> None:
 
 def read_standard(
     folder: Path, manifest: Manifest, answers: Sequence[Answer], within: str = ""
-) -> Standard | None:
-    """None: the bundle is of a release that stored none."""
+) -> Standard:
     if within + STANDARD not in manifest.files:
-        return None
+        return _of_a_tolerance(manifest, answers)
     content = json.loads(manifest.checked_file(folder, within + STANDARD).read_bytes())
     selections, leeways = [Selected(**each) for each in content.pop("selections")], []
     draws: dict[str, list[Sample]] = {}
@@ -63,19 +63,39 @@ def read_standard(
             else:
                 seen.setdefault(name, []).append(array)
         leeways.append(Leeway(seen, selections))
+    built = within + BUILT
     return Standard(
         answers,
-        {name: Meaning(**each) for name, each in content.pop("meanings").items()},
+        {name: _meaning(each) for name, each in content.pop("meanings").items()},
         KnownFloor(content.pop("floor"), [*draws.values()], leeways),
         allowance=Allowance(**content.pop("allowance")),
+        built=read_each(folder, manifest, built) if built in manifest.files else (),
         **(content if within else {**content, "tolerance": manifest.tolerance}),
     )
 
 
+def _of_a_tolerance(manifest: Manifest, answers: Sequence[Answer]) -> Standard:
+    """The first release stored a tolerance, and the scores behind each choice."""
+    precision, tolerance = manifest.settings.precision, manifest.tolerance
+    precision = precision if manifest.compiled else "fp32"
+    leeways = []
+    for answer in answers:
+        seen = {n: each.reach(answer.outputs[n], tolerance) for n, each in answer.decisions.items()}
+        leeways.append(Leeway(seen))
+    floor = KnownFloor(precision, (), leeways)
+    return Standard(answers, {}, floor, precision, tolerance).within(tolerance)
+
+
 def _stored(meaning: Meaning) -> dict[str, object]:
     """Without the keys that it does not need, so that a board's older runtime reads it."""
-    unused = () if meaning.scale else ("scale", "zero_point")
-    return {key: each for key, each in asdict(meaning).items() if key not in unused}
+    unused = ("unnamed",) if meaning.scale else ("unnamed", "scale", "zero_point")
+    own = {key: each for key, each in asdict(meaning).items() if key not in unused}
+    return {**own, "unnamed": _stored(meaning.unnamed)} if meaning.unnamed else own
+
+
+def _meaning(stored: dict[str, Any]) -> Meaning:
+    unnamed = stored.pop("unnamed", None)
+    return Meaning(**stored, unnamed=unnamed and _meaning(unnamed))
 
 
 def _halved(noise: Array) -> Array:

@@ -61,7 +61,10 @@ def reduce(
         reference = make_reference(source, inputs, tolerance, "fp32")
         whole, notices = loadable(source, chosen)
         shrinker = Shrinker(chosen, reference.noise(chosen.settings.precision))
-        for sample in reference.samples[:_SAMPLES_TO_TRY]:
+        tried = reference.samples[:_SAMPLES_TO_TRY]
+        # A fault can be small beside an offset or a peak, so the last look is the strict one.
+        for sample, strict in [*((each, False) for each in tried), (tried[0], True)]:
+            shrinker.noise = replace(shrinker.noise, strict=strict)
             if found := shrinker.whole(whole, sample):
                 break
         else:
@@ -73,7 +76,7 @@ def reduce(
         failure = smallest(source, whole, sample, shrinker, found[0])
         if job.budget.left <= 0:
             notices.append("the time ran out, so fewer nodes may fail too; give a larger --budget")
-        if shrinker.is_rounding(failure):
+        if failure.is_rounding:
             notices.append(f"rounding to {chosen.settings.precision} alone explains this error")
         hidden = _with_random_weights(failure, shrinker) if random_weights else None
         if random_weights and not hidden:
@@ -120,9 +123,9 @@ def reduce(
 
 
 def _with_random_weights(failure: Failure, shrinker: Shrinker) -> Failure | None:
-    section, rounding = failure.section, shrinker.is_rounding(failure)
+    section, rounding = failure.section, failure.is_rounding
     model, sample = disguised(section.model, section.sample)
     for each in shrinker.failures(replace(section, model=model, sample=sample)):
-        if each.is_like(failure) and shrinker.is_rounding(each) == rounding:
+        if each.is_like(failure) and each.is_rounding == rounding:
             return each
     return None

@@ -21,8 +21,7 @@ from npufit.stages.boards.agent import Runs, run_streams
 from npufit.stages.bundles.dumping import record_bundle, require_dump_folder, save_dump
 from npufit.stages.bundles.simulating import execute, simulate
 from npufit.tensors.archive import write_npz
-from npufit.tensors.compare import compare, require_tolerance
-from npufit.tensors.guard import guard
+from npufit.tensors.compare import require_tolerance
 from npufit.tensors.samples import Inputs, read_samples, sample_files, sample_notices
 from npufit.tensors.sizes import labels
 from npufit.tensors.spec import Sample
@@ -131,14 +130,11 @@ def _judged(
         answers = [each.answer for each in steps]
         results = [each.subset(own) for each, own in zip(steps, outputs)]
         standard = read_standard(folder, manifest, answers, place)
-        limit = (standard or manifest).tolerance if tolerance is None else tolerance
-        if standard:
-            judged = judge(standard if tolerance is None else standard.within(limit), results)
-        else:
-            int8 = manifest.compiled and manifest.settings.precision == "int8"
-            judged = [*(guard if int8 else compare)(answers, results, limit, runs.engine).outputs]
+        standard = standard if tolerance is None else standard.within(tolerance)
+        judged, limit = judge(standard, results), standard.tolerance
         agrees = all(each.agrees for each in judged)
         made = Comparison(agrees, "built", runs.engine, limit, len(steps), tuple(judged), runs.ran)
+        made = replace(made, bounded=standard.bounded)
         comparisons.append(replace(made, entry=name or None, streamed=len(steps) > 1))
     ok = all(each.agrees for each in comparisons)
     telling = all(any(is_telling(e.inputs, e.answer) for e in steps) for steps in stored.values())

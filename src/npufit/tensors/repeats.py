@@ -11,13 +11,18 @@ from npufit.errors import NpufitError
 from npufit.tensors.spec import Sample
 
 
+def digest_of(sample: Sample) -> bytes:
+    """Of its values, in the order of the model's inputs. Their names have no effect."""
+    own = (hashlib.sha256(np.asarray(array).tobytes()).digest() for array in sample.values())
+    return hashlib.sha256(b"".join(own)).digest()
+
+
 def check_repeats(samples: Iterable[Sample]) -> list[str]:
     """Refuses samples that are all equal. Where only some are, it returns a notice."""
     digests, first = [], None
     for sample in samples:
         first = first or sample
-        content = b"".join(np.asarray(sample[name]).tobytes() for name in sorted(sample))
-        digests.append(hashlib.sha256(content).digest())
+        digests.append(digest_of(sample))
     count, different = len(digests), len({*digests})
     if different == count:
         return []

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import count
 from typing import Callable, Sequence
 
@@ -13,17 +14,19 @@ import numpy as np
 
 from npufit.compat import zip
 from npufit.errors import NpufitError
-from npufit.results import Comparison, OutputComparison
-from npufit.tensors.compare import Answer, compare
-from npufit.tensors.guard import guard
+from npufit.results import OutputComparison
+from npufit.tensors.compare import Answer, PlainError, largest_errors
 from npufit.tensors.spec import Array, Sample
+from npufit.tensors.typical_error import typical_errors
 from npufit.verdict.boxes import detection_losses
 from npufit.verdict.floor import Floor
-from npufit.verdict.losses import Loss, Pair, losses
+from npufit.verdict.losses import Loss, losses
 from npufit.verdict.meaning import Meaning
+from npufit.verdict.pair import Pair
 from npufit.verdict.sameness import MOST_OVER_FLOOR, Allowance, Errors, Excess, wrong_integers
-from npufit.verdict.scale import are_probabilities, groups_of
+from npufit.verdict.scale import are_probabilities, groups_of, rms
 from npufit.verdict.ties import settled
+from npufit.verdict.top_class import are_rivals, at_least, has_top_class, kept_classes
 
 # From the original's outputs and the other model's, one mapping a sample, to an error.
 Metric = Callable[[Sequence[Sample], Sequence[Sample]], float]
@@ -32,6 +35,7 @@ _HUGE = 1e15
 # An error that is over the user's tolerance and under this is not worth the time of a floor.
 _LIKE_INT8_ROUNDING = 0.25
 _FEWEST_VARIED = 8
+MOST_OVER_THE_BUILD = 3.0
 # More ways of rounding than these are tried only for an error that they may yet explain.
 USUAL_DRAWS, _HOPELESS = 4, 30.0
 
@@ -54,11 +58,44 @@ class Standard:
     seeded: bool = False
     # Whether the samples are real, many and unlike, so that the answers should vary with them.
     varied: bool = False
+    # False: other samples have answered the first question, whose floor takes long.
+    asks_sameness: bool = True
+    # What an int8 build gave for these samples. Its floor is wide, so a board is held to this too.
+    built: Sequence[Sample] = ()
 
     def within(self, tolerance: float) -> Standard:
         """The user's own budget takes the place of the task's, and lifts the floor to itself."""
         allowance = replace(self.allowance, of_spread=max(tolerance, self.allowance.of_spread))
-        return replace(self, tolerance=tolerance, bounded=True, patience=None, allowance=allowance)
+        own = replace(self, tolerance=tolerance, bounded=True, patience=None, allowance=allowance)
+        return replace(own, built=())
+
+    def most_error(self, name: str) -> float:
+        """Where it is `bounded`. In floats, a tolerance excuses no wrong integer."""
+        exact = self.answers[0].outputs[name].dtype.kind != "f" and self.precision != "int8"
+        return 0.0 if exact else self.tolerance
+
+    @property
+    def outputs(self) -> list[Sample]:
+        return [answer.outputs for answer in self.answers]
+
+    @cached_property
+    def readings(self) -> list[Mapping[str, Meaning]]:
+        """The meanings that need no name, and then those that names suggest. All must hold."""
+        unnamed = {name: each.unnamed or each for name, each in self.meanings.items()}
+        return [unnamed] if unnamed == self.meanings else [unnamed, self.meanings]
+
+    def by_shape(self, name: str) -> list[list[int]]:
+        """The numbers of the samples, for each shape that the output takes."""
+        samples = defaultdict(list)
+        for index, answer in enumerate(self.answers):
+            samples[answer.outputs[name].shape].append(index)
+        return list(samples.values())
+
+    def built_at(self, name: str, samples: Sequence[int]) -> Array | None:
+        shape = self.answers[samples[0]].outputs[name].shape
+        if not self.built or any(self.built[index][name].shape != shape for index in samples):
+            return None
+        return np.stack([self.built[index][name] for index in samples])
 
 
 def judge(standard: Standard, results: Sequence[Sample]) -> list[OutputComparison]:
@@ -67,7 +104,7 @@ def judge(standard: Standard, results: Sequence[Sample]) -> list[OutputCompariso
     outputs = _judge(standard, results, results)
     if all(each.agrees for each in outputs):
         return outputs
-    sets = [name for name, each in standard.meanings.items() if each.task == "detections"]
+    sets = [name for name, each in standard.readings[0].items() if each.task == "detections"]
     calm = [
         result
         if all(np.array_equal(answer.outputs[name], array) for name, array in result.items())
@@ -92,32 +129,8 @@ def _as_numbers(standard: Standard, results: Sequence[Sample]) -> tuple[Standard
         }
 
     answers = [replace(each, outputs=numbers(each.outputs)) for each in standard.answers]
-    return replace(standard, answers=answers), [*map(numbers, results)]
-
-
-def severity(comparison: Comparison) -> float:
-    """How far the worst output is from what it is held to. Up to 1, it agrees."""
-
-    def of(output: OutputComparison) -> float:
-        if output.error is None:
-            return math.inf
-        if output.loss is not None and output.limit:
-            share = output.loss / output.limit
-        else:
-            share = output.error / (comparison.tolerance or 1e-12)
-        if output.agrees:
-            return min(share, 1.0)
-        return max(share, (output.over_floor or 0) / MOST_OVER_FLOOR, 1.0)
-
-    return max(map(of, comparison.outputs), default=0.0)
-
-
-def is_another_function(comparison: Comparison) -> bool:
-    return any(each.same_function is False for each in comparison.outputs)
-
-
-def is_only_imprecise(comparison: Comparison) -> bool:
-    return not comparison.agrees and not is_another_function(comparison)
+    built = [*map(numbers, standard.built)]
+    return replace(standard, answers=answers, built=built), [*map(numbers, results)]
 
 
 def by_metric(value: object, tolerance: float) -> OutputComparison:
@@ -128,85 +141,126 @@ def by_metric(value: object, tolerance: float) -> OutputComparison:
     return OutputComparison("metric", agrees, float(value), reason=reason)
 
 
-def plain_errors(standard: Standard, results: Sequence[Sample]) -> Sequence[OutputComparison]:
+def plain_errors(standard: Standard, results: Sequence[Sample]) -> Sequence[PlainError]:
     """Each output's `error`, which only a given tolerance turns into a verdict."""
     standard, results = _as_numbers(standard, results)
-    measure = guard if standard.precision == "int8" else compare
-    return measure(standard.answers, results, standard.tolerance, "onnxruntime").outputs
+    measure = typical_errors if standard.precision == "int8" else largest_errors
+    return measure(standard.answers, results, standard.tolerance)
 
 
 def _judge(
     standard: Standard, results: Sequence[Sample], calm: Sequence[Sample]
 ) -> list[OutputComparison]:
-    outputs = plain_errors(standard, calm)
-    boxes = [name for name, each in standard.meanings.items() if each.task == "detections"]
-    whole = {*boxes} <= {each.name for each in outputs if each.error is not None}
-    detections = []
-    if boxes and whole and standard.patience:
-        wanted = [answer.outputs for answer in standard.answers]
-        detections = detection_losses(standard.meanings, wanted, calm, standard.precision)
-    return [
-        _output(standard, each, results, calm, detections if each.name in boxes else [])
-        for each in outputs
-    ]
+    errors = plain_errors(standard, calm)
+    sound, wanted = {e.name for e in errors if e.error is not None}, standard.outputs
+    readings = []
+    for meanings in standard.readings if standard.patience else ():
+        boxes = {name for name, each in meanings.items() if each.task == "detections"}
+        found = boxes and boxes <= sound
+        lost = detection_losses(meanings, wanted, calm, standard.precision) if found else []
+        readings.append((meanings, dict.fromkeys(boxes, lost)))
+    return [_output(standard, each, results, calm, readings) for each in errors]
 
 
 def _output(
     standard: Standard,
-    plain: OutputComparison,
+    plain: PlainError,
     results: Sequence[Sample],
     calm: Sequence[Sample],
-    detections: Sequence[Loss],
+    readings: Sequence[tuple[Mapping[str, Meaning], Mapping[str, Sequence[Loss]]]],
 ) -> OutputComparison:
-    name = plain.name
-    meaning = standard.meanings.get(name, Meaning())
-    plain = replace(plain, task=meaning.task)
-    if plain.error is None:  # another shape or type, or a new NaN
-        return replace(plain, same_function=False, reason=plain.detail)
+    """Each of the `readings` comes with what the detections lose in it, by output."""
+    name, task = plain.name, standard.meanings.get(plain.name, Meaning()).task
+    made = OutputComparison(name, False, plain.error, plain.detail, task=task)
+    if plain.error is None:
+        return replace(made, same_function=False, reason=plain.detail)
+    pairs = list(_pairs(standard, name, results, calm))
+    made = _with_top1(made, standard, results, calm)
     too_far = f"the error is {plain.error:.2g}, over --tolerance {standard.tolerance:g}"
-    over = standard.bounded and not plain.agrees
+    over = standard.bounded and plain.error > standard.most_error(name)
     if over and standard.precision == "int8" and plain.error < _LIKE_INT8_ROUNDING:
-        return replace(plain, reason=too_far)
-    by_shape = defaultdict(list)
-    for index, answer in enumerate(standard.answers):
-        by_shape[answer.outputs[name].shape].append(index)
-    excesses, lost = [Excess(0.0, "")], list(detections)
+        return replace(made, reason=too_far)
+    faults, times = _faults(standard, name, pairs) if standard.asks_sameness else ([], None)
+    reasons = faults[:1]
+    lost: list[Loss] = []
+    for meanings, detections in readings:
+        meaning = meanings.get(name, Meaning())
+        lost += detections.get(name) or [
+            loss for _, pair in pairs for loss in losses(replace(pair, meaning=meaning))
+        ]
+    if loss := max(lost, key=lambda each: each.share_of_limit, default=None):
+        limit = loss.limit * (standard.patience or 1.0)
+        made = replace(made, loss=loss.amount, limit=limit, measure=loss.measure)
+        if loss.amount > limit:
+            changes = f": {loss.changes}" if loss.changes else ""
+            reasons.append(f"the {loss.measure} is {loss.amount:.2g}, over {limit:.2g}{changes}")
+    reasons += [too_far] * over
+    return replace(
+        made,
+        agrees=not reasons,
+        detail=plain.detail or _ties(name, standard, results, calm),
+        same_function=not faults,
+        over_floor=times,
+        reason="; and ".join(reasons) or None,
+    )
+
+
+def _pairs(
+    standard: Standard, name: str, results: Sequence[Sample], calm: Sequence[Sample]
+) -> Iterator[tuple[list[int], Pair]]:
+    """One for each shape that the output takes, with the numbers of its samples."""
+    for samples in standard.by_shape(name):
+        wanted = np.stack([standard.answers[index].outputs[name] for index in samples])
+        got = np.stack([calm[index][name] for index in samples])
+        raw = [results[index][name] for index in samples]
+        made = np.stack(raw) if {each.shape for each in raw} == {wanted.shape[1:]} else got
+        if not np.array_equal(wanted, made):
+            yield samples, replace(pair_of(standard, name, wanted, got), unsettled=made)
+
+
+def _with_top1(
+    made: OutputComparison, standard: Standard, results: Sequence[Sample], calm: Sequence[Sample]
+) -> OutputComparison:
+    """Only for rival classes in int8, where it is part of the verdict."""
+    meaning, precision = standard.meanings.get(made.name, Meaning()), standard.floor.precision
+    if precision != "int8" or not (has_top_class(meaning, precision) and are_rivals(meaning)):
+        return made
+    if standard.answers[0].outputs[made.name].dtype.kind == "b":
+        return made
+    kept: list[bool] = []
+    for samples in standard.by_shape(made.name):
+        wanted = np.stack([standard.answers[index].outputs[made.name] for index in samples])
+        own = results if results[samples[0]][made.name].shape == wanted.shape[1:] else calm
+        got = np.stack([own[index][made.name] for index in samples])
+        pair = replace(pair_of(standard, made.name, wanted, got), meaning=meaning)
+        kept += kept_classes(pair) if wanted.size else []
+    if not kept:
+        return made
+    share = sum(kept) / len(kept)
+    made = replace(made, task="classes", top1_agreement=share, top1_samples=len(kept))
+    return replace(made, top1_at_least=at_least(share, len(kept)))
+
+
+def _faults(
+    standard: Standard, name: str, pairs: Sequence[tuple[list[int], Pair]]
+) -> tuple[list[str], float]:
+    """The first question: what rounding does not explain, and the error over the floor."""
+    excesses = [Excess(0.0, "")]
     faults: list[str] = []
-    for samples in by_shape.values():
-        wanted = [standard.answers[index].outputs[name] for index in samples]
-        got = [calm[index][name] for index in samples]
-        if all(map(np.array_equal, wanted, got)):
-            continue
-        pair = pair_of(standard, meaning, np.stack(wanted), np.stack(got))
+    for samples, pair in pairs:
         if pair.wanted.dtype.kind == "f":
             excesses.append(_excess(standard, name, pair, samples))
+            faults += _beyond_the_build(standard, name, pair, samples)
         elif not standard.bounded or not standard.allowance.of_spread:
-            raw = [results[index][name] for index in samples]
-            made = np.stack(raw) if {each.shape for each in raw} == {wanted[0].shape} else pair.got
-            faults += filter(None, [wrong_integers(pair.wanted, made, pair.got)])
-        lost += losses(pair) if standard.patience and not detections else []
+            assert pair.unsettled is not None
+            faults += filter(None, [wrong_integers(pair.wanted, pair.unsettled, pair.got)])
     excess = max(excesses, key=lambda each: each.times)
     if excess.times > MOST_OVER_FLOOR:
         faults.append(
             f"{excess.where}, the error is {excess.times:,.0f} times what "
             f"{standard.floor.precision} rounding explains"
         )
-    reasons = faults[:1]
-    if loss := max(lost, key=lambda each: each.share_of_limit, default=None):
-        limit = loss.limit * (standard.patience or 1.0)
-        plain = replace(plain, loss=loss.amount, limit=limit, measure=loss.measure)
-        if loss.amount > limit:
-            changes = f": {loss.changes}" if loss.changes else ""
-            reasons.append(f"the {loss.measure} is {loss.amount:.2g}, over {limit:.2g}{changes}")
-    reasons += [too_far] * over
-    return replace(
-        plain,
-        agrees=not reasons,
-        detail=plain.detail or _ties(name, standard, results, calm),
-        same_function=not faults,
-        over_floor=excess.times,
-        reason="; and ".join(reasons) or None,
-    )
+    return faults, excess.times
 
 
 def _ties(
@@ -216,7 +270,8 @@ def _ties(
     return f"near-ties fall the other way on {moved} of the samples" if moved else None
 
 
-def pair_of(standard: Standard, meaning: Meaning, wanted: Array, got: Array) -> Pair:
+def pair_of(standard: Standard, name: str, wanted: Array, got: Array) -> Pair:
+    """In the meaning that the output has without any name."""
     groups = []
     if wanted.dtype.kind == "f":
         finite = np.isfinite(wanted)
@@ -226,6 +281,7 @@ def pair_of(standard: Standard, meaning: Meaning, wanted: Array, got: Array) -> 
         wanted, got = wanted.astype(wide, copy=False), got.astype(wide, copy=False)
         groups = groups_of(wanted)
     varied = standard.varied and len(wanted) >= _FEWEST_VARIED
+    meaning = standard.readings[0].get(name, Meaning())
     return Pair(wanted, got, meaning, groups, standard.floor.precision, standard.seeded, varied)
 
 
@@ -236,17 +292,56 @@ def errors_of(standard: Standard, pair: Pair) -> Errors:
     )
 
 
+def draws_of(standard: Standard, name: str, samples: Sequence[int]) -> Iterator[Array]:
+    """How far each way of rounding moves the output on these samples."""
+    shape = standard.answers[samples[0]].outputs[name].shape
+    for draw in count():
+        noises = [standard.floor.noise(draw, index) or {} for index in samples]
+        if any(name not in each or each[name].shape != shape for each in noises):
+            return
+        yield np.stack([each[name] for each in noises])
+
+
+def widest_floor(errors: Errors, draws: Iterable[Array]) -> tuple[Array, Array]:
+    """As `Errors.floor`. The verdict takes the number of draws that explains an error best."""
+    floors = [errors.floor()]
+    for noise in draws:
+        errors.add_draw(noise)
+        floors.append(errors.floor())
+    return max(floors, key=lambda each: float(np.log(each[0]).mean()))
+
+
+def near_the_build(built_errors: Array) -> float:
+    """The most that the RMS error may be. Both are in units of the floor."""
+    # The error of a few values is now and then small by chance.
+    chance = 1 + 1 / math.sqrt(built_errors[0].size)
+    return max(MOST_OVER_THE_BUILD * rms(built_errors), 1) * chance
+
+
+def _beyond_the_build(
+    standard: Standard, name: str, pair: Pair, samples: Sequence[int]
+) -> list[str]:
+    if (built := standard.built_at(name, samples)) is None:
+        return []
+    own = pair_of(standard, name, pair.wanted, built)
+    errors = errors_of(standard, own)
+    units, _ = widest_floor(errors, draws_of(standard, name, samples))
+    if rms(errors.of(pair.got) / units) <= near_the_build(errors.of(own.got) / units):
+        return []
+    return [f"the error is over {MOST_OVER_THE_BUILD:g} times what it was in the build"]
+
+
 def _excess(standard: Standard, name: str, pair: Pair, samples: Sequence[int]) -> Excess:
     """Against ever more ways of rounding, until one explains the error or none is left."""
     errors = errors_of(standard, pair)
     best = errors.excess(samples)
+    draws = draws_of(standard, name, samples)
     for draw in count():
         if best.times <= MOST_OVER_FLOOR or (draw >= USUAL_DRAWS and best.times > _HOPELESS):
             break
-        noises = [standard.floor.noise(draw, index) or {} for index in samples]
-        if any(name not in each or each[name].shape != pair.wanted.shape[1:] for each in noises):
+        if (noise := next(draws, None)) is None:
             break
-        errors.add_draw(np.stack([each[name] for each in noises]))
+        errors.add_draw(noise)
         excess = errors.excess(samples)
         # The ways of int8 are of unlike sizes, so their differences are no chance.
         if excess.times > MOST_OVER_FLOOR and pair.precision != "int8" and draw % 3 == 0:

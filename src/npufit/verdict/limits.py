@@ -1,25 +1,53 @@
-"""The first question as fixed limits, for a judge that cannot work out a floor: `verify` in C."""
+"""The judge's verdict on a stored sample as fixed limits, for `verify` in C.
+
+Each is worked out by the judge's own functions. The C program only adds errors up.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
 
 import numpy as np
 
-from npufit.tensors.spec import Array, Sample
+from npufit.compat import zip
+from npufit.tensors.spec import Array
+from npufit.tensors.typical_error import typical_unit
 from npufit.verdict.floor import Leeway
-from npufit.verdict.judge import Standard, errors_of, pair_of
+from npufit.verdict.judge import (
+    MOST_OVER_THE_BUILD,
+    Standard,
+    draws_of,
+    errors_of,
+    near_the_build,
+    pair_of,
+    widest_floor,
+)
+from npufit.verdict.losses import losses
 from npufit.verdict.meaning import Meaning
-from npufit.verdict.sameness import MOST_OVER_FLOOR, largest_of
+from npufit.verdict.pair import Pair
+from npufit.verdict.sameness import (
+    BEYOND_A_TIE,
+    MOST_OVER_FLOOR,
+    largest_of,
+    most_squares,
+    too_many_in_a_slice,
+)
 from npufit.verdict.ties import certain_rows
+from npufit.verdict.top_class import CHANGED_CLASSES, has_top_class, standings, ties_by_chance
 
-# int8's floor is wide, and its verdict leans on the outputs' meaning. In place of that, a board
-# may be this many times further from the original than the build was.
-_MOST_OVER_THE_BUILD = 3.0
-_BEYOND_A_TIE, _FEWEST_IN_A_SLICE, _INT8_STEPS, _FEWEST_STEPS = 0.1, 8, 255, 2
+_INT8_STEPS, _FEWEST_STEPS = 255, 2
+
+
+@dataclass(frozen=True)
+class Classes:
+    axis: int
+    # See top_class.standings.
+    standings: Array
+    # How many rows may take another class: near-ties aside, and with them.
+    most_changed: float
+    most_with_ties: float
 
 
 @dataclass(frozen=True)
@@ -38,70 +66,101 @@ class Limits:
     absolute: float = math.inf
     # See Errors.faints.
     faints: Array | None = None
+    # A number for each value, equal for values of about one size; the sum of squares in each.
+    levels: Array | None = None
+    level_sums: Array | None = None
+    # The second question. With each of these as factors, the errors' squares add up to 1 at most.
+    weights: Sequence[Array] = ()
+    classes: Classes | None = None
     # Where a selection chose the rows: their axis, and the least and most of them. They may come
     # in any order, and one with infinite units may be missing.
     row_axis: int | None = None
     row_counts: tuple[int, ...] = ()
 
 
-def limits_of(standard: Standard, name: str, built: Sequence[Sample]) -> list[Limits]:
-    """For each of the standard's answers. `built` is what an int8 build gave, if that is known."""
-    shapes = [answer.outputs[name].shape for answer in standard.answers]
+def limits_of(standard: Standard, name: str) -> list[Limits]:
+    """For each of the standard's answers."""
     found: dict[int, Limits] = {}
-    for shape in dict.fromkeys(shapes):
-        steps = [step for step, each in enumerate(shapes) if each == shape]
+    for steps in standard.by_shape(name):
         wanted = np.stack([standard.answers[step].outputs[name] for step in steps])
-        got = [built[step][name] for step in steps if built and built[step][name].shape == shape]
+        built = standard.built_at(name, steps)
         if wanted.dtype.kind == "f" and wanted.size:
-            own = _of_floats(standard, name, steps, wanted, got if len(got) == len(steps) else [])
+            own = _of_floats(standard, name, steps, wanted, built)
         elif standard.meanings.get(name, Meaning()).scale:
-            own = _of_steps(standard, wanted, got if len(got) == len(steps) else [])
+            own = _of_steps(standard, name, wanted, built)
         else:
-            own = (_of_integers(standard, each) for each in wanted)
+            own = (_of_integers(standard, name, each) for each in wanted)
         for step, each in zip(steps, own):
             found[step] = _with_ties(each, name, standard.floor.leeway(step))
-    return [found[step] for step in range(len(shapes))]
+    return [found[step] for step in range(len(standard.answers))]
 
 
 def _of_floats(
-    standard: Standard, name: str, steps: Sequence[int], wanted: Array, built: Sequence[Array]
+    standard: Standard, name: str, steps: Sequence[int], wanted: Array, built: Array | None
 ) -> Iterator[Limits]:
     int8 = standard.floor.precision == "int8"
-    got = np.stack(built) if built else _on_a_grid(wanted) if int8 else wanted
-    errors = errors_of(
-        standard, pair_of(standard, standard.meanings.get(name, Meaning()), wanted, got)
-    )
-    floors = [errors.floor()]
-    for draw in count():
-        noises = [standard.floor.noise(draw, step) or {} for step in steps]
-        if any(name not in each or each[name].shape != wanted.shape[1:] for each in noises):
-            break
-        errors.add_draw(np.stack([each[name] for each in noises]))
-        floors.append(errors.floor())
-    # The verdict takes the number of draws that explains an error best.
-    units, power, own = max(floors, key=lambda each: float(np.log(each[0]).mean()))
+    got = built if built is not None else _on_a_grid(wanted) if int8 else wanted
+    pair = pair_of(standard, name, wanted, got)
+    errors, draws = errors_of(standard, pair), list(draws_of(standard, name, steps))
+    units, power = widest_floor(errors, draws)
     times = MOST_OVER_FLOOR * (1.0 if int8 else errors.scatter(steps))
-    largest, faints = times * largest_of(power, draw), errors.faints()
-    peak = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0)) or 1.0
-    absolute = standard.tolerance * peak if standard.bounded and not int8 else math.inf
+    largest, faints = times * largest_of(power, len(draws)), errors.faints()
+    near = math.inf if built is None else near_the_build(errors.of(pair.got) / units)
+    peak = float(np.abs(pair.wanted).max()) or 1.0
+    by_largest = standard.bounded and standard.precision != "int8"
+    absolute = standard.tolerance * peak if by_largest else math.inf
     # Among the many steps of a stream, a small slice is now and then far off by chance.
     least = largest**2 * (len(steps) > 1)
+    weights, classes = list(_weights(standard, name, pair)), _classes(standard, pair)
     for step, array in enumerate(wanted):
-        axes = range(array.ndim)
+        axes, levels = range(array.ndim), errors.levels[step]
         slices = [_sums(power[step], times, [a for a in axes if a != axis]) for axis in axes]
-        whole = float(_sums(power[step], times, axes))
-        if built:
-            near = _MOST_OVER_THE_BUILD**2 * float(np.square(own).mean())
-            whole = min(whole, float(_sums(np.full(array.shape, near), 1.0, axes)))
-        slices = [np.maximum(each, least) for each in slices]
-        made = Limits(array, array, units[step], largest, max(whole, least), slices, absolute)
-        yield replace(made, faints=faints[step] if faints.any() else None)
+        whole = min(float(_sums(power[step], times, axes)), near**2 * array.size)
+        counts = np.maximum(np.bincount(levels.ravel()), 1)
+        by_level = most_squares(np.bincount(levels.ravel(), power[step].ravel()), counts, times)
+        yield Limits(
+            array,
+            array,
+            units[step],
+            largest,
+            max(whole, least),
+            [np.maximum(each, least) for each in slices],
+            absolute,
+            faints[step] if faints.any() else None,
+            levels,
+            np.maximum(by_level, least),
+            [each[step] for each in weights],
+            classes and replace(classes, standings=classes.standings[step]),
+        )
+
+
+def _weights(standard: Standard, name: str, pair: Pair) -> Iterator[Array]:
+    """One for each loss that is noise over a spread, and for a tolerance in int8."""
+    terms: list[tuple[Array, Array | float]] = []
+    if standard.bounded and standard.precision == "int8":
+        every = np.ones(pair.wanted.shape, bool)
+        terms += [(every, typical_unit(pair.wanted) * standard.tolerance)]
+    for meanings in standard.readings if standard.patience else ():
+        meaning = meanings.get(name, Meaning())
+        for loss in losses(replace(pair, meaning=meaning)) if meaning.task != "detections" else ():
+            if loss.terms:
+                terms += [(loss.terms[0], loss.terms[1] * loss.limit * (standard.patience or 1))]
+    for members, most in terms:
+        yield members / np.maximum(most * math.sqrt(members.sum()), np.finfo(np.float32).tiny)
+
+
+def _classes(standard: Standard, pair: Pair) -> Classes | None:
+    meaning = pair.meaning
+    if not standard.patience or meaning.axis is None or not has_top_class(meaning, pair.precision):
+        return None
+    rows = pair.wanted.size // pair.wanted.shape[meaning.axis + 1]
+    most = math.floor(pair.limit(CHANGED_CLASSES) * standard.patience * rows)
+    return Classes(meaning.axis, standings(pair), most, max(most, ties_by_chance(pair)))
 
 
 def _sums(power: Array, times: float, axes: Sequence[int]) -> Array:
     size = math.prod(power.shape[axis] for axis in axes)
-    mean = np.maximum(power.mean(tuple(axes), dtype=np.float64), 1)
-    return np.asarray(mean * size * (times * (1 + 1 / math.sqrt(size))) ** 2)
+    return most_squares(power.sum(tuple(axes), dtype=np.float64), size, times)
 
 
 def _on_a_grid(values: Array) -> Array:
@@ -111,22 +170,24 @@ def _on_a_grid(values: Array) -> Array:
     return np.asarray(np.rint(finite / step) * step, values.dtype)
 
 
-def _of_steps(standard: Standard, wanted: Array, built: Sequence[Array]) -> Iterator[Limits]:
+def _of_steps(
+    standard: Standard, name: str, wanted: Array, built: Array | None
+) -> Iterator[Limits]:
     """A quantized output may be a few steps off, by how far the build was."""
     wide, ends = wanted.astype(np.int64), np.iinfo(wanted.dtype)
-    off = np.abs(np.stack(built) - wide).max(initial=0) if built else 0
-    steps = int(max(_MOST_OVER_THE_BUILD * off, _FEWEST_STEPS))
+    off = 0 if built is None else np.abs(built - wide).max(initial=0)
+    steps = int(max(MOST_OVER_THE_BUILD * off, _FEWEST_STEPS))
     for array, own in zip(wanted, wide):
         low, high = (
             np.clip(own + e, ends.min, ends.max).astype(wanted.dtype) for e in (-steps, steps)
         )
-        yield replace(_of_integers(standard, array), low=low, high=high)
+        yield replace(_of_integers(standard, name, array), low=low, high=high)
 
 
-def _of_integers(standard: Standard, wanted: Array) -> Limits:
-    share = standard.tolerance * bool(standard.bounded and standard.allowance.of_spread)
+def _of_integers(standard: Standard, name: str, wanted: Array) -> Limits:
+    share = standard.most_error(name) * bool(standard.bounded and standard.allowance.of_spread)
     slices = [
-        np.full(size, math.inf if share else max(_FEWEST_IN_A_SLICE, wanted.size / size / 4) - 0.5)
+        np.full(size, math.inf if share else too_many_in_a_slice(wanted.size / size) - 0.5)
         for size in filter(None, wanted.shape)
     ]
     whole = math.floor(share * wanted.size) + 0.5
@@ -142,7 +203,7 @@ def _with_ties(limits: Limits, name: str, leeway: Leeway) -> Limits:
         return _as_rows(limits, axes[0] % wanted.ndim, seen)
     low, high = np.fmin(seen[0], wanted), np.fmax(seen[1], wanted)
     ties = np.count_nonzero(low < high) * (wanted.dtype.kind != "f")
-    whole = limits.whole + math.floor(_BEYOND_A_TIE * ties)
+    whole = limits.whole + math.floor(BEYOND_A_TIE * ties)
     return replace(
         limits, low=low.astype(wanted.dtype), high=high.astype(wanted.dtype), whole=whole
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
@@ -12,14 +12,15 @@ import numpy as np
 from npufit.compat import zip
 from npufit.results import Task
 from npufit.tensors.spec import Array
-from npufit.verdict.meaning import Meaning
+from npufit.tensors.typical_error import LEAD_OF_NOISE
+from npufit.verdict.pair import Pair
 from npufit.verdict.reading import decoded, logits
-from npufit.verdict.scale import LEAST_MASK, Group, loud_from, rms, spread_of, varying
+from npufit.verdict.scale import LEAST_MASK, loud_from, rms, spread_of, varying
+from npufit.verdict.top_class import CHANGED_CLASSES, TIE, has_top_class, near_tie, share_changed
 
 # The most that may be lost, in floats and in int8.
 _NOISE = (0.03, 0.1)
 _SCORE_NOISE = (0.05, 0.1)
-_CHANGED_CLASSES = (0.02, 0.1)
 _CHANGED_TOKENS = (0.01, 0.02)
 _OVERLAP = (0.02, 0.05)
 _MOVED_POINTS = (0.02, 0.05)
@@ -29,10 +30,8 @@ _MOST_NOISE = 0.25
 _STEP = {"fp32": 2**-24, "fp16": 2**-11, "bf16": 2**-8}
 # The answers to seeded samples can be nearly constant, and are then held to a share of their size.
 _LEAST_SPREAD = 0.1
-# Two classes are a near-tie within this share of the usual lead, and these odds as a logit.
-_TIE, _TIED_ODDS = 0.1, 0.7
-# Among scores that are noise, the top one leads the mean by about this many deviations.
-_LEAD_OF_NOISE = 3.0
+# One sample's noise may be this many times the limit. Among many good ones, it would hide.
+_ONE_SAMPLE = 5
 _MOST_COLUMNS = 16
 # The share of the variation between samples that may be lost, where there is any to speak of.
 _LOST_VARIATION, _LEAST_VARIATION = 0.5, 1e-5
@@ -49,48 +48,51 @@ class Loss:
     measure: str
     # What exactly changed, where that can be listed.
     changes: str | None = None
+    # Where `amount` is the RMS of some errors: which they are, and what each is counted in.
+    terms: tuple[Array, Array | float] | None = None
 
     @property
     def share_of_limit(self) -> float:
         return self.amount / self.limit if self.limit else math.inf if self.amount else 0.0
 
 
-@dataclass(frozen=True)
-class Pair:
-    """One output of both models. The first axis counts samples, and every value is finite."""
-
-    wanted: Array
-    got: Array
-    meaning: Meaning
-    groups: Sequence[Group]
-    precision: str
-    seeded: bool
-    varied: bool
-
-    def limit(self, limits: tuple[float, float]) -> float:
-        return limits[self.precision == "int8"]
-
-
 def losses(pair: Pair) -> list[Loss]:
-    return list(_BY_TASK[pair.meaning.task](pair)) if pair.wanted.size else []
+    return [*_BY_TASK[pair.meaning.task](pair), *_top_class(pair)] if pair.wanted.size else []
+
+
+def _noise(pair: Pair, members: Array, unit: Array | float, limit: float, measure: str) -> Loss:
+    amount = rms(((pair.got - pair.wanted) / unit)[members])
+    return Loss(amount, limit, measure, terms=(members, unit))
+
+
+def _worst_sample(pair: Pair, members: Array, spread: float, limit: float) -> Iterator[Loss]:
+    if len(members) <= _ONE_SAMPLE**2:  # then the limit on all of them implies it
+        return
+    amounts = [
+        rms(got[own] - wanted[own]) / max(spread, float(wanted[own].std(dtype=np.float64)))
+        for wanted, got, own in zip(pair.wanted, pair.got, members, strict=True)
+        if own.any()
+    ]
+    yield Loss(max(amounts), _ONE_SAMPLE * limit, "error over spread on the worst sample")
 
 
 def _values(pair: Pair) -> Iterator[Loss]:
     if pair.wanted.dtype.kind != "f":
         changed = float(np.mean(pair.wanted != pair.got))
-        yield Loss(changed, pair.limit(_CHANGED_CLASSES), "share of values changed")
+        yield Loss(changed, pair.limit(CHANGED_CLASSES), "share of values changed")
     for group in pair.groups:
-        wanted, got = pair.wanted[group.members], pair.got[group.members]
-        size = rms(wanted)
+        size = rms(pair.wanted[group.members])
         spread = max(group.spread, _LEAST_SPREAD * size * pair.seeded)
         step = size * _STEP[pair.precision] if pair.precision in _STEP else group.span / 255 / 2
         limit = min(max(pair.limit(_NOISE), step / group.spread), _MOST_NOISE)
         name = "noise over signal" if pair.meaning.task == "signal" else "error over spread"
-        yield Loss(rms(got - wanted) / spread, limit, " ".join(filter(None, [name, group.where])))
+        name = f"{name} {group.where}" if group.where else name
+        yield _noise(pair, group.members, spread, limit, name)
+        yield from _worst_sample(pair, group.members, spread, limit)
         tail = _LONGEST_TAIL * group.bulk
         if pair.meaning.task == "values" and not pair.seeded and spread > tail:
-            amount = rms((got - wanted) / np.maximum(np.abs(wanted), tail))
-            yield Loss(amount, limit, "error over the size of each value")
+            sizes = np.maximum(np.abs(pair.wanted), tail)
+            yield _noise(pair, group.members, sizes, limit, "error over the size of each value")
     yield from _variation(pair)
 
 
@@ -127,36 +129,38 @@ def _choices(pair: Pair) -> tuple[Array, Array]:
     top, taken = (
         np.take_along_axis(wanted, each[..., None], -1)[..., 0] for each in (ours, theirs)
     )
-    live = wanted[np.abs(wanted) < loud_from(wanted)]
-    tie = _TIE * (top.mean() - live.mean()) * (2 if wanted.shape[-1] == 2 else 1)
-    tie = min(tie, _TIED_ODDS) if pair.meaning.form.endswith("probabilities") else tie
-    return ours, np.where(top - taken <= tie, ours, theirs)
+    return ours, np.where(top - taken <= near_tie(pair.meaning, wanted), ours, theirs)
+
+
+def _top_class(pair: Pair) -> Iterator[Loss]:
+    if has_top_class(pair.meaning, pair.precision):
+        limit = pair.limit(CHANGED_CLASSES)
+        yield Loss(share_changed(pair), limit, "share of top classes changed")
 
 
 def _classes(pair: Pair) -> Iterator[Loss]:
-    ours, theirs = _choices(pair)
-    limit = pair.limit(_CHANGED_CLASSES)
     if pair.meaning.form.startswith("lone"):
+        ours, theirs = _choices(pair)
         yes = int(np.count_nonzero(ours | theirs))
         changed = int(np.count_nonzero(ours != theirs)) / max(yes, len(ours))
-        yield Loss(changed, limit, "share of yes and no changed")
+        yield Loss(changed, pair.limit(CHANGED_CLASSES), "share of yes and no changed")
         yield from _values(pair)
-        return
-    yield Loss(float(np.mean(ours != theirs)), limit, "share of top classes changed")
-    yield from _score_noise(pair)
+    elif pair.meaning.form != "choices":
+        yield from _score_noise(pair)
 
 
 def _score_noise(pair: Pair) -> Iterator[Loss]:
     """Scores count by how far the top one leads, which the many low ones do not change."""
-    if pair.meaning.form == "choices":
-        return
     axis = (pair.meaning.axis or 0) + 1
     live = np.abs(pair.wanted) < loud_from(pair.wanted)
     wanted, error = pair.wanted[live], pair.got - pair.wanted
     lead = float(pair.wanted.max(axis).mean() - wanted.mean())
     spread = max(spread_of(wanted), _LEAST_SPREAD * rms(wanted) * pair.seeded)
     limit = pair.limit(_SCORE_NOISE)
-    yield Loss(rms(error[live]) / max(spread, lead / _LEAD_OF_NOISE), limit, "noise in the scores")
+    unit = max(spread, lead / LEAD_OF_NOISE)
+    yield _noise(pair, live, unit, limit, "noise in the scores")
+    if pair.meaning.form == "logits":  # a probability jumps at a near-tie
+        yield from _worst_sample(pair, live, unit, limit)
     shift = np.take_along_axis(error, pair.wanted.argmax(axis, keepdims=True), axis).mean()
     yield Loss(abs(float(shift)) / max(spread, lead), limit, "shift of the top score")
 
@@ -202,7 +206,7 @@ def _keypoints(pair: Pair) -> Iterator[Loss]:
     ours, theirs, rows = wanted.argmax(1), got.argmax(1), np.arange(len(wanted))
     distance = np.hypot(*np.subtract(np.unravel_index(ours, size), np.unravel_index(theirs, size)))
     lead = float(np.mean(wanted[rows, ours] - wanted.mean(1)))
-    tied = wanted[rows, ours] - wanted[rows, theirs] <= _TIE * lead
+    tied = wanted[rows, ours] - wanted[rows, theirs] <= TIE * lead
     far = distance > max(_NEXT_CELL, _NEAR_A_POINT * max(size))
     yield Loss(float(np.mean(far & ~tied)), limit, "share of keypoints moved")
     shift = rms(got[rows, ours] - wanted[rows, ours]) / (lead or 1.0)
@@ -215,6 +219,10 @@ def _embedding(pair: Pair) -> Iterator[Loss]:
     ours, theirs = (np.linalg.norm(each, axis=axis) for each in (wanted, got))
     cosines = np.where(ours + theirs > 0, (wanted * got).sum(axis) / (ours * theirs + 1e-300), 1)
     yield Loss(max(1 - float(cosines.mean()), 0), pair.limit(_COSINE), "cosine distance")
+    least = float(cosines.reshape(len(wanted), -1).mean(axis=1).min())
+    yield Loss(
+        1 - least, _ONE_SAMPLE**2 * pair.limit(_COSINE), "cosine distance on the worst sample"
+    )
     yield Loss(rms(theirs - ours) / (rms(ours) or 1), pair.limit(_NOISE), "change of length")
 
 

@@ -36,6 +36,7 @@ Form = Literal[
 class Meaning:
     task: Task = "values"
     form: Form = "numbers"
+    # With an axis, "values" may be rival classes after all, so int8 must keep the top one.
     axis: int | None = None
     # Of boxes: x1, y1, x2, y2, and not the centre and the size.
     corners: bool = False
@@ -44,6 +45,8 @@ class Meaning:
     # Of integers that a QuantizeLinear made: the scale and the zero point of the numbers in them.
     scale: float | None = None
     zero_point: int = 0
+    # Where a name gave this meaning: the one without names, which the output is held to as well.
+    unnamed: Meaning | None = None
 
     def numbers(self, array: Array) -> Array:
         if self.scale is None or array.dtype.kind == "f":

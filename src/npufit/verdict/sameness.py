@@ -29,7 +29,7 @@ _STEPS_TO_SHOW, _WIDEST_GRID = 4, 3.0
 # The largest of many errors is about this many times the typical one.
 _LARGEST_OF_MANY = 4.0
 # Of integers that differ: how many may lie beyond a near-tie, for each that lies at one.
-_BEYOND_A_TIE, _SHARE_OF_A_SLICE, _FEWEST_IN_A_SLICE = 0.1, 0.25, 8
+BEYOND_A_TIE, _SHARE_OF_A_SLICE, _FEWEST_IN_A_SLICE = 0.1, 0.25, 8
 
 
 @dataclass(frozen=True)
@@ -74,11 +74,11 @@ class Errors:
             level = of_spread * size + allowance.of_spread * group.spread + step / 2
             least[group.members] += level + _FP16_STEP * (precision == "fp16")
         self._least = np.maximum(least, np.finfo(least.dtype).tiny)
-        self._levels, count = np.zeros(least.shape, np.intp), 0
+        self.levels, count = np.zeros(least.shape, np.intp), 0
         for group in groups:
             own = levels_of(wanted[group.members], min(group.spread, group.bulk))
-            self._levels[group.members], count = own + count, count + int(own.max()) + 1
-        self._error = self._stretched(got - wanted)
+            self.levels[group.members], count = own + count, count + int(own.max()) + 1
+        self._error = self.of(got)
         self._draws: list[Array] = []
 
     def add_draw(self, noise: Array) -> None:
@@ -115,10 +115,14 @@ class Errors:
         times = (self._excess(*each, samples).times for each in zip(draws, others, strict=True))
         return max(1.0, *times) if len(draws) > 2 else 1.0
 
-    def floor(self) -> tuple[Array, Array, Array]:
-        """For each value: its usual noise; the draws' power and the error, both in that unit."""
+    def floor(self) -> tuple[Array, Array]:
+        """For each value: its usual noise, and the draws' power in that unit."""
         expected, power = self._noise(self._draws)
-        return self._least * expected, power, self._error / self._least / expected
+        return self._least * expected, power
+
+    def of(self, got: Array) -> Array:
+        """The errors of any model, as they are held against this floor."""
+        return self._stretched(got - self._wanted)
 
     def faints(self) -> Array:
         """For each probability, how near to 0 or 1 all are alike. For other values, 0."""
@@ -133,7 +137,7 @@ class Errors:
         power = np.zeros_like(least)
         for draw in draws:
             power += np.square(np.clip(draw / least, -1e12, 1e12)) / len(draws)
-        expected, levels = np.ones_like(least), self._levels
+        expected, levels = np.ones_like(least), self.levels
         for group, _ in self._groups if draws else ():
             own = levels[group.members]
             expected[group.members] = np.hypot(noise_by_level(own, power[group.members]), 1)
@@ -143,7 +147,7 @@ class Errors:
         expected, power = self._noise(draws)
         with np.errstate(over="ignore"):
             error = np.square(np.clip(error / self._least / expected, -1e12, 1e12))
-        regions = self._regions(error, power, self._levels, samples, len(draws))
+        regions = self._regions(error, power, self.levels, samples, len(draws))
         return max(regions, key=lambda each: each.times)
 
     def _regions(
@@ -185,16 +189,25 @@ def _times(error: Array, power: Array, count: Array | int) -> Array:
     return np.asarray(np.sqrt(error / np.maximum(power, 1)) / (1 + 1 / np.sqrt(count)))
 
 
+def most_squares(power: Array, count: Array | int, times: float) -> Array:
+    """The sum of squares at which so many errors, with this sum of power, are `times` the floor."""
+    return np.asarray(count * np.square(times / _times(np.ones(()), power / count, count)))
+
+
+def too_many_in_a_slice(size: float) -> float:
+    return max(_FEWEST_IN_A_SLICE, _SHARE_OF_A_SLICE * size)
+
+
 def wrong_integers(wanted: Array, got: Array, settled: Array) -> str | None:
     """What is wrong, if anything. `settled` is `got` without the changes at near-ties."""
     wrong = wanted != settled
     count, changed = np.count_nonzero(wrong), np.count_nonzero(wanted != got)
-    if count > _BEYOND_A_TIE * (changed - count):
+    if count > BEYOND_A_TIE * (changed - count):
         return f"{count:,} of {wanted.size:,} values differ where there is no near-tie"
     for axis in range(1, wrong.ndim if count else 0):
         counts = wrong.sum(tuple(each for each in range(wrong.ndim) if each != axis))
         size = wrong.size // wrong.shape[axis]
-        if counts.max() >= max(_FEWEST_IN_A_SLICE, _SHARE_OF_A_SLICE * size):
+        if counts.max() >= too_many_in_a_slice(size):
             where = f"at {counts.argmax()} of axis {axis - 1}"
             return f"{counts.max():,} of the {size:,} values {where} differ"
     return None

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from npufit.tensors.compare import show_slices
-from npufit.tensors.guard import own_ranges
+from npufit.tensors.slices import own_ranges, show_slices
 from npufit.tensors.spec import Array
 
 # Values are loud if they are this many times larger than all the others...

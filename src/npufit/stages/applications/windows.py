@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 
 import onnx_ir as ir
@@ -70,7 +69,7 @@ class Windowed(Application):
         # The main job is the heaviest window.
         main = max(stages, key=lambda each: (bool(each.window), each.operations))
         self._order = sorted(range(len(stages)), key=lambda each: stages[each] is not main)
-        given = islice(reference.calibration, _MOST_TO_CALIBRATE) if int8 else reference.samples
+        given = reference.calibration.spread(_MOST_TO_CALIBRATE) if int8 else reference.samples
         samples, jobs = _samples_of(stages, given), []
         for index in self._order:
             file = save_model(stages[index].model, scratch / f"stage{index + 1}.onnx")[-1]

@@ -25,7 +25,7 @@ from npufit.stages.job.job import Job
 from npufit.stages.job.reference import Reference
 from npufit.stages.job.truth import Truth
 from npufit.tensors.spec import Sample
-from npufit.verdict.judge import is_only_imprecise
+from npufit.verdict.comparisons import is_only_imprecise, with_screened
 from npufit.verdict.samples import is_telling
 
 _PLEASE_REPORT = "the compile itself agreed, so please report this with the model"
@@ -122,7 +122,14 @@ def _compare(
                 with LoadedModel(folder, simulate, None, None) as simulator:
                     results += islice(runs(simulator, reference), count, None)
             last = reference.compare(results, model.engine, precision, "built", model.ran)
+            last = with_screened(last, _widened(reference, pieces))
             yield replace(last, samples=count, entry=name or None), results
+
+
+def _widened(reference: Reference, pieces: Sequence[Piece]) -> Comparison | None:
+    """What the search saw of this build on the samples that calibrated it."""
+    own = (e.best.judgement for e in pieces if e.job.reference.calibrated is reference.calibrated)
+    return next((each.widened for each in own if each), None)
 
 
 def _difference(last: Comparison, job: Job) -> Finding:

@@ -17,7 +17,7 @@ from npufit.stages.job.job import Job
 from npufit.stages.job.reference import Reference
 from npufit.stages.search.plan import Trial
 from npufit.tensors.spec import Sample
-from npufit.verdict.judge import is_another_function
+from npufit.verdict.comparisons import is_another_function
 
 
 def runs(model: LoadedModel, reference: Reference) -> Iterator[Sample]:

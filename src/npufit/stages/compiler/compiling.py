@@ -35,7 +35,7 @@ def compile_for(
     if camera and not target.devices:  # else each part that reads the picture is changed
         model = for_camera(model, camera)
     samples = [framed(sample, camera) for sample in reference.samples]
-    chosen = reference.calibration.spread(MOST_FOR_A_VENDOR)
+    chosen = reference.calibration.with_ends(MOST_FOR_A_VENDOR)
     calibration = replace(chosen, read=lambda: (framed(each, camera) for each in chosen.read()))
     request = Request(model, settings, samples, folder, calibration, requested=requested, plan=plan)
     built = compile_parts(target, request) if target.devices else target.compile(request)

@@ -11,13 +11,14 @@ from npufit.backends.protocol import Compilation, Int8Plan, get_backend
 from npufit.backends.worker import meanwhile
 from npufit.model.lineage import origins
 from npufit.model.switches import constant_advice
-from npufit.results import Comparison, Finding, Ran
+from npufit.results import Comparison, Engine, Finding, Ran
 from npufit.runtime.processor import lacking
 from npufit.stages import codes
 from npufit.stages.compiler.compiling import compile_for
 from npufit.stages.job.reference import Reference
 from npufit.stages.job.target import Target
-from npufit.verdict.judge import is_only_imprecise
+from npufit.tensors.spec import Sample
+from npufit.verdict.comparisons import is_only_imprecise, with_screened
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,9 @@ class Judgement:
     plan: Int8Plan | None = None
     # Whether it differs, and no known limit says why.
     unexplained: bool = False
+    # On the reference's samples and the calibrated ones: the outputs, and their comparison.
+    all_outputs: Sequence[Sample] = ()
+    widened: Comparison | None = None
 
 
 def judge(
@@ -44,8 +48,11 @@ def judge(
     requested: Sequence[str] = (),
     plan: Int8Plan | None = None,
 ) -> Judgement:
+    wide = reference.widened()
     with meanwhile(_first_draw(target, reference)):
-        compilation = compile_for(target, model, reference, folder, requested, plan or Int8Plan())
+        compilation = compile_for(target, model, wide, folder, requested, plan or Int8Plan())
+    outputs = compilation.outputs
+    compilation = replace(compilation, outputs=outputs[: len(reference.samples)])
     findings = _explained([*map(target.assessor.on_board, compilation.findings)], foreseen)
     findings = _with_advice(findings, model.graph)
     if compilation.part is None:
@@ -64,15 +71,24 @@ def judge(
     ran: Ran = "simulator" if engine == "simulator" else "binary"
     ran = "stand-in" if stand_ins(compilation, target) else ran
     precision = target.settings.precision
-    comparison = reference.compare(compilation.outputs, engine, precision, "built", ran)
+    comparison, widened = compare_widely(reference, outputs, engine, precision, ran)
     findings += [each for each in foreseen if each.verdict == "risk"]
     known = [each for each in foreseen if each.verdict == "wrong"]
     if not comparison.agrees:
         findings += [*known, difference(comparison, explained=bool(known))]
     unexplained = not comparison.agrees and not known
-    return Judgement(
-        compilation, findings, [comparison], folder, model, requested, plan, unexplained=unexplained
-    )
+    made = Judgement(compilation, findings, [comparison], folder, model, requested, plan)
+    return replace(made, unexplained=unexplained, all_outputs=outputs, widened=widened)
+
+
+def compare_widely(
+    reference: Reference, outputs: Sequence[Sample], engine: Engine, precision: str, ran: Ran
+) -> tuple[Comparison, Comparison | None]:
+    """`outputs` are for the widened reference. The second result is `Judgement.widened`."""
+    own = reference.compare(outputs[: len(reference.samples)], engine, precision, "built", ran)
+    wide = reference.widened()
+    widened = None if wide is reference else wide.compare(outputs, engine, precision, "built", ran)
+    return with_screened(own, widened), widened
 
 
 def _first_draw(target: Target, reference: Reference) -> Iterator[object]:

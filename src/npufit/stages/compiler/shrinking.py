@@ -24,7 +24,7 @@ from npufit.results import SEVERITY, Comparison, Finding
 from npufit.stages import codes
 from npufit.stages.job.target import Target
 from npufit.tensors.spec import Sample
-from npufit.verdict.judge import is_another_function
+from npufit.verdict.comparisons import is_another_function
 
 _MOST_COMPILES = 120
 # A part of a model that takes this many times as long as the whole has hung.
@@ -47,7 +47,8 @@ class Failure:
     # Where the answers are wrong: the worst output, and its error.
     tensor: str | None = None
     error: float = 0.0
-    is_model_output: bool = False
+    # Whether the judge takes that error for rounding.
+    is_rounding: bool = False
 
     def is_like(self, other: "Failure") -> bool:
         ours, theirs = self.finding, other.finding
@@ -83,7 +84,7 @@ class Shrinker:
         self.compiles = 0
 
     def failures(self, section: Section, ends: Sequence[str] = ()) -> list[Failure]:
-        """The worst first. Outputs named in `ends` are also judged as a model's outputs are."""
+        """The worst first. Outputs named in `ends` are also measured as a model's outputs are."""
         self.compiles += 1
         left = budget.current().left
         time_left = f" ({max(left, 0):.0f} s left)" if left < math.inf else ""
@@ -116,14 +117,17 @@ class Shrinker:
             distance = noise.distance_as_output if value.name in ends else noise.distance
             errors[value] = distance(wanted, array) if wanted.shape == array.shape else math.inf
         worst = max(errors, key=lambda value: errors[value])
-        if errors[worst] <= noise.tolerance:
-            known = feed(graph, section.sample)
-            over = (
-                v for v in errors if noise.is_over_floor(got[name_of(v)], section.model, v, known)
-            )
-            if (small := next(over, None)) is None:
-                return []
-            worst = small
+        known = feed(graph, section.sample)
+        suspects = [each for each in errors if noise.suspects(errors[each])]
+        faults = (
+            each
+            for each in sorted(suspects, key=lambda value: -errors[value])
+            if not noise.explains(got[name_of(each)], section.model, each, known)
+        )
+        fault = next(faults, None)
+        if fault is None and errors[worst] <= noise.tolerance:
+            return []
+        worst = fault or worst
         node, engine = worst.producer(), self._target.backend.engine
         assert node is not None
         size = f"by {errors[worst]:.2g} of its range" if errors[worst] < math.inf else "wholly"
@@ -135,17 +139,7 @@ class Shrinker:
             operator=node.op_type,
             source="simulator" if engine == "simulator" else "onnxruntime",
         )
-        return [Failure(section, finding, name_of(worst), errors[worst], worst.name in ends)]
-
-    def is_rounding(self, failure: Failure) -> bool:
-        model, sample = failure.section.model, failure.section.sample
-        wrong = [each for each in model.graph.outputs if each.name == failure.tensor]
-        distance = self.noise.distance_as_output if failure.is_model_output else None
-        if failure.error <= self.noise.tolerance:  # then it failed by being above the floor
-            return False
-        return bool(wrong) and self.noise.explains(
-            failure.error, model, wrong[0], feed(model.graph, sample), distance
-        )
+        return [Failure(section, finding, name_of(worst), errors[worst], fault is None)]
 
     def whole(
         self, model: ir.Model, sample: Sample, nodes: Sequence[ir.Node] = ()
@@ -169,7 +163,7 @@ class Shrinker:
         best, ends = failure, [*map(name_of, model.graph.outputs)]
         tried: set[frozenset[ir.Node]] = set()
         # Rounding also moves an inner tensor past the tolerance, and is another failure.
-        genuine = not self.is_rounding(failure)
+        genuine = not failure.is_rounding
 
         def fails(nodes: Sequence[ir.Node]) -> bool:
             nonlocal best
@@ -181,7 +175,7 @@ class Shrinker:
             tried.add(frozenset(nodes))
             section = cut(model, nodes, sample)
             for each in self.failures(section, ends) if section else ():
-                if each.is_like(failure) and not (genuine and self.is_rounding(each)):
+                if each.is_like(failure) and not (genuine and each.is_rounding):
                     best = each
                     return True
             return False

@@ -20,6 +20,7 @@ from npufit.model.masks import is_mask
 from npufit.model.shapes import weight_bytes
 from npufit.placement.constraints import CPU, NPU, Constraints
 from npufit.rewrites.driver import AT_EDGES, Permissions, permissions
+from npufit.stages.job.calibrated import with_calibrated
 from npufit.stages.job.constraints import read_constraints
 from npufit.stages.job.reference import Reference, make_reference, scale_notices
 from npufit.stages.job.samples import passes_an_end, real_samples
@@ -169,16 +170,11 @@ class Job:
         made = make_reference(
             self.source, o.inputs, o.tolerance, precision, o.metric, o.expected, o.task
         )
-        if not o.budget or precision != "int8":
+        if o.budget and precision == "int8":
+            made = _within(o.budget, made, self.budget.spent - start)
+        if not made.holds_out:
             return made
-        a_sample = _RUNS_TO_CALIBRATE * (self.budget.spent - start) / len(made.samples)
-        most = max(int(_FOR_CALIBRATION * o.budget / a_sample), _FEWEST_TO_CALIBRATE)
-        if most >= len(made.calibration):
-            return made
-        notice = f"to fit --budget, calibration uses {most} of {len(made.calibration):,} samples"
-        return replace(
-            made, calibration=made.calibration.spread(most), notices=[*made.notices, notice]
-        )
+        return with_calibrated(made, self.source, simulated=bool(self.target.backend.recipe))
 
     @cached_property
     def _streams(self) -> tuple[Reference, Reference] | None:
@@ -226,3 +222,14 @@ class Job:
     @cached_property
     def truth(self) -> Truth | None:
         return read_truth(self.options.labels, self.options.inputs, self.source, self.reference)
+
+
+def _within(budget: float, made: Reference, seconds: float) -> Reference:
+    """With as many samples to calibrate on as there is time for. `made` took `seconds`."""
+    a_sample = _RUNS_TO_CALIBRATE * seconds / len(made.samples)
+    most = max(int(_FOR_CALIBRATION * budget / a_sample), _FEWEST_TO_CALIBRATE)
+    if most >= len(made.calibration):
+        return made
+    notice = f"to fit --budget, calibration uses {most} of {len(made.calibration):,} samples"
+    fewer = made.calibration.with_ends(most)
+    return replace(made, calibration=fewer, notices=[*made.notices, notice])

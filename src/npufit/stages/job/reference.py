@@ -45,6 +45,15 @@ _FOR_APPROXIMATIONS, _FOR_ANOTHER_MACHINE = Allowance(5e-3, 5e-3), Allowance(1e-
 
 
 @dataclass(frozen=True)
+class Calibrated:
+    """Samples that int8 was calibrated on. `floor` is of the held-out ones and then these."""
+
+    samples: Sequence[Sample]
+    answers: Sequence[Answer]
+    floor: Callable[[str], Floor]
+
+
+@dataclass(frozen=True)
 class Reference:
     samples: Sequence[Sample]
     calibration: Selection
@@ -72,6 +81,18 @@ class Reference:
     is_a_step: bool = False
     # By sample, answers that npufit's own form of the model has given too. The floor reads them.
     reproduced: dict[int, Sample] = field(default_factory=dict)
+    # Whether `calibration` holds other samples than `samples`, and those of them that are compared.
+    holds_out: bool = False
+    calibrated: Calibrated | None = None
+    asks_sameness: bool = True
+
+    def widened(self) -> "Reference":
+        """With the calibrated samples after its own, which have answered the first question."""
+        if (more := self.calibrated) is None:
+            return self
+        samples, answers = [*self.samples, *more.samples], [*self.answers, *more.answers]
+        wide = replace(self, samples=samples, answers=answers, floor=more.floor, calibrated=None)
+        return replace(wide, asks_sameness=False)
 
     def note_reproduced(self, results: Sequence[Sample]) -> None:
         """Where they equal the original's to the last bit, the floor needs no exact run."""
@@ -108,6 +129,7 @@ class Reference:
         floor, usual = self.floor("int8" if self.quantized else precision), TOLERANCES[precision]
         plain = Standard(self.answers, self.meanings, floor, precision, usual, seeded=self.seeded)
         plain, given = replace(plain, allowance=self.allowance, varied=self.varied), self.tolerance
+        plain = replace(plain, asks_sameness=self.asks_sameness)
         if subject == "fitted":  # an option may only tighten this
             tighter = given is not None and given <= usual and not self.metric
             return replace(plain, tolerance=given or 0.0, bounded=True) if tighter else plain
@@ -127,7 +149,8 @@ class Reference:
             outputs = [by_metric(value, tolerance), *(each for each in outputs if not each.agrees)]
         agrees = all(each.agrees for each in outputs)
         made = Comparison(agrees, subject, engine, tolerance, len(results), tuple(outputs), ran)
-        return replace(made, streamed=bool(self.state))
+        bounded = standard.bounded or (bool(self.metric) and self.tolerance is not None)
+        return replace(made, streamed=bool(self.state), bounded=bounded)
 
 
 def make_reference(
@@ -146,7 +169,7 @@ def make_reference(
     if metric is not None and not callable(metric):
         raise NpufitError("metric must be a function of the two models' outputs.")
     graph = source.simplified.graph
-    calibration = None
+    calibration, holds_out = None, False
     camera = source.camera
     if inputs is None:
         for spec in specs_of(graph.inputs):
@@ -161,9 +184,9 @@ def make_reference(
             )
     elif precision == "int8" and not is_quantized(graph):
         progress.step("reading the samples")
-        samples, calibration, notices = held_out(
-            Selection.of_all(lambda: real_samples(source, inputs, calibrating=True))
-        )
+        given = Selection.by_content(lambda: real_samples(source, inputs, calibrating=True))
+        samples, calibration, notices = held_out(given)
+        holds_out = len(calibration) < len(given)
         notices += repeat_notices(source, inputs)
     else:
         samples = list(islice(real_samples(source, inputs), MOST_SAMPLES + 1))
@@ -211,7 +234,7 @@ def make_reference(
     made = replace(made, tolerance=tolerance, metric=metric)
     if expected is not None:
         return replace(made, foreign=True, allowance=_FOR_ANOTHER_MACHINE)
-    return replace(made, calibration=calibration or made.calibration)
+    return replace(made, calibration=calibration or made.calibration, holds_out=holds_out)
 
 
 def reference_to(

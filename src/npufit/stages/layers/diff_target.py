@@ -53,7 +53,7 @@ def against_target(job: Job) -> DiffResult:
     sample, agrees = reference.samples[index], judgement.comparisons[0].agrees
     shrinker = Shrinker(target, reference.noise(precision))
     whole = None if agrees else shrinker.wrong_whole(model, sample, (), *judgement.comparisons)
-    genuine = whole and not shrinker.is_rounding(whole)
+    genuine = whole and not whole.is_rounding
     failure = smallest(source, model, sample, shrinker, whole) if whole and genuine else None
     taps = [each for each in tappable(source, model) if each.name not in _inner_tensors(failure)]
     if job.budget.left <= 0:

@@ -15,7 +15,7 @@ from npufit.stages.job.reference import Reference
 from npufit.stages.job.source import Source
 from npufit.stages.layers.counterparts import Counterpart
 from npufit.tensors.compare import Answer
-from npufit.verdict.judge import is_another_function
+from npufit.verdict.comparisons import is_another_function
 
 # fp32 arithmetic leaves a layer's own error below this. A run with more in many layers is fp16.
 _FP32_ROUNDING, _MANY_LAYERS, _FEWEST_LAYERS = 2e-5, 0.1, 3

@@ -11,9 +11,8 @@ from npufit.stages.compiler.judge import Judgement
 from npufit.stages.compiler.timing import estimate_of
 from npufit.stages.job.target import Target
 from npufit.stages.search.fitting import Fitted, Form
-from npufit.tensors.guard import worst
 from npufit.timings import Estimate
-from npufit.verdict.judge import severity
+from npufit.verdict.comparisons import severity, worst_error
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,7 @@ class Trial:
 
     @property
     def error(self) -> float:
-        return worst(self.built) if self.built else math.inf
+        return worst_error(self.built) if self.built else math.inf
 
     @property
     def severity(self) -> float:

@@ -13,7 +13,7 @@ from npufit.model.ranges import Ranges
 from npufit.model.work import count_operations
 from npufit.quantization.balancing import balance_products
 from npufit.quantization.calibration import METHODS, calibrate
-from npufit.quantization.convolutions import correct_biases, equalize_convolutions
+from npufit.quantization.convolutions import correct_biases, equalize_convolutions, offsets_of
 from npufit.quantization.forms import STANDARD, WEIGHTS, fastest_form, forms_of, in_form
 from npufit.quantization.layers import (
     around,
@@ -52,7 +52,7 @@ class Quantizer:
         floats: list[ir.Node] = []
         calibrates = not self.by_vendor and self.forms != [WEIGHTS]
         if self.by_vendor:
-            self.calibration = self.calibration.spread(MOST_FOR_A_VENDOR)
+            self.calibration = self.calibration.with_ends(MOST_FOR_A_VENDOR)
         elif calibrates:
             self._model = model.clone()
             with_plain_biases(self._model)
@@ -93,10 +93,19 @@ class Quantizer:
         form = self.form(plan)
         nodes = in_form([each for each in self.nodes if each.name not in plan.kept], form)
         if form == WEIGHTS:
-            return with_int8_weights(self._fitted, {*map(name_of, nodes)}, blocks=self._blocks)
+            names = {*map(name_of, nodes)}
+            # As a repair it has samples. A decoder starts from it, and has none.
+            model = self._with_loud_channels_eased(names) if self.forms[1:] else self._fitted
+            return with_int8_weights(model, names, blocks=self._blocks)
         corrected = correct_biases(self._model, [*map(name_of, nodes)], self._means)
         ranges = self._ranges[self.method(plan)]
         return to_qdq(corrected, nodes, ranges, inputs_only=form != STANDARD)
+
+    def _with_loud_channels_eased(self, names: set[str]) -> ir.Model:
+        """A loud input channel multiplies the rounding of its weights."""
+        model, samples = self._fitted.clone(), self.calibration.spread(_SAMPLES_FOR_RANGES)
+        balance_products(model, samples, fewest_rows=1)  # no activation is cut off in this form
+        return correct_biases(model, names, offsets_of(model, samples), by_pairs=False)
 
     def all_in_higher_precision(self, plan: Int8Plan) -> Int8Plan:
         names = (name for name in map(name_of, self.nodes) if name not in plan.mixing)
@@ -113,7 +122,8 @@ class Quantizer:
     @cached_property
     def _ranges(self) -> dict[str, Ranges]:
         progress.step(f"calibrating on {len(self.calibration):,} samples")
-        return calibrate(self._model, [*map(name_of, tensors_of(self.nodes))], self.calibration)
+        names = [*map(name_of, tensors_of(self.nodes))]
+        return calibrate(self._model, names, self.calibration.as_read())
 
     @cached_property
     def mixing(self) -> list[ir.Node]:
@@ -124,7 +134,8 @@ class Quantizer:
     def ranked(self, plan: Int8Plan, results: Sequence[Sample]) -> list[tuple[ir.Value, float]]:
         """It is measured once for each form."""
         if (form := self.form(plan)) not in self._rankings:
-            samples = hardest(self._reference.samples, self._reference.answers, results)
+            wide = self._reference.widened()
+            samples = hardest(wide.samples, wide.answers, results)
             if form == STANDARD:
                 rounded = rounded_tensors(self.nodes, float_products=not self.by_vendor)
             else:

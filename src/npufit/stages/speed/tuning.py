@@ -15,7 +15,7 @@ from npufit.backends.worker import JobDied, JobError, watching_for_stops
 from npufit.errors import NpufitError, summary
 from npufit.model.graph import specs_of
 from npufit.runtime.manifest import MANIFEST
-from npufit.stages.compiler.judge import Judgement
+from npufit.stages.compiler.judge import Judgement, compare_widely
 from npufit.stages.job.reference import Reference
 from npufit.stages.job.target import Target
 from npufit.stages.speed.entries import UNTOUCHED, Entry
@@ -194,21 +194,22 @@ class Tuner:
     def _verify(self, runner: _Runner) -> Judgement | None:
         assert runner.built is not None
         progress.step(f"comparing {runner.entry.label} with the original")
-        precision = self._target.settings.precision
+        precision, reference = self._target.settings.precision, self._reference
         (runner.folder / MANIFEST).unlink(missing_ok=True)
         try:
             with runner.entry.load(self._target, runner.folder, runner.built) as model:
-                outputs = [model.run(each) for each in self._reference.samples]
+                outputs = [model.run(each) for each in reference.widened().samples]
         except NpufitError as error:
             runner.outcome = f"refused: {error}"
             return None
-        comparison = self._reference.compare(outputs, model.engine, precision, "built", model.ran)
+        comparison, widened = compare_widely(reference, outputs, model.engine, precision, model.ran)
         if not comparison.agrees:
             runner.outcome = "its answers differ"
             return None
         (runner.folder / MANIFEST).unlink()
-        built = replace(runner.built, outputs=outputs)
-        return Judgement(built, [], [comparison], runner.folder, runner.entry.model)
+        built = replace(runner.built, outputs=outputs[: len(reference.samples)])
+        made = Judgement(built, [], [comparison], runner.folder, runner.entry.model)
+        return replace(made, all_outputs=outputs, widened=widened)
 
 
 def _report(runners: Sequence[_Runner], winner: _Runner, seconds: float, stopped: bool) -> Tuning:

@@ -1,4 +1,4 @@
-/* Whether an output is as close to the original's as rounding explains. */
+/* Whether an output is within the limits that npufit's judge has worked out for it. */
 #ifndef VERIFY_JUDGE_H
 #define VERIFY_JUDGE_H
 

@@ -19,7 +19,7 @@ from npufit.stages.search.plan import Trial
 from npufit.stages.search.quantizer import Quantizer
 from npufit.stages.search.repair import Proposals, Repair
 from npufit.stages.search.search import Search
-from npufit.verdict.judge import is_another_function
+from npufit.verdict.comparisons import is_another_function
 
 _TENSORS_TO_KEEP, _BLAMED = (1, 2, 4, 8, 16, 32), 3
 # With more of its operations in a higher precision, it is no int8 model.
@@ -35,7 +35,7 @@ def propose(search: Search, trial: Trial) -> Proposals:
     # What the chip refuses is settled first, as that changes what there is to round.
     if quantizer is None or trial.built is None or trial.refusals:
         return
-    if (form := quantizer.form(own)) == WEIGHTS:
+    if quantizer.form(own) == WEIGHTS:
         return
     tried = [each.int8 for each in search.tried if each.differs_only_in_int8(plan)]
     repairs = search.job.options.repair and not trial.agrees
@@ -52,13 +52,25 @@ def propose(search: Search, trial: Trial) -> Proposals:
     # In an engine that fuses them, unrounded activations cost less than layers in floats.
     forms = quantizer.forms_after(own) if repairs else []
     yield from _in_forms(trial, forms[:-1] if _may_fuse(search.job) else [])
-    for nodes in _ever_more_sensitive(quantizer, trial) if repairs else ():
-        if len(nodes) > max(len(e.sensitive) for e in tried if quantizer.form(e) == form):
-            words = f"int8 with a higher precision at {len(nodes)} of the nodes"
-            yield words, replace(plan, int8=replace(own, sensitive=nodes))
-    yield from _in_forms(trial, forms)
+    yield from _with_sensitive(quantizer, trial, own, tried) if repairs else ()
+    # A tensor that is rounded on both sides of an activation needs a form and a kept layer at once.
+    for later in forms[:-1]:
+        yield from _in_forms(trial, [later])
+        yield from _with_sensitive(quantizer, trial, replace(own, form=later), tried)
+    yield from _in_forms(trial, forms[-1:])
     if repairs and trial.target.higher_precision == "int16":  # its user has no floats to turn to
         yield "all layers in int16", replace(plan, int8=quantizer.all_in_higher_precision(own))
+
+
+def _with_sensitive(
+    quantizer: Quantizer, trial: Trial, own: Int8Plan, tried: Sequence[Int8Plan]
+) -> Proposals:
+    form = quantizer.form(own)
+    most = max((len(e.sensitive) for e in tried if quantizer.form(e) == form), default=0)
+    for nodes in _ever_more_sensitive(quantizer, trial, own):
+        if len(nodes) > most:
+            words = f"int8 with a higher precision at {len(nodes)} of the nodes"
+            yield words, replace(trial.plan, int8=replace(own, sensitive=nodes))
 
 
 def _in_forms(trial: Trial, forms: Sequence[Int8Form]) -> Proposals:
@@ -91,15 +103,17 @@ def keeps(old: Trial, new: Trial) -> bool:
     )
 
 
-def _ranked(quantizer: Quantizer, trial: Trial) -> list[tuple[ir.Value, float]]:
+def _ranked(quantizer: Quantizer, trial: Trial, own: Int8Plan) -> list[tuple[ir.Value, float]]:
     assert trial.judgement is not None
-    return quantizer.ranked(trial.plan.int8, trial.judgement.compilation.outputs)
+    return quantizer.ranked(own, trial.judgement.all_outputs)
 
 
-def _ever_more_sensitive(quantizer: Quantizer, trial: Trial) -> Iterator[tuple[str, ...]]:
+def _ever_more_sensitive(
+    quantizer: Quantizer, trial: Trial, own: Int8Plan
+) -> Iterator[tuple[str, ...]]:
     kept, count = list[ir.Node](), 0
-    for value, _ in _ranked(quantizer, trial):
-        near = quantizer.around(value, trial.plan.int8)
+    for value, _ in _ranked(quantizer, trial, own):
+        near = quantizer.around(value, own)
         new = [each for each in near if each not in (*kept, *quantizer.mixing)]
         if new and count < _TENSORS_TO_KEEP[-1] and quantizer.share([*kept, *new]) <= _MOST_KEPT:
             kept, count = [*kept, *new], count + 1
@@ -121,7 +135,7 @@ def conclude(search: Search, trial: Trial) -> None:
         return
     rounded = {
         value.producer() or value.consumers()[0]: error
-        for value, error in reversed(_ranked(quantizer, trial))
+        for value, error in reversed(_ranked(quantizer, trial, own))
         if not own.kept >= {*map(name_of, quantizer.around(value, own))}
     }
     blamed = sorted(rounded, key=lambda node: -rounded[node])[:_BLAMED]

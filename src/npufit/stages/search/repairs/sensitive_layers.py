@@ -16,7 +16,7 @@ from npufit.results import Finding
 from npufit.stages.search.plan import Trial
 from npufit.stages.search.repair import Proposals, Repair
 from npufit.stages.search.search import Search
-from npufit.verdict.judge import is_another_function
+from npufit.verdict.comparisons import is_another_function
 
 _TENSORS_TO_MOVE = (1, 3, 8, 20)
 
@@ -45,7 +45,8 @@ def _ever_more(search: Search, trial: Trial, precision: str) -> Iterator[list[ir
     model, reference = trial.fitted.model, search.job.reference
     tensors = {name_of(each): each for each in tensors_of(trial.target.own_nodes(model))}
     ranges = observe_ranges(model, reference.samples)
-    samples = hardest(reference.samples, reference.answers, trial.judgement.compilation.outputs)
+    wide = reference.widened()
+    samples = hardest(wide.samples, wide.answers, trial.judgement.all_outputs)
     own = {name: ranges[name] for name in tensors if name in ranges}
     moved, most = list[ir.Node](), MOST_MOVED * count_operations(model.graph)
     for count, name in enumerate(sensitivities(model, own, samples, precision), 1):

@@ -10,7 +10,7 @@ from npufit.stages.search.forms import MOST_PLACES, curing_form
 from npufit.stages.search.plan import Trial
 from npufit.stages.search.repair import Proposals, Repair
 from npufit.stages.search.search import Search
-from npufit.verdict.judge import is_another_function
+from npufit.verdict.comparisons import is_another_function
 
 
 def propose(search: Search, trial: Trial) -> Proposals:
@@ -31,7 +31,7 @@ def propose(search: Search, trial: Trial) -> Proposals:
         whole = shrinker.wrong_whole(model, sample, trial.target.own_nodes(model), built)
         if whole is None:
             return
-        if shrinker.is_rounding(whole):
+        if whole.is_rounding:
             message = (
                 f"{difference.message}; rounding each layer to {job.precision} alone does that"
             )

@@ -1,7 +1,10 @@
+"""What `error` measures in floats, and what a tolerance lets pass."""
+
 import numpy as np
 import pytest
+from verdicts import by_tolerance
 
-from npufit.tensors.compare import Answer, Decision, compare
+from npufit.tensors.compare import Answer, Decision
 
 
 def normal(*shape):
@@ -10,7 +13,7 @@ def normal(*shape):
 
 def judged(wanted, got, tolerance=2e-2, decision=None):
     answer = Answer({"y": wanted}, {"y": decision} if decision else {})
-    return compare([answer], [{"y": got}], tolerance, "simulator").outputs[0]
+    return by_tolerance([answer], [{"y": got}], "fp16", tolerance)[0]
 
 
 def boxes_and_scores(score=1.0):
@@ -45,9 +48,8 @@ def test_faults_that_a_cosine_misses_or_blurs(spoil):
 
 def test_a_small_output_is_not_hidden_by_a_large_one():
     wanted = {"large": normal(64) * 1e4, "small": normal(64) * 1e-4}
-    result = compare([Answer(wanted)], [wanted | {"small": -wanted["small"]}], 2e-2, "simulator")
-    assert [output.agrees for output in result.outputs] == [True, False]
-    assert not result.agrees
+    outputs = by_tolerance([Answer(wanted)], [wanted | {"small": -wanted["small"]}], "fp16", 2e-2)
+    assert [output.agrees for output in outputs] == [True, False]
 
 
 @pytest.mark.parametrize("score", [1.0, 1e-3])
@@ -69,7 +71,14 @@ def test_a_logit_near_zero_has_no_range_of_its_own():
 
 def test_one_bad_sample_among_good_ones_fails():
     good = {"y": normal(32)}
-    assert not compare([Answer(good)] * 3, [good, {"y": -good["y"]}, good], 0.02, "board").agrees
+    results = [good, {"y": -good["y"]}, good]
+    assert not by_tolerance([Answer(good)] * 3, results, "fp16", 0.02)[0].agrees
+
+
+def test_a_tolerance_does_not_hide_a_dead_row_behind_an_offset():
+    wanted = normal(16, 32) + 200
+    output = judged(wanted, np.where(np.arange(16)[:, None] == 5, np.float32(200), wanted))
+    assert (output.error < 2e-2, output.agrees) == (True, False)
 
 
 def test_the_originals_own_nan_must_stay_where_it_is():

@@ -1,14 +1,16 @@
+"""What `error` measures in int8, and what a tolerance lets pass."""
+
 import numpy as np
 import pytest
+from verdicts import by_tolerance
 
-from npufit.tensors.compare import Answer, compare
-from npufit.tensors.guard import guard
+from npufit.tensors.compare import Answer
 
 
 def judged(wanted, got, tolerance=0.1):
     answers = [Answer({"y": each.astype("f")}) for each in wanted]
     results = [{"y": each.astype("f")} for each in got]
-    return guard(answers, results, tolerance, "onnxruntime").outputs[0]
+    return by_tolerance(answers, results, "int8", tolerance)[0]
 
 
 def noise(*shape, seed=0):
@@ -61,19 +63,19 @@ def test_a_changed_class_counts_unless_it_was_a_near_tie(margin, agrees):
     wanted[:5, 0, 99] = wanted[:5, 0].max(axis=1) - margin
     got = wanted.copy()
     got[:5, 0, 99] += margin + 0.1
-    output = judged(wanted, got)
-    assert (output.agrees, output.top1_agreement) == (agrees, 0.75)
+    assert judged(wanted, got).agrees == agrees
 
 
-@pytest.mark.parametrize("judge", [guard, compare])
+@pytest.mark.parametrize("precision", ["int8", "fp16"])
 @pytest.mark.parametrize(("shape", "count"), [((1, 5), 1), ((1, 5), 4), ((1, 84, 30), 4)])
-def test_a_lone_score_or_angle_beside_pixels_counts(judge, shape, count):
+def test_a_lone_score_or_angle_beside_pixels_counts(precision, shape, count):
     random = np.random.default_rng(0)
     wanted = random.uniform(100, 400, (count, *shape)).astype(np.float32)
     wanted[:, :, 4] = random.uniform(-0.9, -0.4, wanted[:, :, 4].shape)
     erased = wanted.copy()
     erased[:, :, 4] = 0
     answers = [Answer({"y": each}) for each in wanted]
-    assert judge(answers, [{"y": each * 1.001} for each in wanted], 0.02, "simulator").agrees
-    (output,) = judge(answers, [{"y": each} for each in erased], 0.1, "simulator").outputs
+    close = [{"y": each * 1.001} for each in wanted]
+    assert by_tolerance(answers, close, precision, 0.02)[0].agrees
+    (output,) = by_tolerance(answers, [{"y": each} for each in erased], precision, 0.1)
     assert (output.agrees, output.detail[-11:]) == (False, "4 of axis 1")
