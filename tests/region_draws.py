@@ -15,6 +15,69 @@ class RegionDraw(Dice):
         body = "s = MatMul(x, z) t = Add(s, m) p = Softmax(t) n = IsNaN(p) y = Where(n, k, p)"
         return of(body, (2, rows, 3), (2, 3, rows), m=mask.astype("f"), k=0.0)
 
+    def floor(self):
+        """From x to f, a value with a floor under it."""
+        base = self.pick(
+            "b = Abs(x)",
+            "b = ReduceL2(x, a)",
+            "s = Pow(x, two) b = ReduceMean(s, a)",
+            "b = ReduceSumSquare(x, a)",
+            "s = Mul(x, x) t = Mul(z, z) b = Add(s, t)",
+            "s = Mul(x, x) t = Mul(s, two) b = MatMul(t, w)",
+            "s = Mul(x, x) t = Add(s, e) m = Sqrt(t) b = MatMul(m, w)",
+            "s = ReduceL2(x, a) t = ReduceL2(z, a) b = Mul(s, t)",
+        )
+        floor = self.pick(
+            "f = Add(b, e)",
+            "f = Max(e, b)",
+            "f = Clip(b, e)",
+            "f = Clip(b, e, two)",
+            "g = Less(b, e) f = Where(g, e, b)",
+        )
+        size = self.shape[-1]
+        weights = np.abs(self.random.standard_normal((size, size))).astype("f")
+        constants = {"a": [self.axis], "two": 2.0, "w": weights, "e": 10.0 ** -self.number(7, 22)}
+        top = 10.0 ** self.pick(-12, -9, -6, -4, 0, 2)
+        self.within = (-top, top)
+        return f"{base} {floor}", constants
+
+    def nf593(self):
+        body, constants = self.floor()
+        end = self.pick(
+            "[here] y = Div(x, f)",
+            "r = Sqrt(f) [here] y = Div(x, r)",
+            "r = Sqrt(f) i = Reciprocal(r) [here] y = Mul(i, x)",
+            "r = Pow(f, h) [here] y = Mul(x, r)",
+            "r = Div(two, f) [here] y = Mul(x, r)",
+            "d = Abs(z) n = Add(d, e) [here] y = Div(n, f)",
+        )
+        return self.of(f"{body} {end}", 2, h=-0.5, **constants)
+
+    def nf594(self):
+        body, constants = self.floor()
+        end = self.pick("y = Log(f)", "r = Sqrt(f) y = Log(r)", "r = Mul(f, two) y = Log(r)")
+        return self.of(f"{body} {end}", 2, **constants)
+
+    def nf595(self):
+        self.within = (-(top := self.pick(1e-7, 1.0, 1e3)), top)
+        size = tuple(self.shape[-self.number(1, 2) :])
+        own = f"axis = {-len(size)}, epsilon = {self.pick('1e-12', '1e-5')}"
+        return self.of(f"y = LayerNormalization<{own}>(x, k, b)", k=size, b=size)
+
+    def nf596(self):
+        """Some rows are all hidden."""
+        self.within = self.pick((-2.0, 2.0), (-2.0, 0.1), (-2.0, -0.1))
+        hide = self.pick(
+            "[here] s = Where(g, x, fill)",
+            "[here] m = Where(g, zero, fill) s = Add(x, m)",
+            "c = Cast<to = 1>(g) k = Sub(one, c) [here] m = Mul(k, fill) s = Add(m, x)",
+            "c = Cast<to = 1>(g) k = Sub(c, one) [here] m = Mul(fill, k) s = Sub(x, m)",
+            "[here] m = Where(g, zero, fill) t = Add(x, m) u = Add(t, m) s = Mul(u, half)",
+        )
+        end = self.pick(f"Softmax<axis = {self.axis}>", "Sigmoid", "Exp")
+        constants = {"zero": 0.0, "one": 1.0, "half": 0.5, "fill": self.pick(-1e15, -1e30)}
+        return self.of(f"g = Greater(z, zero) {hide} y = {end}(s)", 2, **constants)
+
     def mask(self, **own):
         first, second = (self.pick("Equal", "Greater", "LessOrEqual", "Less") for _ in range(2))
         use = self.pick("Cast<to = 1>(n)", "Where(n, p, q)")

@@ -357,6 +357,23 @@ EXAMPLES = {
         of("y = Mul(x, x)"),
         (-900.0, 900.0),
     ),
+    "NF593": Example(
+        of("n = ReduceL2(x, a) c = Clip(n, e) y = Div(x, c)", a=[1], e=1e-12),
+        of("y = Div(x, z)", IMAGE, IMAGE),
+    ),
+    "NF594": Example(
+        of("p = Mul(x, x) c = Max(p, e) y = Log(c)", e=1e-10), of("y = Log(x)"), target="sm8650"
+    ),
+    "NF595": Example(
+        of("y = LayerNormalization<epsilon = 1e-12>(x, k)", ROWS, k=(16,)),
+        of("n, m = LayerNormalization(x, k) y = Add(n, m)", ROWS, k=(16,)),
+        target="bm1684x",
+        in_bundle=True,
+    ),
+    "NF596": Example(
+        of("m = Add(x, k) y = Softmax(m)", ROWS, k=np.triu(np.full((16, 16), -1e9, "f"), 1)),
+        of("y = Add(x, k)", k=-1e9),
+    ),
     "NF554": Example(
         of(f"y = {CORNERS}(x, , , s)", (1, 16, 148, 148), s=[1, 16, 296, 296]),
         of(f"y = {CORNERS}(x, , , s)", s=[1, 16, 15, 15]),

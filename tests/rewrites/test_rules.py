@@ -29,7 +29,8 @@ def apply_unchecked(rule, path, feeds):
     """The rule alone, so that the driver's own check cannot hide a fault in it."""
     model = load_model(path).model
     simplify(model)
-    node = next(node for node in model.graph if node.op_type in rule.operators)
+    nodes = [node for node in model.graph if node.op_type in rule.operators]
+    node = next((node for node in nodes if node.name == "here"), nodes[0])
     attempt = Attempt(Editor(model), node, observe_ranges(model, [feeds]))
     written = rule.write(attempt)
     attempt.replace(written if isinstance(written, dict) else {node.outputs[0]: written})
@@ -91,7 +92,8 @@ def test_an_approximation_needs_permission(fix_example, code):
 
 
 def with_its_toolchain(rule):
-    name = {"j5": "horizon", "bm1684x": "sophgo"}.get(EXAMPLES[rule.code].target, "rknn")
+    names = {"j5": "horizon", "bm1684x": "sophgo", "sm8650": "qualcomm"}
+    name = names.get(EXAMPLES[rule.code].target, "rknn")
     return pytest.param(rule, marks=getattr(pytest.mark, name), id=rule.code)
 
 

@@ -1,7 +1,7 @@
 """The lowest and highest value that each float tensor takes on the samples."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +20,16 @@ _LARGE_BYTES = 1 << 16
 Ranges = dict[str, tuple[float, float]]
 
 
-def observe_ranges(model: ir.Model, samples: Sequence[Sample]) -> Ranges:
+def observe_ranges(model: ir.Model, samples: Iterable[Sample]) -> Ranges:
+    runs = ranges_by_sample(model, samples)
+    if not runs:
+        return {}
+    ends = np.array([[*run.values()] for run in runs])
+    lows, highs = ends[..., 0].min(axis=0).tolist(), ends[..., 1].max(axis=0).tolist()
+    return dict(zip(runs[0], zip(lows, highs, strict=True), strict=True))
+
+
+def ranges_by_sample(model: ir.Model, samples: Iterable[Sample]) -> list[Ranges]:
     """Each tensor is reduced where it is made, so that no run holds all of them at once."""
     model = model.clone()
     graph, editor = model.graph, Editor(model)
@@ -40,7 +49,7 @@ def observe_ranges(model: ir.Model, samples: Sequence[Sample]) -> Ranges:
             graph.outputs.extend([low, high])
             taps[name_of(value)] = name_of(low), name_of(high)
     if not taps:
-        return {}
+        return []
     drop_unused(model)
     weights = _as_inputs(graph)
     with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
@@ -49,14 +58,11 @@ def observe_ranges(model: ir.Model, samples: Sequence[Sample]) -> Ranges:
             runner = Runner(file, [tap for pair in taps.values() for tap in pair])
             runs = [runner.run(sample | weights) for sample in samples]
         except NpufitError:  # the comparison with the original reports a model that does not run
-            return {}
-    return {
-        name: (
-            float(np.min([run[low] for run in runs])),
-            float(np.max([run[high] for run in runs])),
-        )
-        for name, (low, high) in taps.items()
-    }
+            return []
+    return [
+        {name: (float(run[low]), float(run[high])) for name, (low, high) in taps.items()}
+        for run in runs
+    ]
 
 
 def _as_inputs(graph: ir.Graph) -> Sample:

@@ -9,6 +9,7 @@ from npufit.model.graph import is_constant, is_foreign, operator_of, reads
 from npufit.model.lineage import origins
 from npufit.model.switches import constant_advice
 from npufit.model.work import gathers_in_order
+from npufit.profiles.constants import lost_constant
 from npufit.profiles.fusions import is_fused
 from npufit.profiles.measure import Quantity
 from npufit.profiles.measures import MEASURES, layout_of
@@ -59,6 +60,9 @@ class Assessor:
         if advice := constant_advice(node):
             found = [replace(each, fix=advice) for each in found]
         return [self.on_board(each) for each in found]
+
+    def lost_constant(self, node: ir.Node) -> Finding | None:
+        return lost_constant(node, self._profile.operators) if self.precision == "fp16" else None
 
     def _basis(self, evidence: str) -> str:
         said = "measured on a board" if evidence == "board" else self._profile.caveat or evidence

@@ -1,15 +1,14 @@
 """Tensors past fp16's largest number. A simulator that computes in fp32 does not show them."""
 
-import numpy as np
 import onnx_ir as ir
 
+from npufit.model.fills import FP16_LARGEST
 from npufit.model.graph import constant, given, name_of, operator_of
 from npufit.model.lineage import origins
 from npufit.model.ranges import Ranges
 from npufit.results import Finding
 
-OVERFLOW = "NF160"
-FP16_LARGEST = float(np.finfo(np.float16).max)
+OVERFLOW, AT_AN_EDGE = "NF160", "NF192"
 # Attention masks add numbers below this on purpose, and any large one does as well.
 _MASKING = -1e8
 _AMPLIFIERS = ("Cosh", "Exp", "Pow", "ReduceL2", "ReduceProd", "ReduceSumSquare", "Sinh")

@@ -32,6 +32,8 @@ class Attempt(Draft):
         self.integers = integers or Assumptions()
         # The inputs on whose values an approximation depends, and the range that it covers.
         self.covered: dict[ir.Value, tuple[float, float]] = {}
+        # Inputs at which the original jumps between near values, so it is compared on 0 and 1.
+        self.flags: set[ir.Value] = set()
 
     @property
     def x(self) -> ir.Value:

@@ -17,7 +17,8 @@ from npufit.model.lineage import origins
 from npufit.model.opsets.convert import WORKING_OPSET
 from npufit.model.ranges import Ranges
 from npufit.profiles.assess import CODES, EDGE_CODES, EDGE_SHAPES, Assessor
-from npufit.profiles.overflow import OVERFLOW, overflow
+from npufit.profiles.constants import HUGE_FILL, LOST_FLOOR
+from npufit.profiles.overflow import AT_AN_EDGE, OVERFLOW, overflow
 from npufit.results import Cost, Finding, Rewrite, weight
 from npufit.rewrites.alternatives import keep_apart
 from npufit.rewrites.assumptions import Assumptions
@@ -30,6 +31,8 @@ from npufit.rewrites.speed import prelu_by_convolutions
 
 # A finding about a node's readers does not show in a draft, so a rule can seem to cure it forever.
 _MOST_ROUNDS = 32
+# These give wrong answers beyond the samples, so a cure is worth a CPU layer, and any time.
+OUT_OF_RANGE = frozenset({AT_AN_EDGE, HUGE_FILL, LOST_FLOOR})
 REQUEST, ASKS = "NF700", "asks the compiler to put it on the NPU, by a setting"
 WRITTEN_OUT, WRITES_OUT = "NF702", "writes it out in plain operators"
 AT_EDGES, ADAPTS = "NF703", "lets the runtime change the shape or the type at the model's edge"
@@ -51,6 +54,8 @@ class Permissions:
     known: Mapping[str, Span] = field(default_factory=dict)
     # The masks that a bundle's domain may bound, with what their samples hold.
     masks: Mapping[str, Span] = field(default_factory=dict)
+    # Nodes of the user's file at which an edge sample has left the chip's range.
+    out_of_range: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,12 @@ class _Weighed:
 
     @property
     def is_milder(self) -> bool:
-        return weight(self.after) < weight(self.before)
+        return self.cures_a_range or weight(self.after) < weight(self.before)
+
+    @property
+    def cures_a_range(self) -> bool:
+        refuses = any(each.verdict in ("refused", "wrong") for each in self.after)
+        return bool(OUT_OF_RANGE.intersection(self.proposal.rule.asked_by)) and not refuses
 
 
 def permissions(disable_rules: Iterable[str], *, approximate: bool) -> Permissions:
@@ -74,6 +84,7 @@ def permissions(disable_rules: Iterable[str], *, approximate: bool) -> Permissio
             *(each.code for each in (*all_rules(), keep_apart, prelu_by_convolutions)),
             *CODES,
             OVERFLOW,
+            *OUT_OF_RANGE,
             REQUEST,
             WRITTEN_OUT,
             AT_EDGES,
@@ -107,6 +118,7 @@ class Driver:
         for each in all_rules() if opset_of(model) == WORKING_OPSET else ():
             for operator in each.operators if each.code not in allowed.disabled else ():
                 self._rules[operator].append(each)
+        self._out_of_range = {n for n in model.graph if allowed.out_of_range & {*origins(n)}}
         self.too_slow: dict[ir.Node, Rewrite] = {}
         # By input: the bounds that the rewrites need, and the graph does not prove.
         self.assumed: dict[str, Span] = {}
@@ -160,6 +172,7 @@ class Driver:
             made += fresh
             self._model.graph.sort()  # a draft may read tensors that are made after its node
             merge_duplicates(self._model.graph, own)
+        self._out_of_range.clear()  # the edge samples will tell what is left
         return made
 
     def _permits(self, each: Rule) -> bool:
@@ -174,7 +187,9 @@ class Driver:
         found = self._assessor.findings(node)
         if self._allowed.edges:
             found = [each for each in found if not _runtime_cures(node, each)]
-        return found + ([risk] if risk else [])
+        if node in self._out_of_range:
+            found.append(Finding(AT_AN_EDGE, "risk", origins(node), "", None, operator_of(node)))
+        return [*found, *filter(None, [risk, self._assessor.lost_constant(node)])]
 
     def _rewrite(self, node: ir.Node) -> Rewrite | None:
         if node.graph is None:
@@ -216,11 +231,14 @@ class Driver:
         codes = {each.code for each in asking}
         # A draft's results are no outputs yet and have no ranges, so any rule would seem to cure
         # an edge or an overflow.
+        general = codes - EDGE_CODES - OUT_OF_RANGE - {OVERFLOW}
         turns = [
             (each, False)
             for each in self._rules[operator_of(node)]
-            if (codes & {*each.asked_by} if each.asked_by else codes - EDGE_CODES - {OVERFLOW})
+            if (codes & {*each.asked_by} if each.asked_by else general)
         ]
+        # Another rule would hide the constant that is out of range.
+        turns.sort(key=lambda turn: OUT_OF_RANGE.isdisjoint(turn[0].asked_by))
         for each, followed in turns:
             integers = Assumptions({**self._allowed.known, **self.assumed}, self._allowed.masks)
             attempt = Attempt(self._editor, node, self._ranges, self._assessor.precision, integers)
@@ -260,6 +278,8 @@ class Driver:
             cost_after=new_cost,
         )
         weighed = _Weighed(proposal, record, before, after)
+        if weighed.cures_a_range:
+            return replace(weighed, record=replace(record, cures="risk"))
         if weighed.is_milder and record.cures == "cpu" and new_cost.seconds > old_cost.seconds:
             self.too_slow.setdefault(node, replace(record, declined="cost"))
             return None

@@ -1,6 +1,7 @@
 """How far a proposal is from what it replaces, on that subgraph alone."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import onnx_ir as ir
@@ -51,6 +52,8 @@ def _error_if_equal(proposal: Proposal, opsets: dict[str, int]) -> float | None:
         for sample in samples:
             seeded = sample[name_of(value)]
             sample[name_of(value)] = np.asarray(np.clip(seeded, least, most), seeded.dtype)
+    for name, sample in product(map(name_of, proposal.attempt.flags), samples):
+        sample[name] = np.asarray(sample[name] > 0, sample[name].dtype)
     try:
         wanted, got = _run(old, samples), _run(new, samples)
     except Exception:  # what onnxruntime cannot run cannot be shown equal

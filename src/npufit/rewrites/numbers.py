@@ -8,11 +8,11 @@ import onnx_ir as ir
 
 from npufit.model.axes import axes_of
 from npufit.model.declined import need, need_constant, need_shape
+from npufit.model.fills import FP16_LARGEST
 from npufit.model.graph import COMPARISONS, attribute, constant, given, is_constant, made_by
 from npufit.model.integer_bounds import MOVES, is_integer
 from npufit.model.masks import is_mask
 from npufit.model.work import VIEWS, gathers_in_order
-from npufit.profiles.overflow import FP16_LARGEST
 from npufit.rewrites.attempt import MOST_NEW_WEIGHTS, Attempt
 from npufit.tensors.spec import Array
 

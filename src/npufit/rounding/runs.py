@@ -45,6 +45,7 @@ class MeasuredFloor:
         starts: Sequence[int] = (0,),
         kernel_errors: Mapping[str, float] | None = None,
         known: Mapping[int, Sample] | None = None,
+        underflow: bool = True,
     ) -> None:
         by_name = {name_of(each): each for each in model.graph.outputs}
         self._state = {
@@ -59,7 +60,7 @@ class MeasuredFloor:
         self.precision, self._samples, self._graph = precision, samples, model.graph
         self._stepper, self._nodes = Stepper(model), upstream(model.graph.outputs)
         self._extents: dict[ir.Value, Extent] = {}
-        self._ways = ways_of(precision, self._extents, kernel_errors or {})
+        self._ways = ways_of(precision, self._extents, kernel_errors or {}, underflow)
         self._noises: dict[tuple[int, int], Sample] = {}
         self._leeways: dict[int, Leeway] = {}
         self._said: set[str] = set()

@@ -44,9 +44,12 @@ class Way(ABC):
 
 
 class InFloats(Way):
-    """Overflow is no rounding, so large values stay. Underflow is."""
+    """Overflow is no rounding, so large values stay. Underflow is, unless it is to be found."""
 
-    def __init__(self, precision: str, seed: int, kernel_errors: Mapping[str, float]) -> None:
+    def __init__(
+        self, precision: str, seed: int, kernel_errors: Mapping[str, float], underflow: bool = True
+    ) -> None:
+        self._underflows = underflow and precision == "fp16"
         self._precision, self._seed, self._kernel_errors = precision, seed, kernel_errors
 
     def weight(self, node: ir.Node, value: ir.Value, array: Array) -> Array:
@@ -81,7 +84,7 @@ class InFloats(Way):
             return array
         with np.errstate(over="ignore", invalid="ignore"):
             single = np.array(array, np.float32, ndmin=1)
-            if self._precision == "fp16":
+            if self._underflows:
                 single += _HAS_FP16_STEP
                 single -= _HAS_FP16_STEP
             # Veltkamp's split, which is many times faster than a cast.
@@ -180,13 +183,16 @@ def extent_of(array: Array) -> tuple[float, float]:
 
 
 def ways_of(
-    precision: str, extents: Mapping[ir.Value, Extent], kernel_errors: Mapping[str, float]
+    precision: str,
+    extents: Mapping[ir.Value, Extent],
+    kernel_errors: Mapping[str, float],
+    underflow: bool = True,
 ) -> list[Way]:
     """The finest first."""
     if precision == "fp32":
         return [InFloats(precision, seed, {}) for seed in range(3)]
     if precision != "int8":
-        return [InFloats(precision, seed, kernel_errors) for seed in range(10)]
+        return [InFloats(precision, seed, kernel_errors, underflow) for seed in range(10)]
     return [
         InInt8(extents),
         InInt8(extents, symmetric=True),

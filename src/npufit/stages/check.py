@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import islice
 from pathlib import Path
 
 import onnx_ir as ir
@@ -22,7 +21,7 @@ from npufit.rewrites.driver import AT_EDGES, Driver, Permissions, permissions
 from npufit.rewrites.rule import all_rules
 from npufit.stages import codes
 from npufit.stages.compiler.judge import judge
-from npufit.stages.job.reference import MOST_SAMPLES, Reference, make_reference
+from npufit.stages.job.reference import Reference, make_reference
 from npufit.stages.job.samples import real_samples
 from npufit.stages.job.source import Source, open_source
 from npufit.stages.job.target import Target, choose_target
@@ -170,7 +169,7 @@ def _ranges(source: Source, model: ir.Model, target: Target, inputs: Inputs | No
     """A run of the model takes longer than all the rest, so it is made only where it can tell."""
     graph = model.graph
     if inputs is not None:
-        return observe_ranges(model, [*islice(real_samples(source, inputs), MOST_SAMPLES)])
+        return observe_ranges(model, real_samples(source, inputs))
     approximable = {name for each in all_rules() if not each.exact for name in each.operators}
     telling = any(
         amplifies(node) or (node.op_type in approximable and target.assessor.findings(node))

@@ -4,8 +4,9 @@ from npufit.backends import protocol
 from npufit.errors import NpufitError
 from npufit.placement.constraints import OWN_PART
 from npufit.profiles.assess import OPERATOR_CODES
+from npufit.profiles.constants import HUGE_FILL, LOST_FLOOR
 from npufit.profiles.measures import MEASURES
-from npufit.profiles.overflow import OVERFLOW
+from npufit.profiles.overflow import AT_AN_EDGE, OVERFLOW
 from npufit.profiles.patterns import PATTERNS
 from npufit.results import CRASH, PLACE_NOT_MET, ExplainResult, Explanation
 from npufit.rewrites.alternatives import keep_apart
@@ -72,6 +73,22 @@ _FINDINGS = {
         "a tensor passes 65,504, where fp16 ends",
         "The simulator hides this, and a chip gives infinity. Scale the values down before this "
         "node. `check` looks for it with --inputs, or where the model has a square or an Exp.",
+    ),
+    LOST_FLOOR: (
+        "an epsilon or a floor is too small for fp16",
+        "Numbers under 6e-8 are zero in fp16, so silence or padding is divided by zero, or reaches "
+        "a Log as zero. `fix` and `build` write an equal form that stays in range.",
+    ),
+    HUGE_FILL: (
+        "a mask's fill is too large for fp16",
+        "It becomes infinite, and zero times infinity is NaN. Before a Softmax, `fix` and `build` "
+        "write an equal form. Elsewhere, export the model with a fill such as -10,000.",
+    ),
+    AT_AN_EDGE: (
+        "the answer is wrong on an edge sample",
+        "npufit makes samples of its own, such as silence and padding. On one, the answer differs "
+        "from the original's, and no equal form helps. `build` also tries a CPU part. If you give "
+        "such a sample with --inputs, `npufit diff --target` names the layer.",
     ),
     protocol.CPU_LAYER: (
         "the compiler puts a layer on the CPU",

@@ -3,55 +3,38 @@
 import math
 from itertools import pairwise
 
-import numpy as np
 import onnx_ir as ir
 
-from npufit.model.axes import axes_of
-from npufit.model.declined import Declined, need, need_constant, need_shape
+from npufit.model.declined import Declined, need, need_constant
+from npufit.model.fills import FP16_LARGEST
+from npufit.model.floors import squared
 from npufit.model.graph import sole_consumer
-from npufit.profiles.overflow import FP16_LARGEST, OVERFLOW, peak
+from npufit.profiles.overflow import OVERFLOW, peak
 from npufit.rewrites.attempt import Attempt
+from npufit.rewrites.in_range import InRange
 from npufit.rewrites.rule import rule
 from npufit.tensors.spec import Array
 
 # Room for data twice as large as the samples, and so for squares four times as large.
 _HEADROOM = 4
-# A scaled row's sum of sizes. Its sum of squares is then in range, and a long row's squares too.
-_SUM_OF_SIZES, _LONGEST_ROW, _LEAST_SCALE = 128.0, 8192, 1e-4
 
 
 @rule("NF589", "Mul Pow ReduceL2", "divides each row by its own size first", asked_by=(OVERFLOW,))
 def rescale_rows(new: Attempt) -> dict[ir.Value, ir.Value]:
     """In sqrt(mean(x x) + e) and in ReduceL2, each row is divided by a multiple of its mean size,
     and the root is multiplied by that again. So no row leaves fp16's range, loud or quiet."""
-    x, is_norm = new.x, new.node.op_type == "ReduceL2"
-    chain = [new.node] if is_norm else _to_the_root(new)
-    total, kinds = chain[not is_norm], [each.op_type for each in chain[2:]]
-    plain = total.op_type.startswith("Reduce") and kinds in (["Sqrt"], ["Add", "Sqrt"])
-    need(is_norm or plain, "it sums no rows")
-    axes = axes_of(total) or ()
-    length = math.prod(need_shape(x)[axis] for axis in axes)
-    need(axes and length <= _LONGEST_ROW, "its rows are too long")
-    offset = _offset(total, chain[2]) if "Add" in kinds else np.zeros(())
-    need(offset.size == 1 and offset.item() >= 0, "it adds no small number")
-    least = max(math.sqrt(offset.item()), _LEAST_SCALE)
-    size = new.op("ReduceMean", new.op("Abs", x), axes)
-    scale = new.op("Add", new.op("Mul", size, length / _SUM_OF_SIZES), least)
-    scaled = new.op("Div", x, scale)
-    result = new.op("ReduceSum" if is_norm else total.op_type, new.op("Mul", scaled, scaled), axes)
-    if offset.item():
-        root = math.sqrt(offset.item())
-        share = new.op("Div", new.op("Clip", scale, root, root), scale)
-        result = new.op("Add", result, new.op("Mul", share, share))
-    last = chain[-1].outputs[0]
-    return {last: new.reshape(new.op("Mul", new.op("Sqrt", result), scale), need_shape(last))}
+    in_range = InRange(new)
+    if new.node.op_type == "ReduceL2":
+        return {new.node.outputs[0]: in_range.product(in_range.row_root([new.x], new.node))}
+    root = _to_the_root(new)[-1].outputs[0]
+    result = in_range.precise(root)
+    need(result is not root, "it sums no rows, or they are too long")
+    return {root: result}
 
 
 def _to_the_root(new: Attempt) -> list[ir.Node]:
-    node, second = new.node, new.node.inputs[1]
-    squares = second is new.x if node.op_type == "Mul" else np.array_equiv(need_constant(second), 2)
-    need(squares, "it is no square")
-    chain = [node]
+    need(squared(new.node.outputs[0]) is new.x, "it is no square")
+    chain = [new.node]
     while chain[-1].op_type != "Sqrt":
         following = sole_consumer(chain[-1].outputs[0])
         if following is None or following.op_type not in ("Add", "ReduceMean", "ReduceSum", "Sqrt"):

@@ -1,7 +1,8 @@
 """The real compiler's word on a model, which outranks the profile's."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 import onnx_ir as ir
@@ -37,6 +38,7 @@ class Judgement:
     # On the reference's samples and the calibrated ones: the outputs, and their comparison.
     all_outputs: Sequence[Sample] = ()
     widened: Comparison | None = None
+    edge_outputs: Sequence[Sample] = ()
 
 
 def judge(
@@ -47,11 +49,15 @@ def judge(
     folder: Path,
     requested: Sequence[str] = (),
     plan: Int8Plan | None = None,
+    edges: Sequence[Sample] = (),
+    chores: Iterable[object] = (),
 ) -> Judgement:
-    wide = reference.widened()
-    with meanwhile(_first_draw(target, reference)):
-        compilation = compile_for(target, model, wide, folder, requested, plan or Int8Plan())
-    outputs = compilation.outputs
+    """The build also runs the `edges`. `chores` are drawn from while the compiler works."""
+    samples = reference.widened().samples
+    fed = replace(reference, samples=[*samples, *edges])
+    with meanwhile(chain(_first_draw(target, reference), chores)):
+        compilation = compile_for(target, model, fed, folder, requested, plan or Int8Plan())
+    outputs, at_edges = compilation.outputs[: len(samples)], compilation.outputs[len(samples) :]
     compilation = replace(compilation, outputs=outputs[: len(reference.samples)])
     findings = _explained([*map(target.assessor.on_board, compilation.findings)], foreseen)
     findings = _with_advice(findings, model.graph)
@@ -77,8 +83,10 @@ def judge(
     if not comparison.agrees:
         findings += [*known, difference(comparison, explained=bool(known))]
     unexplained = not comparison.agrees and not known
-    made = Judgement(compilation, findings, [comparison], folder, model, requested, plan)
-    return replace(made, unexplained=unexplained, all_outputs=outputs, widened=widened)
+    made = Judgement(
+        compilation, findings, [comparison], folder, model, requested, plan, unexplained
+    )
+    return replace(made, all_outputs=outputs, widened=widened, edge_outputs=at_edges)
 
 
 def compare_widely(

@@ -13,6 +13,7 @@ from npufit.arguments import Constants, Model, Place, Shapes, Tasks
 from npufit.budget import Budget, current
 from npufit.errors import NpufitError
 from npufit.files import StrPath
+from npufit.model.edge_samples import is_token
 from npufit.model.graph import name_of
 from npufit.model.indices import Span
 from npufit.model.integer_bounds import is_integer
@@ -22,6 +23,8 @@ from npufit.placement.constraints import CPU, NPU, Constraints
 from npufit.rewrites.driver import AT_EDGES, Permissions, permissions
 from npufit.stages.job.calibrated import with_calibrated
 from npufit.stages.job.constraints import read_constraints
+from npufit.stages.job.edges import Edges
+from npufit.stages.job.long_streams import wide_nodes
 from npufit.stages.job.reference import Reference, make_reference, scale_notices
 from npufit.stages.job.samples import passes_an_end, real_samples
 from npufit.stages.job.source import open_source
@@ -190,6 +193,19 @@ class Job:
     def whole_reference(self) -> Reference:
         """What the user's program sees: with state, a stream and not its single calls."""
         return self._streams[1] if self._streams else self.reference
+
+    @cached_property
+    def edges(self) -> Edges:
+        """In a decoder's step the runtime makes all inputs but the tokens."""
+        fixed = [each.input for each in self.source.noise]
+        if self.options.max_length is not None:
+            fixed += [name_of(v) for v in self.source.simplified.graph.inputs if not is_token(v)]
+        return Edges(self.source, self.reference, self.options.state or {}, fixed)
+
+    @cached_property
+    def wide_nodes(self) -> dict[str, str]:
+        """The nodes of a state that this precision cannot carry, each with the reason."""
+        return wide_nodes(self.source, self._streams[1], self.precision) if self._streams else {}
 
     @cached_property
     def integer_spans(self) -> dict[str, Span]:

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -73,17 +74,21 @@ def _require_repeatable(graph: ir.Graph) -> None:
         )
 
 
-def as_expected(source: Source, answers: Sequence[Answer], expected: Inputs) -> list[Answer]:
+def as_expected(
+    source: Source, answers: Sequence[Answer], expected: Inputs, places: Sequence[int]
+) -> list[Answer]:
+    """`places` count the answers' samples among all of the user's, in rising order."""
+    count, outputs = 0, []
     try:
         recorded = read_samples(expected, specs_of(source.as_given.graph.outputs))
-        outputs = [each for _, each in zip(answers, recorded, strict=False)]
+        for count, each in enumerate(islice(recorded, places[-1] + 1), 1):
+            outputs += [each] * (count - 1 in places)
     except NpufitError as error:
         message = str(error).replace("--inputs", "--expected").replace("input", "output")
         raise NpufitError(f"--expected: {message}") from None
     if len(outputs) < len(answers):
         raise NpufitError(
-            f"--expected holds {len(outputs)} answers, not {len(answers)}. Give one for each "
-            "sample."
+            f"--expected holds {count} answers, not {places[-1] + 1}. Give one for each sample."
         )
     return [
         replace(a, outputs={n: np.asarray(v) for n, v in o.items()})

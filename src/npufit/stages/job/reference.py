@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import islice
 
 import numpy as np
 import onnx_ir as ir
@@ -27,6 +26,7 @@ from npufit.runtime.stream import shown_outputs
 from npufit.stages.job.held_out import held_out
 from npufit.stages.job.original import Original, as_expected
 from npufit.stages.job.samples import real_samples, repeat_notices, seeded
+from npufit.stages.job.screening import screened
 from npufit.stages.job.source import Source
 from npufit.tensors.compare import TOLERANCES, Answer, require_tolerance
 from npufit.tensors.samples import Inputs, has_pictures, sample_notices
@@ -171,6 +171,10 @@ def make_reference(
     graph = source.simplified.graph
     calibration, holds_out = None, False
     camera = source.camera
+    places: Sequence[int] = ()
+    most = max(
+        _MOST_ANSWER_BYTES // max(sum(size_in_bytes(each) or 0 for each in graph.outputs), 1), 1
+    )
     if inputs is None:
         for spec in specs_of(graph.inputs):
             if spec.shape is None:
@@ -189,18 +193,12 @@ def make_reference(
         holds_out = len(calibration) < len(given)
         notices += repeat_notices(source, inputs)
     else:
-        samples = list(islice(real_samples(source, inputs), MOST_SAMPLES + 1))
-        notices = (
-            [f"only the first {MOST_SAMPLES} samples are used"] if samples[MOST_SAMPLES:] else []
-        )
-        del samples[MOST_SAMPLES:]
+        chosen, notices = screened(source, inputs, min(most, MOST_SAMPLES))
+        samples, places = list(chosen), chosen.indices
     notices = [*sample_notices(inputs, camera), *notices]
     if camera and not camera.format and inputs is not None and not has_pictures(inputs):
         notices.append("--mean and --std are for pictures, so these arrays are taken as they are")
 
-    most = max(
-        _MOST_ANSWER_BYTES // max(sum(size_in_bytes(each) or 0 for each in graph.outputs), 1), 1
-    )
     most = 1 if inputs is None and any(map(has_unbuilt_kernel, source.replaced)) else most
     if samples[most:]:
         notices.append(f"its tensors are so large that the comparison takes {most} of the samples")
@@ -214,7 +212,7 @@ def make_reference(
         answers = answers_of(original, samples, seeded=True)
     more = []
     if expected is not None:
-        answers = as_expected(source, answers, expected)
+        answers = as_expected(source, answers, expected, places)
     elif inputs is None:
         settings = [*other_settings(graph, samples[0]), *large_settings(graph, samples[0])]
         more = [samples[place % len(samples)] | each for place, each in enumerate(settings)]

@@ -1,7 +1,8 @@
 """`--state`: the original over many steps, feeding on its own state."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -15,6 +16,7 @@ from npufit.model.state import require_state
 from npufit.stages.job.original import Original
 from npufit.stages.job.reference import MOST_SAMPLES, Reference, answers_of, reference_to
 from npufit.stages.job.samples import completed, sample_specs, seeded
+from npufit.stages.job.screening import most_informative
 from npufit.stages.job.source import Source
 from npufit.tensors.compare import Answer
 from npufit.tensors.samples import Inputs, read_samples, sample_notices
@@ -24,8 +26,6 @@ from npufit.tensors.spec import Sample, optional
 # The floor runs each node of each step several times, and all the steps are held in memory.
 _FEWEST_STEPS, _SEEDED_STEPS, _MOST_STEPS = 32, 128, 1000
 _MOST_NODE_RUNS, _MOST_BYTES = 60_000, 1 << 29
-# In twice the steps, a counter doubles.
-_GROWTH = 1.8
 
 
 def stream_references(
@@ -38,7 +38,11 @@ def stream_references(
     affordable = min(_MOST_NODE_RUNS // max(len(graph), 1), _MOST_BYTES // max(size, 1))
     most = min(max(affordable, _FEWEST_STEPS), _SEEDED_STEPS if inputs is None else _MOST_STEPS)
     given = list(islice(_steps(source, state, inputs, most), most + 1))
-    notices = [f"only the first {most:,} steps of --inputs are used"] * (len(given) > most)
+    is_longer = inputs is not None and len(given) > most
+    notices = [
+        f"the first {most:,} steps of --inputs are compared as a stream, and the most unusual "
+        "of all steps one by one"
+    ] * is_longer
     notices += sample_notices(inputs, source.camera)
     if inputs is None:
         notices.append("the steps are random values; to verify on real ones, give --inputs")
@@ -60,37 +64,30 @@ def stream_references(
                     f"--state: {state[name]!r} comes out as {list(array.shape)}, and {name!r} "
                     f"takes {list(given[0][name].shape)}. If it grows, give --max-length."
                 )
-    notices += [*original.basis(), *_of_growth(samples, state)]
+    notices += original.basis()
     whole = reference_to(
         source, samples, answers, notices, task, seeded=inputs is None, state=state
     )
     steps = Selection.of_all(samples.__iter__)
     few = steps.spread(MOST_SAMPLES)
-    calls = reference_to(
-        source,
-        list(few),
-        [answers[each] for each in few.indices],
-        notices,
-        task,
-        seeded=inputs is None,
-    )
+    if is_longer:
+        read = partial(_carried, original, source, state, inputs)
+        few = Selection(read, sorted(most_informative(source.simplified, read, MOST_SAMPLES)))
+    chosen, is_seeded = list(few), inputs is None
+    own = answers_of(original, chosen, seeded=is_seeded)
+    calls = reference_to(source, chosen, own, notices, task, seeded=is_seeded)
     return replace(calls, calibration=steps, varied=False), whole
 
 
-def _of_growth(samples: Sequence[Sample], state: Iterable[str]) -> Iterator[str]:
-    """A counter or a sum outgrows any precision, after more steps than a build can run."""
-    count = len(samples)
-    for name in state:
-        early, middle, late = (
-            np.abs(samples[count // part - 1][name].astype(float)).max(initial=0)
-            for part in (4, 2, 1)
-        )
-        if late >= _GROWTH * middle and middle >= _GROWTH * early > 0:
-            yield (
-                f"the state {name!r} keeps growing, and only {count:,} steps were compared. A "
-                "longer stream can go wrong: fp16 stops counting at 2,048, and int8 ends at the "
-                "values that it has seen. Reset the stream in time"
-            )
+def _carried(
+    original: Original, source: Source, state: Mapping[str, str], inputs: Inputs | None
+) -> Iterator[Sample]:
+    """Each step with the state that the original has there."""
+    carried: Sample = {}
+    for step in _steps(source, state, inputs, 0):
+        yield (sample := step | carried)
+        outputs = answers_of(original, [sample], seeded=False)[0].outputs
+        carried = {name: outputs[result] for name, result in state.items()}
 
 
 def _steps(

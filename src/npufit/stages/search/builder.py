@@ -1,13 +1,13 @@
 """Carrying out a plan: fit, place, quantize, compile and compare."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
 from pathlib import Path
 
 from npufit.backends.onnx_part import ONNX_PART
-from npufit.model.graph import is_quantized
+from npufit.model.graph import is_quantized, name_of
 from npufit.model.io import save_model
 from npufit.model.lineage import origins
 from npufit.results import Comparison, Finding, Ran
@@ -15,10 +15,13 @@ from npufit.runtime.domain import intersection
 from npufit.stages.compiler.judge import judge
 from npufit.stages.job.job import Job
 from npufit.stages.job.target import Target
+from npufit.stages.search.edge_bounds import edge_domain
+from npufit.stages.search.edge_check import EdgeCheck
 from npufit.stages.search.fitting import Fitted, fit, verify_fitted
 from npufit.stages.search.integers import exact_devices, exact_integers
 from npufit.stages.search.plan import Plan, Trial
 from npufit.stages.search.quantizer import Quantizer
+from npufit.tensors.spec import Sample
 
 
 @dataclass
@@ -30,6 +33,12 @@ class _Fit:
     files: list[Path]
     comparisons: list[Comparison]
     faults: list[Finding]
+    _edge_checks: dict[object, EdgeCheck] = field(default_factory=dict)
+
+    def edge_check(self, target: Target) -> EdgeCheck:
+        if (key := frozenset(target.devices.items())) not in self._edge_checks:
+            self._edge_checks[key] = EdgeCheck(self.job, self.fitted, self.files[-1], target)
+        return self._edge_checks[key]
 
     @cached_property
     def quantizer(self) -> Quantizer:
@@ -58,19 +67,39 @@ class Builder:
         notices = [*fitted.notices, *plan.notices]
         trial = Trial(plan, target, fitted, files, findings, notices, [*shared.comparisons])
         trial.domain = fitted.domain
-        if not files or not self._compiles:
+        if not files:
             return trial
+        trial.edge_check = check = shared.edge_check(target)
+        if not self._compiles:
+            return self._with_edges(trial, check, None)
         quantizer, reference = self.quantizer(trial), fitted.held_to(job.reference)
         start = job.budget.spent
         model = quantizer.model(plan.int8) if quantizer else fitted.model
-        made = judge(
-            model, foreseen, target, reference, self._folder(), fitted.requested, plan.int8
-        )
+        edges = [edge.sample for edge in check.for_the_build] if plan.builds_edges else []
+        place = self._folder(), fitted.requested, plan.int8
+        made = judge(model, foreseen, target, reference, *place, edges, check.steps)
         self.own_seconds = job.budget.spent - start
         comparisons = [*trial.comparisons, *made.comparisons]
-        return replace(
+        trial = replace(
             trial, findings=[*notes, *made.findings], comparisons=comparisons, judgement=made
         )
+        return self._with_edges(trial, check, made.edge_outputs) if trial.built else trial
+
+    def _with_edges(self, trial: Trial, check: EdgeCheck, built: Sequence[Sample] | None) -> Trial:
+        """A plain file has no domain, so its user is told the bounds."""
+        job, results = self._job, check.results(built)
+        domain, findings = edge_domain(results, job.edges, job.precision)
+        trial = replace(trial, edge_faults=results.faults)
+        if self._file_name:
+            trial.notices += [f"input {name!r} must have {each}" for name, each in domain.items()]
+        else:
+            trial.domain = intersection(trial.domain, domain)
+        if trial.agrees:  # else the difference on the samples is the one to look at
+            trial.findings = [*trial.findings, *findings]
+        return trial
+
+    def fitted(self, plan: Plan) -> Fitted:
+        return self._fit(plan).fitted
 
     def placed(self, fitted: Fitted, complaints: Sequence[Finding]) -> tuple[Target, list[Finding]]:
         """The target with a device for each node, and what there is to say of that."""
@@ -100,18 +129,23 @@ class Builder:
         return folder
 
     def _fit(self, plan: Plan) -> _Fit:
-        job, key = self._job, (plan.approximate, plan.declined, plan.forms)
+        job, key = self._job, (plan.approximate, plan.declined, plan.forms, plan.out_of_range)
         if key not in self._fits:
             spared = {name for each in plan.declined for name in each.nodes}
             spared |= job.constraints.elsewhere if job.constraints else set()
             allowed = replace(
-                job.permissions(), approximate=plan.approximate, taken_back=frozenset(spared)
+                job.permissions(),
+                approximate=plan.approximate,
+                taken_back=frozenset({*spared, *job.wide_nodes}),
+                out_of_range=frozenset(plan.out_of_range),
             )
             fitted = fit(job.source, job.target, allowed, job.reference, plan.forms)
             if job.constraints is not None:
                 exact = exact_integers(job, job.target, fitted.model, fitted.domain)
                 domain = intersection(fitted.domain, exact.domain)
-                fitted = replace(fitted, domain=domain, inexact=exact.moved)
+                fitted = replace(
+                    fitted, domain=domain, inexact={**exact.moved, **_wide(job, fitted)}
+                )
             fitted.declined.extend(plan.declined)
             files = save_model(fitted.model, self._folder() / (self._file_name or ONNX_PART))
             ran: Ran = "binary" if self._file_name else "stand-in"
@@ -120,3 +154,10 @@ class Builder:
             )
             self._fits[key] = _Fit(job, fitted, files, *checked)
         return self._fits[key]
+
+
+def _wide(job: Job, fitted: Fitted) -> dict[str, str]:
+    """The nodes of a state that need float32. On a CPU, int8 leaves them so in any case."""
+    nodes = () if job.has_engine and job.precision == "int8" else fitted.model.graph
+    wide = job.wide_nodes
+    return {name_of(node): wide[name] for node in nodes for name in origins(node) if name in wide}

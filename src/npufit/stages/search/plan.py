@@ -1,6 +1,7 @@
 """A plan holds every decision of one build, and a trial is a plan with its outcome."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from npufit.runtime.domain import Domain
 from npufit.stages.compiler.judge import Judgement
 from npufit.stages.compiler.timing import estimate_of
 from npufit.stages.job.target import Target
+from npufit.stages.search.edge_check import EdgeCheck, EdgeFault
 from npufit.stages.search.fitting import Fitted, Form
 from npufit.timings import Estimate
 from npufit.verdict.comparisons import severity, worst_error
@@ -22,6 +24,10 @@ class Plan:
     declined: tuple[Rewrite, ...] = ()
     # Equal forms for places that the compiler refuses or builds wrongly.
     forms: tuple[Form, ...] = ()
+    # Nodes of the user's file that leave the chip's range, and so get a form that does not.
+    out_of_range: tuple[str, ...] = ()
+    # Whether the compiler's simulator is given edge samples too.
+    builds_edges: bool = True
     # What the chip does not run. The placement follows from these.
     complaints: tuple[Finding, ...] = ()
     # In addition to the user's.
@@ -61,6 +67,9 @@ class Trial:
     complaints: Complaints | None = None
     # What its bundle takes. It starts as that of `fitted`.
     domain: Domain = field(default_factory=dict)
+    # The edge samples that it gets wrong. The domain keeps them out, or a finding names them.
+    edge_faults: Sequence[EdgeFault] = ()
+    edge_check: EdgeCheck | None = None
 
     @property
     def built(self) -> Comparison | None:

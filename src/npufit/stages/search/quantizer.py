@@ -9,6 +9,7 @@ from npufit import progress
 from npufit.backends.protocol import Int8Plan
 from npufit.errors import NpufitError
 from npufit.model.graph import name_of
+from npufit.model.lineage import origins
 from npufit.model.ranges import Ranges
 from npufit.model.work import count_operations
 from npufit.quantization.balancing import balance_products
@@ -61,6 +62,7 @@ class Quantizer:
             self._means = equalize_convolutions(self._model, samples)
         graph = self._model.graph
         nodes = graph if self.by_vendor else integer_nodes(graph)
+        floats += [node for node in nodes if job.wide_nodes.keys() & {*origins(node)}]
         self.nodes = [each for each in nodes if each not in floats]
         if not self.nodes:
             raise NpufitError(

@@ -28,7 +28,7 @@ def _suspects(search: Search, trial: Trial) -> list[Rewrite]:
     if any(not each.nodes and each.verdict in ("refused", "wrong") for each in complaints):
         return fitted.optional or rewrites
     nodes = {name for each in complaints for name in each.nodes}
-    return [each for each in rewrites if nodes.intersection(each.nodes)]
+    return [each for each in rewrites if nodes.intersection(each.nodes) and each.cures != "risk"]
 
 
 def keeps(old: Trial, new: Trial) -> bool:

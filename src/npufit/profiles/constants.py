@@ -1,0 +1,48 @@
+"""Constants that fp16 cannot hold. The graph alone shows them, with no sample."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import onnx_ir as ir
+
+from npufit.model.fills import FP16_LARGEST, KNOWN_FILL, fills_of
+from npufit.model.floors import Floored, division, floored, is_variance
+from npufit.model.graph import given, operator_of
+from npufit.model.lineage import origins
+from npufit.results import Finding
+
+LOST_FLOOR, HUGE_FILL = "NF190", "NF191"
+# fp16's steps near zero are 6e-8, so it holds a smaller number badly or not at all.
+LEAST_FLOOR = 9e-7
+
+
+def lost_constant(node: ir.Node, operators: Mapping[str, str]) -> Finding | None:
+    """`operators` are the profile's."""
+    if node.domain or not node.outputs or node.outputs[0].dtype != ir.DataType.FLOAT:
+        return None
+    fills = fills_of(node)
+    if (unknown := fills[np.abs(fills) < KNOWN_FILL]).size:
+        message = (
+            f"its constant {unknown[0]:.3g} is infinite in fp16, which ends at "
+            f"{FP16_LARGEST:,.0f}, so a mask can give NaN"
+        )
+        return Finding(HUGE_FILL, "risk", origins(node), message, None, operator_of(node))
+    operand = _guarded_operand(node)
+    if operand is None or not 0 < operand.floor < LEAST_FLOOR:
+        return None
+    # A compiler makes one layer of that, with sums in a wider type. Edge samples check it.
+    if is_variance(operand.base) and operators.get("LayerNormalization") == "npu":
+        return None
+    what = "the operand of the Log" if node.op_type == "Log" else "the divisor"
+    message = (
+        f"{operand.floor:.3g} keeps {what} away from zero, and is too small for fp16, so silence "
+        "or padding gives NaN or a wrong number"
+    )
+    return Finding(LOST_FLOOR, "risk", origins(node), message, None, operator_of(node))
+
+
+def _guarded_operand(node: ir.Node) -> Floored | None:
+    if node.op_type == "Log":
+        return floored(given(node.inputs)[0])
+    parts = division(node)
+    return parts[1] if parts else None
