@@ -8,6 +8,7 @@ from pathlib import Path
 
 from npufit import progress
 from npufit.errors import NpufitError
+from npufit.profiles.overflow import AT_AN_EDGE
 from npufit.results import BuildResult, Comparison, Finding
 from npufit.runtime.finite import is_finite
 from npufit.runtime.loaded import LoadedModel
@@ -150,6 +151,8 @@ def _doubts(
         reasons = ["its ONNX agrees with the original, but no compiler has built it"]
     files = [folder / part.file for each in pieces for part in each.parts]
     reasons += [f"{each.name} is empty" for each in files if not each.stat().st_size]
+    findings = (finding for each in pieces for finding in each.best.findings)
+    reasons += [finding.message for finding in findings if finding.code == AT_AN_EDGE][:1]
     if not all(any(map(is_telling, each.samples, each.answers)) for each in references):
         reasons.append("on every sample the inputs or the answers are constant; give real --inputs")
     return list(dict.fromkeys(reasons))
