@@ -285,11 +285,10 @@ def pair_of(standard: Standard, name: str, wanted: Array, got: Array) -> Pair:
     return Pair(wanted, got, meaning, groups, standard.floor.precision, standard.seeded, varied)
 
 
-def errors_of(standard: Standard, pair: Pair) -> Errors:
+def errors_of(standard: Standard, pair: Pair, grid: Array | None = None) -> Errors:
     rivals = pair.meaning.form == "probabilities" and are_probabilities(pair.wanted)
-    return Errors(
-        pair.wanted, pair.got, pair.groups, pair.precision, standard.allowance, rivals=rivals
-    )
+    given = pair.wanted, pair.got, pair.groups, pair.precision, standard.allowance
+    return Errors(*given, rivals=rivals, grid=grid)
 
 
 def draws_of(standard: Standard, name: str, samples: Sequence[int]) -> Iterator[Array]:
@@ -333,7 +332,8 @@ def _beyond_the_build(
 
 def _excess(standard: Standard, name: str, pair: Pair, samples: Sequence[int]) -> Excess:
     """Against ever more ways of rounding, until one explains the error or none is left."""
-    errors = errors_of(standard, pair)
+    built = standard.built_at(name, samples)
+    errors = errors_of(standard, pair, None if built is None else np.nan_to_num(built))
     best = errors.excess(samples)
     draws = draws_of(standard, name, samples)
     for draw in count():

@@ -60,14 +60,19 @@ class Errors:
         allowance: Allowance,
         *,
         rivals: bool = False,
+        grid: Array | None = None,
     ) -> None:
-        """`rivals` are a Softmax's results, which are as exact when they are small."""
+        """`rivals` are a Softmax's results, which are as exact when they are small.
+
+        In int8 the output's step is read from `grid`, or else from `got`.
+        """
+        grid = got if grid is None else grid
         self._wanted = wanted
         self._groups = [(each, are_probabilities(wanted[each.members])) for each in groups]
         of_value, of_spread = _LEAST[precision]
         least = np.abs(wanted) * max(of_value, allowance.of_value)
         span = sum(each.span for each in groups if not each.is_loud)
-        steps = [_step(got[each.members], span) * (precision == "int8") for each in groups]
+        steps = [_step(grid[each.members], span) * (precision == "int8") for each in groups]
         self._faint = max(_FAINT[precision][rivals], _STEPS_TO_SHOW * min(steps, default=0))
         for group, step in zip(groups, steps, strict=True):
             size = wanted[group.members] + self._faint if rivals else group.finest
