@@ -22,6 +22,18 @@ def test_an_unequal_rewrite_is_not_kept(fix, monkeypatch):
     assert_same(path, result.output)
 
 
+@pytest.mark.parametrize("equal", [True, False])
+def test_a_mask_hides_no_fault_from_a_rewrites_own_check(fix, monkeypatch, equal):
+    def write(new):
+        x, mask = new.node.inputs
+        return new.op("Neg", new.op("Max", new.op("Neg", x) if equal else x, new.op("Neg", mask)))
+
+    only_rule(monkeypatch, write, "Min")
+    mask = np.random.default_rng(0).choice(np.float32([-1e9, 9]), (1, 4, 8, 8))
+    _, result = fix(of("y = Min(x, mask)", mask.shape, mask=mask))
+    assert (len(result.rewrites), result.declined) == (equal, ())
+
+
 def test_an_equal_rewrite_that_is_no_better_is_not_kept(fix, monkeypatch):
     only_rule(
         monkeypatch, lambda new: new.op("Neg", new.op("Atan", new.op("Neg", new.node.inputs[0])))
