@@ -6,6 +6,7 @@ import onnx_ir as ir
 import pytest
 
 import npufit
+from npufit.model.edge_samples import integer_edges
 from npufit.model.integer_bounds import IntegerBounds, required_span
 from npufit.model.masks import is_mask
 from npufit.model.seeded import seeded_samples
@@ -72,7 +73,7 @@ def test_a_build_bounds_a_mask_unless_a_sample_lies_outside(build, name):
     assert (result.domain[name].min, result.domain[name].max) == (-255, 255)
     samples = [{"x": IMAGE, name: np.full((1, 1, 4, 4), value)} for value in [0] * 20 + [3000]]
     _, result = build(model, "rk3588", compiler=False, inputs=samples)
-    assert (result.domain, result.rewrites) == ({}, ())
+    assert (name in result.domain, result.rewrites) == (False, ())
 
 
 @pytest.mark.parametrize(
@@ -80,6 +81,7 @@ def test_a_build_bounds_a_mask_unless_a_sample_lies_outside(build, name):
     [
         ("uint8", "b = Cast<to = 9>(z) y = Where(b, x, x)", True),
         ("uint8", "f = Cast<to = 1>(z) y = Mul(f, half)", False),
+        ("uint8", "p = Mul(z, z) n = Cast<to = 1>(p) y = Add(x, n)", False),
         ("float", "n = Sub(one, z) h = Mul(n, low) y = Add(x, h)", True),
         ("float", "n = Sub(one, z) y = Mul(x, n)", False),
         ("float", "p = Mul(x, z) n = ReduceSum(z) y = Div(p, n)", True),
@@ -230,3 +232,33 @@ def test_an_index_from_the_networks_own_floats_is_still_checked(build):
     _, result = build(model, engine="openvino")
     with pytest.raises(npufit.NpufitError, match="out of data bounds"):
         npufit.run(result.bundle, {"x": np.full((1, 4), 900, np.float32)})
+
+
+def switched():
+    return make(
+        "(float[1,8,4,4] x, bool[1] loud) => (float[1,8,4,4] y)",
+        "c = Conv(x, w) b = Mul(c, gain) a = Where(loud, b, c) d = Conv(a, w) y = Div(d, gain)",
+        w=(8, 8, 1, 1),
+        gain=30000.0,
+    )
+
+
+def quiet_samples(count):
+    images = np.random.default_rng(1).standard_normal((count, 1, 8, 4, 4), np.float32)
+    return [{"x": image, "loud": np.array([False])} for image in images]
+
+
+def test_int8_refuses_a_setting_that_it_was_not_calibrated_on(build):
+    model = gated("m = Add(mask, one)", "int64")
+    model.graph.input[1].type.tensor_type.shape.dim[2].dim_value = 1
+    model.graph.input[1].type.tensor_type.shape.dim[3].dim_value = 1
+    level = np.zeros((1, 1, 1, 1), np.int64)
+    samples = [{"x": sample["x"], "mask": level} for sample in quiet_samples(30)]
+    _, result = build(model, precision="int8", inputs=samples)
+    with pytest.raises(npufit.NpufitError, match=r"'mask' holds 9, .* calibrated"):
+        npufit.run(result.bundle, samples[0] | {"mask": level + 9})
+
+
+def test_each_setting_of_a_flag_is_an_edge_sample():
+    edges = integer_edges(typed(switched()), quiet_samples(1)[0], ["loud"])
+    assert [edge.sample["loud"].tolist() for edge in edges] == [[True]]

@@ -145,10 +145,10 @@ def test_a_flag_that_divides_is_never_zero(save, tmp_path):
     assert npufit.build(path, "cpu", tmp_path / "b").comparisons[-1].samples > 3
 
 
-def test_a_given_flag_that_never_varies_is_named(save, tmp_path):
+def test_diff_names_a_flag_that_never_varies(save):
     path = save(make("(float[1,8] x, bool c) => (float[1,8] y)", "n = Neg(x) y = Where(c, x, n)"))
     inputs = {"x": np.arange(8, dtype="f")[None], "c": np.array(True)}
-    notices = npufit.build(path, "cpu", tmp_path / "b", inputs=inputs).notices
+    notices = npufit.diff(path, path, inputs=inputs).notices
     assert any("'c' is the same in every sample" in each for each in notices)
 
 

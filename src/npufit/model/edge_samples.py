@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.model.fills import FP16_LARGEST
+from npufit.model.flags import other_settings
 from npufit.model.graph import attribute, constant, is_constant, name_of
 from npufit.model.masks import final_uses
 from npufit.model.seeded import index_ranges
@@ -103,13 +104,17 @@ def loud_peaks(peak: float) -> list[float]:
 
 
 def integer_edges(graph: ir.Graph, sample: Sample, names: Collection[str]) -> Iterator[Edge]:
-    """Each end of an index's range, a table's largest and smallest rows, and masks."""
+    """Each end of an index's range, a table's largest and smallest rows, masks and flags."""
     # An integer that is divided by zero ends the process.
     divides = any(
         node.op_type in ("Div", "Mod") and not is_constant(divisor) and _is_integer(divisor)
         for node in graph.all_nodes()
         for divisor in node.inputs[1:]
     )
+    for setting in other_settings(graph, sample):
+        if setting.keys() <= {*names}:
+            words = ", ".join(f"{array.flat[0]} in {name!r}" for name, array in setting.items())
+            yield Edge(words, _changed(sample, setting), next(iter(setting)), ordinary=False)
     for value in [] if divides else [each for each in graph.inputs if each.name in names]:
         name, own = name_of(value), sample[name_of(value)]
 

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from npufit.model.graph import COMPARISONS, constant, given, static_shape
 from npufit.model.indices import index_at
+from npufit.model.integer_bounds import is_integer
 from npufit.model.work import VIEWS
 
 _KEEP_VALUES = (*VIEWS, "Cast", "Expand", "Gather", "GatherND", "Slice", "Tile", "Transpose")
@@ -46,21 +47,23 @@ def _sign(start: ir.Value, node: ir.Node, place: int) -> bool | None:
     if operator == "Cast":
         return True
     if operator in ("CumSum", "ReduceSum"):
-        return True if not floats or _divides(node.outputs[0]) else None
+        return _divides(node.outputs[0]) or None
     if operator not in (*COMPARISONS, "Mul", "Sub"):
         return False
     other = given(node.inputs)[1 - place]
     fixed = constant(other)
     if operator == "Mul":
-        gates = fixed is None and not floats and (wide or _size(start) < _size(other))
-        return True if gates or (not floats and _hides(node)) else None if fixed is None else False
+        # A product of integers is arithmetic, as in a hash.
+        weighs = not floats and not is_integer(node.outputs[0])
+        if fixed is not None:
+            return weighs and _hides(node)
+        return (weighs and (wide or _size(start) < _size(other))) or None
     if fixed is None or not np.isin(fixed, (0, 1)).all():
         return False
     if operator == "Sub":
-        return (
-            True if not floats or any(_hides(n) for n, _ in final_uses(node.outputs[0])) else None
-        )
-    return True if not floats or operator == "Equal" else None
+        negates = not floats and place == 1
+        return negates or any(_hides(user) for user, _ in final_uses(node.outputs[0])) or None
+    return not floats or operator == "Equal" or None
 
 
 def _hides(node: ir.Node) -> bool:

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from npufit.model.graph import COMPARISONS, given, inner_nodes, made_by, name_of, reads
 from npufit.model.indices import Span, index_at
 from npufit.model.integer_bounds import MOVES, IntegerBounds, is_integer, overlap, type_span
-from npufit.model.masks import is_mask
+from npufit.model.masks import final_uses
 from npufit.model.work import VIEWS
 
 # Each integer up to here is exact. A scale of int8 keeps only the ends of a range exact.
@@ -36,10 +36,12 @@ def settle(
     limits: IntegerLimits,
     known: Mapping[str, Span],
     seen: Mapping[str, Span],
+    masks: Collection[str],
 ) -> tuple[dict[str, Span], dict[ir.Node, float]]:
     """Bounds for some inputs, and the nodes that are inexact in spite of them, with their limits.
 
     `known` holds already. `seen` is what the samples hold, which the new bounds never exclude.
+    The inputs among `masks` may get narrow ones.
     """
     from_data = _from_data(graph)
     suspects = [node for node in nodes if from_data.intersection(_tensors(node))]
@@ -52,7 +54,9 @@ def settle(
 
     if not inexact({}):
         return {}, {}
-    choices = {name_of(v): spans for v in graph.inputs if (spans := _choices(v, limits, seen))}
+    choices = {
+        name_of(v): spans for v in graph.inputs if (spans := _choices(v, limits, seen, masks))
+    }
     chosen = {name: spans[-1] for name, spans in choices.items()}
     left = inexact(chosen)
     for name, spans in choices.items():
@@ -62,12 +66,18 @@ def settle(
     return chosen, left
 
 
-def _choices(value: ir.Value, limits: IntegerLimits, seen: Mapping[str, Span]) -> Sequence[Span]:
+def _choices(
+    value: ir.Value, limits: IntegerLimits, seen: Mapping[str, Span], masks: Collection[str]
+) -> Sequence[Span]:
     """The widest first. Any narrower ones would refuse ordinary inputs."""
     own = seen.get(name_of(value))
     if own is None or not is_integer(value):
         return []
-    spans = [(-limits.held - 1, limits.held), *[ANY_BYTE] * is_mask(value)]
+    spans: list[Span] = [(-limits.held - 1, limits.held)]
+    if name_of(value) in masks:
+        # Positions are made from zeros and ones. A sum can be meant for any values.
+        summed = any(node.op_type == "ReduceSum" for node, _ in final_uses(value))
+        spans += [ANY_BYTE] if summed else [ANY_BYTE, (0, 1)]
     return [overlap(span, type_span(value)) for span in spans if overlap(span, own) == own]
 
 

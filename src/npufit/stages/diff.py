@@ -10,6 +10,7 @@ from npufit.arguments import Constants, Model, Shapes, Tasks
 from npufit.backends.dumps import read_dump
 from npufit.errors import NpufitError
 from npufit.files import StrPath, require_file_output
+from npufit.model.flags import unvaried
 from npufit.model.graph import name_of
 from npufit.results import DiffResult
 from npufit.runtime.manifest import MANIFEST, read_manifest
@@ -81,6 +82,11 @@ def diff(
         result = compare_layers(
             job.source, job.reference, counterpart, path.name or str(path), precision
         )
+        unseen = unvaried(job.source.simplified.graph, job.reference.samples)
+        notices = [
+            f"input {name!r} is the same in every sample; give others too" for name in unseen
+        ]
+        result = replace(result, notices=(*result.notices, *notices))
         if job.truth:
             with counterparts.running(job.source, job.reference, path) as run:
                 metrics = job.truth.measure(run)

@@ -16,7 +16,7 @@ from npufit.files import StrPath
 from npufit.model.edge_samples import is_token
 from npufit.model.graph import name_of
 from npufit.model.indices import Span
-from npufit.model.integer_bounds import is_integer
+from npufit.model.integer_bounds import ANY, is_integer, type_span
 from npufit.model.masks import is_mask
 from npufit.model.shapes import weight_bytes
 from npufit.placement.constraints import CPU, NPU, Constraints
@@ -209,17 +209,17 @@ class Job:
 
     @cached_property
     def integer_spans(self) -> dict[str, Span]:
-        """The least and the greatest value of each integer input, over all of the samples."""
+        """The least and the greatest value of each input of integers or flags, in all samples."""
         inputs, o = self.source.simplified.graph.inputs, self.options
         spans: dict[str, Span] = {
-            name_of(v): (math.inf, -math.inf) for v in inputs if is_integer(v)
+            name_of(v): (math.inf, -math.inf) for v in inputs if type_span(v) != ANY
         }
         given = () if o.inputs is None or o.state else real_samples(self.source, o.inputs)
         known = chain(self.whole_reference.samples, self.reference.calibration, given)
         for sample in known if spans else ():
             for name, (low, high) in spans.items():
                 if (array := sample[name]).size:
-                    spans[name] = min(low, array.min().item()), max(high, array.max().item())
+                    spans[name] = min(low, int(array.min())), max(high, int(array.max()))
         return spans
 
     def permissions(self) -> Permissions:

@@ -13,7 +13,7 @@ from npufit import progress
 from npufit.arguments import Tasks
 from npufit.errors import NpufitError
 from npufit.locating.noise import Noise
-from npufit.model.flags import other_settings, unvaried
+from npufit.model.flags import other_settings
 from npufit.model.graph import is_quantized, specs_of
 from npufit.model.large_integers import large_settings
 from npufit.model.meanings import infer_meanings
@@ -223,10 +223,6 @@ def make_reference(
         with suppress(NpufitError):  # the model need not take every value
             if not _nan_outputs(answer := original.answer(sample)):
                 samples, answers = [*samples, sample], [*answers, answer]
-    notices += [
-        f"input {name!r} is the same in every sample, so no other value of it is verified"
-        for name in unvaried(graph, samples)
-    ]
     notices += original.basis() if expected is None else ["the reference is --expected"]
     made = reference_to(source, samples, answers, notices, task, seeded=inputs is None)
     made = replace(made, tolerance=tolerance, metric=metric)

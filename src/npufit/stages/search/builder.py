@@ -18,7 +18,7 @@ from npufit.stages.job.target import Target
 from npufit.stages.search.edge_bounds import edge_domain
 from npufit.stages.search.edge_check import EdgeCheck
 from npufit.stages.search.fitting import Fitted, fit, verify_fitted
-from npufit.stages.search.integers import exact_devices, exact_integers
+from npufit.stages.search.integers import calibrated_flags, exact_devices, exact_integers
 from npufit.stages.search.plan import Plan, Trial
 from npufit.stages.search.quantizer import Quantizer
 from npufit.tensors.spec import Sample
@@ -142,7 +142,7 @@ class Builder:
             fitted = fit(job.source, job.target, allowed, job.reference, plan.forms)
             if job.constraints is not None:
                 exact = exact_integers(job, job.target, fitted.model, fitted.domain)
-                domain = intersection(fitted.domain, exact.domain)
+                domain = intersection(fitted.domain, exact.domain, calibrated_flags(job))
                 fitted = replace(
                     fitted, domain=domain, inexact={**exact.moved, **_wide(job, fitted)}
                 )

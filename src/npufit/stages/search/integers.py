@@ -7,9 +7,12 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from npufit.bounds import Bounds
-from npufit.model.graph import name_of
-from npufit.model.indices import Span, index_of
+from npufit.model.flags import flags_of
+from npufit.model.graph import is_quantized, name_of
+from npufit.model.indices import Span, index_at, index_of
+from npufit.model.integer_bounds import type_span
 from npufit.model.lineage import origins
+from npufit.model.masks import final_uses
 from npufit.model.section import live_nodes
 from npufit.model.wide_integers import LARGEST_INTEGERS, IntegerLimits, settle
 from npufit.placement.constraints import CPU, NPU, ONNXRUNTIME
@@ -40,7 +43,9 @@ def exact_integers(job: Job, target: Target, model: ir.Model, domain: Domain) ->
     limits, name = _limits(target), target.profile.name
     who = name if target.default_device == NPU else target.backend.toolchain
     spans, inexact = (
-        settle(model.graph, nodes, limits, spans_of(domain), job.integer_spans)
+        settle(
+            model.graph, nodes, limits, spans_of(domain), job.integer_spans, job.permissions().masks
+        )
         if limits
         else ({}, {})
     )
@@ -57,6 +62,21 @@ def exact_integers(job: Job, target: Target, model: ir.Model, domain: Domain) ->
         moved |= dict.fromkeys(map(name_of, indexing), _UNCHECKED)
     reason = f"{who} would cut or round larger integers; {WIDER_SAMPLE}"
     return ExactIntegers(domain_of_spans(spans, reason), moved)
+
+
+def calibrated_flags(job: Job) -> Domain:
+    """int8's scales hold what the samples reach, and another setting of a switch may pass them."""
+    graph, options = job.source.simplified.graph, job.options
+    if job.precision != "int8" or is_quantized(graph) or options.max_length:
+        return {}  # a decoder's lone integers are its tokens and its length
+    spans = {}
+    for flag in (each for each in flags_of(graph) if each.name not in (options.state or {})):
+        low, high = seen = job.integer_spans[name_of(flag)]
+        # A few rows of a table stand for the others, as a few pictures do.
+        picks_rows = low < high and all(index_at(*use) for use in final_uses(flag))
+        if flag.uses() and not picks_rows and seen != type_span(flag):
+            spans[name_of(flag)] = seen
+    return domain_of_spans(spans, f"int8 is calibrated on these alone; {WIDER_SAMPLE}")
 
 
 def exact_devices(target: Target, nodes: Iterable[str]) -> dict[str, str]:
