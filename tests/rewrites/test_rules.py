@@ -8,6 +8,7 @@ from npufit.model.edit import Editor
 from npufit.model.io import load_model, save_model
 from npufit.model.ranges import observe_ranges
 from npufit.model.simplify import simplify
+from npufit.rewrites.assumptions import Assumptions
 from npufit.rewrites.attempt import Attempt
 from npufit.rewrites.rule import all_rules
 
@@ -31,7 +32,8 @@ def apply_unchecked(rule, path, feeds):
     simplify(model)
     nodes = [node for node in model.graph if node.op_type in rule.operators]
     node = next((node for node in nodes if node.name == "here"), nodes[0])
-    attempt = Attempt(Editor(model), node, observe_ranges(model, [feeds]))
+    in_a_build = Assumptions(checks_indices=True)
+    attempt = Attempt(Editor(model), node, observe_ranges(model, [feeds]), "fp16", in_a_build)
     written = rule.write(attempt)
     attempt.replace(written if isinstance(written, dict) else {node.outputs[0]: written})
     model.graph.sort()

@@ -180,3 +180,10 @@ def test_a_gated_state_leaves_the_chip_only_if_it_drifts(save, tmp_path, target,
     result = npufit.build(path, target, tmp_path / "bundle", state={"old": "new"}, task="values")
     assert result.verified
     assert ("cpu" not in [part.device for part in result.parts]) == stays
+
+
+def test_fix_leaves_a_lookup_whose_index_may_pass_the_table(fix):
+    signature = "(int64[1,8] ids) => (float[1,8,16] y)"
+    path, result = fix(make(signature, "y = Gather(table, ids)", table=(50, 16)))
+    assert result.rewrites == ()
+    assert "`npufit build`" in npufit.check(path, "rk3588").findings[0].fix

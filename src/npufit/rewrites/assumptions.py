@@ -1,6 +1,7 @@
 """What a rule may take an integer to hold: what the graph proves, or what a bundle will enforce."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import onnx_ir as ir
 
@@ -14,16 +15,22 @@ from npufit.model.wide_integers import ANY_BYTE
 class Assumptions:
     """`known` holds for each input that the original takes, or is enforced already.
 
-    `masks` are the inputs that may get bounds, with what their samples hold. `fix` has none.
+    `masks` are the inputs that may get bounds, with what their samples hold. `fix` has none,
+    and nothing `checks_indices` for it.
     """
 
     def __init__(
-        self, known: Mapping[str, Span] | None = None, masks: Mapping[str, Span] | None = None
+        self,
+        known: Mapping[str, Span] | None = None,
+        masks: Mapping[str, Span] | None = None,
+        *,
+        checks_indices: bool = False,
     ) -> None:
         self._known, self._masks = dict(known or {}), masks or {}
         # The bounds that this rule needs beyond the known ones.
         self.made: dict[str, Span] = {}
-        self.bounds = IntegerBounds(self._known)
+        self._bounds_for = partial(IntegerBounds, trusts_indices=checks_indices)
+        self.bounds = self._bounds_for(self._known)
 
     @property
     def spans(self) -> dict[str, Span]:
@@ -44,7 +51,7 @@ class Assumptions:
                     # In int8, a scale ends at the largest value of the samples.
                     own = (0, seen[1]) if largest == 1 and not own[0] else own
                     made[name] = overlap(own, known.get(name, own))
-            if self._holds(bounds := IntegerBounds(known | made), value, largest):
+            if self._holds(bounds := self._bounds_for(known | made), value, largest):
                 self.made, self.bounds = self.made | made, bounds
                 return True
         return False

@@ -50,12 +50,17 @@ class Permissions:
     requests: bool = False
     # Whether the runtime may reshape and cast the inputs and outputs.
     edges: bool = False
+    # Whether the runtime refuses an index outside its table.
+    checks_indices: bool = False
     # By input: the bounds outside which the original fails.
     known: Mapping[str, Span] = field(default_factory=dict)
     # The masks that a bundle's domain may bound, with what their samples hold.
     masks: Mapping[str, Span] = field(default_factory=dict)
     # Nodes of the user's file at which an edge sample has left the chip's range.
     out_of_range: frozenset[str] = frozenset()
+
+    def in_a_build(self) -> "Permissions":
+        return replace(self, edges=AT_EDGES not in self.disabled, checks_indices=True)
 
 
 @dataclass(frozen=True)
@@ -131,7 +136,7 @@ class Driver:
         foreseen, cures = [], dict[ir.Node, str]()
         at_edge = f"`npufit build` {ADAPTS} (rule {AT_EDGES})"
         in_build = copy(self)
-        in_build._allowed = replace(self._allowed, edges=AT_EDGES not in self._allowed.disabled)
+        in_build._allowed = self._allowed.in_a_build()
         for node in self._model.graph:
             findings = self._findings(node)
             if node not in cures:
@@ -240,7 +245,9 @@ class Driver:
         # Another rule would hide the constant that is out of range.
         turns.sort(key=lambda turn: OUT_OF_RANGE.isdisjoint(turn[0].asked_by))
         for each, followed in turns:
-            integers = Assumptions({**self._allowed.known, **self.assumed}, self._allowed.masks)
+            allowed = self._allowed
+            known = {**allowed.known, **self.assumed}
+            integers = Assumptions(known, allowed.masks, checks_indices=allowed.checks_indices)
             attempt = Attempt(self._editor, node, self._ranges, self._assessor.precision, integers)
             try:
                 weighed = self._weigh(Proposal.written(each, attempt), asking, followed=followed)

@@ -131,6 +131,8 @@ class Numbers:
         rows, count = len(table), math.prod(need_shape(indices))
         held = 0 < rows - 1 <= new.largest_integer and self._is_exact(indices)
         need(held, "the chip's numbers do not hold each index")
+        in_table = self._integers.bounds.within(indices, (-rows, rows - 1))
+        need(in_table, "an index past the table would give numbers, and no error")
         need(count and np.abs(table).max(initial=0) <= FP16_LARGEST, "the table is not finite")
         line = new.reshape(self._whole(indices), [1, 1, 1, count])
         if self._integers.bounds.of(indices)[0] < 0:  # those count from the end

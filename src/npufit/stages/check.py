@@ -17,7 +17,7 @@ from npufit.model.seeded import seeded_samples
 from npufit.profiles.load import shipped_precisions, usable_profiles
 from npufit.profiles.overflow import amplifies
 from npufit.results import AllTargetsResult, CheckResult, Finding, fits
-from npufit.rewrites.driver import AT_EDGES, Driver, Permissions, permissions
+from npufit.rewrites.driver import Driver, Permissions, permissions
 from npufit.rewrites.rule import all_rules
 from npufit.stages import codes
 from npufit.stages.compiler.judge import judge
@@ -142,7 +142,7 @@ def _foresee(
     ranges = _ranges(source, model, target, inputs) if fp16 else {}
     foreseen = Driver(model, target.assessor, allowed, ranges, fp16, conversion.findings).foresee()
     if {each.fix is None for each in foreseen} == {True, False}:
-        in_build = replace(allowed, requests=True, edges=AT_EDGES not in allowed.disabled)
+        in_build = replace(allowed.in_a_build(), requests=True)
         driver = Driver(model.clone(), target.assessor, in_build, ranges, fp16, conversion.findings)
         foreseen = _with_later_cures(foreseen, driver)
     foreseen = with_replaced(source, target, foreseen)

@@ -25,6 +25,8 @@ from npufit.verdict.sameness import Allowance
 
 # An edge's answer is wrong from four times this share of the spread, unless rounding explains it.
 _ALLOWED, _ALLOWED_IN_INT8 = 0.005, 0.05
+# Of one sample and its answer. Some twenty edges are held in memory.
+_MOST_BYTES = 1 << 27
 
 
 class Edges:
@@ -40,7 +42,9 @@ class Edges:
         order = sorted(range(len(reference.samples)), key=lambda n: _size(reference.samples[n]))
         self._place = order[len(order) // 2]
         self._base = base = reference.samples[self._place]
-        free = [name for name in base if name not in fixed and base[name].size]
+        arrays = *base.values(), *reference.answers[self._place].outputs.values()
+        is_huge = sum(array.nbytes for array in arrays) > _MOST_BYTES
+        free = [name for name in base if name not in fixed and base[name].size and not is_huge]
         self.floats = [name for name in free if base[name].dtype.kind == "f"]
         self._integers = [name for name in free if name not in self.floats]
         # A frame of a camera holds no louder values than its samples.

@@ -224,10 +224,12 @@ class Job:
 
     def permissions(self) -> Permissions:
         """With what the rules may assume of the inputs."""
-        inputs = self.source.simplified.graph.inputs if self.constraints is not None else ()
+        if self.constraints is None:
+            return self.allowed
+        inputs, known = self.source.simplified.graph.inputs, self.source.indices.spans()
         masks = [name_of(value) for value in inputs if is_integer(value) and is_mask(value)]
         seen = {name: self.integer_spans[name] for name in masks}
-        return replace(self.allowed, known=self.source.indices.spans(), masks=seen)
+        return replace(self.allowed, checks_indices=True, known=known, masks=seen)
 
     def with_inputs(self, inputs: Inputs | None) -> "Job":
         """Before any sample has been read."""
