@@ -9,8 +9,10 @@ from npufit.tensors.selection import Selection
 from graphs import normal_inputs, of, run, small_net
 
 
-def test_any_order_gives_the_same_bundle(save, tmp_path):
-    path = save(small_net())
+@pytest.mark.parametrize("noisy", [False, True])
+def test_any_order_gives_the_same_bundle(save, tmp_path, noisy):
+    body = "n = RandomNormalLike(x) s = Add(x, n) y = Conv(s, w)"
+    path = save(of(body, (1, 3, 8, 8), w=(4, 3, 3, 3)) if noisy else small_net())
     inputs = [normal_inputs(path, seed) for seed in range(30)]
     shuffled = [inputs[each] for each in np.random.default_rng(0).permutation(30)]
     first, second = (

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
+from npufit.rounding.in_fp16 import with_overflow
 from npufit.rounding.ways import InFloats, on_grid
 from npufit.tensors.spec import Array
 
@@ -17,5 +18,4 @@ def rounded_alone(
     if precision == "int16":
         most = max(-low, high)
         return on_grid(array, -most, most, most / np.iinfo(np.int16).max)
-    rounded = InFloats(precision, 0, {}).result(value, array)
-    return np.where(np.abs(rounded) > np.finfo(np.float16).max, rounded * np.inf, rounded)
+    return with_overflow(InFloats(precision, 0, {}).result(value, array))

@@ -73,7 +73,7 @@ class Fp16Imitation:
             if broken.isdisjoint(reads(node)):
                 overflows.append(node)
             broken.add(value)
-            return _with_overflow(array)
+            return with_overflow(array)
 
         for node in self._nodes:
             operands = {value: tensors[value] for value in reads(node) if value in tensors}
@@ -101,7 +101,7 @@ class Fp16Imitation:
             known = np.abs(array.astype(np.float32)) == KNOWN_FILL
             if node.op_type not in ("Clip", "Max", "Min") and known.any():
                 array = np.where(known, np.sign(array) * _MODERATE_FILL, array)
-            made[value] = _with_overflow(self._way.weight(node, value, array))
+            made[value] = with_overflow(self._way.weight(node, value, array))
         return made
 
 
@@ -110,7 +110,7 @@ def _floats(tensors: Tensors, values: Iterable[ir.Value]) -> Tensors:
     return {v: a for v, a in arrays if isinstance(a, np.ndarray) and a.dtype.kind == "f" and a.size}
 
 
-def _with_overflow(array: Array) -> Array:
+def with_overflow(array: Array) -> Array:
     return np.asarray(np.where(np.abs(array) > FP16_LARGEST, np.copysign(np.inf, array), array))
 
 

@@ -11,7 +11,7 @@ from npufit.runtime.constants import without_constants
 from npufit.runtime.noise import missing_noise
 from npufit.stages.job.source import Source
 from npufit.tensors.camera import Camera, framed
-from npufit.tensors.repeats import check_repeats
+from npufit.tensors.repeats import check_repeats, digest_of
 from npufit.tensors.samples import Inputs, read_samples
 from npufit.tensors.spec import MissingInput, Sample, TensorSpec, optional
 
@@ -33,18 +33,22 @@ def sample_specs(source: Source) -> list[TensorSpec]:
     ]
 
 
-def completed(source: Source, samples: Iterable[Sample]) -> Iterator[Sample]:
+def completed(
+    source: Source, samples: Iterable[Sample], *, in_any_order: bool = False
+) -> Iterator[Sample]:
     """Without the constants, and with seeded noise where they hold none."""
     specs, pinned = specs_of(source.simplified.graph.inputs), source.pinned
     for index, sample in enumerate(samples):
         whole = without_constants(sample, pinned)
-        whole |= missing_noise(source.noise, specs, sample, index, fp16=True)  # for any precision
+        by_content = in_any_order and source.noise
+        seed = int.from_bytes(digest_of(sample), "little") if by_content else index
+        whole |= missing_noise(source.noise, specs, sample, seed, fp16=True)  # for any precision
         yield {spec.name: whole[spec.name] for spec in specs}
 
 
 def real_samples(source: Source, inputs: Inputs, *, calibrating: bool = False) -> Iterator[Sample]:
     camera = source.camera
-    for sample in completed(source, _read(source, inputs, calibrating)):
+    for sample in completed(source, _read(source, inputs, calibrating), in_any_order=True):
         if camera and camera.format and sample[camera.input].dtype.kind == "f":
             pixels = camera.pixels_of(sample[camera.input])
             if pixels.min() < -1 or pixels.max() > 256:
