@@ -230,7 +230,7 @@ def test_the_layers_behind_such_a_slice_are_on_the_npu(save, tmp_path):
 def test_a_sample_past_the_end_keeps_the_slice(save, tmp_path):
     samples = [{"x": np.ones((4, 16), np.float32), "at": np.array([at])} for at in (0, -7)]
     result = npufit.build(save(window()), "rk3588", tmp_path / "b", inputs=samples, compiler=False)
-    assert (result.ok, result.domain) == (True, {})
+    assert result.ok and "at" not in result.domain
 
 
 def test_a_slice_stays_where_its_length_can_change(fix):

@@ -112,7 +112,7 @@ def integer_edges(graph: ir.Graph, sample: Sample, names: Collection[str]) -> It
         for divisor in node.inputs[1:]
     )
     for setting in other_settings(graph, sample):
-        if setting.keys() <= {*names}:
+        if all(name in names for name in setting):
             words = ", ".join(f"{array.flat[0]} in {name!r}" for name, array in setting.items())
             yield Edge(words, _changed(sample, setting), next(iter(setting)), ordinary=False)
     for value in [] if divides else [each for each in graph.inputs if each.name in names]:

@@ -48,6 +48,8 @@ def unvaried(graph: ir.Graph, samples: Sequence[Sample]) -> list[str]:
 def _others(graph: ir.Graph, flag: ir.Value, own: Array) -> list[Array]:
     if own.dtype.kind == "b":
         return [np.asarray(~own)]
+    if own.size != 1:  # its open axis was no batch
+        return []
     nodes = list(_after(graph, flag))
     compared = [
         int(array.item()) + step
