@@ -58,6 +58,9 @@ def built(path, options, scratch, vendor_options):
         "bundle": result.bundle is not None,
         "cpu": result.layers.cpu if result.layers else 0,
         "parts": len(result.parts),
+        "verified": result.verified,
+        "npu_share": result.npu_share,
+        "domain": {name: str(bounds) for name, bounds in getattr(result, "domain", {}).items()},
         "foreseen_clean": not uncured,
         "estimate": estimate and estimate.seconds,
         "slower": sum(
