@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from npufit.tensors.compare import Answer
+from npufit.tensors.repeats import digest_of
 from npufit.tensors.spec import Array, Sample
 
 SHOWS_LITTLE = "the stored sample or its answer is constant; build again with real --inputs"
@@ -30,6 +31,7 @@ def are_unlike(samples: Sequence[Sample]) -> bool:
         with np.errstate(all="ignore"):
             return bool(first.size and np.abs(first - second).mean() > _UNLIKE * first.std())
 
-    pairs = list(zip(samples, samples[1:]))
+    ordered = sorted(samples, key=digest_of)
+    pairs = list(zip(ordered, ordered[1:]))
     unlike = sum(any(differs(a[name], b[name]) for name in a) for a, b in pairs)
     return unlike > len(pairs) / 2

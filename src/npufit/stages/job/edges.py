@@ -64,7 +64,10 @@ class Edges:
         return [replace(edge, sample=as_seen(edge.sample, camera)) for edge in made]
 
     def _loud(self, name: str, peak: float) -> Edge:
-        return louder(self._base, name, peak)
+        """From the sample with the highest peak, as that is how new data passes a bound."""
+        samples = self._reference.widened().samples
+        loudest = max(samples, key=lambda sample: (peak_of(sample[name]), _size(sample)))
+        return louder(loudest, name, peak)
 
     def _negative(self, name: str) -> Edge:
         return negated(self._base, name)

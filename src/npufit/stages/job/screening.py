@@ -20,6 +20,15 @@ from npufit.tensors.spec import Array, Sample
 _LEAST_SHARE = 1e-3
 # Features that hardly vary do not make a small difference look large.
 _LEAST_DEVIATION = 0.05
+# Of each input. The first is its peak.
+_MEASURES: tuple[Callable[..., Any], ...] = (
+    lambda values: np.abs(values).max(),
+    np.min,
+    np.max,
+    np.std,
+    lambda values: np.mean(values == 0),
+    np.size,
+)
 
 
 def screened(source: Source, inputs: Inputs, most: int) -> tuple[Selection, list[str]]:
@@ -59,16 +68,6 @@ def most_informative(model: ir.Model, read: Callable[[], Iterator[Sample]], most
         chosen.append(int(distances.argmax()))
         distances = np.minimum(distances, np.abs(scores - scores[chosen[-1]]).max(axis=1))
     return [order[row] for row in dict.fromkeys([*chosen, *range(len(order))])][:most]
-
-
-_MEASURES: tuple[Callable[..., Any], ...] = (
-    lambda values: np.abs(values).max(),
-    np.min,
-    np.max,
-    np.std,
-    lambda values: np.mean(values == 0),
-    np.size,
-)
 
 
 def _features(sample: Sample) -> list[float]:
