@@ -17,7 +17,7 @@ ANY: Span = (-math.inf, math.inf)
 _KEEP_ALL = (*VIEWS, "Concat", "Expand", "Split", "Tile", "Transpose")
 _FROM_FIRST = (*MOVES, "Cast", "GatherElements", "ReduceMax", "ReduceMin", "Split")
 _OF_ONE = (*_FROM_FIRST, "Abs", "Ceil", "CumSum", "Floor", "Neg", "ReduceSum", "Relu", "Round")
-_OF_ALL = ("Add", "Clip", "Concat", "Div", "Max", "Min", "Mod", "Mul", "Sub", "Where")
+_OF_ALL = ("Add", "Clip", "Concat", "Div", "Max", "Min", "Mod", "Mul", "Range", "Sub", "Where")
 _FIXED: dict[str, Span] = {"Sigmoid": (0, 1), "Softmax": (0, 1), "Sign": (-1, 1), "Tanh": (-1, 1)}
 _MOST_DEPTH = 64
 
@@ -84,6 +84,8 @@ class IntegerBounds:
         if operator == "Where" and (wrapped := counted_from_start(value)):
             (low, high), size = self._known[wrapped[0]], wrapped[1]
             return min(low + size, 0), max(high, size - 1)
+        if operator == "Range":
+            return _hull(spans[:2])
         if operator in ("Concat", "Where"):
             return _hull(spans[operator == "Where" :])
         if operator in ("Max", "Min"):

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from npufit import progress
 from npufit.arguments import Model, Shapes
+from npufit.bounds import Bounds
 from npufit.files import StrPath
 from npufit.model.caches.calls import real_sequences
 from npufit.model.caches.decoder import named_pairs
@@ -73,6 +74,7 @@ class DecoderApplication(Application):
             is_a_step = jobs[-1].rounds_weights_only
             jobs[-1].reference = replace(jobs[-1].reference, calibration=every, is_a_step=is_a_step)
             plain = replace(plain, place=None, colocate=())
+        jobs[0].made_inputs = {fixed.cache.length: Bounds(0, fixed.cache.max_length - 1)}
         _place(jobs[0], fixed)
         super().__init__(jobs, source)
         self.files += sample_files(options.inputs)

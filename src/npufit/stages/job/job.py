@@ -21,6 +21,7 @@ from npufit.model.masks import is_mask
 from npufit.model.shapes import weight_bytes
 from npufit.placement.constraints import CPU, NPU, Constraints
 from npufit.rewrites.driver import AT_EDGES, Permissions, permissions
+from npufit.runtime.domain import Domain
 from npufit.stages.job.calibrated import with_calibrated
 from npufit.stages.job.constraints import read_constraints
 from npufit.stages.job.edges import Edges
@@ -142,6 +143,8 @@ class Job:
                 self.source.camera, raw_outputs=o.raw_outputs, compiler=self.compiles
             )
             self.constraints = read_constraints(self.source, self.target, o.place, o.colocate)
+        # Of the inputs that the runtime makes itself.
+        self.made_inputs: Domain = {}
         self.notices = [*chosen.notices, *self.source.notices]
         # No output may replace one of these.
         self.files = [*self.source.files, *sample_files(o.inputs), *sample_files(o.expected)]

@@ -141,7 +141,8 @@ class Builder:
             )
             fitted = fit(job.source, job.target, allowed, job.reference, plan.forms)
             if job.constraints is not None:
-                exact = exact_integers(job, job.target, fitted.model, fitted.domain)
+                known = intersection(fitted.domain, job.made_inputs)
+                exact = exact_integers(job, job.target, fitted.model, known)
                 domain = intersection(fitted.domain, exact.domain, calibrated_flags(job))
                 fitted = replace(
                     fitted, domain=domain, inexact={**exact.moved, **_wide(job, fitted)}
