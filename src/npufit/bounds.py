@@ -19,13 +19,19 @@ class Bounds:
     least_peak: Limit = None
     # Why, as a clause that follows a colon: "it is an index into 'table'".
     reason: str = ""
+    # Whether an input of only zeros is allowed in spite of `least_peak`.
+    or_zeros: bool = False
 
     def __str__(self) -> str:
         low, high, peak = map(show_number, (self.min, self.max, self.least_peak))
         span = f"from {low} to {high}" if low and high else f"of at least {low}" if low else ""
         span = span or (high and f"of at most {high}")
-        needs = [span and f"values {span}", peak and f"a largest magnitude of at least {peak}"]
-        return ", with ".join(filter(None, needs)) + f": {self.reason}" * bool(self.reason)
+        size = (
+            peak
+            and f"of which at least one is as large as {peak}" + ", or all are zero" * self.or_zeros
+        )
+        needs = ", ".join(filter(None, [f"values {span}".strip(), size]))
+        return needs + f": {self.reason}" * bool(self.reason)
 
     @property
     def refusal(self) -> str:

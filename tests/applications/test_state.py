@@ -116,7 +116,7 @@ def test_a_stream_on_the_npu(save, tmp_path):
 
 
 @pytest.mark.rknn
-def test_drift_fails_a_model_whose_single_calls_agree(save, tmp_path):
+def test_a_state_that_drifts_though_its_single_calls_agree_is_kept_in_float32(save, tmp_path):
     """In fp16 the decay is 1, so the state never fades."""
     model = make(
         "(float[1,16] x, float[1,16] h) => (float[1,16] y, float[1,16] h_out)",
@@ -131,7 +131,8 @@ def test_drift_fails_a_model_whose_single_calls_agree(save, tmp_path):
     result = npufit.build(
         path, "rk3588", tmp_path / "c", state=STATE, inputs={"x": steps(1000), "h": h}
     )
-    assert (result.bundle, "it drifts" in result.findings[-1].message) == (None, True)
+    assert (result.verified, result.comparisons[-1].samples) == (True, 1000)
+    assert "cannot carry the state 'h'" in result.findings[0].message
 
 
 @pytest.mark.parametrize(
@@ -199,16 +200,6 @@ def test_an_open_size_of_a_state_is_the_batch(save, tmp_path, shapes, batch):
     result = npufit.build(save(model), "cpu", tmp_path / "b", state=STATE, shapes=shapes)
     with npufit.load(result.bundle) as loaded:
         assert [each.shape for each in loaded.inputs] == [(batch, 16), (2, batch, 16)]
-
-
-def test_a_state_that_keeps_growing_gets_a_note(save, tmp_path):
-    counter = make(
-        "(float[1,16] x, float[1,1] h) => (float[1,16] y, float[1,1] h_out)",
-        "h_out = Add(h, one) y = Div(x, h_out)",
-        one=1.0,
-    )
-    results = [npufit.build(save(e), "cpu", tmp_path / "b", state=STATE) for e in (counter, cell())]
-    assert ["keeps growing" in str(each.notices) for each in results] == [True, False]
 
 
 @pytest.mark.parametrize(("second", "says"), [("h=y", "named twice"), ("x=h_out", "'h_out' twice")])

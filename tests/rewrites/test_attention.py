@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 
 import npufit
@@ -43,7 +44,8 @@ def test_an_infinite_mask_that_hides_a_whole_row_still_gives_zeros(fix, ones):
 
 
 def test_zero_is_never_multiplied_by_what_fp16_makes_infinite(fix):
-    assert "Where" in operators(fix(exported_attention(-1e9))[1].output)
+    weights = onnx.load(fix(exported_attention(-1e9))[1].output).graph.initializer
+    assert max(np.abs(onnx.numpy_helper.to_array(each)).max() for each in weights) <= 65504
 
 
 @pytest.mark.rknn

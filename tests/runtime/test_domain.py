@@ -35,7 +35,7 @@ int main(int count, char **words) {
 
 const char *__lsan_default_suppressions(void) { return "leak:cpuinfo_"; }
 """
-TAKES = "but this bundle takes only values from -2 to 100, with a largest magnitude of at least 0.5"
+TAKES = "but this bundle takes only values from -2 to 100, of which at least one is as large as 0.5"
 # The stream's state is the sum of exp(x), so a refused call must add nothing.
 CALLS = [
     (1, f"{np.e:g}"),

@@ -282,12 +282,11 @@ def test_a_simulators_time_is_never_shown(save, tmp_path):
 
 
 @slow
-def test_openvino_refuses_integers_that_it_would_cut(save, tmp_path):
+def test_integers_that_openvino_would_cut_stay_whole(save, tmp_path):
     path = save(make("(int64[2] x) => (int64[2] y)", "y = Add(x, x)"))
     with npufit.load(npufit.build(path, "cpu", tmp_path / "b", engine="openvino").bundle) as model:
         assert model.run({"x": np.array([3, 4], np.longlong)})["y"].tolist() == [6, 8]
-        with pytest.raises(npufit.NpufitError, match="32 bits"):
-            model.run({"x": np.array([1 << 40, 0])})
+        assert model.run({"x": np.array([1 << 40, 0])})["y"].tolist() == [1 << 41, 0]
 
 
 @slow

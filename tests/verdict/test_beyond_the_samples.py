@@ -5,7 +5,7 @@ import pytest
 
 import npufit
 
-from graphs import make, of, run
+from graphs import assert_same, make, of, run
 
 pytestmark = pytest.mark.filterwarnings("ignore:this ran")
 RANDOM = np.random.default_rng(5)
@@ -187,3 +187,45 @@ def test_fix_leaves_a_lookup_whose_index_may_pass_the_table(fix):
     path, result = fix(make(signature, "y = Gather(table, ids)", table=(50, 16)))
     assert result.rewrites == ()
     assert "`npufit build`" in npufit.check(path, "rk3588").findings[0].fix
+
+
+def test_a_floor_that_hides_a_nan_still_hides_it(fix):
+    body = "r = Sqrt(x) g = Greater(r, e) f = Where(g, r, e) y = Log(f)"
+    path, result = fix(of(body, ROWS, e=1e-10))
+    assert "NF594" in [rewrite.code for rewrite in result.rewrites]
+    assert_same(path, result.output)
+
+
+@pytest.mark.parametrize("full", [0.0, 1.0, 255.0])
+def test_a_small_fill_swallows_a_score_only_where_it_did(fix, full):
+    body = "k = Sub(one, z) m = Mul(k, big) s = Add(x, m) y = Softmax(s)"
+    path, result = fix(of(body, ROWS, ROWS, one=1.0, big=-1e6))
+    assert [rewrite.code for rewrite in result.rewrites] == ["NF596"]
+    feeds = {"x": RANDOM.uniform(-2, 2, ROWS).astype("f"), "z": np.full(ROWS, full, "f")}
+    assert_same(path, result.output, feeds, 0.05)  # float32 has steps of 0.06 at a million
+
+
+@on("sm8650")
+def test_a_time_step_is_right_and_a_count_past_fp16_is_refused(save, tmp_path, target):
+    signature = "(int64[1,1] t) => (float[1,16] y)"
+    constants = {"paces": np.geomspace(1, 1e-3, 16, dtype="f"), "w": (16, 16), "one": 1.0}
+    waves = "f = Cast<to = 1>(t) a = Mul(f, paces) s = Sin(a) y = MatMul(s, w)"
+    result = npufit.build(path := save(make(signature, waves, **constants)), target, tmp_path / "a")
+    for step in (750, 2049, 4001):
+        assert_right(path, result, {"t": np.array([[step]])})
+    count = "f = Cast<to = 1>(t) a = Add(f, one) b = Abs(a) l = Log(b) y = Mul(l, paces)"
+    result = npufit.build(path := save(make(signature, count, **constants)), target, tmp_path / "b")
+    assert_right(path, result, {"t": np.array([[30000]])})
+    with pytest.raises(npufit.NpufitError, match="input 't' holds 66,000"):
+        assert_right(path, result, {"t": np.array([[66000]])})
+
+
+@on("sm8650")
+def test_a_count_that_the_samples_always_reset_is_kept_wide(save, tmp_path, target):
+    body = """a = Abs(x) q = Less(a, faint) n = Add(old, one) new = Where(q, n, zero)
+        d = Mul(new, faint) s = Add(x, d) y = MatMul(s, w)"""
+    path = save(make(STEP, body, faint=1e-3, one=1.0, zero=0.0, w=(8, 8)))
+    result = npufit.build(path, target, tmp_path / "bundle", state={"old": "new"}, task="values")
+    with npufit.load(result.bundle) as model:
+        got = model.run({"x": np.zeros((1, 8), "f"), "old": np.full((1, 8), 3000, "f")})
+    assert (got["new"] == 3001).all()

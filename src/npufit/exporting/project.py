@@ -150,9 +150,8 @@ def _sizes(shape: Sequence[Size] | None) -> str:
 
 def _limits(bounds: Bounds) -> str:
     limits = {"-INFINITY": bounds.min, "INFINITY": bounds.max, "0": bounds.least_peak}
-    return ", ".join(
-        none if limit is None else repr(float(limit)) for none, limit in limits.items()
-    )
+    numbers = (none if limit is None else repr(float(limit)) for none, limit in limits.items())
+    return ", ".join([*numbers, str(int(bounds.or_zeros))])
 
 
 def _floats(values: object) -> list[str]:

@@ -9,14 +9,20 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.model.fills import FP16_LARGEST
-from npufit.model.flags import other_settings
-from npufit.model.graph import attribute, constant, is_constant, name_of
-from npufit.model.masks import final_uses
+from npufit.model.graph import attribute, constant, given, is_constant, name_of
+from npufit.model.integer_bounds import is_integer
+from npufit.model.masks import final_uses, is_mask
 from npufit.model.seeded import index_ranges
 from npufit.tensors.spec import Array, Sample
 
 # Shares of the samples' size.
-_QUIET, _FAINT = (3e-2, 1e-3), 3e-5
+_QUIET = 3e-2, 1e-3, 3e-5
+# Ordinary data can be this many times as loud as the samples, and hold integers up to this.
+_ORDINARY_GAIN, _ORDINARY_INTEGER, _LARGEST_INTEGER = 4.1, 4096, 1 << 24
+# The operators that take sizes, and the first of their inputs that holds one.
+_SIZES = {"ConstantOfShape": 0, "Range": 0} | dict.fromkeys(
+    ("Expand", "OneHot", "Pad", "Reshape", "Resize", "Slice", "Tile", "TopK"), 1
+)
 _MOST_TRIED_ALONE, _FULL_BYTE = 4, 255
 
 
@@ -40,7 +46,9 @@ class Edge:
 def peak_of(array: Array) -> float:
     """A mask's fill is no part of it."""
     sizes = np.abs(array.astype(np.float32, copy=False))
-    return float(sizes[sizes <= FP16_LARGEST].max(initial=0))
+    return float(
+        (sizes[sizes <= FP16_LARGEST] if array.dtype.kind == "f" else sizes).max(initial=0)
+    )
 
 
 def _changed(sample: Sample, arrays: Sample) -> Sample:
@@ -78,9 +86,9 @@ def float_edges(sample: Sample, names: Sequence[str]) -> Iterator[Edge]:
     yield Edge("padding with zeros", _changed(sample, padded), names[0])
     for group, where in _groups(names):
         yield Edge(f"silence in {where}", _scaled(sample, group, 0), group[0], "quiet")
-    for gain in (*_QUIET, _FAINT):
+    for gain in _QUIET:
         words = f"values {1 / gain:,.0f} times as small as the samples'"
-        yield Edge(words, _scaled(sample, names, gain), names[0], "quiet", gain in _QUIET)
+        yield Edge(words, _scaled(sample, names, gain), names[0], "quiet")
     for name in names[:_MOST_TRIED_ALONE]:
         flags = {name: _padded(np.ones_like(sample[name]))}
         yield Edge(f"ones and zeros in {name!r}", _changed(sample, flags), name)
@@ -92,29 +100,57 @@ def negated(sample: Sample, name: str) -> Edge:
     )
 
 
-def louder(sample: Sample, name: str, peak: float) -> Edge:
-    made = _scaled(sample, [name], peak / peak_of(sample[name]))
-    return Edge(f"values up to {peak:,.4g} in {name!r}", made, name, "loud", ordinary=False)
+def louder(sample: Sample, name: str, peak: float, overdrive: float = 1.0) -> Edge:
+    """With `overdrive`, more of its values reach the peak."""
+    own, words = sample[name], f"values up to {peak:,.6g} in {name!r}"
+    if own.dtype.kind != "f":
+        values = np.rint(np.linspace(peak, 0.55 * peak, own.size)).reshape(own.shape)
+        made = _changed(sample, {name: values.astype(own.dtype)})
+        return Edge(words, made, name, "loud", ordinary=peak <= _ORDINARY_INTEGER)
+    gain = peak / peak_of(own)
+    made = _changed(sample, {name: np.asarray(np.clip(own * gain * overdrive, -peak, peak))})
+    return Edge(words, made, name, "loud", ordinary=gain <= _ORDINARY_GAIN)
 
 
-def loud_peaks(peak: float) -> list[float]:
-    """Each twice the one before, up to the end of fp16."""
+def loud_peaks(peak: float, dtype: np.dtype[np.generic]) -> list[float]:
+    """Each twice the one before, up to the end of fp16, or of the integers that float32 holds."""
+    if dtype.kind != "f":
+        most = min(_LARGEST_INTEGER, int(np.iinfo(dtype.name).max))
+        return [2**step - 1 for step in range(3, 25) if 2 * peak <= 2**step - 1 <= most]
     steps = math.floor(math.log2(FP16_LARGEST / peak)) if peak else 0
     return [float(f"{peak * 2**step:.3g}") for step in range(1, steps)]
 
 
+def is_quantity(graph: ir.Graph, value: ir.Value) -> bool:
+    """Whether it is an integer that becomes a float, as a count or a time step does."""
+    if not is_integer(value) or is_integer(value, below=16) or is_mask(value):
+        return False
+    if _divides_integers(graph) or any(index_ranges(value)):
+        return False
+    reached, becomes_float = {value}, False
+    for node in graph:
+        places = [place for place, operand in enumerate(node.inputs) if operand in reached]
+        if places and places[-1] >= _SIZES.get(node.op_type, math.inf):
+            return False
+        results = node.outputs if places and node.op_type not in ("Shape", "Size") else ()
+        reached.update(filter(is_integer, results))
+        casts = bool(results) and node.op_type == "Cast"
+        becomes_float |= casts and ir.DataType(attribute(node, "to")).is_floating_point()
+    return becomes_float
+
+
+def _divides_integers(graph: ir.Graph) -> bool:
+    """An integer that is divided by zero ends the process."""
+    return any(
+        node.op_type in ("Div", "Mod") and not is_constant(divisor) and is_integer(divisor)
+        for node in graph.all_nodes()
+        for divisor in given(node.inputs)[1:]
+    )
+
+
 def integer_edges(graph: ir.Graph, sample: Sample, names: Collection[str]) -> Iterator[Edge]:
     """Each end of an index's range, a table's largest and smallest rows, masks and flags."""
-    # An integer that is divided by zero ends the process.
-    divides = any(
-        node.op_type in ("Div", "Mod") and not is_constant(divisor) and _is_integer(divisor)
-        for node in graph.all_nodes()
-        for divisor in node.inputs[1:]
-    )
-    for setting in other_settings(graph, sample):
-        if all(name in names for name in setting):
-            words = ", ".join(f"{array.flat[0]} in {name!r}" for name, array in setting.items())
-            yield Edge(words, _changed(sample, setting), next(iter(setting)), ordinary=False)
+    divides = _divides_integers(graph)
     for value in [] if divides else [each for each in graph.inputs if each.name in names]:
         name, own = name_of(value), sample[name_of(value)]
 
@@ -144,10 +180,6 @@ def is_token(value: ir.Value) -> bool:
     return bool([*_extreme_rows(value)]) and all(
         n.op_type == "Gather" for n, _ in final_uses(value)
     )
-
-
-def _is_integer(value: ir.Value | None) -> bool:
-    return bool(value and value.dtype and value.dtype.is_integer())
 
 
 def _extreme_rows(indices: ir.Value) -> Iterator[int]:

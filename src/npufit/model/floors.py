@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
+from npufit.model.cut import upstream
 from npufit.model.graph import constant, given, input_at, is_constant, made_by
 from npufit.model.work import VIEWS
 
 SPREADS = (*VIEWS, "Expand", "Tile", "Transpose")
+_UNDEFINED_SOMEWHERE = ("Acos", "Acosh", "Asin", "Atanh", "Div", "Log", "Mod", "Pow", "Sqrt")
 _GREATER, _LESS = ("Greater", "GreaterOrEqual"), ("Less", "LessOrEqual")
 
 
@@ -78,8 +80,21 @@ def _floor_at(node: ir.Node) -> Floored | None:
     for base, other in (pair, pair[::-1]):
         floor = scalar(other)
         if floor and floor > 0 and (operator != "Where" or _takes_the_larger(node, base, floor)):
-            return Floored(base, floor, adds=operator in ("Add", "Sum"))
+            # That Where also turns a NaN into the floor, so it must stay.
+            drops_nan = operator == "Where" and base is operands[1] and _may_be_nan(base)
+            return Floored(
+                node.outputs[0] if drops_nan else base, floor, operator in ("Add", "Sum")
+            )
     return None
+
+
+def _may_be_nan(value: ir.Value) -> bool:
+    def makes_one(node: ir.Node) -> bool:
+        arrays = [array for array in map(constant, node.inputs) if array is not None]
+        infinite = any(array.dtype.kind == "f" and np.isinf(array).any() for array in arrays)
+        return infinite or (node.op_type in _UNDEFINED_SOMEWHERE and not squared(node.outputs[0]))
+
+    return any(map(makes_one, upstream([value])))
 
 
 def _takes_the_larger(where: ir.Node, base: ir.Value, floor: float) -> bool:

@@ -1,12 +1,12 @@
 """The nodes around one that leaves fp16's range, whose tensors are out of range with it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import onnx_ir as ir
 
 from npufit.model.fills import FORGET_FILLS, fill_readers, fills_of
 from npufit.model.floors import SPREADS, squared
-from npufit.model.graph import given, is_constant
+from npufit.model.graph import given, is_constant, name_of, reads
 
 _PRODUCTS = ("Conv", "ConvTranspose", "GRU", "Gemm", "LSTM", "MatMul", "RNN")
 # A value that is out of range before one of these is still so after it.
@@ -57,3 +57,16 @@ def _after(node: ir.Node, depth: int) -> list[ir.Node]:
         for reader, place in node.outputs[0].uses()
         for member in (reader, *_after(reader, depth + 1))
     ]
+
+
+def reading_large(
+    graph: ir.Graph, inputs: Iterable[str], is_large: Callable[[str], bool]
+) -> dict[ir.Node, str]:
+    """The nodes that read these inputs or their large results, short of a product; and whose."""
+    large, nodes = {name: name for name in inputs}, {}
+    for node in graph:
+        sources = [large[value.name] for value in reads(node) if value.name in large]
+        if sources and node.op_type not in _PRODUCTS:
+            nodes[node] = sources[0]
+            large |= dict.fromkeys(filter(is_large, map(name_of, given(node.outputs))), sources[0])
+    return nodes

@@ -54,11 +54,16 @@ def ranges_by_sample(model: ir.Model, samples: Iterable[Sample]) -> list[Ranges]
     weights = _as_inputs(graph)
     with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
         file = save_model(model, Path(scratch) / "tapped.onnx")[-1]
+        # The comparison with the original reports a model that does not run.
         try:
-            runner = Runner(file, [tap for pair in taps.values() for tap in pair])
-            runs = [runner.run(sample | weights) for sample in samples]
-        except NpufitError:  # the comparison with the original reports a model that does not run
+            runner, runs = Runner(file, [tap for pair in taps.values() for tap in pair]), []
+        except NpufitError:
             return []
+        for sample in samples:  # a sample that cannot be read is an error
+            try:
+                runs.append(runner.run(sample | weights))
+            except NpufitError:
+                return []
     return [
         {name: (float(run[low]), float(run[high])) for name, (low, high) in taps.items()}
         for run in runs

@@ -29,7 +29,9 @@ def _tightest(all_bounds: list[Bounds]) -> Bounds:
             values = [getattr(bounds, key) for bounds in limited]
             limits[key] = choose(values)
             reasons += limited[values.index(limits[key])].reason.split("; ")
-    return Bounds(**limits, reason="; ".join(dict.fromkeys(filter(None, reasons))))
+    zeros = [bounds.or_zeros for bounds in all_bounds if bounds.least_peak is not None]
+    reason = "; ".join(dict.fromkeys(filter(None, reasons)))
+    return Bounds(**limits, reason=reason, or_zeros=bool(zeros) and all(zeros))
 
 
 def breach(bounds: Bounds, array: Array) -> str | None:
@@ -41,7 +43,8 @@ def breach(bounds: Bounds, array: Array) -> str | None:
         return f"holds {show_number(low)}"
     if bounds.max is not None and high > bounds.max:
         return f"holds {show_number(high)}"
-    if bounds.least_peak is not None and max(-low, high) < bounds.least_peak:
+    is_exempt = bounds.or_zeros and low == high == 0
+    if bounds.least_peak is not None and max(-low, high) < bounds.least_peak and not is_exempt:
         return f"has a largest magnitude of {show_number(max(abs(low), abs(high)))}"
     return None
 

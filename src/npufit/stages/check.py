@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 import onnx_ir as ir
@@ -169,7 +170,8 @@ def _ranges(source: Source, model: ir.Model, target: Target, inputs: Inputs | No
     """A run of the model takes longer than all the rest, so it is made only where it can tell."""
     graph = model.graph
     if inputs is not None:
-        return observe_ranges(model, real_samples(source, inputs))
+        samples = real_samples(source, inputs)
+        return observe_ranges(model, chain([next(samples)], samples))  # also with no float tensor
     approximable = {name for each in all_rules() if not each.exact for name in each.operators}
     telling = any(
         amplifies(node) or (node.op_type in approximable and target.assessor.findings(node))

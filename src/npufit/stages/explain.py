@@ -56,7 +56,7 @@ _FINDINGS = {
         "`fix` and `build` write it out in standard operators.",
     ),
     OWN_PART: (
-        "the chip refuses these nodes, so they run in a CPU part of their own",
+        "the chip refuses these nodes or gets them wrong, so they run in a CPU part",
         f"The bundle's parts run in order, and each costs a round trip. {_CHANGE_THE_MODEL}",
     ),
     OPERATOR_CODES["cpu"]: (

@@ -33,6 +33,8 @@ typedef struct {
 typedef struct {
     /* The last is for its largest magnitude. */
     double least, most, least_peak;
+    /* Whether it may be all zeros in spite of that. */
+    int or_zeros;
     const char *refusal;
 } npufit_bounds;
 

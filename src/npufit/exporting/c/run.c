@@ -104,7 +104,7 @@ static int check_bounds(npufit_session *session, const char *kind, const npufit_
     if (found.least < bounds->least || found.most > bounds->most)
         return npufit_fail(session->error, "%s \"%s\" holds %.*g, %s", kind, input->name, digits,
                            found.least < bounds->least ? found.least : found.most, bounds->refusal);
-    if (peak < bounds->least_peak)
+    if (peak < bounds->least_peak && !(bounds->or_zeros && peak == 0))
         return npufit_fail(session->error, "input \"%s\" has a largest magnitude of %.*g, %s",
                            input->name, digits, peak, bounds->refusal);
     return 0;

@@ -1,13 +1,14 @@
 """A mask's fill, as a number that fp16 holds."""
 
-from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
 from npufit.model.declined import need, need_constant, need_shape
 from npufit.model.fills import (
+    KNOWN_FILL,
     MOVE_FILLS,
     TAKE_FILLS,
     ends_of_fill,
@@ -27,7 +28,7 @@ from npufit.tensors.spec import Array
 # A fill is two levels deep, and three masks may hide one score.
 _LEVEL, _LEVELS_OF_A_FILL, _MOST_LEVELS = 1e4, 2.0, 6.0
 # From here on, float32's steps are larger than a score.
-_SWALLOWS = 5e7
+_SWALLOWS = 2.0**24
 
 
 @rule("NF596", " ".join(TAKE_FILLS), "masks with -20,000", asked_by=(HUGE_FILL, AT_AN_EDGE))
@@ -44,33 +45,35 @@ def moderate_fill(new: Attempt) -> dict[ir.Value, ir.Value]:
     }
 
 
-@dataclass(frozen=True)
-class _Parts:
-    """A tensor as ordinary values, and how many levels of fill were added. None: zeros."""
+class _Parts(NamedTuple):
+    """A tensor as ordinary values and the fills that were added to them. None: zeros."""
 
     scores: ir.Value | None
     levels: ir.Value | None = None
+    # Not zero where the fill is so large that float32 loses the score beside it.
+    swallowed: ir.Value | None = None
 
 
 class _Masks:
     def __init__(self, new: Attempt) -> None:
         self._new = new
         # All layers share the work on the mask.
-        self._parts, self._gates = cache(self._split), cache(self._gates_of)
+        self._parts = cache(self._split)
+        self._fill, self._kept = cache(self._as_fill), cache(self._as_gate)
 
     def before(self, end: ir.Node) -> ir.Value:
         new, value = self._new, given(end.inputs)[0]
+        guarded = any(reader.op_type == "IsNaN" for reader in end.outputs[0].consumers())
+        deepest = sum(float(np.abs(fills_of(reader)).max()) for reader in fill_readers(value))
+        need(not guarded or deepest <= KNOWN_FILL, "the model counts on the NaN of a hidden row")
         if chosen := self._only_chosen(value):
             return chosen
-        parts = self._parts(value)
-        assert parts.levels is not None
-        kept, fill = self._gates(parts.levels)
-        if parts.scores is None:
-            return self._whole(fill, value)
-        least = min(np.abs(fills_of(reader)).min() for reader in fill_readers(value))
-        swallows = least >= _SWALLOWS and not _leaves_each_row_a_score(parts.levels, end)
-        scores = new.op("Mul", parts.scores, kept) if swallows else parts.scores
-        return self._whole(new.op("Add", scores, fill), value)
+        scores, levels, swallowed = self._parts(value)
+        assert levels is not None
+        if scores and swallowed and not _leaves_each_row_a_score(levels, end):
+            scores = new.op("Mul", scores, self._kept(swallowed))
+        fill = self._fill(levels)
+        return self._whole(new.op("Add", scores, fill) if scores else fill, value)
 
     def _only_chosen(self, value: ir.Value) -> ir.Value | None:
         """A Where on the scores themselves needs no more than another constant."""
@@ -87,20 +90,25 @@ class _Masks:
         ]
         return self._new.op("Where", flag, *moderate)
 
-    def _gates_of(self, levels: ir.Value) -> tuple[ir.Value, ir.Value]:
-        """1 where a score is not hidden, and what is added to it."""
+    def _as_fill(self, levels: ir.Value) -> ir.Value:
         new = self._new
         if (array := constant(levels)) is not None:
-            return new.constant(new.weights(array == 0)), new.constant(new.weights(array * _LEVEL))
-        hidden = new.op("Clip", new.op("Abs", levels), 0.0, 1.0)
-        fill = new.op("Mul", new.op("Clip", levels, -_MOST_LEVELS, _MOST_LEVELS), _LEVEL)
-        return new.op("Add", new.negated(hidden), 1.0), fill
+            return new.constant(new.weights(array * _LEVEL))
+        return new.op("Mul", new.op("Clip", levels, -_MOST_LEVELS, _MOST_LEVELS), _LEVEL)
+
+    def _as_gate(self, swallowed: ir.Value) -> ir.Value:
+        """1 where a score stays, and 0 where it is lost."""
+        new = self._new
+        if (array := constant(swallowed)) is not None:
+            return new.constant(new.weights(array == 0))
+        return new.op("Add", new.negated(new.op("Clip", new.op("Abs", swallowed), 0.0, 1.0)), 1.0)
 
     def _split(self, value: ir.Value) -> _Parts:
         new, node = self._new, value.producer()
         if (array := constant(value)) is not None:
-            huge = is_huge(array)
-            parts = np.where(huge, 0, array), huge * np.sign(array) * _LEVELS_OF_A_FILL
+            huge, signs = is_huge(array), np.sign(array)
+            lost = signs * (np.abs(array) >= _SWALLOWS)
+            parts = np.where(huge, 0, array), huge * signs * _LEVELS_OF_A_FILL, lost
             return _Parts(*(new.constant(new.weights(e)) if e.any() else None for e in parts))
         if node is None or not fill_readers(value):
             return _Parts(value)
@@ -109,19 +117,15 @@ class _Masks:
             fill, flags = operands if is_constant(operands[0]) else operands[::-1]
             return self._multiple(flags, need_constant(fill))
         if node.op_type in ("Add", "Sub"):
-            a, b = map(self._parts, operands)
-            return _Parts(self._sum(node, a.scores, b.scores), self._sum(node, a.levels, b.levels))
+            return _Parts(*map(partial(self._sum, node), *map(self._parts, operands)))
         if node.op_type == "Where":
-            a, b = map(self._parts, operands[1:])
-            pairs = (a.scores, b.scores), (a.levels, b.levels)
-            return _Parts(*(self._choice(operands[0], *pair) for pair in pairs))
+            return _Parts(*map(partial(self._choice, operands[0]), *map(self._parts, operands[1:])))
         if node.op_type in MOVE_FILLS:
-            inner = self._parts(operands[0])
-            return _Parts(*(e and self._moved(node, e) for e in (inner.scores, inner.levels)))
+            return _Parts(*(part and self._moved(node, part) for part in self._parts(operands[0])))
         source, gain = operands[::-1] if is_constant(operands[0]) else operands
         inner = self._parts(source)
         scores = inner.scores and new.op(node.op_type, inner.scores, scalar(gain))
-        return _Parts(scores, inner.levels)
+        return inner._replace(scores=scores)
 
     def _multiple(self, flags: ir.Value, fill: Array) -> _Parts:
         """Any flag but 0 hides a score, and of two soft flags the larger hides it more."""
@@ -129,7 +133,12 @@ class _Masks:
         need(is_huge(fill).all() and not fill_readers(flags), "it multiplies by more than a fill")
         new.flags.add(flags)
         depth = new.op("Add", ramp(new, flags, -1.0), new.op("Clip", flags, -1.0, 1.0))
-        return _Parts(None, new.op("Mul", depth, new.weights(np.sign(fill))))
+        levels = new.op("Mul", depth, new.weights(np.sign(fill)))
+        if (least := _SWALLOWS / float(np.abs(fill).min())) <= 1:
+            return _Parts(None, levels, levels)
+        # A smaller fill swallows a score only with a large flag, as in a mask of 0 and 255.
+        beyond = new.op("Clip", new.op("Add", new.op("Abs", flags), -least), 0.0, 1.0)
+        return _Parts(None, levels, beyond)
 
     def _sum(self, node: ir.Node, a: ir.Value | None, b: ir.Value | None) -> ir.Value | None:
         b = self._new.negated(b) if b and node.op_type == "Sub" else b

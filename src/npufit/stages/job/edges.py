@@ -9,7 +9,17 @@ import numpy as np
 
 from npufit import progress
 from npufit.errors import NpufitError
-from npufit.model.edge_samples import Edge, float_edges, integer_edges, louder, negated, peak_of
+from npufit.model.edge_samples import (
+    Edge,
+    float_edges,
+    integer_edges,
+    is_quantity,
+    loud_peaks,
+    louder,
+    negated,
+    peak_of,
+)
+from npufit.model.graph import name_of
 from npufit.results import OutputComparison
 from npufit.rounding.runs import MeasuredFloor
 from npufit.runtime.stream import shown_outputs
@@ -19,12 +29,14 @@ from npufit.stages.job.samples import as_seen
 from npufit.stages.job.source import Source
 from npufit.tensors.compare import Answer
 from npufit.tensors.spec import Sample
-from npufit.verdict.floor import Floor, KnownFloor
+from npufit.verdict.floor import Floor, KnownFloor, Leeway
 from npufit.verdict.judge import judge
 from npufit.verdict.sameness import Allowance
 
 # An edge's answer is wrong from four times this share of the spread, unless rounding explains it.
-_ALLOWED, _ALLOWED_IN_INT8 = 0.005, 0.05
+_ALLOWED, _ALLOWED_IN_INT8 = Allowance(0.005, 0.005), Allowance(0.05, 0.05)
+_ALLOWED_PAST_A_SCALE = Allowance(0.035)
+_NEAR, _MOST_OVERDRIVE = 4.0, 4.0
 # Of one sample and its answer. Some twenty edges are held in memory.
 _MOST_BYTES = 1 << 27
 
@@ -51,6 +63,9 @@ class Edges:
         camera = source.camera
         frame = camera.input if camera and camera.format else None
         self.unbounded = [n for n in self.floats if n != frame and peak_of(base[n])]
+        graph = source.simplified.graph
+        quantities = [name_of(value) for value in graph.inputs if is_quantity(graph, value)]
+        self.unbounded += [name for name in quantities if name in free]
         self.loud, self.negative = cache(self._loud), cache(self._negative)
 
     @cached_property
@@ -67,7 +82,12 @@ class Edges:
         """From the sample with the highest peak, as that is how new data passes a bound."""
         samples = self._reference.widened().samples
         loudest = max(samples, key=lambda sample: (peak_of(sample[name]), _size(sample)))
-        return louder(loudest, name, peak)
+        # Far from the samples a bound refuses no ordinary data, so it may allow for the worst.
+        gain = peak / (peak_of(loudest[name]) or 1.0)
+        return louder(loudest, name, peak, min(max(gain / _NEAR, 1.0), _MOST_OVERDRIVE))
+
+    def loud_peaks(self, name: str) -> list[float]:
+        return loud_peaks(self.seen[name][1], self._base[name].dtype)
 
     def _negative(self, name: str) -> Edge:
         return negated(self._base, name)
@@ -117,10 +137,13 @@ class Edges:
             kernel_errors=source.kernel_errors,
             underflow=False,
         )
-        if floor.precision == "int8" and not edge.ordinary:
-            floor = KnownFloor("int8")  # a measured one takes values that are cut off for rounding
-        share = _ALLOWED_IN_INT8 if floor.precision == "int8" else _ALLOWED
-        allowance = Allowance(max(share, reference.tolerance or 0), share)
+        int8 = floor.precision == "int8"
+        allowance = _ALLOWED_IN_INT8 if int8 else _ALLOWED
+        # A measured floor would excuse what int8 cuts off, and a large integer's lost digits.
+        if edge.kind in ("loud", "negative") and (int8 or edge.input not in self.floats):
+            floor = KnownFloor(floor.precision, leeways=[floor.leeway(0), Leeway()])
+            allowance = _ALLOWED_PAST_A_SCALE if int8 else allowance
+        allowance = replace(allowance, of_spread=max(allowance.of_spread, reference.tolerance or 0))
         standard = replace(standard, answers=answers, floor=floor, allowance=allowance)
         standard = replace(standard, patience=None, bounded=False, varied=False)
         with progress.muted(), np.errstate(all="ignore"):

@@ -9,10 +9,11 @@ import onnx_ir as ir
 
 from npufit import progress
 from npufit.model.cut import upstream
-from npufit.model.graph import given, is_constant, name_of, reads
+from npufit.model.graph import given, is_constant, made_by, name_of, reads
 from npufit.model.lineage import origins
+from npufit.model.range_regions import reading_large
 from npufit.model.ranges import observe_ranges
-from npufit.model.work import count_operations
+from npufit.model.work import VIEWS, count_operations
 from npufit.placement.constraints import MOST_MOVED
 from npufit.rounding.ways import PRODUCTS, InFloats, Way
 from npufit.stages.job.original import Original
@@ -54,7 +55,7 @@ class _LongStream:
 
     def wide_nodes(self) -> dict[str, str]:
         sums = [name for name, loop in self._loops.items() if _is_plain_sum(loop)]
-        kept = {name: self._kept_share(name) for name in sums}
+        kept = {n: 1.0 if _only_adds(self._loops[n]) else self._kept_share(n) for n in sums}
         slow = [name for name in sums if kept[name] >= _KEPT[self._precision]]
         most = MOST_MOVED * count_operations(self._model.graph)
         others = self._drifting([name for name in self._state if name not in slow])
@@ -97,18 +98,13 @@ class _LongStream:
         sample = self._stream.samples[0] | self._early_state
         grown = {name: np.asarray(sample[name] * _GROWN, sample[name].dtype) for name in names}
         before, after = (observe_ranges(self._model, [each]) for each in (sample, sample | grown))
-        growing, nodes = {name: name for name in names}, {}
-        for node in self._model.graph:
-            states = [growing[value.name] for value in reads(node) if value.name in growing]
-            if states and node.op_type not in PRODUCTS:
-                nodes[node] = states[0]
-                growing |= {
-                    result: states[0]
-                    for result in map(name_of, given(node.outputs))
-                    if result not in before
-                    or max(map(abs, after[result])) > _GROWS_WITH_IT * max(map(abs, before[result]))
-                }
-        return nodes
+
+        def grows(name: str) -> bool:
+            if name not in before:
+                return True
+            return max(map(abs, after[name])) > _GROWS_WITH_IT * max(map(abs, before[name]))
+
+        return reading_large(self._model.graph, names, grows)
 
     def _drifting(self, names: Sequence[str]) -> list[str]:
         """The states to blame, if rounding them at each step spoils the late answers."""
@@ -163,6 +159,19 @@ def _between(start: ir.Value, ends: Sequence[ir.Value]) -> list[ir.Node]:
     return nodes
 
 
+def _only_adds(loop: Sequence[ir.Node]) -> bool:
+    """Nothing in it fades, though the samples may reset it before that shows."""
+    inside = {value for node in loop for value in node.outputs}
+
+    def keeps(node: ir.Node) -> bool:
+        if node.op_type in ("Add", "Mul", "Sub"):
+            others = [value for value in given(node.inputs) if value not in inside]
+            return bool(others) and not (node.op_type == "Mul" and any(map(is_constant, others)))
+        return node.op_type in (*VIEWS, "Cast", "Clip", "Max", "Min", "Where")
+
+    return all(map(keeps, loop))
+
+
 def _is_plain_sum(loop: Sequence[ir.Node]) -> bool:
     """As a count or an average is. A recurrent cell has products, or gates that they make."""
     gates = [
@@ -170,7 +179,7 @@ def _is_plain_sum(loop: Sequence[ir.Node]) -> bool:
         for node in loop
         if node.op_type == "Mul"
         for value in given(node.inputs)
-        if not is_constant(value) and value.producer() not in loop
+        if not is_constant(value) and value.producer() not in loop and not made_by(value, "Cast")
     ]
     learnt = any(node.op_type in PRODUCTS for node in (*loop, *upstream(gates)))
     return not learnt and any(node.op_type in _ROUNDING for node in loop)

@@ -16,12 +16,11 @@ from npufit.stages.compiler.judge import judge
 from npufit.stages.job.job import Job
 from npufit.stages.job.target import Target
 from npufit.stages.search.edge_bounds import edge_domain
-from npufit.stages.search.edge_check import EdgeCheck
+from npufit.stages.search.edge_check import EdgeCheck, EdgeResults
 from npufit.stages.search.fitting import Fitted, fit, verify_fitted
 from npufit.stages.search.integers import calibrated_flags, exact_devices, exact_integers
 from npufit.stages.search.plan import Plan, Trial
 from npufit.stages.search.quantizer import Quantizer
-from npufit.tensors.spec import Sample
 
 
 @dataclass
@@ -71,7 +70,7 @@ class Builder:
             return trial
         trial.edge_check = check = shared.edge_check(target)
         if not self._compiles:
-            return self._with_edges(trial, check, None)
+            return self._with_edges(trial, check.results())
         quantizer, reference = self.quantizer(trial), fitted.held_to(job.reference)
         start = job.budget.spent
         model = quantizer.model(plan.int8) if quantizer else fitted.model
@@ -83,11 +82,14 @@ class Builder:
         trial = replace(
             trial, findings=[*notes, *made.findings], comparisons=comparisons, judgement=made
         )
-        return self._with_edges(trial, check, made.edge_outputs) if trial.built else trial
+        built = trial.built
+        return (
+            self._with_edges(trial, check.results(made.edge_outputs, built.ran)) if built else trial
+        )
 
-    def _with_edges(self, trial: Trial, check: EdgeCheck, built: Sequence[Sample] | None) -> Trial:
+    def _with_edges(self, trial: Trial, results: EdgeResults) -> Trial:
         """A plain file has no domain, so its user is told the bounds."""
-        job, results = self._job, check.results(built)
+        job = self._job
         domain, findings = edge_domain(results, job.edges, job.precision)
         trial = replace(trial, edge_faults=results.faults)
         if self._file_name:

@@ -10,6 +10,7 @@ from npufit.results import Finding
 from npufit.runtime.domain import Domain, intersection
 from npufit.stages.job.edges import Edges
 from npufit.stages.search.edge_check import EdgeFault, EdgeResults
+from npufit.stages.search.integers import WIDER_SAMPLE
 
 # New data passes the peak of the samples now and then, so a domain has at least this much room.
 _LEAST_ROOM = 1.25
@@ -35,6 +36,7 @@ def _bounds(fault: EdgeFault, results: EdgeResults, edges: Edges, reason: str) -
     if edge.kind == "loud":
         below = max((peak for peak in right if peak < edge.peak), default=edge.peak / _AWAY)
         bound = _rounded(max(below, _LEAST_ROOM * loudest))
+        bound = bound if edge.input in edges.floats else round(max(below, loudest))
         # A mask that comes as an input holds huge fills, and the samples have shown them right.
         return Bounds(-bound if lowest >= -bound else None, bound, reason=reason)
     if edge.kind == "negative":
@@ -45,7 +47,8 @@ def _bounds(fault: EdgeFault, results: EdgeResults, edges: Edges, reason: str) -
         return Bounds(least_peak=1, reason=reason)
     above = min((peak for peak in right if peak > edge.peak), default=math.inf)
     bound = min(above, max(_AWAY * edge.peak, quietest / _AWAY**3), quietest / _LEAST_ROOM)
-    return Bounds(least_peak=_rounded(bound), reason=reason)
+    silent = any(each.edge.kind == "quiet" and not each.edge.peak for each in results.faults)
+    return Bounds(least_peak=_rounded(bound), reason=reason, or_zeros=not silent)
 
 
 def _right_peaks(fault: EdgeFault, results: EdgeResults) -> Iterator[float]:
@@ -61,9 +64,10 @@ def _rounded(number: float) -> float:
 
 def _reason(fault: EdgeFault, precision: str) -> str:
     """It follows "takes only values from -8 to 8:"."""
-    size = {"loud": "larger values", "negative": "negative values"}.get(fault.edge.kind, "less")
+    quiet = "smaller values" if fault.edge.peak else "only zeros"
+    size = {"loud": "larger values", "negative": "negative values"}.get(fault.edge.kind, quiet)
     where = f", at {origins(*fault.nodes)[0]!r}" if origins(*fault.nodes) else ""
-    cure = ". To widen that, build with such samples in --inputs" * (precision == "int8")
+    cure = f"; {WIDER_SAMPLE}" * (precision == "int8" or fault.edge.ordinary)
     return f"with {size} the answer goes wrong in {precision}{where}{cure}"
 
 

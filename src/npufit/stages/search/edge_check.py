@@ -8,12 +8,15 @@ from pathlib import Path
 import onnx_ir as ir
 
 from npufit.errors import NpufitError
-from npufit.model.edge_samples import Edge, loud_peaks
+from npufit.model.edge_samples import Edge
 from npufit.model.fills import FP16_LARGEST
 from npufit.model.graph import is_quantized, name_of
+from npufit.model.range_regions import reading_large
+from npufit.model.ranges import observe_ranges
 from npufit.model.reference import Runner
 from npufit.model.work import count_operations
 from npufit.placement.constraints import NPU
+from npufit.results import Ran
 from npufit.rounding.in_fp16 import Fp16Imitation, Imitated, is_delicate
 from npufit.runtime.domain import contains
 from npufit.stages.job.job import Job
@@ -25,6 +28,7 @@ from npufit.tensors.spec import Sample
 _OPERATIONS_IN_THE_BUILD, _FEWEST_BUILT, _MOST_BUILT = 1e10, 2, 16
 # int8 cuts off what it was not calibrated on, so these multiples of the samples' peak are built.
 _LOUDER_IN_INT8, _LOUDER = (2, 4, 16), 16
+_SMALL_AGAIN = 32.0
 
 
 @dataclass(frozen=True)
@@ -72,30 +76,37 @@ class EdgeCheck:
         )
         if self._cuts_off:
             loud = [
-                edges.loud(name, times * edges.seen[name][1])
+                edges.loud(name, times * (edges.seen[name][1] or 1.0))
                 for name in edges.unbounded
                 for times in _LOUDER_IN_INT8
             ]
-            loud += [edges.negative(name) for name in edges.unbounded if edges.seen[name][2] >= 0]
+            loud += [
+                edges.negative(name)
+                for name in edges.unbounded
+                if name in edges.floats and edges.seen[name][2] >= 0
+            ]
             silent = [e for e in self._ordinary if e.kind == "quiet" and not e.peak and e.ordinary]
             return [edge for edge in (*loud, *silent[-1:], *integers[:1]) if edges.answer(edge)]
         chosen = [*self._ordinary, *self._loud_for_the_build()] if self._is_delicate else integers
         if self._is_delicate and self._imitation:
-            faulty = {fault.edge for fault in self._all_imitated().faults}
-            chosen = sorted((e for e in chosen if e not in faulty), key=self._ease)
+            chosen = sorted(chosen, key=self._ease)
         affordable = _OPERATIONS_IN_THE_BUILD // max(count_operations(self._model.graph), 1)
         most = int(min(max(affordable, _FEWEST_BUILT), _MOST_BUILT))
         return [edge for edge in chosen[:most] if edges.answer(edge)]
 
-    def results(self, built: Sequence[Sample] | None) -> EdgeResults:
-        """`built` are the build's outputs for `for_the_build`. None: there is no build."""
+    def results(self, built: Sequence[Sample] = (), ran: Ran | None = None) -> EdgeResults:
+        """`built` are the build's outputs for `for_the_build`, if there is one."""
         imitated = self._all_imitated()
         made = EdgeResults([*imitated.faults], [*imitated.passed])
         for edge, outputs in zip(self.for_the_build, built, strict=True) if built else ():
             if reason := self._edges.fault(edge, outputs, self._job.precision):
+                made.faults = [fault for fault in made.faults if fault.edge is not edge]
                 made.faults.append(EdgeFault(edge, reason, self._blamed(edge), in_the_build=True))
             else:
                 made.built.append(edge)
+                # The build outranks the imitation, but a simulator of the graph hides an overflow.
+                if ran == "binary" or not ((run := self._run(edge)) and run.overflows):
+                    made.faults = [fault for fault in made.faults if fault.edge is not edge]
         faulty = {fault.edge for fault in made.faults}
         made.passed = [edge for edge in (*made.passed, *made.built) if edge not in faulty]
         return made
@@ -115,18 +126,20 @@ class EdgeCheck:
         passed = self._all_imitated().passed
         for name in self._edges.unbounded:
             right = [edge.peak for edge in passed if edge.kind == "loud" and edge.input == name]
-            peaks = loud_peaks(self._edges.seen[name][1])
+            peaks = self._edges.loud_peaks(name)
             peaks = [p for p in peaks if not self._imitation or p <= 1.01 * max(right, default=0)]
             lower = [peak for peak in peaks if peak <= 1.01 * _LOUDER * self._edges.seen[name][1]]
             chosen = dict.fromkeys([*lower[-1:], *peaks[-1:], *peaks[-4:-3]])
             yield from (self._edges.loud(name, peak) for peak in chosen)
 
-    def _ease(self, edge: Edge) -> tuple[bool, bool]:
-        run = self._run(edge)
-        return not edge.ordinary, not (run and run.strained)
+    def _ease(self, edge: Edge) -> tuple[bool, bool, bool]:
+        run, is_right = self._run(edge), edge in self._all_imitated().passed
+        return edge.kind == "loud" or not edge.ordinary, is_right, not (run and run.strained)
 
     def _blamed(self, edge: Edge) -> list[ir.Node]:
         run = self._run(edge)
+        if run and edge.kind == "loud" and edge.input not in self._edges.floats:
+            return _large_with(self._model, edge)
         return (run.overflows[:1] or run.strained) if run else []
 
     def _all_imitated(self) -> EdgeResults:
@@ -145,8 +158,7 @@ class EdgeCheck:
 
     def _find_the_loudest(self, name: str) -> Iterator[None]:
         """By halving, from a guess that the largest tensor grows with the input."""
-        usual = self._edges.seen[name][1]
-        peaks = loud_peaks(usual)
+        usual, peaks = self._edges.seen[name][1] or 1.0, self._edges.loud_peaks(name)
         largest = max((run.peak for run in self._runs.values() if run), default=0.0)
         guess = sum(peak / usual * largest < FP16_LARGEST for peak in peaks) - 1
         guesses = [guess, guess + 1, guess - 1, len(peaks) - 1]
@@ -165,6 +177,7 @@ class EdgeCheck:
         in_range = run and not (run.overflows or run.strained)
         # Without a rewrite to doubt, values in range need no answer of the original.
         is_plain = in_range and (not self._rewrites or (exact and edge.kind == "loud"))
+        is_plain = is_plain and edge.input in self._edges.floats
         precision = "fp16" if self._imitation or not exact else "fp32"
         reason = run and not is_plain and self._edges.fault(edge, run.outputs, precision)
         if reason:
@@ -189,3 +202,13 @@ class EdgeCheck:
     @cached_property
     def _runner(self) -> Runner:
         return Runner(self._file, [*map(name_of, self._model.graph.outputs)])
+
+
+def _large_with(model: ir.Model, edge: Edge) -> list[ir.Node]:
+    """The nodes that compute with a large integer, up to where its results are small again."""
+    ranges = observe_ranges(model, [edge.sample])
+
+    def is_large(name: str) -> bool:
+        return name not in ranges or max(map(abs, ranges[name])) > _SMALL_AGAIN
+
+    return [*reading_large(model.graph, [edge.input], is_large)]
