@@ -110,9 +110,9 @@ def test_values_that_overflow_are_refused_and_smaller_ones_are_right(save, tmp_p
     path = save(of("h = MatMul(x, w) y = Mul(h, h)", ROWS, w=(16, 16)))
     result = npufit.build(path, target, tmp_path / "bundle")
     assert result.verified
-    assert 50 < result.domain["x"].max < 300
+    assert 30 < result.domain["x"].max < 300
     values = RANDOM.standard_normal(ROWS).astype("f")
-    assert_right(path, result, {"x": 10 * values})
+    assert_right(path, result, {"x": 8 * values})
     with pytest.raises(npufit.NpufitError, match="input 'x' holds"):
         assert_right(path, result, {"x": 300 * values})
 

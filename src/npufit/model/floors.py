@@ -28,6 +28,8 @@ class Floored:
     gain: float = 1.0
     # The nodes that move it after the floor, in their order.
     moves: tuple[ir.Node, ...] = ()
+    # Whether the floor also takes the place of a NaN, as that of a Where can.
+    drops_nan: bool = False
 
 
 def scalar(value: ir.Value | None) -> float | None:
@@ -80,11 +82,8 @@ def _floor_at(node: ir.Node) -> Floored | None:
     for base, other in (pair, pair[::-1]):
         floor = scalar(other)
         if floor and floor > 0 and (operator != "Where" or _takes_the_larger(node, base, floor)):
-            # That Where also turns a NaN into the floor, so it must stay.
             drops_nan = operator == "Where" and base is operands[1] and _may_be_nan(base)
-            return Floored(
-                node.outputs[0] if drops_nan else base, floor, operator in ("Add", "Sum")
-            )
+            return Floored(base, floor, operator in ("Add", "Sum"), drops_nan=drops_nan)
     return None
 
 

@@ -48,10 +48,8 @@ def assign(
     refused = {node: each.message for node, each in reasons.items() if each.verdict == "refused"}
     refused |= {node: inexact[name_of(node)] for node in nodes if name_of(node) in inexact}
     if default_device == NPU:
-        refused = (
-            dict.fromkeys(filter(_has_loose_size, nodes), "a size here depends on the data")
-            | refused
-        )
+        loose = dict.fromkeys(filter(_has_loose_size, nodes), "a size here depends on the data")
+        refused = loose | {node: why for node, why in refused.items() if node not in loose}
     slow = reasons.keys() - refused.keys()
     fixed: dict[ir.Node, str] = {}
     findings: list[Finding] = []

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial, reduce
 
 import numpy as np
@@ -35,6 +36,9 @@ class InRange:
 
     def factors(self, value: Floored) -> tuple[list[ir.Value], float]:
         """And the power to which their product is raised. The gain is left out."""
+        if value.drops_nan:
+            positive = self._new.op("Greater", value.base, 0.0)
+            value = replace(value, base=self._new.op("Where", positive, value.base, 0.0))
         of_the_root = [] if value.ceiling else self._of_the_root(value)
         factors = of_the_root or self._of_the_base(value)
         for move in value.moves:

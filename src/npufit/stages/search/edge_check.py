@@ -59,7 +59,7 @@ class EdgeCheck:
         own = target.own_nodes(fitted.model)
         in_fp16 = job.precision == "fp16" and target.default_device == NPU
         self._imitation = Fp16Imitation(fitted.model, {*own}) if in_fp16 else None
-        self._is_delicate = any(map(is_delicate, own))
+        self._is_delicate = any(map(is_delicate, fitted.model.graph))
         rounds = job.precision == "int8" and not job.rounds_weights_only
         self._cuts_off = rounds and not is_quantized(job.source.simplified.graph)
         self._runs: dict[Edge, Imitated | None] = {}
@@ -129,7 +129,7 @@ class EdgeCheck:
             peaks = self._edges.loud_peaks(name)
             peaks = [p for p in peaks if not self._imitation or p <= 1.01 * max(right, default=0)]
             lower = [peak for peak in peaks if peak <= 1.01 * _LOUDER * self._edges.seen[name][1]]
-            chosen = dict.fromkeys([*lower[-1:], *peaks[-1:], *peaks[-4:-3]])
+            chosen = dict.fromkeys([*lower[-1:], *lower[1:2], *peaks[-1:], *peaks[-4:-3]])
             yield from (self._edges.loud(name, peak) for peak in chosen)
 
     def _ease(self, edge: Edge) -> tuple[bool, bool, bool]:
