@@ -161,7 +161,7 @@ def test_x5_on_the_true_binary_with_padded_rows(on_board, chip, tmp_path):
 @pytest.mark.horizon
 @pytest.mark.parametrize(("target", "form"), [("x3", "nv12"), ("j5", "bgr8")])
 def test_horizon_frames(on_board, target, form):
-    samples = {"x": np.random.default_rng(0).uniform(0, 1, (12, 1, 3, 8, 8))}
+    samples = {"x": np.random.default_rng(0).uniform(0.25, 0.75, (12, 1, 3, 8, 8))}
     options = {"inputs": samples, "input_format": form, "std": 255}
     on_board(small_net(), target, "dnn", "host", **options)[1].assert_verifies()
 

@@ -70,7 +70,8 @@ def test_two_inputs_and_integer_outputs_with_padded_rows(save, tmp_path, board, 
 
 @pytest.mark.parametrize(("target", "form"), [("x3", "nv12"), ("j5", "bgr8")])
 def test_frames(save, tmp_path, board, target, form):
-    samples = {"x": np.random.default_rng(0).uniform(0, 1, (12, 1, 3, 8, 8))}
+    # In stronger noise, NV12's shared colours leave RGB's range, which the chip does not clip.
+    samples = {"x": np.random.default_rng(0).uniform(0.25, 0.75, (12, 1, 3, 8, 8))}
     options = {"inputs": samples, "input_format": form, "std": 255}
     bundle = npufit.build(save(small_net()), target, tmp_path / "b", **options).bundle
     assert '"regular"' in (bundle / "hb_mapper.yaml").read_text()

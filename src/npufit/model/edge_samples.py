@@ -15,8 +15,8 @@ from npufit.model.masks import final_uses, is_mask
 from npufit.model.seeded import index_ranges
 from npufit.tensors.spec import Array, Sample
 
-# Shares of the samples' size.
-_QUIET = 3e-2, 1e-3, 3e-5
+# Shares of the samples' size. Squares vanish between 1e-3 and 1e-4.
+_QUIET = 3e-2, 1e-3, 2e-4, 3e-5
 # Ordinary data can be this many times as loud as the samples, and hold integers up to this.
 _ORDINARY_GAIN, _ORDINARY_INTEGER, _LARGEST_INTEGER = 4.1, 4096, 1 << 24
 # The operators that take sizes, and the first of their inputs that holds one.

@@ -34,7 +34,7 @@ from npufit.verdict.judge import judge
 from npufit.verdict.sameness import Allowance
 
 # An edge's answer is wrong from four times this share of the spread, unless rounding explains it.
-_ALLOWED, _ALLOWED_IN_INT8 = Allowance(0.005, 0.005), Allowance(0.05, 0.05)
+_ALLOWED, _ALLOWED_IN_INT8 = Allowance(0.002, 0.002), Allowance(0.05, 0.05)
 _ALLOWED_PAST_A_SCALE = Allowance(0.035)
 _NEAR, _MOST_OVERDRIVE = 4.0, 4.0
 # Of one sample and its answer. Some twenty edges are held in memory.

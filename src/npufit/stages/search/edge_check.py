@@ -28,7 +28,7 @@ from npufit.tensors.spec import Sample
 _OPERATIONS_IN_THE_BUILD, _FEWEST_BUILT, _MOST_BUILT = 1e10, 2, 16
 # int8 cuts off what it was not calibrated on, so these multiples of the samples' peak are built.
 _LOUDER_IN_INT8, _LOUDER = (2, 4, 16), 16
-_SMALL_AGAIN = 32.0
+_SMALL_AGAIN, _OPERATIONS_FOR_EACH_PEAK = 32.0, 1e8
 
 
 @dataclass(frozen=True)
@@ -162,6 +162,9 @@ class EdgeCheck:
         largest = max((run.peak for run in self._runs.values() if run), default=0.0)
         guess = sum(peak / usual * largest < FP16_LARGEST for peak in peaks) - 1
         guesses = [guess, guess + 1, guess - 1, len(peaks) - 1]
+        # Where small results vanish, a fault can come and go again as the input grows.
+        if self._is_delicate and count_operations(self._model.graph) <= _OPERATIONS_FOR_EACH_PEAK:
+            guesses = [*range(len(peaks))]
         right, wrong = -1, len(peaks)
         while wrong - right > 1:
             place = next((n for n in guesses if right < n < wrong), (right + wrong) // 2)
