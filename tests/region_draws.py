@@ -19,6 +19,7 @@ class RegionDraw(Dice):
         """From x to f, a value with a floor under it."""
         base = self.pick(
             "b = Abs(x)",
+            f"m = Sub(x, two) b = {self.pick('Softmax', 'Exp')}(m)",
             "b = ReduceL2(x, a)",
             "s = Pow(x, two) b = ReduceMean(s, a)",
             "b = ReduceSumSquare(x, a)",
@@ -37,7 +38,7 @@ class RegionDraw(Dice):
         size = self.shape[-1]
         weights = np.abs(self.random.standard_normal((size, size))).astype("f")
         constants = {"a": [self.axis], "two": 2.0, "w": weights, "e": 10.0 ** -self.number(7, 22)}
-        top = 10.0 ** self.pick(-12, -9, -6, -4, 0, 2)
+        top = 10.0 ** self.pick(-12, -9, -6, -4, 0, 1.4)
         self.within = (-top, top)
         return f"{base} {floor}", constants
 

@@ -229,3 +229,10 @@ def test_a_count_that_the_samples_always_reset_is_kept_wide(save, tmp_path, targ
     with npufit.load(result.bundle) as model:
         got = model.run({"x": np.zeros((1, 8), "f"), "old": np.full((1, 8), 3000, "f")})
     assert (got["new"] == 3001).all()
+
+
+@on("sm8650")
+def test_the_log_of_a_probability_under_fp16s_range_is_right(save, tmp_path, target):
+    path = save(of("p = Softmax(x) f = Add(p, e) y = Log(f)", ROWS, e=1e-9))
+    result = npufit.build(path, target, tmp_path / "bundle", task="values")
+    assert_right(path, result, {"x": np.linspace(-25, 5, 128, dtype="f").reshape(16, 8).T[None]})

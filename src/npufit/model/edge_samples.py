@@ -52,10 +52,8 @@ def peak_of(array: Array) -> float:
 
 
 def _changed(sample: Sample, arrays: Sample) -> Sample:
-    """With floats that fp16 holds, so that their own rounding is no part of the test."""
     with np.errstate(over="ignore"):
-        held = {n: a.astype(np.float16) if a.dtype.kind == "f" else a for n, a in arrays.items()}
-    return sample | {name: array.astype(sample[name].dtype) for name, array in held.items()}
+        return sample | {name: array.astype(sample[name].dtype) for name, array in arrays.items()}
 
 
 def _scaled(sample: Sample, names: Collection[str], gain: float) -> Sample:

@@ -82,12 +82,12 @@ def _floor_at(node: ir.Node) -> Floored | None:
     for base, other in (pair, pair[::-1]):
         floor = scalar(other)
         if floor and floor > 0 and (operator != "Where" or _takes_the_larger(node, base, floor)):
-            drops_nan = operator == "Where" and base is operands[1] and _may_be_nan(base)
+            drops_nan = operator == "Where" and base is operands[1] and may_be_nan(base)
             return Floored(base, floor, operator in ("Add", "Sum"), drops_nan=drops_nan)
     return None
 
 
-def _may_be_nan(value: ir.Value) -> bool:
+def may_be_nan(value: ir.Value) -> bool:
     def makes_one(node: ir.Node) -> bool:
         arrays = [array for array in map(constant, node.inputs) if array is not None]
         infinite = any(array.dtype.kind == "f" and np.isinf(array).any() for array in arrays)

@@ -148,6 +148,8 @@ class InRange:
         if node is None or node.domain or depth > _LONGEST_CHAIN or not node.inputs:
             return []
         operator, operands = node.op_type, given(node.inputs)
+        if operator in ("Exp", "Softmax"):
+            return self._root_of_exponential(node)
         if operator in ("Add", "Sum"):
             parts = [self._terms(operand, depth + 1) for operand in operands]
             alike = all(need_shape(operand) == need_shape(value) for operand in operands)
@@ -169,6 +171,16 @@ class InRange:
             return []
         terms = [operands[0]] if operator in _NORMS else self._terms(operands[0], depth + 1)
         return [self.product(self.row_root(terms, node))] if terms else []
+
+    def _root_of_exponential(self, node: ir.Node) -> list[ir.Value]:
+        """From the same function of half the scores, as small probabilities vanish."""
+        new = self._new
+        root = self._again(node, new.op("Mul", node.inputs[0], 0.5))
+        if node.op_type == "Softmax":
+            norm = new.op("ReduceL2", root, [attribute(node, "axis", -1)])
+            length = self.precise(norm)
+            return [new.op("Div", root, length)] if length is not norm else []
+        return [root]
 
     def precise(self, value: ir.Value, depth: int = 0) -> ir.Value:
         """The same tensor, with no square out of range in the roots that it is made of."""

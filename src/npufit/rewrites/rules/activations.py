@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 from npufit.model.declined import Declined, need, need_constant, need_shape
+from npufit.model.floors import may_be_nan
 from npufit.model.graph import attribute, given, is_constant, made_by, sole_consumer
 from npufit.profiles.assess import MOVES_AT_OUTPUT
 from npufit.rewrites.attempt import Attempt
@@ -48,6 +49,8 @@ def choice_as_activation(new: Attempt) -> dict[ir.Value, ir.Value]:
     if not _ABOVE[new.node.op_type]:
         branches.reverse()
     shape = need_shape(where.outputs[0])
+    if {*sides} == {*branches} and is_constant(where.inputs[2]):
+        need(not any(map(may_be_nan, sides)), "the Where would also replace a NaN")
     if sides == branches:
         return {where.outputs[0]: new.op("Max", *map(new.floats, sides))}
     if sides == branches[::-1]:
