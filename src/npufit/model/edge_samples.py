@@ -68,6 +68,12 @@ def _padded(array: Array) -> Array:
     return result
 
 
+def _of_all_sizes(array: Array) -> Array:
+    """Any signal has a few values that are too near zero for fp16."""
+    exponents = np.random.default_rng(0).choice([0, 0, 0, -2, -4, -6, -8], array.shape)
+    return np.asarray(array * 10.0**exponents)
+
+
 def _groups(names: Sequence[str]) -> Iterator[tuple[Sequence[str], str]]:
     """Each input alone, and then all together."""
     if len(names) <= _MOST_TRIED_ALONE:
@@ -87,6 +93,8 @@ def float_edges(sample: Sample, names: Sequence[str]) -> Iterator[Edge]:
     for gain in _QUIET:
         words = f"values {1 / gain:,.0f} times as small as the samples'"
         yield Edge(words, _scaled(sample, names, gain), names[0], "quiet")
+    mixed = {name: _of_all_sizes(sample[name]) for name in names}
+    yield Edge("values of all sizes side by side", _changed(sample, mixed), names[0])
     for name in names[:_MOST_TRIED_ALONE]:
         flags = {name: _padded(np.ones_like(sample[name]))}
         yield Edge(f"ones and zeros in {name!r}", _changed(sample, flags), name)

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.model.cut import upstream
-from npufit.model.graph import constant, given, input_at, is_constant, made_by
+from npufit.model.graph import constant, given, input_at, is_constant, made_by, sole_consumer
 from npufit.model.work import VIEWS
 
 SPREADS = (*VIEWS, "Expand", "Tile", "Transpose")
@@ -87,13 +87,27 @@ def _floor_at(node: ir.Node) -> Floored | None:
     return None
 
 
+def chooses_a_floor(comparison: ir.Node) -> bool:
+    """Then it is a Max, and makes no difference where its two sides are nearly equal."""
+    where = sole_consumer(comparison.outputs[0])
+    return bool(where and where.op_type == "Where" and _floor_at(where))
+
+
 def may_be_nan(value: ir.Value) -> bool:
     def makes_one(node: ir.Node) -> bool:
         arrays = [array for array in map(constant, node.inputs) if array is not None]
         infinite = any(array.dtype.kind == "f" and np.isinf(array).any() for array in arrays)
-        return infinite or (node.op_type in _UNDEFINED_SOMEWHERE and not squared(node.outputs[0]))
+        if infinite or node.op_type not in _UNDEFINED_SOMEWHERE or squared(node.outputs[0]):
+            return infinite
+        operand = given(node.inputs)[node.op_type in ("Div", "Mod")]
+        return not is_constant(operand) and not made_by(operand, "Sqrt") and not _has_floor(operand)
 
     return any(map(makes_one, upstream([value])))
+
+
+def _has_floor(value: ir.Value) -> bool:
+    node = made_by(value, "Add", "Clip", "Max")
+    return bool(node and _floor_at(node))
 
 
 def _takes_the_larger(where: ir.Node, base: ir.Value, floor: float) -> bool:

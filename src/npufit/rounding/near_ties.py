@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.errors import NpufitError
+from npufit.model.floors import chooses_a_floor
 from npufit.model.graph import given, is_constant, name_of, reads
 from npufit.model.stepwise import Tensors
 from npufit.rounding.decisions import (
@@ -61,7 +62,7 @@ def leeway_of(
             if in_doubt(node, exact[each])
         }
         for node in tail
-        if decides(node)
+        if decides(node) and not chooses_a_floor(node)
     }
 
     def through(step: Callable[[ir.Node, Tensors], Tensors]) -> Sample | None:

@@ -49,7 +49,7 @@ def choice_as_activation(new: Attempt) -> dict[ir.Value, ir.Value]:
     if not _ABOVE[new.node.op_type]:
         branches.reverse()
     shape = need_shape(where.outputs[0])
-    if {*sides} == {*branches} and is_constant(where.inputs[2]):
+    if is_constant(where.inputs[2]):
         need(not any(map(may_be_nan, sides)), "the Where would also replace a NaN")
     if sides == branches:
         return {where.outputs[0]: new.op("Max", *map(new.floats, sides))}

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from npufit import progress
 from npufit.errors import NpufitError
-from npufit.profiles.overflow import AT_AN_EDGE
 from npufit.results import BuildResult, Comparison, Finding
 from npufit.runtime.finite import is_finite
 from npufit.runtime.loaded import LoadedModel
@@ -25,6 +24,7 @@ from npufit.stages.compiler.judge import difference, stand_ins
 from npufit.stages.job.job import Job
 from npufit.stages.job.reference import Reference
 from npufit.stages.job.truth import Truth
+from npufit.stages.search.edge_bounds import as_finding
 from npufit.tensors.spec import Sample
 from npufit.verdict.comparisons import is_only_imprecise, with_screened
 from npufit.verdict.samples import is_telling
@@ -151,8 +151,13 @@ def _doubts(
         reasons = ["its ONNX agrees with the original, but no compiler has built it"]
     files = [folder / part.file for each in pieces for part in each.parts]
     reasons += [f"{each.name} is empty" for each in files if not each.stat().st_size]
-    findings = (finding for each in pieces for finding in each.best.findings)
-    reasons += [finding.message for finding in findings if finding.code == AT_AN_EDGE][:1]
+    silent = [
+        as_finding(fault, each.job.precision)
+        for each in pieces
+        for fault in each.best.edge_faults
+        if not fault.is_caught
+    ]
+    reasons += [e.message for piece in pieces for e in piece.best.findings if e in silent][:1]
     if not all(any(map(is_telling, each.samples, each.answers)) for each in references):
         reasons.append("on every sample the inputs or the answers are constant; give real --inputs")
     return list(dict.fromkeys(reasons))

@@ -21,7 +21,7 @@ _AWAY = 8.0
 def edge_domain(results: EdgeResults, edges: Edges, precision: str) -> tuple[Domain, list[Finding]]:
     """And a finding for each fault that no bound keeps out."""
     domains, findings = [], []
-    for fault in results.faults:
+    for fault in sorted(results.faults, key=lambda fault: fault.edge.peak):
         if bounds := _bounds(fault, results, edges, _reason(fault, precision)):
             domains.append({fault.edge.input: bounds})
         else:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import onnx_ir as ir
 
 from npufit.errors import NpufitError
@@ -40,6 +41,8 @@ class EdgeFault:
     nodes: Sequence[ir.Node] = ()
     # False: the imitation shows it.
     in_the_build: bool = False
+    # Whether the build's outputs are not finite, which a bundle's runtime refuses.
+    is_caught: bool = False
 
 
 @dataclass
@@ -101,7 +104,8 @@ class EdgeCheck:
         for edge, outputs in zip(self.for_the_build, built, strict=True) if built else ():
             if reason := self._edges.fault(edge, outputs, self._job.precision):
                 made.faults = [fault for fault in made.faults if fault.edge is not edge]
-                made.faults.append(EdgeFault(edge, reason, self._blamed(edge), in_the_build=True))
+                caught = not all(np.isfinite(array).all() for array in outputs.values())
+                made.faults.append(EdgeFault(edge, reason, self._blamed(edge), True, caught))
             else:
                 made.built.append(edge)
                 # The build outranks the imitation, but a simulator of the graph hides an overflow.

@@ -32,6 +32,10 @@ def propose(search: Search, trial: Trial) -> Proposals:
         worst = job.reference.worst_sample(made.compilation.outputs, job.precision)
         nodes = trial.edge_check.out_of_range(job.reference.samples[worst])
         yield from _in_range(search, trial, nodes)
+        # A form that stays in range rounds more often, which the samples may show.
+        cured = {n for each in trial.fitted.rewrites if each.cures == "risk" for n in each.nodes}
+        nodes = [node for node in trial.fitted.model.graph if cured.intersection(origins(node))]
+        yield from _on_the_cpu(search, trial, nodes, "values near zero")
         return
     if job.precision == "int8":  # its faults are those of its scales, which a domain keeps out
         return
@@ -39,7 +43,7 @@ def propose(search: Search, trial: Trial) -> Proposals:
     yield from _in_range(search, trial, [node for fault in faults for node in fault.nodes])
     for fault in [fault for fault in faults if fault.edge.ordinary][:1]:
         yield from _in_range(search, trial, fault.nodes)
-        yield from _on_the_cpu(search, trial, fault.nodes, fault)
+        yield from _on_the_cpu(search, trial, fault.nodes, fault.edge.words)
         yield from (
             _without_a_rule(trial) if not fault.in_the_build else _located(search, trial, fault)
         )
@@ -52,19 +56,20 @@ def _in_range(search: Search, trial: Trial, nodes: Sequence[ir.Node]) -> Proposa
         yield "equal forms that stay in fp16's range", plan
 
 
-def _on_the_cpu(
-    search: Search, trial: Trial, nodes: Sequence[ir.Node], fault: EdgeFault
-) -> Proposals:
+def _on_the_cpu(search: Search, trial: Trial, nodes: Sequence[ir.Node], words: str) -> Proposals:
     job, plan = search.job, trial.plan
     if not job.options.repair or job.constraints is None or job.constraints.default_device != NPU:
         return
-    region, message = region_of(nodes), f"with {fault.edge.words}, the chip goes wrong here"
+    # A rewrite makes many nodes of one, so the neighbours are those of the user's own graph.
+    names = {*origins(*nodes)}
+    region = region_of(node for node in job.source.simplified.graph if names & {*origins(node)})
+    message = f"with {words}, the chip goes wrong here"
     heavy = [node for node in region if count_operations([node]) > _most_moved(trial)]
     moved = [Finding(OWN_PART, "refused", (name,), message) for name in origins(*region)]
     if moved and not heavy:
         complaints = tuple(dict.fromkeys([*plan.complaints, *moved]))
         yield (
-            f"the CPU for the nodes that fail on {fault.edge.words}",
+            f"the CPU for the nodes that fail on {words}",
             replace(plan, complaints=complaints),
         )
 
@@ -94,7 +99,7 @@ def _located(search: Search, trial: Trial, fault: EdgeFault) -> Proposals:
     if place and (form := curing_form(job, model, place, "wrong", shrinker, sample)):
         yield f"the whole model with rule {form.rule}", replace(plan, forms=(*plan.forms, form))
     nodes = [node for node in model.graph if place.intersection(origins(node))]
-    yield from _on_the_cpu(search, trial, nodes, fault)
+    yield from _on_the_cpu(search, trial, nodes, fault.edge.words)
 
 
 def keeps(old: Trial, new: Trial) -> bool:
