@@ -8,11 +8,13 @@ import onnx_ir as ir
 
 from npufit import progress
 from npufit.errors import NpufitError
+from npufit.model.fills import fills_of
 from npufit.model.lineage import origins
 from npufit.model.range_regions import region_of
 from npufit.model.work import count_operations
 from npufit.placement.constraints import MOST_MOVED, NPU, OWN_PART
 from npufit.results import Finding
+from npufit.rounding.in_fp16 import is_delicate
 from npufit.stages.compiler.shrinking import Shrinker
 from npufit.stages.search.edge_check import EdgeFault
 from npufit.stages.search.forms import curing_form
@@ -50,9 +52,12 @@ def propose(search: Search, trial: Trial) -> Proposals:
 
 
 def _in_range(search: Search, trial: Trial, nodes: Sequence[ir.Node]) -> Proposals:
-    names = tuple(dict.fromkeys([*trial.plan.out_of_range, *origins(*region_of(nodes))]))
+    region = region_of(nodes)
+    if not any(is_delicate(node) or fills_of(node).size for node in region):
+        return  # no form helps a product, and fitting again takes time
+    names = tuple(dict.fromkeys([*trial.plan.out_of_range, *origins(*region)]))
     plan = replace(trial.plan, out_of_range=names)
-    if nodes and search.builder.fitted(plan).rewrites != trial.fitted.rewrites:
+    if search.builder.fitted(plan).rewrites != trial.fitted.rewrites:
         yield "equal forms that stay in fp16's range", plan
 
 
