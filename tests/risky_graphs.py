@@ -89,6 +89,7 @@ class RiskyGrower(Grower):
 
     def logarithm(self, x):
         way = self.pick("square", "square", "Abs", "Relu", "Softmax")
+        way = "Abs" if way == "Softmax" and len(self.shape(x)) == 1 and self.opset < 13 else way
         power = self.square(x) if way == "square" else self.op(way, x)
         if self.pick(True, False, False):  # a bank of filters
             power = self.op("MatMul", power, np.abs(self.normal(self.shape(x)[-1], 8, scale=0.3)))

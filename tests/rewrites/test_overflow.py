@@ -51,7 +51,7 @@ def test_an_attention_mask_is_no_overflow(save):
 def test_no_rule_hides_an_overflow_that_it_does_not_cure(fix):
     model = of("y = Pow(x, three)", three=3.0)
     _, result = fix(model, inputs=uniform_inputs(model, -50, 50))
-    assert (result.rewrites, [each.code for each in result.findings]) == ((), ["NF160", "NF192"])
+    assert (result.rewrites, {each.code for each in result.findings}) == ((), {"NF160", "NF192"})
 
 
 def test_a_power_of_two_is_rescaled(fix):

@@ -118,4 +118,6 @@ def test_the_compiler_keeps_the_result_on_the_npu(fix_example, rule):
     _, result = fix_example(rule, compiler=True)
     assert rule.code in [each.code for each in result.rewrites]
     assert [each.agrees for each in result.comparisons] == [True, True]
-    assert (result.findings, result.layers.cpu) == ((), 0)
+    # 1 / x passes fp16's range near zero, and an approximate Log does not cover zero.
+    expected = {"NF192"} if rule.code in ("NF514", "NF604") else set()
+    assert ({each.code for each in result.findings}, result.layers.cpu) == (expected, 0)

@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.model.fills import FP16_LARGEST
+from npufit.model.flags import other_settings
 from npufit.model.graph import attribute, constant, given, is_constant, name_of
 from npufit.model.integer_bounds import is_integer
 from npufit.model.masks import final_uses, is_mask
@@ -156,6 +157,10 @@ def _divides_integers(graph: ir.Graph) -> bool:
 
 def integer_edges(graph: ir.Graph, sample: Sample, names: Collection[str]) -> Iterator[Edge]:
     """Each end of an index's range, a table's largest and smallest rows, masks and flags."""
+    for setting in other_settings(graph, sample):
+        if all(name in names for name in setting):
+            words = ", ".join(f"{array.flat[0]} in {name!r}" for name, array in setting.items())
+            yield Edge(words, _changed(sample, setting), next(iter(setting)), ordinary=False)
     divides = _divides_integers(graph)
     for value in [] if divides else [each for each in graph.inputs if each.name in names]:
         name, own = name_of(value), sample[name_of(value)]

@@ -28,10 +28,11 @@ from npufit.stages.job.reference import Reference
 from npufit.stages.job.samples import as_seen
 from npufit.stages.job.source import Source
 from npufit.tensors.compare import Answer
-from npufit.tensors.spec import Sample
+from npufit.tensors.spec import Array, Sample
 from npufit.verdict.floor import Floor, KnownFloor, Leeway
 from npufit.verdict.judge import judge
 from npufit.verdict.sameness import Allowance
+from npufit.verdict.scale import groups_of
 
 # An edge's answer is wrong from four times this share of the spread, unless rounding explains it.
 _ALLOWED, _ALLOWED_IN_INT8 = Allowance(0.002, 0.002), Allowance(0.05, 0.05)
@@ -128,6 +129,11 @@ class Edges:
             return None
         reference, source = self._reference, self._source
         usual = reference.answers[self._place]
+        if edge.kind == "quiet" and all(
+            _is_negligible(answer.outputs[name], outputs[name], usual.outputs[name])
+            for name in self._shown
+        ):
+            return None
         answers = [replace(e, outputs=self._only_shown(e.outputs)) for e in (answer, usual)]
         standard = reference.standard(precision, "fitted")
         floor: Floor = MeasuredFloor(
@@ -159,6 +165,15 @@ def _faults(judged: Iterable[OutputComparison]) -> Iterator[str]:
         if output.same_function is False:
             broken = output.error is None
             yield f"{output.name!r} {f'has a fault ({output.detail})' if broken else 'is wrong'}"
+
+
+def _is_negligible(wanted: Array, got: Array, usual: Array) -> bool:
+    """The judge would hold a quiet answer to its own size, and its user holds it to the usual."""
+    if wanted.dtype.kind != "f" or wanted.shape != got.shape or not usual.size:
+        return False
+    spread = min(group.finest for group in groups_of(np.nan_to_num(usual)[None]))
+    with np.errstate(all="ignore"):
+        return bool(np.abs(got - wanted).max(initial=0) <= _ALLOWED.of_spread * spread)
 
 
 def _is_finite(outputs: Sample, name: str) -> bool:

@@ -120,7 +120,7 @@ class Trial:
         return layers.cpu if layers else 0
 
     def __str__(self) -> str:
-        if not self.built:
+        if not self.built and not self.agrees:
             return "the compiler refuses it" if self.judgement else "the fitted model differs"
         if not self.agrees:
             return f"it differs, with an error of {self.error:.2g}"

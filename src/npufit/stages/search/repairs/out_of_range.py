@@ -43,6 +43,8 @@ def propose(search: Search, trial: Trial) -> Proposals:
         return
     faults = sorted(trial.edge_faults, key=lambda fault: not fault.edge.ordinary)
     yield from _in_range(search, trial, [node for fault in faults for node in fault.nodes])
+    if not all(rewrite.exact for rewrite in trial.fitted.rewrites):
+        return  # who allows an approximation wants it on the chip, within the range that it covers
     for fault in [fault for fault in faults if fault.edge.ordinary][:1]:
         yield from _in_range(search, trial, fault.nodes)
         yield from _on_the_cpu(search, trial, fault.nodes, fault.edge.words)
