@@ -236,3 +236,11 @@ def test_the_log_of_a_probability_under_fp16s_range_is_right(save, tmp_path, tar
     path = save(of("p = Softmax(x) f = Add(p, e) y = Log(f)", ROWS, e=1e-9))
     result = npufit.build(path, target, tmp_path / "bundle", task="values")
     assert_right(path, result, {"x": np.linspace(-25, 5, 128, dtype="f").reshape(16, 8).T[None]})
+
+
+def test_int8_takes_fresh_data_that_passes_the_peak_of_its_samples(save, tmp_path):
+    path = save(of("h = MatMul(x, w) r = Relu(h) y = MatMul(r, w)", ROWS, w=(16, 16)))
+    samples = np.random.default_rng(0).standard_normal((60, *ROWS)).astype("f")
+    samples *= np.linspace(0.5, 1, 60, dtype="f").reshape(-1, 1, 1, 1)
+    result = npufit.build(path, "cpu", tmp_path / "b", inputs={"x": samples}, precision="int8")
+    assert 1.9 < result.domain["x"].max / np.abs(samples).max() < 4.1

@@ -14,6 +14,8 @@ from npufit.stages.search.integers import WIDER_SAMPLE
 
 # New data passes the peak of the samples now and then, so a domain has at least this much room.
 _LEAST_ROOM = 1.25
+# In int8 it has as much as the samples' own peaks differ, up to this. One cut value does no harm.
+_MOST_ROOM_IN_INT8 = 2.0
 # With no edge that was right in between, a bound lies this far from the one that was wrong.
 _AWAY = 8.0
 
@@ -22,20 +24,21 @@ def edge_domain(results: EdgeResults, edges: Edges, precision: str) -> tuple[Dom
     """And a finding for each fault that no bound keeps out."""
     domains, findings = [], []
     for fault in sorted(results.faults, key=lambda fault: fault.edge.peak):
-        if bounds := _bounds(fault, results, edges, _reason(fault, precision)):
+        if bounds := _bounds(fault, results, edges, precision):
             domains.append({fault.edge.input: bounds})
         else:
             findings.append(as_finding(fault, precision))
     return intersection(*domains), list(dict.fromkeys(findings))
 
 
-def _bounds(fault: EdgeFault, results: EdgeResults, edges: Edges, reason: str) -> Bounds | None:
-    edge = fault.edge
+def _bounds(fault: EdgeFault, results: EdgeResults, edges: Edges, precision: str) -> Bounds | None:
+    edge, reason = fault.edge, _reason(fault, precision)
     quietest, loudest, lowest = edges.seen[edge.input]
     right = [*_right_peaks(fault, results)]
     if edge.kind == "loud":
         below = max((peak for peak in right if peak < edge.peak), default=edge.peak / _AWAY)
-        bound = _rounded(max(below, _LEAST_ROOM * loudest))
+        varies = min(loudest / (quietest or 1e-30), _MOST_ROOM_IN_INT8) * (precision == "int8")
+        bound = _rounded(max(below, max(varies, _LEAST_ROOM) * loudest))
         bound = bound if edge.input in edges.floats else round(max(below, loudest))
         # A mask that comes as an input holds huge fills, and the samples have shown them right.
         return Bounds(-bound if lowest >= -bound else None, bound, reason=reason)
