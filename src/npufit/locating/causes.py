@@ -7,7 +7,8 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.locating.alignment import Departure
-from npufit.locating.noise import FP16_MAX, Noise, masked
+from npufit.locating.noise import Noise, masked
+from npufit.model.fills import FP16_LARGEST
 from npufit.model.graph import given, name_of
 from npufit.model.lineage import origins
 from npufit.model.stepwise import compute
@@ -88,7 +89,7 @@ def _overflow(model: ir.Model, departure: Departure, noise: Noise) -> Iterator[R
     for value, array in compute(model, values, departure.known).items():
         if isinstance(array, np.ndarray) and array.dtype.kind == "f":
             peak = float(np.abs(array[~masked(array)]).max(initial=0))
-            if peak > FP16_MAX:
+            if peak > FP16_LARGEST:
                 yield "overflow", f"{name_of(value)!r} reaches {peak:,.0f}, and fp16 ends at 65,504"
 
 

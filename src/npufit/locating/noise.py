@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from npufit import progress
 from npufit.model.cut import upstream
+from npufit.model.fills import FP16_LARGEST
 from npufit.model.graph import name_of, reads
 from npufit.model.section import carve
 from npufit.model.stepwise import compute
@@ -19,7 +20,6 @@ from npufit.tensors.dump import Recorded
 from npufit.tensors.spec import Array
 from npufit.verdict.judge import Standard, judge
 
-FP16_MAX = float(np.finfo(np.float16).max)
 # An attention mask's "minus infinity", and the least that compilers make of it.
 _MASK, _LEAST_MASK = 1e30, 9e3
 # Past this, nothing of the tensor is left, whatever the cause.
@@ -107,7 +107,7 @@ def _precision_of(array: Array) -> str | None:
     if array.dtype.kind != "f":
         return "int8" if array.dtype.kind != "b" and array.dtype.itemsize <= 2 else None
     values = array.flat[:_VALUES_TO_LOOK_AT]
-    levels = np.unique(values[np.abs(values) <= FP16_MAX]).astype(np.float64)
+    levels = np.unique(values[np.abs(values) <= FP16_LARGEST]).astype(np.float64)
     if len(levels) < _FEWEST_LEVELS:
         return None
     steps = (levels - levels[0]) / np.diff(levels).min()
