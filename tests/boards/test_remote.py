@@ -127,6 +127,12 @@ def test_what_a_board_lacks_is_named(board, bundle, cli):
     assert "use `npufit export`" in cli("verify", bundle, "--on", ADDRESS).err
 
 
+def test_a_variable_names_the_boards_python(board, bundle, monkeypatch):
+    (board.folder / "bin" / "python3").unlink()
+    monkeypatch.setenv("NPUFIT_BOARD_PYTHON", str(PYTHON))
+    assert npufit.verify(bundle, on=ADDRESS).verified
+
+
 def test_an_onnxruntime_that_is_too_old(board, save, tmp_path, cli):
     model = make("(float[1,4] x) => (float[1,4] y)", "y = Swish(x)", opset=24)
     bundle = npufit.build(save(model), "cpu", tmp_path / "b").bundle

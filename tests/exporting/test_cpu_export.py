@@ -237,9 +237,3 @@ def test_a_bundle_that_is_not_compiled_is_refused(save, tmp_path):
     with pytest.raises(npufit.NpufitError, match="without --no-compiler"):
         npufit.export(bundle, tmp_path / "c")
     assert not (tmp_path / "c").exists()
-
-
-@pytest.mark.parametrize("name", ["onnxruntime-int8", "openvino-fp32", "near-ties"])
-def test_bundles_of_the_first_release(request, tmp_path, name):
-    bundle = shutil.copytree(request.config.rootpath / "tests/released" / name, tmp_path / name)
-    exported(bundle).assert_verifies()

@@ -15,7 +15,7 @@ from c_projects import exported
 from graphs import normal_inputs, of, run
 
 pytestmark = pytest.mark.board("cmake")
-RELEASED = Path(__file__).parents[1] / "released"
+RELEASED = Path(__file__).parents[1] / "released" / "9d7565f"
 
 
 class Twins:

@@ -102,7 +102,7 @@ def test_loading_imports_neither_onnx_nor_the_command_line(bundle):
 
 
 def test_a_bundle_of_format_1_still_opens(save):
-    bundle = Path(__file__).parents[1] / "released" / "bundle-1"
+    bundle = Path(__file__).parents[1] / "released" / "9d7565f" / "bundle-1"
     assert npufit.verify(bundle).ok
     assert npufit.diff(save(small_net()), bundle).ok
 

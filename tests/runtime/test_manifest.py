@@ -14,7 +14,7 @@ from npufit.runtime.program import Entry, Layout, State, Step
 
 from graphs import small_net
 
-RELEASED = Path(__file__).parents[1] / "released"
+RELEASED = Path(__file__).parents[1] / "released" / "9d7565f"
 FORMAT_1 = sorted(path.parent.name for path in RELEASED.glob("*/manifest.json"))
 PLAIN = Layout("y", 0, "float32", (1, 8, 8, 8), (512, 64, 8, 1), 2048)
 

@@ -1,16 +1,12 @@
-"""Writes the files of this folder, but for bundle-1, with the npufit of commit 9d7565f.
+"""Writes the folder 9d7565f, but for bundle-1, with the npufit of commit 9d7565f.
 
 They stand for what users hold, so never write them with a later npufit. With that commit checked
 out in OLD, and with OpenVINO and rknn-toolkit2 installed:
 
-    PYTHONPATH=OLD/src:tests python tests/released/make.py
+    PYTHONPATH=OLD/src:tests python tests/released/make_9d7565f.py
 """
 
-import json
 import os
-import re
-import shutil
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -20,10 +16,10 @@ import npufit
 from npufit.backends.copy import backend as copy_backend
 from npufit.runtime.manifest import FORMAT_VERSION
 
-import surface
 from graphs import make, of, unfold
+from released import surface
 
-HERE = Path(__file__).resolve().parent
+HERE = Path(__file__).resolve().parent / "9d7565f"
 IMAGE = (1, 3, 8, 8)
 CONV = "[conv] c = Conv<pads = [1,1,1,1]>(x, w)"
 MODELS = {
@@ -95,40 +91,8 @@ def write_files():
     Path("probed.toml").replace("profile.toml")
 
 
-def describe():
-    source = "".join(
-        path.read_text() for path in Path(npufit.__file__).parents[2].glob("docs/*.md")
-    )
-    with npufit.load("onnxruntime-fp32") as model:
-        members = surface.members(model)
-        spec_fields = sorted(surface.field_paths(type(model.inputs[0])))
-    functions = surface.functions()
-    lines = map(" ".join, surface.command_lines())
-    commands = surface.COMMANDS | surface.VENDOR_COMMANDS
-    return {
-        "names": {"all": npufit.__all__, "input_fields": spec_fields},
-        "variables": {"all": sorted({*re.findall(r"NPUFIT_[A-Z_]+", source)})},
-        "functions": {name: surface.parameters(each) for name, each in functions.items()},
-        "fields": {name: surface.result_fields(each) for name, each in functions.items()},
-        "loaded": members,
-        "lines": {line: surface.call_for(line) for line in lines},
-        "json": {name: surface.outcome(line) for name, line in commands.items()},
-    }
-
-
-def one_item_a_line(record):
-    def section(items):
-        return ",\n".join(f"  {json.dumps(key)}: {json.dumps(each)}" for key, each in items.items())
-
-    sections = (f' "{name}": {{\n{section(items)}\n }}' for name, items in record.items())
-    return "{\n" + ",\n".join(sections) + "\n}\n"
-
-
 if __name__ == "__main__":
     assert FORMAT_VERSION == 1, "this is not the released npufit"
     os.chdir(HERE)
     write_files()
-    with tempfile.TemporaryDirectory() as scratch:
-        os.chdir(shutil.copytree(HERE, Path(scratch) / "released"))
-        (HERE / "surface.json").write_text(one_item_a_line(describe()))
-        os.chdir(HERE)
+    surface.write_record(HERE, surface.COMMANDS_OF_9D7565F)

@@ -1,4 +1,4 @@
-"""npufit's public surface as data. The same code describes the release and today's npufit."""
+"""npufit's public surface as data. The same code describes a release and today's npufit."""
 
 import argparse
 import contextlib
@@ -7,14 +7,20 @@ import functools
 import inspect
 import io
 import json
+import os
+import re
+import shutil
+import tempfile
 import typing
+from pathlib import Path
 
 import npufit
 from npufit.cli.main import main
 from npufit.cli.parser import make_parser
 
-# Each runs in a copy of tests/released/, and needs no vendor software.
-COMMANDS = {
+RELEASES = [Path(__file__).resolve().parent / commit for commit in ("9d7565f", "dd7deea")]
+# Each runs in the folder that `copy_files` makes.
+COMMANDS_OF_9D7565F = {
     "check": "check models/dilated.onnx --target rk3588",
     "check all": "check models/net.onnx --target all",
     "fix": "fix models/negative.onnx --target rk3588 --no-compiler -o fixed.onnx",
@@ -33,14 +39,31 @@ COMMANDS = {
     "targets": "targets",
     "sdk list": "sdk list",
     "error": "verify models",
-}
-VENDOR_COMMANDS = {
     "check compiler": "check models/net.onnx --target rk3588 --compiler",
     "reduce": "reduce models/dilated.onnx --target rk3588 -o reduced.onnx",
     "probe": "probe --target rk3588 --operators Abs --threads 1 -o probed.toml",
 }
+COMMANDS = COMMANDS_OF_9D7565F | {
+    "build state": "build models/cell.onnx --target cpu --state h=h_out -o out",
+    "build shapes": "build models/wide.onnx --target cpu --shape x=1,3,8,4 --shape x=1,3,8,6 "
+    "-o out",
+    "build labels": "build models/classes.onnx --target cpu --inputs x.npy --labels labels.csv "
+    "--task classes -o out",
+    "build compiled": "build models/net.onnx --target rk3588 -o out",
+    "run state": "run state --inputs steps.npz -o y.npz",
+    "verify shapes": "verify shapes",
+    "export": "export state -o c",
+    "runtime": "runtime -o npufit.pyz",
+    "sweep": "sweep models/net.onnx --target cpu --workers 1 -o results",
+}
 # For the options that take no plain word or number.
-_VALUES = {"--shape": "x=1,3,8,8", "--vendor-option": "key=2", "--place": "Conv=cpu"}
+_VALUES = {
+    "--shape": "x=1,3,8,8",
+    "--vendor-option": "key=2",
+    "--place": "Conv=cpu",
+    "--constant": "rate=8000",
+    "--state": "h=h_out",
+}
 _parser = functools.cache(make_parser)
 
 
@@ -81,11 +104,21 @@ def _hints(owner):
     return typing.get_type_hints(owner, localns={"Quantization": Quantization, "Sample": dict})
 
 
-def members(model):
-    """Of a loaded bundle: each public method's parameters, and None for an attribute."""
-    names = [name for name in dir(model) if not name.startswith("_")] + ["__enter__"]
-    found = {name: getattr(model, name) for name in names}
+def members(owner):
+    """Each public method's parameters, and None for an attribute."""
+    names = [name for name in dir(owner) if not name.startswith("_") or name == "__enter__"]
+    found = {name: getattr(owner, name) for name in names}
     return {name: parameters(each) if callable(each) else None for name, each in found.items()}
+
+
+def objects():
+    """The members of the objects that `load` and `load_pool` give, as far as they exist."""
+    with npufit.load("onnxruntime-fp32") as model:
+        found = {"loaded": members(model)}
+    if hasattr(npufit, "load_pool"):
+        with npufit.load("state") as model, npufit.load_pool("shapes") as pool:
+            found |= {"stream": members(model.stream()), "pool": members(pool)}
+    return found
 
 
 def command_lines(parser=None, words=()):
@@ -133,3 +166,35 @@ def _key_paths(value, path):
         for key, each in value.items():
             yield path + key, "number" if type(each) in (int, float) else type(each).__name__
             yield from _key_paths(each, f"{path}{key}.")
+
+
+def copy_files(folder):
+    """Joins the files of all releases in one folder."""
+    for release in RELEASES:
+        shutil.copytree(release, folder, dirs_exist_ok=True)
+    return folder
+
+
+def write_record(release, commands):
+    """Describes the npufit that is imported, in the release's surface.json."""
+    docs = "".join(path.read_text() for path in Path(npufit.__file__).parents[2].glob("docs/*.md"))
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(copy_files(scratch))
+        with npufit.load("onnxruntime-fp32") as model:
+            input_fields = sorted(field_paths(type(model.inputs[0])))
+        record = {
+            "names": {"all": npufit.__all__, "input_fields": input_fields},
+            "variables": {"all": sorted({*re.findall(r"NPUFIT_[A-Z_]+", docs)})},
+            "functions": {name: parameters(function) for name, function in functions().items()},
+            "fields": {name: result_fields(function) for name, function in functions().items()},
+            **objects(),
+            "lines": {line: call_for(line) for line in map(" ".join, command_lines())},
+            "json": {name: outcome(line) for name, line in commands.items()},
+        }
+        os.chdir(release)
+    sections = (f' "{name}": {{\n{_one_item_a_line(items)}\n }}' for name, items in record.items())
+    Path("surface.json").write_text("{\n" + ",\n".join(sections) + "\n}\n")
+
+
+def _one_item_a_line(items):
+    return ",\n".join(f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in items.items())

@@ -1,4 +1,4 @@
-"""Files that commit 9d7565f wrote still open and verify. tests/released/make.py made them."""
+"""Files that commit 9d7565f wrote still open and verify. make_9d7565f.py made them."""
 
 import json
 import shutil
@@ -11,10 +11,11 @@ import pytest
 import npufit
 from npufit.files import sha256
 
+from c_projects import exported
 from graphs import make, normal_inputs, run
 
 pytestmark = pytest.mark.filterwarnings("ignore:this bundle is not compiled")
-RELEASED = Path(__file__).parents[1] / "released"
+RELEASED = Path(__file__).parent / "9d7565f"
 # Each bundle's parts, by engine.
 BUNDLES = {
     "onnxruntime-fp32": ["onnxruntime"],
@@ -96,6 +97,12 @@ def test_the_stored_near_ties_are_still_read(copy, bias, best, agrees):
 def test_diff_takes_a_bundle(copy, name):
     bundle = copy(name)
     assert npufit.diff(original_of(bundle), bundle, inputs=RELEASED / "x.npy").ok
+
+
+@pytest.mark.board("cmake")
+@pytest.mark.parametrize("name", ["onnxruntime-int8", "openvino-fp32", "near-ties"])
+def test_a_bundle_exports_and_verifies_in_c(copy, name):
+    exported(copy(name)).assert_verifies()
 
 
 def test_a_new_build_replaces_a_bundle(copy):
