@@ -32,8 +32,8 @@ from PIL import Image, ImageOps
 from timing import in_turns, peak
 
 import npufit
-from npufit.model.work import count_operations
-from npufit.stages.job.job import Job, Options
+from npufit.graph.work import count_operations
+from npufit.job.job import Job, Options
 
 
 class Photographs:

@@ -15,8 +15,8 @@ import numpy as np
 import onnx
 
 import npufit
-from npufit.model.io import load_model
-from npufit.model.seeded import seeded_samples
+from npufit.analysis.random_samples import seeded_samples
+from npufit.graph.io import load_model
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from networks import board_dump, face_net, in_halves, spoil, transformer

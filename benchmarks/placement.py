@@ -20,9 +20,9 @@ from random_cases import random_case
 
 import npufit
 from npufit.backends.protocol import Request
-from npufit.model.io import load_model, save_model
-from npufit.model.reference import Runner
-from npufit.stages.job.target import choose_target
+from npufit.graph.io import load_model, save_model
+from npufit.graph.session import Runner
+from npufit.job.target import choose_target
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--target", default="rk3588")

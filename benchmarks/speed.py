@@ -25,10 +25,10 @@ import openvino
 from timing import in_turns, peak
 
 import npufit
-from npufit.model.io import load_model
-from npufit.model.seeded import seeded_samples
-from npufit.model.simplify import simplify
-from npufit.model.work import count_operations
+from npufit.analysis.random_samples import seeded_samples
+from npufit.graph.io import load_model
+from npufit.graph.simplifying.simplify import simplify
+from npufit.graph.work import count_operations
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from graphs import eye_conv, unfold

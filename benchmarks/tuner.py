@@ -18,8 +18,8 @@ from speed import engines
 from timing import in_turns
 
 import npufit
-from npufit.model.io import load_model
-from npufit.model.seeded import seeded_samples
+from npufit.analysis.random_samples import seeded_samples
+from npufit.graph.io import load_model
 
 LEAST, SECONDS_TO_TIME = 0.97, 10
 # Some bursts are shorter than one candidate's turn, and some outlast a round.

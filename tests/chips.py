@@ -17,9 +17,9 @@ from pathlib import Path
 import numpy as np
 
 from npufit.backends.protocol import get_backend
+from npufit.building.bundle.simulating import execute
 from npufit.files import sha256
 from npufit.runtime.manifest import MANIFEST, read_manifest
-from npufit.stages.bundles.simulating import execute
 
 import device_memory
 

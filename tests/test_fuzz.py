@@ -11,7 +11,7 @@ import npufit
 from npufit.backends.dumps import read_files
 from npufit.backends.worker import JobDied, JobError
 from npufit.cli.parser import make_parser
-from npufit.model.io import load_model
+from npufit.graph.io import load_model
 from npufit.tensors.archive import read_arrays
 from npufit.vendors.horizon.log import LogReader as HorizonLog
 from npufit.vendors.rockchip.findings import LogReader as RknnLog

@@ -30,8 +30,8 @@ def by_npufit(folder, cases):
     from npufit.profiles.load import load_profile
 
     try:
-        from npufit.stages.job.reference import make_reference
-        from npufit.stages.job.source import open_source
+        from npufit.importing.source import open_source
+        from npufit.reference.reference import make_reference
 
         ran = ["binary"]
     except ModuleNotFoundError:  # the names in commit 9d7565f

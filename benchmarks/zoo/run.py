@@ -19,10 +19,10 @@ import npufit
 
 def alone(path, options, scratch, simplified):
     """The vendor's compiler on the file, which is only brought to an opset that it takes."""
-    from npufit.model.graph import opset_of
-    from npufit.model.opsets.convert import convert
-    from npufit.stages.job.target import choose_target
-    from npufit.stages.search.fitting import newest_opset
+    from npufit.building.search.fitting import newest_opset
+    from npufit.graph.opsets.convert import convert
+    from npufit.graph.queries import opset_of
+    from npufit.job.target import choose_target
 
     model = onnx.load(path)
     if simplified:

@@ -9,23 +9,23 @@ from npufit.errors import NpufitError
 from npufit.version import __version__
 
 if TYPE_CHECKING:
-    from npufit.importers.expansion import register_expansion
-    from npufit.stages.bench import bench
-    from npufit.stages.build import build
-    from npufit.stages.catalog import sdk_install, sdk_list, targets
-    from npufit.stages.check import check
-    from npufit.stages.diff import diff
-    from npufit.stages.explain import explain
-    from npufit.stages.export import export
-    from npufit.stages.fix import fix
-    from npufit.stages.load import load, load_pool
-    from npufit.stages.probe import probe
-    from npufit.stages.quantize import quantize
-    from npufit.stages.reduce import reduce
-    from npufit.stages.run import run, verify
-    from npufit.stages.runtime_file import pack_runtime
-    from npufit.stages.strip import strip
-    from npufit.stages.sweep import sweep
+    from npufit.commands.bench import bench
+    from npufit.commands.build import build
+    from npufit.commands.catalog import sdk_install, sdk_list, targets
+    from npufit.commands.check import check
+    from npufit.commands.diff import diff
+    from npufit.commands.explain import explain
+    from npufit.commands.export import export
+    from npufit.commands.fix import fix
+    from npufit.commands.load import load, load_pool
+    from npufit.commands.probe import probe
+    from npufit.commands.quantize import quantize
+    from npufit.commands.reduce import reduce
+    from npufit.commands.run import run, verify
+    from npufit.commands.runtime_file import pack_runtime
+    from npufit.commands.strip import strip
+    from npufit.commands.sweep import sweep
+    from npufit.importing.expansion import register_expansion
 
 __all__ = [
     "NpufitError",
@@ -54,7 +54,7 @@ __all__ = [
 ]
 
 # Imported on first use: `--help` and a board must not pay for onnx.
-_STAGE_OF = {
+_MODULE_OF = {
     "bench": "bench",
     "build": "build",
     "check": "check",
@@ -80,10 +80,10 @@ _STAGE_OF = {
 
 def __getattr__(name: str) -> Any:
     if name == "register_expansion":
-        return import_module("npufit.importers.expansion").register_expansion
-    if name not in _STAGE_OF:
+        return import_module("npufit.importing.expansion").register_expansion
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'npufit' has no attribute {name!r}")
-    return getattr(import_module(f"npufit.stages.{_STAGE_OF[name]}"), name)
+    return getattr(import_module(f"npufit.commands.{_MODULE_OF[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -5,8 +5,8 @@ import onnx
 import pytest
 
 import npufit
-from npufit.model.io import load_model
-from npufit.model.state import likely_state
+from npufit.analysis.state import likely_state
+from npufit.graph.io import load_model
 from npufit.runtime.stream import StateStream
 
 from graphs import cell, make, run

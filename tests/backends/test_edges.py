@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import npufit
-from npufit.model.camera_input import from_frames
+from npufit.building.compiler.camera_input import from_frames
 from npufit.tensors.camera import Camera
 
 from firmware import through_c

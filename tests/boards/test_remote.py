@@ -14,7 +14,7 @@ import pytest
 from tails import sample, vocoder
 
 import npufit
-from npufit.stages.boards.packing import runtime_files
+from npufit.remote.boards.packing import runtime_files
 
 from c_projects import ON_BOARD
 from chips import STAND_INS

@@ -134,7 +134,7 @@ def test_bad_usage(cli, save, tmp_path, words, message):
 
 
 def test_a_fault_of_ours_is_exit_3(cli, save, monkeypatch):
-    monkeypatch.setattr("npufit.stages.job.source.simplify", None)
+    monkeypatch.setattr("npufit.importing.source.simplify", None)
     outcome = cli("check", save(small_net()), "--target", "cpu")
     assert outcome.status == 3
     assert "Please report it" in outcome.err

@@ -3,7 +3,7 @@ import runpy
 from pathlib import Path
 
 import npufit
-from npufit.stages.explain import _explanations
+from npufit.commands.explain import _explanations
 
 DOCS = Path(__file__).parents[2] / "docs"
 

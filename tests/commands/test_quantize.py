@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 
 import npufit
-from npufit.quantization.calibration import METHODS, Histogram
+from npufit.transforms.quantization.calibration import METHODS, Histogram
 
 from graphs import make, normal_inputs, of, operators, run, small_net
 

@@ -79,7 +79,7 @@ def test_an_unknown_aten_node_is_named(fix):
 
 @pytest.fixture
 def scaled(monkeypatch):
-    monkeypatch.setattr("npufit.importers.expansion._registered", {})
+    monkeypatch.setattr("npufit.importing.expansion._registered", {})
     npufit.register_expansion("local.Scaled", lambda op, x, by: op("Mul", op("Tanh", x), by))
     return make("(float[2,4,6,6] x) => (float[2,4,6,6] y)", "y = local.Scaled<by = 3.0>(x)", 13)
 

@@ -9,12 +9,12 @@ import onnx
 import pytest
 
 import npufit
-from npufit.model.declined import Declined
-from npufit.model.edit import Editor
-from npufit.model.io import load_model, save_model
-from npufit.model.simplify import simplify
-from npufit.rewrites.alternatives import keep_apart
-from npufit.rewrites.attempt import Attempt
+from npufit.graph.declined import Declined
+from npufit.graph.edit import Editor
+from npufit.graph.io import load_model, save_model
+from npufit.graph.simplifying.simplify import simplify
+from npufit.transforms.rewrites.alternatives import keep_apart
+from npufit.transforms.rewrites.attempt import Attempt
 
 from graphs import assert_same, normal_inputs, of, operators
 from networks import Builder, small_face_net, transformer

@@ -9,7 +9,7 @@ import pytest
 from onnx import helper
 
 import npufit
-from npufit.model.bounds import MOST_DEPTH
+from npufit.graph.size_limits import MOST_DEPTH
 
 from graphs import make
 from old_onnxruntime import IS_OLD

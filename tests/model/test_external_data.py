@@ -6,8 +6,8 @@ import onnx
 import pytest
 
 import npufit
-from npufit.model.io import load_model, to_proto
-from npufit.model.serializing import in_pieces
+from npufit.graph.io import load_model, to_proto
+from npufit.graph.serializing import in_pieces
 
 from graphs import assert_same, make, small_net
 

@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 import npufit
-from npufit.model.io import load_model
+from npufit.graph.io import load_model
 
 from graphs import assert_same, make, normal_inputs, operators, small_net
 
@@ -16,7 +16,7 @@ def test_external_data_is_read_and_the_result_stands_alone(save, tmp_path):
 
 
 def test_a_model_too_large_for_one_file_gets_external_data(fix, monkeypatch):
-    monkeypatch.setattr("npufit.model.io._MOST_BYTES_IN_ONE_FILE", 100)
+    monkeypatch.setattr("npufit.graph.io._MOST_BYTES_IN_ONE_FILE", 100)
     path, result = fix(small_net())
     assert result.output.with_suffix(".onnx.data").stat().st_size >= 8 * 27 * 4
     assert_same(path, result.output)

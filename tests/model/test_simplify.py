@@ -2,9 +2,9 @@ import numpy as np
 import onnx
 
 import npufit
-from npufit.model.io import load_model
-from npufit.model.seeded import seeded_samples
-from npufit.model.simplify import simplify
+from npufit.analysis.random_samples import seeded_samples
+from npufit.graph.io import load_model
+from npufit.graph.simplifying.simplify import simplify
 
 from graphs import assert_same, make, operators
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from tails import behind_counts, kernel, random_tail, sample, vocoder
 
-from npufit.model.declined import Declined
-from npufit.model.io import load_model
-from npufit.model.simplify import simplify
-from npufit.model.windowing.stages import inputs_of, split_into_stages
+from npufit.applications.windows.stages import inputs_of, split_into_stages
+from npufit.graph.declined import Declined
+from npufit.graph.io import load_model
+from npufit.graph.simplifying.simplify import simplify
 
 from graphs import run
 from old_onnxruntime import expect_its_wrong_average

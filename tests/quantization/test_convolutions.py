@@ -3,9 +3,9 @@ import onnx_ir as ir
 import pytest
 
 from npufit.backends.int8_sums import largest_pairs
-from npufit.model.io import load_model, save_model
-from npufit.model.simplify import simplify
-from npufit.quantization.convolutions import correct_biases, equalize_convolutions
+from npufit.graph.io import load_model, save_model
+from npufit.graph.simplifying.simplify import simplify
+from npufit.transforms.quantization.convolutions import correct_biases, equalize_convolutions
 
 from graphs import assert_same, of, run, uniform_inputs
 

@@ -5,12 +5,12 @@ import onnx
 import pytest
 
 import npufit
-from npufit.model.io import load_model, save_model
-from npufit.model.simplify import simplify
-from npufit.quantization.balancing import balance_products
+from npufit.building.speed.tuning import Tuner
+from npufit.graph.io import load_model, save_model
+from npufit.graph.simplifying.simplify import simplify
 from npufit.report.text import int8_lines
 from npufit.runtime.saturation import has_small_sums
-from npufit.stages.speed.tuning import Tuner
+from npufit.transforms.quantization.balancing import balance_products
 
 from decoders import WIDTH, decoder
 from graphs import assert_same, normal_inputs, of, operators, run, small_net
@@ -165,7 +165,7 @@ def test_weights_alone_are_the_last_repair(build):
 
 @pytest.mark.parametrize(("version", "slow"), [("1.24.4", True), ("1.25.0", False)])
 def test_an_onnxruntime_that_is_slow_with_them_gets_a_note(build, monkeypatch, version, slow):
-    monkeypatch.setattr("npufit.stages.search.repairs.int8.VERSION", version)
+    monkeypatch.setattr("npufit.building.repairs.int8.VERSION", version)
     assert any("upgrade it" in each for each in build(with_a_loud_row()).notices) == slow
 
 

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 
 import npufit
-from npufit.rewrites.rule import Rule, all_rules
+from npufit.transforms.rewrites.rule import Rule, all_rules
 
 from graphs import assert_same, make, of, operators, run, shuffled, uniform_inputs
 
 
 def only_rule(monkeypatch, write, operator="Atan"):
     rules = (Rule("NF599", (operator,), "tries", write),)
-    monkeypatch.setattr("npufit.rewrites.driver.all_rules", lambda: rules)
+    monkeypatch.setattr("npufit.transforms.rewrites.driver.all_rules", lambda: rules)
 
 
 ATAN = make("(float[1,4,4,4] x) => (float[1,4,4,4] y)", "y = Atan(x)")
@@ -43,7 +43,7 @@ def test_an_equal_rewrite_that_is_no_better_is_not_kept(fix, monkeypatch):
 
 def test_a_rewrite_that_changes_the_whole_model_is_taken_back(fix, monkeypatch):
     only_rule(monkeypatch, lambda new: new.op("Tanh", new.node.inputs[0]))
-    monkeypatch.setattr("npufit.rewrites.equality._error_if_equal", lambda *_: 0.0)
+    monkeypatch.setattr("npufit.transforms.rewrites.equality._error_if_equal", lambda *_: 0.0)
     _, result = fix(ATAN)
     assert operators(result.output) == ["Atan"]
     assert [(each.code, each.declined) for each in result.declined] == [("NF599", "comparison")]
@@ -51,7 +51,7 @@ def test_a_rewrite_that_changes_the_whole_model_is_taken_back(fix, monkeypatch):
 
 def test_an_unequal_model_is_never_written(fix, monkeypatch):
     only_rule(monkeypatch, lambda new: new.op("Tanh", new.x), "LayerNormalization")
-    monkeypatch.setattr("npufit.rewrites.equality._error_if_equal", lambda *_: 0.0)
+    monkeypatch.setattr("npufit.transforms.rewrites.equality._error_if_equal", lambda *_: 0.0)
     path, result = fix(of("y = LayerNormalization(x, k)", k=(8,)))
     assert (result.ok, result.output, result.findings[-1].code) == (False, None, "NF004")
     assert list(path.parent.iterdir()) == [path]

@@ -3,14 +3,14 @@ from pathlib import Path
 import pytest
 
 import npufit
-from npufit.model.declined import Declined
-from npufit.model.edit import Editor
-from npufit.model.io import load_model, save_model
-from npufit.model.ranges import observe_ranges
-from npufit.model.simplify import simplify
-from npufit.rewrites.assumptions import Assumptions
-from npufit.rewrites.attempt import Attempt
-from npufit.rewrites.rule import all_rules
+from npufit.analysis.ranges import observe_ranges
+from npufit.graph.declined import Declined
+from npufit.graph.edit import Editor
+from npufit.graph.io import load_model, save_model
+from npufit.graph.simplifying.simplify import simplify
+from npufit.transforms.rewrites.assumptions import Assumptions
+from npufit.transforms.rewrites.attempt import Attempt
+from npufit.transforms.rewrites.rule import all_rules
 
 from graphs import assert_same, uniform_inputs
 from old_onnxruntime import expect_its_wrong_average

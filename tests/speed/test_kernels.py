@@ -13,8 +13,8 @@ import npufit
 from npufit.backends.tvm.kernels.chains import with_chains
 from npufit.backends.tvm.kernels.compiling import compile_kernels
 from npufit.backends.tvm.machine import Machine, machine_for
-from npufit.model.io import load_model
-from npufit.model.simplify import simplify
+from npufit.graph.io import load_model
+from npufit.graph.simplifying.simplify import simplify
 
 from dice import Dice
 from graphs import of, run

@@ -11,16 +11,16 @@ import numpy as np
 import pytest
 
 import npufit
-from npufit.model.declined import Declined
-from npufit.model.edit import Editor
-from npufit.model.io import load_model, save_model
-from npufit.model.simplify import simplify
-from npufit.rewrites.attempt import Attempt
-from npufit.rewrites.speed import prelu_by_convolutions
+from npufit.building.speed.contender import Contender
+from npufit.building.speed.race import Race
+from npufit.building.speed.tuning import Tuner
+from npufit.graph.declined import Declined
+from npufit.graph.edit import Editor
+from npufit.graph.io import load_model, save_model
+from npufit.graph.simplifying.simplify import simplify
 from npufit.runtime.onnxruntime_executor import open_session
-from npufit.stages.speed.contender import Contender
-from npufit.stages.speed.race import Race
-from npufit.stages.speed.tuning import Tuner
+from npufit.transforms.rewrites.attempt import Attempt
+from npufit.transforms.rewrites.speed import prelu_by_convolutions
 
 from dice import Dice
 from graphs import assert_same, eye_conv, make, normal_inputs, of, operators, run, small_net, unfold
@@ -85,14 +85,14 @@ def test_ctrl_c_writes_the_best_so_far(save, tmp_path, monkeypatch, step, calls,
 
 @slow
 def test_tvm_out_of_time_is_not_called_a_refusal(save, tmp_path, monkeypatch):
-    monkeypatch.setattr("npufit.stages.speed.tuning._FOR_TVM", 1e-3)
+    monkeypatch.setattr("npufit.building.speed.tuning._FOR_TVM", 1e-3)
     result = npufit.build(save(small_net()), "cpu", tmp_path / "b", tune=100, threads=1)
     assert "give a larger --tune" in outcomes(result)["tvm", "channels last, tuned"].outcome
 
 
 def test_a_contender_rests_until_its_threads_stop_spinning(monkeypatch):
     used = iter([0, 0.02, 0.02, 0.04, 0.04, 0.04, "left"])
-    monkeypatch.setattr("npufit.stages.speed.contender.time.process_time", lambda: next(used))
+    monkeypatch.setattr("npufit.building.speed.contender.time.process_time", lambda: next(used))
     Contender.rest()
     assert next(used) == "left"
 

@@ -2,9 +2,9 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-from npufit.model.io import load_model
-from npufit.rounding.runs import MeasuredFloor
-from npufit.rounding.ways import InFloats
+from npufit.graph.io import load_model
+from npufit.reference.rounding.runs import MeasuredFloor
+from npufit.reference.rounding.ways import InFloats
 
 from graphs import normal_inputs, of, run
 
@@ -16,7 +16,7 @@ def test_large_weights_round_in_blocks_as_they_do_whole(monkeypatch, seed, shape
     array.flat[-1] = np.inf
     way, node = InFloats("fp16", seed, {}), ir.node("Neg", [value := ir.val("w")])
     in_blocks = way.weight(node, value, array)
-    monkeypatch.setattr("npufit.rounding.ways._BLOCK", array.size)
+    monkeypatch.setattr("npufit.reference.rounding.ways._BLOCK", array.size)
     np.testing.assert_array_equal(in_blocks, way.weight(node, value, array))
     assert not np.array_equal(in_blocks, array)
 

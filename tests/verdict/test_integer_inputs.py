@@ -6,10 +6,10 @@ import onnx_ir as ir
 import pytest
 
 import npufit
-from npufit.model.edge_samples import integer_edges
-from npufit.model.integer_bounds import IntegerBounds, required_span
-from npufit.model.masks import is_mask
-from npufit.model.seeded import seeded_samples
+from npufit.analysis.integer_bounds import IntegerBounds, required_span
+from npufit.analysis.masks import is_mask
+from npufit.analysis.random_samples import seeded_samples
+from npufit.reference.edge_samples import integer_edges
 
 from c_projects import application
 from graphs import assert_same, make, run

@@ -6,7 +6,7 @@ import onnx_ir as ir
 import pytest
 
 import npufit
-from npufit.model.large_integers import large_settings
+from npufit.reference.large_integers import large_settings
 
 from graphs import make
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import npufit
-from npufit.model.io import load_model
-from npufit.stages import steps as building
-from npufit.stages.search import builder
+from npufit.building import steps as building
+from npufit.building.search import builder
+from npufit.graph.io import load_model
 
 from graphs import make, normal_inputs, of, small_net, uniform_inputs
 

@@ -8,8 +8,8 @@ import onnx_ir as ir
 import onnxruntime
 
 from npufit.backends.protocol import REFUSAL, Backend, Compilation, Request
-from npufit.model.graph import specs_of
-from npufit.model.lineage import origins
+from npufit.graph.lineage import origins
+from npufit.graph.queries import specs_of
 from npufit.results import Finding, Layers
 from npufit.runtime.executor import Executor, part_inputs, with_part_outputs
 from npufit.runtime.manifest import Manifest, Part

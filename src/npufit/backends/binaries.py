@@ -42,9 +42,9 @@ from npufit.backends.protocol import (
 )
 from npufit.backends.worker import Job, JobDied, JobError, reporting
 from npufit.files import sha256
-from npufit.model.graph import is_quantized, name_of
-from npufit.model.io import save_model
-from npufit.model.lineage import origins
+from npufit.graph.io import save_model
+from npufit.graph.lineage import origins
+from npufit.graph.queries import is_quantized, name_of
 from npufit.results import CRASH, Engine, Finding, Layers, Ran
 from npufit.runtime.executor import Executor, part_inputs
 from npufit.runtime.manifest import Manifest, Part, Settings

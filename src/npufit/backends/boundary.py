@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from npufit.backends.protocol import Request, refusal
-from npufit.model.edges import give_as_floats, take_as_floats
-from npufit.model.edit import Editor
-from npufit.model.graph import constant, given, made_by, name_of, specs_of, static_shape
-from npufit.model.lineage import origins, set_origins
-from npufit.model.simplify import drop_unused
+from npufit.graph.edit import Editor
+from npufit.graph.lineage import origins, set_origins
+from npufit.graph.queries import constant, given, made_by, name_of, specs_of, static_shape
+from npufit.graph.simplifying.simplify import drop_unused
+from npufit.graph.views import give_as_floats, take_as_floats
 from npufit.runtime.executor import part_inputs, with_part_outputs
 from npufit.runtime.manifest import Part
 from npufit.tensors.archive import write_npz

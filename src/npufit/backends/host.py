@@ -7,7 +7,7 @@ from pathlib import Path
 
 from npufit.backends.protocol import REFUSAL, Backend, Compilation, Request
 from npufit.errors import NpufitError
-from npufit.model.lineage import origins
+from npufit.graph.lineage import origins
 from npufit.results import Finding
 from npufit.runtime.executor import Executor, open_on_host, part_inputs, with_part_outputs
 from npufit.runtime.manifest import Manifest, Part

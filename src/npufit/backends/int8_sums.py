@@ -6,7 +6,7 @@ Such a sum saturates unless the two weights add up to 128 at most, as 255 * 129 
 import numpy as np
 import onnx_ir as ir
 
-from npufit.model.graph import (
+from npufit.graph.queries import (
     attribute,
     constant,
     given,

@@ -4,7 +4,7 @@ import re
 
 import onnx_ir as ir
 
-from npufit.model.graph import given
+from npufit.graph.queries import given
 
 # Compilers make their names by adding to ours.
 _TAG = re.compile(r"(?<![A-Za-z0-9])(?:(?P<kind>in|out|node)(?P<number>\d{1,9}))(?![0-9])")

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from npufit.model.graph import specs_of
+from npufit.graph.queries import specs_of
 from npufit.runtime.manifest import Part
 
 ONNX_PART = "model.onnx"

@@ -1,4 +1,4 @@
-"""What every compiler or engine offers to the stages."""
+"""What every compiler or engine offers to a build."""
 
 import math
 from abc import ABC, abstractmethod

@@ -6,10 +6,10 @@ import argparse
 import sys
 from collections.abc import Iterator, Sequence
 
+from npufit.commands.run import run, verify
 from npufit.errors import NpufitError
 from npufit.report.as_json import to_json
 from npufit.results import RunResult, VerifyResult
-from npufit.stages.run import run, verify
 from npufit.version import __version__
 
 

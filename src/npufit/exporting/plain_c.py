@@ -8,7 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from npufit.errors import NpufitError, summary
-from npufit.model.graph import given, static_shape
+from npufit.graph.queries import given, static_shape
 
 # How the compiler allocates a large tensor.
 _ALLOCATION = re.compile(

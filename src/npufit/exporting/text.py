@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from npufit.model.lineage import Names
+from npufit.graph.lineage import Names
 
 # Of C and C++, and what their libraries and compilers define in small letters.
 _RESERVED = frozenset(

@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from npufit.model.graph import given, name_of, static_shape
-from npufit.model.lineage import record_origins
-from npufit.model.opsets.convert import WORKING_OPSET, convert
-from npufit.model.simplify import simplify
+from npufit.graph.lineage import record_origins
+from npufit.graph.opsets.convert import WORKING_OPSET, convert
+from npufit.graph.queries import given, name_of, static_shape
+from npufit.graph.simplifying.simplify import simplify
 from npufit.profiles.patterns import PATTERNS
 from npufit.tensors.spec import Array, Sample
 

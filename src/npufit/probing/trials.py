@@ -14,11 +14,11 @@ from npufit.backends.protocol import Backend, Compilation, Request
 from npufit.backends.worker import time_limit, watching_for_stops
 from npufit.errors import NpufitError
 from npufit.files import whole_file
-from npufit.model.defaults import omitted_attributes
-from npufit.model.graph import name_of
-from npufit.model.io import to_proto
-from npufit.model.lineage import origins
-from npufit.model.opsets.convert import WORKING_OPSET, convert
+from npufit.graph.defaults import omitted_attributes
+from npufit.graph.io import to_proto
+from npufit.graph.lineage import origins
+from npufit.graph.opsets.convert import WORKING_OPSET, convert
+from npufit.graph.queries import name_of
 from npufit.probing.case import PROBED, Case, make_model
 from npufit.profiles.schema import Runs
 from npufit.runtime.manifest import Settings

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from npufit.model.graph import is_constant, is_foreign, operator_of, reads
-from npufit.model.lineage import origins
-from npufit.model.switches import constant_advice
-from npufit.model.work import gathers_in_order
+from npufit.analysis.switches import constant_advice
+from npufit.graph.lineage import origins
+from npufit.graph.queries import is_constant, is_foreign, operator_of, reads
+from npufit.graph.work import gathers_in_order
 from npufit.profiles.constants import lost_constant
 from npufit.profiles.fusions import is_fused
 from npufit.profiles.measure import Quantity

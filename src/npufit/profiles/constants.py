@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 import onnx_ir as ir
 
-from npufit.model.fills import FP16_LARGEST, KNOWN_FILL, fills_of
-from npufit.model.floors import Floored, division, floored, is_variance
-from npufit.model.graph import given, operator_of
-from npufit.model.lineage import origins
+from npufit.analysis.fills import FP16_LARGEST, KNOWN_FILL, fills_of
+from npufit.analysis.floors import Floored, division, floored, is_variance
+from npufit.graph.lineage import origins
+from npufit.graph.queries import given, operator_of
 from npufit.results import Finding
 
 LOST_FLOOR, HUGE_FILL = "NF190", "NF191"

@@ -6,7 +6,7 @@ from typing import Annotated
 import onnx_ir as ir
 from pydantic import BaseModel, ConfigDict, Field
 
-from npufit.model.work import count_operations, is_view, node_operations, node_values
+from npufit.graph.work import count_operations, is_view, node_operations, node_values
 from npufit.results import Cost
 
 Rate = Annotated[float, Field(ge=1)]

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from npufit.model.lineage import origins
-from npufit.model.shapes import size_in_bytes
-from npufit.model.work import is_view
+from npufit.graph.lineage import origins
+from npufit.graph.shapes import size_in_bytes
+from npufit.graph.work import is_view
 from npufit.profiles.cost import CostModel
 from npufit.timings import CompiledLayer, LayerEstimate
 

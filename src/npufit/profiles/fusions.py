@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 import onnx_ir as ir
 
-from npufit.model.graph import attribute, constant, made_by, sole_consumer, static_shape
+from npufit.graph.queries import attribute, constant, made_by, sole_consumer, static_shape
 
 
 def is_fused(node: ir.Node, operators: Mapping[str, str]) -> bool:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from npufit.model.axes import axes_of
-from npufit.model.graph import (
+from npufit.graph.axes import axes_of
+from npufit.graph.queries import (
     attribute,
     constant,
     given,

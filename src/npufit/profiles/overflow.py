@@ -2,10 +2,10 @@
 
 import onnx_ir as ir
 
-from npufit.model.fills import FP16_LARGEST
-from npufit.model.graph import constant, given, name_of, operator_of
-from npufit.model.lineage import origins
-from npufit.model.ranges import Ranges
+from npufit.analysis.fills import FP16_LARGEST
+from npufit.analysis.ranges import Ranges
+from npufit.graph.lineage import origins
+from npufit.graph.queries import constant, given, name_of, operator_of
 from npufit.results import Finding
 
 OVERFLOW, AT_AN_EDGE = "NF160", "NF192"

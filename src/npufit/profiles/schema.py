@@ -6,7 +6,7 @@ import onnx
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from npufit.errors import choices
-from npufit.model.opsets.convert import LOWEST_OPSET, WORKING_OPSET
+from npufit.graph.opsets.convert import LOWEST_OPSET, WORKING_OPSET
 from npufit.profiles.cost import CostModel
 from npufit.profiles.measure import Quantity
 from npufit.profiles.measures import MEASURES

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from npufit.model.lineage import Names
+from npufit.graph.lineage import Names
 from npufit.runtime.manifest import Part
 from npufit.runtime.program import Entry
 from npufit.tensors.raw import Quantization, View

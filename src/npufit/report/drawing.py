@@ -7,9 +7,9 @@ from itertools import count
 
 import onnx_ir as ir
 
-from npufit.model.graph import name_of, reads, spec_of
-from npufit.model.lineage import origins
-from npufit.model.section import live_nodes
+from npufit.graph.lineage import origins
+from npufit.graph.queries import name_of, reads, spec_of
+from npufit.graph.section import live_nodes
 from npufit.tensors.spec import show_shape
 
 ROW, _LANE, _MOST_LANES = 24, 12, 14

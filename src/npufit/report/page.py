@@ -7,9 +7,10 @@ from itertools import groupby
 from pathlib import Path
 
 import jinja2
-import onnx_ir as ir
 from rich.text import Text
 
+from npufit.files import whole_file
+from npufit.importing.source import Source
 from npufit.report.comparisons import comparison_lines, metric_lines
 from npufit.report.domain import domain_lines
 from npufit.report.drawing import ROW, lay_out, plot
@@ -50,15 +51,11 @@ _STATES = {
 def write_page(
     path: Path,
     result: CheckResult | DiffResult,
-    graph: ir.Graph,
-    inferred: ir.Graph,
-    title: str,
+    source: Source,
     errors: Sequence[tuple[str, float]] = (),
 ) -> None:
-    """`graph` is the user's own, and `inferred` a copy that knows more of its shapes.
-
-    `errors` are those of some nodes, for a result that holds none.
-    """
+    """`errors` are those of some nodes, for a result that holds none."""
+    graph, inferred = source.as_given.graph, source.simplified.graph
     findings = grouped_findings(result.findings)
     lanes = lay_out(graph, inferred, [name for each in findings for name in each.nodes])
     inputs = len(graph.inputs)
@@ -72,7 +69,7 @@ def write_page(
     fault = result.first if isinstance(result, DiffResult) else None
     tolerance = result.comparisons[-1].tolerance if result.comparisons else None
     page = TEMPLATES.get_template("page.html").render(
-        title=title,
+        title=source.name,
         version=__version__,
         ok=result.ok,
         headline=headline(result),
@@ -102,7 +99,8 @@ def write_page(
         plot=plot(by_row, len(lanes.rows), tolerance) if by_row else None,
         tapped=isinstance(result, BuildResult),
     )
-    path.write_text(page, encoding="utf-8", errors="replace")
+    with whole_file(path) as file:
+        file.write_text(page, encoding="utf-8", errors="replace")
 
 
 def _states(result: CheckResult | DiffResult) -> tuple[dict[str, str], str]:

@@ -7,14 +7,14 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
+from npufit.analysis.patches.recognise import followed
+from npufit.analysis.patches.strided import Strided
 from npufit.backends.host import HostBackend
 from npufit.backends.onnx_part import onnx_part
 from npufit.backends.protocol import Compilation, Request
-from npufit.model.cut import upstream
-from npufit.model.declined import Declined, need_shape
-from npufit.model.graph import name_of
-from npufit.model.patches.recognise import followed
-from npufit.model.patches.strided import Strided
+from npufit.graph.cut import upstream
+from npufit.graph.declined import Declined, need_shape
+from npufit.graph.queries import name_of
 from npufit.results import Engine
 
 # A copy earns a part of its own where it writes this many values, and this many times its input.

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from npufit.backends.onnxruntime.backend import OnnxruntimeBackend
 from npufit.backends.protocol import CPU_LAYER, Compilation, Request
-from npufit.model.graph import name_of
-from npufit.model.lineage import origins
+from npufit.graph.lineage import origins
+from npufit.graph.queries import name_of
 from npufit.results import Finding, Layers
 from npufit.runtime import onnxruntime_executor as runtime
 

@@ -11,7 +11,7 @@ from npufit.backends.int8_sums import for_any_processor
 from npufit.backends.onnx_part import onnx_part
 from npufit.backends.protocol import Compilation, Request
 from npufit.errors import NpufitError
-from npufit.model.io import save_model
+from npufit.graph.io import save_model
 from npufit.results import Engine
 from npufit.runtime.manifest import Manifest, Part
 from npufit.tensors.spec import Array

@@ -20,10 +20,10 @@ from npufit.backends.remote import Remote
 from npufit.backends.tvm.machine import Machine, machine_for
 from npufit.backends.worker import JobDied, JobError
 from npufit.errors import NpufitError, summary
-from npufit.model.graph import given, is_quantized, static_shape
-from npufit.model.io import save_model
-from npufit.model.lineage import origins
-from npufit.model.simplify import simplify
+from npufit.graph.io import save_model
+from npufit.graph.lineage import origins
+from npufit.graph.queries import given, is_quantized, static_shape
+from npufit.graph.simplifying.simplify import simplify
 from npufit.results import CRASH, Engine
 from npufit.runtime.executor import Executor, open_on_host, part_inputs
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part

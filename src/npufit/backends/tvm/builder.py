@@ -22,8 +22,8 @@ from npufit.backends.tvm.kernels.chains import with_chains
 from npufit.backends.tvm.kernels.compiling import compile_kernels
 from npufit.backends.tvm.machine import Machine
 from npufit.backends.tvm.schedules import Tile, scheduled, tiles
-from npufit.model.io import load_model
-from npufit.model.simplify import simplify
+from npufit.graph.io import load_model
+from npufit.graph.simplifying.simplify import simplify
 
 _FAILED = 1e9
 _RUNS, _SECONDS_A_KERNEL, _LARGER_THAN_L2 = 40, 0.1, 4 << 20

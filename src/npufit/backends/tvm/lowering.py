@@ -17,8 +17,8 @@ from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
 from npufit.backends.tvm.kernels.chains import CHAIN, Chain
 from npufit.backends.tvm.machine import Machine
 from npufit.backends.tvm.schedules import scheduled, tiles
-from npufit.model.graph import opset_of
-from npufit.model.io import to_proto
+from npufit.graph.io import to_proto
+from npufit.graph.queries import opset_of
 
 # MetaSchedule would load every GPU's intrinsics, which takes most of a minute.
 sys.modules.setdefault("tvm.s_tir.tensor_intrin", types.ModuleType("tensor_intrin"))

@@ -3,9 +3,10 @@
 import numpy as np
 import onnx_ir as ir
 
-from npufit.model.axes import axes_of
-from npufit.model.channel_order import ChannelOrder, channel_order
-from npufit.model.graph import (
+from npufit.analysis.channel_order import ChannelOrder, channel_order
+from npufit.analysis.patches.recognise import has_unbuilt_kernel
+from npufit.graph.axes import axes_of
+from npufit.graph.queries import (
     attribute,
     constant,
     given,
@@ -15,7 +16,6 @@ from npufit.model.graph import (
     sole_consumer,
     static_shape,
 )
-from npufit.model.patches.recognise import has_unbuilt_kernel
 from npufit.profiles.patterns.pattern import Match, Pattern
 
 

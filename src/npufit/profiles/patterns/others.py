@@ -4,9 +4,11 @@ import operator
 
 import onnx_ir as ir
 
-from npufit.model.axes import axes_of
-from npufit.model.defaults import omitted_attributes
-from npufit.model.graph import (
+from npufit.analysis.indices import counted_from_start, index_of
+from npufit.analysis.integer_bounds import IntegerBounds, is_integer
+from npufit.graph.axes import axes_of
+from npufit.graph.defaults import omitted_attributes
+from npufit.graph.queries import (
     attribute,
     constant,
     given,
@@ -17,8 +19,6 @@ from npufit.model.graph import (
     sole_consumer,
     static_shape,
 )
-from npufit.model.indices import counted_from_start, index_of
-from npufit.model.integer_bounds import IntegerBounds, is_integer
 from npufit.profiles.patterns.convolutions import folds_into_conv
 from npufit.profiles.patterns.pattern import Match, Pattern
 

@@ -120,7 +120,7 @@ def _run(words: list[str], folder: str, seconds: float) -> str | None:
 
 
 def _failure(log: str, graph: "ir.Graph") -> Finding:
-    from npufit.model.lineage import origins
+    from npufit.graph.lineage import origins
 
     errors = sorted(_ERROR.finditer(log), key=lambda found: found[1] not in _UNSUPPORTED)
     reason = " ".join((errors[0][0] if errors else log[-300:]).split())[:500]

@@ -6,9 +6,9 @@ from functools import partial
 
 import onnx_ir as ir
 
-from npufit.model.declined import Declined
-from npufit.model.graph import attribute, input_at, operator_of, static_shape
-from npufit.model.patches.recognise import TENSORFLOW_PATCHES, view_of
+from npufit.analysis.patches.recognise import TENSORFLOW_PATCHES, view_of
+from npufit.graph.declined import Declined
+from npufit.graph.queries import attribute, input_at, operator_of, static_shape
 from npufit.profiles.measure import Measure
 
 # In NC1HWC0, even one channel fills a block of 16 halves, and a second buffer loads meanwhile.

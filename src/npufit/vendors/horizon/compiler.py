@@ -18,8 +18,8 @@ from npufit.backends.protocol import Compilation, Request
 from npufit.backends.sdk import Environment
 from npufit.backends.worker import JobDied, JobError
 from npufit.errors import NpufitError
-from npufit.model.graph import name_of
-from npufit.model.io import save_model
+from npufit.graph.io import save_model
+from npufit.graph.queries import name_of
 from npufit.results import Finding
 from npufit.runtime.executor import part_inputs
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Part

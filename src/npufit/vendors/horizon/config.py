@@ -9,7 +9,7 @@ import onnx_ir as ir
 from npufit.backends.boundary import calibration_feeds
 from npufit.backends.protocol import Request
 from npufit.errors import NpufitError, choices
-from npufit.model.work import count_operations
+from npufit.graph.work import count_operations
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Part, Settings
 from npufit.vendors.horizon.precision import METHODS
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from npufit.backends.sdk import Environment
-from npufit.model.graph import given, name_of
+from npufit.graph.queries import given, name_of
 from npufit.runtime.manifest import Manifest, Part
 from npufit.tensors.dump import Recorded
 from npufit.tensors.spec import Array

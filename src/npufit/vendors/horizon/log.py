@@ -7,8 +7,8 @@ import onnx_ir as ir
 
 from npufit.backends.protocol import CPU_LAYER, NOT_RAW, REFUSAL
 from npufit.backends.worker import JobDied, JobError
-from npufit.model.graph import name_of
-from npufit.model.lineage import origins
+from npufit.graph.lineage import origins
+from npufit.graph.queries import name_of
 from npufit.results import CRASH, Finding, Layers
 from npufit.vendors.horizon.prepare import number_in
 

@@ -6,9 +6,9 @@ from collections.abc import Collection
 import numpy as np
 import onnx_ir as ir
 
-from npufit.model.edit import Editor
-from npufit.model.graph import attribute, constant, given, name_of, static_shape
-from npufit.model.lineage import Names
+from npufit.graph.edit import Editor
+from npufit.graph.lineage import Names
+from npufit.graph.queries import attribute, constant, given, name_of, static_shape
 from npufit.tensors.spec import Sample
 from npufit.vendors.horizon.names import UNSAFE, edge_names
 

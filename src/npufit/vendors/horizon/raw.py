@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from npufit.model.edit import remove_if_dead
-from npufit.model.graph import attribute, constant, given, name_of, opset_of, static_shape
-from npufit.model.integers.moves import replay
+from npufit.graph.edit import remove_if_dead
+from npufit.graph.queries import attribute, constant, given, name_of, opset_of, static_shape
 from npufit.tensors.spec import Array
+from npufit.transforms.stripping.moves import replay
 
 _DEQUANTIZE = "HzDequantize"
 

@@ -19,9 +19,9 @@ from npufit.backends.protocol import NOT_RAW, Compilation, Int8Plan, Recording, 
 from npufit.backends.sdk import Environment
 from npufit.backends.worker import JobDied, JobError
 from npufit.files import sha256
-from npufit.model.declined import Declined
-from npufit.model.graph import given, is_constant, is_quantized, name_of, sole_consumer
-from npufit.model.io import save_model
+from npufit.graph.declined import Declined
+from npufit.graph.io import save_model
+from npufit.graph.queries import given, is_constant, is_quantized, name_of, sole_consumer
 from npufit.runtime.executor import as_raw, part_inputs
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Part, Settings
 from npufit.tensors.archive import read_npz, write_npz

@@ -9,8 +9,8 @@ import onnx_ir as ir
 
 from npufit.backends.protocol import CPU_LAYER, ERROR_LINE, REFUSAL
 from npufit.backends.worker import JobDied, JobError
-from npufit.model.graph import given, name_of
-from npufit.model.lineage import origins
+from npufit.graph.lineage import origins
+from npufit.graph.queries import given, name_of
 from npufit.results import CRASH, Finding, Layers
 from npufit.timings import CompiledLayer
 from npufit.vendors.rockchip import log as logs

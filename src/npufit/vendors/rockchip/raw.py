@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from npufit.model.declined import Declined
+from npufit.graph.declined import Declined
 from npufit.runtime.manifest import Part
 from npufit.tensors.raw import Quantization
 from npufit.tensors.spec import Array

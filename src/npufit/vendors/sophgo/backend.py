@@ -10,7 +10,7 @@ from npufit.backends.numbering import Numbering
 from npufit.backends.protocol import Compilation, Request
 from npufit.backends.worker import JobDied, JobError
 from npufit.errors import NpufitError, choices
-from npufit.model.lineage import origins
+from npufit.graph.lineage import origins
 from npufit.profiles.patterns import PATTERNS
 from npufit.results import Finding
 from npufit.runtime.manifest import Settings

@@ -10,10 +10,10 @@ import onnx_ir as ir
 from npufit.backends.tvm.kernels.layers import Layer, find_layers
 from npufit.backends.tvm.kernels.source import Function, Source
 from npufit.backends.tvm.machine import Machine
-from npufit.model.declined import Declined, need, need_constant, need_shape
-from npufit.model.edit import Draft, Editor
-from npufit.model.graph import attribute, constant, given, input_at, operator_of
-from npufit.model.simplify import drop_unused
+from npufit.graph.declined import Declined, need, need_constant, need_shape
+from npufit.graph.edit import Draft, Editor
+from npufit.graph.queries import attribute, constant, given, input_at, operator_of
+from npufit.graph.simplifying.simplify import drop_unused
 
 # The operator of a node that stands for a chain. Its attribute `number` says which.
 CHAIN = "Chain"

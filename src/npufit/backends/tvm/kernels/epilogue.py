@@ -8,9 +8,9 @@ import numpy as np
 import numpy.typing as npt
 import onnx_ir as ir
 
-from npufit.model.declined import Declined, need, need_constant, need_shape
-from npufit.model.dequantize import reals_of
-from npufit.model.graph import attribute, constant, given, input_at, made_by, operator_of
+from npufit.graph.declined import Declined, need, need_constant, need_shape
+from npufit.graph.queries import attribute, constant, given, input_at, made_by, operator_of
+from npufit.graph.simplifying.dequantize import reals_of
 from npufit.tensors.spec import Array
 
 _FORMULAS = {

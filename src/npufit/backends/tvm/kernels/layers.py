@@ -11,9 +11,9 @@ import onnx_ir as ir
 from npufit.backends.int8_sums import LARGEST_PAIR, channel_axis
 from npufit.backends.tvm.kernels.epilogue import Epilogue, bytes_of, float_constant, followers
 from npufit.backends.tvm.machine import Machine
-from npufit.model.declined import Declined, need, need_constant, need_shape
-from npufit.model.graph import attribute, constant, given, input_at, made_by, operator_of
-from npufit.model.windows import geometry
+from npufit.graph.declined import Declined, need, need_constant, need_shape
+from npufit.graph.queries import attribute, constant, given, input_at, made_by, operator_of
+from npufit.graph.sliding_window import geometry
 from npufit.tensors.spec import Array
 
 # A row of a depthwise window is unrolled.

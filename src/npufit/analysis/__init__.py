@@ -1,0 +1,1 @@
+"""What a graph shows about its own tensors: indices, masks, floors, ranges and state."""

@@ -1,0 +1,98 @@
+"""Outputs that an application feeds back as inputs."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from npufit.errors import NpufitError, choices
+from npufit.graph.queries import name_of, specs_of
+from npufit.tensors.spec import TensorSpec, show_shape
+
+_BEFORE_OR_AFTER = (
+    r"in|input|out|output|new|next|old|prev|previous|past|present|init|initial|last|n|0"
+)
+_STATE_WORDS = r"state|states|cache|caches|memory|mem|hidden|context|history|h|c|hx|cx"
+
+
+def open_state(graph: ir.Graph, state: Mapping[str, str]) -> list[ir.Value]:
+    names = state if isinstance(state, Mapping) else ()
+    return [e for e in graph.inputs if e.name in names and e.shape and e.shape.is_dynamic()]
+
+
+def pin_state_batch(graph: ir.Graph, state: Mapping[str, str]) -> None:
+    """A state's one open size is the batch, on any axis. `require_state` notices a wrong guess."""
+    others = (each.shape for each in graph.inputs if name_of(each) not in state)
+    batch = next((each[0] for each in others if each and isinstance(each[0], int)), 1)
+    for value in open_state(graph, state):
+        sizes = list(value.shape or ())
+        if sum(not isinstance(each, int) for each in sizes) == 1:
+            value.shape = ir.Shape(each if isinstance(each, int) else batch for each in sizes)
+
+
+def require_state(graph: ir.Graph, state: Mapping[str, str]) -> None:
+    if not isinstance(state, Mapping):
+        raise NpufitError(f"state is {state!r}. Give outputs by input name, as {{'h': 'h_out'}}.")
+    inputs, outputs = (
+        {e.name: e for e in specs_of(side)} for side in (graph.inputs, graph.outputs)
+    )
+    for name, result in state.items():
+        if name not in inputs and name in outputs and result in inputs:
+            raise NpufitError(f"--state takes the input first. Give --state {result}={name}")
+        if name not in inputs:
+            raise NpufitError(f"--state: the model has no input {name!r}. {choices(name, inputs)}")
+        if result not in outputs:
+            cure = choices(str(result), outputs)
+            raise NpufitError(f"--state: the model has no output {result!r}. {cure}")
+        if [*state.values()].count(result) > 1:
+            raise NpufitError(
+                f"--state names the output {result!r} twice. Give each input its own."
+            )
+        before, after = inputs[name], outputs[result]
+        if before.static_shape is None:
+            raise NpufitError(
+                f"--state: input {name!r} is {show_shape(before.shape)}. Pin its sizes with "
+                "--shape, or give --max-length if it is a cache that grows."
+            )
+        if not _can_feed(after, before):
+            raise NpufitError(
+                f"--state: output {result!r} is {after.dtype} {show_shape(after.shape)}, so it "
+                f"cannot be input {name!r}, {before.dtype} {show_shape(before.shape)}. Pair "
+                "tensors of one type and shape, or give --max-length for a cache that grows."
+            )
+
+
+def likely_state(graph: ir.Graph) -> dict[str, str]:
+    """Pairs of one type and shape, whose names differ only in words such as `in` and `out`."""
+    inputs, outputs, pairs = specs_of(graph.inputs), specs_of(graph.outputs), {}
+    for before in inputs:
+        stem = _stem(before.name)
+        alike = [e for e in outputs if stem and _stem(e.name) == stem and _may_feed(e, before)]
+        # A model's one input and one output, such as x_in and x_out, are seldom a state.
+        plain = len(inputs) > 1 and len(outputs) > 1
+        if len(alike) == 1 and (plain or any(re.fullmatch(_STATE_WORDS, each) for each in stem)):
+            pairs[before.name] = alike[0].name
+    return pairs if len({*pairs.values()}) == len(pairs) < len(inputs) else {}
+
+
+def state_options(graph: ir.Graph) -> str:
+    return " ".join(f"--state {name}={result}" for name, result in likely_state(graph).items())
+
+
+def _stem(name: str) -> list[str]:
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]|\d+", re.sub(r"^([hc])[n0]$", r"\1", name))
+    return [each.lower() for each in words if not re.fullmatch(_BEFORE_OR_AFTER, each.lower())]
+
+
+def _can_feed(output: TensorSpec, spec: TensorSpec) -> bool:
+    return output.dtype == spec.dtype and output.takes(spec.static_shape or ())
+
+
+def _may_feed(output: TensorSpec, spec: TensorSpec) -> bool:
+    """An open size of the input may yet be pinned to the output's."""
+    before, after = spec.shape or (), output.shape or ()
+    if len(before) == len(after):
+        sizes = (a if isinstance(a, int) else b for a, b in zip(before, after, strict=True))
+        spec = replace(spec, shape=tuple(each if isinstance(each, int) else 1 for each in sizes))
+    return _can_feed(output, spec)

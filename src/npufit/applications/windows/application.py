@@ -1,0 +1,188 @@
+"""A model with heavy layers behind a size that depends on the data. docs/windows.md explains it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import onnx_ir as ir
+
+from npufit import progress
+from npufit.applications.application import Application
+from npufit.applications.windows.lengths import Lengths
+from npufit.applications.windows.stages import Stage, split_into_stages
+from npufit.files import StrPath
+from npufit.graph.declined import need
+from npufit.graph.io import save_model
+from npufit.graph.lineage import origins, set_origins
+from npufit.graph.queries import name_of
+from npufit.graph.section import live_nodes
+from npufit.importing.source import Source
+from npufit.job.constraints import read_constraints
+from npufit.job.job import Job, Options
+from npufit.job.target import Target
+from npufit.reference.reference import Reference, scale_notices
+from npufit.results import PLACE_NOT_MET, Finding
+from npufit.runtime.manifest import Manifest
+from npufit.runtime.windows import Link
+from npufit.tensors.samples import sample_files
+from npufit.tensors.spec import Sample, show_shape
+from npufit.transforms.placement.constraints import CPU, NPU, OWN_PART, Constraint, Constraints
+
+# The search compiles and runs so many windows. The last comparison runs all.
+_FOR_THE_SEARCH, _MOST_TO_CALIBRATE = 3, 128
+# With a smaller share of the operations, the layers before the size matter more.
+_WORTH_IT = 0.25
+
+
+class Windowed(Application):
+    """One job for each stage. Raises Declined."""
+
+    def __init__(
+        self,
+        source: Source,
+        lengths: Lengths,
+        target: tuple[StrPath, Target],
+        options: Options,
+        scratch: Path,
+        *,
+        optional: bool,
+    ) -> None:
+        """`optional`: there is another way to build the model."""
+        chosen, reference = target[1], lengths.reference
+        int8 = chosen.settings.precision == "int8"
+        if int8:
+            scale_notices(source, options.inputs)
+        constraints = read_constraints(source, chosen, options.place, options.colocate)
+        self._constraints = constraints or Constraints(NPU)
+        progress.step("cutting the layers behind an open size into windows")
+        split = split_into_stages(
+            source.simplified,
+            reference.samples,
+            lengths.more(),
+            chosen.profile.longest_row,
+            lengths.resized,
+        )
+        self._stages = stages = split.stages
+        share = sum(e.operations for e in stages if e.window) / sum(e.operations for e in stages)
+        need(share > _WORTH_IT or not optional, "the layers before that size do more work")
+        self._reference, self._inputs = reference, lengths.inputs(split.samples)
+        # The main job is the heaviest window.
+        main = max(stages, key=lambda each: (bool(each.window), each.operations))
+        self._order = sorted(range(len(stages)), key=lambda each: stages[each] is not main)
+        given = reference.calibration.spread(_MOST_TO_CALIBRATE) if int8 else reference.samples
+        samples, jobs = _samples_of(stages, given), []
+        for index in self._order:
+            file = save_model(stages[index].model, scratch / f"stage{index + 1}.onnx")[-1]
+            most = _MOST_TO_CALIBRATE if int8 and stages[index].for_the_npu else _FOR_THE_SEARCH
+            own = replace(options, inputs=_spread(samples[index], most))
+            jobs.append(self._job(stages[index], file, target[0], own))
+        super().__init__(jobs, source)
+        self.files += [*sample_files(options.inputs), *sample_files(options.expected)]
+
+    def _job(self, stage: Stage, file: Path, target: StrPath, options: Options) -> Job:
+        # The other options speak of the user's file.
+        o = options
+        own = Options(o.compiler, inputs=o.inputs, threads=o.threads)
+        if stage.for_the_npu:
+            own = replace(o, shapes=None, constants=None, outputs=None, expected=None, metric=None)
+            own = replace(own, place=None, colocate=(), mean=None, std=None, channel_order=None)
+        # Only the model's own outputs mean something, and a window holds no whole list of boxes.
+        tasks = {n: e.task for n, e in self._reference.meanings.items() if e.task != "detections"}
+        task = {name: tasks.get(name, "values") for name in map(name_of, stage.model.graph.outputs)}
+        job = Job(file, target if stage.for_the_npu else CPU, replace(own, task=task), bundles=True)
+        _restore_origins(job.source, stage.model)
+        if stage.for_the_npu:
+            names = {*origins(*stage.model.graph)}
+            devices = {n: each for n, each in self._constraints.devices.items() if n in names}
+            devices |= dict.fromkeys(stage.deciding, Constraint(CPU, "the size that it decides"))
+            groups = [[name for name in each if name in names] for each in self._constraints.groups]
+            job.constraints = replace(
+                self._constraints, devices=devices, groups=[*filter(None, groups)]
+            )
+        # What there is to say of the samples, the whole model's reference says.
+        job.reference = replace(job.reference, notices=[])
+        return job
+
+    def names(self) -> list[str]:
+        kinds = ["in windows" if each.window else "at its true sizes" for each in self._stages]
+        return [f"stage {index + 1} of {len(kinds)}, {kinds[index]}" for index in self._order]
+
+    def references(self) -> dict[str, Reference]:
+        return {"": self._reference}
+
+    def calls(self) -> list[float]:
+        return [self._stages[index].calls for index in self._order]
+
+    def findings(self) -> list[Finding]:
+        stages = [each for each in self._stages if not each.for_the_npu]
+        names = origins(*(node for each in stages for node in live_nodes(each.model.graph)))
+        wishes, inside = self._constraints, {*names}
+        unmet = [n for n, each in wishes.devices.items() if n in inside and each.device != CPU]
+        parted = [each for each in wishes.groups if not inside.issuperset(each)]
+        unmet += [name for each in parted for name in each if name in inside]
+        reason = "these nodes decide a size, or work along an open one; so they run in CPU parts"
+        return [
+            Finding(code, "cpu", tuple(nodes), message, fix)
+            for code, nodes, message, fix in (
+                (OWN_PART, names, reason, None),
+                (PLACE_NOT_MET, unmet, f"{reason}, not as wished", "put them on cpu with --place"),
+            )
+            if nodes
+        ]
+
+    def notices(self) -> list[str]:
+        notices = list(self.source.notices)
+        for strip in (each.window.cuts.inputs[0] for each in self._stages if each.window):
+            notices.append(
+                f"the layers after {strip.name!r} run in windows of {strip.size:,} positions, "
+                f"{strip.hop:,} apart, so they take any length"
+            )
+        declared = (each.shape for each in self.source.as_given.graph.inputs)
+        return notices + [
+            f"the bundle takes {spec.name!r} as {show_shape(spec.shape)}; for other sizes, give "
+            "such samples among --inputs"
+            for spec, own in zip(self._inputs, declared, strict=True)
+            if own is not None and _fixed(spec.shape or ()) > _fixed(own)
+        ]
+
+    def program(self, manifest: Manifest, folder: Path) -> Manifest:
+        chain = tuple(
+            Link(self._order.index(index), stage.window.cuts if stage.window else None)
+            for index, stage in enumerate(self._stages)
+        )
+        return replace(manifest, inputs=self._inputs, chain=chain)
+
+
+def _fixed(shape: Iterable[object]) -> int:
+    return sum(isinstance(size, int) for size in shape)
+
+
+def _samples_of(stages: Sequence[Stage], samples: Iterable[Sample]) -> list[list[Sample]]:
+    """For each stage, what it gets in each call."""
+    found: list[list[Sample]] = [[] for _ in stages]
+    for tensors in samples:
+        for stage, own in zip(stages, found, strict=True):
+            own += _calls(stage, tensors)
+            if stage is not stages[-1]:
+                tensors = tensors | stage.run(tensors)
+    return found
+
+
+def _calls(stage: Stage, tensors: Sample) -> Iterator[Sample]:
+    if stage.window:
+        yield from stage.window.samples(tensors)
+    else:
+        yield {name: tensors[name] for name in map(name_of, stage.model.graph.inputs)}
+
+
+def _spread(samples: list[Sample], most: int) -> list[Sample]:
+    count = min(len(samples), most)
+    return [samples[index * (len(samples) - 1) // max(count - 1, 1)] for index in range(count)]
+
+
+def _restore_origins(source: Source, model: ir.Model) -> None:
+    """A file does not hold the user's nodes that each of its own came from."""
+    known = {name_of(node): origins(node) for node in model.graph.all_nodes()}
+    for node in (*source.as_given.graph.all_nodes(), *source.simplified.graph.all_nodes()):
+        names = (name for own in origins(node) for name in known.get(own) or [own])
+        set_origins(node, tuple(dict.fromkeys(names)))

@@ -1,0 +1,63 @@
+"""What a graph computes from sizes alone, and which of its sizes depend on the data."""
+
+import onnx_ir as ir
+
+from npufit.graph.cut import upstream
+from npufit.graph.queries import given, operator_of, reads, static_shape
+from npufit.graph.section import live_nodes
+
+MEASURING = ("Shape", "Size")
+HEAVY = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
+# The inputs whose values decide the shape of the result.
+_SHAPING_INPUTS = {
+    **dict.fromkeys(("Expand", "OneHot", "Pad", "Reshape", "Split", "Squeeze"), (1,)),
+    **dict.fromkeys(("Tile", "TopK", "Unsqueeze", "Upsample"), (1,)),
+    **dict.fromkeys(("ConstantOfShape", "If"), (0,)),
+    "Range": (0, 1, 2),
+    "Resize": (1, 2, 3),
+    "Slice": (1, 2, 3, 4),
+}
+_COUNTING = ("Compress", "Loop", "NonMaxSuppression", "NonZero", "Unique")
+
+
+def shaping_inputs(node: ir.Node) -> list[ir.Value]:
+    places = _SHAPING_INPUTS.get(operator_of(node), ())
+    return given(each for place, each in enumerate(node.inputs) if place in places)
+
+
+def data_values(graph: ir.Graph) -> set[ir.Value]:
+    """The tensors that depend on the values of an input, and not only on shapes."""
+    data = set(graph.inputs)
+    for node in graph:
+        if node.op_type not in MEASURING and data.intersection(reads(node)):
+            data.update(node.outputs)
+    return data
+
+
+def _deciding(node: ir.Node, data: set[ir.Value]) -> list[ir.Value]:
+    """The data that may decide the shape of its results."""
+    if all(static_shape(each) is not None for each in given(node.outputs)):
+        return []
+    operands = reads(node) if node.op_type in _COUNTING else shaping_inputs(node)
+    return [each for each in operands if each in data]
+
+
+def behind_open_sizes(graph: ir.Graph) -> list[ir.Node]:
+    """The nodes with open shapes that come after one whose shape the data may decide."""
+    data, behind, nodes = data_values(graph), set[ir.Value](), []
+    for node in live_nodes(graph):
+        is_behind = bool(behind.intersection(reads(node)))
+        nodes += [node] if is_behind and static_shape(node.outputs[0]) is None else []
+        if is_behind or _deciding(node, data):
+            behind.update(node.outputs)
+    return nodes
+
+
+def has_work_behind_open_size(graph: ir.Graph) -> bool:
+    return any(node.op_type in HEAVY for node in behind_open_sizes(graph))
+
+
+def deciding_sizes(graph: ir.Graph) -> set[ir.Node]:
+    """The nodes whose values decide a size that heavy nodes work at."""
+    data, heavy = data_values(graph), [e.outputs[0] for e in graph if e.op_type in HEAVY]
+    return set(upstream(each for node in upstream(heavy) for each in _deciding(node, data)))

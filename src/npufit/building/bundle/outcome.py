@@ -1,0 +1,111 @@
+"""What a build reports of its pieces."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from npufit.applications.application import Application
+from npufit.backends.protocol import Compilation
+from npufit.building.bundle.npu_share import true_operations
+from npufit.building.bundle.pieces import Piece, domain_of
+from npufit.graph.lineage import origins
+from npufit.graph.queries import name_of
+from npufit.results import PLACE_NOT_MET, BuildResult, Int8, Layers, fits
+from npufit.runtime.manifest import REPORT
+from npufit.timings import Tuning
+from npufit.transforms.placement.constraints import NPU
+
+_T = TypeVar("_T")
+
+
+def outcome(
+    application: Application,
+    pieces: Sequence[Piece],
+    bundle: Path,
+    int8: Int8 | None,
+    tuning: Tuning | None,
+) -> BuildResult:
+    """A piece that does not work is the last, and those after it are missing."""
+    job, names, bests = pieces[0].job, application.names(), [each.best for each in pieces]
+    findings = _once([*(each.findings for each in bests), application.findings()])
+    unmet = job.options.strict_placement and any(each.code == PLACE_NOT_MET for each in findings)
+    too_lax = unmet or (job.options.strict and not fits(findings))
+    works = all(each.built.part and each.best.works for each in pieces)
+    notices = [[*e.job.notices, *e.best.notices, *e.job.reference.notices] for e in pieces]
+    failed = [f"the build failed for {names[len(pieces) - 1]}"] * bool(names[1:] and not works)
+    return BuildResult(
+        ok=works and not too_lax and len(pieces) == len(names),
+        target=job.target.profile.name,
+        compiled=job.compiles,
+        findings=findings,
+        layers=_layers([each.built.layers for each in pieces if each.built.layers]),
+        comparisons=tuple(
+            replace(each, entry=name or None)
+            for name, best in zip(names, bests, strict=False)
+            for each in best.comparisons
+        ),
+        notices=_once([*notices, application.notices(), failed]),
+        rewrites=_once(each.fitted.rewrites for each in bests),
+        declined=_once(each.fitted.declined for each in bests),
+        bundle=bundle,
+        report=bundle / REPORT,
+        int8=int8,
+        parts=tuple(part for each in pieces for part in each.built.placed),
+        commands=() if job.compiles else tuple(c for each in pieces for c in _commands(each)),
+        tuning=tuning,
+        npu_share=_npu_share(pieces, application.calls()) if works and job.compiles else None,
+        estimate=bests[0].estimate if works else None,
+        domain=domain_of(pieces),
+    )
+
+
+def _once(lists: Iterable[Iterable[_T]]) -> tuple[_T, ...]:
+    """What a later list repeats of the earlier ones is left out."""
+    made: list[_T] = []
+    for own in lists:
+        known = {*made}
+        made += [each for each in own if each not in known]
+    return tuple(made)
+
+
+def _layers(counts: Sequence[Layers]) -> Layers | None:
+    if counts[1:]:
+        return Layers(sum(each.npu for each in counts), sum(each.cpu for each in counts))
+    return counts[0] if counts else None
+
+
+def _commands(piece: Piece) -> Iterator[str]:
+    target = piece.job.target
+    away = {each.file for each in piece.built.placed if each.device != target.default_device}
+    parts = [each for each in piece.parts if each.file not in away]
+    return filter(None, (target.backend.command(each, target.settings) for each in parts))
+
+
+def _on_cpu(built: Compilation) -> defaultdict[str, list[str]]:
+    """The operators of the CPU layers at each node. A Transpose at a MatMul is not that MatMul."""
+    layers = [(e.nodes, e.operator) for e in built.compiled_layers if e.device == "cpu"]
+    found = [(e.nodes, e.operator or "") for e in built.findings if e.verdict == "cpu"]
+    operators = defaultdict(list)
+    for names, operator in layers or found:
+        for name in names:
+            operators[name].append(operator)
+    return operators
+
+
+def _npu_share(pieces: Sequence[Piece], calls: Sequence[float]) -> float | None:
+    if all(each.best.target.default_device != NPU for each in pieces):
+        return None
+    on_npu = total = 0.0
+    for piece, times in zip(pieces, calls, strict=False):
+        model, target = piece.best.fitted.model, piece.best.target
+        off = _on_cpu(piece.built)
+        operations = true_operations(model, piece.job.reference.samples[0])
+        for node, count in zip(model.graph, operations, strict=True):
+            device = target.devices.get(name_of(node), target.default_device)
+            layers = [operator for name in origins(node) for operator in off[name]]
+            stays = device == NPU and not any(node.op_type in each for each in layers)
+            on_npu += times * count * stays
+            total += times * count
+    return on_npu / total if total else None

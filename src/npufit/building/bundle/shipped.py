@@ -1,0 +1,50 @@
+"""A written bundle, loaded as its user will load it, for a build's last comparison."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+
+from npufit.backends.protocol import Recording, get_backend
+from npufit.building.bundle.simulating import execute
+from npufit.runtime.executor import Executor
+from npufit.runtime.loaded import LoadedModel
+from npufit.runtime.manifest import Manifest, Part
+from npufit.tensors.spec import Array
+
+
+def open_shipped(folder: Path, recordings: Sequence[Recording]) -> LoadedModel:
+    """A simulator that would have to compile the same files again gives its recorded answers."""
+
+    def open_part(folder: Path, manifest: Manifest, part: Part) -> Executor:
+        hashes = {*manifest.files.values()}
+        for each in recordings:
+            if manifest.files[part.file] == each.hashes[0] and hashes.issuperset(each.hashes):
+                stand_in = get_backend(part.engine).stand_in(manifest.settings)
+                return _Replay(each, stand_in, partial(execute, folder, manifest, part))
+        return execute(folder, manifest, part)
+
+    return LoadedModel(folder, open_part, None, None)
+
+
+class _Replay(Executor):
+    def __init__(
+        self, recording: Recording, stand_in: str | None, start: Callable[[], Executor]
+    ) -> None:
+        self.engine, self.ran = "simulator", "stand-in" if stand_in else recording.ran
+        self._recording, self._start = recording, start
+
+    @cached_property
+    def _real(self) -> Executor:
+        return self._start()
+
+    def run(self, inputs: Sequence[Array], into: Sequence[Array] = ()) -> list[Array]:
+        for feeds, outputs in self._recording.runs:
+            if all(map(np.array_equal, feeds, inputs)):
+                return list(outputs)
+        return self._real.run(inputs)
+
+    def close(self) -> None:
+        if "_real" in vars(self):
+            self._real.close()

@@ -1,0 +1,166 @@
+"""The real compiler's word on a model, which outranks the profile's."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+
+import onnx_ir as ir
+
+from npufit import codes, progress
+from npufit.analysis.switches import constant_advice
+from npufit.backends.protocol import Compilation, Int8Plan, get_backend
+from npufit.backends.worker import meanwhile
+from npufit.building.compiler.compiling import compile_for
+from npufit.graph.lineage import origins
+from npufit.job.target import Target
+from npufit.reference.reference import Reference
+from npufit.results import Comparison, Engine, Finding, Ran
+from npufit.runtime.processor import lacking
+from npufit.tensors.spec import Sample
+from npufit.verdict.comparisons import is_only_imprecise, with_screened
+
+
+@dataclass(frozen=True)
+class Judgement:
+    compilation: Compilation
+    findings: list[Finding]
+    comparisons: list[Comparison]
+    # Holds the files of `compilation.part`.
+    folder: Path
+    # What the compiler got.
+    model: ir.Model
+    requested: Sequence[str] = ()
+    plan: Int8Plan | None = None
+    # Whether it differs, and no known limit says why.
+    unexplained: bool = False
+    # On the reference's samples and the calibrated ones: the outputs, and their comparison.
+    all_outputs: Sequence[Sample] = ()
+    widened: Comparison | None = None
+    edge_outputs: Sequence[Sample] = ()
+
+
+def judge(
+    model: ir.Model,
+    foreseen: Sequence[Finding],
+    target: Target,
+    reference: Reference,
+    folder: Path,
+    requested: Sequence[str] = (),
+    plan: Int8Plan | None = None,
+    edges: Sequence[Sample] = (),
+    chores: Iterable[object] = (),
+) -> Judgement:
+    """The build also runs the `edges`. `chores` are drawn from while the compiler works."""
+    samples = reference.widened().samples
+    fed = replace(reference, samples=[*samples, *edges])
+    with meanwhile(chain(_first_draw(target, reference), chores)):
+        compilation = compile_for(target, model, fed, folder, requested, plan or Int8Plan())
+    outputs, at_edges = compilation.outputs[: len(samples)], compilation.outputs[len(samples) :]
+    compilation = replace(compilation, outputs=outputs[: len(reference.samples)])
+    findings = _explained([*map(target.assessor.on_board, compilation.findings)], foreseen)
+    findings = _with_advice(findings, model.graph)
+    if compilation.part is None:
+        # The compiler stops at its first complaint, so the profile's are still worth knowing.
+        confirmed = {replace(each, source="profile") for each in findings}
+        rest = [each for each in foreseen if each not in confirmed and each.verdict != "unknown"]
+        if any(each.verdict == "refused" for each in rest):
+            findings = [
+                each
+                if each.fix or replace(each, source="profile") in foreseen
+                else replace(each, fix="see the finding above")
+                for each in findings
+            ]
+        return Judgement(compilation, rest + findings, [], folder, model)
+    engine = compilation.engine or target.backend.engine
+    ran: Ran = "simulator" if engine == "simulator" else "binary"
+    ran = "stand-in" if stand_ins(compilation, target) else ran
+    precision = target.settings.precision
+    comparison, widened = compare_widely(reference, outputs, engine, precision, ran)
+    findings += [each for each in foreseen if each.verdict == "risk"]
+    known = [each for each in foreseen if each.verdict == "wrong"]
+    if not comparison.agrees:
+        findings += [*known, difference(comparison, explained=bool(known))]
+    unexplained = not comparison.agrees and not known
+    made = Judgement(
+        compilation, findings, [comparison], folder, model, requested, plan, unexplained
+    )
+    return replace(made, all_outputs=outputs, widened=widened, edge_outputs=at_edges)
+
+
+def compare_widely(
+    reference: Reference, outputs: Sequence[Sample], engine: Engine, precision: str, ran: Ran
+) -> tuple[Comparison, Comparison | None]:
+    """`outputs` are for the widened reference. The second result is `Judgement.widened`."""
+    own = reference.compare(outputs[: len(reference.samples)], engine, precision, "built", ran)
+    wide = reference.widened()
+    widened = None if wide is reference else wide.compare(outputs, engine, precision, "built", ran)
+    return with_screened(own, widened), widened
+
+
+def _first_draw(target: Target, reference: Reference) -> Iterator[object]:
+    """Of the floor, which the comparison of a vendor's build in floats nearly always asks for."""
+    if target.backend.recipe and target.settings.precision != "int8" and not reference.quantized:
+        floor = reference.standard(target.settings.precision, "built").floor
+        for sample in range(len(reference.samples)):
+            with progress.muted():
+                noise = floor.noise(0, sample)
+            yield noise
+
+
+def stand_ins(built: Compilation, target: Target) -> list[str]:
+    """Why what ran here is not what ships."""
+    parts = [each for each in (*built.earlier, built.part) if each]
+    reasons = [
+        f"{each.file} is for {each.needs[0]}, so a build of the same model for this processor ran "
+        "in its place"
+        if lacking(each.needs)
+        else get_backend(each.engine).stand_in(target.settings)
+        for each in parts
+    ]
+    return list(dict.fromkeys(filter(None, reasons)))
+
+
+def _explained(reported: Sequence[Finding], foreseen: Sequence[Finding]) -> list[Finding]:
+    """A compiler rarely says why. Where the profile foresaw its verdict, that gives the reason."""
+    reasons = {(each.verdict, each.nodes[0]): each for each in foreseen if each.nodes}
+    findings = []
+    for finding in reported:
+        keys = ((finding.verdict, name) for name in finding.nodes)
+        reason = next((reasons[key] for key in keys if key in reasons), None)
+        findings.append(replace(reason, source=finding.source) if reason else finding)
+    return list(dict.fromkeys(findings))
+
+
+def _with_advice(findings: Sequence[Finding], graph: ir.Graph) -> list[Finding]:
+    advice = {origins(node): each for node in graph if (each := constant_advice(node))}
+    return [replace(each, fix=advice.get(each.nodes, each.fix)) for each in findings]
+
+
+def difference(comparison: Comparison, *, explained: bool = False) -> Finding:
+    failing = [output for output in comparison.outputs if not output.agrees]
+    names = ", ".join(repr(output.name) for output in failing)
+    where = "the simulator" if comparison.engine == "simulator" else comparison.engine
+    fix = "none known; `npufit diff --target` names the layer, and `npufit build` looks for a fix"
+    if explained:
+        fix = "see the finding above"
+    elif is_only_imprecise(comparison):
+        fix = (
+            "rounding alone does that. Give real --inputs if the samples were random, check the "
+            "outputs' --task, or keep the layers that are most sensitive in floats with --place "
+            "NODES=cpu"
+        )
+    elif any((each.detail or "").startswith("shape") for each in failing):
+        fix = (
+            "a size depends on the data, and rounding moves values across its threshold; end the "
+            "model before that with --outputs, or --place the layers before it on cpu"
+        )
+    return Finding(
+        codes.COMPILED_DIFFERS,
+        "wrong",
+        (),
+        f"in {where}, the built model's answers differ from the original's at {names}: "
+        f"{failing[0].reason}",
+        fix,
+        source="simulator" if comparison.engine == "simulator" else "onnxruntime",
+    )

@@ -1,0 +1,173 @@
+"""A placed model, compiled as parts that run in order."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import onnx_ir as ir
+
+from npufit import progress
+from npufit.backends.protocol import NOT_RAW, Compilation, Recording, Request, get_backend
+from npufit.building.compiler.camera_input import for_camera, from_frames
+from npufit.graph.io import save_model
+from npufit.graph.lineage import origins
+from npufit.graph.opsets.convert import convert
+from npufit.graph.queries import name_of, opset_of
+from npufit.graph.section import carve, edges_of, live_nodes
+from npufit.graph.session import Runner
+from npufit.job.target import Target
+from npufit.results import Engine, Finding, Layers, Placed
+from npufit.runtime.manifest import Part
+from npufit.tensors.raw import Quantization
+from npufit.tensors.spec import Array, Sample
+from npufit.timings import CompiledLayer
+from npufit.transforms.placement.constraints import CPU, NPU
+from npufit.transforms.placement.schedule import schedule
+
+
+def split(model: ir.Model, target: Target) -> list[tuple[str, list[ir.Node], ir.Model]]:
+    """Each part's device, nodes and model."""
+    graph, nodes = model.graph, live_nodes(model.graph)
+    devices = {node: target.devices.get(name_of(node), target.default_device) for node in nodes}
+    made = {*graph.inputs, *(value for node in nodes for value in node.outputs)}
+    parts, scheduled = [], schedule(nodes, devices)
+    for own in scheduled:
+        inputs, outputs = edges_of(graph, own)
+        outputs += [each for each in graph.outputs if each not in made and own is scheduled[-1]]
+        part, device = carve(model, inputs, outputs), devices[own[0]]
+        newest = target.opset or target.profile.opset
+        if device == target.default_device and newest and opset_of(part) > newest:
+            part = convert(part, newest)[0]  # what kept the whole from going there is elsewhere
+        parts.append((device, own, part))
+    return parts
+
+
+def compile_parts(target: Target, request: Request, *, compiler: bool = True) -> Compilation:
+    """Without the `compiler`, each part is its ONNX."""
+    pieces, tensors = split(request.model, target), [dict(each) for each in request.samples]
+    parts, placed, counts = list[Part](), list[Placed](), list[Layers]()
+    findings, recordings = list[Finding](), list[Recording]()
+    raw, compiled = dict[str, Quantization](), list[CompiledLayer]()
+    for number, (device, nodes, model) in enumerate(pieces):
+        progress.step(f"part {number + 1} of {len(pieces)}, for {device}")
+        names = [*map(name_of, model.graph.inputs)]
+        own = replace(
+            request,
+            model=model,
+            samples=[{name: _real(each, name, raw) for name in names} for each in tensors],
+            folder=(folder := request.folder / f"part{number}"),
+            calibration=_inputs_of(request, names),
+        )
+        own = _with_edges(own, request.model, on_target=device == target.default_device)
+        built = _compile(target, own, device) if compiler else _by("onnxruntime", own)
+        raw |= built.raw_outputs
+        findings += built.findings
+        if built.part is None:
+            return replace(built, findings=findings)
+        recordings += built.recordings
+        compiled += built.compiled_layers
+        tensors = [before | after for before, after in zip(tensors, built.outputs, strict=True)]
+        parts.append(_moved_up(built.part, folder))
+        placed.append(Placed(parts[-1].file, parts[-1].engine, device, origins(*nodes)))
+        counts += [built.layers] if built.layers else [Layers(0, len(nodes))] * (device == CPU)
+    if request.settings.raw_outputs and not raw:
+        return Compilation([*findings, _ends_on_the_cpu(request.model.graph)])
+    seconds = sum(each.estimated_npu_seconds or 0 for each in counts) or None
+    layers = Layers(sum(each.npu for each in counts), sum(each.cpu for each in counts), seconds)
+    *earlier, last = parts
+    shown = layers if compiler and layers.npu else None
+    on_the_target = any(each.device == target.default_device for each in placed)
+    engine: Engine | None = None if on_the_target else "onnxruntime"
+    whole = Compilation(findings, last, tensors, shown, earlier=earlier, placed=placed)
+    return replace(
+        whole, engine=engine, recordings=recordings, raw_outputs=raw, compiled_layers=compiled
+    )
+
+
+def _real(tensors: Sample, name: str, raw: Mapping[str, Quantization]) -> Array:
+    return raw[name].to_real(tensors[name]) if name in raw else tensors[name]
+
+
+def _with_edges(request: Request, whole: ir.Model, *, on_target: bool) -> Request:
+    """Frames for a part that reads the picture, and integers from one that ends the model."""
+    model, settings, camera = request.model, request.settings, request.settings.compiled_camera
+    if camera and camera.input in map(name_of, model.graph.inputs):
+        model = for_camera(model, camera) if on_target else from_frames(model, camera)
+    else:
+        camera = None
+    ends = {*map(name_of, whole.graph.outputs)}
+    last = any(name_of(each) in ends and _is_float(each) for each in model.graph.outputs)
+    settings = replace(
+        settings,
+        camera=camera if on_target else None,
+        raw_outputs=settings.raw_outputs and on_target and last,
+    )
+    return replace(request, model=model, settings=settings)
+
+
+def _is_float(value: ir.Value) -> bool:
+    return bool(value.dtype and value.dtype.is_floating_point())
+
+
+def _ends_on_the_cpu(graph: ir.Graph) -> Finding:
+    nodes = [node for each in graph.outputs if (node := each.producer())]
+    return Finding(
+        NOT_RAW,
+        "refused",
+        origins(*nodes),
+        "no float output comes from a part on the NPU, so none can be integers",
+        "end the model earlier with --outputs, --place its last layers on npu, or leave out "
+        "--raw-outputs",
+        source="compiler",
+    )
+
+
+def _compile(target: Target, request: Request, device: str) -> Compilation:
+    if device == target.default_device:
+        request.folder.mkdir()
+        return target.compile(request)
+    if device == CPU and target.engine:
+        # A CPU part beside an NPU runs on the board's Arm cores.
+        built = _by(target.engine, request, "aarch64" if target.default_device == NPU else CPU)
+        if built.part:
+            return built
+        shutil.rmtree(request.folder)
+    return _by("onnxruntime" if device == CPU else device, request)
+
+
+def _by(backend: str, request: Request, chip: str = CPU) -> Compilation:
+    request.folder.mkdir()
+    settings = replace(request.settings, chip=chip, vendor_options={})
+    return get_backend(backend).compile(replace(request, settings=settings))
+
+
+def _inputs_of(request: Request, names: Sequence[str]) -> Iterator[Sample]:
+    """A later part is calibrated on what the float model hands it."""
+    with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
+        runner = Runner(save_model(request.model, Path(scratch) / "whole.onnx")[-1], names)
+        camera = request.settings.compiled_camera
+        for sample in request.calibration:
+            picture = {camera.input: camera.from_frame(sample[camera.input])} if camera else {}
+            yield runner.run(sample | picture) | {n: sample[n] for n in picture if n in names}
+
+
+def _moved_up(part: Part, folder: Path) -> Part:
+    """The part's own files go to the top of the bundle, and what else was written under sim/."""
+    bundle = folder.parent
+
+    def move(name: str, to: str) -> str:
+        (folder / name).rename(bundle / to)
+        return to
+
+    file = move(part.file, folder.name + Path(part.file).suffix)
+    constants = part.constants and move(part.constants, f"{folder.name}.{part.constants}")
+    moved = replace(part, file=file, constants=constants)
+    for data in folder.glob("*.data"):  # an ONNX file names its weights' file
+        move(data.name, data.name)
+    if any(folder.iterdir()):
+        (bundle / moved.beside("")).parent.mkdir(exist_ok=True)
+        folder.rename(bundle / moved.beside(""))
+    shutil.rmtree(folder, ignore_errors=True)
+    return moved

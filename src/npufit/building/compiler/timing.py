@@ -1,0 +1,44 @@
+"""The estimated time of a compiled model."""
+
+from collections.abc import Iterable
+
+import onnx_ir as ir
+
+from npufit.backends.protocol import Compilation
+from npufit.graph.queries import given, name_of
+from npufit.graph.section import live_nodes
+from npufit.job.target import Target
+from npufit.profiles import estimate
+from npufit.timings import Estimate, LayerEstimate
+from npufit.transforms.placement.constraints import NPU
+
+
+def estimate_of(model: ir.Model, built: Compilation, target: Target) -> Estimate | None:
+    """None: nothing was compiled for an NPU."""
+    if target.default_device != NPU or built.part is None:
+        return None
+    cost, own = target.profile.cost, target.own_nodes(model)
+    if built.compiled_layers:
+        layers = estimate.of_compiled_layers(built.compiled_layers, cost)
+    else:
+        on_cpu = {name for each in built.findings if each.verdict == "cpu" for name in each.nodes}
+        seconds = built.layers.estimated_npu_seconds if built.layers else None
+        layers = estimate.of_nodes(own, on_cpu, seconds, cost)
+    inside = {*own}
+    layers += estimate.of_cpu_part([e for e in live_nodes(model.graph) if e not in inside], cost)
+    crossing = {
+        name_of(value): value
+        for node in live_nodes(model.graph)
+        for value in given(node.outputs)
+        if any((reader in inside) != (node in inside) for reader in value.consumers())
+    }
+    return _total_of([*layers, *estimate.of_crossings(crossing.values(), cost)])
+
+
+def _total_of(layers: Iterable[LayerEstimate]) -> Estimate:
+    layers = sorted(layers, key=lambda each: -each.seconds)
+    npu, cpu, crossings = (
+        sum(each.seconds for each in layers if each.device == device)
+        for device in ("npu", "cpu", "crossing")
+    )
+    return Estimate(npu + cpu + crossings, npu, cpu, crossings, tuple(layers))

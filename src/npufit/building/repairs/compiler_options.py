@@ -1,0 +1,27 @@
+"""A compiler that fails in an optional step of its own is told to leave that step out."""
+
+from dataclasses import replace
+
+from npufit.building.search.plan import Trial
+from npufit.building.search.repair import Proposals, Repair, always
+from npufit.building.search.search import Search
+
+_MOST_TRIES = 4
+
+
+def propose(search: Search, trial: Trial) -> Proposals:
+    plan, wanted = trial.plan, trial.judgement and trial.judgement.compilation.workaround
+    tries = {repr(each.vendor_options) for each in search.tried}
+    if wanted and search.job.allowed.requests and len(tries) <= _MOST_TRIES:
+        options = {**plan.vendor_options, **wanted}
+        said = (
+            f"the compiler failed in a step of its own, so it got {k}={v}"
+            for k, v in wanted.items()
+        )
+        yield (
+            "without the compiler's step that failed",
+            replace(plan, vendor_options=options, notices=(*plan.notices, *said)),
+        )
+
+
+REPAIR = Repair(10, propose, always)

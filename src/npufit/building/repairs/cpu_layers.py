@@ -1,0 +1,104 @@
+"""Where the compiler puts a layer on the CPU, other equal forms are tried."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+
+import onnx_ir as ir
+
+from npufit.building.search.fitting import Form, in_form
+from npufit.building.search.plan import Trial
+from npufit.building.search.repair import Proposals, Repair
+from npufit.building.search.search import Search
+from npufit.graph.declined import Declined
+from npufit.graph.edit import Editor
+from npufit.graph.lineage import origins
+from npufit.graph.opsets.convert import WORKING_OPSET, convert
+from npufit.graph.queries import given, is_constant, name_of
+from npufit.graph.shapes import weight_bytes
+from npufit.job.target import Target
+from npufit.results import CPU_LAYER, Finding
+from npufit.transforms.rewrites.alternatives import alternatives, keep_apart
+from npufit.transforms.rewrites.attempt import Attempt
+from npufit.transforms.rewrites.driver import Permissions
+from npufit.transforms.rewrites.rule import Rule, all_rules
+from npufit.transforms.rewrites.rules.defaults import explicit_defaults
+
+# Each try is a whole build, so a large model gets few.
+_TRIES, _FEW_TRIES, _MANY_NODES, _MANY_BYTES = 6, 1, 1500, 50 << 20
+
+
+def propose(search: Search, trial: Trial) -> Proposals:
+    found = [each for each in trial.findings if each.verdict == "cpu" and each.source == "compiler"]
+    if not found or not trial.works:
+        return
+    model, plan, target = trial.fitted.model, trial.plan, search.job.target
+    base, obstacles = convert(model.clone(), WORKING_OPSET)
+    covered: set[tuple[str, str]] = set()
+    if obstacles:
+        return
+    most, foreseen = _most_tries(model.graph), cache(lambda: _foreseen(model, target))
+    for rule, node in _candidates(base.graph, found, search.job.allowed):
+        tried = {form for each in search.tried for form in each.forms if form.cures == "cpu"}
+        if len(tried) >= most:
+            return
+        if (rule.code, origins(node)[0]) in covered or not _applies(rule, node, base):
+            continue
+        changed, rewrites = in_form(model, form := Form(rule.code, name_of(node), "cpu"), target)
+        covered |= {(rule.code, name) for each in rewrites for name in each.nodes}
+        if rewrites and (rule.asked_by or _foreseen(changed, target) <= foreseen()):
+            yield f"rule {rule.code} for a CPU layer", replace(plan, forms=(*plan.forms, form))
+
+
+def keeps(old: Trial, new: Trial) -> bool:
+    return new.works and new.cpu_layers < old.cpu_layers and not new.is_slower_than(old)
+
+
+def _candidates(
+    graph: ir.Graph, found: Sequence[Finding], allowed: Permissions
+) -> Iterator[tuple[Rule, ir.Node]]:
+    """First the rules that are for this. The others have had their turn where a limit is known."""
+    found = [each for each in found if each.code not in allowed.disabled]
+    nodes = _at(graph, found)
+    nodes += [each for node in nodes for each in node.successors() if each.op_type == "Concat"]
+    for rule in all_rules():
+        if CPU_LAYER in rule.asked_by and rule.code not in allowed.disabled:
+            yield from ((rule, node) for node in nodes if node.op_type in rule.operators)
+    unforeseen = _at(graph, [each for each in found if each.code == CPU_LAYER])
+    no_help = keep_apart, explicit_defaults
+    yield from (e for e in alternatives(unforeseen, allowed.disabled) if e[0] not in no_help)
+
+
+def _at(graph: ir.Graph, found: Sequence[Finding]) -> list[ir.Node]:
+    """Only floats, as a form does not know which integers the chip holds."""
+    names = {name for each in found for name in each.nodes}
+    return [
+        node
+        for node in graph
+        if names.intersection(origins(node))
+        and all(e.dtype == ir.DataType.FLOAT or is_constant(e) for e in given(node.inputs))
+    ]
+
+
+def _applies(rule: Rule, node: ir.Node, model: ir.Model) -> bool:
+    """Without the copy of the model that a form takes."""
+    attempt = Attempt(Editor(model), node, {})
+    try:
+        return bool(rule.write(attempt))
+    except Declined:
+        return False
+    finally:
+        attempt.discard()
+
+
+def _foreseen(model: ir.Model, target: Target) -> int:
+    graph = convert(model.clone(), WORKING_OPSET)[0].graph
+    return sum(each.verdict != "unknown" for n in graph for each in target.assessor.findings(n))
+
+
+def _most_tries(graph: ir.Graph) -> int:
+    weights = weight_bytes(graph)
+    return _FEW_TRIES if len(graph) > _MANY_NODES or weights > _MANY_BYTES else _TRIES
+
+
+REPAIR = Repair(70, propose, keeps)

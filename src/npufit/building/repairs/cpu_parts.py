@@ -1,0 +1,41 @@
+"""What the chip refuses is moved into parts for the CPU."""
+
+from dataclasses import replace
+
+from npufit.building.search.plan import Trial
+from npufit.building.search.refusals import traced
+from npufit.building.search.repair import Proposals, Repair
+from npufit.building.search.search import Search
+from npufit.transforms.placement.constraints import CPU
+
+_NOTHING_LEFT = (
+    "without the nodes that the chip refuses, copying tensors to it would take longer than it "
+    "saves; --target cpu builds the model"
+)
+
+
+def propose(search: Search, trial: Trial) -> Proposals:
+    constraints, plan, made = search.job.constraints, trial.plan, trial.judgement
+    if constraints is None or made is None or trial.target.default_device == CPU:
+        return
+    found = list(traced(search.job, trial).findings)
+    refused = any(each.verdict == "refused" for each in found)
+    if not (refused or constraints) or {*found} <= {*plan.complaints}:
+        return
+    found += [each for each in trial.fitted.findings if each.verdict == "cpu" and not constraints]
+    complaints = tuple(dict.fromkeys([*plan.complaints, *found]))
+    target, notes = search.builder.placed(trial.fitted, complaints)
+    if not constraints and not target.own_nodes(trial.fitted.model):
+        trial.notices.append(_NOTHING_LEFT)
+    elif target.devices == trial.target.devices:
+        trial.plan, trial.findings = replace(plan, complaints=complaints), [*notes, *made.findings]
+    else:
+        yield "the CPU for what the chip does not run", replace(plan, complaints=complaints)
+
+
+def keeps(old: Trial, new: Trial) -> bool:
+    """A CPU layer may be only a Reshape beside a large product, which must not go with it."""
+    return not (old.works and new.is_slower_than(old))
+
+
+REPAIR = Repair(50, propose, keeps)

@@ -1,0 +1,34 @@
+"""A layer that the compiler refuses, against the profile's word, gets an equal form."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from npufit.building.compiler.shrinking import Shrinker
+from npufit.building.search.forms import MOST_PLACES, curing_form
+from npufit.building.search.plan import Trial
+from npufit.building.search.refusals import traced
+from npufit.building.search.repair import Proposals, Repair
+from npufit.building.search.search import Search
+from npufit.errors import NpufitError
+from npufit.results import CRASH
+from npufit.transforms.placement.constraints import CPU
+
+
+def propose(search: Search, trial: Trial) -> Proposals:
+    job, plan = search.job, trial.plan
+    if not trial.refusals or trial.target.default_device == CPU or len(plan.forms) >= MOST_PLACES:
+        return
+    # Where the profile foresaw it, the rules have had their turn.
+    foreseen = {
+        n for each in trial.fitted.findings if each.verdict == "refused" for n in each.nodes
+    }
+    if foreseen or (job.constraints is None and any(e.code == CRASH for e in trial.findings)):
+        return  # without a split to fall back on, tracing a hang is not worth its time
+    shrinker = Shrinker(trial.target, job.reference.noise(job.precision), trial.fitted.requested)
+    with suppress(NpufitError):  # onnxruntime cannot step through every model
+        model, place = trial.fitted.model, {*traced(job, trial).place}
+        if form := curing_form(job, model, place, "refused", shrinker, job.reference.samples[0]):
+            yield f"rule {form.rule} for a refused layer", replace(plan, forms=(*plan.forms, form))
+
+
+REPAIR = Repair(45, propose)

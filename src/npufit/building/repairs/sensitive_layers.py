@@ -1,0 +1,66 @@
+"""Where the chip's best precision still spoils the answers, the layers to blame go to the CPU."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from npufit.analysis.ranges import observe_ranges
+from npufit.building.search.plan import Trial
+from npufit.building.search.repair import Proposals, Repair
+from npufit.building.search.search import Search
+from npufit.graph.lineage import origins
+from npufit.graph.queries import name_of
+from npufit.graph.work import count_operations
+from npufit.results import Finding
+from npufit.transforms.placement.constraints import MOST_MOVED, NPU, OWN_PART
+from npufit.transforms.quantization.layers import around, tensors_of
+from npufit.transforms.quantization.sensitivity import hardest, sensitivities
+from npufit.verdict.comparisons import is_another_function
+
+_TENSORS_TO_MOVE = (1, 3, 8, 20)
+
+
+def propose(search: Search, trial: Trial) -> Proposals:
+    job, plan, built = search.job, trial.plan, trial.built
+    if not job.options.repair or job.constraints is None or job.constraints.default_device != NPU:
+        return
+    if built is None or built.agrees or is_another_function(built) or job.budget.left <= 0:
+        return
+    precision, quantizer = job.precision, search.builder.quantizer(trial)
+    if quantizer and trial.target.higher_precision == "int16":
+        precision = "int16"
+        plan = replace(plan, int8=quantizer.all_in_higher_precision(plan.int8))
+    if precision not in ("fp16", "int16"):
+        return
+    message = f"rounding to {precision} here changes the answers too much"
+    for nodes in _ever_more(search, trial, precision):
+        moved = [Finding(OWN_PART, "refused", (name,), message) for name in origins(*nodes)]
+        words = f"the CPU for the most sensitive of the nodes ({len(nodes)})"
+        yield words, replace(plan, complaints=(*plan.complaints, *moved))
+
+
+def _ever_more(search: Search, trial: Trial, precision: str) -> Iterator[list[ir.Node]]:
+    assert trial.judgement is not None
+    model, reference = trial.fitted.model, search.job.reference
+    tensors = {name_of(each): each for each in tensors_of(trial.target.own_nodes(model))}
+    ranges = observe_ranges(model, reference.samples)
+    wide = reference.widened()
+    samples = hardest(wide.samples, wide.answers, trial.judgement.all_outputs)
+    own = {name: ranges[name] for name in tensors if name in ranges}
+    moved, most = list[ir.Node](), MOST_MOVED * count_operations(model.graph)
+    for count, name in enumerate(sensitivities(model, own, samples, precision), 1):
+        more = [*dict.fromkeys([*moved, *around(tensors[name])])]
+        moved = more if count_operations(more) <= most else moved
+        if moved and count in (*_TENSORS_TO_MOVE, len(own)):
+            yield moved
+        if count == _TENSORS_TO_MOVE[-1]:
+            return
+
+
+def keeps(old: Trial, new: Trial) -> bool:
+    """Placement may move the rest too, and then nothing is built for the chip."""
+    return new.agrees and bool(new.target.own_nodes(new.fitted.model))
+
+
+REPAIR = Repair(65, propose, keeps)

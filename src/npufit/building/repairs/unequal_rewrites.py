@@ -1,0 +1,22 @@
+"""A fitted model that differs loses its approximations, and then the rewrites that it can spare."""
+
+from dataclasses import replace
+
+from npufit.building.search.plan import Trial
+from npufit.building.search.repair import Proposals, Repair, always
+from npufit.building.search.search import Search
+
+
+def propose(search: Search, trial: Trial) -> Proposals:
+    plan, fitted = trial.plan, trial.fitted
+    if trial.files:
+        return
+    if any(not each.exact for each in fitted.rewrites):
+        notices = (*plan.notices, "the approximations added up to too much, so none is used")
+        yield "without approximations", replace(plan, approximate=False, notices=notices)
+    elif fitted.optional and not plan.declined:
+        declined = tuple(replace(each, declined="comparison") for each in fitted.optional)
+        yield f"again without {len(declined)} of the rewrites", replace(plan, declined=declined)
+
+
+REPAIR = Repair(20, propose, always)

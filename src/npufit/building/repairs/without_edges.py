@@ -1,0 +1,20 @@
+"""An engine that stops on an edge sample must not cost the model its bundle."""
+
+from dataclasses import replace
+
+from npufit.building.search.plan import Trial
+from npufit.building.search.repair import Proposals, Repair
+from npufit.building.search.search import Search
+from npufit.results import CRASH
+
+
+def propose(search: Search, trial: Trial) -> Proposals:
+    check, failures = trial.edge_check, [e for e in trial.findings if e.verdict == "refused"]
+    if not trial.judgement or trial.built or not check or not check.for_the_build:
+        return
+    if not any(failure.nodes or failure.code == CRASH for failure in failures):
+        notices = (*trial.plan.notices, "the engine stopped on an edge sample, so none was built")
+        yield "without edge samples", replace(trial.plan, builds_edges=False, notices=notices)
+
+
+REPAIR = Repair(80, propose, keeps=lambda old, new: new.built is not None)

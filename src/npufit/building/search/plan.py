@@ -1,0 +1,127 @@
+"""A plan holds every decision of one build, and a trial is a plan with its outcome."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from npufit.backends.protocol import Int8Plan
+from npufit.building.compiler.judge import Judgement
+from npufit.building.compiler.timing import estimate_of
+from npufit.building.search.edge_check import EdgeCheck, EdgeFault
+from npufit.building.search.fitting import Fitted, Form
+from npufit.job.target import Target
+from npufit.results import Comparison, Finding, Rewrite, weight
+from npufit.runtime.domain import Domain
+from npufit.timings import Estimate
+from npufit.verdict.comparisons import severity, worst_error
+
+
+@dataclass(frozen=True)
+class Plan:
+    approximate: bool = False
+    # Rewrites that are not made after all, each with the reason.
+    declined: tuple[Rewrite, ...] = ()
+    # Equal forms for places that the compiler refuses or builds wrongly.
+    forms: tuple[Form, ...] = ()
+    # Nodes of the user's file that leave the chip's range, and so get a form that does not.
+    out_of_range: tuple[str, ...] = ()
+    # Whether the compiler's simulator is given edge samples too.
+    builds_edges: bool = True
+    # What the chip does not run. The placement follows from these.
+    complaints: tuple[Finding, ...] = ()
+    # In addition to the user's.
+    vendor_options: dict[str, object] = field(default_factory=dict)
+    int8: Int8Plan = field(default_factory=Int8Plan)
+    # What to tell the user of these decisions.
+    notices: tuple[str, ...] = field(default=(), compare=False)
+
+    def differs_only_in_int8(self, other: "Plan") -> bool:
+        return replace(self, int8=other.int8) == other
+
+
+@dataclass(frozen=True)
+class Complaints:
+    """The compiler's refusals and CPU layers, each with its nodes."""
+
+    findings: list[Finding]
+    # The fewest nodes that show the first refusal.
+    place: tuple[str, ...]
+
+
+@dataclass
+class Trial:
+    plan: Plan
+    # With the plan's placement and vendor options.
+    target: Target
+    fitted: Fitted
+    # The fitted ONNX, its own file last. Empty: it was not shown to be equal.
+    files: list[Path]
+    # A repair may make these more exact, or add to them.
+    findings: list[Finding]
+    notices: list[str]
+    comparisons: list[Comparison]
+    # None: no compiler was asked.
+    judgement: Judgement | None = None
+    # None: they have not been traced yet.
+    complaints: Complaints | None = None
+    # What its bundle takes. It starts as that of `fitted`.
+    domain: Domain = field(default_factory=dict)
+    # The edge samples that it gets wrong. The domain keeps them out, or a finding names them.
+    edge_faults: Sequence[EdgeFault] = ()
+    edge_check: EdgeCheck | None = None
+
+    @property
+    def built(self) -> Comparison | None:
+        return (
+            self.judgement.comparisons[0] if self.judgement and self.judgement.comparisons else None
+        )
+
+    @property
+    def agrees(self) -> bool:
+        made = self.judgement is None or self.built is not None
+        return bool(self.files) and made and all(each.agrees for each in self.comparisons)
+
+    @property
+    def refusals(self) -> int:
+        return sum(each.verdict == "refused" for each in self.findings) if self.judgement else 0
+
+    @property
+    def works(self) -> bool:
+        return self.agrees and not self.refusals
+
+    @property
+    def error(self) -> float:
+        return worst_error(self.built) if self.built else math.inf
+
+    @property
+    def severity(self) -> float:
+        return severity(self.built) if self.built else math.inf
+
+    @property
+    def score(self) -> tuple[bool, bool, list[int], int, int]:
+        """Lower is better."""
+        failures = weight(each for each in self.findings if each.verdict in ("refused", "wrong"))
+        risks = sum(each.verdict == "risk" for each in self.findings)
+        return not self.files, not self.built, failures, risks, self.cpu_layers
+
+    @property
+    def estimate(self) -> Estimate | None:
+        made = self.judgement
+        return estimate_of(self.fitted.model, made.compilation, self.target) if made else None
+
+    def is_slower_than(self, other: "Trial") -> bool:
+        own, others = self.estimate, other.estimate
+        return bool(own and others and own.seconds > others.seconds)
+
+    @property
+    def cpu_layers(self) -> int:
+        layers = self.judgement and self.judgement.compilation.layers
+        return layers.cpu if layers else 0
+
+    def __str__(self) -> str:
+        if not self.built and not self.agrees:
+            return "the compiler refuses it" if self.judgement else "the fitted model differs"
+        if not self.agrees:
+            return f"it differs, with an error of {self.error:.2g}"
+        return "the chip refuses a part of it" if self.refusals else "it agrees"

@@ -1,0 +1,37 @@
+"""The nodes that a compiler refuses, also where its message names none."""
+
+from dataclasses import replace
+
+from npufit.building.compiler.shrinking import Shrinker
+from npufit.building.search.plan import Complaints, Trial
+from npufit.graph.lineage import origins
+from npufit.job.job import Job
+from npufit.results import Finding
+
+
+def traced(job: Job, trial: Trial) -> Complaints:
+    """Tracing takes compiles, so it is done once for a trial."""
+    if trial.complaints is None:
+        trial.complaints = _trace(job, trial, trial.judgement.findings if trial.judgement else [])
+    return trial.complaints
+
+
+def _trace(job: Job, trial: Trial, findings: list[Finding]) -> Complaints:
+    named = [each for each in findings if each.nodes and each.verdict in ("cpu", "refused")]
+    unnamed = [each for each in findings if not each.nodes and each.verdict == "refused"]
+    first = next((each.nodes for each in named if each.verdict == "refused"), ())
+    if first or not unnamed:
+        return Complaints(named, first)
+    model, reference = trial.fitted.model, job.reference
+    shrinker = Shrinker(trial.target, reference.noise(job.precision))
+    sample, nodes = reference.samples[0], trial.target.own_nodes(model)
+    for whole in shrinker.whole(model, sample, nodes):
+        if whole.finding.verdict == "refused":
+            *_, last = fewest = shrinker.shrink(model, sample, whole).section.nodes
+            twins = [
+                n for n in nodes if (n.op_type, n.attributes) == (last.op_type, last.attributes)
+            ]
+            twins = twins if last.attributes else [last]
+            named += [replace(unnamed[0], nodes=origins(n), operator=n.op_type) for n in twins]
+            return Complaints(named, origins(*fewest))
+    return Complaints(named, ())

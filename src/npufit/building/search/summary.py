@@ -1,0 +1,54 @@
+"""What `fix`, `quantize` and `build` report of their search."""
+
+import math
+from typing import Any
+
+from npufit import results
+from npufit.building.search.plan import Trial
+from npufit.building.search.search import Search
+from npufit.graph.lineage import origins
+from npufit.results import Int8, Kept
+from npufit.transforms.quantization.forms import WEIGHTS, left_in_floats
+
+
+def common_fields(search: Search, best: Trial) -> dict[str, Any]:
+    notices = (*search.job.notices, *best.notices, *search.job.reference.notices)
+    return {
+        "findings": tuple(best.findings),
+        "comparisons": tuple(best.comparisons),
+        "notices": notices,
+    }
+
+
+def fit_fields(search: Search, best: Trial) -> dict[str, Any]:
+    return common_fields(search, best) | {
+        "target": best.target.profile.name,
+        "rewrites": tuple(best.fitted.rewrites),
+        "declined": tuple(best.fitted.declined),
+    }
+
+
+def int8_summary(search: Search, best: Trial) -> Int8 | None:
+    quantizer, plan = search.builder.quantizer(best), best.plan.int8
+    if quantizer is None or best.built is None:
+        return None
+    kept, form, rounded = [], quantizer.form(plan), quantizer.nodes_of(plan)
+    for names, mixing in ((plan.mixing, True), (plan.sensitive, False)):
+        if nodes := [node for node in rounded if node.name in names]:
+            higher = best.target.backend.higher_precision(best.target.settings.chip, mixing=mixing)
+            share, named = quantizer.share(nodes), origins(*nodes)
+            kept.append(Kept(named, "mixed ranges" if mixing else "sensitive", higher, share))
+    if nodes := left_in_floats(quantizer.nodes, form):
+        kept.append(Kept(origins(*nodes), "speed", "fp32", quantizer.share(nodes)))
+    tried = [
+        results.Trial(
+            quantizer.method(each.plan.int8),
+            len(each.plan.int8.kept),
+            each.error if each.error < math.inf and each.refusals <= best.refusals else None,
+            quantizer.form(each.plan.int8),
+        )
+        for each in search.trials
+        if each.plan.differs_only_in_int8(best.plan) or each is best
+    ]
+    samples = 0 if form == WEIGHTS else len(quantizer.calibration)
+    return Int8(quantizer.method(plan), samples, tuple(kept), tuple(tried), form)

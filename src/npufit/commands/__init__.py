@@ -1,0 +1,1 @@
+"""One file for each command: its keywords in, its result out."""

@@ -1,0 +1,191 @@
+"""`npufit check`."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import chain
+from pathlib import Path
+
+import onnx_ir as ir
+
+from npufit import codes
+from npufit.analysis.random_samples import seeded_samples
+from npufit.analysis.ranges import Ranges, observe_ranges
+from npufit.arguments import Constants, Model, Shapes, Tasks
+from npufit.building.compiler.judge import judge
+from npufit.building.search.fitting import newest_opset, start_conversion
+from npufit.building.search.replaced import with_replaced
+from npufit.files import StrPath, require_file_output
+from npufit.graph.queries import opset_of, static_shape
+from npufit.importing.source import Source, open_source
+from npufit.job.target import Target, choose_target
+from npufit.profiles.load import shipped_precisions, usable_profiles
+from npufit.profiles.overflow import amplifies
+from npufit.reference.reference import Reference, make_reference
+from npufit.reference.samples import real_samples
+from npufit.results import AllTargetsResult, CheckResult, Finding, fits
+from npufit.tensors.camera import Numbers, PictureOptions
+from npufit.tensors.samples import Inputs, sample_files
+from npufit.transforms.rewrites.driver import Driver, Permissions, permissions
+from npufit.transforms.rewrites.rule import all_rules
+
+
+def check(
+    model: Model,
+    target: StrPath,
+    *,
+    compiler: bool = False,
+    report: StrPath | None = None,
+    inputs: Inputs | None = None,
+    shapes: Shapes | None = None,
+    constants: Constants | None = None,
+    outputs: Sequence[str] | None = None,
+    precision: str | None = None,
+    toolkit: str | None = None,
+    tolerance: float | None = None,
+    disable_rules: Iterable[str] = (),
+    opset: int | None = None,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
+    channel_order: str | None = None,
+    task: Tasks | None = None,
+) -> CheckResult:
+    """What the target's compiler does with the file as given: what will not fit, and the fix.
+
+    The profile foretells it. With `compiler`, the real one builds the file and runs the samples.
+    The target "all" stands for each shipped NPU, and gives their results as `targets`.
+    """
+    everywhere = os.fspath(target).lower() == "all"
+    names = _npus(precision) if everywhere else [target]
+    chosen = [choose_target(name, toolkit, precision, opset=opset) for name in names]
+    allowed = permissions(disable_rules, approximate=False)
+    if everywhere and compiler:
+        chosen = [each for each in chosen if each.installed or not each.profile.caveat]
+    for each in chosen if compiler else ():
+        each.require_compiler()
+    pictures = PictureOptions(mean, std, channel_order)
+    source = open_source(model, chosen[0].profile, shapes, outputs, pictures, inputs, constants)
+    if report:
+        protected = [*source.files, *sample_files(inputs), Path(target)]
+        require_file_output(Path(report), protected, "--report")
+
+    @cache
+    def reference(precision: str) -> Reference:
+        return make_reference(source, inputs, tolerance, precision, task=task)
+
+    results = [
+        _check(source, each, allowed, inputs, reference, compiler=compiler) for each in chosen
+    ]
+    result = _together(chosen, results) if everywhere else results[0]
+    if report:
+        from npufit.report.page import write_page  # a plain check does without its imports
+
+        write_page(Path(report), result, source)
+    return result
+
+
+def _together(targets: Sequence[Target], results: Sequence[CheckResult]) -> AllTargetsResult:
+    notices = tuple(dict.fromkeys(notice for each in results for notice in each.notices))
+    # A profile that nobody has measured lets nearly everything pass.
+    measured = [
+        each for each, target in zip(results, targets, strict=True) if not target.profile.caveat
+    ]
+    ok, compiled = any(each.ok for each in measured), results[0].compiled
+    return AllTargetsResult(ok, "all", compiled, (), None, (), notices, tuple(results))
+
+
+def _npus(precision: str | None) -> list[str]:
+    names = [name for name, profile in usable_profiles(precision).items() if profile.static_shapes]
+    return [name for name in names if precision in shipped_precisions(name)] or names
+
+
+def _check(
+    source: Source,
+    target: Target,
+    allowed: Permissions,
+    inputs: Inputs | None,
+    reference: Callable[[str], Reference],
+    *,
+    compiler: bool,
+) -> CheckResult:
+    notices = [*target.notices, *source.notices]
+    try:
+        findings = _foresee(source, target, allowed, inputs)
+    except Exception:
+        reference(target.settings.precision)  # a damaged model is at fault, if it does not run
+        raise
+    layers, comparisons = None, []
+    if compiler:
+        gathered = reference(target.settings.precision)
+        with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
+            judgement = judge(source.as_given, findings, target, gathered, Path(scratch))
+        findings, comparisons = judgement.findings, judgement.comparisons
+        layers = judgement.compilation.layers
+        notices += gathered.notices if comparisons else []
+    findings = [*_symbolic_batch(source, target), *findings]
+    return CheckResult(
+        ok=fits(findings),
+        target=target.profile.name,
+        compiled=compiler,
+        findings=tuple(findings),
+        layers=layers,
+        comparisons=tuple(comparisons),
+        notices=tuple(notices),
+    )
+
+
+def _foresee(
+    source: Source, target: Target, allowed: Permissions, inputs: Inputs | None
+) -> list[Finding]:
+    own, newest = opset_of(source.simplified), newest_opset(target)
+    conversion, findings = start_conversion(source.simplified, target), []
+    model, fp16 = conversion.model, target.settings.precision == "fp16"
+    ranges = _ranges(source, model, target, inputs) if fp16 else {}
+    foreseen = Driver(model, target.assessor, allowed, ranges, fp16, conversion.findings).foresee()
+    if {each.fix is None for each in foreseen} == {True, False}:
+        in_build = replace(allowed.in_a_build(), requests=True)
+        driver = Driver(model.clone(), target.assessor, in_build, ranges, fp16, conversion.findings)
+        foreseen = _with_later_cures(foreseen, driver)
+    foreseen = with_replaced(source, target, foreseen)
+    if newest and own > newest and source.original:
+        message = f"the model has opset {own}; {target.profile.name} takes {newest} at most"
+        stuck = set(conversion.findings).intersection(foreseen)
+        fix = None if stuck else f"`npufit fix` converts it to opset {newest}"
+        findings.append(Finding(codes.NEWER_OPSET, "refused", (), message, fix))
+    return findings + foreseen
+
+
+def _with_later_cures(foreseen: Sequence[Finding], driver: Driver) -> list[Finding]:
+    """Some nodes can be cured only after their neighbours, or go with them."""
+    driver.rewrite()
+    left = {name for each in driver.foresee(rewritten=True) for name in each.nodes}
+    cure = "`npufit build` fixes it, once it has rewritten the nodes around it"
+    return [
+        each if each.fix or not each.nodes or left & {*each.nodes} else replace(each, fix=cure)
+        for each in foreseen
+    ]
+
+
+def _ranges(source: Source, model: ir.Model, target: Target, inputs: Inputs | None) -> Ranges:
+    """A run of the model takes longer than all the rest, so it is made only where it can tell."""
+    graph = model.graph
+    if inputs is not None:
+        samples = real_samples(source, inputs)
+        return observe_ranges(model, chain([next(samples)], samples))  # also with no float tensor
+    approximable = {name for each in all_rules() if not each.exact for name in each.operators}
+    telling = any(
+        amplifies(node) or (node.op_type in approximable and target.assessor.findings(node))
+        for node in graph
+    )
+    static = all(static_shape(value) is not None for value in graph.inputs)
+    return observe_ranges(model, seeded_samples(graph, 1)) if telling and static else {}
+
+
+def _symbolic_batch(source: Source, target: Target) -> Iterator[Finding]:
+    if source.unpinned_batch and target.profile.static_shapes:
+        names = ", ".join(map(repr, source.unpinned_batch))
+        message = f"the batch of {names} is symbolic; {target.profile.name} takes fixed shapes only"
+        fix = "`npufit fix` sets it to 1, or to what --shape says"
+        yield Finding(codes.SYMBOLIC_BATCH, "refused", (), message, fix)

@@ -1,0 +1,64 @@
+"""`npufit fix`."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from npufit.arguments import Constants, Model, Shapes, Tasks
+from npufit.building.search.search import Search
+from npufit.building.search.summary import fit_fields
+from npufit.errors import NpufitError
+from npufit.files import StrPath, publish_files, require_file_output, staging
+from npufit.job.job import Job, Options
+from npufit.plugins import compiled_suffixes
+from npufit.results import FixResult, fits
+from npufit.tensors.camera import Numbers
+from npufit.tensors.samples import Inputs
+
+
+def fix(
+    model: Model,
+    target: StrPath,
+    output: StrPath,
+    *,
+    compiler: bool | None = None,
+    approximate: bool = False,
+    inputs: Inputs | None = None,
+    expected: Inputs | None = None,
+    shapes: Shapes | None = None,
+    constants: Constants | None = None,
+    outputs: Sequence[str] | None = None,
+    precision: str | None = None,
+    toolkit: str | None = None,
+    tolerance: float | None = None,
+    disable_rules: Iterable[str] = (),
+    opset: int | None = None,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
+    channel_order: str | None = None,
+    task: Tasks | None = None,
+    budget: float | None = None,
+) -> FixResult:
+    """Writes the best-fitting equal model that npufit can make, and never an unequal one.
+
+    The target's compiler judges the result if it is installed, unless `compiler` says otherwise.
+    """
+    options, path = Options.among(locals()), Path(output)
+    if path.suffix.lower() in compiled_suffixes():
+        raise NpufitError(
+            f"`fix` writes an ONNX file, so the name {path} must end in .onnx. To compile the "
+            "model, use `npufit build`."
+        )
+    job = Job(model, target, options, plain_file=True)
+    require_file_output(path, job.files)
+    with job.budget.running(), staging(path) as stage:
+        search = Search(job, stage, path.name)
+        best = search.best()
+        publish_files(best.files, path, job.files)
+    search.raise_if_interrupted(path)
+    return FixResult(
+        ok=fits(best.findings),
+        compiled=best.judgement is not None,
+        layers=best.judgement.compilation.layers if best.judgement else None,
+        output=path if best.files else None,
+        **fit_fields(search, best),
+    )

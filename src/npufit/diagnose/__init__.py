@@ -1,0 +1,1 @@
+"""Finding the first wrong layer, and its cause."""

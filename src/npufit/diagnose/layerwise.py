@@ -1,0 +1,118 @@
+"""Another run against the original, layer by layer, as the result of `diff`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from npufit import progress
+from npufit.diagnose.alignment import Alignment
+from npufit.diagnose.causes import fault_of
+from npufit.diagnose.counterparts import Counterpart
+from npufit.errors import NpufitError
+from npufit.graph.queries import name_of
+from npufit.importing.source import Source
+from npufit.reference.inner_tensors import Noise, evident_precision
+from npufit.reference.reference import Reference
+from npufit.results import Comparison, DiffResult
+from npufit.tensors.compare import Answer
+from npufit.verdict.comparisons import is_another_function
+
+# fp32 arithmetic leaves a layer's own error below this. A run with more in many layers is fp16.
+_FP32_ROUNDING, _MANY_LAYERS, _FEWEST_LAYERS = 2e-5, 0.1, 3
+
+
+NO_FAULT = "no layer is at fault"
+_UNSEEN = (
+    "rounding does not explain the outputs, yet no matched layer is wrong by itself on the sample "
+    "that was followed; look among the tensors that were not matched"
+)
+
+
+def compare_layers(
+    source: Source, reference: Reference, other: Counterpart, label: str, precision: str | None
+) -> DiffResult:
+    aligned = _align(source, reference, other, precision or other.dump.precision)
+    outputs = {name_of(value) for value in source.simplified.graph.outputs}
+    noise, model = aligned.noise, source.simplified
+    first = fault_of(model, aligned.first, noise) if aligned.first else None
+    # An output that differs for no known cause shows nothing if all else went unmatched.
+    hollow = all(each.status == "fault" and each.tensor in outputs for each in aligned.layers)
+    if not aligned.layers or (
+        hollow and aligned.unused and aligned.unmatched and first and first.cause in (None, "shape")
+    ):
+        raise NpufitError(
+            f"no tensor of {label} matches one of {source.name}, by name or by its values, so "
+            "nothing can be compared. Check that it was made from this model and this sample."
+        )
+    dumped = {name_of(v): array for v, array in aligned.matched.items() if v.name in outputs}
+    comparisons = _compare(reference, other, dumped, noise.precision)
+    agrees = all(each.agrees for each in comparisons)
+    if first and comparisons and agrees and reference.quantized and not precision:
+        # Two engines round such a model's values to neighbouring steps.
+        aligned = _aligned(source, reference, other, noise := reference.noise("int8"))
+        first = fault_of(model, aligned.first, noise) if aligned.first else None
+    if not first and any(map(is_another_function, comparisons)):
+        aligned = _aligned(source, reference, other, replace(noise, strict=True))
+        first = fault_of(model, aligned.first, noise) if aligned.first else None
+    notices = [*source.notices, *other.notices, *reference.notices]
+    if not first and not agrees:
+        faulty = any(map(is_another_function, comparisons))
+        notices.append(_UNSEEN if faulty else _build_up(aligned))
+    if not comparisons:
+        notices.append("none of the model's outputs is among the matched tensors")
+    return DiffResult(
+        ok=agrees and not first,
+        other=label,
+        precision=noise.precision,
+        first=first,
+        layers=tuple(aligned.layers),
+        unmatched=tuple(aligned.unmatched),
+        unmatched_other=tuple(aligned.unused),
+        findings=(),
+        comparisons=comparisons,
+        notices=tuple(notices),
+    )
+
+
+def _align(
+    source: Source, reference: Reference, other: Counterpart, precision: str | None
+) -> Alignment:
+    def at(precision: str) -> Alignment:
+        return _aligned(source, reference, other, reference.noise(precision))
+
+    progress.step("comparing layer by layer")
+    if precision := precision or evident_precision(other.dump.records):
+        return at(precision)
+    coarse = at("fp16")
+    errors = [each.own_error or 0.0 for each in coarse.layers if each.status != "fault"]
+    rounded = sum(error > _FP32_ROUNDING for error in errors)
+    return coarse if rounded >= max(_FEWEST_LAYERS, _MANY_LAYERS * len(errors)) else at("fp32")
+
+
+def _aligned(source: Source, reference: Reference, other: Counterpart, noise: Noise) -> Alignment:
+    sample, records = reference.samples[other.index], other.dump.records
+    return Alignment(source.simplified, sample, records, noise, verbatim=other.verbatim)
+
+
+def _compare(
+    reference: Reference, other: Counterpart, dumped: Mapping[str, Any], precision: str
+) -> tuple[Comparison, ...]:
+    results = other.results or [dict(dumped)]
+    answers = [
+        Answer({name: answer.outputs[name] for name in result}, answer.decisions)
+        for answer, result in zip(reference.answers, results, strict=False)
+    ]
+    shared = replace(reference, answers=answers)
+    return (
+        (shared.compare(results, other.engine, precision, "other", other.ran),)
+        if results[0]
+        else ()
+    )
+
+
+def _build_up(aligned: Alignment) -> str:
+    worst = max(aligned.layers, key=lambda each: each.own_error or 0.0)
+    return (
+        f"{NO_FAULT}: {aligned.noise.precision} rounding adds up, most at "
+        f"{worst.node!r} (own error {worst.own_error or 0:.2g}); the model needs a higher precision"
+    )

@@ -1,0 +1,35 @@
+"""How a conversion step or a rule says that a node has no equal form of its kind."""
+
+import onnx_ir as ir
+
+from npufit.graph.queries import constant, static_shape
+from npufit.tensors.spec import Array
+
+
+class Declined(Exception):
+    """The message says why."""
+
+
+def need(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise Declined(otherwise)
+
+
+def need_shape(value: ir.Value | None) -> tuple[int, ...]:
+    shape = static_shape(value)
+    if shape is None:
+        raise Declined("its equivalent form needs fixed shapes; pin them with --shape")
+    return shape
+
+
+def need_constant(value: ir.Value | None) -> Array:
+    array = constant(value)
+    if array is None:
+        raise Declined(f"its equivalent form needs a constant for {value and value.name!r}")
+    return array
+
+
+def need_rank(value: ir.Value | None) -> int:
+    if value is None or value.shape is None:
+        raise Declined("its equivalent form needs a known rank; pin the shapes with --shape")
+    return len(value.shape)

@@ -1,0 +1,1 @@
+"""The one plain form that each model is brought into."""

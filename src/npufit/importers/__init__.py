@@ -1,1 +1,0 @@
-"""Models from other frameworks, and operators outside ONNX, as standard ONNX."""

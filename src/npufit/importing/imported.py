@@ -1,0 +1,158 @@
+"""A model of any framework as an ONNX file, with the framework itself as its reference."""
+
+import copy
+import importlib.util
+import inspect
+import json
+import os
+import sys
+import tempfile
+import warnings
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from npufit import progress
+from npufit.arguments import Shapes
+from npufit.backends.worker import Job, JobDied, JobError
+from npufit.errors import NpufitError, summary
+from npufit.importing.formats import kind_of
+from npufit.importing.pytorch_job import Exported
+from npufit.tensors.archive import read_arrays, read_npz, write_npz
+from npufit.tensors.samples import Inputs, sample_files
+from npufit.tensors.spec import Sample, as_array
+
+_NEEDS = {"tensorflow": ("tensorflow", "tf2onnx"), "torch": ("torch", "onnxscript")}
+
+
+@dataclass(frozen=True)
+class Framework:
+    name: str
+    run: Callable[[Sample], Sample]
+    # A TensorFlow graph's own devices by node, and its colocation groups.
+    pins: dict[str, str] = field(default_factory=dict)
+    groups: Sequence[Sequence[str]] = ()
+    # What the user calls some of the ONNX file's tensors.
+    names: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Imported:
+    name: str
+    onnx: Path
+    # What the user gave, if it is not the ONNX file.
+    files: tuple[Path, ...] = ()
+    framework: Framework | None = None
+
+
+def import_model(
+    model: object, shapes: Shapes | None, outputs: Sequence[str], inputs: Inputs | None
+) -> Imported:
+    if not isinstance(model, str | os.PathLike):
+        return _from_module(model, shapes, inputs)
+    kind, path = kind_of(Path(model))
+    if kind == "onnx":
+        return Imported(path.name, path)
+    extra, name = ("torch", "PyTorch") if kind == "pt2" else ("tensorflow", "TensorFlow")
+    _require_extra(extra, f"{path} is a {name} model")
+    progress.step(f"converting it from {name}")
+    job = Job(Path(sys.executable), Path(__file__).with_name(f"{name.lower()}_job.py"))
+    worker = _Worker(job, name)
+    sizes = {key: [*map(int, each)] for key, each in (shapes or {}).items()}
+    try:
+        job.call(
+            "convert",
+            file=str(path.absolute()),
+            kind=kind,
+            shapes=sizes,
+            outputs=[*outputs],
+            paths=sys.path,
+        )
+    except (JobError, JobDied) as error:
+        cure = f" Check that it loads in this version of {name}, and save it again."
+        cure *= getattr(error, "kind", None) != "Mistake"
+        raise NpufitError(f"cannot convert {path}: {summary(error).rstrip('.')}.{cure}") from error
+    facts = json.loads((job.folder / "facts.json").read_bytes())
+    groups = [[leader, *rest] for leader, rest in facts.get("groups", {}).items()]
+    files = sorted(each for each in path.rglob("*") if each.is_file()) if path.is_dir() else [path]
+    framework = Framework(name, worker.run, facts.get("pins", {}), groups, facts.get("names", {}))
+    return Imported(path.resolve().name, job.folder / "model.onnx", tuple(files), framework)
+
+
+def _require_extra(extra: str, subject: str) -> None:
+    if missing := [each for each in _NEEDS[extra] if importlib.util.find_spec(each) is None]:
+        raise NpufitError(
+            f"{subject}, and {missing[0]} is not installed. Install the extra npufit[{extra}]: "
+            f"in npufit's clone, pip install '.[{extra}]'"
+        )
+
+
+class _Worker:
+    """Its job, and the ONNX file in the job's folder, last as long as it does."""
+
+    def __init__(self, job: Job, name: str) -> None:
+        self._job, self._name = job, name
+        weakref.finalize(self, job.close)
+
+    def run(self, sample: Sample) -> Sample:
+        folder = self._job.folder
+        write_npz(
+            folder / "in.npz", {str(place): each for place, each in enumerate(sample.values())}
+        )
+        try:
+            self._job.call("run", names=[*sample])
+        except (JobError, JobDied) as error:
+            raise NpufitError(f"{self._name}: {summary(error)}") from error
+        names = json.loads((folder / "out.json").read_bytes())
+        return dict(zip(names, read_npz(folder / "out.npz").values(), strict=True))
+
+
+def _from_module(model: Any, shapes: Shapes | None, inputs: Inputs | None) -> Imported:
+    torch, name = sys.modules.get("torch"), type(model).__name__
+    if torch is None or not isinstance(model, torch.nn.Module | torch.export.ExportedProgram):
+        raise NpufitError(f"the model is a {name}. Give a model's path, or a torch.nn.Module.")
+    _require_extra("torch", "the model is a PyTorch module")
+    progress.step("converting it from PyTorch")
+    scratch = tempfile.TemporaryDirectory(prefix="npufit-")
+    file = Path(scratch.name) / "model.onnx"
+    examples = _examples(model, shapes, inputs) if isinstance(model, torch.nn.Module) else {}
+    try:
+        with warnings.catch_warnings(), progress.silenced("torch.onnx"):
+            warnings.simplefilter("ignore")
+            if examples:
+                # A copy, as the user's module stays in its own mode and on its own device.
+                module = copy.deepcopy(model).cpu().eval()
+                model = torch.export.export(
+                    module, (), {n: torch.tensor(a) for n, a in examples.items()}
+                )
+            exported = Exported(model, file)
+    except Exception as error:  # its errors share no base class
+        raise NpufitError(
+            f"PyTorch cannot export {name}: {summary(error)}. Make torch.export.export work on it."
+        ) from error
+    weakref.finalize(exported, scratch.cleanup)
+    return Imported(name, file, (), Framework("PyTorch", exported.run))
+
+
+def _examples(module: Any, shapes: Shapes | None, inputs: Inputs | None) -> Sample:
+    """Arrays for the parameters of `forward`, from the first sample or else from the shapes."""
+    names = [*inspect.signature(module.forward).parameters]
+    first: Any = inputs[0] if isinstance(inputs, list | tuple) and inputs else inputs
+    if isinstance(first, str | os.PathLike):
+        files = [each for each in sample_files(first) if each.suffix in (".npy", ".npz")]
+        first = read_arrays(files[0]) if files else None
+    if first is not None and not hasattr(first, "items"):
+        first = {names[0]: first}
+    arrays = {name: as_array(each) for name, each in (first or {}).items()}
+    for name, sizes in (shapes or {}).items():
+        arrays[name] = np.zeros(sizes, arrays[name].dtype if name in arrays else np.float32)
+    if not arrays or not {*arrays} <= {*names}:
+        raise NpufitError(
+            f"a module needs inputs or shapes, by the names of forward's "
+            f"parameters ({', '.join(names)}), as inputs={{{names[0]!r}: array}}."
+        )
+    return {n: a.astype(np.float32) if a.dtype == np.float64 else a for n, a in arrays.items()}

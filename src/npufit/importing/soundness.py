@@ -1,0 +1,33 @@
+"""Refusing a model in which a node cannot take its own inputs."""
+
+import numpy as np
+import onnx_ir as ir
+
+from npufit.errors import NpufitError
+from npufit.graph.lineage import origins
+from npufit.graph.queries import given, spec_of, static_shape, subgraphs
+from npufit.graph.shapes import objection
+from npufit.graph.stepwise import evaluate
+from npufit.tensors.spec import show_shape
+
+
+def require_consistent(model: ir.Model, name: str) -> None:
+    """`model` is simplified. onnxruntime has the last word, as it takes more than ONNX does."""
+    for node in model.graph:
+        inputs = [each for each in given(node.inputs) if each.const_value is None]
+        shapes = [static_shape(each) for each in inputs]
+        if not (reason := objection(node)) or None in shapes or any(subgraphs(node)):
+            continue
+        ones = {
+            value: np.ones(shape or (), spec_of(value).dtype)
+            for value, shape in zip(inputs, shapes, strict=True)
+        }
+        try:
+            evaluate(model, node, ones)
+        except NpufitError as error:
+            seen = ", ".join(show_shape(static_shape(each)) for each in given(node.inputs))
+            raise NpufitError(
+                f"node {origins(node)[0]!r} ({node.op_type}) of {name} cannot run on inputs "
+                f"{seen}: {reason}. Check any --shape, end the model before it with --outputs, "
+                "or export the model again."
+            ) from error

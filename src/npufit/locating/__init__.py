@@ -1,1 +1,0 @@
-"""Finding the first layer at which another run leaves the original, and why."""

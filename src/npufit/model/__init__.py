@@ -1,1 +1,0 @@
-"""Loading, normalising, editing and running ONNX graphs."""

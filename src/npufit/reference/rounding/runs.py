@@ -1,0 +1,189 @@
+"""The floor, measured: the original run node by node, exactly and rounded."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import TypeGuard
+
+import numpy as np
+import onnx_ir as ir
+
+from npufit import progress
+from npufit.errors import NpufitError
+from npufit.graph.cut import upstream
+from npufit.graph.queries import constant, is_constant, name_of, reads
+from npufit.graph.simplifying.dequantize import output_scales
+from npufit.graph.stepwise import Stepper, Tensors, feed, last_reads
+from npufit.reference.rounding.decisions import decided, decides, deciding_inputs
+from npufit.reference.rounding.near_ties import leeway_of, tail_of
+from npufit.reference.rounding.ways import Extent, Way, extent_of, ways_of
+from npufit.runtime.stream import shown_outputs
+from npufit.tensors.spec import Array, Sample
+from npufit.verdict.floor import Leeway
+
+
+def _is_float(array: object) -> TypeGuard[Array]:
+    return isinstance(array, np.ndarray) and array.dtype.kind == "f" and bool(array.size)
+
+
+class MeasuredFloor:
+    """Decisions are taken as in the exact run, so that a flipped near-tie does not lift the floor.
+
+    Where onnxruntime cannot run the nodes one by one, only the least floor holds.
+
+    With `state`, from inputs to outputs, the samples are steps of streams that begin at `starts`.
+    A rounded run then feeds on its own state, so the floor holds the drift of rounding.
+
+    `known` has the model's exact outputs for some samples, and may still grow.
+    """
+
+    def __init__(
+        self,
+        model: ir.Model,
+        samples: Sequence[Sample],
+        precision: str,
+        state: Mapping[str, str] | None = None,
+        starts: Sequence[int] = (0,),
+        kernel_errors: Mapping[str, float] | None = None,
+        known: Mapping[int, Sample] | None = None,
+        underflow: bool = True,
+    ) -> None:
+        by_name = {name_of(each): each for each in model.graph.outputs}
+        self._state = {
+            e: by_name[state[name_of(e)]] for e in model.graph.inputs if state and e.name in state
+        }
+        self._shown = [by_name[name] for name in shown_outputs(by_name, [*(state or {}).values()])]
+        # int8 needs the ranges of a run, and in fp32 the order of a sum is part of the floor.
+        self._known = {} if known is None or precision in ("int8", "fp32") else known
+        self._starts = starts
+        # For each way, the last step that it ran and the state that this left.
+        self._carried: dict[int, tuple[int, Tensors]] = {}
+        self.precision, self._samples, self._graph = precision, samples, model.graph
+        self._stepper, self._nodes = Stepper(model), upstream(model.graph.outputs)
+        self._extents: dict[ir.Value, Extent] = {}
+        self._ways = ways_of(precision, self._extents, kernel_errors or {}, underflow)
+        self._noises: dict[tuple[int, int], Sample] = {}
+        self._leeways: dict[int, Leeway] = {}
+        self._said: set[str] = set()
+        self._exacts: dict[int, Tensors] = {}
+        self._weights: tuple[Way | None, dict[tuple[ir.Node, ir.Value], Array]] = (None, {})
+
+    def noise(self, draw: int, sample: int) -> Sample | None:
+        try:
+            return self._noise(draw, sample) if draw < len(self._ways) else None
+        except NpufitError:
+            return None
+
+    def leeway(self, sample: int) -> Leeway:
+        if sample not in self._leeways and self._tail:
+            self._say("looking for near-ties in the original")
+            needed = {each for node in self._tail for each in reads(node) if not is_constant(each)}
+            try:
+                exact = self._run(sample, {*needed, *self._graph.outputs})
+                rounded = self._rounded(sample, needed, 0)
+                self._leeways[sample] = leeway_of(
+                    self._graph, self._tail, exact, rounded, self._stepper.evaluate, self.precision
+                )
+            except NpufitError:
+                self._leeways[sample] = Leeway()
+        return self._leeways.get(sample, Leeway())
+
+    def _say(self, step: str) -> None:
+        if step not in self._said:
+            self._said.add(step)
+            progress.step(step)
+
+    @cached_property
+    def _tail(self) -> list[ir.Node]:
+        return tail_of(self._nodes)
+
+    def _noise(self, draw: int, sample: int) -> Sample:
+        if (draw, sample) not in self._noises:
+            self._say(f"measuring what {self.precision} rounding does to the original")
+            rounded = self._rounded(sample, set(self._graph.outputs), draw)
+            exact = dict(self._exact(sample))
+            for each in self._shown:
+                if scales := output_scales(each):
+                    exact[each], rounded[each] = (
+                        e[each] * np.float32(scales[0]) for e in (exact, rounded)
+                    )
+            with np.errstate(invalid="ignore", over="ignore"):
+                self._noises[draw, sample] = {
+                    name_of(each): np.nan_to_num(rounded[each] - exact[each], posinf=0, neginf=0)
+                    for each in self._shown
+                    if _is_float(exact[each]) and rounded[each].shape == exact[each].shape
+                }
+        return self._noises[draw, sample]
+
+    def _exact(self, sample: int) -> Tensors:
+        """The outputs and the decisions. On the way it notes the ranges."""
+
+        def note(value: ir.Value, array: Array) -> Array:
+            self._extents.setdefault(value, ([], array.size))[0].append(extent_of(array))
+            return array
+
+        if sample not in self._exacts:
+            kept = {each for node in self._nodes if decides(node) for each in decided(node)}
+            outputs, known = self._graph.outputs, self._known.get(sample, {})
+            if not kept and all(each.name in known for each in outputs):
+                return {each: known[name_of(each)] for each in outputs}
+            kept.update(outputs)
+            self._exacts[sample] = self._run(
+                sample, kept, note if self.precision == "int8" else None
+            )
+        return self._exacts[sample]
+
+    def _rounded(self, sample: int, kept: set[ir.Value], draw: int) -> Tensors:
+        for each in range(len(self._samples)) if self.precision == "int8" else ():
+            self._exact(each)
+        way = self._ways[draw]
+        if not self._state:
+            return self._run(sample, kept, way.result, way)
+        start = max(each for each in self._starts if each <= sample)
+        last, state = self._carried.get(draw, (-1, {}))
+        if not start <= last < sample:
+            last, state = start - 1, {}
+        for step in range(last + 1, sample + 1):
+            made = self._run(step, {*kept, *self._state.values()}, way.result, way, state)
+            # A merged decoder gives an empty tensor for a cache that stays as it is.
+            state = state | {v: made[each] for v, each in self._state.items() if made[each].size}
+        self._carried[draw] = sample, state
+        return made
+
+    def _run(
+        self,
+        sample: int,
+        kept: set[ir.Value],
+        result: Callable[[ir.Value, Array], Array] | None = None,
+        way: Way | None = None,
+        state: Tensors | None = None,
+    ) -> Tensors:
+        def passed(made: Tensors) -> Tensors:
+            return {v: result(v, a) if result and _is_float(a) else a for v, a in made.items()}
+
+        exact = self._exact(sample) if way else {}
+        tensors = passed(feed(self._graph, self._samples[sample]) | (state or {}))
+        spent = last_reads(self._nodes, kept)
+        for node in self._nodes:
+            operands = {each: tensors[each] for each in reads(node) if each in tensors}
+            made = self._stepper.evaluate(node, operands | self._weights_of(node, way))
+            if way and decides(node) and deciding_inputs(node, operands):
+                made |= {each: exact[each] for each in decided(node)}
+            tensors |= passed(made)
+            for value in spent.get(node, ()):
+                tensors.pop(value, None)
+        constants = {
+            each: each.const_value.numpy() for each in kept if each.const_value is not None
+        }
+        return constants | {each: tensors[each] for each in kept if each in tensors}
+
+    def _weights_of(self, node: ir.Node, way: Way | None) -> Tensors:
+        """Those of one way are kept, for its next sample."""
+        if way is None:
+            return {}
+        if self._weights[0] is not way:
+            self._weights = way, {}
+        known = self._weights[1]
+        for value in reads(node):
+            if (node, value) not in known and _is_float(array := constant(value)):
+                known[node, value] = way.weight(node, value, array)
+        return {each: known[node, each] for each in reads(node) if (node, each) in known}

@@ -1,0 +1,102 @@
+"""`--state`: the original over many steps, feeding on its own state."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+
+import numpy as np
+
+from npufit import progress
+from npufit.analysis.state import require_state
+from npufit.arguments import Tasks
+from npufit.errors import NpufitError
+from npufit.graph.queries import specs_of
+from npufit.graph.shapes import size_in_bytes
+from npufit.importing.source import Source
+from npufit.reference.original import Original
+from npufit.reference.reference import MOST_SAMPLES, Reference, answers_of, reference_to
+from npufit.reference.samples import completed, sample_specs, seeded
+from npufit.reference.screening import most_informative
+from npufit.tensors.compare import Answer
+from npufit.tensors.samples import Inputs, read_samples, sample_notices
+from npufit.tensors.selection import Selection
+from npufit.tensors.spec import Sample, optional
+
+# The floor runs each node of each step several times, and all the steps are held in memory.
+_FEWEST_STEPS, _SEEDED_STEPS, _MOST_STEPS = 32, 128, 1000
+_MOST_NODE_RUNS, _MOST_BYTES = 60_000, 1 << 29
+
+
+def stream_references(
+    source: Source, state: Mapping[str, str], inputs: Inputs | None, task: Tasks | None
+) -> tuple[Reference, Reference]:
+    """For single calls on the states that really occur, and for the whole stream."""
+    graph = source.simplified.graph
+    require_state(graph, state)
+    size = sum(size_in_bytes(each) or 0 for each in (*graph.inputs, *graph.outputs))
+    affordable = min(_MOST_NODE_RUNS // max(len(graph), 1), _MOST_BYTES // max(size, 1))
+    most = min(max(affordable, _FEWEST_STEPS), _SEEDED_STEPS if inputs is None else _MOST_STEPS)
+    given = list(islice(_steps(source, state, inputs, most), most + 1))
+    is_longer = inputs is not None and len(given) > most
+    notices = [
+        f"the first {most:,} steps of --inputs are compared as a stream, and the most unusual "
+        "of all steps one by one"
+    ] * is_longer
+    notices += sample_notices(inputs, source.camera)
+    if inputs is None:
+        notices.append("the steps are random values; to verify on real ones, give --inputs")
+    elif len(given) < _FEWEST_STEPS:
+        notices.append(
+            f"--inputs holds too few steps to show drift, so they are repeated to {_FEWEST_STEPS}"
+        )
+        given = [given[step % len(given)] for step in range(_FEWEST_STEPS)]
+    progress.step(f"running the original for {min(len(given), most):,} steps")
+    original, samples, answers = Original(source), list[Sample](), list[Answer]()
+    carried = {name: given[0][name] for name in state}
+    for step in given[:most]:
+        samples.append(step | carried)
+        answers += answers_of(original, samples[-1:], seeded=inputs is None)
+        carried = {name: answers[-1].outputs[result] for name, result in state.items()}
+        for name, array in carried.items():
+            if array.shape != given[0][name].shape:
+                raise NpufitError(
+                    f"--state: {state[name]!r} comes out as {list(array.shape)}, and {name!r} "
+                    f"takes {list(given[0][name].shape)}. If it grows, give --max-length."
+                )
+    notices += original.basis()
+    whole = reference_to(
+        source, samples, answers, notices, task, seeded=inputs is None, state=state
+    )
+    steps = Selection.of_all(samples.__iter__)
+    few = steps.spread(MOST_SAMPLES)
+    if is_longer:
+        read = partial(_carried, original, source, state, inputs)
+        few = Selection(read, sorted(most_informative(source.simplified, read, MOST_SAMPLES)))
+    chosen, is_seeded = list(few), inputs is None
+    own = answers_of(original, chosen, seeded=is_seeded)
+    calls = reference_to(source, chosen, own, notices, task, seeded=is_seeded)
+    return replace(calls, calibration=steps, varied=False), whole
+
+
+def _carried(
+    original: Original, source: Source, state: Mapping[str, str], inputs: Inputs | None
+) -> Iterator[Sample]:
+    """Each step with the state that the original has there."""
+    carried: Sample = {}
+    for step in _steps(source, state, inputs, 0):
+        yield (sample := step | carried)
+        outputs = answers_of(original, [sample], seeded=False)[0].outputs
+        carried = {name: outputs[result] for name, result in state.items()}
+
+
+def _steps(
+    source: Source, state: Mapping[str, str], inputs: Inputs | None, count: int
+) -> Iterator[Sample]:
+    """Each has a state, of which only the first step's counts."""
+    own = [each for each in specs_of(source.simplified.graph.inputs) if each.name in state]
+    zeros = {each.name: np.zeros(each.static_shape or (), each.dtype) for each in own}
+    if inputs is None:
+        return (each | zeros for each in seeded(source, count))
+    specs = optional(sample_specs(source), state)
+    return completed(source, (zeros | each for each in read_samples(inputs, specs, source.camera)))

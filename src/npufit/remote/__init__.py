@@ -1,0 +1,1 @@
+"""Work on other machines: boards over ssh and adb, and Dask."""

@@ -1,1 +1,0 @@
-"""A file for each command, and a folder for each group of steps that they share."""

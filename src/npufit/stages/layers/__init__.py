@@ -1,1 +1,0 @@
-"""Holding another run against the original, layer by layer."""

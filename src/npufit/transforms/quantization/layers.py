@@ -1,0 +1,72 @@
+"""Which nodes of a float model compute in integers, and which tensors that rounds."""
+
+from collections.abc import Iterable
+
+import onnx_ir as ir
+
+from npufit.graph.queries import given, is_constant, made_by, operator_of, sole_consumer
+
+WEIGHT_STEPS = 127
+CONVOLUTIONS, PRODUCTS = ("Conv",), ("Gemm", "MatMul")
+# These gain nothing by integers, but spare the Convs around them a way through floats.
+_BETWEEN_CONVOLUTIONS = frozenset(
+    {"Add", "AveragePool", "Clip", "Concat", "Flatten", "GlobalAveragePool", "LeakyRelu"}
+    | {"MaxPool", "Mul", "Relu", "Reshape", "Resize", "Sigmoid", "Slice", "Split", "Squeeze"}
+    | {"Transpose", "Unsqueeze"}
+)
+
+
+def has_weights(node: ir.Node) -> bool:
+    if operator_of(node) not in (*CONVOLUTIONS, *PRODUCTS):
+        return False
+    data, *weights = given(node.inputs)
+    if node.op_type == "MatMul" and len(weights[0].shape or ()) != 2:
+        return False  # the engines have no scale for each channel of a stack of matrices
+    return (
+        data.dtype == ir.DataType.FLOAT and not is_constant(data) and all(map(is_constant, weights))
+    )
+
+
+def float_inputs(node: ir.Node) -> list[ir.Value]:
+    return [each for each in given(node.inputs) if _is_float_data(each)]
+
+
+def _is_float_data(value: ir.Value) -> bool:
+    return value.dtype == ir.DataType.FLOAT and not is_constant(value)
+
+
+def integer_nodes(graph: ir.Graph) -> list[ir.Node]:
+    """A product takes integers and gives floats, so a transformer stays float between them."""
+    nodes, integers = [], set[ir.Value]()
+    for node in graph:
+        data = float_inputs(node)
+        follows = operator_of(node) in _BETWEEN_CONVOLUTIONS and data and integers.issuperset(data)
+        if follows or has_weights(node):
+            nodes.append(node)
+            integers.update(() if node.op_type in PRODUCTS else node.outputs)
+    return nodes
+
+
+def tensors_of(nodes: Iterable[ir.Node]) -> list[ir.Value]:
+    tensors = (each for node in nodes for each in given([*node.inputs, *node.outputs]))
+    return list(dict.fromkeys(filter(_is_float_data, tensors)))
+
+
+def rounded_tensors(nodes: Iterable[ir.Node], *, float_products: bool) -> list[ir.Value]:
+    """Without those that a Relu or Clip bounds before they are rounded."""
+    nodes = list(nodes)
+    read = {each for node in nodes for each in float_inputs(node)}
+    return [
+        value
+        for value in tensors_of(nodes)
+        if not ((reader := sole_consumer(value)) and reader.op_type in ("Clip", "Relu"))
+        if value in read or not (float_products and made_by(value, *PRODUCTS))
+    ]
+
+
+def around(value: ir.Value) -> list[ir.Node]:
+    """The nodes that need a higher precision for this tensor not to be rounded."""
+    nodes = [*filter(None, [value.producer()]), *value.consumers()]
+    bound = made_by(value, "Clip", "Relu")
+    before = given(bound.inputs)[0].producer() if bound else None
+    return [before, *nodes] if before else nodes

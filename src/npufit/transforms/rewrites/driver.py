@@ -1,0 +1,334 @@
+"""Trying rules where findings ask for them, and keeping those that are equal and better."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field, replace
+
+import onnx_ir as ir
+
+from npufit.analysis.indices import Span
+from npufit.analysis.ranges import Ranges
+from npufit.errors import NpufitError
+from npufit.graph.declined import Declined, need
+from npufit.graph.edit import Editor
+from npufit.graph.lineage import origins
+from npufit.graph.opsets.convert import WORKING_OPSET
+from npufit.graph.queries import operator_of, opset_of
+from npufit.graph.views import is_input_cast, is_output_cast
+from npufit.profiles.assess import CODES, EDGE_CODES, EDGE_SHAPES, Assessor
+from npufit.profiles.constants import HUGE_FILL, LOST_FLOOR
+from npufit.profiles.overflow import AT_AN_EDGE, OVERFLOW, overflow
+from npufit.results import Cost, Finding, Rewrite, weight
+from npufit.transforms.rewrites.alternatives import keep_apart
+from npufit.transforms.rewrites.assumptions import Assumptions
+from npufit.transforms.rewrites.attempt import Attempt
+from npufit.transforms.rewrites.duplicates import merge_duplicates
+from npufit.transforms.rewrites.equality import apply_if_equal
+from npufit.transforms.rewrites.proposal import Proposal
+from npufit.transforms.rewrites.rule import Rule, all_rules
+from npufit.transforms.rewrites.speed import prelu_by_convolutions
+
+# A finding about a node's readers does not show in a draft, so a rule can seem to cure it forever.
+_MOST_ROUNDS = 32
+# These give wrong answers beyond the samples, so a cure is worth a CPU layer, and any time.
+OUT_OF_RANGE = frozenset({AT_AN_EDGE, HUGE_FILL, LOST_FLOOR})
+REQUEST, ASKS = "NF700", "asks the compiler to put it on the NPU, by a setting"
+WRITTEN_OUT, WRITES_OUT = "NF702", "writes it out in plain operators"
+AT_EDGES, ADAPTS = "NF703", "lets the runtime change the shape or the type at the model's edge"
+
+
+@dataclass(frozen=True)
+class Permissions:
+    """A rule's code in `disabled` stops that rule; a finding's keeps every rule away from it."""
+
+    disabled: frozenset[str] = frozenset()
+    approximate: bool = False
+    # Nodes of the user's file at which the compiler found the rewrites worse than the original.
+    taken_back: frozenset[str] = frozenset()
+    # Whether a setting of the compiler can stand in for a rewrite, as it can in a build.
+    requests: bool = False
+    # Whether the runtime may reshape and cast the inputs and outputs.
+    edges: bool = False
+    # Whether the runtime refuses an index outside its table.
+    checks_indices: bool = False
+    # By input: the bounds outside which the original fails.
+    known: Mapping[str, Span] = field(default_factory=dict)
+    # The masks that a bundle's domain may bound, with what their samples hold.
+    masks: Mapping[str, Span] = field(default_factory=dict)
+    # Nodes of the user's file at which an edge sample has left the chip's range.
+    out_of_range: frozenset[str] = frozenset()
+
+    def in_a_build(self) -> "Permissions":
+        return replace(self, edges=AT_EDGES not in self.disabled, checks_indices=True)
+
+
+@dataclass(frozen=True)
+class _Weighed:
+    proposal: Proposal
+    record: Rewrite
+    before: list[Finding]
+    after: list[Finding]
+
+    @property
+    def is_milder(self) -> bool:
+        return self.cures_a_range or weight(self.after) < weight(self.before)
+
+    @property
+    def cures_a_range(self) -> bool:
+        refuses = any(each.verdict in ("refused", "wrong") for each in self.after)
+        return bool(OUT_OF_RANGE.intersection(self.proposal.rule.asked_by)) and not refuses
+
+
+def permissions(disable_rules: Iterable[str], *, approximate: bool) -> Permissions:
+    codes = [disable_rules] if isinstance(disable_rules, str) else disable_rules
+    disabled = frozenset(code.upper() for code in codes)
+    for code in sorted(
+        disabled
+        - {
+            *(each.code for each in (*all_rules(), keep_apart, prelu_by_convolutions)),
+            *CODES,
+            OVERFLOW,
+            *OUT_OF_RANGE,
+            REQUEST,
+            WRITTEN_OUT,
+            AT_EDGES,
+        }
+    ):
+        raise NpufitError(f"--disable-rule: there is no {code}. `npufit explain` lists the codes.")
+    return Permissions(disabled, approximate)
+
+
+class Driver:
+    """`fp16` says whether the target's arithmetic ends where fp16's does.
+
+    `obstacles` are findings at nodes that cannot go to the target's opset.
+    """
+
+    def __init__(
+        self,
+        model: ir.Model,
+        assessor: Assessor,
+        allowed: Permissions,
+        ranges: Ranges,
+        fp16: bool,
+        obstacles: Sequence[Finding] = (),
+    ) -> None:
+        self._obstacles = {(each.operator, each.nodes): each for each in obstacles}
+        self.requested: set[ir.Node] = set()
+        self._model, self._editor = model, Editor(model)
+        self._assessor, self._cost, self._allowed = assessor, assessor.cost, allowed
+        self._ranges, self._fp16 = ranges, fp16
+        self._rules: dict[str, list[Rule]] = defaultdict(list)
+        for each in all_rules() if opset_of(model) == WORKING_OPSET else ():
+            for operator in each.operators if each.code not in allowed.disabled else ():
+                self._rules[operator].append(each)
+        self._out_of_range = {n for n in model.graph if allowed.out_of_range & {*origins(n)}}
+        self.too_slow: dict[ir.Node, Rewrite] = {}
+        # By input: the bounds that the rewrites need, and the graph does not prove.
+        self.assumed: dict[str, Span] = {}
+
+    def foresee(self, *, rewritten: bool = False) -> list[Finding]:
+        """The model's findings, each with a rule that would cure it. The model is unchanged.
+
+        Once `rewritten`, the rules that have had their turn are not named again.
+        """
+        foreseen, cures = [], dict[ir.Node, str]()
+        at_edge = f"`npufit build` {ADAPTS} (rule {AT_EDGES})"
+        in_build = copy(self)
+        in_build._allowed = self._allowed.in_a_build()
+        for node in self._model.graph:
+            findings = self._findings(node)
+            if node not in cures:
+                cures |= self._cures(node, findings, "fix", rewritten=rewritten)
+            if node not in cures and findings and not rewritten:
+                cures |= in_build._cures(node, in_build._findings(node), "build", rewritten=False)
+            if node not in cures and not rewritten and self._request(node):
+                cures[node] = f"`npufit build` {ASKS} (rule {REQUEST})"
+            foreseen += [
+                (node, replace(each, fix=at_edge) if _runtime_cures(node, each) else each)
+                for each in findings
+            ]
+        # An obstacle can lie in a subgraph, or in what an operator expands to.
+        placed = {finding for _, finding in foreseen}
+        rest = [each for each in self._obstacles.values() if each not in placed]
+        if rewritten and opset_of(self._model) == WORKING_OPSET:
+            rest = []  # rules have cured these, or the conversion will name them again
+        return rest + [replace(found, fix=cures.get(node, found.fix)) for node, found in foreseen]
+
+    def _cures(
+        self, node: ir.Node, findings: list[Finding], command: str, *, rewritten: bool
+    ) -> dict[ir.Node, str]:
+        for weighed in self._improvements(node, findings):
+            proposal, each = weighed.proposal, weighed.proposal.rule
+            if not (rewritten and self._permits(each)):
+                option = "" if each.exact else " --approximate"
+                cure = f"`npufit {command}{option}` {each.description} (rule {each.code})"
+                return dict.fromkeys([node, *proposal.removed_nodes], cure)
+        return {}
+
+    def rewrite(self) -> list[Rewrite]:
+        """Runs until nothing improves."""
+        made, own = list[Rewrite](), set(self._model.graph)
+        for _ in range(_MOST_ROUNDS):
+            fresh = [done for node in list(self._model.graph) if (done := self._rewrite(node))]
+            if not fresh:
+                break
+            made += fresh
+            self._model.graph.sort()  # a draft may read tensors that are made after its node
+            merge_duplicates(self._model.graph, own)
+        self._out_of_range.clear()  # the edge samples will tell what is left
+        return made
+
+    def _permits(self, each: Rule) -> bool:
+        return each.exact or self._allowed.approximate
+
+    def _findings(self, node: ir.Node) -> list[Finding]:
+        if obstacle := self._obstacles.get((node.op_type, origins(node))):
+            return [obstacle]
+        if node in self.requested:
+            return []
+        risk = overflow(node, self._ranges) if self._fp16 else None
+        found = self._assessor.findings(node)
+        if self._allowed.edges:
+            found = [each for each in found if not _runtime_cures(node, each)]
+        if node in self._out_of_range:
+            found.append(Finding(AT_AN_EDGE, "risk", origins(node), "", None, operator_of(node)))
+        return [*found, *filter(None, [risk, self._assessor.lost_constant(node)])]
+
+    def _rewrite(self, node: ir.Node) -> Rewrite | None:
+        if node.graph is None:
+            return None
+        if self._allowed.requests and (request := self._request(node)):
+            self.requested.add(node)
+            return request
+        for weighed in self._improvements(node, self._findings(node)):
+            if not self._permits(weighed.proposal.rule):
+                continue
+            error = apply_if_equal(weighed.proposal, self._model.opset_imports)
+            if error is not None:
+                self.too_slow.pop(node, None)
+                self.assumed |= weighed.proposal.attempt.integers.made
+                return replace(weighed.record, error=error)
+        return None
+
+    def _request(self, node: ir.Node) -> Rewrite | None:
+        findings, allowed = self._findings(node), self._allowed
+        if not self._assessor.on_request(node) or {each.verdict for each in findings} != {"cpu"}:
+            return None
+        if REQUEST in allowed.disabled or allowed.taken_back.intersection(origins(node)):
+            return None
+        costs = self._cost.estimate([node], [node]), self._cost.estimate([node])
+        return Rewrite(REQUEST, origins(node), ASKS, "cpu", True, None, None, *costs)
+
+    def _improvements(
+        self, node: ir.Node, findings: list[Finding], *, follow_ups: bool = True
+    ) -> Iterator[_Weighed]:
+        """Proposals with milder findings that are no slower. One that is not applied is discarded.
+
+        Those that need other rules after them come last, so that two rules never undo each other.
+        """
+        asking = [each for each in findings if each.verdict != "unknown"]
+        if not asking or any(each.code in self._allowed.disabled for each in asking):
+            return
+        if self._allowed.taken_back.intersection(origins(node)):
+            return
+        codes = {each.code for each in asking}
+        # A draft's results are no outputs yet and have no ranges, so any rule would seem to cure
+        # an edge or an overflow.
+        general = codes - EDGE_CODES - OUT_OF_RANGE - {OVERFLOW}
+        turns = [
+            (each, False)
+            for each in self._rules[operator_of(node)]
+            if (codes & {*each.asked_by} if each.asked_by else general)
+        ]
+        # Another rule would hide the constant that is out of range.
+        turns.sort(key=lambda turn: OUT_OF_RANGE.isdisjoint(turn[0].asked_by))
+        for each, followed in turns:
+            allowed = self._allowed
+            known = {**allowed.known, **self.assumed}
+            integers = Assumptions(known, allowed.masks, checks_indices=allowed.checks_indices)
+            attempt = Attempt(self._editor, node, self._ranges, self._assessor.precision, integers)
+            try:
+                weighed = self._weigh(Proposal.written(each, attempt), asking, followed=followed)
+                if weighed and weighed.is_milder:
+                    yield weighed
+                elif weighed and follow_ups and not followed:
+                    turns.append((each, True))
+            except Declined:
+                continue
+            finally:
+                attempt.discard()
+
+    def _weigh(
+        self, proposal: Proposal, asking: list[Finding], *, followed: bool
+    ) -> _Weighed | None:
+        """None: it only clears a CPU layer, and is slower."""
+        (before, old_cost), (after, new_cost) = map(
+            self._price, (proposal.removed_nodes, proposal.attempt.nodes)
+        )
+        node = proposal.attempt.node
+        if node.graph is None and node in proposal.removed_nodes:
+            before = before or asking  # a second draft reads its inputs too, which hides a pattern
+        need(before, "it leaves the node as it is")
+        if followed:
+            after, new_cost = self._followed_up(proposal, asking, after, new_cost)
+        record = Rewrite(
+            code=proposal.rule.code,
+            nodes=tuple(dict.fromkeys([*asking[0].nodes, *origins(*proposal.removed_nodes)])),
+            description=proposal.rule.description,
+            cures=max(before, key=lambda finding: weight([finding])).verdict,
+            exact=proposal.rule.exact,
+            valid_range=next(iter(proposal.attempt.covered.values()), None),
+            error=None,
+            cost_before=old_cost,
+            cost_after=new_cost,
+        )
+        weighed = _Weighed(proposal, record, before, after)
+        if weighed.cures_a_range:
+            return replace(weighed, record=replace(record, cures="risk"))
+        if weighed.is_milder and record.cures == "cpu" and new_cost.seconds > old_cost.seconds:
+            self.too_slow.setdefault(node, replace(record, declined="cost"))
+            return None
+        return weighed
+
+    def _followed_up(
+        self, proposal: Proposal, asking: list[Finding], findings: list[Finding], cost: Cost
+    ) -> tuple[list[Finding], Cost]:
+        """What a draft's findings and cost become, once the rules have had their turn at it."""
+        left, drafted, price = Counter(findings), set(proposal.attempt.nodes), self._cost.estimate
+        uncured = {(each.code, each.operator) for each in asking}
+        for node in proposal.attempt.nodes:
+            own = self._findings(node) if node in drafted else []
+            if not own or any((each.code, each.operator) in uncured for each in own):
+                continue
+            if self._allowed.requests and self._request(node):
+                left -= Counter(own)
+                cost = _changed(cost, price([node], [node]), price([node]))
+                continue
+            for each in self._improvements(node, own, follow_ups=False):
+                removed = each.proposal.removed_nodes
+                if self._permits(each.proposal.rule) and drafted.issuperset(removed):
+                    drafted -= set(removed)
+                    left = left - Counter(each.before) + Counter(each.after)
+                    cost = _changed(cost, each.record.cost_before, each.record.cost_after)
+                    break
+        return list(left.elements()), cost
+
+    def _price(self, nodes: Sequence[ir.Node]) -> tuple[list[Finding], Cost]:
+        found = {node: self._findings(node) for node in nodes}
+        on_cpu = {node for node in nodes if any(each.verdict == "cpu" for each in found[node])}
+        return [each for node in nodes for each in found[node]], self._cost.estimate(nodes, on_cpu)
+
+
+def _runtime_cures(node: ir.Node, finding: Finding) -> bool:
+    return finding.code in EDGE_SHAPES or is_input_cast(node) or is_output_cast(node)
+
+
+def _changed(cost: Cost, old: Cost, new: Cost) -> Cost:
+    return Cost(
+        cost.operations - old.operations + new.operations,
+        cost.bytes - old.bytes + new.bytes,
+        cost.cpu_round_trips - old.cpu_round_trips + new.cpu_round_trips,
+        cost.seconds - old.seconds + new.seconds,
+    )

@@ -1,0 +1,91 @@
+"""How far a proposal is from what it replaces, on that subgraph alone."""
+
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import onnx_ir as ir
+
+from npufit.analysis.integer_bounds import is_integer
+from npufit.analysis.random_samples import seeded_samples
+from npufit.graph.cut import excerpt
+from npufit.graph.io import to_proto
+from npufit.graph.lineage import origins, set_origins
+from npufit.graph.queries import name_of
+from npufit.tensors.compare import Answer
+from npufit.tensors.spec import Sample
+from npufit.transforms.rewrites.proposal import Proposal
+from npufit.verdict.floor import KnownFloor
+from npufit.verdict.judge import Standard, judge
+from npufit.verdict.sameness import Allowance
+from npufit.verdict.scale import LEAST_MASK
+
+_FLOAT32_ROUNDING, _FLOAT16_ROUNDING, _APPROXIMATION = 2e-5, 4e-3, 5e-3
+# The floor, as a share of those.
+_RESIDUE = 0.1
+
+
+def apply_if_equal(proposal: Proposal, opsets: dict[str, int]) -> float | None:
+    """Puts it into the graph and returns its error, unless that is too large."""
+    error = _error_if_equal(proposal, opsets)
+    if error is not None:
+        lineage = origins(proposal.attempt.node, *proposal.removed_nodes)
+        for new in proposal.attempt.nodes:
+            set_origins(new, lineage)
+        proposal.attempt.replace(proposal.results)
+    return error
+
+
+def _error_if_equal(proposal: Proposal, opsets: dict[str, int]) -> float | None:
+    """The largest error as a share of the output's range, or None if that is too large."""
+    olds, news = list(proposal.results), list(proposal.results.values())
+    old = excerpt(proposal.old_nodes, proposal.inputs, olds, opsets)
+    new = excerpt(proposal.attempt.nodes, proposal.inputs, news, opsets)
+    samples = seeded_samples(old.graph, 2, varied=True)
+    random = np.random.default_rng(0)
+    for value, (low, high) in proposal.attempt.covered.items():
+        for sample in samples:
+            seeded = sample[name_of(value)]
+            sample[name_of(value)] = random.uniform(low, high, seeded.shape).astype(seeded.dtype)
+    for value in filter(is_integer, proposal.inputs):
+        least, most = proposal.attempt.integers.bounds.of(value)
+        for sample in samples:
+            seeded = sample[name_of(value)]
+            sample[name_of(value)] = np.asarray(np.clip(seeded, least, most), seeded.dtype)
+    for name, sample in product(map(name_of, proposal.attempt.flags), samples):
+        sample[name] = np.asarray(sample[name] > 0, sample[name].dtype)
+    try:
+        wanted, got = _run(old, samples), _run(new, samples)
+    except Exception:  # what onnxruntime cannot run cannot be shown equal
+        return None
+    halves = any(value.dtype == ir.DataType.FLOAT16 for value in olds)
+    rounding = _FLOAT16_ROUNDING if halves else _FLOAT32_ROUNDING
+    tolerance = rounding if proposal.rule.exact else _APPROXIMATION
+    precision = "fp16" if halves else "fp32"
+    # With no near-ties in it, as an equal form takes the same decisions at a tie too.
+    floor = KnownFloor(precision, [[_residues(each, tolerance) for each in wanted]])
+    standard = Standard([*map(Answer, wanted)], {}, floor, precision, tolerance).within(tolerance)
+    if not proposal.rule.exact:
+        standard = replace(standard, allowance=Allowance(tolerance, tolerance))
+    outputs = judge(standard, got)
+    agrees = all(each.agrees for each in outputs)
+    return max(each.error or 0.0 for each in outputs) if agrees else None
+
+
+def _residues(outputs: Sample, tolerance: float) -> Sample:
+    """Where terms cancel, another order of the same sum leaves another share of the largest."""
+    floats = {name: each for name, each in outputs.items() if each.dtype.kind == "f"}
+    peaks = {
+        name: np.abs(each[np.isfinite(each) & (each > -LEAST_MASK)]).max(initial=0)
+        for name, each in floats.items()
+    }
+    share = _RESIDUE * tolerance
+    return {name: np.full(floats[name].shape, share * peaks[name], np.float32) for name in peaks}
+
+
+def _run(model: ir.Model, samples: list[Sample]) -> list[Sample]:
+    from npufit.runtime.onnxruntime_executor import open_session
+
+    session = open_session(to_proto(model).SerializeToString(), optimise=False)
+    runs = (session.run(None, sample) for sample in samples)
+    return [{str(index): array for index, array in enumerate(run)} for run in runs]

@@ -1,0 +1,301 @@
+"""Flags and small integers as floats, from the inputs to the nodes that use them."""
+
+import math
+from functools import partial, reduce
+
+import numpy as np
+import onnx_ir as ir
+
+from npufit.analysis.fills import FP16_LARGEST
+from npufit.analysis.integer_bounds import MOVES, is_integer
+from npufit.analysis.masks import is_mask
+from npufit.graph.axes import axes_of
+from npufit.graph.declined import need, need_constant, need_shape
+from npufit.graph.queries import COMPARISONS, attribute, constant, given, is_constant, made_by
+from npufit.graph.work import VIEWS, gathers_in_order
+from npufit.tensors.spec import Array
+from npufit.transforms.rewrites.attempt import MOST_NEW_WEIGHTS, Attempt
+
+LOGIC = ("And", "Not", "Or", "Xor")
+ARITHMETIC = ("Add", "Concat", "CumSum", "Mul", "ReduceSum", "Sub", "Where")
+_CARRY_NUMBERS = (*COMPARISONS, *LOGIC, *ARITHMETIC, *MOVES, "Cast")
+_KEEP_FINITE = (*MOVES, "Abs", "Add", "Cast", "Clip", "Concat", "GatherElements", "Mul", "Sub")
+# Twice this gain takes fp16's smallest number to 1.
+_GAIN = 4096.0
+
+
+def ramp(new: Attempt, x: ir.Value, low: float) -> ir.Value:
+    x = new.op("Clip", x, low, 1.0)
+    for _ in range(2):
+        x = new.op("Clip", new.op("Mul", x, _GAIN), low, 1.0)
+    return x
+
+
+def is_finite(value: ir.Value) -> bool:
+    """Whether it is built from matrix products, flags and finite constants alone."""
+    if (fixed := constant(value)) is not None:
+        return bool(np.isfinite(fixed).all())
+    if made_by(value, "Einsum", "MatMul") or not _is_float(value):
+        return True
+    node = made_by(value, "Where", *_KEEP_FINITE)
+    if (division := made_by(value, "Div")) and is_constant(division.inputs[1]):
+        node = division if need_constant(division.inputs[1]).all() else None
+    return node is not None and all(map(is_finite, given(node.inputs)))
+
+
+def _is_float(value: ir.Value) -> bool:
+    return bool(value.dtype and value.dtype.is_floating_point())
+
+
+def _stays_finite(constants: Array) -> bool:
+    """In fp16 too. Compilers know float32's extremes as masks, and put moderate values there."""
+    sizes = np.abs(constants)
+    return bool(((sizes <= FP16_LARGEST) | (sizes == np.finfo(np.float32).max)).all())
+
+
+class Numbers:
+    """With `floats`, it also takes comparisons of floats, which are not exact."""
+
+    def __init__(self, new: Attempt, *, floats: bool = False) -> None:
+        self._new, self._floats, self._integers = new, floats, new.integers
+        self._numbers: dict[ir.Value, ir.Value] = {}
+        self._opposites: dict[ir.Value, ir.Value] = {}
+
+    def replace_uses(self, start: ir.Value) -> dict[ir.Value, ir.Value]:
+        """The floats that are made from these integers or flags, and what stands for each."""
+        integers, results = [start], dict[ir.Value, ir.Value]()
+        for value in integers:
+            need(not value.is_graph_output(), "the integers are an output")
+            for node in [e for e in value.consumers() if e.graph is self._new.node.graph]:
+                output = node.outputs[0]
+                if _is_float(output):
+                    results[output] = results.get(output) or self.use(node)
+                else:
+                    need(node.op_type in _CARRY_NUMBERS, "another operator reads the integers")
+                    integers += [output] if output not in integers else []
+        need(results, "no floats are made from it")
+        return results
+
+    def use(self, node: ir.Node) -> ir.Value:
+        need(node.outputs[0].dtype == ir.DataType.FLOAT, "the result is no float32")
+        if node.op_type == "Cast":
+            return self._whole(given(node.inputs)[0])
+        need(node.op_type in ("Gather", "Where"), "the integers have another use")
+        return self._choice(node) if node.op_type == "Where" else self._lookup(node)
+
+    def number(self, value: ir.Value) -> ir.Value:
+        """It may be smaller than `value`, and broadcast to it."""
+        if value not in self._numbers:
+            self._numbers[value] = self._convert(value)
+        return self._numbers[value]
+
+    def _whole(self, value: ir.Value) -> ir.Value:
+        return self._expanded(self.number(value), value)
+
+    def _expanded(self, number: ir.Value, like: ir.Value) -> ir.Value:
+        shape = need_shape(like)
+        if math.prod(need_shape(number)) == math.prod(shape):
+            return self._new.reshape(number, shape)
+        return self._new.op("Expand", number, shape)
+
+    def negation(self, number: ir.Value) -> ir.Value:
+        if number in self._opposites:
+            return self._opposites[number]
+        made = self._new.op("Add", self._new.op("Mul", number, -1.0), 1.0)
+        self._opposites |= {number: made, made: number}
+        return made
+
+    def _choice(self, node: ir.Node) -> ir.Value:
+        new, (flag, *branches), terms = self._new, given(node.inputs), []
+        for branch, chosen in zip(branches, (True, False), strict=True):
+            # Zero times infinity is NaN, and a branch of data may hold one just where it is unused.
+            fixed = constant(branch)
+            sampled = self._floats and math.isfinite(
+                sum(new.ranges.get(branch.name or "", [math.inf]))
+            )
+            finite = (sampled or is_finite(branch)) if fixed is None else _stays_finite(fixed)
+            need(finite, "a branch may be infinite")
+            if fixed is None or fixed.any():
+                gate = self.number(flag) if chosen else self.negation(self.number(flag))
+                terms.append(
+                    new.op("Mul", gate, branch if _is_float(branch) else self.number(branch))
+                )
+        need(terms, "both branches are zero")
+        result = reduce(partial(new.op, "Add"), terms)
+        return self._expanded(result, node.outputs[0])
+
+    def _lookup(self, node: ir.Node) -> ir.Value:
+        """Each index becomes a channel of its own that is 1, and a Conv holds the table."""
+        new, table, indices = self._new, need_constant(node.inputs[0]), given(node.inputs)[1]
+        need(table.ndim and attribute(node, "axis", 0) % table.ndim == 0, "it picks no rows")
+        rows, count = len(table), math.prod(need_shape(indices))
+        held = 0 < rows - 1 <= new.largest_integer and self._is_exact(indices)
+        need(held, "the chip's numbers do not hold each index")
+        in_table = self._integers.bounds.within(indices, (-rows, rows - 1))
+        need(in_table, "an index past the table would give numbers, and no error")
+        need(count and np.abs(table).max(initial=0) <= FP16_LARGEST, "the table is not finite")
+        line = new.reshape(self._whole(indices), [1, 1, 1, count])
+        if self._integers.bounds.of(indices)[0] < 0:  # those count from the end
+            below = new.op("Clip", line, -1.0, 0.0)
+            line = new.op("Add", line, new.op("Mul", below, -float(rows)))
+        ones, places = np.ones((rows, 1, 1, 1), np.float32), np.arange(rows, dtype=np.float32)
+        distances = new.op("Abs", new.op("Conv", line, ones, -places, kernel_shape=[1, 1]))
+        chosen = new.op("Relu", self.negation(distances))
+        filters = table.reshape(rows, -1).T[..., None, None].copy()
+        columns = new.op("Conv", chosen, filters, kernel_shape=[1, 1])
+        picked = new.op("Transpose", columns, perm=[0, 3, 2, 1])
+        return new.reshape(picked, need_shape(node.outputs[0]))
+
+    def _convert(self, value: ir.Value) -> ir.Value:
+        new, node = self._new, made_by(value, *_CARRY_NUMBERS)
+        if (fixed := constant(value)) is not None:
+            need(self._is_exact(value), "the chip's numbers do not hold the constant")
+            return new.constant(fixed.astype(np.float32))
+        if node is None or (node.op_type == "Cast" and not self._keeps_values(node)):
+            return new.op("Cast", value, to=ir.DataType.FLOAT)
+        operator, (first, *rest) = node.op_type, given(node.inputs)
+        if operator == "Cast":
+            if value.dtype != ir.DataType.BOOL:
+                return self.number(first)
+            number = self._operand(first)
+            low, high = self._integers.bounds.of(first) if is_integer(first) else (-1, 1)
+            if 0 <= low <= high <= 1:
+                return number
+            return self._positive(number if low >= 0 else new.op("Abs", number), first)
+        if operator in COMPARISONS:
+            return self._compare(operator, first, rest[0])
+        if operator in MOVES:
+            return self._move(node)
+        if operator in ARITHMETIC:
+            return self._compute(node)
+        if operator == "Not":
+            return self.negation(self.number(first))
+        if operator == "And":
+            return self._product(node)
+        a, b = self._both(node)
+        if operator == "Or":
+            return new.op("Clip", new.op("Add", a, b), 0.0, 1.0)
+        return new.op("Abs", new.op("Sub", a, b))
+
+    def _product(self, node: ir.Node) -> ir.Value:
+        """Compilers drop a product with ones, and then miss the shape that it gave."""
+        for ones, other in (given(node.inputs), given(node.inputs)[::-1]):
+            if (fixed := constant(ones)) is not None and (fixed == 1).all():
+                return self.number(other)
+        return self._new.op("Mul", *self._both(node))
+
+    def _both(self, node: ir.Node) -> list[ir.Value]:
+        """A chip broadcasts one operand, and not each along another axis."""
+        numbers = [*map(self.number, given(node.inputs))]
+        shape = np.broadcast_shapes(*map(need_shape, numbers))
+        if shape not in map(need_shape, numbers) and math.prod(shape) <= MOST_NEW_WEIGHTS:
+            for place, fixed in enumerate(map(constant, numbers)):
+                if fixed is not None:
+                    numbers[place] = self._new.constant(np.broadcast_to(fixed, shape).copy())
+        return numbers
+
+    def _keeps_values(self, cast: ir.Node) -> bool:
+        source, dtype = given(cast.inputs)[0], cast.outputs[0].dtype
+        if dtype == ir.DataType.BOOL:
+            return True
+        if _is_float(source) or dtype is None or not dtype.is_integer():
+            return False
+        (low, high), limits = self._integers.bounds.of(source), np.iinfo(dtype.numpy())
+        return dtype == ir.DataType.INT64 or limits.min <= low <= high <= limits.max
+
+    def _is_exact(self, value: ir.Value) -> bool:
+        return self._integers.keep_within(value, self._new.largest_integer)
+
+    def _move(self, node: ir.Node) -> ir.Value:
+        new, (source, *rest) = self._new, given(node.inputs)
+        need(all(map(is_constant, rest)), "it moves them by the data")
+        if node.op_type == "Expand":
+            return self.number(source)
+        number, shape = self._whole(source), need_shape(node.outputs[0])
+        same_size = math.prod(shape) == math.prod(need_shape(source))
+        if node.op_type in VIEWS or (same_size and _keeps_order(node)):
+            return new.reshape(number, shape)
+        need(node.op_type != "GatherND", "it reorders")
+        return new.op(node.op_type, number, *node.inputs[1:], **node.attributes)
+
+    def _compute(self, node: ir.Node) -> ir.Value:
+        new, operands = self._new, given(node.inputs)
+        sums = node.op_type in ("CumSum", "ReduceSum")
+        tensors = [*node.outputs, *(operands[:1] if sums else operands)]
+        exact = (new.largest_integer > 1 and _only_counts(node)) or all(
+            map(self._is_exact, tensors)
+        )
+        need(exact, "the chip's numbers may not hold the integers")
+        if node.op_type == "Where":
+            return self._choice(node)
+        if node.op_type == "Mul":
+            return self._product(node)
+        if not sums:
+            numbers = map(self._whole, operands) if node.op_type == "Concat" else self._both(node)
+            return new.op(node.op_type, *numbers, **node.attributes)
+        number, shape = self._whole(operands[0]), need_shape(operands[0])
+        if node.op_type == "CumSum" and axes_of(node) == (len(shape) - 1,):
+            need(shape[-1] ** 2 <= MOST_NEW_WEIGHTS, "the matrix would be too large")
+            rows = new.reshape(number, [1, math.prod(shape[:-1]), shape[-1]])
+            return new.reshape(new.op("MatMul", rows, summing_matrix(node, shape[-1])), shape)
+        return new.op(node.op_type, number, *node.inputs[1:], **node.attributes)
+
+    def _operand(self, value: ir.Value) -> ir.Value:
+        """Of a comparison. Floats keep the order of larger integers, and int8 does not."""
+        if value.dtype == ir.DataType.FLOAT:
+            need(self._floats, "it compares floats")
+            return value
+        need(value.dtype and not _is_float(value), "it compares other floats")
+        need(self._new.largest_integer > 1 or self._is_exact(value), "int8 would round them")
+        return self.number(value)
+
+    def _positive(self, difference: ir.Value, of: ir.Value) -> ir.Value:
+        if of.dtype == ir.DataType.FLOAT:
+            return ramp(self._new, difference, 0.0)
+        return self._new.op("Clip", difference, 0.0, 1.0)
+
+    def _compare(self, operator: str, a: ir.Value, b: ir.Value) -> ir.Value:
+        # The integer after the largest exact one is rounded to it.
+        new, largest = self._new, max(self._new.largest_integer - 1, 1)
+        sides = sorted((a, b), key=self._integers.bounds.largest)
+        small = _is_float(a) or self._integers.keep_within(sides[0], largest)
+        need(small, "fp16 may round both")
+        difference = new.op("Sub", self._operand(a), self._operand(b))
+        if operator == "Equal":
+            difference = new.op("Abs", difference)
+        elif operator in ("Less", "GreaterOrEqual"):
+            difference = new.op("Mul", difference, -1.0)
+        result = self._positive(difference, a)
+        return result if operator in ("Greater", "Less") else self.negation(result)
+
+
+def _only_counts(node: ir.Node) -> bool:
+    """Whether it sums or multiplies masks for a Cast to float, which would round the result too."""
+    result, read = node.outputs[0], given(node.inputs)[: 1 + (node.op_type == "Mul")]
+    if node.op_type not in ("Mul", "ReduceSum") or is_integer(result, below=32):
+        return False
+    ends = [result]
+    for value in ends:
+        ends += [user.outputs[0] for user in value.consumers() if user.op_type in MOVES]
+    users = (user for value in ends for user in value.consumers() if user.graph is node.graph)
+    cast = all(
+        user.op_type in MOVES or (user.op_type == "Cast" and _is_float(user.outputs[0]))
+        for user in users
+    )
+    return cast and all(map(is_mask, read))
+
+
+def summing_matrix(cumsum: ir.Node, length: int) -> Array:
+    """Each column has ones for the values up to its own."""
+    triangle = np.triu(np.ones((length, length), np.float32), attribute(cumsum, "exclusive", 0))
+    return triangle.T.copy() if attribute(cumsum, "reverse") else triangle
+
+
+def _keeps_order(node: ir.Node) -> bool:
+    """Of a move that keeps the size. Exporters write a Reshape of a mask in these ways."""
+    if node.op_type == "Tile":
+        return True
+    if node.op_type != "Gather":
+        return gathers_in_order(node)
+    shape, indices = need_shape(node.inputs[0]), need_constant(node.inputs[1])
+    return np.array_equal(indices.ravel(), range(shape[attribute(node, "axis", 0)]))

@@ -1,0 +1,118 @@
+"""Activations in terms of the ones that an NPU has."""
+
+import onnx_ir as ir
+
+from npufit.analysis.floors import may_be_nan
+from npufit.graph.declined import Declined, need, need_constant, need_shape
+from npufit.graph.queries import attribute, given, is_constant, made_by, sole_consumer
+from npufit.profiles.assess import MOVES_AT_OUTPUT
+from npufit.transforms.rewrites.attempt import Attempt
+from npufit.transforms.rewrites.rule import rule
+
+_SELU_ALPHA, _SELU_GAMMA = 1.6732631921768188, 1.0507010221481323
+_ABOVE = {"Greater": True, "GreaterOrEqual": True, "Less": False, "LessOrEqual": False}
+
+
+@rule("NF520", "Celu Selu", "scales an Elu")
+def scaled_elu(new: Attempt) -> ir.Value:
+    """selu(x) = gamma elu(x), and celu(x) = alpha elu(x / alpha)."""
+    node = new.node
+    if node.op_type == "Selu":
+        elu = new.op("Elu", new.x, alpha=attribute(node, "alpha", _SELU_ALPHA))
+        return new.op("Mul", elu, attribute(node, "gamma", _SELU_GAMMA))
+    alpha = attribute(node, "alpha", 1.0)
+    need(alpha > 0, "alpha is not positive")
+    return new.op("Mul", new.op("Elu", new.op("Mul", new.x, 1 / alpha), alpha=1.0), alpha)
+
+
+@rule("NF521", "HardSwish Mish Softplus Softsign", "writes out its definition")
+def by_definition(new: Attempt) -> ir.Value:
+    """x hardsigmoid(x), x tanh(softplus(x)), relu(x) + log(1 + exp(-|x|)) and x / (1 + |x|)."""
+    x = new.x
+    if new.node.op_type == "HardSwish":
+        return new.op("Mul", x, new.op("HardSigmoid", x, alpha=1 / 6, beta=0.5))
+    if new.node.op_type == "Mish":
+        return new.op("Mul", x, new.op("Tanh", new.op("Softplus", x)))
+    if new.node.op_type == "Softplus":
+        small = new.op("Exp", new.negated(new.op("Abs", x)))
+        return new.op("Add", new.op("Relu", x), new.op("Log", new.op("Add", small, 1.0)))
+    return new.op("Div", x, new.op("Add", new.op("Abs", x), 1.0))
+
+
+@rule("NF522", " ".join(_ABOVE), "turns the choice into LeakyRelu or Max")
+def choice_as_activation(new: Attempt) -> dict[ir.Value, ir.Value]:
+    """Where(x > 0, a x, b x) is a LeakyRelu, and Where(a > b, a, b) is a Max."""
+    where = sole_consumer(new.node.outputs[0])
+    if where is None or where.op_type != "Where":
+        raise Declined("no Where follows")
+    sides, branches = given(new.node.inputs), given(where.inputs[1:])
+    if not _ABOVE[new.node.op_type]:
+        branches.reverse()
+    shape = need_shape(where.outputs[0])
+    if is_constant(where.inputs[2]):
+        need(not any(map(may_be_nan, sides)), "the Where would also replace a NaN")
+    if sides == branches:
+        return {where.outputs[0]: new.op("Max", *map(new.floats, sides))}
+    if sides == branches[::-1]:
+        negated = [new.negated(new.floats(side)) for side in sides]
+        return {where.outputs[0]: new.negated(new.op("Max", *negated))}
+    if is_constant(sides[0]):
+        sides, branches = sides[::-1], branches[::-1]
+    x = new.floats(sides[0])
+    need(not need_constant(sides[1]).any() and need_shape(x) == shape, "no comparison with zero")
+    above, below = (_slope(branch, x) for branch in branches)
+    if above == 0:
+        return {where.outputs[0]: new.op("Mul", new.op("Clip", x, None, 0.0), below)}
+    result = new.op("LeakyRelu", x, alpha=below / above)
+    return {where.outputs[0]: result if above == 1 else new.op("Mul", result, above)}
+
+
+@rule("NF523", "Shrink", "takes the difference of two Relus")
+def shrink_as_rectifiers(new: Attempt) -> ir.Value:
+    """Soft shrinking is relu(x - t) - relu(-x - t), and hard shrinking the same with
+    ThresholdedRelu."""
+    threshold, bias = attribute(new.node, "lambd", 0.5), attribute(new.node, "bias", 0.0)
+    need(threshold >= 0 and bias in (0, threshold), "it is neither hard nor soft")
+
+    def above(x: ir.Value) -> ir.Value:
+        if bias:
+            return new.op("Relu", new.op("Sub", x, bias))
+        return new.op("ThresholdedRelu", x, alpha=threshold)
+
+    return new.op("Sub", above(new.x), above(new.negated(new.x)))
+
+
+@rule("NF524", "PRelu", "adds the scaled negative part to a Relu")
+def prelu_in_parts(new: Attempt) -> ir.Value:
+    """prelu(x) = relu(x) + slope min(x, 0), which takes a slope of any shape."""
+    below = new.op("Mul", new.op("Clip", new.x, None, 0.0), new.node.inputs[1])
+    return new.op("Add", new.op("Relu", new.x), below)
+
+
+@rule(
+    "NF507",
+    "Add AveragePool Flatten Gemm MatMul Relu Reshape Squeeze Unsqueeze",
+    "ends the model in an activation that changes nothing",
+    asked_by=(MOVES_AT_OUTPUT,),
+)
+def neutral_end(new: Attempt) -> ir.Value:
+    """A LeakyRelu of slope 1 follows, so that the change of shape comes before the chip's last
+    layer. In int8 the output then has one scale. A Concat or Slice is left on the CPU, as its
+    parts may need scales of their own."""
+    node = new.node
+    need(node.outputs[0].is_graph_output(), "it does not end the model")
+    same = new.op(node.op_type, *node.inputs, **node.attributes)
+    return new.op("LeakyRelu", new.floats(same), alpha=1.0)
+
+
+def _slope(branch: ir.Value, x: ir.Value) -> float:
+    if branch is x:
+        return 1.0
+    if (negation := made_by(branch, "Neg")) and negation.inputs[0] is x:
+        return -1.0
+    if (product := made_by(branch, "Mul")) and x in product.inputs:
+        factor = need_constant(product.inputs[1 - product.inputs.index(x)])
+        need(factor.size == 1, "the slope is not one number")
+        return float(factor.item())
+    need(not need_constant(branch).any(), "the branch is no multiple of x")
+    return 0.0

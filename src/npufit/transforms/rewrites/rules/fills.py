@@ -1,0 +1,165 @@
+"""A mask's fill, as a number that fp16 holds."""
+
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from npufit.analysis.fills import (
+    KNOWN_FILL,
+    MOVE_FILLS,
+    TAKE_FILLS,
+    ends_of_fill,
+    fill_readers,
+    fills_of,
+    is_huge,
+)
+from npufit.analysis.floors import scalar
+from npufit.graph.declined import need, need_constant, need_shape
+from npufit.graph.queries import attribute, constant, given, is_constant, made_by
+from npufit.profiles.constants import HUGE_FILL
+from npufit.profiles.overflow import AT_AN_EDGE
+from npufit.tensors.spec import Array
+from npufit.transforms.rewrites.attempt import Attempt
+from npufit.transforms.rewrites.numbers import ramp
+from npufit.transforms.rewrites.rule import rule
+
+# A fill is two levels deep, and three masks may hide one score.
+_LEVEL, _LEVELS_OF_A_FILL, _MOST_LEVELS = 1e4, 2.0, 6.0
+# From here on, float32's steps are larger than a score.
+_SWALLOWS = 2.0**24
+
+
+@rule("NF596", " ".join(TAKE_FILLS), "masks with -20,000", asked_by=(HUGE_FILL, AT_AN_EDGE))
+def moderate_fill(new: Attempt) -> dict[ir.Value, ir.Value]:
+    """Before a Softmax, an Exp or a Sigmoid, a fill such as -1e9 becomes one that fp16 holds. In
+    float32 such a fill swallows the score that it is added to, so hidden scores are set to zero
+    too. A row that is all hidden then still gets equal weights."""
+    ends = ends_of_fill(new.node) if fills_of(new.node).size else None
+    need(ends, "it has no fill, or the fill's own value counts")
+    masks = _Masks(new)
+    return {
+        end.outputs[0]: new.op(end.op_type, masks.before(end), **end.attributes)
+        for end in ends or ()
+    }
+
+
+class _Parts(NamedTuple):
+    """A tensor as ordinary values and the fills that were added to them. None: zeros."""
+
+    scores: ir.Value | None
+    levels: ir.Value | None = None
+    # Not zero where the fill is so large that float32 loses the score beside it.
+    swallowed: ir.Value | None = None
+
+
+class _Masks:
+    def __init__(self, new: Attempt) -> None:
+        self._new = new
+        # All layers share the work on the mask.
+        self._parts = cache(self._split)
+        self._fill, self._kept = cache(self._as_fill), cache(self._as_gate)
+
+    def before(self, end: ir.Node) -> ir.Value:
+        new, value = self._new, given(end.inputs)[0]
+        guarded = any(reader.op_type == "IsNaN" for reader in end.outputs[0].consumers())
+        deepest = sum(float(np.abs(fills_of(reader)).max()) for reader in fill_readers(value))
+        need(not guarded or deepest <= KNOWN_FILL, "the model counts on the NaN of a hidden row")
+        if chosen := self._only_chosen(value):
+            return chosen
+        scores, levels, swallowed = self._parts(value)
+        assert levels is not None
+        if scores and swallowed and not _leaves_each_row_a_score(levels, end):
+            scores = new.op("Mul", scores, self._kept(swallowed))
+        fill = self._fill(levels)
+        return self._whole(new.op("Add", scores, fill) if scores else fill, value)
+
+    def _only_chosen(self, value: ir.Value) -> ir.Value | None:
+        """A Where on the scores themselves needs no more than another constant."""
+        where = made_by(value, "Where")
+        if where is None or fill_readers(value) != [where]:
+            return None
+        flag, *branches = given(where.inputs)
+        largest = _LEVEL * _LEVELS_OF_A_FILL
+        moderate = [
+            self._new.constant(np.where(is_huge(array), np.clip(array, -largest, largest), array))
+            if (array := constant(branch)) is not None
+            else branch
+            for branch in branches
+        ]
+        return self._new.op("Where", flag, *moderate)
+
+    def _as_fill(self, levels: ir.Value) -> ir.Value:
+        new = self._new
+        if (array := constant(levels)) is not None:
+            return new.constant(new.weights(array * _LEVEL))
+        return new.op("Mul", new.op("Clip", levels, -_MOST_LEVELS, _MOST_LEVELS), _LEVEL)
+
+    def _as_gate(self, swallowed: ir.Value) -> ir.Value:
+        """1 where a score stays, and 0 where it is lost."""
+        new = self._new
+        if (array := constant(swallowed)) is not None:
+            return new.constant(new.weights(array == 0))
+        return new.op("Add", new.negated(new.op("Clip", new.op("Abs", swallowed), 0.0, 1.0)), 1.0)
+
+    def _split(self, value: ir.Value) -> _Parts:
+        new, node = self._new, value.producer()
+        if (array := constant(value)) is not None:
+            huge, signs = is_huge(array), np.sign(array)
+            lost = signs * (np.abs(array) >= _SWALLOWS)
+            parts = np.where(huge, 0, array), huge * signs * _LEVELS_OF_A_FILL, lost
+            return _Parts(*(new.constant(new.weights(e)) if e.any() else None for e in parts))
+        if node is None or not fill_readers(value):
+            return _Parts(value)
+        operands = given(node.inputs)
+        if node.op_type == "Mul" and fills_of(node).size:
+            fill, flags = operands if is_constant(operands[0]) else operands[::-1]
+            return self._multiple(flags, need_constant(fill))
+        if node.op_type in ("Add", "Sub"):
+            return _Parts(*map(partial(self._sum, node), *map(self._parts, operands)))
+        if node.op_type == "Where":
+            return _Parts(*map(partial(self._choice, operands[0]), *map(self._parts, operands[1:])))
+        if node.op_type in MOVE_FILLS:
+            return _Parts(*(part and self._moved(node, part) for part in self._parts(operands[0])))
+        source, gain = operands[::-1] if is_constant(operands[0]) else operands
+        inner = self._parts(source)
+        scores = inner.scores and new.op(node.op_type, inner.scores, scalar(gain))
+        return inner._replace(scores=scores)
+
+    def _multiple(self, flags: ir.Value, fill: Array) -> _Parts:
+        """Any flag but 0 hides a score, and of two soft flags the larger hides it more."""
+        new = self._new
+        need(is_huge(fill).all() and not fill_readers(flags), "it multiplies by more than a fill")
+        new.flags.add(flags)
+        depth = new.op("Add", ramp(new, flags, -1.0), new.op("Clip", flags, -1.0, 1.0))
+        levels = new.op("Mul", depth, new.weights(np.sign(fill)))
+        if (least := _SWALLOWS / float(np.abs(fill).min())) <= 1:
+            return _Parts(None, levels, levels)
+        # A smaller fill swallows a score only with a large flag, as in a mask of 0 and 255.
+        beyond = new.op("Clip", new.op("Add", new.op("Abs", flags), -least), 0.0, 1.0)
+        return _Parts(None, levels, beyond)
+
+    def _sum(self, node: ir.Node, a: ir.Value | None, b: ir.Value | None) -> ir.Value | None:
+        b = self._new.negated(b) if b and node.op_type == "Sub" else b
+        return self._new.op("Add", a, b) if a and b else a or b
+
+    def _choice(self, flag: ir.Value, a: ir.Value | None, b: ir.Value | None) -> ir.Value | None:
+        return self._new.op("Where", flag, a or 0.0, b or 0.0) if a or b else None
+
+    def _moved(self, node: ir.Node, part: ir.Value) -> ir.Value:
+        whole = self._whole(part, given(node.inputs)[0])
+        return self._new.op(node.op_type, whole, *node.inputs[1:], **node.attributes)
+
+    def _whole(self, part: ir.Value, like: ir.Value) -> ir.Value:
+        shape = need_shape(like)
+        return part if need_shape(part) == shape else self._new.op("Expand", part, shape)
+
+
+def _leaves_each_row_a_score(levels: ir.Value, end: ir.Node) -> bool:
+    array, shape = constant(levels), need_shape(end.inputs[0])
+    if end.op_type != "Softmax":
+        return True
+    if array is None or array.max() > 0:
+        return False
+    return bool(np.broadcast_to(array == 0, shape).any(attribute(end, "axis", -1)).all())

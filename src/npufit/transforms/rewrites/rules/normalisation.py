@@ -1,0 +1,75 @@
+"""Normalisations in the forms that a chip has."""
+
+import math
+
+import numpy as np
+import onnx_ir as ir
+
+from npufit.graph.declined import need, need_constant, need_shape
+from npufit.graph.queries import attribute, given
+from npufit.transforms.rewrites.attempt import MOST_NEW_WEIGHTS, Attempt
+from npufit.transforms.rewrites.rule import rule
+from npufit.transforms.rewrites.rules.arithmetic import power
+from npufit.transforms.rewrites.rules.reductions import need_axes
+
+# What ONNX's definition of MeanVarianceNormalization adds to the deviation.
+_DEVIATION_FLOOR = 1e-9
+
+
+@rule("NF534", "LayerNormalization", "normalises rows of a matrix")
+def layer_norm_of_rows(new: Attempt) -> ir.Value:
+    """The normalised axes are flattened into one, the last of a tensor of rank 3."""
+    node, shape = new.node, need_shape(new.x)
+    need(len(given(node.outputs)) == 1, "it has further outputs")
+    row = shape[need_axes(new)[0] :]
+    fixed = [need_constant(each) for each in given(node.inputs[1:])]
+    need(all(each.size in (1, math.prod(row)) for each in fixed), "its scale is broadcast")
+    flat = [np.resize(each, math.prod(row)) for each in fixed]
+    rows = new.op("Reshape", new.x, [1, -1, math.prod(row)])
+    epsilon = attribute(node, "epsilon", 1e-5)
+    return new.reshape(new.op(node.op_type, rows, *flat, axis=-1, epsilon=epsilon), shape)
+
+
+@rule("NF535", "MeanVarianceNormalization", "writes out the mean and the deviation")
+def standardise(new: Attempt) -> ir.Value:
+    """The centred values, over the root of their mean square."""
+    shape = need_shape(new.x)
+    axes = [axis for axis in attribute(new.node, "axes", (0, 2, 3)) if shape[axis] > 1]
+    need(axes, "it normalises single values")
+    centred = new.op("Sub", new.x, new.op("ReduceMean", new.x, axes))
+    deviation = new.op("Sqrt", new.op("ReduceMean", new.op("Mul", centred, centred), axes))
+    return new.op("Div", centred, new.op("Add", deviation, _DEVIATION_FLOOR))
+
+
+@rule("NF536", "LRN", "sums the neighbouring channels with a 1x1 Conv")
+def response_norm_as_conv(new: Attempt) -> ir.Value:
+    """A band matrix sums the squares, and the power is multiplied out where beta is a multiple of
+    1/4, as AlexNet's 0.75 is."""
+    node, x = new.node, new.x
+    _, channels, *extent = need_shape(x)
+    need(extent and channels**2 <= MOST_NEW_WEIGHTS, "it has no image, or too many channels")
+    size, window = attribute(node, "size"), [1] * len(extent)
+    offsets = np.arange(channels) - np.arange(channels)[:, None]
+    band = (offsets >= -((size - 1) // 2)) & (offsets <= size // 2)
+    # Scaling before the square keeps it within fp16.
+    scaled = new.op("Mul", x, math.sqrt(abs(alpha := attribute(node, "alpha", 1e-4)) / size))
+    base = new.op(
+        "Conv",
+        new.op("Mul", scaled, scaled),
+        new.weights(np.sign(alpha) * band.reshape(channels, channels, *window)),
+        new.weights(np.full(channels, attribute(node, "bias", 1.0))),
+        kernel_shape=window,
+    )
+    return new.op("Div", x, power(new, base, attribute(node, "beta", 0.75)))
+
+
+@rule("NF587", "InstanceNormalization", "normalises it as an image")
+def instance_norm_of_image(new: Attempt) -> ir.Value:
+    """PyTorch exports GroupNorm as an InstanceNormalization of one very long row. The same values
+    in a near square have the same mean and variance."""
+    node, shape = new.node, need_shape(new.x)
+    need(len(shape) != 4, "it is an image already")
+    area = math.prod(shape[2:])
+    height = max(each for each in range(1, math.isqrt(area) + 1) if area % each == 0)
+    image = new.reshape(new.x, [*shape[:2], height, area // height])
+    return new.reshape(new.op(node.op_type, image, *node.inputs[1:], **node.attributes), shape)

@@ -1,0 +1,85 @@
+"""A constant Pad in forms that a compiler cannot merge wrongly into the node after it."""
+
+import math
+
+import numpy as np
+import onnx_ir as ir
+
+from npufit.graph.declined import Declined, need, need_constant, need_shape
+from npufit.graph.queries import attribute, input_at, sole_consumer
+from npufit.tensors.spec import Array
+from npufit.transforms.rewrites.attempt import MOST_NEW_WEIGHTS, Attempt
+from npufit.transforms.rewrites.rule import rule
+
+
+def need_pads(node: ir.Node) -> Array:
+    """What a Pad adds before and after each axis, as two rows."""
+    pads = np.zeros((2, len(need_shape(node.inputs[0]))), np.int64)
+    axes = need_constant(listed) if (listed := input_at(node, 3)) else slice(None)
+    pads[:, axes] = need_constant(node.inputs[1]).reshape(2, -1)
+    return pads
+
+
+def _fill(node: ir.Node) -> float:
+    need(attribute(node, "mode", "constant") == "constant", "it pads with copies")
+    return float(need_constant(value).item()) if (value := input_at(node, 2)) else 0.0
+
+
+def _crop(new: Attempt, x: ir.Value, axis: int, before: int, after: int) -> ir.Value:
+    """`x` without what negative pads take from this axis."""
+    return new.slice(x, axis, max(-before, 0), need_shape(x)[axis] + min(after, 0))
+
+
+@rule("NF503", "Pad", "merges it into the Conv after it")
+def pad_into_conv(new: Attempt) -> dict[ir.Value, ir.Value]:
+    """Zeros around the image are added to the Conv's own pads."""
+    node, pads = new.node, need_pads(new.node)
+    conv = sole_consumer(node.outputs[0])
+    if conv is None or conv.op_type != "Conv" or node.outputs[0] in conv.inputs[1:]:
+        raise Declined("no Conv follows")
+    need(_fill(node) == 0 and pads.min() >= 0 and not pads[:, :2].any(), "no Conv pads like that")
+    need(attribute(conv, "auto_pad", "NOTSET") in ("NOTSET", "VALID"), "the Conv pads itself")
+    own = {name: each for name, each in conv.attributes.items() if name not in ("auto_pad", "pads")}
+    merged = (pads[:, 2:].ravel() + attribute(conv, "pads", 0)).tolist()
+    return {conv.outputs[0]: new.op("Conv", new.x, *conv.inputs[1:], pads=merged, **own)}
+
+
+@rule("NF505", "Pad", "joins the padding on with Concat")
+def pad_as_concat(new: Attempt) -> ir.Value:
+    """Along each axis, constant blocks go before and after the tensor."""
+    x, fill = new.x, _fill(new.node)
+    need(math.prod(new.output_shape), "nothing is left")
+    for axis, pair in enumerate(need_pads(new.node).T.tolist()):
+        x = _crop(new, x, axis, *pair)
+        shape = need_shape(x)
+        sizes = [(*shape[:axis], max(count, 0), *shape[axis + 1 :]) for count in pair]
+        need(sum(map(math.prod, sizes)) <= MOST_NEW_WEIGHTS, "the blocks would be too large")
+        before, after = ([new.weights(np.full(each, fill))] if all(each) else [] for each in sizes)
+        x = new.op("Concat", *before, x, *after, axis=axis) if before or after else x
+    return x
+
+
+@rule("NF525", "Pad", "crops with a Slice first")
+def crop_then_pad(new: Attempt) -> ir.Value:
+    """Negative pads become a Slice, and the Pad keeps the positive ones."""
+    node, x, pads = new.node, new.x, need_pads(new.node)
+    need(pads.min() < 0 and math.prod(new.output_shape), "it does not crop")
+    for axis, pair in enumerate(pads.T.tolist()):
+        x = _crop(new, x, axis, *pair)
+    rest = np.maximum(pads, 0).ravel()
+    return new.op("Pad", x, rest, input_at(node, 2), **node.attributes) if rest.any() else x
+
+
+@rule("NF526", "Pad", "joins each end on to the other with Concat")
+def wrap_as_concat(new: Attempt) -> ir.Value:
+    """Circular padding is a Slice of the far end, put before and after the tensor."""
+    need(attribute(new.node, "mode") == "wrap", "it does not wrap")
+    x = new.x
+    for axis, (before, after) in enumerate(need_pads(new.node).T.tolist()):
+        x = _crop(new, x, axis, before, after)
+        size = need_shape(x)[axis]
+        need(max(before, after) <= size, "it wraps more than once")
+        first = [new.slice(x, axis, size - before, size)] if before > 0 else []
+        last = [new.slice(x, axis, 0, after)] if after > 0 else []
+        x = new.op("Concat", *first, x, *last, axis=axis) if first or last else x
+    return x

@@ -1,0 +1,137 @@
+"""Reductions as pools, products and sums."""
+
+import math
+from collections.abc import Sequence
+from functools import partial, reduce
+
+import onnx_ir as ir
+
+from npufit.graph.axes import axes_of
+from npufit.graph.declined import Declined, need, need_shape
+from npufit.graph.queries import attribute
+from npufit.transforms.rewrites.attempt import Attempt
+from npufit.transforms.rewrites.rule import rule
+
+# The widest pooling window that every probed chip takes.
+_WINDOW = 7
+_LONGEST_ROW = 4096
+
+
+def need_axes(new: Attempt) -> tuple[int, ...]:
+    axes = axes_of(new.node)
+    if axes is None:
+        raise Declined("its axes are not constant")
+    return axes
+
+
+def largest(new: Attempt, x: ir.Value, axes: Sequence[int]) -> ir.Value:
+    """The maximum along `axes`, which stay with size 1."""
+    shape = list(need_shape(x))
+    for axis in axes:
+        in_place = len(shape) == 4 and axis >= 2
+        if shape[axis] > 1 and not in_place:
+            before, after = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+            x = new.reshape(
+                x, [1, before, shape[axis], after] if after > 1 else [1, before, 1, shape[axis]]
+            )
+        along = axis if in_place else 2 if math.prod(shape[axis + 1 :]) > 1 else 3
+        while shape[axis] > 1 and (length := need_shape(x)[along]) > 1:
+            x = _pool(new, x, along, length)
+        shape[axis] = 1
+        x = new.reshape(x, shape)
+    return x
+
+
+def _pool(new: Attempt, x: ir.Value, axis: int, length: int) -> ir.Value:
+    size = next((each for each in range(_WINDOW, 1, -1) if length % each == 0), _WINDOW)
+    window, pads = [1, 1], [0, 0, 0, 0]
+    window[axis - 2], pads[axis] = size, -length % size
+    return new.op("MaxPool", x, kernel_shape=window, strides=window, pads=pads)
+
+
+@rule("NF530", "GlobalMaxPool ReduceMax ReduceMin", "takes it with a chain of MaxPool")
+def extreme_as_pools(new: Attempt) -> ir.Value:
+    """Each axis is pooled in windows of up to 7 until one value is left. The minimum is the
+    negated maximum of the negated values."""
+    x, operator = new.x, new.node.op_type
+    axes = range(2, len(need_shape(x))) if operator == "GlobalMaxPool" else need_axes(new)
+    if operator == "ReduceMin":
+        return new.reshape(new.negated(largest(new, new.negated(x), axes)), new.output_shape)
+    return new.reshape(largest(new, x, axes), new.output_shape)
+
+
+@rule("NF531", "ReduceL1 ReduceL2 ReduceSumSquare", "sums with ReduceSum")
+def norm_as_sum(new: Attempt) -> ir.Value:
+    """Abs or a square, then ReduceSum, and Sqrt for the L2 norm."""
+    x, operator = new.x, new.node.op_type
+    terms = new.op("Abs", x) if operator == "ReduceL1" else new.op("Mul", x, x)
+    total = new.op("ReduceSum", terms, need_axes(new), keepdims=attribute(new.node, "keepdims", 1))
+    return new.op("Sqrt", total) if operator == "ReduceL2" else total
+
+
+@rule("NF532", "ReduceProd", "multiplies halves")
+def product_by_halves(new: Attempt) -> ir.Value:
+    """The two halves of each axis are multiplied until one value is left."""
+    x = new.x
+    for axis in need_axes(new):
+        odd_ones = []
+        while (length := need_shape(x)[axis]) > 1:
+            half = length // 2
+            odd_ones += [new.slice(x, axis, length - 1, length)] if length % 2 else []
+            x = new.op("Mul", new.slice(x, axis, 0, half), new.slice(x, axis, half, 2 * half))
+        x = reduce(partial(new.op, "Mul"), odd_ones, x)
+    return new.reshape(x, new.output_shape)
+
+
+@rule("NF533", "Hardmax ReduceMean ReduceSum Softmax", "moves its axis to the channels")
+def along_channels(new: Attempt) -> ir.Value:
+    """A Reshape makes the axis the channel axis, along which a chip takes far longer rows."""
+    shape, axes = need_shape(new.x), need_axes(new)
+    need(axes[-1] - axes[0] + 1 == len(axes), "its axes are not neighbours")
+    before, after = math.prod(shape[: axes[0]]), math.prod(shape[axes[-1] + 1 :])
+    x = new.reshape(new.x, [before, math.prod(shape) // before // after, 1, after])
+    if new.node.op_type in ("Hardmax", "Softmax"):
+        return new.reshape(new.op(new.node.op_type, x, axis=1), shape)
+    return new.reshape(new.op(new.node.op_type, x, [1]), new.output_shape)
+
+
+def in_steps(new: Attempt, operator: str, x: ir.Value, axes: Sequence[int]) -> ir.Value:
+    """A reduction of one axis at a time, and of a long one in two steps. The axes stay."""
+    shape = list(need_shape(x))
+    for axis in [each for each in reversed(axes) if shape[each] > 1]:
+        length = shape[axis]
+        block = max(size for size in range(1, _LONGEST_ROW + 1) if length % size == 0)
+        before, after = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+        shape[axis] = 1
+        if block in (1, length):
+            x = new.op(operator, x, [axis])
+        else:
+            blocks = new.op(operator, new.reshape(x, [before, length // block, block, after]), [2])
+            x = new.reshape(new.op(operator, blocks, [1]), shape)
+    return x
+
+
+@rule("NF537", "ReduceMax ReduceMean ReduceSum", "reduces it in steps")
+def reduction_in_steps(new: Attempt) -> ir.Value:
+    """One axis at a time, and an axis of over 4,096 values in blocks."""
+    result = in_steps(new, new.node.op_type, new.x, need_axes(new))
+    need(len(new.nodes) > 1, "it is one step")
+    return new.reshape(result, new.output_shape)
+
+
+@rule("NF538", "LogSoftmax ReduceLogSum ReduceLogSumExp Softmax", "writes out its definition")
+def exponentials_by_definition(new: Attempt) -> ir.Value:
+    """Exp, ReduceSum, and Div or Log. The largest value is taken off first, so nothing
+    overflows."""
+    x, axes, operator = new.x, need_axes(new), new.node.op_type
+    if operator == "ReduceLogSum":
+        return new.reshape(new.op("Log", in_steps(new, "ReduceSum", x, axes)), new.output_shape)
+    peak = in_steps(new, "ReduceMax", x, axes)
+    shifted = new.op("Sub", x, peak)
+    powers = new.op("Exp", shifted)
+    total = in_steps(new, "ReduceSum", powers, axes)
+    if operator == "Softmax":
+        return new.op("Div", powers, total)
+    if operator == "LogSoftmax":
+        return new.op("Sub", shifted, new.op("Log", total))
+    return new.reshape(new.op("Add", new.op("Log", total), peak), new.output_shape)
