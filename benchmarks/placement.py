@@ -4,7 +4,7 @@
 
 Clean: it builds with no CPU layer and no error line, and in the simulator 97% of each output's
 values are within 2% of the original's largest (10% in int8). It also counts how often `check`,
-without the compiler, foresees whether a case is clean. The peers are the extra `benchmarks`.
+without the compiler, predicts whether a case is clean. The peers are the extra `benchmarks`.
 """
 
 import argparse
@@ -85,10 +85,10 @@ def measure(index):
         for tool in dict.fromkeys(["alone", *(options.tools or TOOLS)]):
             TOOLS[tool](source, source.with_stem(tool), sample)
             verdicts[tool] = verdict(source, source.with_stem(tool), sample)
-        foreseen = npufit.check(source, options.target, precision=options.precision)
-    right = foreseen.ok == (verdicts["alone"] == "clean")
+        predicted = npufit.check(source, options.target, precision=options.precision)
+    right = predicted.ok == (verdicts["alone"] == "clean")
     if options.verbose and not (right and list(verdicts.values())[-1] in ("clean", "cpu")):
-        print(index, name, verdicts, [finding.message for finding in foreseen.findings][:1])
+        print(index, name, verdicts, [finding.message for finding in predicted.findings][:1])
     return verdicts, right
 
 
@@ -98,4 +98,4 @@ print(f"{options.target} {target.settings.precision}, {options.cases} cases, see
 for tool in results[0][0]:
     counts = Counter(verdicts[tool] for verdicts, _ in results)
     print(f"{tool:12}", ", ".join(f"{count} {name}" for name, count in counts.most_common()))
-print(f"check foresaw {sum(right for _, right in results)} of {options.cases}")
+print(f"check predicted {sum(right for _, right in results)} of {options.cases}")

@@ -1,10 +1,10 @@
 """The judge, asked about arrays alone."""
 
 from npufit.verdict.floor import KnownFloor
-from npufit.verdict.judge import Standard, judge
+from npufit.verdict.judge import Criteria, judge
 
 
 def by_tolerance(answers, results, precision, tolerance):
     """As with `--tolerance`, and no other floor than that gives."""
-    standard = Standard(answers, {}, KnownFloor(precision), precision, tolerance)
-    return judge(standard.within(tolerance), results)
+    criteria = Criteria(answers, {}, KnownFloor(precision), precision, tolerance)
+    return judge(criteria.within(tolerance), results)

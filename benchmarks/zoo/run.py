@@ -34,13 +34,13 @@ def alone(path, options, scratch, simplified):
     if opset_of(model) > newest:
         model, _ = convert(model, newest)
     ir.save(model, path := scratch / path.name)
-    foreseen, result = npufit.check(path, **options), npufit.check(path, compiler=True, **options)
+    predicted, result = npufit.check(path, **options), npufit.check(path, compiler=True, **options)
     builds = result.layers is not None
     return {
         "bundle": builds and all(each.agrees for each in result.comparisons),
         "cpu": result.layers.cpu if builds else 0,
-        "foreseen_clean": foreseen.ok,
-        "falsely_refused": any(map(is_refusal, foreseen.findings))
+        "predicted_clean": predicted.ok,
+        "falsely_refused": any(map(is_refusal, predicted.findings))
         and not any(map(is_refusal, result.findings)),
     }
 
@@ -50,8 +50,8 @@ def is_refusal(finding):
 
 
 def built(path, options, scratch, vendor_options):
-    foreseen = npufit.check(path, **options).findings
-    uncured = [e for e in foreseen if e.verdict in ("cpu", "refused", "wrong") and not has_cure(e)]
+    predicted = npufit.check(path, **options).findings
+    unfixed = [e for e in predicted if e.verdict in ("cpu", "refused", "wrong") and not has_fix(e)]
     result = npufit.build(path, output=scratch / "bundle", vendor_options=vendor_options, **options)
     estimate = getattr(result, "estimate", None)
     return {
@@ -61,7 +61,7 @@ def built(path, options, scratch, vendor_options):
         "verified": result.verified,
         "npu_share": result.npu_share,
         "domain": {name: str(bounds) for name, bounds in getattr(result, "domain", {}).items()},
-        "foreseen_clean": not uncured,
+        "predicted_clean": not unfixed,
         "estimate": estimate and estimate.seconds,
         "slower": sum(
             e.cost_after.seconds > e.cost_before.seconds
@@ -70,21 +70,21 @@ def built(path, options, scratch, vendor_options):
         ),
         "rules": Counter(each.code for each in result.rewrites),
         "causes": Counter(f"{e.code} {e.operator}" for e in result.findings if e.verdict != "risk"),
-        "uncured": Counter(f"{e.code} {e.operator}" for e in uncured),
+        "uncured": Counter(f"{e.code} {e.operator}" for e in unfixed),
     }
 
 
-def has_cure(finding):
+def has_fix(finding):
     return (finding.fix or "").startswith(("`npufit fix` ", "`npufit build` "))
 
 
 def summary(rows):
     made = [each for each in rows if each["bundle"]]
     clean = [each for each in made if not each["cpu"]]
-    right = sum(each.get("foreseen_clean") == (each in clean) for each in rows)
+    right = sum(each.get("predicted_clean") == (each in clean) for each in rows)
     return (
         f"{len(rows)} models: {len(made)} get a bundle, {len(clean)} have nothing on the CPU, "
-        f"{sum(each['cpu'] for each in made)} CPU layers; `check` foresees {right}"
+        f"{sum(each['cpu'] for each in made)} CPU layers; `check` predicts {right}"
     )
 
 

@@ -109,8 +109,8 @@ def test_rv1106_needs_no_onnxruntime(on_board, save):
     ending = "t = Transpose<perm = [0,2,3,1]>(c) r = Reshape(t, rows) [last] y = Softmax(r)"
     body = f"a = Conv<pads = [1,1,1,1]>(x, v) b = Relu(a) c = Conv(b, w) {ending}"
     model = of(body, (1, 3, 72, 64), v=(16, 3, 3, 3), w=(4, 16, 1, 1), rows=[1, -1, 2])
-    (foreseen,) = npufit.check(save(model), "rv1106").findings
-    assert (foreseen.nodes, foreseen.verdict) == (("last",), "refused")
+    (predicted,) = npufit.check(save(model), "rv1106").findings
+    assert (predicted.nodes, predicted.verdict) == (("last",), "refused")
     inputs = {"x": np.random.default_rng(0).uniform(0, 1, (4, 1, 3, 72, 64))}
     _, project = on_board(model, "rv1106", "rknnmrt", "armhf", inputs=inputs, task="values")
     project.assert_verifies()

@@ -76,7 +76,7 @@ def test_a_finding_reads_like_a_diagnostic(cli, save):
     ]
 
 
-def test_check_foretells_the_file_as_given(cli, save):
+def test_check_predicts_the_file_as_given(cli, save):
     model = make("(float[n,4,4,4] x) => (float[n,4,4,4] y)", "y = Gelu(x)", opset=20)
     outcome = cli("check", save(model), "--target", "rk3588", "--json")
     assert outcome.status == 1

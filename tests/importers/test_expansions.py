@@ -63,7 +63,7 @@ def test_aten(fix, name):
     assert any(each.startswith("import unverified") for each in result.notices)
 
 
-def test_check_foretells_the_refusal_and_its_cure(save):
+def test_check_predicts_the_refusal_and_its_fix(save):
     (finding,) = npufit.check(save(aten("silu")), "cpu").findings
     assert (finding.verdict, finding.nodes, finding.fix[:12]) == (
         "refused",

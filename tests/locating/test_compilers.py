@@ -113,7 +113,7 @@ def unaware(tmp_path):
 
 @rknn
 @pytest.mark.parametrize(("disabled", "code"), [([], "NF501"), (["NF501"], "NF701")])
-def test_build_cures_faults_that_no_profile_knows(save, tmp_path, unaware, disabled, code):
+def test_build_fixes_faults_that_no_profile_knows(save, tmp_path, unaware, disabled, code):
     path = save(buried(shuffle, shuffle))
     assert npufit.check(path, unaware).ok
     result = npufit.build(path, unaware, tmp_path / "bundle", disable_rules=disabled)
@@ -122,7 +122,7 @@ def test_build_cures_faults_that_no_profile_knows(save, tmp_path, unaware, disab
 
 
 @rknn
-def test_build_names_the_layer_that_it_cannot_cure(save, tmp_path, unaware):
+def test_build_names_the_layer_that_it_cannot_fix(save, tmp_path, unaware):
     rules = [each.code for each in npufit.explain().codes if each.kind == "exact rule"]
     result = npufit.build(save(buried(shuffle)), unaware, tmp_path / "b", disable_rules=rules)
     assert (result.bundle, result.findings[-1].nodes[-1]) == (None, "/14/Transpose")

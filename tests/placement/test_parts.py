@@ -87,9 +87,9 @@ def test_a_refusal_that_no_profile_knows(save, tmp_path):
     pool = """[mid] mid_out = MaxPool<kernel_shape = [3,3], dilations = [2,2], pads = [2,2,2,2]>
         (first_out)"""
     path = save(between_convs(pool))
-    cured = npufit.build(path, profile, tmp_path / "cured")
-    assert (cured.verified, cured.parts, cured.layers.cpu) == (True, (), 0)
-    rules = [each.code for each in cured.rewrites]
+    fixed = npufit.build(path, profile, tmp_path / "cured")
+    assert (fixed.verified, fixed.parts, fixed.layers.cpu) == (True, (), 0)
+    rules = [each.code for each in fixed.rewrites]
     result = npufit.build(path, profile, tmp_path / "bundle", disable_rules=rules)
     assert [each.nodes for each in result.parts] == [("first",), ("mid",), ("last",)]
 

@@ -29,10 +29,10 @@ def browser():
 
 @pytest.fixture
 def visit(browser):
-    page, complaints = browser.new_page(viewport={"width": 1280, "height": 720}), []
-    page.on("console", lambda message: complaints.append(message.text))
-    page.on("pageerror", complaints.append)
-    page.on("request", lambda each: each.is_navigation_request() or complaints.append(each.url))
+    page, errors = browser.new_page(viewport={"width": 1280, "height": 720}), []
+    page.on("console", lambda message: errors.append(message.text))
+    page.on("pageerror", errors.append)
+    page.on("request", lambda each: each.is_navigation_request() or errors.append(each.url))
 
     def visit(path):
         page.goto(path.as_uri())
@@ -40,7 +40,7 @@ def visit(browser):
 
     yield visit
     page.close()
-    assert complaints == []
+    assert errors == []
 
 
 def long_chain():

@@ -35,7 +35,7 @@ MISCOMPILED = {
 
 
 @pytest.mark.parametrize("kind", MISCOMPILED)
-def test_it_is_foreseen_and_cured_without_the_compiler(fix, kind):
+def test_it_is_predicted_and_fixed_without_the_compiler(fix, kind):
     path, result = fix(MISCOMPILED[kind])
     (finding,) = [each for each in npufit.check(path, "rk3588").findings if each.verdict == "wrong"]
     assert finding.nodes[1] == "grouped"

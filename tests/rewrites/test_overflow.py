@@ -48,7 +48,7 @@ def test_an_attention_mask_is_no_overflow(save):
     assert npufit.check(save(model), "rk3588", inputs=uniform_inputs(model)).findings == ()
 
 
-def test_no_rule_hides_an_overflow_that_it_does_not_cure(fix):
+def test_no_rule_hides_an_overflow_that_it_does_not_fix(fix):
     model = of("y = Pow(x, three)", three=3.0)
     _, result = fix(model, inputs=uniform_inputs(model, -50, 50))
     assert (result.rewrites, {each.code for each in result.findings}) == ((), {"NF160", "NF192"})

@@ -19,7 +19,7 @@ WRONG = [
 
 @pytest.mark.rknn
 @pytest.mark.parametrize(("code", "body", "shapes"), WRONG)
-def test_a_product_that_the_compiler_merges_badly_is_foreseen_and_cured(fix, code, body, shapes):
+def test_a_product_that_the_compiler_merges_badly_is_predicted_and_fixed(fix, code, body, shapes):
     path, result = fix(of(body, *shapes, **WEIGHTS), compiler=True)
     assert [each.agrees for each in result.comparisons] == [True, True]
     assert not any("gave wrong answers" in each for each in result.notices)

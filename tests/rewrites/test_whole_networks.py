@@ -48,13 +48,13 @@ def test_the_edges_can_be_left_as_they_are(build):
 
 
 @pytest.mark.parametrize("model", [classifier(), embedding(100), positions(16)])
-def test_check_names_the_cures_of_a_build(save, model):
+def test_check_names_the_fixes_of_a_build(save, model):
     findings = npufit.check(save(model), "rk3588").findings
     assert findings
     assert all(each.fix.startswith("`npufit ") for each in findings)
 
 
-def test_check_names_no_cure_where_there_is_none(save):
+def test_check_names_no_fix_where_there_is_none(save):
     model = of("a = Max(x, k) y = Floor(a)", k=0.5)
     fixes = {each.operator: each.fix for each in npufit.check(save(model), "rk3588").findings}
     assert fixes["Floor"] is None

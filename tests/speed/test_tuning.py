@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import npufit
-from npufit.building.speed.contender import Contender
+from npufit.building.speed.candidate import Candidate
 from npufit.building.speed.race import Race
 from npufit.building.speed.tuning import Tuner
 from npufit.graph.declined import Declined
@@ -90,10 +90,10 @@ def test_tvm_out_of_time_is_not_called_a_refusal(save, tmp_path, monkeypatch):
     assert "give a larger --tune" in outcomes(result)["tvm", "channels last, tuned"].outcome
 
 
-def test_a_contender_rests_until_its_threads_stop_spinning(monkeypatch):
+def test_a_candidate_rests_until_its_threads_stop_spinning(monkeypatch):
     used = iter([0, 0.02, 0.02, 0.04, 0.04, 0.04, "left"])
-    monkeypatch.setattr("npufit.building.speed.contender.time.process_time", lambda: next(used))
-    Contender.rest()
+    monkeypatch.setattr("npufit.building.speed.candidate.time.process_time", lambda: next(used))
+    Candidate.rest()
     assert next(used) == "left"
 
 

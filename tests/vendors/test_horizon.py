@@ -55,7 +55,7 @@ def test_a_setting_moves_softmax_to_the_bpu(build):
     assert (result.ok, result.layers.cpu) == (True, 0)
 
 
-def test_check_foretells_the_opset_and_the_compiler_confirms_it(save):
+def test_check_predicts_the_opset_and_the_compiler_confirms_it(save):
     result = npufit.check(save(small_net()), "j5", compiler=True)
     assert [(each.verdict, each.source) for each in result.findings] == [
         ("refused", "profile"),

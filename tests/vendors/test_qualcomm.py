@@ -26,7 +26,7 @@ def test_each_chip_executes_its_binary(save, tmp_path, target, precision):
     assert built.layers.cpu == 0
 
 
-def test_a_cpu_layer_has_the_compilers_reason_and_a_cure(save, tmp_path):
+def test_a_cpu_layer_has_the_compilers_reason_and_a_fix(save, tmp_path):
     path = save(of("c = Conv(x, w) [soft] y = Softsign(c)", SHAPE, w=(16, 16, 1, 1)))
     (unaware := tmp_path / "unaware.toml").write_text(
         'format = 1\ninherits = "sm8650"\n[operators]\nSoftsign = "npu"'
@@ -106,7 +106,7 @@ def test_a_model_with_no_layer_on_the_npu_says_so(save, tmp_path, cli):
     assert "but all of it runs on the CPU" in done.out
 
 
-def test_a_guard_for_masked_rows_is_foreseen_and_cured(save, tmp_path):
+def test_a_guard_for_masked_rows_is_predicted_and_fixed(save, tmp_path):
     """The HTP's Softmax gives no NaN, so the guard would let a masked row through."""
     model = guarded_by_input()
     samples = [uniform_inputs(model, -1.0, 1.6, seed) for seed in range(3)]
@@ -133,7 +133,7 @@ def test_an_exported_mask_is_reshaped_and_stays_a_choice(save, tmp_path):
         np.testing.assert_allclose(loaded.run(inputs)["y"], x, atol=2e-3)
 
 
-def test_the_square_of_a_negative_zero_is_foreseen_and_cured(save, tmp_path):
+def test_the_square_of_a_negative_zero_is_predicted_and_fixed(save, tmp_path):
     """The HTP's Pow gives -4 for it."""
     path = save(of("y = Pow(x, two)", SHAPE, two=2.0))
     x = np.random.default_rng(0).uniform(-1, 1, SHAPE).astype(np.float32)

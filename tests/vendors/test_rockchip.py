@@ -14,13 +14,13 @@ pytestmark = pytest.mark.rknn
 IMAGE = "(float[1,8,8,8] x) => (float[?,?,?,?] y)"
 
 
-def test_the_miscompile_is_cured_and_caught_without_its_cure(cli, save, tmp_path):
+def test_the_miscompile_is_fixed_and_caught_without_its_fix(cli, save, tmp_path):
     build = ("build", save(shuffled()), "--target", "rk3588", "--json", "-o")
-    cured = cli(*build, tmp_path / "cured")
-    assert cured.status == 0
+    fixed = cli(*build, tmp_path / "cured")
+    assert fixed.status == 0
     assert (tmp_path / "cured" / "model.rknn").read_bytes().startswith(b"RKNN")
 
-    caught = cli(*build, tmp_path / "caught", "--disable-rule", cured.json["rewrites"][0]["code"])
+    caught = cli(*build, tmp_path / "caught", "--disable-rule", fixed.json["rewrites"][0]["code"])
     assert caught.status == 1
     assert [path.name for path in tmp_path.glob("*caught*")] == ["caught.report.html"]
     assert not list(tmp_path.glob(".npufit*"))

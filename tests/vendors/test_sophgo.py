@@ -28,7 +28,7 @@ def gru():
 
 
 @pytest.mark.parametrize("model", [elu, gru])
-def test_what_it_gets_wrong_is_foreseen_and_cured(save, tmp_path, model):
+def test_what_it_gets_wrong_is_predicted_and_fixed(save, tmp_path, model):
     path = save(model())
     (finding,) = npufit.check(path, "bm1684x").findings
     assert (finding.verdict, finding.nodes) == ("wrong", ("bad",))
@@ -37,8 +37,8 @@ def test_what_it_gets_wrong_is_foreseen_and_cured(save, tmp_path, model):
     assert fixed.comparisons[-1].engine == "simulator"
 
     rules = [each.code for each in fixed.rewrites]
-    uncured = npufit.check(path, "bm1684x", compiler=True)
-    assert not all(each.agrees for each in uncured.comparisons)
+    unfixed = npufit.check(path, "bm1684x", compiler=True)
+    assert not all(each.agrees for each in unfixed.comparisons)
     built = npufit.build(path, "bm1684x", tmp_path / "b", disable_rules=rules)
     assert not built.ok or "onnxruntime" in [each.engine for each in built.parts]
     assert any("bad" in each.nodes for each in built.findings)
@@ -92,14 +92,14 @@ def test_an_option_that_it_cannot_take(save, tmp_path, options):
     assert not (tmp_path / "b").exists()
 
 
-def test_a_pool_without_strides_is_caught_and_cured(save, tmp_path):
+def test_a_pool_without_strides_is_caught_and_fixed(save, tmp_path):
     """The compiler takes the window's size for them."""
     path = save(of("y = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(x)", SHAPE))
     built = npufit.build(path, "bm1684x", tmp_path / "b")
     assert (built.ok, [each.code for each in built.rewrites]) == (True, ["NF502"])
 
 
-def test_a_cubic_resize_is_foreseen_and_cured(save, tmp_path):
+def test_a_cubic_resize_is_predicted_and_fixed(save, tmp_path):
     body = '[bad] y = Resize<mode = "cubic">(x, , , sizes)'
     path = save(of(body, SHAPE, opset=17, sizes=[1, 16, 16, 16]))
     assert [each.verdict for each in npufit.check(path, "bm1684x").findings] == ["wrong"]

@@ -3,8 +3,8 @@ import onnx_ir as ir
 import pytest
 
 from npufit.graph.io import load_model
+from npufit.reference.rounding.modes import FloatRounding
 from npufit.reference.rounding.runs import MeasuredFloor
-from npufit.reference.rounding.ways import InFloats
 
 from graphs import normal_inputs, of, run
 
@@ -14,9 +14,9 @@ from graphs import normal_inputs, of, run
 def test_large_weights_round_in_blocks_as_they_do_whole(monkeypatch, seed, shape):
     array = np.random.default_rng(0).standard_normal(shape, np.float32)
     array.flat[-1] = np.inf
-    way, node = InFloats("fp16", seed, {}), ir.node("Neg", [value := ir.val("w")])
+    way, node = FloatRounding("fp16", seed, {}), ir.node("Neg", [value := ir.val("w")])
     in_blocks = way.weight(node, value, array)
-    monkeypatch.setattr("npufit.reference.rounding.ways._BLOCK", array.size)
+    monkeypatch.setattr("npufit.reference.rounding.modes._BLOCK", array.size)
     np.testing.assert_array_equal(in_blocks, way.weight(node, value, array))
     assert not np.array_equal(in_blocks, array)
 

@@ -216,7 +216,7 @@ def test_a_quotient_is_cut_toward_zero(build, operator):
     assert_answers(path, result.bundle, sample | {"mask": -sample["mask"] - 5})
 
 
-def test_check_foresees_what_sophgo_builds_wrongly(save):
+def test_check_predicts_what_sophgo_builds_wrongly(save):
     for body in ("Trilu(x, k)", "CumSum<reverse = 1>(x, k)", "Mod<fmod = 1>(x, x)"):
         model = make("(float[1,8,4,4] x) => (float[1,8,4,4] y)", f"y = {body}", 17, k=1)
         assert [each.verdict for each in npufit.check(save(model), "bm1684x").findings] == ["wrong"]

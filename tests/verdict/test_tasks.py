@@ -8,7 +8,7 @@ from npufit.runtime.onnxruntime_executor import OnnxruntimeExecutor
 from npufit.tensors.compare import Answer
 from npufit.verdict.boxes import detection_losses
 from npufit.verdict.floor import KnownFloor
-from npufit.verdict.judge import Standard, judge
+from npufit.verdict.judge import Criteria, judge
 from npufit.verdict.meaning import Meaning
 from npufit.verdict.sameness import Allowance
 
@@ -72,10 +72,10 @@ def test_task_overrides_it_for_all_outputs_or_for_one(save, cli):
 def loses(meaning, wanted, got):
     """By the second question alone, in int8."""
     answers = [Answer({"y": each}) for each in np.asarray(wanted, np.float32)]
-    standard = Standard(
+    criteria = Criteria(
         answers, {"y": meaning}, KnownFloor("int8"), "int8", 0.1, allowance=Allowance(1e6)
     )
-    (output,) = judge(standard, [{"y": each} for each in np.asarray(got, np.float32)])
+    (output,) = judge(criteria, [{"y": each} for each in np.asarray(got, np.float32)])
     assert output.same_function
     return not output.agrees
 

@@ -62,8 +62,8 @@ def read_decoder(model: ir.Model, states: Mapping[str, str]) -> Decoder:
     for side, names, known in (("input", states, inputs), ("output", states.values(), outputs)):
         for name in names:
             if name not in known:
-                cure = choices(name, known)
-                raise NpufitError(f"--state: the model has no {side} {name!r}. {cure}")
+                fix = choices(name, known)
+                raise NpufitError(f"--state: the model has no {side} {name!r}. {fix}")
     pairs = named_pairs(model.graph) | dict(states)
     if not pairs:
         raise NpufitError(

@@ -20,7 +20,7 @@ from npufit.graph.cut import upstream
 from npufit.graph.edit import Editor
 from npufit.graph.lineage import origins
 from npufit.graph.queries import given, is_constant, made_by, name_of, reads
-from npufit.graph.section import carve
+from npufit.graph.section import extract
 from npufit.graph.work import count_operations
 
 # Behind more work than this, an index is the network's own result, and costs too much to repeat.
@@ -95,7 +95,7 @@ class Indices:
             return None
         sources = dict.fromkeys(source for index, _ in wanted for source in _sources(index.value))
         values = [*dict.fromkeys(_checked(index) for index, _ in wanted)]
-        model = carve(self._model, [*sources], values)
+        model = extract(self._model, [*sources], values)
         graph, editor, bounds = model.graph, Editor(model), dict[str, Bounds]()
         copies = dict(zip(values, graph.outputs, strict=True))
         graph.outputs.clear()

@@ -43,8 +43,8 @@ def require_state(graph: ir.Graph, state: Mapping[str, str]) -> None:
         if name not in inputs:
             raise NpufitError(f"--state: the model has no input {name!r}. {choices(name, inputs)}")
         if result not in outputs:
-            cure = choices(str(result), outputs)
-            raise NpufitError(f"--state: the model has no output {result!r}. {cure}")
+            fix = choices(str(result), outputs)
+            raise NpufitError(f"--state: the model has no output {result!r}. {fix}")
         if [*state.values()].count(result) > 1:
             raise NpufitError(
                 f"--state names the output {result!r} twice. Give each input its own."

@@ -168,7 +168,7 @@ class BinaryBackend(Backend):
         operator = nodes[0].op_type if nodes else None
         if isinstance(error, JobDied):
             after = f', after "{reason}"' * bool(reason)
-            message, code, fix = f"the {actor} {error}{after} ({basis})", CRASH, error.cure
+            message, code, fix = f"the {actor} {error}{after} ({basis})", CRASH, error.fix
         else:
             message, code, fix = f'the {actor} stops with "{reason}" ({basis})', REFUSAL, None
         return Finding(code, "refused", origins(*nodes), message, fix, operator, "compiler")

@@ -44,9 +44,9 @@ class JobError(Exception):
 class JobDied(Exception):
     """The toolchain crashed or hung. The message completes "the compiler ..."."""
 
-    def __init__(self, message: str, cure: str | None = None) -> None:
+    def __init__(self, message: str, fix: str | None = None) -> None:
         super().__init__(message)
-        self.cure = cure
+        self.fix = fix
 
 
 class JobStopped(JobDied):

@@ -29,8 +29,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(BAD_INPUT, str(error), as_json)
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        cure = _MAKE_ROOM if full else "Check the path, its permissions and the disk."
-        return _fail(BAD_INPUT, f"{error}. {cure}", as_json)
+        fix = _MAKE_ROOM if full else "Check the path, its permissions and the disk."
+        return _fail(BAD_INPUT, f"{error}. {fix}", as_json)
     except MemoryError as error:
         message = f"out of memory ({summary(error)}). Use smaller inputs, or a larger machine."
         return _fail(BAD_INPUT, message, as_json)

@@ -188,7 +188,7 @@ def _start(row: _Row, file: Path, threads: int | None) -> None:
     place = {"folder": str(row.folder.absolute()), "sample": str(file)}
     try:
         row.remote = Remote(
-            "npufit.building.speed.contender", "Contender", None, **place, threads=threads
+            "npufit.building.speed.candidate", "Candidate", None, **place, threads=threads
         )
         (row.first,) = row.remote.ask("times", seconds=0)
     except (JobError, JobDied) as error:

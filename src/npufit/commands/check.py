@@ -112,7 +112,7 @@ def _check(
 ) -> CheckResult:
     notices = [*target.notices, *source.notices]
     try:
-        findings = _foresee(source, target, allowed, inputs)
+        findings = _predict_findings(source, target, allowed, inputs)
     except Exception:
         reference(target.settings.precision)  # a damaged model is at fault, if it does not run
         raise
@@ -136,35 +136,37 @@ def _check(
     )
 
 
-def _foresee(
+def _predict_findings(
     source: Source, target: Target, allowed: Permissions, inputs: Inputs | None
 ) -> list[Finding]:
     own, newest = opset_of(source.simplified), newest_opset(target)
     conversion, findings = start_conversion(source.simplified, target), []
     model, fp16 = conversion.model, target.settings.precision == "fp16"
     ranges = _ranges(source, model, target, inputs) if fp16 else {}
-    foreseen = Driver(model, target.assessor, allowed, ranges, fp16, conversion.findings).foresee()
-    if {each.fix is None for each in foreseen} == {True, False}:
+    predicted = Driver(
+        model, target.assessor, allowed, ranges, fp16, conversion.findings
+    ).predict_findings()
+    if {each.fix is None for each in predicted} == {True, False}:
         in_build = replace(allowed.in_a_build(), requests=True)
         driver = Driver(model.clone(), target.assessor, in_build, ranges, fp16, conversion.findings)
-        foreseen = _with_later_cures(foreseen, driver)
-    foreseen = with_replaced(source, target, foreseen)
+        predicted = _with_later_fixes(predicted, driver)
+    predicted = with_replaced(source, target, predicted)
     if newest and own > newest and source.original:
         message = f"the model has opset {own}; {target.profile.name} takes {newest} at most"
-        stuck = set(conversion.findings).intersection(foreseen)
+        stuck = set(conversion.findings).intersection(predicted)
         fix = None if stuck else f"`npufit fix` converts it to opset {newest}"
         findings.append(Finding(codes.NEWER_OPSET, "refused", (), message, fix))
-    return findings + foreseen
+    return findings + predicted
 
 
-def _with_later_cures(foreseen: Sequence[Finding], driver: Driver) -> list[Finding]:
+def _with_later_fixes(predicted: Sequence[Finding], driver: Driver) -> list[Finding]:
     """Some nodes can be cured only after their neighbours, or go with them."""
     driver.rewrite()
-    left = {name for each in driver.foresee(rewritten=True) for name in each.nodes}
-    cure = "`npufit build` fixes it, once it has rewritten the nodes around it"
+    left = {name for each in driver.predict_findings(rewritten=True) for name in each.nodes}
+    fix = "`npufit build` fixes it, once it has rewritten the nodes around it"
     return [
-        each if each.fix or not each.nodes or left & {*each.nodes} else replace(each, fix=cure)
-        for each in foreseen
+        each if each.fix or not each.nodes or left & {*each.nodes} else replace(each, fix=fix)
+        for each in predicted
     ]
 
 
@@ -175,12 +177,12 @@ def _ranges(source: Source, model: ir.Model, target: Target, inputs: Inputs | No
         samples = real_samples(source, inputs)
         return observe_ranges(model, chain([next(samples)], samples))  # also with no float tensor
     approximable = {name for each in all_rules() if not each.exact for name in each.operators}
-    telling = any(
+    informative = any(
         amplifies(node) or (node.op_type in approximable and target.assessor.findings(node))
         for node in graph
     )
     static = all(static_shape(value) is not None for value in graph.inputs)
-    return observe_ranges(model, seeded_samples(graph, 1)) if telling and static else {}
+    return observe_ranges(model, seeded_samples(graph, 1)) if informative and static else {}
 
 
 def _symbolic_batch(source: Source, target: Target) -> Iterator[Finding]:

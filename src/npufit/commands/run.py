@@ -18,15 +18,15 @@ from npufit.results import Comparison, RunResult, VerifyResult
 from npufit.runtime.cache import Cache, by_token
 from npufit.runtime.loaded import LoadedModel
 from npufit.runtime.manifest import MANIFEST, Manifest, read_manifest
+from npufit.runtime.stored_criteria import read_criteria
 from npufit.runtime.stored_sample import StoredSample, read_steps, stored_places
-from npufit.runtime.stored_standard import read_standard
 from npufit.tensors.archive import write_npz
 from npufit.tensors.compare import require_tolerance
 from npufit.tensors.samples import Inputs, read_samples, sample_files, sample_notices
 from npufit.tensors.sizes import labels
 from npufit.tensors.spec import Sample
 from npufit.verdict.judge import judge
-from npufit.verdict.samples import SHOWS_LITTLE, is_telling
+from npufit.verdict.samples import SHOWS_LITTLE, is_informative
 
 
 def run(
@@ -129,17 +129,19 @@ def _judged(
     for name, (place, steps), outputs in zip(names, stored.items(), runs.results):
         answers = [each.answer for each in steps]
         results = [each.subset(own) for each, own in zip(steps, outputs)]
-        standard = read_standard(folder, manifest, answers, place)
-        standard = standard if tolerance is None else standard.within(tolerance)
-        judged, limit = judge(standard, results), standard.tolerance
+        criteria = read_criteria(folder, manifest, answers, place)
+        criteria = criteria if tolerance is None else criteria.within(tolerance)
+        judged, limit = judge(criteria, results), criteria.tolerance
         agrees = all(each.agrees for each in judged)
         made = Comparison(agrees, "built", runs.engine, limit, len(steps), tuple(judged), runs.ran)
-        made = replace(made, bounded=standard.bounded)
+        made = replace(made, bounded=criteria.bounded)
         comparisons.append(replace(made, entry=name or None, streamed=len(steps) > 1))
     ok = all(each.agrees for each in comparisons)
-    telling = all(any(is_telling(e.inputs, e.answer) for e in steps) for steps in stored.values())
-    notices = (*runs.notices, *(SHOWS_LITTLE,) * (not telling))
-    verified = ok and telling and runs.ran != "stand-in"
+    informative = all(
+        any(is_informative(e.inputs, e.answer) for e in steps) for steps in stored.values()
+    )
+    notices = (*runs.notices, *(SHOWS_LITTLE,) * (not informative))
+    verified = ok and informative and runs.ran != "stand-in"
     return VerifyResult(ok, manifest.target, tuple(comparisons), notices, verified)
 
 

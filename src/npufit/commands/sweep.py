@@ -17,7 +17,7 @@ from npufit.building.bundle.bundling import require_replaceable
 from npufit.errors import NpufitError, choices
 from npufit.files import StrPath, sha256
 from npufit.profiles.load import load_profile
-from npufit.remote.cluster import Done, Task, open_cluster
+from npufit.remote.cluster import Task, TaskResult, open_cluster
 from npufit.remote.sweeping.cell import build_cell
 from npufit.remote.sweeping.folder import PAGE, SweepFolder, folder_names
 from npufit.remote.sweeping.packing import absolute, content_of, model_files, other_files
@@ -159,7 +159,7 @@ def _cells(
                 yield replace(cell, row=replace(cell.row, message=str(error)))
 
 
-def _stored(cell: _Cell, done: Done, folder: SweepFolder) -> SweepRow:
+def _stored(cell: _Cell, done: TaskResult, folder: SweepFolder) -> SweepRow:
     """A cell that came to no verdict is not remembered, so the next run tries it again."""
     if done.failure:
         return replace(cell.row, message=done.failure, worker=done.worker)

@@ -17,7 +17,7 @@ from npufit.runtime.saturation import has_small_sums
 from npufit.tensors.raw import View
 
 C_FOLDER = Path(__file__).with_name("c")
-_CURES = {
+_FIXES = {
     "tvm": "Build the bundle with --engine onnxruntime, and without --tune.",
     "cuda": "Build the bundle for cpu, or use it from Python.",
 }
@@ -50,9 +50,9 @@ def c_part(bundle: Path, manifest: Manifest, part: Part, name: str, *, plain: bo
         sources = [*C_FOLDER.glob("copy.*")]
         return CPart("strided_copy", sources, None, names, _copy_settings(file, part, name))
     if part.engine not in ("onnxruntime", "openvino"):
-        cure = _CURES.get(part.engine, "Use the bundle from Python.")
+        fix = _FIXES.get(part.engine, "Use the bundle from Python.")
         raise NpufitError(
-            f"{part.file} runs in {part.engine}, which the C code does not support. {cure}"
+            f"{part.file} runs in {part.engine}, which the C code does not support. {fix}"
         )
     if plain:
         declared, sources = f"extern const npufit_plain_part {name};", [*C_FOLDER.glob("plain.*")]

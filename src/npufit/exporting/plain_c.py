@@ -17,7 +17,7 @@ _ALLOCATION = re.compile(
     re.MULTILINE,
 )
 _SMALL_TYPES = {"float": 4, "int32_t": 4, "int8_t": 1, "uint8_t": 1, "bool": 1, "_Bool": 1}
-_CURE = "Export with --no-plain-c and bring onnxruntime, or end the model earlier with --outputs."
+_FIX = "Export with --no-plain-c and bring onnxruntime, or end the model earlier with --outputs."
 _ENDING = """
 static void run(void *const *ports, char *room) {{
     {name}_compute(room, {arguments});
@@ -35,13 +35,13 @@ def plain_c(file: Path, name: str) -> str:
     graph = model.graph
     for value in (*graph.inputs, *graph.outputs):
         if static_shape(value) is None:
-            raise NpufitError(f"in {file.name}, a size depends on the data. {_CURE}")
+            raise NpufitError(f"in {file.name}, a size depends on the data. {_FIX}")
     options = CompilerOptions(model_name=f"{name}_compute", large_weight_threshold=0)
     try:
         code: str = Compiler(options).compile(onnx.shape_inference.infer_shapes(ir.to_proto(model)))
     except Exception as error:  # its errors share no base class
         raise NpufitError(
-            f"{file.name} cannot be compiled to C ({summary(error)}). {_CURE}"
+            f"{file.name} cannot be compiled to C ({summary(error)}). {_FIX}"
         ) from error
     room, tensors = 0, list[str]()
 

@@ -13,13 +13,13 @@ from npufit.runtime.cache import NEW, Cache, CacheStream, axis_of
 from npufit.runtime.constants import without_constants
 from npufit.runtime.manifest import Manifest
 from npufit.runtime.program import Entry
+from npufit.runtime.stored_criteria import read_criteria
 from npufit.runtime.stored_sample import StoredSample, read_steps, stored_places
-from npufit.runtime.stored_standard import read_standard
 from npufit.tensors.camera import framed
 from npufit.tensors.sizes import labels
 from npufit.tensors.spec import Array, Sample
 from npufit.verdict.limits import Limits, limits_of
-from npufit.verdict.samples import SHOWS_LITTLE, is_telling
+from npufit.verdict.samples import SHOWS_LITTLE, is_informative
 
 SAMPLE = "sample.bin"
 _ABSENT = -1
@@ -36,9 +36,11 @@ def write_sample(bundle: Path, program: Program, folder: Path, export: str) -> N
     """`folder` holds the model's other files. `export` tells this project from any other."""
     manifest = program.manifest
     stored = {place: read_steps(bundle, manifest, place) for place in stored_places(manifest)}
-    telling = all(any(is_telling(e.inputs, e.answer) for e in steps) for steps in stored.values())
+    informative = all(
+        any(is_informative(e.inputs, e.answer) for e in steps) for steps in stored.values()
+    )
     files = sorted(each for each in folder.rglob("*") if each.is_file())
-    items: list[object] = [export, None if telling else SHOWS_LITTLE, len(files)]
+    items: list[object] = [export, None if informative else SHOWS_LITTLE, len(files)]
     for file in files:
         items += [file.relative_to(folder).as_posix(), _checksum(file)]
     names = labels([each.inputs for each in manifest.entries]) if len(stored) > 1 else [""]
@@ -72,8 +74,8 @@ def _calls(
     bundle: Path, manifest: Manifest, place: str, steps: Sequence[StoredSample]
 ) -> list[_Call]:
     answers = [each.answer for each in steps]
-    standard = read_standard(bundle, manifest, answers, place)
-    limits = {name: limits_of(standard, name) for name in answers[0].outputs}
+    criteria = read_criteria(bundle, manifest, answers, place)
+    limits = {name: limits_of(criteria, name) for name in answers[0].outputs}
     return [
         _Call(
             framed(without_constants(each.inputs, manifest.constants), manifest.settings.camera),

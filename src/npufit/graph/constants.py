@@ -23,8 +23,8 @@ def pin_constants(graph: ir.Graph, constants: Constants) -> Sample:
     inputs, pinned = {name_of(value): value for value in graph.inputs}, {}
     for name, given in constants.items():
         if name not in inputs:
-            cure = choices(name, inputs)
-            raise NpufitError(f"--constant: the model has no input {name!r}. {cure}")
+            fix = choices(name, inputs)
+            raise NpufitError(f"--constant: the model has no input {name!r}. {fix}")
         value = inputs[name]
         try:
             pinned[name] = array = _accepted(value, _read(given))

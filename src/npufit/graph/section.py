@@ -31,7 +31,7 @@ def edges_of(graph: ir.Graph, nodes: Collection[ir.Node]) -> tuple[list[ir.Value
     return list(inputs), [value for node in own for value in given(node.outputs) if value in needed]
 
 
-def carve(model: ir.Model, inputs: Sequence[ir.Value], outputs: Sequence[ir.Value]) -> ir.Model:
+def extract(model: ir.Model, inputs: Sequence[ir.Value], outputs: Sequence[ir.Value]) -> ir.Model:
     """A copy of what computes `outputs` from `inputs`, with its names and lineage."""
     copy = model.clone()
     graph = copy.graph

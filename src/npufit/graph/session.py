@@ -113,7 +113,7 @@ class OriginalFile:
             self._runner = Runner(path, [*self._outputs, *taps])
         except NpufitError as error:
             raise NpufitError(
-                f"{path} does not run, so there is nothing to compare with. {_cure(graph, error)}"
+                f"{path} does not run, so there is nothing to compare with. {_fix(graph, error)}"
             ) from error
         self.notice = self._runner.notice
 
@@ -132,7 +132,7 @@ class OriginalFile:
         return Answer({name: tensors[name] for name in self._outputs}, decisions)
 
 
-def _cure(graph: ir.Graph, error: NpufitError) -> str:
+def _fix(graph: ir.Graph, error: NpufitError) -> str:
     for node in graph.all_nodes():
         if is_foreign(node) and node.op_type in str(error):
             return (

@@ -42,7 +42,7 @@ def pin_shapes(graph: ir.Graph, shapes: Shapes) -> None:
             raise NpufitError(f"--shape: the model has no input {name!r}. {choices(name, inputs)}")
         spec = spec_of(inputs[name])
         if min(sizes, default=1) < 1 or not spec.takes(sizes):
-            cure = (
+            fix = (
                 "That looks like NHWC for an NCHW input: give the number of channels as the "
                 "second size"
                 if spec.is_nhwc_for(sizes) and min(sizes) > 0
@@ -51,7 +51,7 @@ def pin_shapes(graph: ir.Graph, shapes: Shapes) -> None:
             )
             raise NpufitError(
                 f"--shape: input {name!r} is {show_shape(spec.shape)} and cannot be "
-                f"{show_shape(sizes)}. {cure}."
+                f"{show_shape(sizes)}. {fix}."
             )
         for declared, size in zip(spec.shape or (), sizes, strict=False):
             if isinstance(declared, str):

@@ -126,10 +126,10 @@ def _expanded(new: Draft) -> Sequence[ir.Value]:
     except Exception as error:  # the user's function can raise anything
         if name not in _registered and not isinstance(error, Declined):
             raise
-        cure = f"Export the model again, or define it with npufit.register_expansion({name!r}, f)."
+        fix = f"Export the model again, or define it with npufit.register_expansion({name!r}, f)."
         raise NpufitError(
             f"node {origins(node)[0]!r} ({name}) cannot be written in ONNX: {summary(error)}. "
-            + ("Correct its expansion." if name in _registered else cure)
+            + ("Correct its expansion." if name in _registered else fix)
         ) from error
     return results
 

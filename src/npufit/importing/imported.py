@@ -73,9 +73,9 @@ def import_model(
             paths=sys.path,
         )
     except (JobError, JobDied) as error:
-        cure = f" Check that it loads in this version of {name}, and save it again."
-        cure *= getattr(error, "kind", None) != "Mistake"
-        raise NpufitError(f"cannot convert {path}: {summary(error).rstrip('.')}.{cure}") from error
+        fix = f" Check that it loads in this version of {name}, and save it again."
+        fix *= getattr(error, "kind", None) != "Mistake"
+        raise NpufitError(f"cannot convert {path}: {summary(error).rstrip('.')}.{fix}") from error
     facts = json.loads((job.folder / "facts.json").read_bytes())
     groups = [[leader, *rest] for leader, rest in facts.get("groups", {}).items()]
     files = sorted(each for each in path.rglob("*") if each.is_file()) if path.is_dir() else [path]

@@ -119,8 +119,8 @@ class Job:
             model = self._kept = keras.saving.load_model(file, compile=False, safe_mode=True)
         except Exception as error:
             reason = str(error).partition(". ")[0][:200]
-            cure = "If the file is whole, save the model with model.export, and give that folder"
-            raise Mistake(f"Keras says: {reason}. {cure}") from error
+            fix = "If the file is whole, save the model with model.export, and give that folder"
+            raise Mistake(f"Keras says: {reason}. {fix}") from error
         specs = {each.name: self._tf.TensorSpec(each.shape, each.dtype) for each in model.inputs}
         layers = getattr(model, "output_names", None) or [model.layers[-1].name]
         structure = getattr(model, "_inputs_struct", model.inputs[0])

@@ -28,7 +28,7 @@ from npufit.reference.edge_samples import is_token
 from npufit.reference.reference import Reference, make_reference, scale_notices
 from npufit.reference.samples import passes_an_end, real_samples
 from npufit.reference.streams import stream_references
-from npufit.reference.truth import Truth, labelled_inputs, read_truth
+from npufit.reference.truth import GroundTruth, labelled_inputs, read_truth
 from npufit.runtime.domain import Domain
 from npufit.tensors.camera import Numbers, PictureOptions
 from npufit.tensors.samples import Inputs, sample_files
@@ -241,7 +241,7 @@ class Job:
         return job
 
     @cached_property
-    def truth(self) -> Truth | None:
+    def truth(self) -> GroundTruth | None:
         return read_truth(self.options.labels, self.options.inputs, self.source, self.reference)
 
 

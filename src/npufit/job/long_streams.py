@@ -17,7 +17,7 @@ from npufit.graph.work import VIEWS, count_operations
 from npufit.importing.source import Source
 from npufit.reference.original import Original
 from npufit.reference.reference import MOST_SAMPLES, Reference
-from npufit.reference.rounding.ways import PRODUCTS, InFloats, Way
+from npufit.reference.rounding.modes import PRODUCTS, FloatRounding, RoundingMode
 from npufit.tensors.compare import Answer
 from npufit.tensors.spec import Array, Sample
 from npufit.transforms.placement.constraints import MOST_MOVED
@@ -70,12 +70,12 @@ class _LongStream:
         self, steps: int, change: Sample | None = None, rounded: Sequence[str] = ()
     ) -> Iterator[tuple[Answer, Sample]]:
         """Each step's answer, and the state after it."""
-        samples, way = self._stream.samples, InFloats(self._precision, 0, {})
+        samples, mode = self._stream.samples, FloatRounding(self._precision, 0, {})
         state = {name: samples[0][name] for name in self._state} | (change or {})
         for step in range(steps):
             answer = self._original.answer(samples[step % len(samples)] | state)
             state = {name: answer.outputs[result] for name, result in self._state.items()}
-            state |= {name: _rounded(way, state[name]) for name in rounded}
+            state |= {name: _rounded(mode, state[name]) for name in rounded}
             yield answer, state
 
     @cached_property
@@ -130,20 +130,20 @@ class _LongStream:
         wanted, got = (
             [{n: a.outputs[n] for n in shown} for a, _ in run] for run in (exact, rounded)
         )
-        standard = replace(
-            self._stream.standard(self._precision, "built"),
+        criteria = replace(
+            self._stream.criteria(self._precision, "built"),
             answers=[*map(Answer, wanted)],
             floor=KnownFloor(self._precision),
         )
         if not any(
-            each.loss and each.limit and each.loss > each.limit for each in judge(standard, got)
+            each.loss and each.limit and each.loss > each.limit for each in judge(criteria, got)
         ):
             return []
         return [name for name in names if _has_drifted(exact[-1][1][name], rounded[-1][1][name])]
 
 
-def _rounded(way: Way, array: Array) -> Array:
-    return way.result(ir.Value(), array)
+def _rounded(mode: RoundingMode, array: Array) -> Array:
+    return mode.result(ir.Value(), array)
 
 
 def _has_drifted(exact: Array, rounded: Array) -> bool:

@@ -88,8 +88,8 @@ class Target:
             )
         if input_format and input_format not in self.backend.input_formats:
             own = " or ".join(self.backend.input_formats)
-            cure = f"Use {own}" if own else "Leave out --input-format"
-            raise NpufitError(f"the toolchain of {name} has no setting for {input_format}. {cure}.")
+            fix = f"Use {own}" if own else "Leave out --input-format"
+            raise NpufitError(f"the toolchain of {name} has no setting for {input_format}. {fix}.")
         if raw_outputs and (self.settings.precision != "int8" or self.takes_qdq):
             raise NpufitError(
                 "--raw-outputs needs an int8 build: give --precision int8 and an NPU target. For a "
@@ -119,9 +119,9 @@ class Target:
         name = f"{self.backend.toolchain} {wanted or ''}".strip()
         otherwise = ", or give --no-compiler to go on without it" if optional else ""
         if recipe is None:
-            cure = self.backend.how_to_install
+            fix = self.backend.how_to_install
             raise NpufitError(
-                f"{self.profile.name} needs {name}, which is not here. {cure}{otherwise}."
+                f"{self.profile.name} needs {name}, which is not here. {fix}{otherwise}."
             )
         option = f" --toolkit {wanted}" if wanted else ""
         raise NpufitError(

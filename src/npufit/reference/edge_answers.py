@@ -29,7 +29,7 @@ from npufit.results import OutputComparison
 from npufit.runtime.stream import shown_outputs
 from npufit.tensors.compare import Answer
 from npufit.tensors.spec import Array, Sample
-from npufit.verdict.floor import Floor, KnownFloor, Leeway
+from npufit.verdict.floor import Floor, KnownFloor, TieTolerance
 from npufit.verdict.judge import judge
 from npufit.verdict.sameness import Allowance
 from npufit.verdict.scale import groups_of
@@ -135,11 +135,11 @@ class Edges:
         ):
             return None
         answers = [replace(e, outputs=self._only_shown(e.outputs)) for e in (answer, usual)]
-        standard = reference.standard(precision, "fitted")
+        criteria = reference.criteria(precision, "fitted")
         floor: Floor = MeasuredFloor(
             source.simplified,
             [edge.sample, self._base],
-            standard.floor.precision,
+            criteria.floor.precision,
             kernel_errors=source.kernel_errors,
             underflow=False,
         )
@@ -147,13 +147,13 @@ class Edges:
         allowance = _ALLOWED_IN_INT8 if int8 else _ALLOWED
         # A measured floor would excuse what int8 cuts off, and a large integer's lost digits.
         if edge.kind in ("loud", "negative") and (int8 or edge.input not in self.floats):
-            floor = KnownFloor(floor.precision, leeways=[floor.leeway(0), Leeway()])
+            floor = KnownFloor(floor.precision, all_ties=[floor.ties(0), TieTolerance()])
             allowance = _ALLOWED_PAST_A_SCALE if int8 else allowance
         allowance = replace(allowance, of_spread=max(allowance.of_spread, reference.tolerance or 0))
-        standard = replace(standard, answers=answers, floor=floor, allowance=allowance)
-        standard = replace(standard, patience=None, bounded=False, varied=False)
+        criteria = replace(criteria, answers=answers, floor=floor, allowance=allowance)
+        criteria = replace(criteria, loss_factor=None, bounded=False, varied=False)
         with progress.muted(), np.errstate(all="ignore"):
-            judged = judge(standard, [self._only_shown(outputs), answers[1].outputs])
+            judged = judge(criteria, [self._only_shown(outputs), answers[1].outputs])
         return next(_faults(judged), None)
 
     def _only_shown(self, outputs: Sample) -> Sample:

@@ -12,13 +12,13 @@ from npufit import progress
 from npufit.analysis.fills import FP16_LARGEST
 from npufit.graph.cut import upstream
 from npufit.graph.queries import name_of, reads
-from npufit.graph.section import carve
+from npufit.graph.section import extract
 from npufit.graph.stepwise import compute
 from npufit.reference.rounding.runs import MeasuredFloor
 from npufit.tensors.compare import Answer, largest_errors
 from npufit.tensors.dump import Recorded
 from npufit.tensors.spec import Array
-from npufit.verdict.judge import Standard, judge
+from npufit.verdict.judge import Criteria, judge
 
 # An attention mask's "minus infinity", and the least that compilers make of it.
 _MASK, _LEAST_MASK = 1e30, 9e3
@@ -86,12 +86,12 @@ class Noise:
         read = (each for node in upstream([value], known) for each in reads(node))
         inputs = [each for each in dict.fromkeys(read) if each in known]
         name, sample = name_of(value), {name_of(each): known[each] for each in inputs}
-        floor = MeasuredFloor(carve(model, inputs, [value]), [sample], self.precision)
-        standard = Standard(
-            [Answer({name: wanted})], {}, floor, self.precision, self.tolerance, patience=None
+        floor = MeasuredFloor(extract(model, inputs, [value]), [sample], self.precision)
+        criteria = Criteria(
+            [Answer({name: wanted})], {}, floor, self.precision, self.tolerance, loss_factor=None
         )
         with progress.muted():
-            return judge(standard, [{name: got.astype(wanted.dtype, copy=False)}])[0].agrees
+            return judge(criteria, [{name: got.astype(wanted.dtype, copy=False)}])[0].agrees
 
 
 def evident_precision(records: Sequence[Recorded]) -> str | None:

@@ -25,24 +25,24 @@ def large_settings(graph: ir.Graph, sample: Sample) -> list[Sample]:
         own = sample[name_of(value)]
         if own.dtype.kind in "iu" and own.itemsize > 1 and not is_mask(value):
             limits = np.iinfo(own.dtype)
-            if values := [each for each in _telling(value) if limits.min <= each <= limits.max]:
+            if values := [each for each in _informative(value) if limits.min <= each <= limits.max]:
                 setting[name_of(value)] = np.resize(np.array(values, own.dtype), own.shape)
     return [setting] if setting else []
 
 
-def _telling(start: ir.Value) -> list[int]:
+def _informative(start: ir.Value) -> list[int]:
     """None for an input that is also a size, an index or a real number: it may have to be small."""
-    integers, telling = [start], list[int]()
+    integers, informative = [start], list[int]()
     for value in integers:
         for node, place in value.uses():
             if node.op_type in COMPARISONS:
-                telling += _around(node.inputs[1 - place])
+                informative += _around(node.inputs[1 - place])
             elif _carries(node, place):
                 integers += [each for each in node.outputs if each not in integers]
             elif node.op_type != "Shape":
                 return []
     shown = any(each.is_graph_output() for each in integers[1:])
-    return [*(_LARGE if shown else ()), *telling]
+    return [*(_LARGE if shown else ()), *informative]
 
 
 def _carries(node: ir.Node, place: int) -> bool:

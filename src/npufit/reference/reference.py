@@ -33,10 +33,10 @@ from npufit.tensors.samples import Inputs, has_pictures, sample_notices
 from npufit.tensors.selection import Selection
 from npufit.tensors.spec import Array, Sample
 from npufit.verdict.floor import Floor
-from npufit.verdict.judge import Metric, Standard, by_metric, judge
+from npufit.verdict.judge import Criteria, Metric, by_metric, judge
 from npufit.verdict.meaning import Meaning
 from npufit.verdict.sameness import Allowance
-from npufit.verdict.samples import are_unlike, is_telling
+from npufit.verdict.samples import are_unlike, is_informative
 
 _SEEDED_SAMPLES, _TINY_INPUT_BYTES, _TINY_OUTPUT_BYTES = 3, 1 << 16, 16
 # A simulator takes seconds a sample, and a calibration folder holds hundreds.
@@ -124,32 +124,32 @@ class Reference:
         ]
         return int(np.argmax(errors))
 
-    def standard(self, precision: str, subject: Subject) -> Standard:
+    def criteria(self, precision: str, subject: Subject) -> Criteria:
         precision = self.noise(precision).precision
         floor, usual = self.floor("int8" if self.quantized else precision), TOLERANCES[precision]
-        plain = Standard(self.answers, self.meanings, floor, precision, usual, seeded=self.seeded)
+        plain = Criteria(self.answers, self.meanings, floor, precision, usual, seeded=self.seeded)
         plain, given = replace(plain, allowance=self.allowance, varied=self.varied), self.tolerance
         plain = replace(plain, asks_sameness=self.asks_sameness)
         if subject == "fitted":  # an option may only tighten this
             tighter = given is not None and given <= usual and not self.metric
             return replace(plain, tolerance=given or 0.0, bounded=True) if tighter else plain
         if self.metric:
-            return replace(plain, patience=None)
+            return replace(plain, loss_factor=None)
         plain = plain if given is None else plain.within(given)
-        return replace(plain, patience=None, bounded=False) if self.is_a_step else plain
+        return replace(plain, loss_factor=None, bounded=False) if self.is_a_step else plain
 
     def compare(
         self, results: Sequence[Sample], engine: Engine, precision: str, subject: Subject, ran: Ran
     ) -> Comparison:
-        standard = self.standard(precision, subject)
-        outputs, tolerance = judge(standard, results), standard.tolerance
+        criteria = self.criteria(precision, subject)
+        outputs, tolerance = judge(criteria, results), criteria.tolerance
         if self.metric and subject != "fitted" and all(each.error is not None for each in outputs):
             tolerance = self.noise(precision).tolerance
             value = self.metric([answer.outputs for answer in self.answers], results)
             outputs = [by_metric(value, tolerance), *(each for each in outputs if not each.agrees)]
         agrees = all(each.agrees for each in outputs)
         made = Comparison(agrees, subject, engine, tolerance, len(results), tuple(outputs), ran)
-        bounded = standard.bounded or (bool(self.metric) and self.tolerance is not None)
+        bounded = criteria.bounded or (bool(self.metric) and self.tolerance is not None)
         return replace(made, streamed=bool(self.state), bounded=bounded)
 
 
@@ -164,8 +164,8 @@ def make_reference(
 ) -> Reference:
     require_tolerance(tolerance)
     if expected is not None and (inputs is None or precision == "int8"):
-        cure = "Give --inputs too" if inputs is None else "It is not for int8: leave it out"
-        raise NpufitError(f"--expected holds the original's answers to the samples. {cure}.")
+        fix = "Give --inputs too" if inputs is None else "It is not for int8: leave it out"
+        raise NpufitError(f"--expected holds the original's answers to the samples. {fix}.")
     if metric is not None and not callable(metric):
         raise NpufitError("metric must be a function of the two models' outputs.")
     graph = source.simplified.graph
@@ -216,7 +216,7 @@ def make_reference(
     elif inputs is None:
         settings = [*other_settings(graph, samples[0]), *large_settings(graph, samples[0])]
         more = [samples[place % len(samples)] | each for place, each in enumerate(settings)]
-    elif precision != "int8" and not any(map(is_telling, samples, answers)):
+    elif precision != "int8" and not any(map(is_informative, samples, answers)):
         more = seeded(source, _SEEDED_SAMPLES)
         notices.append("the samples or their answers are all constant, so random samples are added")
     for sample in more[: most - len(samples)]:

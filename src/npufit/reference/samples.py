@@ -70,10 +70,10 @@ def _read(source: Source, inputs: Inputs, calibrating: bool) -> Iterator[Sample]
     try:
         yield from read_samples(inputs, specs, source.camera, calibrating=calibrating)
     except MissingInput as error:
-        cures = ["An input that never changes can get its value from --constant NAME=VALUE."]
+        fixes = ["An input that never changes can get its value from --constant NAME=VALUE."]
         if options := state_options(source.simplified.graph):
-            cures.append(f"If the model runs step by step, build it with {options}")
-        raise NpufitError(f"{error}. {' '.join(cures)}") from None
+            fixes.append(f"If the model runs step by step, build it with {options}")
+        raise NpufitError(f"{error}. {' '.join(fixes)}") from None
 
 
 def passes_an_end(source: Source, inputs: Inputs) -> bool:

@@ -15,7 +15,7 @@ from npufit.tensors.samples import Inputs
 from npufit.tensors.spec import Sample
 
 
-class Truth:
+class GroundTruth:
     def __init__(self, path: Path, inputs: Inputs, source: Source, reference: Reference) -> None:
         from npufit.reference.labels import read_labels
 
@@ -50,7 +50,7 @@ def labelled_inputs(inputs: Inputs | None, labels: StrPath | None) -> Inputs | N
 
 def read_truth(
     labels: StrPath | None, inputs: Inputs | None, source: Source, reference: Reference
-) -> Truth | None:
+) -> GroundTruth | None:
     if labels is None or inputs is None:
         return None
-    return Truth(Path(labels), inputs, source, reference)
+    return GroundTruth(Path(labels), inputs, source, reference)

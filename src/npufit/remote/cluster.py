@@ -36,7 +36,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Done:
+class TaskResult:
     """A task's number, and its value or why it has none."""
 
     number: int
@@ -100,7 +100,7 @@ class Cluster:
         self._toolchains: dict[str, Mapping[str, str]] = {}
         self._present, self._last_change = set[str](), time.monotonic()
 
-    def run(self, tasks: Sequence[Task]) -> Iterator[Done]:
+    def run(self, tasks: Sequence[Task]) -> Iterator[TaskResult]:
         """In the order in which they end."""
         from distributed import wait
 
@@ -115,7 +115,9 @@ class Cluster:
                     future.cancel()
                     lost[number] += not done
                     if done or lost[number] >= _MOST_LOST_WORKERS:
-                        yield done or Done(number, None, failure="each worker that ran it died")
+                        yield done or TaskResult(
+                            number, None, failure="each worker that ran it died"
+                        )
                     else:
                         progress.announce(f"the worker {worker} is gone; its task starts again")
                         waiting.insert(0, number)
@@ -130,7 +132,7 @@ class Cluster:
                     waiting.remove(number)
                 elif not able and not self._may_still_come():
                     waiting.remove(number)
-                    yield Done(number, None, failure=self._lack(tasks[number], bool(slots)))
+                    yield TaskResult(number, None, failure=self._lack(tasks[number], bool(slots)))
             with suppress(*_NO_ANSWER), self._client.as_current():
                 wait([*running], _SECONDS_A_LOOK, "FIRST_COMPLETED") if running else None
             time.sleep(_SECONDS_A_LOOK * bool(waiting and not running))
@@ -169,21 +171,21 @@ class Cluster:
             return "the scheduler has no worker. Start one with `dask worker ADDRESS`"
         backend = get_backend(task.backend)
         recipe, name = backend.recipe, f"{backend.toolchain} {task.toolkit or ''}".strip()
-        cure = f"Run `npufit sdk install {recipe.name}`" if recipe else backend.how_to_install
+        fix = f"Run `npufit sdk install {recipe.name}`" if recipe else backend.how_to_install
         if self._local:
-            return f"{name} is not installed. {cure}"
-        return f"no worker has {name}. {cure} on one, and start that worker again"
+            return f"{name} is not installed. {fix}"
+        return f"no worker has {name}. {fix} on one, and start that worker again"
 
-    def _ended(self, future: Any, number: int, worker: str) -> Done | None:
+    def _ended(self, future: Any, number: int, worker: str) -> TaskResult | None:
         """None: its value went with its worker."""
         from distributed import KilledWorker
 
         try:
-            return Done(number, worker, future.result(_SECONDS_FOR_A_WORKER))
+            return TaskResult(number, worker, future.result(_SECONDS_FOR_A_WORKER))
         except (KilledWorker, *_NO_ANSWER):
             return None
         except Exception as error:  # the task can raise anything
-            return Done(number, worker, failure=summary(error))
+            return TaskResult(number, worker, failure=summary(error))
 
 
 def _call(work: Callable[[], Any]) -> Any:

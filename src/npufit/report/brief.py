@@ -39,7 +39,7 @@ def brief_paragraphs(result: CheckResult | QuantizeResult) -> Iterator[list[Text
         *_more(found, most, "other finding"),
     ]
     if result.comparisons:
-        yield comparison_lines(_most_telling(result.comparisons), _MOST)
+        yield comparison_lines(_most_informative(result.comparisons), _MOST)
     if isinstance(result, BuildResult | QuantizeResult):
         yield metric_lines(result.metrics)
 
@@ -83,5 +83,5 @@ def _int8(report: Int8) -> Text:
     return Text.assemble(("int8 ", "bold"), said)
 
 
-def _most_telling(comparisons: Sequence[Comparison]) -> Comparison:
+def _most_informative(comparisons: Sequence[Comparison]) -> Comparison:
     return next((each for each in comparisons if not each.agrees), comparisons[-1])

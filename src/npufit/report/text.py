@@ -189,8 +189,8 @@ def _explanations(result: ExplainResult) -> list[Text]:
 
 def target_lines(result: AllTargetsResult) -> list[Text]:
     def curable(each: CheckResult) -> str:
-        cures = [(found.fix or "").startswith("`npufit fix`") for found in each.findings]
-        return f"`npufit fix` can fix {sum(cures)} of them" if any(cures) else ""
+        fixes = [(found.fix or "").startswith("`npufit fix`") for found in each.findings]
+        return f"`npufit fix` can fix {sum(fixes)} of them" if any(fixes) else ""
 
     return table(
         [

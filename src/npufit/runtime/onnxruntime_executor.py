@@ -113,7 +113,7 @@ def _session(
     return session
 
 
-def _cure(error: Exception) -> str:
+def _fix(error: Exception) -> str:
     if not re.search("IR version|Current official support for domain", str(error)):
         return ""
     return " This onnxruntime is too old for it: upgrade it, or build with a lower --opset."
@@ -134,7 +134,7 @@ class OnnxruntimeExecutor(Executor):
             self._session = self._open(config=self._options)
         except Exception as error:  # its errors share no base class
             raise NpufitError(
-                f"onnxruntime {VERSION} cannot load the model: {summary(error)}{_cure(error)}"
+                f"onnxruntime {VERSION} cannot load the model: {summary(error)}{_fix(error)}"
             ) from error
 
     def run(self, inputs: Sequence[Array], into: Sequence[Array] = ()) -> list[Array]:

@@ -59,7 +59,7 @@ class TensorSpec:
         if array.shape != self.shape and not self.takes(array.shape):
             raise NpufitError(
                 f"input {self.name!r} takes shape {show_shape(self.shape)}, "
-                f"not {show_shape(array.shape)}. {self._shape_cure(array.shape)}"
+                f"not {show_shape(array.shape)}. {self._shape_fix(array.shape)}"
             )
         if array.dtype == self.dtype:
             return array
@@ -79,7 +79,7 @@ class TensorSpec:
         moved = (*shape[-1:], *shape[-3:-1])
         return len(shape) >= 3 and (self.takes((*shape[:-3], *moved)) or self.takes((1, *moved)))
 
-    def _shape_cure(self, shape: tuple[int, ...]) -> str:
+    def _shape_fix(self, shape: tuple[int, ...]) -> str:
         if self.takes((1, *shape)):
             return "It lacks the batch axis: use x[None]."
         if self.is_nhwc_for(shape):

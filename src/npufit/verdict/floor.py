@@ -20,7 +20,7 @@ class Selected:
 
 
 @dataclass(frozen=True)
-class Leeway:
+class TieTolerance:
     """What the outputs of one sample become when its near-ties fall the other way."""
 
     # For a selected output, its value in each try. For another, its lowest and highest values.
@@ -37,7 +37,7 @@ class Floor(Protocol):
     def noise(self, draw: int, sample: int) -> Sample | None:
         """How far one way of rounding moves the float outputs. None: there are no more ways."""
 
-    def leeway(self, sample: int) -> Leeway: ...
+    def ties(self, sample: int) -> TieTolerance: ...
 
 
 @dataclass(frozen=True)
@@ -46,10 +46,10 @@ class KnownFloor:
 
     precision: str
     draws: Sequence[Sequence[Sample]] = ()
-    leeways: Sequence[Leeway] = ()
+    all_ties: Sequence[TieTolerance] = ()
 
     def noise(self, draw: int, sample: int) -> Sample | None:
         return self.draws[draw][sample] if draw < len(self.draws) else None
 
-    def leeway(self, sample: int) -> Leeway:
-        return self.leeways[sample] if self.leeways else Leeway()
+    def ties(self, sample: int) -> TieTolerance:
+        return self.all_ties[sample] if self.all_ties else TieTolerance()

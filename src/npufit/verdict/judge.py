@@ -41,7 +41,7 @@ USUAL_DRAWS, _HOPELESS = 4, 30.0
 
 
 @dataclass(frozen=True)
-class Standard:
+class Criteria:
     """What a model's outputs are held to."""
 
     answers: Sequence[Answer]
@@ -53,7 +53,7 @@ class Standard:
     # Whether the user has given `tolerance`, so that `error` must keep within it.
     bounded: bool = False
     # How many times the usual loss of meaning is allowed. None: the user has another budget.
-    patience: float | None = 1.0
+    loss_factor: float | None = 1.0
     allowance: Allowance = field(default_factory=Allowance)
     seeded: bool = False
     # Whether the samples are real, many and unlike, so that the answers should vary with them.
@@ -63,10 +63,12 @@ class Standard:
     # What an int8 build gave for these samples. Its floor is wide, so a board is held to this too.
     built: Sequence[Sample] = ()
 
-    def within(self, tolerance: float) -> Standard:
+    def within(self, tolerance: float) -> Criteria:
         """The user's own budget takes the place of the task's, and lifts the floor to itself."""
         allowance = replace(self.allowance, of_spread=max(tolerance, self.allowance.of_spread))
-        own = replace(self, tolerance=tolerance, bounded=True, patience=None, allowance=allowance)
+        own = replace(
+            self, tolerance=tolerance, bounded=True, loss_factor=None, allowance=allowance
+        )
         return replace(own, built=())
 
     def most_error(self, name: str) -> float:
@@ -98,29 +100,29 @@ class Standard:
         return np.stack([self.built[index][name] for index in samples])
 
 
-def judge(standard: Standard, results: Sequence[Sample]) -> list[OutputComparison]:
+def judge(criteria: Criteria, results: Sequence[Sample]) -> list[OutputComparison]:
     """Near-ties cost runs of the original, so they are looked into only where they may matter."""
-    standard, results = _as_numbers(standard, results)
-    outputs = _judge(standard, results, results)
+    criteria, results = _as_numbers(criteria, results)
+    outputs = _judge(criteria, results, results)
     if all(each.agrees for each in outputs):
         return outputs
-    sets = [name for name, each in standard.readings[0].items() if each.task == "detections"]
+    sets = [name for name, each in criteria.readings[0].items() if each.task == "detections"]
     calm = [
         result
         if all(np.array_equal(answer.outputs[name], array) for name, array in result.items())
-        else settled(answer.outputs, result, standard.floor.leeway(index), sets)
-        for index, (answer, result) in enumerate(zip(standard.answers, results, strict=True))
+        else settled(answer.outputs, result, criteria.floor.ties(index), sets)
+        for index, (answer, result) in enumerate(zip(criteria.answers, results, strict=True))
     ]
     same = all(a[name] is b[name] for a, b in zip(calm, results, strict=True) for name in a)
-    return outputs if same else _judge(standard, results, calm)
+    return outputs if same else _judge(criteria, results, calm)
 
 
-def _as_numbers(standard: Standard, results: Sequence[Sample]) -> tuple[Standard, Sequence[Sample]]:
+def _as_numbers(criteria: Criteria, results: Sequence[Sample]) -> tuple[Criteria, Sequence[Sample]]:
     """A quantized output is judged by the numbers that it holds: one step off is rounding."""
-    scaled = {name: each for name, each in standard.meanings.items() if each.scale}
+    scaled = {name: each for name, each in criteria.meanings.items() if each.scale}
     if not scaled:
-        return standard, results
-    types = {name: array.dtype for name, array in standard.answers[0].outputs.items()}
+        return criteria, results
+    types = {name: array.dtype for name, array in criteria.answers[0].outputs.items()}
 
     def numbers(sample: Sample) -> Sample:
         return {
@@ -128,9 +130,9 @@ def _as_numbers(standard: Standard, results: Sequence[Sample]) -> tuple[Standard
             for n, a in sample.items()
         }
 
-    answers = [replace(each, outputs=numbers(each.outputs)) for each in standard.answers]
-    built = [*map(numbers, standard.built)]
-    return replace(standard, answers=answers, built=built), [*map(numbers, results)]
+    answers = [replace(each, outputs=numbers(each.outputs)) for each in criteria.answers]
+    built = [*map(numbers, criteria.built)]
+    return replace(criteria, answers=answers, built=built), [*map(numbers, results)]
 
 
 def by_metric(value: object, tolerance: float) -> OutputComparison:
@@ -141,46 +143,46 @@ def by_metric(value: object, tolerance: float) -> OutputComparison:
     return OutputComparison("metric", agrees, float(value), reason=reason)
 
 
-def plain_errors(standard: Standard, results: Sequence[Sample]) -> Sequence[PlainError]:
+def plain_errors(criteria: Criteria, results: Sequence[Sample]) -> Sequence[PlainError]:
     """Each output's `error`, which only a given tolerance turns into a verdict."""
-    standard, results = _as_numbers(standard, results)
-    measure = typical_errors if standard.precision == "int8" else largest_errors
-    return measure(standard.answers, results, standard.tolerance)
+    criteria, results = _as_numbers(criteria, results)
+    measure = typical_errors if criteria.precision == "int8" else largest_errors
+    return measure(criteria.answers, results, criteria.tolerance)
 
 
 def _judge(
-    standard: Standard, results: Sequence[Sample], calm: Sequence[Sample]
+    criteria: Criteria, results: Sequence[Sample], calm: Sequence[Sample]
 ) -> list[OutputComparison]:
-    errors = plain_errors(standard, calm)
-    sound, wanted = {e.name for e in errors if e.error is not None}, standard.outputs
+    errors = plain_errors(criteria, calm)
+    sound, wanted = {e.name for e in errors if e.error is not None}, criteria.outputs
     readings = []
-    for meanings in standard.readings if standard.patience else ():
+    for meanings in criteria.readings if criteria.loss_factor else ():
         boxes = {name for name, each in meanings.items() if each.task == "detections"}
         found = boxes and boxes <= sound
-        lost = detection_losses(meanings, wanted, calm, standard.precision) if found else []
+        lost = detection_losses(meanings, wanted, calm, criteria.precision) if found else []
         readings.append((meanings, dict.fromkeys(boxes, lost)))
-    return [_output(standard, each, results, calm, readings) for each in errors]
+    return [_output(criteria, each, results, calm, readings) for each in errors]
 
 
 def _output(
-    standard: Standard,
+    criteria: Criteria,
     plain: PlainError,
     results: Sequence[Sample],
     calm: Sequence[Sample],
     readings: Sequence[tuple[Mapping[str, Meaning], Mapping[str, Sequence[Loss]]]],
 ) -> OutputComparison:
     """Each of the `readings` comes with what the detections lose in it, by output."""
-    name, task = plain.name, standard.meanings.get(plain.name, Meaning()).task
+    name, task = plain.name, criteria.meanings.get(plain.name, Meaning()).task
     made = OutputComparison(name, False, plain.error, plain.detail, task=task)
     if plain.error is None:
         return replace(made, same_function=False, reason=plain.detail)
-    pairs = list(_pairs(standard, name, results, calm))
-    made = _with_top1(made, standard, results, calm)
-    too_far = f"the error is {plain.error:.2g}, over --tolerance {standard.tolerance:g}"
-    over = standard.bounded and plain.error > standard.most_error(name)
-    if over and standard.precision == "int8" and plain.error < _LIKE_INT8_ROUNDING:
+    pairs = list(_pairs(criteria, name, results, calm))
+    made = _with_top1(made, criteria, results, calm)
+    too_far = f"the error is {plain.error:.2g}, over --tolerance {criteria.tolerance:g}"
+    over = criteria.bounded and plain.error > criteria.most_error(name)
+    if over and criteria.precision == "int8" and plain.error < _LIKE_INT8_ROUNDING:
         return replace(made, reason=too_far)
-    faults, times = _faults(standard, name, pairs) if standard.asks_sameness else ([], None)
+    faults, times = _faults(criteria, name, pairs) if criteria.asks_sameness else ([], None)
     reasons = faults[:1]
     lost: list[Loss] = []
     for meanings, detections in readings:
@@ -189,7 +191,7 @@ def _output(
             loss for _, pair in pairs for loss in losses(replace(pair, meaning=meaning))
         ]
     if loss := max(lost, key=lambda each: each.share_of_limit, default=None):
-        limit = loss.limit * (standard.patience or 1.0)
+        limit = loss.limit * (criteria.loss_factor or 1.0)
         made = replace(made, loss=loss.amount, limit=limit, measure=loss.measure)
         if loss.amount > limit:
             changes = f": {loss.changes}" if loss.changes else ""
@@ -198,7 +200,7 @@ def _output(
     return replace(
         made,
         agrees=not reasons,
-        detail=plain.detail or _ties(name, standard, results, calm),
+        detail=plain.detail or _ties(name, criteria, results, calm),
         same_function=not faults,
         over_floor=times,
         reason="; and ".join(reasons) or None,
@@ -206,33 +208,33 @@ def _output(
 
 
 def _pairs(
-    standard: Standard, name: str, results: Sequence[Sample], calm: Sequence[Sample]
+    criteria: Criteria, name: str, results: Sequence[Sample], calm: Sequence[Sample]
 ) -> Iterator[tuple[list[int], Pair]]:
     """One for each shape that the output takes, with the numbers of its samples."""
-    for samples in standard.by_shape(name):
-        wanted = np.stack([standard.answers[index].outputs[name] for index in samples])
+    for samples in criteria.by_shape(name):
+        wanted = np.stack([criteria.answers[index].outputs[name] for index in samples])
         got = np.stack([calm[index][name] for index in samples])
         raw = [results[index][name] for index in samples]
         made = np.stack(raw) if {each.shape for each in raw} == {wanted.shape[1:]} else got
         if not np.array_equal(wanted, made):
-            yield samples, replace(pair_of(standard, name, wanted, got), unsettled=made)
+            yield samples, replace(pair_of(criteria, name, wanted, got), unsettled=made)
 
 
 def _with_top1(
-    made: OutputComparison, standard: Standard, results: Sequence[Sample], calm: Sequence[Sample]
+    made: OutputComparison, criteria: Criteria, results: Sequence[Sample], calm: Sequence[Sample]
 ) -> OutputComparison:
     """Only for rival classes in int8, where it is part of the verdict."""
-    meaning, precision = standard.meanings.get(made.name, Meaning()), standard.floor.precision
+    meaning, precision = criteria.meanings.get(made.name, Meaning()), criteria.floor.precision
     if precision != "int8" or not (has_top_class(meaning, precision) and are_rivals(meaning)):
         return made
-    if standard.answers[0].outputs[made.name].dtype.kind == "b":
+    if criteria.answers[0].outputs[made.name].dtype.kind == "b":
         return made
     kept: list[bool] = []
-    for samples in standard.by_shape(made.name):
-        wanted = np.stack([standard.answers[index].outputs[made.name] for index in samples])
+    for samples in criteria.by_shape(made.name):
+        wanted = np.stack([criteria.answers[index].outputs[made.name] for index in samples])
         own = results if results[samples[0]][made.name].shape == wanted.shape[1:] else calm
         got = np.stack([own[index][made.name] for index in samples])
-        pair = replace(pair_of(standard, made.name, wanted, got), meaning=meaning)
+        pair = replace(pair_of(criteria, made.name, wanted, got), meaning=meaning)
         kept += kept_classes(pair) if wanted.size else []
     if not kept:
         return made
@@ -242,35 +244,35 @@ def _with_top1(
 
 
 def _faults(
-    standard: Standard, name: str, pairs: Sequence[tuple[list[int], Pair]]
+    criteria: Criteria, name: str, pairs: Sequence[tuple[list[int], Pair]]
 ) -> tuple[list[str], float]:
     """The first question: what rounding does not explain, and the error over the floor."""
     excesses = [Excess(0.0, "")]
     faults: list[str] = []
     for samples, pair in pairs:
         if pair.wanted.dtype.kind == "f":
-            excesses.append(_excess(standard, name, pair, samples))
-            faults += _beyond_the_build(standard, name, pair, samples)
-        elif not standard.bounded or not standard.allowance.of_spread:
+            excesses.append(_excess(criteria, name, pair, samples))
+            faults += _beyond_the_build(criteria, name, pair, samples)
+        elif not criteria.bounded or not criteria.allowance.of_spread:
             assert pair.unsettled is not None
             faults += filter(None, [wrong_integers(pair.wanted, pair.unsettled, pair.got)])
     excess = max(excesses, key=lambda each: each.times)
     if excess.times > MOST_OVER_FLOOR:
         faults.append(
             f"{excess.where}, the error is {excess.times:,.0f} times what "
-            f"{standard.floor.precision} rounding explains"
+            f"{criteria.floor.precision} rounding explains"
         )
     return faults, excess.times
 
 
 def _ties(
-    name: str, standard: Standard, results: Sequence[Sample], calm: Sequence[Sample]
+    name: str, criteria: Criteria, results: Sequence[Sample], calm: Sequence[Sample]
 ) -> str | None:
     moved = sum(not np.array_equal(a[name], b[name]) for a, b in zip(results, calm, strict=True))
     return f"near-ties fall the other way on {moved} of the samples" if moved else None
 
 
-def pair_of(standard: Standard, name: str, wanted: Array, got: Array) -> Pair:
+def pair_of(criteria: Criteria, name: str, wanted: Array, got: Array) -> Pair:
     """In the meaning that the output has without any name."""
     groups = []
     if wanted.dtype.kind == "f":
@@ -280,22 +282,22 @@ def pair_of(standard: Standard, name: str, wanted: Array, got: Array) -> Pair:
         wide = np.float64 if huge else np.promote_types(wanted.dtype, np.float32)
         wanted, got = wanted.astype(wide, copy=False), got.astype(wide, copy=False)
         groups = groups_of(wanted)
-    varied = standard.varied and len(wanted) >= _FEWEST_VARIED
-    meaning = standard.readings[0].get(name, Meaning())
-    return Pair(wanted, got, meaning, groups, standard.floor.precision, standard.seeded, varied)
+    varied = criteria.varied and len(wanted) >= _FEWEST_VARIED
+    meaning = criteria.readings[0].get(name, Meaning())
+    return Pair(wanted, got, meaning, groups, criteria.floor.precision, criteria.seeded, varied)
 
 
-def errors_of(standard: Standard, pair: Pair, grid: Array | None = None) -> Errors:
+def errors_of(criteria: Criteria, pair: Pair, grid: Array | None = None) -> Errors:
     rivals = pair.meaning.form == "probabilities" and are_probabilities(pair.wanted)
-    given = pair.wanted, pair.got, pair.groups, pair.precision, standard.allowance
+    given = pair.wanted, pair.got, pair.groups, pair.precision, criteria.allowance
     return Errors(*given, rivals=rivals, grid=grid)
 
 
-def draws_of(standard: Standard, name: str, samples: Sequence[int]) -> Iterator[Array]:
+def draws_of(criteria: Criteria, name: str, samples: Sequence[int]) -> Iterator[Array]:
     """How far each way of rounding moves the output on these samples."""
-    shape = standard.answers[samples[0]].outputs[name].shape
+    shape = criteria.answers[samples[0]].outputs[name].shape
     for draw in count():
-        noises = [standard.floor.noise(draw, index) or {} for index in samples]
+        noises = [criteria.floor.noise(draw, index) or {} for index in samples]
         if any(name not in each or each[name].shape != shape for each in noises):
             return
         yield np.stack([each[name] for each in noises])
@@ -318,24 +320,24 @@ def near_the_build(built_errors: Array) -> float:
 
 
 def _beyond_the_build(
-    standard: Standard, name: str, pair: Pair, samples: Sequence[int]
+    criteria: Criteria, name: str, pair: Pair, samples: Sequence[int]
 ) -> list[str]:
-    if (built := standard.built_at(name, samples)) is None:
+    if (built := criteria.built_at(name, samples)) is None:
         return []
-    own = pair_of(standard, name, pair.wanted, built)
-    errors = errors_of(standard, own)
-    units, _ = widest_floor(errors, draws_of(standard, name, samples))
+    own = pair_of(criteria, name, pair.wanted, built)
+    errors = errors_of(criteria, own)
+    units, _ = widest_floor(errors, draws_of(criteria, name, samples))
     if rms(errors.of(pair.got) / units) <= near_the_build(errors.of(own.got) / units):
         return []
     return [f"the error is over {MOST_OVER_THE_BUILD:g} times what it was in the build"]
 
 
-def _excess(standard: Standard, name: str, pair: Pair, samples: Sequence[int]) -> Excess:
+def _excess(criteria: Criteria, name: str, pair: Pair, samples: Sequence[int]) -> Excess:
     """Against ever more ways of rounding, until one explains the error or none is left."""
-    built = standard.built_at(name, samples)
-    errors = errors_of(standard, pair, None if built is None else np.nan_to_num(built))
+    built = criteria.built_at(name, samples)
+    errors = errors_of(criteria, pair, None if built is None else np.nan_to_num(built))
     best = errors.excess(samples)
-    draws = draws_of(standard, name, samples)
+    draws = draws_of(criteria, name, samples)
     for draw in count():
         if best.times <= MOST_OVER_FLOOR or (draw >= USUAL_DRAWS and best.times > _HOPELESS):
             break

@@ -14,10 +14,10 @@ import numpy as np
 from npufit.compat import zip
 from npufit.tensors.spec import Array
 from npufit.tensors.typical_error import typical_unit
-from npufit.verdict.floor import Leeway
+from npufit.verdict.floor import TieTolerance
 from npufit.verdict.judge import (
     MOST_OVER_THE_BUILD,
-    Standard,
+    Criteria,
     draws_of,
     errors_of,
     near_the_build,
@@ -78,40 +78,40 @@ class Limits:
     row_counts: tuple[int, ...] = ()
 
 
-def limits_of(standard: Standard, name: str) -> list[Limits]:
-    """For each of the standard's answers."""
+def limits_of(criteria: Criteria, name: str) -> list[Limits]:
+    """For each of the criteria's answers."""
     found: dict[int, Limits] = {}
-    for steps in standard.by_shape(name):
-        wanted = np.stack([standard.answers[step].outputs[name] for step in steps])
-        built = standard.built_at(name, steps)
+    for steps in criteria.by_shape(name):
+        wanted = np.stack([criteria.answers[step].outputs[name] for step in steps])
+        built = criteria.built_at(name, steps)
         if wanted.dtype.kind == "f" and wanted.size:
-            own = _of_floats(standard, name, steps, wanted, built)
-        elif standard.meanings.get(name, Meaning()).scale:
-            own = _of_steps(standard, name, wanted, built)
+            own = _of_floats(criteria, name, steps, wanted, built)
+        elif criteria.meanings.get(name, Meaning()).scale:
+            own = _of_steps(criteria, name, wanted, built)
         else:
-            own = (_of_integers(standard, name, each) for each in wanted)
+            own = (_of_integers(criteria, name, each) for each in wanted)
         for step, each in zip(steps, own):
-            found[step] = _with_ties(each, name, standard.floor.leeway(step))
-    return [found[step] for step in range(len(standard.answers))]
+            found[step] = _with_ties(each, name, criteria.floor.ties(step))
+    return [found[step] for step in range(len(criteria.answers))]
 
 
 def _of_floats(
-    standard: Standard, name: str, steps: Sequence[int], wanted: Array, built: Array | None
+    criteria: Criteria, name: str, steps: Sequence[int], wanted: Array, built: Array | None
 ) -> Iterator[Limits]:
-    int8 = standard.floor.precision == "int8"
+    int8 = criteria.floor.precision == "int8"
     got = built if built is not None else _on_a_grid(wanted) if int8 else wanted
-    pair = pair_of(standard, name, wanted, got)
-    errors, draws = errors_of(standard, pair), list(draws_of(standard, name, steps))
+    pair = pair_of(criteria, name, wanted, got)
+    errors, draws = errors_of(criteria, pair), list(draws_of(criteria, name, steps))
     units, power = widest_floor(errors, draws)
     times = MOST_OVER_FLOOR * (1.0 if int8 else errors.scatter(steps))
     largest, faints = times * largest_of(power, len(draws)), errors.faints()
     near = math.inf if built is None else near_the_build(errors.of(pair.got) / units)
     peak = float(np.abs(pair.wanted).max()) or 1.0
-    by_largest = standard.bounded and standard.precision != "int8"
-    absolute = standard.tolerance * peak if by_largest else math.inf
+    by_largest = criteria.bounded and criteria.precision != "int8"
+    absolute = criteria.tolerance * peak if by_largest else math.inf
     # Among the many steps of a stream, a small slice is now and then far off by chance.
     least = largest**2 * (len(steps) > 1)
-    weights, classes = list(_weights(standard, name, pair)), _classes(standard, pair)
+    weights, classes = list(_weights(criteria, name, pair)), _classes(criteria, pair)
     for step, array in enumerate(wanted):
         axes, levels = range(array.ndim), errors.levels[step]
         slices = [_sums(power[step], times, [a for a in axes if a != axis]) for axis in axes]
@@ -134,27 +134,31 @@ def _of_floats(
         )
 
 
-def _weights(standard: Standard, name: str, pair: Pair) -> Iterator[Array]:
+def _weights(criteria: Criteria, name: str, pair: Pair) -> Iterator[Array]:
     """One for each loss that is noise over a spread, and for a tolerance in int8."""
     terms: list[tuple[Array, Array | float]] = []
-    if standard.bounded and standard.precision == "int8":
+    if criteria.bounded and criteria.precision == "int8":
         every = np.ones(pair.wanted.shape, bool)
-        terms += [(every, typical_unit(pair.wanted) * standard.tolerance)]
-    for meanings in standard.readings if standard.patience else ():
+        terms += [(every, typical_unit(pair.wanted) * criteria.tolerance)]
+    for meanings in criteria.readings if criteria.loss_factor else ():
         meaning = meanings.get(name, Meaning())
         for loss in losses(replace(pair, meaning=meaning)) if meaning.task != "detections" else ():
             if loss.terms:
-                terms += [(loss.terms[0], loss.terms[1] * loss.limit * (standard.patience or 1))]
+                terms += [(loss.terms[0], loss.terms[1] * loss.limit * (criteria.loss_factor or 1))]
     for members, most in terms:
         yield members / np.maximum(most * math.sqrt(members.sum()), np.finfo(np.float32).tiny)
 
 
-def _classes(standard: Standard, pair: Pair) -> Classes | None:
+def _classes(criteria: Criteria, pair: Pair) -> Classes | None:
     meaning = pair.meaning
-    if not standard.patience or meaning.axis is None or not has_top_class(meaning, pair.precision):
+    if (
+        not criteria.loss_factor
+        or meaning.axis is None
+        or not has_top_class(meaning, pair.precision)
+    ):
         return None
     rows = pair.wanted.size // pair.wanted.shape[meaning.axis + 1]
-    most = math.floor(pair.limit(CHANGED_CLASSES) * standard.patience * rows)
+    most = math.floor(pair.limit(CHANGED_CLASSES) * criteria.loss_factor * rows)
     return Classes(meaning.axis, standings(pair), most, max(most, ties_by_chance(pair)))
 
 
@@ -171,7 +175,7 @@ def _on_a_grid(values: Array) -> Array:
 
 
 def _of_steps(
-    standard: Standard, name: str, wanted: Array, built: Array | None
+    criteria: Criteria, name: str, wanted: Array, built: Array | None
 ) -> Iterator[Limits]:
     """A quantized output may be a few steps off, by how far the build was."""
     wide, ends = wanted.astype(np.int64), np.iinfo(wanted.dtype)
@@ -181,11 +185,11 @@ def _of_steps(
         low, high = (
             np.clip(own + e, ends.min, ends.max).astype(wanted.dtype) for e in (-steps, steps)
         )
-        yield replace(_of_integers(standard, name, array), low=low, high=high)
+        yield replace(_of_integers(criteria, name, array), low=low, high=high)
 
 
-def _of_integers(standard: Standard, name: str, wanted: Array) -> Limits:
-    share = standard.most_error(name) * bool(standard.bounded and standard.allowance.of_spread)
+def _of_integers(criteria: Criteria, name: str, wanted: Array) -> Limits:
+    share = criteria.most_error(name) * bool(criteria.bounded and criteria.allowance.of_spread)
     slices = [
         np.full(size, math.inf if share else too_many_in_a_slice(wanted.size / size) - 0.5)
         for size in filter(None, wanted.shape)
@@ -194,16 +198,16 @@ def _of_integers(standard: Standard, name: str, wanted: Array) -> Limits:
     return Limits(wanted, wanted, np.ones(wanted.shape), math.inf, whole, slices)
 
 
-def _with_ties(limits: Limits, name: str, leeway: Leeway) -> Limits:
-    wanted, seen = limits.low, leeway.seen.get(name)
-    axes = [each.axes[name] for each in leeway.selections if name in each.axes]
+def _with_ties(limits: Limits, name: str, ties: TieTolerance) -> Limits:
+    wanted, seen = limits.low, ties.seen.get(name)
+    axes = [each.axes[name] for each in ties.selections if name in each.axes]
     if not seen:
         return limits
     if axes:
         return _as_rows(limits, axes[0] % wanted.ndim, seen)
     low, high = np.fmin(seen[0], wanted), np.fmax(seen[1], wanted)
-    ties = np.count_nonzero(low < high) * (wanted.dtype.kind != "f")
-    whole = limits.whole + math.floor(BEYOND_A_TIE * ties)
+    tied = np.count_nonzero(low < high) * (wanted.dtype.kind != "f")
+    whole = limits.whole + math.floor(BEYOND_A_TIE * tied)
     return replace(
         limits, low=low.astype(wanted.dtype), high=high.astype(wanted.dtype), whole=whole
     )

@@ -15,7 +15,7 @@ SHOWS_LITTLE = "the stored sample or its answer is constant; build again with re
 _UNLIKE = 0.3
 
 
-def is_telling(sample: Sample, answer: Answer) -> bool:
+def is_informative(sample: Sample, answer: Answer) -> bool:
     """A constant input leaves most weights untried, and a constant answer is any dead model's."""
 
     def varies(array: Array) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from npufit.compat import zip
 from npufit.tensors.spec import Array, Sample
-from npufit.verdict.floor import Leeway, Selected
+from npufit.verdict.floor import Selected, TieTolerance
 
 # Rows this close, beside each column's spread, are one row in two tries.
 _SAME_ROW = 0.02
@@ -19,20 +19,20 @@ _RARE, _STRAYS = 2, 3
 _PAIRS_AT_ONCE = 1 << 22
 
 
-def settled(wanted: Sample, got: Sample, leeway: Leeway, unordered: Collection[str]) -> Sample:
+def settled(wanted: Sample, got: Sample, ties: TieTolerance, unordered: Collection[str]) -> Sample:
     """`got`, with the original's choice wherever it made another that is as good.
 
     The order of rows counts, save in outputs that are `unordered`.
     """
     result = dict(got)
     selected: set[str] = set()
-    for selection in leeway.selections:
+    for selection in ties.selections:
         names = [name for name in selection.axes if name in got]
         selected.update(names)
         if names and _fit_together(names, selection, wanted, got):
             any_order = any(name in unordered for name in names)
-            result.update(_as_sets(names, selection, wanted, got, leeway, any_order))
-    for name, bounds in leeway.seen.items():
+            result.update(_as_sets(names, selection, wanted, got, ties, any_order))
+    for name, bounds in ties.seen.items():
         if name in got and name not in selected and got[name].shape == wanted[name].shape:
             result[name] = _within(wanted[name], got[name], *bounds)
     return result
@@ -62,7 +62,7 @@ def _as_sets(
     selection: Selected,
     wanted: Sample,
     got: Sample,
-    leeway: Leeway,
+    ties: TieTolerance,
     any_order: bool,
 ) -> Sample:
     def table(arrays: Sequence[Array]) -> Array:
@@ -70,7 +70,7 @@ def _as_sets(
         return np.concatenate(forms, axis=-1, dtype=np.float64)
 
     ours, theirs = (table([each[name] for name in names]) for each in (wanted, got))
-    tries = [table(each) for each in zip(*(leeway.seen[name] for name in names), strict=True)]
+    tries = [table(each) for each in zip(*(ties.seen[name] for name in names), strict=True)]
     widths = [_rows(wanted[name], selection, name).shape[-1] for name in names]
     exact = np.repeat([wanted[name].dtype.kind != "f" for name in names], widths)
     for lane in range(selection.lanes):

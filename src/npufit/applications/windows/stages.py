@@ -14,7 +14,7 @@ from npufit.errors import NpufitError
 from npufit.graph.declined import Declined, need
 from npufit.graph.lineage import origins
 from npufit.graph.queries import given, name_of, reads, specs_of, static_shape
-from npufit.graph.section import carve, live_nodes
+from npufit.graph.section import extract, live_nodes
 from npufit.graph.work import count_operations
 from npufit.tensors.spec import Sample
 
@@ -176,7 +176,7 @@ def _in_order(graph: ir.Graph, regions: Sequence[Region]) -> Iterator[_Group]:
 def _plain(
     model: ir.Model, inputs: Sequence[ir.Value], outputs: Sequence[ir.Value], runs: Runs
 ) -> ir.Model:
-    plain = carve(model, inputs, outputs)
+    plain = extract(model, inputs, outputs)
     for copy, value in zip(
         [*plain.graph.inputs, *plain.graph.outputs], [*inputs, *outputs], strict=True
     ):

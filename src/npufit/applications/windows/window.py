@@ -18,7 +18,7 @@ from npufit.graph.edit import Editor
 from npufit.graph.io import to_proto
 from npufit.graph.opsets.convert import WORKING_OPSET, convert
 from npufit.graph.queries import constant, given, name_of, reads, specs_of, static_shape
-from npufit.graph.section import carve
+from npufit.graph.section import extract
 from npufit.graph.simplifying.simplify import drop_unused, simplify
 from npufit.graph.work import count_operations
 from npufit.runtime.onnxruntime_executor import open_session
@@ -117,7 +117,7 @@ def make_window(
     read = dict.fromkeys(value for local in region.values() for value in local.inputs)
     inputs = [value for value in read if value.producer() not in region]
     measured = _only_measured(region, inputs, runs)
-    whole = carve(model, [*inputs, *measured], outputs)
+    whole = extract(model, [*inputs, *measured], outputs)
     window = whole.clone()
     graph = window.graph
     for value in (*whole.graph.inputs, *whole.graph.outputs, *graph.outputs):

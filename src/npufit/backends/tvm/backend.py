@@ -53,11 +53,11 @@ class TvmBackend(HostBackend):
             return NOTHING_TO_COMPILE
         folder = request.folder
         part = replace(boundary.part(_LIBRARY, "tvm", request), needs=machine.needs)
-        cure = "use --target cpu, whose ONNX runs on Arm too" if machine.is_foreign else _ANOTHER
+        fix = "use --target cpu, whose ONNX runs on Arm too" if machine.is_foreign else _ANOTHER
         for node in boundary.model.graph:
             if any(static_shape(each) is None for each in given(node.outputs)):
                 message = "a size depends on the data, and npufit's TVM parts have fixed shapes"
-                (finding,) = refusal(message, cure).findings
+                (finding,) = refusal(message, fix).findings
                 return Compilation([replace(finding, nodes=origins(node))])
         (folder / SIMULATOR_FOLDER).mkdir()
         files = save_model(boundary.model, folder / _STAND_IN)
@@ -68,15 +68,15 @@ class TvmBackend(HostBackend):
             if machine.is_foreign:
                 _build(files, machine_for("cpu", quantized=quantized), request, twin)
         except JobError as error:
-            return refusal(f'TVM stops with "{summary(error)}"', cure)
+            return refusal(f'TVM stops with "{summary(error)}"', fix)
         except JobDied as error:
-            return refusal(f"TVM {error}", error.cure or cure, CRASH)
+            return refusal(f"TVM {error}", error.fix or fix, CRASH)
         try:
             with closing(open_on_host(twin, part, request.settings)) as engine:
                 arrays = [engine.run(part_inputs(part, each)) for each in request.samples]
         except NpufitError as error:
             reason = summary(error.__cause__ or error)
-            return refusal(f'TVM\'s runtime stops with "{reason}"', cure)
+            return refusal(f'TVM\'s runtime stops with "{reason}"', fix)
         if machine.is_foreign:
             twin.unlink()
         else:

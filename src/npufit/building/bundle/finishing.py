@@ -19,14 +19,14 @@ from npufit.building.search.edge_bounds import as_finding
 from npufit.errors import NpufitError
 from npufit.job.job import Job
 from npufit.reference.reference import Reference
-from npufit.reference.truth import Truth
+from npufit.reference.truth import GroundTruth
 from npufit.results import BuildResult, Comparison, Finding
 from npufit.runtime.finite import is_finite
 from npufit.runtime.loaded import LoadedModel
 from npufit.runtime.manifest import Manifest, entry_folder
 from npufit.tensors.spec import Sample
 from npufit.verdict.comparisons import is_only_imprecise, with_screened
-from npufit.verdict.samples import is_telling
+from npufit.verdict.samples import is_informative
 
 _PLEASE_REPORT = "the compile itself agreed, so please report this with the model"
 _AGAINST_DRIFT = (
@@ -80,7 +80,7 @@ def finish(
     return replace(result, verified=not reasons, unverified_because="; ".join(reasons) or None)
 
 
-def with_metrics(folder: Path, truth: Truth, result: BuildResult) -> BuildResult:
+def with_metrics(folder: Path, truth: GroundTruth, result: BuildResult) -> BuildResult:
     with LoadedModel(folder, simulate, None, None) as model:
         metrics = truth.measure(model.run)
     return replace(result, metrics=metrics, notices=(*result.notices, *truth.notices))
@@ -157,6 +157,6 @@ def _doubts(
         if not fault.is_caught
     ]
     reasons += [e.message for piece in pieces for e in piece.best.findings if e in silent][:1]
-    if not all(any(map(is_telling, each.samples, each.answers)) for each in references):
+    if not all(any(map(is_informative, each.samples, each.answers)) for each in references):
         reasons.append("on every sample the inputs or the answers are constant; give real --inputs")
     return list(dict.fromkeys(reasons))

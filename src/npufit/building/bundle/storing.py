@@ -6,27 +6,27 @@ from itertools import takewhile
 from pathlib import Path
 
 from npufit.reference.reference import Reference
+from npufit.runtime.stored_criteria import write_criteria
 from npufit.runtime.stored_sample import BUILT, StoredSample, stored_form, write_each, write_steps
-from npufit.runtime.stored_standard import write_standard
 from npufit.tensors.compare import TOLERANCES
 from npufit.tensors.spec import Sample
 from npufit.verdict.floor import Floor, KnownFloor
 from npufit.verdict.judge import USUAL_DRAWS, judge, plain_errors
-from npufit.verdict.samples import is_telling
+from npufit.verdict.samples import is_informative
 
 # The loss on one sample strays further than that on all of them.
-_PATIENCE_FOR_ONE = 2.0
+_LOSS_FACTOR_FOR_ONE = 2.0
 _FEWEST_STEPS, _MOST_STEPS, _MOST_STEP_VALUES = 4, 64, 1 << 20
 
 
 def store_sample(
     folder: Path, reference: Reference, results: Sequence[Sample], precision: str
 ) -> float:
-    """Writes the hardest telling sample that agrees by itself, and returns its tolerance.
+    """Writes the hardest informative sample that agrees by itself, and returns its tolerance.
 
     Of a stream it writes the first steps, so that a board shows its drift too.
     """
-    whole = reference.standard(precision, "built")
+    whole = reference.criteria(precision, "built")
     errors = [
         max(each.error or 0.0 for each in plain_errors(replace(whole, answers=[answer]), [result]))
         for answer, result in zip(reference.answers, results, strict=True)
@@ -37,23 +37,23 @@ def store_sample(
         # Huge outputs that are exact are copies, whose floor would take long and say nothing.
         source = whole.floor if error or not cut else KnownFloor(whole.floor.precision)
         floor = _known_floor(source, dict(zip(chosen, stored, strict=True)))
-        standard = replace(whole, answers=[each.answer for each in stored], floor=floor)
+        criteria = replace(whole, answers=[each.answer for each in stored], floor=floor)
         if cut:  # what is left of a huge output no longer reads as its task does
-            standard = replace(standard, meanings={})
+            criteria = replace(criteria, meanings={})
         got = [each.subset(results[index]) for index, each in zip(chosen, stored, strict=True)]
-        if all(each.agrees for each in judge(standard, got)):
+        if all(each.agrees for each in judge(criteria, got)):
             break
     else:  # then `verify` asks only that the board is about as close as this build
-        standard = standard.within(2 * error)
-    tolerance = standard.tolerance
+        criteria = criteria.within(2 * error)
+    tolerance = criteria.tolerance
     if reference.metric:  # its budget is in the units of a function that the board does not have
         tolerance = max(TOLERANCES[whole.precision], 2 * error)
-    patience = standard.patience and _PATIENCE_FOR_ONE
+    loss_factor = criteria.loss_factor and _LOSS_FACTOR_FOR_ONE
     folder.mkdir(exist_ok=True)
     write_steps(folder, stored)
     if floor.precision == "int8":
         write_each(folder / BUILT, got)
-    write_standard(folder, replace(standard, patience=patience, tolerance=tolerance), floor)
+    write_criteria(folder, replace(criteria, loss_factor=loss_factor, tolerance=tolerance), floor)
     return tolerance
 
 
@@ -62,9 +62,11 @@ def _choices(reference: Reference, errors: Sequence[float]) -> list[Sequence[int
         first = (*reference.samples[0].values(), *reference.answers[0].outputs.values())
         fitting = max(_MOST_STEP_VALUES // max(sum(each.size for each in first), 1), _FEWEST_STEPS)
         return [range(min(fitting, _MOST_STEPS, len(errors), *reference.starts[1:]))]
-    telling = [is_telling(*each) for each in zip(reference.samples, reference.answers, strict=True)]
-    order = sorted(range(len(errors)), key=lambda index: (not telling[index], -errors[index]))
-    return [[index] for index in order[: max(sum(telling), 1)]]
+    informative = [
+        is_informative(*each) for each in zip(reference.samples, reference.answers, strict=True)
+    ]
+    order = sorted(range(len(errors)), key=lambda index: (not informative[index], -errors[index]))
+    return [[index] for index in order[: max(sum(informative), 1)]]
 
 
 def _known_floor(floor: Floor, stored: Mapping[int, StoredSample]) -> KnownFloor:
@@ -72,9 +74,9 @@ def _known_floor(floor: Floor, stored: Mapping[int, StoredSample]) -> KnownFloor
         [each.subset(floor.noise(draw, index) or {}) for index, each in stored.items()]
         for draw in range(USUAL_DRAWS)
     )
-    draws_made, leeways = list(takewhile(all, draws)), []
+    draws_made, all_ties = list(takewhile(all, draws)), []
     for index, each in stored.items():
-        leeway = floor.leeway(index)
-        seen = {name: arrays for name, arrays in leeway.seen.items() if name not in each.kept}
-        leeways.append(replace(leeway, seen=seen))
-    return KnownFloor(floor.precision, draws_made, leeways)
+        ties = floor.ties(index)
+        seen = {name: arrays for name, arrays in ties.seen.items() if name not in each.kept}
+        all_ties.append(replace(ties, seen=seen))
+    return KnownFloor(floor.precision, draws_made, all_ties)

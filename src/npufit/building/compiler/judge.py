@@ -42,7 +42,7 @@ class Judgement:
 
 def judge(
     model: ir.Model,
-    foreseen: Sequence[Finding],
+    predicted: Sequence[Finding],
     target: Target,
     reference: Reference,
     folder: Path,
@@ -58,16 +58,16 @@ def judge(
         compilation = compile_for(target, model, fed, folder, requested, plan or Int8Plan())
     outputs, at_edges = compilation.outputs[: len(samples)], compilation.outputs[len(samples) :]
     compilation = replace(compilation, outputs=outputs[: len(reference.samples)])
-    findings = _explained([*map(target.assessor.on_board, compilation.findings)], foreseen)
+    findings = _explained([*map(target.assessor.on_board, compilation.findings)], predicted)
     findings = _with_advice(findings, model.graph)
     if compilation.part is None:
-        # The compiler stops at its first complaint, so the profile's are still worth knowing.
+        # The compiler stops at its first error, so the profile's are still worth knowing.
         confirmed = {replace(each, source="profile") for each in findings}
-        rest = [each for each in foreseen if each not in confirmed and each.verdict != "unknown"]
+        rest = [each for each in predicted if each not in confirmed and each.verdict != "unknown"]
         if any(each.verdict == "refused" for each in rest):
             findings = [
                 each
-                if each.fix or replace(each, source="profile") in foreseen
+                if each.fix or replace(each, source="profile") in predicted
                 else replace(each, fix="see the finding above")
                 for each in findings
             ]
@@ -77,8 +77,8 @@ def judge(
     ran = "stand-in" if stand_ins(compilation, target) else ran
     precision = target.settings.precision
     comparison, widened = compare_widely(reference, outputs, engine, precision, ran)
-    findings += [each for each in foreseen if each.verdict == "risk"]
-    known = [each for each in foreseen if each.verdict == "wrong"]
+    findings += [each for each in predicted if each.verdict == "risk"]
+    known = [each for each in predicted if each.verdict == "wrong"]
     if not comparison.agrees:
         findings += [*known, difference(comparison, explained=bool(known))]
     unexplained = not comparison.agrees and not known
@@ -101,7 +101,7 @@ def compare_widely(
 def _first_draw(target: Target, reference: Reference) -> Iterator[object]:
     """Of the floor, which the comparison of a vendor's build in floats nearly always asks for."""
     if target.backend.recipe and target.settings.precision != "int8" and not reference.quantized:
-        floor = reference.standard(target.settings.precision, "built").floor
+        floor = reference.criteria(target.settings.precision, "built").floor
         for sample in range(len(reference.samples)):
             with progress.muted():
                 noise = floor.noise(0, sample)
@@ -121,9 +121,9 @@ def stand_ins(built: Compilation, target: Target) -> list[str]:
     return list(dict.fromkeys(filter(None, reasons)))
 
 
-def _explained(reported: Sequence[Finding], foreseen: Sequence[Finding]) -> list[Finding]:
-    """A compiler rarely says why. Where the profile foresaw its verdict, that gives the reason."""
-    reasons = {(each.verdict, each.nodes[0]): each for each in foreseen if each.nodes}
+def _explained(reported: Sequence[Finding], predicted: Sequence[Finding]) -> list[Finding]:
+    """A compiler rarely says why. Where the profile predicted its verdict, that has the reason."""
+    reasons = {(each.verdict, each.nodes[0]): each for each in predicted if each.nodes}
     findings = []
     for finding in reported:
         keys = ((finding.verdict, name) for name in finding.nodes)

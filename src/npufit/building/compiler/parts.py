@@ -15,7 +15,7 @@ from npufit.graph.io import save_model
 from npufit.graph.lineage import origins
 from npufit.graph.opsets.convert import convert
 from npufit.graph.queries import name_of, opset_of
-from npufit.graph.section import carve, edges_of, live_nodes
+from npufit.graph.section import edges_of, extract, live_nodes
 from npufit.graph.session import Runner
 from npufit.job.target import Target
 from npufit.results import Engine, Finding, Layers, Placed
@@ -36,7 +36,7 @@ def split(model: ir.Model, target: Target) -> list[tuple[str, list[ir.Node], ir.
     for own in scheduled:
         inputs, outputs = edges_of(graph, own)
         outputs += [each for each in graph.outputs if each not in made and own is scheduled[-1]]
-        part, device = carve(model, inputs, outputs), devices[own[0]]
+        part, device = extract(model, inputs, outputs), devices[own[0]]
         newest = target.opset or target.profile.opset
         if device == target.default_device and newest and opset_of(part) > newest:
             part = convert(part, newest)[0]  # what kept the whole from going there is elsewhere

@@ -17,7 +17,7 @@ from npufit.backends.worker import time_limit
 from npufit.graph.cut import upstream
 from npufit.graph.lineage import origins
 from npufit.graph.queries import name_of
-from npufit.graph.section import carve, declare, edges_of, live_nodes
+from npufit.graph.section import declare, edges_of, extract, live_nodes
 from npufit.graph.stepwise import compute, feed
 from npufit.job.target import Target
 from npufit.reference.inner_tensors import Noise
@@ -68,7 +68,7 @@ def cut(model: ir.Model, nodes: Sequence[ir.Node], sample: Sample) -> Section | 
     arrays = {name_of(value): array for value, array in tensors.items()}
     if not outputs or not all(isinstance(each, np.ndarray) for each in arrays.values()):
         return None
-    part = carve(model, inputs, outputs)
+    part = extract(model, inputs, outputs)
     declare([*part.graph.inputs, *part.graph.outputs], arrays)
     return Section(list(nodes), part, {name: arrays[name] for name in map(name_of, inputs)})
 

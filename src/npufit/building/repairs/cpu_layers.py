@@ -37,7 +37,7 @@ def propose(search: Search, trial: Trial) -> Proposals:
     covered: set[tuple[str, str]] = set()
     if obstacles:
         return
-    most, foreseen = _most_tries(model.graph), cache(lambda: _foreseen(model, target))
+    most, predicted = _most_tries(model.graph), cache(lambda: _predicted(model, target))
     for rule, node in _candidates(base.graph, found, search.job.allowed):
         tried = {form for each in search.tried for form in each.forms if form.cures == "cpu"}
         if len(tried) >= most:
@@ -46,7 +46,7 @@ def propose(search: Search, trial: Trial) -> Proposals:
             continue
         changed, rewrites = in_form(model, form := Form(rule.code, name_of(node), "cpu"), target)
         covered |= {(rule.code, name) for each in rewrites for name in each.nodes}
-        if rewrites and (rule.asked_by or _foreseen(changed, target) <= foreseen()):
+        if rewrites and (rule.asked_by or _predicted(changed, target) <= predicted()):
             yield f"rule {rule.code} for a CPU layer", replace(plan, forms=(*plan.forms, form))
 
 
@@ -64,9 +64,9 @@ def _candidates(
     for rule in all_rules():
         if CPU_LAYER in rule.asked_by and rule.code not in allowed.disabled:
             yield from ((rule, node) for node in nodes if node.op_type in rule.operators)
-    unforeseen = _at(graph, [each for each in found if each.code == CPU_LAYER])
+    unpredicted = _at(graph, [each for each in found if each.code == CPU_LAYER])
     no_help = keep_apart, explicit_defaults
-    yield from (e for e in alternatives(unforeseen, allowed.disabled) if e[0] not in no_help)
+    yield from (e for e in alternatives(unpredicted, allowed.disabled) if e[0] not in no_help)
 
 
 def _at(graph: ir.Graph, found: Sequence[Finding]) -> list[ir.Node]:
@@ -91,7 +91,7 @@ def _applies(rule: Rule, node: ir.Node, model: ir.Model) -> bool:
         attempt.discard()
 
 
-def _foreseen(model: ir.Model, target: Target) -> int:
+def _predicted(model: ir.Model, target: Target) -> int:
     graph = convert(model.clone(), WORKING_OPSET)[0].graph
     return sum(each.verdict != "unknown" for n in graph for each in target.assessor.findings(n))
 

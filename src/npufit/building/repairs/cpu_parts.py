@@ -20,17 +20,20 @@ def propose(search: Search, trial: Trial) -> Proposals:
         return
     found = list(traced(search.job, trial).findings)
     refused = any(each.verdict == "refused" for each in found)
-    if not (refused or constraints) or {*found} <= {*plan.complaints}:
+    if not (refused or constraints) or {*found} <= {*plan.unsupported}:
         return
     found += [each for each in trial.fitted.findings if each.verdict == "cpu" and not constraints]
-    complaints = tuple(dict.fromkeys([*plan.complaints, *found]))
-    target, notes = search.builder.placed(trial.fitted, complaints)
+    unsupported = tuple(dict.fromkeys([*plan.unsupported, *found]))
+    target, notes = search.builder.placed(trial.fitted, unsupported)
     if not constraints and not target.own_nodes(trial.fitted.model):
         trial.notices.append(_NOTHING_LEFT)
     elif target.devices == trial.target.devices:
-        trial.plan, trial.findings = replace(plan, complaints=complaints), [*notes, *made.findings]
+        trial.plan, trial.findings = (
+            replace(plan, unsupported=unsupported),
+            [*notes, *made.findings],
+        )
     else:
-        yield "the CPU for what the chip does not run", replace(plan, complaints=complaints)
+        yield "the CPU for what the chip does not run", replace(plan, unsupported=unsupported)
 
 
 def keeps(old: Trial, new: Trial) -> bool:

@@ -11,7 +11,7 @@ from npufit.analysis.fills import fills_of
 from npufit.analysis.range_regions import region_of
 from npufit.building.compiler.shrinking import Shrinker
 from npufit.building.search.edge_check import EdgeFault
-from npufit.building.search.forms import curing_form
+from npufit.building.search.forms import fixing_form
 from npufit.building.search.plan import Trial
 from npufit.building.search.repair import Proposals, Repair
 from npufit.building.search.search import Search
@@ -35,8 +35,8 @@ def propose(search: Search, trial: Trial) -> Proposals:
         nodes = trial.edge_check.out_of_range(job.reference.samples[worst])
         yield from _in_range(search, trial, nodes)
         # A form that stays in range rounds more often, which the samples may show.
-        cured = {n for each in trial.fitted.rewrites if each.cures == "risk" for n in each.nodes}
-        nodes = [node for node in trial.fitted.model.graph if cured.intersection(origins(node))]
+        fixed = {n for each in trial.fitted.rewrites if each.cures == "risk" for n in each.nodes}
+        nodes = [node for node in trial.fitted.model.graph if fixed.intersection(origins(node))]
         yield from _on_the_cpu(search, trial, nodes, "values near zero")
         return
     if job.precision == "int8":  # its faults are those of its scales, which a domain keeps out
@@ -74,10 +74,10 @@ def _on_the_cpu(search: Search, trial: Trial, nodes: Sequence[ir.Node], words: s
     heavy = [node for node in region if count_operations([node]) > _most_moved(trial)]
     moved = [Finding(OWN_PART, "refused", (name,), message) for name in origins(*region)]
     if moved and not heavy:
-        complaints = tuple(dict.fromkeys([*plan.complaints, *moved]))
+        unsupported = tuple(dict.fromkeys([*plan.unsupported, *moved]))
         yield (
             f"the CPU for the nodes that fail on {words}",
-            replace(plan, complaints=complaints),
+            replace(plan, unsupported=unsupported),
         )
 
 
@@ -103,7 +103,7 @@ def _located(search: Search, trial: Trial, fault: EdgeFault) -> Proposals:
         failures = shrinker.whole(model, sample, trial.target.own_nodes(model))
         if wrong := next((failure for failure in failures if failure.tensor), None):
             place = {*shrinker.shrink(model, sample, wrong).finding.nodes}
-    if place and (form := curing_form(job, model, place, "wrong", shrinker, sample)):
+    if place and (form := fixing_form(job, model, place, "wrong", shrinker, sample)):
         yield f"the whole model with rule {form.rule}", replace(plan, forms=(*plan.forms, form))
     nodes = [node for node in model.graph if place.intersection(origins(node))]
     yield from _on_the_cpu(search, trial, nodes, fault.edge.words)

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from npufit.building.compiler.shrinking import Shrinker
-from npufit.building.search.forms import MOST_PLACES, curing_form
+from npufit.building.search.forms import MOST_PLACES, fixing_form
 from npufit.building.search.plan import Trial
 from npufit.building.search.refusals import traced
 from npufit.building.search.repair import Proposals, Repair
@@ -18,16 +18,16 @@ def propose(search: Search, trial: Trial) -> Proposals:
     job, plan = search.job, trial.plan
     if not trial.refusals or trial.target.default_device == CPU or len(plan.forms) >= MOST_PLACES:
         return
-    # Where the profile foresaw it, the rules have had their turn.
-    foreseen = {
+    # Where the profile predicted it, the rules have had their turn.
+    predicted = {
         n for each in trial.fitted.findings if each.verdict == "refused" for n in each.nodes
     }
-    if foreseen or (job.constraints is None and any(e.code == CRASH for e in trial.findings)):
+    if predicted or (job.constraints is None and any(e.code == CRASH for e in trial.findings)):
         return  # without a split to fall back on, tracing a hang is not worth its time
     shrinker = Shrinker(trial.target, job.reference.noise(job.precision), trial.fitted.requested)
     with suppress(NpufitError):  # onnxruntime cannot step through every model
         model, place = trial.fitted.model, {*traced(job, trial).place}
-        if form := curing_form(job, model, place, "refused", shrinker, job.reference.samples[0]):
+        if form := fixing_form(job, model, place, "refused", shrinker, job.reference.samples[0]):
             yield f"rule {form.rule} for a refused layer", replace(plan, forms=(*plan.forms, form))
 
 

@@ -37,7 +37,7 @@ def propose(search: Search, trial: Trial) -> Proposals:
     for nodes in _ever_more(search, trial, precision):
         moved = [Finding(OWN_PART, "refused", (name,), message) for name in origins(*nodes)]
         words = f"the CPU for the most sensitive of the nodes ({len(nodes)})"
-        yield words, replace(plan, complaints=(*plan.complaints, *moved))
+        yield words, replace(plan, unsupported=(*plan.unsupported, *moved))
 
 
 def _ever_more(search: Search, trial: Trial, precision: str) -> Iterator[list[ir.Node]]:

@@ -11,7 +11,7 @@ from npufit.transforms.rewrites.driver import WRITTEN_OUT
 
 def propose(search: Search, trial: Trial) -> Proposals:
     plan = trial.plan
-    if trial.judgement and not (plan.declined or plan.complaints or plan.forms):
+    if trial.judgement and not (plan.declined or plan.unsupported or plan.forms):
         declined = tuple(replace(each, declined="compiler") for each in _suspects(search, trial))
         yield f"again without {len(declined)} of the rewrites", replace(plan, declined=declined)
 
@@ -22,12 +22,12 @@ def _suspects(search: Search, trial: Trial) -> list[Rewrite]:
     rewrites = [
         each for each in fitted.rewrites if each.cures != "wrong" and each.code != WRITTEN_OUT
     ]
-    complaints = [each for each in trial.findings if each.source != "profile"]
+    findings = [each for each in trial.findings if each.source != "profile"]
     if trial.built and not trial.agrees and search.builder.quantizer(trial):
         return fitted.optional  # each moves a layer from floats into int8
-    if any(not each.nodes and each.verdict in ("refused", "wrong") for each in complaints):
+    if any(not each.nodes and each.verdict in ("refused", "wrong") for each in findings):
         return fitted.optional or rewrites
-    nodes = {name for each in complaints for name in each.nodes}
+    nodes = {name for each in findings for name in each.nodes}
     return [each for each in rewrites if nodes.intersection(each.nodes) and each.cures != "risk"]
 
 

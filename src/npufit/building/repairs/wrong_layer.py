@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from npufit import progress
 from npufit.building.compiler.shrinking import Shrinker
-from npufit.building.search.forms import MOST_PLACES, curing_form
+from npufit.building.search.forms import MOST_PLACES, fixing_form
 from npufit.building.search.plan import Trial
 from npufit.building.search.repair import Proposals, Repair
 from npufit.building.search.search import Search
@@ -49,12 +49,12 @@ def propose(search: Search, trial: Trial) -> Proposals:
             {*finding.nodes},
         )
         if len(plan.forms) < MOST_PLACES and (
-            form := curing_form(job, model, place, "wrong", shrinker, sample)
+            form := fixing_form(job, model, place, "wrong", shrinker, sample)
         ):
             names = ", ".join(finding.nodes)
             notice = f"the compiler gave wrong answers for {names}, which rule {form.rule} fixes"
-            cured = replace(plan, forms=(*plan.forms, form), notices=(*plan.notices, notice))
-            yield f"the whole model with rule {form.rule}", cured
+            fixed = replace(plan, forms=(*plan.forms, form), notices=(*plan.notices, notice))
+            yield f"the whole model with rule {form.rule}", fixed
 
 
 REPAIR = Repair(60, propose, keeps=lambda old, new: new.built is not None)

@@ -19,12 +19,12 @@ def propose(search: Search, trial: Trial) -> Proposals:
     if job.constraints is None or job.constraints.default_device != NPU:
         return
     wrong = {n: e.message for e in trial.findings if e.verdict == "wrong" for n in e.nodes}
-    complaints = [Finding(OWN_PART, "refused", (name,), why) for name, why in wrong.items()]
-    complaints = [*dict.fromkeys([*plan.complaints, *complaints])]
-    named = {name for each in complaints if each.code == OWN_PART for name in each.nodes}
+    findings = [Finding(OWN_PART, "refused", (name,), why) for name, why in wrong.items()]
+    findings = [*dict.fromkeys([*plan.unsupported, *findings])]
+    named = {name for each in findings if each.code == OWN_PART for name in each.nodes}
     moved = [node for node in graph if named.intersection(origins(node))]
     if wrong and count_operations(moved) <= MOST_MOVED * count_operations(graph):
-        yield "the CPU for the layer that is wrong", replace(plan, complaints=tuple(complaints))
+        yield "the CPU for the layer that is wrong", replace(plan, unsupported=tuple(findings))
 
 
 def keeps(old: Trial, new: Trial) -> bool:

@@ -56,13 +56,16 @@ class Builder:
 
     def build(self, plan: Plan) -> Trial:
         job, shared = self._job, self._fit(plan)
-        fitted, foretold = shared.fitted, bool(job.constraints) and not self._compiles
-        target, notes = self.placed(fitted, fitted.findings if foretold else plan.complaints)
-        target, foreseen = target.with_options(plan.vendor_options), fitted.findings
+        fitted, only_predicted = shared.fitted, bool(job.constraints) and not self._compiles
+        target, notes = self.placed(fitted, fitted.findings if only_predicted else plan.unsupported)
+        target, predicted = target.with_options(plan.vendor_options), fitted.findings
         if target.devices:
             own = {*origins(*target.own_nodes(fitted.model))}
-            foreseen = [each for each in foreseen if not each.nodes or each.nodes[0] in own]
-        files, findings = [] if shared.faults else shared.files, [*notes, *foreseen, *shared.faults]
+            predicted = [each for each in predicted if not each.nodes or each.nodes[0] in own]
+        files, findings = (
+            [] if shared.faults else shared.files,
+            [*notes, *predicted, *shared.faults],
+        )
         notices = [*fitted.notices, *plan.notices]
         trial = Trial(plan, target, fitted, files, findings, notices, [*shared.comparisons])
         trial.domain = fitted.domain
@@ -76,7 +79,7 @@ class Builder:
         model = quantizer.model(plan.int8) if quantizer else fitted.model
         edges = [edge.sample for edge in check.for_the_build] if plan.builds_edges else []
         place = self._folder(), fitted.requested, plan.int8
-        made = judge(model, foreseen, target, reference, *place, edges, check.steps)
+        made = judge(model, predicted, target, reference, *place, edges, check.steps)
         self.own_seconds = job.budget.spent - start
         comparisons = [*trial.comparisons, *made.comparisons]
         trial = replace(
@@ -103,15 +106,17 @@ class Builder:
     def fitted(self, plan: Plan) -> Fitted:
         return self._fit(plan).fitted
 
-    def placed(self, fitted: Fitted, complaints: Sequence[Finding]) -> tuple[Target, list[Finding]]:
+    def placed(
+        self, fitted: Fitted, unsupported: Sequence[Finding]
+    ) -> tuple[Target, list[Finding]]:
         """The target with a device for each node, and what there is to say of that."""
         constraints, target = self._job.constraints, self._job.target
-        if constraints is None or not (constraints or complaints or fitted.inexact):
+        if constraints is None or not (constraints or unsupported or fitted.inexact):
             return target, []
         from npufit.transforms.placement.assignment import assign  # its library is slow to import
 
         placement = assign(
-            fitted.model.graph, constraints, complaints, target.profile.cost, fitted.inexact
+            fitted.model.graph, constraints, unsupported, target.profile.cost, fitted.inexact
         )
         devices = placement.devices | exact_devices(target, fitted.inexact)
         whole = {*devices.values()} <= {target.default_device}

@@ -70,8 +70,8 @@ def _reason(fault: EdgeFault, precision: str) -> str:
     quiet = "smaller values" if fault.edge.peak else "only zeros"
     size = {"loud": "larger values", "negative": "negative values"}.get(fault.edge.kind, quiet)
     where = f", at {origins(*fault.nodes)[0]!r}" if origins(*fault.nodes) else ""
-    cure = f"; {WIDER_SAMPLE}" * (precision == "int8" or fault.edge.ordinary)
-    return f"with {size} the answer goes wrong in {precision}{where}{cure}"
+    fix = f"; {WIDER_SAMPLE}" * (precision == "int8" or fault.edge.ordinary)
+    return f"with {size} the answer goes wrong in {precision}{where}{fix}"
 
 
 def as_finding(fault: EdgeFault, precision: str) -> Finding:

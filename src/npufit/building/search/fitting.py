@@ -154,7 +154,7 @@ def fit(
         ranges.update(observe_ranges(model, samples))  # rules make squares too
     declined = [each for node, each in driver.too_slow.items() if node.graph is not None]
     declined = [each for each in declined if each.exact or allowed.approximate]
-    findings = driver.foresee(rewritten=True)
+    findings = driver.predict_findings(rewritten=True)
     if target.takes_qdq and not is_quantized(model.graph):
         fold_batch_norms(model)
     model, obstacles = conversion.finish()

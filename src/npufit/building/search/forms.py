@@ -20,7 +20,7 @@ from npufit.transforms.rewrites.alternatives import alternatives
 MOST_PLACES, _MOST_FORMS = 4, 16
 
 
-def curing_form(
+def fixing_form(
     job: Job, model: ir.Model, place: set[str], cures: Verdict, shrinker: Shrinker, sample: Sample
 ) -> Form | None:
     """`place` names nodes of the user's file."""

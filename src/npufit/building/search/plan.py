@@ -29,7 +29,7 @@ class Plan:
     # Whether the compiler's simulator is given edge samples too.
     builds_edges: bool = True
     # What the chip does not run. The placement follows from these.
-    complaints: tuple[Finding, ...] = ()
+    unsupported: tuple[Finding, ...] = ()
     # In addition to the user's.
     vendor_options: dict[str, object] = field(default_factory=dict)
     int8: Int8Plan = field(default_factory=Int8Plan)
@@ -41,7 +41,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Complaints:
+class Refusals:
     """The compiler's refusals and CPU layers, each with its nodes."""
 
     findings: list[Finding]
@@ -64,7 +64,7 @@ class Trial:
     # None: no compiler was asked.
     judgement: Judgement | None = None
     # None: they have not been traced yet.
-    complaints: Complaints | None = None
+    traced: Refusals | None = None
     # What its bundle takes. It starts as that of `fitted`.
     domain: Domain = field(default_factory=dict)
     # The edge samples that it gets wrong. The domain keeps them out, or a finding names them.

@@ -3,25 +3,25 @@
 from dataclasses import replace
 
 from npufit.building.compiler.shrinking import Shrinker
-from npufit.building.search.plan import Complaints, Trial
+from npufit.building.search.plan import Refusals, Trial
 from npufit.graph.lineage import origins
 from npufit.job.job import Job
 from npufit.results import Finding
 
 
-def traced(job: Job, trial: Trial) -> Complaints:
+def traced(job: Job, trial: Trial) -> Refusals:
     """Tracing takes compiles, so it is done once for a trial."""
-    if trial.complaints is None:
-        trial.complaints = _trace(job, trial, trial.judgement.findings if trial.judgement else [])
-    return trial.complaints
+    if trial.traced is None:
+        trial.traced = _trace(job, trial, trial.judgement.findings if trial.judgement else [])
+    return trial.traced
 
 
-def _trace(job: Job, trial: Trial, findings: list[Finding]) -> Complaints:
+def _trace(job: Job, trial: Trial, findings: list[Finding]) -> Refusals:
     named = [each for each in findings if each.nodes and each.verdict in ("cpu", "refused")]
     unnamed = [each for each in findings if not each.nodes and each.verdict == "refused"]
     first = next((each.nodes for each in named if each.verdict == "refused"), ())
     if first or not unnamed:
-        return Complaints(named, first)
+        return Refusals(named, first)
     model, reference = trial.fitted.model, job.reference
     shrinker = Shrinker(trial.target, reference.noise(job.precision))
     sample, nodes = reference.samples[0], trial.target.own_nodes(model)
@@ -33,5 +33,5 @@ def _trace(job: Job, trial: Trial, findings: list[Finding]) -> Complaints:
             ]
             twins = twins if last.attributes else [last]
             named += [replace(unnamed[0], nodes=origins(n), operator=n.op_type) for n in twins]
-            return Complaints(named, origins(*fewest))
-    return Complaints(named, ())
+            return Refusals(named, origins(*fewest))
+    return Refusals(named, ())

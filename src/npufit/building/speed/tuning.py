@@ -131,7 +131,7 @@ class Tuner:
         if not (sample := self._folder / "sample.npz").exists():
             write_npz(sample, self._reference.samples[0])
         place = {"folder": str(folder.absolute()), "sample": str(sample.absolute())}
-        process = Remote(f"{__package__}.contender", "Contender", None, **place, threads=None)
+        process = Remote(f"{__package__}.candidate", "Candidate", None, **place, threads=None)
         self._processes.callback(process.close)
         process.ask("times", seconds=0)
         return process

@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.reference.rounding.in_fp16 import with_overflow
-from npufit.reference.rounding.ways import InFloats, on_grid
+from npufit.reference.rounding.modes import FloatRounding, on_grid
 from npufit.tensors.spec import Array
 
 
@@ -18,4 +18,4 @@ def rounded_alone(
     if precision == "int16":
         most = max(-low, high)
         return on_grid(array, -most, most, most / np.iinfo(np.int16).max)
-    return with_overflow(InFloats(precision, 0, {}).result(value, array))
+    return with_overflow(FloatRounding(precision, 0, {}).result(value, array))

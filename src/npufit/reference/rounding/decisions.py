@@ -56,7 +56,7 @@ def selection_axis(node: ir.Node, result: Array) -> int | None:
 
 
 @dataclass(frozen=True)
-class Doubt:
+class Uncertainty:
     """How far an engine's value of a tensor may be from the original's."""
 
     size: Array
@@ -64,7 +64,7 @@ class Doubt:
     numbers: Array
 
     @classmethod
-    def between(cls, exact: Array, rounded: Array, precision: str) -> "Doubt":
+    def between(cls, exact: Array, rounded: Array, precision: str) -> "Uncertainty":
         finite = np.isfinite(exact) & np.isfinite(rounded)
         exact, rounded = (np.where(finite, each, 0).astype(np.float64) for each in (exact, rounded))
         size, error = np.zeros(exact.shape), np.abs(rounded - exact)

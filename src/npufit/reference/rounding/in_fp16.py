@@ -12,7 +12,7 @@ from npufit.graph.cut import upstream
 from npufit.graph.queries import attribute, constant, given, is_constant, name_of, reads
 from npufit.graph.stepwise import Stepper, Tensors, feed, last_reads
 from npufit.graph.work import VIEWS
-from npufit.reference.rounding.ways import PRODUCTS, InFloats
+from npufit.reference.rounding.modes import PRODUCTS, FloatRounding
 from npufit.tensors.spec import Array, Sample
 
 # The vendors' simulators all get a divisor, a variance and a Log's operand right in this range.
@@ -51,7 +51,7 @@ class Fp16Imitation:
 
     def __init__(self, model: ir.Model, on_chip: Container[ir.Node]) -> None:
         self._graph, self._stepper, self._on_chip = model.graph, Stepper(model), on_chip
-        self._nodes, self._way = upstream(model.graph.outputs), InFloats("fp16", 0, {})
+        self._nodes, self._mode = upstream(model.graph.outputs), FloatRounding("fp16", 0, {})
         self._constants = {
             node: self._constants_of(node) for node in self._nodes if node in on_chip
         }
@@ -66,7 +66,7 @@ class Fp16Imitation:
         def as_fp16(node: ir.Node, value: ir.Value, array: Array) -> Array:
             nonlocal peak
             size = float(max(array.max(), -array.min()))
-            array = self._way.result(value, array)
+            array = self._mode.result(value, array)
             if size <= FP16_LARGEST:
                 peak = max(peak, size)
                 return array
@@ -101,7 +101,7 @@ class Fp16Imitation:
             known = np.abs(array.astype(np.float32)) == KNOWN_FILL
             if node.op_type not in ("Clip", "Max", "Min") and known.any():
                 array = np.where(known, np.sign(array) * _MODERATE_FILL, array)
-            made[value] = with_overflow(self._way.weight(node, value, array))
+            made[value] = with_overflow(self._mode.weight(node, value, array))
         return made
 
 

@@ -11,8 +11,8 @@ from npufit.errors import NpufitError
 from npufit.graph.queries import given, is_constant, name_of, reads
 from npufit.graph.stepwise import Tensors
 from npufit.reference.rounding.decisions import (
-    Doubt,
     Evaluate,
+    Uncertainty,
     decide_anew,
     decided,
     decides,
@@ -20,9 +20,9 @@ from npufit.reference.rounding.decisions import (
     in_doubt,
     selection_axis,
 )
-from npufit.reference.rounding.ways import PRODUCTS
+from npufit.reference.rounding.modes import PRODUCTS
 from npufit.tensors.spec import Array, Sample
-from npufit.verdict.floor import Leeway, Selected
+from npufit.verdict.floor import Selected, TieTolerance
 
 # With whole layers behind the decisions, each try takes long.
 _TRIES, _TRIES_THROUGH_LAYERS = 32, 12
@@ -43,21 +43,21 @@ def tail_of(nodes: Sequence[ir.Node]) -> list[ir.Node]:
     return tail
 
 
-def leeway_of(
+def tie_tolerance(
     graph: ir.Graph,
     tail: Sequence[ir.Node],
     exact: Tensors,
     rounded: Tensors,
     evaluate: Evaluate,
     precision: str,
-) -> Leeway:
+) -> TieTolerance:
     """`exact` and `rounded` hold what the nodes of `tail` read."""
     made = {value for node in tail for value in node.outputs}
     outputs = [each for each in graph.outputs if each in made]
     random = np.random.default_rng(0)
     doubts = {
         node: {
-            each: Doubt.between(exact[each], rounded[each], precision)
+            each: Uncertainty.between(exact[each], rounded[each], precision)
             for each in deciding_inputs(node, exact)
             if in_doubt(node, exact[each])
         }
@@ -96,7 +96,7 @@ def leeway_of(
                 seen[name].append(array)
             elif array.shape == wanted[name].shape:
                 seen[name] = [np.fmin(seen[name][0], array), np.fmax(seen[name][1], array)]
-    return Leeway(seen, selections)
+    return TieTolerance(seen, selections)
 
 
 def _selection(

@@ -14,11 +14,11 @@ from npufit.graph.queries import constant, is_constant, name_of, reads
 from npufit.graph.simplifying.dequantize import output_scales
 from npufit.graph.stepwise import Stepper, Tensors, feed, last_reads
 from npufit.reference.rounding.decisions import decided, decides, deciding_inputs
-from npufit.reference.rounding.near_ties import leeway_of, tail_of
-from npufit.reference.rounding.ways import Extent, Way, extent_of, ways_of
+from npufit.reference.rounding.modes import Extent, RoundingMode, extent_of, modes_of
+from npufit.reference.rounding.near_ties import tail_of, tie_tolerance
 from npufit.runtime.stream import shown_outputs
 from npufit.tensors.spec import Array, Sample
-from npufit.verdict.floor import Leeway
+from npufit.verdict.floor import TieTolerance
 
 
 def _is_float(array: object) -> TypeGuard[Array]:
@@ -55,37 +55,40 @@ class MeasuredFloor:
         # int8 needs the ranges of a run, and in fp32 the order of a sum is part of the floor.
         self._known = {} if known is None or precision in ("int8", "fp32") else known
         self._starts = starts
-        # For each way, the last step that it ran and the state that this left.
+        # For each mode, the last step that it ran and the state that this left.
         self._carried: dict[int, tuple[int, Tensors]] = {}
         self.precision, self._samples, self._graph = precision, samples, model.graph
         self._stepper, self._nodes = Stepper(model), upstream(model.graph.outputs)
         self._extents: dict[ir.Value, Extent] = {}
-        self._ways = ways_of(precision, self._extents, kernel_errors or {}, underflow)
+        self._modes = modes_of(precision, self._extents, kernel_errors or {}, underflow)
         self._noises: dict[tuple[int, int], Sample] = {}
-        self._leeways: dict[int, Leeway] = {}
+        self._ties: dict[int, TieTolerance] = {}
         self._said: set[str] = set()
         self._exacts: dict[int, Tensors] = {}
-        self._weights: tuple[Way | None, dict[tuple[ir.Node, ir.Value], Array]] = (None, {})
+        self._weights: tuple[RoundingMode | None, dict[tuple[ir.Node, ir.Value], Array]] = (
+            None,
+            {},
+        )
 
     def noise(self, draw: int, sample: int) -> Sample | None:
         try:
-            return self._noise(draw, sample) if draw < len(self._ways) else None
+            return self._noise(draw, sample) if draw < len(self._modes) else None
         except NpufitError:
             return None
 
-    def leeway(self, sample: int) -> Leeway:
-        if sample not in self._leeways and self._tail:
+    def ties(self, sample: int) -> TieTolerance:
+        if sample not in self._ties and self._tail:
             self._say("looking for near-ties in the original")
             needed = {each for node in self._tail for each in reads(node) if not is_constant(each)}
             try:
                 exact = self._run(sample, {*needed, *self._graph.outputs})
                 rounded = self._rounded(sample, needed, 0)
-                self._leeways[sample] = leeway_of(
+                self._ties[sample] = tie_tolerance(
                     self._graph, self._tail, exact, rounded, self._stepper.evaluate, self.precision
                 )
             except NpufitError:
-                self._leeways[sample] = Leeway()
-        return self._leeways.get(sample, Leeway())
+                self._ties[sample] = TieTolerance()
+        return self._ties.get(sample, TieTolerance())
 
     def _say(self, step: str) -> None:
         if step not in self._said:
@@ -135,15 +138,15 @@ class MeasuredFloor:
     def _rounded(self, sample: int, kept: set[ir.Value], draw: int) -> Tensors:
         for each in range(len(self._samples)) if self.precision == "int8" else ():
             self._exact(each)
-        way = self._ways[draw]
+        mode = self._modes[draw]
         if not self._state:
-            return self._run(sample, kept, way.result, way)
+            return self._run(sample, kept, mode.result, mode)
         start = max(each for each in self._starts if each <= sample)
         last, state = self._carried.get(draw, (-1, {}))
         if not start <= last < sample:
             last, state = start - 1, {}
         for step in range(last + 1, sample + 1):
-            made = self._run(step, {*kept, *self._state.values()}, way.result, way, state)
+            made = self._run(step, {*kept, *self._state.values()}, mode.result, mode, state)
             # A merged decoder gives an empty tensor for a cache that stays as it is.
             state = state | {v: made[each] for v, each in self._state.items() if made[each].size}
         self._carried[draw] = sample, state
@@ -154,19 +157,19 @@ class MeasuredFloor:
         sample: int,
         kept: set[ir.Value],
         result: Callable[[ir.Value, Array], Array] | None = None,
-        way: Way | None = None,
+        mode: RoundingMode | None = None,
         state: Tensors | None = None,
     ) -> Tensors:
         def passed(made: Tensors) -> Tensors:
             return {v: result(v, a) if result and _is_float(a) else a for v, a in made.items()}
 
-        exact = self._exact(sample) if way else {}
+        exact = self._exact(sample) if mode else {}
         tensors = passed(feed(self._graph, self._samples[sample]) | (state or {}))
         spent = last_reads(self._nodes, kept)
         for node in self._nodes:
             operands = {each: tensors[each] for each in reads(node) if each in tensors}
-            made = self._stepper.evaluate(node, operands | self._weights_of(node, way))
-            if way and decides(node) and deciding_inputs(node, operands):
+            made = self._stepper.evaluate(node, operands | self._weights_of(node, mode))
+            if mode and decides(node) and deciding_inputs(node, operands):
                 made |= {each: exact[each] for each in decided(node)}
             tensors |= passed(made)
             for value in spent.get(node, ()):
@@ -176,14 +179,14 @@ class MeasuredFloor:
         }
         return constants | {each: tensors[each] for each in kept if each in tensors}
 
-    def _weights_of(self, node: ir.Node, way: Way | None) -> Tensors:
-        """Those of one way are kept, for its next sample."""
-        if way is None:
+    def _weights_of(self, node: ir.Node, mode: RoundingMode | None) -> Tensors:
+        """Those of one mode are kept, for its next sample."""
+        if mode is None:
             return {}
-        if self._weights[0] is not way:
-            self._weights = way, {}
+        if self._weights[0] is not mode:
+            self._weights = mode, {}
         known = self._weights[1]
         for value in reads(node):
             if (node, value) not in known and _is_float(array := constant(value)):
-                known[node, value] = way.weight(node, value, array)
+                known[node, value] = mode.weight(node, value, array)
         return {each: known[node, each] for each in reads(node) if (node, each) in known}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from npufit.runtime.cache import Cache, joined
 from npufit.tensors.spec import Sample
-from npufit.verdict.floor import Floor, Leeway
+from npufit.verdict.floor import Floor, TieTolerance
 
 
 @dataclass(frozen=True)
@@ -24,20 +24,20 @@ class CallFloor:
         noises = [self.tokens.noise(draw, token) for token in self.calls[sample]]
         return None if None in noises else joined(self.cache, [each or {} for each in noises])
 
-    def leeway(self, sample: int) -> Leeway:
+    def ties(self, sample: int) -> TieTolerance:
         tokens = self.calls[sample]
-        leeways = [self.tokens.leeway(token) for token in tokens]
-        if any(each.selections for each in leeways):  # the rows of several tokens do not join
-            return Leeway() if leeways[1:] else leeways[0]
+        all_ties = [self.tokens.ties(token) for token in tokens]
+        if any(each.selections for each in all_ties):  # the rows of several tokens do not join
+            return TieTolerance() if all_ties[1:] else all_ties[0]
         ends = [
             joined(
                 self.cache,
                 [
                     self.exact[token] | {name: seen[end] for name, seen in each.seen.items()}
-                    for token, each in zip(tokens, leeways, strict=True)
+                    for token, each in zip(tokens, all_ties, strict=True)
                 ],
             )
             for end in (0, 1)
         ]
-        names = {name for each in leeways for name in each.seen} & ends[0].keys()
-        return Leeway({name: [each[name] for each in ends] for name in names})
+        names = {name for each in all_ties for name in each.seen} & ends[0].keys()
+        return TieTolerance({name: [each[name] for each in ends] for name in names})

@@ -11,7 +11,7 @@ from typing import Any
 
 from npufit.building.bundle.dumping import record_bundle
 from npufit.building.bundle.simulating import simulate
-from npufit.building.speed.contender import Contender
+from npufit.building.speed.candidate import Candidate
 from npufit.errors import NpufitError
 from npufit.remote.boards.messages import read_message, write_message
 from npufit.results import Engine, Ran
@@ -61,13 +61,13 @@ def _dump(folder: Path, sample: Sample, core_mask: str | None) -> dict[str, Any]
 
 def _time(folder: Path, sample: Sample, threads: int | None, seconds: float) -> dict[str, Any]:
     write_npz(Path("sample.npz"), sample)
-    contender = Contender(str(folder), "sample.npz", threads)
+    candidate = Candidate(str(folder), "sample.npz", threads)
     return {
-        "first": contender.times(0)[0],
-        "times": contender.times(seconds),
-        "load": contender.load_seconds(),
-        "peak": contender.peak_bytes(),
-        "notices": contender.notices(),
+        "first": candidate.times(0)[0],
+        "times": candidate.times(seconds),
+        "load": candidate.load_seconds(),
+        "peak": candidate.peak_bytes(),
+        "notices": candidate.notices(),
     }
 
 

@@ -18,7 +18,7 @@ from npufit import progress
 from npufit.backends.worker import time_limit
 from npufit.errors import NpufitError
 from npufit.remote.boards.agent import ANSWER, BUNDLE, REQUEST
-from npufit.remote.boards.links import Link, Said, last_words, open_link
+from npufit.remote.boards.links import Link, ShellResult, last_words, open_link
 from npufit.remote.boards.messages import read_message, write_message
 from npufit.remote.boards.packing import OLDEST_PYTHON, write_runtime
 from npufit.runtime.manifest import MANIFEST, Manifest
@@ -121,13 +121,13 @@ class Board:
         try:
             answer: dict[str, Any] = read_message(self._scratch / ANSWER)
         except (zipfile.BadZipFile, ValueError, KeyError) as error:
-            raise link.lost(Said(0, "its answer came in part")) from error
+            raise link.lost(ShellResult(0, "its answer came in part")) from error
         if "error" in answer:
-            link.require_room(Said(0, said.text + answer["error"]))
+            link.require_room(ShellResult(0, said.text + answer["error"]))
             raise BoardFault(f"on {self.address}, {answer['error']}{_printed(said)}")
         return answer
 
-    def _death(self, said: Said, limit: float) -> str:
+    def _death(self, said: ShellResult, limit: float) -> str:
         number = said.status - _BY_A_SIGNAL
         if number == signal.SIGALRM:
             how = f"did not end in {limit:.0f} s. NPUFIT_TIMEOUT sets the limit."
@@ -141,7 +141,7 @@ class Board:
         return f"on {self.address}, the run {how}{_printed(said)}"
 
 
-def _printed(said: Said) -> str:
+def _printed(said: ShellResult) -> str:
     return f" The board printed: {last_words(said.text)}" if said.text.strip() else ""
 
 

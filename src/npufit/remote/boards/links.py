@@ -25,7 +25,7 @@ _LONGEST_SOCKET_PATH, _MOST_LETTERS = 80, 600
 
 
 @dataclass(frozen=True)
-class Said:
+class ShellResult:
     status: int
     # Both of its streams.
     text: str
@@ -58,7 +58,9 @@ class Link(ABC):
     def close(self) -> None:  # noqa: B027
         pass
 
-    def shell(self, script: str, seconds: float | None = None, given: Path | None = None) -> Said:
+    def shell(
+        self, script: str, seconds: float | None = None, given: Path | None = None
+    ) -> ShellResult:
         # The login shell may be of any kind, so it only starts sh.
         whole = f'( {script} ) 2>&1; echo "{_STATUS} $?"'
         said = self._run(self._words(f"sh -c {shlex.quote(whole)}"), seconds, given)
@@ -66,7 +68,7 @@ class Link(ABC):
         if not found:
             raise self.lost(said)
         self.reached = True
-        return Said(int(found[1]), said.text[: found.start()])
+        return ShellResult(int(found[1]), said.text[: found.start()])
 
     def _run(
         self,
@@ -74,7 +76,7 @@ class Link(ABC):
         seconds: float | None = None,
         given: Path | None = None,
         taken: Path | None = None,
-    ) -> Said:
+    ) -> ShellResult:
         # Files and not pipes, which a connection that stays open for the next call would hold.
         with ExitStack() as stack:
             log = stack.enter_context(tempfile.TemporaryFile(dir=self._scratch))
@@ -92,9 +94,9 @@ class Link(ABC):
                     "still up; NPUFIT_TIMEOUT sets the limit."
                 ) from error
             log.seek(0)
-            return Said(status, log.read().decode(errors="replace"))
+            return ShellResult(status, log.read().decode(errors="replace"))
 
-    def lost(self, said: Said) -> NpufitError:
+    def lost(self, said: ShellResult) -> NpufitError:
         reason = last_words(said.text) or f"{self.program} ended with status {said.status}"
         if self.reached:
             return NpufitError(
@@ -107,7 +109,7 @@ class Link(ABC):
     @abstractmethod
     def _by_hand(self) -> list[str]: ...
 
-    def require_room(self, said: Said) -> None:
+    def require_room(self, said: ShellResult) -> None:
         if found := _NO_ROOM.search(said.text):
             raise self.full(found[0].lower())
 

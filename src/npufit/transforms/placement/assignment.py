@@ -28,11 +28,11 @@ class Placement:
 def assign(
     graph: ir.Graph,
     constraints: Constraints,
-    complaints: Sequence[Finding],
+    unsupported: Sequence[Finding],
     cost: CostModel,
     inexact: Mapping[str, str],
 ) -> Placement:
-    """`complaints` are the refusals and CPU layers that are known of the target's own device.
+    """`unsupported` are the refusals and CPU layers that are known of the target's own device.
 
     It may get the integers of the `inexact` nodes wrong. Those go by the fitted model's names.
     """
@@ -42,7 +42,7 @@ def assign(
         for name in origins(node):
             by_origin.setdefault(name, []).append(node)
     known = sorted(
-        (each for each in complaints if each.nodes), key=lambda e: e.verdict == "refused"
+        (each for each in unsupported if each.nodes), key=lambda e: e.verdict == "refused"
     )
     reasons = {node: each for each in known for node in by_origin.get(each.nodes[0], ())}
     refused = {node: each.message for node, each in reasons.items() if each.verdict == "refused"}

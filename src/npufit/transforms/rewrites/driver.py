@@ -72,10 +72,10 @@ class _Weighed:
 
     @property
     def is_milder(self) -> bool:
-        return self.cures_a_range or weight(self.after) < weight(self.before)
+        return self.fixes_a_range or weight(self.after) < weight(self.before)
 
     @property
-    def cures_a_range(self) -> bool:
+    def fixes_a_range(self) -> bool:
         refuses = any(each.verdict in ("refused", "wrong") for each in self.after)
         return bool(OUT_OF_RANGE.intersection(self.proposal.rule.asked_by)) and not refuses
 
@@ -128,43 +128,43 @@ class Driver:
         # By input: the bounds that the rewrites need, and the graph does not prove.
         self.assumed: dict[str, Span] = {}
 
-    def foresee(self, *, rewritten: bool = False) -> list[Finding]:
+    def predict_findings(self, *, rewritten: bool = False) -> list[Finding]:
         """The model's findings, each with a rule that would cure it. The model is unchanged.
 
         Once `rewritten`, the rules that have had their turn are not named again.
         """
-        foreseen, cures = [], dict[ir.Node, str]()
+        predicted, fixes = [], dict[ir.Node, str]()
         at_edge = f"`npufit build` {ADAPTS} (rule {AT_EDGES})"
         in_build = copy(self)
         in_build._allowed = self._allowed.in_a_build()
         for node in self._model.graph:
             findings = self._findings(node)
-            if node not in cures:
-                cures |= self._cures(node, findings, "fix", rewritten=rewritten)
-            if node not in cures and findings and not rewritten:
-                cures |= in_build._cures(node, in_build._findings(node), "build", rewritten=False)
-            if node not in cures and not rewritten and self._request(node):
-                cures[node] = f"`npufit build` {ASKS} (rule {REQUEST})"
-            foreseen += [
-                (node, replace(each, fix=at_edge) if _runtime_cures(node, each) else each)
+            if node not in fixes:
+                fixes |= self._fixes(node, findings, "fix", rewritten=rewritten)
+            if node not in fixes and findings and not rewritten:
+                fixes |= in_build._fixes(node, in_build._findings(node), "build", rewritten=False)
+            if node not in fixes and not rewritten and self._request(node):
+                fixes[node] = f"`npufit build` {ASKS} (rule {REQUEST})"
+            predicted += [
+                (node, replace(each, fix=at_edge) if _runtime_fixes(node, each) else each)
                 for each in findings
             ]
         # An obstacle can lie in a subgraph, or in what an operator expands to.
-        placed = {finding for _, finding in foreseen}
+        placed = {finding for _, finding in predicted}
         rest = [each for each in self._obstacles.values() if each not in placed]
         if rewritten and opset_of(self._model) == WORKING_OPSET:
             rest = []  # rules have cured these, or the conversion will name them again
-        return rest + [replace(found, fix=cures.get(node, found.fix)) for node, found in foreseen]
+        return rest + [replace(found, fix=fixes.get(node, found.fix)) for node, found in predicted]
 
-    def _cures(
+    def _fixes(
         self, node: ir.Node, findings: list[Finding], command: str, *, rewritten: bool
     ) -> dict[ir.Node, str]:
         for weighed in self._improvements(node, findings):
             proposal, each = weighed.proposal, weighed.proposal.rule
             if not (rewritten and self._permits(each)):
                 option = "" if each.exact else " --approximate"
-                cure = f"`npufit {command}{option}` {each.description} (rule {each.code})"
-                return dict.fromkeys([node, *proposal.removed_nodes], cure)
+                fix = f"`npufit {command}{option}` {each.description} (rule {each.code})"
+                return dict.fromkeys([node, *proposal.removed_nodes], fix)
         return {}
 
     def rewrite(self) -> list[Rewrite]:
@@ -191,7 +191,7 @@ class Driver:
         risk = overflow(node, self._ranges) if self._fp16 else None
         found = self._assessor.findings(node)
         if self._allowed.edges:
-            found = [each for each in found if not _runtime_cures(node, each)]
+            found = [each for each in found if not _runtime_fixes(node, each)]
         if node in self._out_of_range:
             found.append(Finding(AT_AN_EDGE, "risk", origins(node), "", None, operator_of(node)))
         return [*found, *filter(None, [risk, self._assessor.lost_constant(node)])]
@@ -285,7 +285,7 @@ class Driver:
             cost_after=new_cost,
         )
         weighed = _Weighed(proposal, record, before, after)
-        if weighed.cures_a_range:
+        if weighed.fixes_a_range:
             return replace(weighed, record=replace(record, cures="risk"))
         if weighed.is_milder and record.cures == "cpu" and new_cost.seconds > old_cost.seconds:
             self.too_slow.setdefault(node, replace(record, declined="cost"))
@@ -297,10 +297,10 @@ class Driver:
     ) -> tuple[list[Finding], Cost]:
         """What a draft's findings and cost become, once the rules have had their turn at it."""
         left, drafted, price = Counter(findings), set(proposal.attempt.nodes), self._cost.estimate
-        uncured = {(each.code, each.operator) for each in asking}
+        unfixed = {(each.code, each.operator) for each in asking}
         for node in proposal.attempt.nodes:
             own = self._findings(node) if node in drafted else []
-            if not own or any((each.code, each.operator) in uncured for each in own):
+            if not own or any((each.code, each.operator) in unfixed for each in own):
                 continue
             if self._allowed.requests and self._request(node):
                 left -= Counter(own)
@@ -321,7 +321,7 @@ class Driver:
         return [each for node in nodes for each in found[node]], self._cost.estimate(nodes, on_cpu)
 
 
-def _runtime_cures(node: ir.Node, finding: Finding) -> bool:
+def _runtime_fixes(node: ir.Node, finding: Finding) -> bool:
     return finding.code in EDGE_SHAPES or is_input_cast(node) or is_output_cast(node)
 
 

@@ -16,7 +16,7 @@ from npufit.tensors.compare import Answer
 from npufit.tensors.spec import Sample
 from npufit.transforms.rewrites.proposal import Proposal
 from npufit.verdict.floor import KnownFloor
-from npufit.verdict.judge import Standard, judge
+from npufit.verdict.judge import Criteria, judge
 from npufit.verdict.sameness import Allowance
 from npufit.verdict.scale import LEAST_MASK
 
@@ -64,10 +64,10 @@ def _error_if_equal(proposal: Proposal, opsets: dict[str, int]) -> float | None:
     precision = "fp16" if halves else "fp32"
     # With no near-ties in it, as an equal form takes the same decisions at a tie too.
     floor = KnownFloor(precision, [[_residues(each, tolerance) for each in wanted]])
-    standard = Standard([*map(Answer, wanted)], {}, floor, precision, tolerance).within(tolerance)
+    criteria = Criteria([*map(Answer, wanted)], {}, floor, precision, tolerance).within(tolerance)
     if not proposal.rule.exact:
-        standard = replace(standard, allowance=Allowance(tolerance, tolerance))
-    outputs = judge(standard, got)
+        criteria = replace(criteria, allowance=Allowance(tolerance, tolerance))
+    outputs = judge(criteria, got)
     agrees = all(each.agrees for each in outputs)
     return max(each.error or 0.0 for each in outputs) if agrees else None
 

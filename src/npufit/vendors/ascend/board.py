@@ -87,7 +87,7 @@ class AclExecutor(Executor):
         self._built_for, self._chip = soc_version(manifest.settings), acl.get_soc_name()
         self.notices = (UNTESTED,)
         if self._chip and self._chip != self._built_for:
-            self.notices += (f"this chip is {self._chip}, and {self._cure()}",)
+            self.notices += (f"this chip is {self._chip}, and {self._fix()}",)
         status = acl.init()
         self._check("init", 0 if status == _ALREADY_STARTED else status)
         with ExitStack() as self._owned:
@@ -106,7 +106,7 @@ class AclExecutor(Executor):
             self._owned = self._owned.pop_all()
         self._open = True
 
-    def _cure(self) -> str:
+    def _fix(self) -> str:
         return (
             f"the model is for {self._built_for}: build it with --vendor-option "
             f"soc_version={self._chip}"
@@ -122,12 +122,12 @@ class AclExecutor(Executor):
 
     def _check(self, function: str, status: int) -> None:
         if status:
-            cure = "Check that this CANN is as new as the atc that built the model"
+            fix = "Check that this CANN is as new as the atc that built the model"
             if self._chip and self._chip != self._built_for:
-                cure = f"This chip is {self._chip}, and {self._cure()}"
+                fix = f"This chip is {self._chip}, and {self._fix()}"
             raise NpufitError(
                 f"the device's runtime fails on {self._file.name}: acl.{function} gave {status}. "
-                f"{cure}."
+                f"{fix}."
             )
 
     def _dataset(self, side: str, specs: Sequence[TensorSpec]) -> tuple[Any, list[_Buffer]]:

@@ -27,7 +27,7 @@ from npufit.vendors.horizon.layouts import read_layouts
 from npufit.vendors.horizon.mapper import Mapper, signed
 from npufit.vendors.horizon.match import differences, in_part_order
 
-_CURE = "Copy or build the bundle again."
+_FIX = "Copy or build the bundle again."
 _NO_KERNEL = re.compile("NOT_IMPLEMENTED|No Op registered|not a registered")
 
 
@@ -56,10 +56,10 @@ def _reading(file: Path) -> Iterator[None]:
     try:
         yield
     except JobDied as error:
-        raise NpufitError(f"Horizon's toolchain {error} on {file}. {_CURE}") from error
+        raise NpufitError(f"Horizon's toolchain {error} on {file}. {_FIX}") from error
     except (JobError, LookupError, ValueError) as error:
         raise NpufitError(
-            f"{file} is damaged, or is not a Horizon model ({summary(error)}). {_CURE}"
+            f"{file} is damaged, or is not a Horizon model ({summary(error)}). {_FIX}"
         ) from error
 
 
@@ -73,7 +73,7 @@ def _unpack(mapper: Mapper, file: Path, manifest: Manifest, part: Part) -> Conte
             if layout and replace(layout, scale=None, zero_point=None) != found.get(name):
                 difference = difference or f"its {name!r} has another layout than in the manifest"
     if difference:
-        raise NpufitError(f"{file} is not the model of this bundle: {difference}. {_CURE}")
+        raise NpufitError(f"{file} is not the model of this bundle: {difference}. {_FIX}")
     return contents
 
 

@@ -100,7 +100,7 @@ class LogReader:
     def of_failure(self, failure: JobError | JobDied, actor: str) -> Finding:
         if isinstance(failure, JobDied):
             message = f"the {actor} {failure} ({self._basis})"
-            return Finding(CRASH, "refused", (), message, failure.cure, source="compiler")
+            return Finding(CRASH, "refused", (), message, failure.fix, source="compiler")
         reason = self.reason(failure)
         lacking = set(re.findall(r"\w+", "".join(_UNSUPPORTED.findall(reason))))
         nodes = [node for node in self._nodes if node.op_type in lacking]

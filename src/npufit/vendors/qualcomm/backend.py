@@ -13,7 +13,7 @@ from npufit.vendors.qualcomm.recipe import RECIPE
 # Those of the provider's options that shape the binary. It ignores one that it does not know.
 _OPTIONS = ("htp_graph_finalization_optimization_mode", "vtcm_mb", "enable_htp_weight_sharing")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_COMPLAINT = re.compile(r"(?:\[ *ERROR *\]|<E>|:ERROR:) *(.+)")
+_ERROR = re.compile(r"(?:\[ *ERROR *\]|<E>|:ERROR:) *(.+)")
 _STATUS = re.compile(r"^\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h):\d+ ")
 
 _REPRODUCER = """
@@ -56,10 +56,8 @@ class QnnBackend(BinaryBackend):
         return soc_model(chip)
 
     def reason(self, error: JobError | JobDied, log: str) -> str:
-        complaints = _COMPLAINT.findall(_COLOUR.sub("", log))[:1]
-        return "; ".join(
-            [*complaints, *[_STATUS.sub("", str(error))] * isinstance(error, JobError)]
-        )
+        errors = _ERROR.findall(_COLOUR.sub("", log))[:1]
+        return "; ".join([*errors, *[_STATUS.sub("", str(error))] * isinstance(error, JobError)])
 
     def reproducer(self, settings: Settings) -> str:
         return _REPRODUCER.format(

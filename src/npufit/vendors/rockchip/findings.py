@@ -96,7 +96,7 @@ class LogReader:
             last += f", repeating its rewrite {self._looping}" if self._looping else ""
             last += f", after its rewrite {self._last}" if self._last else ""
             crash = self._refusal(CRASH, f"the {actor} {failure}{last} ({self._basis})", [])
-            return replace(crash, fix=failure.cure or (fix if self.failed_rule else None))
+            return replace(crash, fix=failure.fix or (fix if self.failed_rule else None))
         reason = logs.last_words(str(failure))
         message = f'the {actor} stops with "{reason}" ({self._basis})'
         finding = self._refusal(REFUSAL, message, logs.suspects(self._log, reason))

@@ -24,7 +24,7 @@ _OPTIONS = (
     *("matmul_perchannel", "num_core", "opt"),
 )
 # Its programs fail by an assertion, or with one of these words.
-_COMPLAINT = re.compile(
+_ERROR = re.compile(
     r"Assertion [`'].*' failed|^.*(?:ASSERT|[Nn]ot [Ii]mplement|[Nn]ot support|\berror:).*$"
     r"|^.*(?=\n.*UNREACHABLE executed)",
     re.MULTILINE,
@@ -81,7 +81,7 @@ class SophgoBackend(BinaryBackend):
     def reason(self, error: JobError | JobDied, log: str) -> str:
         if isinstance(error, JobError) and "tpuc-opt" not in str(error):
             return f"{error.kind}: {error}"
-        said = _COMPLAINT.findall(log) or [f"tpuc-opt: {each}" for each in _CRASH.findall(log)]
+        said = _ERROR.findall(log) or [f"tpuc-opt: {each}" for each in _CRASH.findall(log)]
         return next(iter(said), str(error) * isinstance(error, JobError))
 
     def culprits(self, reason: str, log: str, numbering: Numbering) -> list[ir.Node]:

@@ -14,45 +14,46 @@ from npufit.runtime.manifest import Manifest
 from npufit.runtime.stored_sample import BUILT, read_each, write_each
 from npufit.tensors.compare import Answer
 from npufit.tensors.spec import Array, Sample
-from npufit.verdict.floor import KnownFloor, Leeway, Selected
-from npufit.verdict.judge import Standard
+from npufit.verdict.floor import KnownFloor, Selected, TieTolerance
+from npufit.verdict.judge import Criteria
 from npufit.verdict.meaning import Meaning
 from npufit.verdict.sameness import Allowance
 
-STANDARD, FLOOR = "standard.json", "floor.npz"
+CRITERIA, FLOOR = "standard.json", "floor.npz"
 
 
-def write_standard(folder: Path, standard: Standard, floor: KnownFloor) -> None:
+def write_criteria(folder: Path, criteria: Criteria, floor: KnownFloor) -> None:
     """Of one sample, or of the steps of one stream."""
-    leeways, steps = [*map(floor.leeway, range(len(standard.answers)))], []
-    for step, leeway in enumerate(leeways):
+    all_ties, steps = [*map(floor.ties, range(len(criteria.answers)))], []
+    for step, ties in enumerate(all_ties):
         arrays = {
             f"noise/{draw}/{name}": _halved(array)
             for draw, noises in enumerate(floor.draws)
             for name, array in noises[step].items()
         }
-        for name, seen in leeway.seen.items():
+        for name, seen in ties.seen.items():
             arrays.update({f"seen/{place}/{name}": array for place, array in enumerate(seen)})
         steps.append(arrays)
     write_each(folder / FLOOR, steps)
     content = {
-        "meanings": {name: _stored(each) for name, each in standard.meanings.items()},
+        "meanings": {name: _stored(each) for name, each in criteria.meanings.items()},
         "floor": floor.precision,
-        "selections": [asdict(each) for each in leeways[0].selections],
-        "tolerance": standard.tolerance,
-        "allowance": asdict(standard.allowance),
-        **{key: getattr(standard, key) for key in ("precision", "bounded", "patience", "seeded")},
+        "selections": [asdict(each) for each in all_ties[0].selections],
+        "tolerance": criteria.tolerance,
+        "allowance": asdict(criteria.allowance),
+        "patience": criteria.loss_factor,
+        **{key: getattr(criteria, key) for key in ("precision", "bounded", "seeded")},
     }
-    (folder / STANDARD).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+    (folder / CRITERIA).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
 
-def read_standard(
+def read_criteria(
     folder: Path, manifest: Manifest, answers: Sequence[Answer], within: str = ""
-) -> Standard:
-    if within + STANDARD not in manifest.files:
+) -> Criteria:
+    if within + CRITERIA not in manifest.files:
         return _of_a_tolerance(manifest, answers)
-    content = json.loads(manifest.checked_file(folder, within + STANDARD).read_bytes())
-    selections, leeways = [Selected(**each) for each in content.pop("selections")], []
+    content = json.loads(manifest.checked_file(folder, within + CRITERIA).read_bytes())
+    selections, all_ties = [Selected(**each) for each in content.pop("selections")], []
     draws: dict[str, list[Sample]] = {}
     for step, arrays in enumerate(read_each(folder, manifest, within + FLOOR)):
         seen: dict[str, list[Array]] = {}
@@ -62,28 +63,29 @@ def read_standard(
                 draws.setdefault(number, [{} for _ in answers])[step][name] = _restored(array)
             else:
                 seen.setdefault(name, []).append(array)
-        leeways.append(Leeway(seen, selections))
+        all_ties.append(TieTolerance(seen, selections))
     built = within + BUILT
-    return Standard(
+    return Criteria(
         answers,
         {name: _meaning(each) for name, each in content.pop("meanings").items()},
-        KnownFloor(content.pop("floor"), [*draws.values()], leeways),
+        KnownFloor(content.pop("floor"), [*draws.values()], all_ties),
         allowance=Allowance(**content.pop("allowance")),
+        loss_factor=content.pop("patience"),
         built=read_each(folder, manifest, built) if built in manifest.files else (),
         **(content if within else {**content, "tolerance": manifest.tolerance}),
     )
 
 
-def _of_a_tolerance(manifest: Manifest, answers: Sequence[Answer]) -> Standard:
+def _of_a_tolerance(manifest: Manifest, answers: Sequence[Answer]) -> Criteria:
     """The first release stored a tolerance, and the scores behind each choice."""
     precision, tolerance = manifest.settings.precision, manifest.tolerance
     precision = precision if manifest.compiled else "fp32"
-    leeways = []
+    all_ties = []
     for answer in answers:
         seen = {n: each.reach(answer.outputs[n], tolerance) for n, each in answer.decisions.items()}
-        leeways.append(Leeway(seen))
-    floor = KnownFloor(precision, (), leeways)
-    return Standard(answers, {}, floor, precision, tolerance).within(tolerance)
+        all_ties.append(TieTolerance(seen))
+    floor = KnownFloor(precision, (), all_ties)
+    return Criteria(answers, {}, floor, precision, tolerance).within(tolerance)
 
 
 def _stored(meaning: Meaning) -> dict[str, object]:

@@ -18,7 +18,7 @@ def _counts_finely() -> bool:
     return 0 < min(steps) < _FINE_SECONDS
 
 
-class Contender:
+class Candidate:
     def __init__(self, folder: str, sample: str, threads: int | None) -> None:
         start = time.perf_counter()
         from npufit.building.bundle.simulating import simulate

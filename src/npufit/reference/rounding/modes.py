@@ -35,7 +35,7 @@ _BLOCK = 1 << 15
 Extent = tuple[list[tuple[float, float]], int]
 
 
-class Way(ABC):
+class RoundingMode(ABC):
     @abstractmethod
     def weight(self, node: ir.Node, value: ir.Value, array: Array) -> Array: ...
 
@@ -43,7 +43,7 @@ class Way(ABC):
     def result(self, value: ir.Value, array: Array) -> Array: ...
 
 
-class InFloats(Way):
+class FloatRounding(RoundingMode):
     """Overflow is no rounding, so large values stay. Underflow is, unless it is to be found."""
 
     def __init__(
@@ -108,7 +108,7 @@ def _in_blocks(function: Callable[..., Array], array: Array, *by_row: Array) -> 
 
 
 @dataclass(frozen=True)
-class InInt8(Way):
+class Int8Rounding(RoundingMode):
     extents: Mapping[ir.Value, Extent]
     # Whether each node's result is rounded, or only each layer's.
     every_node: bool = False
@@ -182,20 +182,20 @@ def extent_of(array: Array) -> tuple[float, float]:
     return low, high
 
 
-def ways_of(
+def modes_of(
     precision: str,
     extents: Mapping[ir.Value, Extent],
     kernel_errors: Mapping[str, float],
     underflow: bool = True,
-) -> list[Way]:
+) -> list[RoundingMode]:
     """The finest first."""
     if precision == "fp32":
-        return [InFloats(precision, seed, {}) for seed in range(3)]
+        return [FloatRounding(precision, seed, {}) for seed in range(3)]
     if precision != "int8":
-        return [InFloats(precision, seed, kernel_errors, underflow) for seed in range(10)]
+        return [FloatRounding(precision, seed, kernel_errors, underflow) for seed in range(10)]
     return [
-        InInt8(extents),
-        InInt8(extents, symmetric=True),
-        InInt8(extents, cuts=True),
-        InInt8(extents, every_node=True, per_channel=False),
+        Int8Rounding(extents),
+        Int8Rounding(extents, symmetric=True),
+        Int8Rounding(extents, cuts=True),
+        Int8Rounding(extents, every_node=True, per_channel=False),
     ]
