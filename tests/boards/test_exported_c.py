@@ -54,6 +54,7 @@ def test_rk3588_on_each_core(on_board, chip, precision):
     )
     assert project.assert_verifies().count("agrees (") == 4
     (stored,) = chip._tensors.values()
+    assert [tensor.name for tensor in stored] == ["x", "y"]
     for each in stored:
         listed = layouts(bundle)[each.name]
         assert (listed["dtype"], listed["size_bytes"]) == (each.dtype, each.size)

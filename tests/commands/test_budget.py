@@ -83,8 +83,8 @@ def test_the_default_budget_follows_a_slow_first_build(network, each_try, tmp_pa
     assert len(npufit.quantize(*network, tmp_path / "q.onnx").int8.tried) == 3
 
 
-@pytest.mark.parametrize("at", [1, 2])
-def test_ctrl_c_writes_a_verified_result_if_there_is_one(network, each_try, tmp_path, at):
+@pytest.mark.parametrize(("at", "verified"), [(1, []), (2, [True])])
+def test_ctrl_c_writes_a_verified_result_if_there_is_one(network, each_try, tmp_path, at, verified):
     def interrupt(number):
         if number == at:
             raise KeyboardInterrupt
@@ -93,8 +93,7 @@ def test_ctrl_c_writes_a_verified_result_if_there_is_one(network, each_try, tmp_
     each_try(interrupt)
     with pytest.raises(KeyboardInterrupt):
         npufit.build(network[0], "cpu", tmp_path / "b", inputs=network[1], precision="int8")
-    assert (tmp_path / "b").exists() == (at == 2)
-    assert at == 1 or npufit.verify(tmp_path / "b").verified
+    assert [npufit.verify(bundle).verified for bundle in tmp_path.glob("b")] == verified
 
 
 def test_it_shows_the_try_the_best_and_the_time_left(network, caplog, tmp_path):

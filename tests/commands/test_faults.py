@@ -102,7 +102,7 @@ def test_a_build_that_is_killed(start, earlier, tmp_path, number):
 )
 def test_a_worker_that_is_killed_or_hangs(start, tmp_path, number, seconds, says):
     status, result = signal_each_job(start(NPUFIT_TIMEOUT=seconds), tmp_path, number)
-    assert status in (1, 2)
+    assert status == 1
     assert re.search(says, str(result))
 
 

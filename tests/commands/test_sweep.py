@@ -125,7 +125,7 @@ def test_a_worker_that_is_killed_midway_loses_nothing(save, tmp_path, cluster, c
     )
     assert "its task starts again" in caplog.text
     assert "onnxruntime" in caplog.text
-    assert all(npufit.verify(tmp_path / "s" / each.bundle).ok for each in result.rows)
+    assert [npufit.verify(tmp_path / "s" / row.bundle).ok for row in result.rows] == [True] * 4
 
 
 @pytest.mark.qualcomm

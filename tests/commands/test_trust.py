@@ -80,7 +80,9 @@ def test_a_bundle_cannot_link_to_a_file_outside(save, tmp_path, name, listed):
     bundle = npufit.build(save(small_net()), "cpu", tmp_path / "b").bundle
     (bundle / name).symlink_to(outside := (bundle / name).rename(tmp_path / name))
     manifest = json.loads((bundle / "manifest.json").read_text())
-    assert listed or manifest["files"].pop(name) == sha256(outside)
+    assert manifest["files"][name] == sha256(outside)
+    if not listed:
+        del manifest["files"][name]
     (bundle / "manifest.json").write_text(json.dumps(manifest))
     with pytest.raises(npufit.NpufitError, match=r"not (a file|part) of the bundle"):
         npufit.verify(bundle)

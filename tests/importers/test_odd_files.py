@@ -33,7 +33,7 @@ def test_other_floats(save, tmp_path, dtype, target):
     samples = np.random.default_rng(0).uniform(-1, 1, (20, 1, 4, 8, 8)).astype(dtype)
     built = npufit.build(save(convolving(dtype)), target, tmp_path / "b", inputs={"x": samples})
     assert built.ok, built.findings
-    assert not built.layers or not built.layers.cpu
+    assert (built.layers and built.layers.cpu) == (None if target == "cpu" else 0)
     with npufit.load(built.bundle) as model:
         got = model.run({"x": samples[1]})["y"]
     wanted = run(save(convolving("float32")), {"x": samples[1].astype(np.float32)})["y"]

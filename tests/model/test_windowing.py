@@ -127,7 +127,7 @@ def test_padding_that_only_happens_to_be_the_same_is_found_out(save):
     body = """a = Conv<pads = [1, 1]>(t0, w) n = Shape<start = 2>(a) odd = Mod(n, three)
         pads = Concat<axis = 0>(five, odd) b = Pad(a, pads) y = Conv<pads = [1, 1]>(b, w)"""
     path = save(behind_counts(body, five=[0] * 5, **WEIGHTS))
-    with pytest.raises(Declined, match=r"other values|irregularly"):
+    with pytest.raises(Declined, match="changes its size irregularly"):
         split(path, seen=(30, 60, 93))
 
 

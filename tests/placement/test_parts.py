@@ -109,11 +109,12 @@ def test_only_matmul_on_the_npu(save, tmp_path, place):
 def plan(save, tmp_path):
     """Placement by the profile alone."""
 
-    def plan(model, **options):
+    def plan(model, ok=True, **options):
         result = npufit.build(
             path := save(model), "rk3588", tmp_path / "b", compiler=False, **options
         )
-        if result.ok:
+        assert result.ok == ok, result.findings
+        if ok:
             assert_agrees(path, result.bundle, 1e-5)
         return result
 
@@ -153,8 +154,10 @@ CONFLICTS = [
 @pytest.mark.parametrize(("model", "place", "forcing"), CONFLICTS, ids=["refused", "wished"])
 @pytest.mark.parametrize("strict", [False, True])
 def test_a_colocation_conflict_names_its_node(plan, model, place, forcing, strict):
-    result = plan(model, place=place, colocate=[["first", forcing]], strict_placement=strict)
-    assert (result.ok, result.findings[0].nodes) == (not strict, (forcing, "first"))
+    result = plan(
+        model, not strict, place=place, colocate=[["first", forcing]], strict_placement=strict
+    )
+    assert result.findings[0].nodes == (forcing, "first")
     assert device_of(result, "first") == "cpu"
 
 

@@ -18,9 +18,10 @@ def with_cost(tmp_path):
 
 
 def test_each_shipped_target_states_its_cost_model():
-    for folder in shipped_folders().values():
-        for path in folder.glob("*.toml"):
-            assert "operations_per_second" in load_profile(path).cost.model_fields_set, path
+    paths = [path for folder in shipped_folders().values() for path in folder.glob("*.toml")]
+    assert len(paths) >= len(npufit.targets().targets) > 0
+    for path in paths:
+        assert "operations_per_second" in load_profile(path).cost.model_fields_set, path
 
 
 def test_a_key_is_inherited_by_itself(with_cost, tmp_path):

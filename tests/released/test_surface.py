@@ -144,4 +144,4 @@ def test_npufit_cache_holds_the_compiles(tmp_path, monkeypatch):
 def test_npufit_timeout_limits_a_compile(cli, monkeypatch):
     monkeypatch.setenv("NPUFIT_TIMEOUT", "0.001")
     outcome = cli("check", NET, "--target", "rk3588", "--compiler", "--json")
-    assert (outcome.status != 0, "NPUFIT_TIMEOUT" in outcome.out) == (True, True)
+    assert (outcome.status, "NPUFIT_TIMEOUT" in outcome.out) == (1, True)

@@ -99,5 +99,5 @@ def test_an_overflow_of_fp16_is_an_error(save, tmp_path):
     assert read_manifest(bundle).finite == ("y",)
     loud = {"x": np.full((1, 8, 4, 4), 6e4, np.float32)}
     assert np.abs(run(path, loud)["y"]).max() > 65504
-    with pytest.raises(npufit.NpufitError, match=r"NaN or infinity|bundle takes only"):
+    with pytest.raises(npufit.NpufitError, match="NaN or infinity"):
         npufit.run(bundle, loud)

@@ -40,7 +40,7 @@ def test_what_it_gets_wrong_is_predicted_and_fixed(save, tmp_path, model):
     unfixed = npufit.check(path, "bm1684x", compiler=True)
     assert not all(each.agrees for each in unfixed.comparisons)
     built = npufit.build(path, "bm1684x", tmp_path / "b", disable_rules=rules)
-    assert not built.ok or "onnxruntime" in [each.engine for each in built.parts]
+    assert (built.ok, built.bundle) == (False, None)
     assert any("bad" in each.nodes for each in built.findings)
 
 
@@ -85,9 +85,11 @@ def test_a_refusal_has_the_compilers_words_and_the_node(save, tmp_path):
     assert "Op not support" in finding.message
 
 
-@pytest.mark.parametrize("options", [{"num_cores": 2}, {"opt": "2; touch x"}])
-def test_an_option_that_it_cannot_take(save, tmp_path, options):
-    with pytest.raises(npufit.NpufitError, match=r"num_core|plain word"):
+@pytest.mark.parametrize(
+    ("options", "says"), [({"num_cores": 2}, r"num_core\b"), ({"opt": "2; touch x"}, "plain word")]
+)
+def test_an_option_that_it_cannot_take(save, tmp_path, options, says):
+    with pytest.raises(npufit.NpufitError, match=says):
         npufit.build(save(small_net()), "bm1684x", tmp_path / "b", vendor_options=options)
     assert not (tmp_path / "b").exists()
 

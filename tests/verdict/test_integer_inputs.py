@@ -109,12 +109,13 @@ def test_the_bounds_hold_and_exclude_only_what_fails(save, seed):
     low, high = IntegerBounds({"t0": (-40, 70)}).of(typed(alone).outputs[0])
     least, most = required_span(typed(indexing).inputs[0])
     path = save(alone)
-    for pair in [(-40, 70), (70, -40), (70, 70), (-40, -40), *random.integers(-40, 70, (12, 2))]:
-        made = run(path, {"t0": np.array(pair)})["t3"]
-        assert low <= made.min() and made.max() <= high
-        assert (
-            not (made.min() >= -60 and made.max() < 60) or least <= min(pair) <= max(pair) <= most
-        )
+    pairs = [(-40, 70), (70, -40), *random.integers(-40, 70, (12, 2))]
+    pairs = np.array(pairs + [(value, value) for value in range(-40, 71, 5)])
+    made = np.array([run(path, {"t0": pair})["t3"] for pair in pairs])
+    assert low <= made.min() and made.max() <= high
+    # `min` raises if no pair gives an index within the table.
+    valid = pairs[((made >= -60) & (made < 60)).all(axis=1)]
+    assert least <= valid.min() and valid.max() <= most
 
 
 @pytest.mark.parametrize("engine", ["onnxruntime", "openvino"])
