@@ -22,7 +22,7 @@ test: lint .venv/all
 	$(BIN)/pytest -n 2 -rs
 
 # Under a minute, with no vendor software.
-TESTS ?= tests/rewrites tests/tensors
+TESTS ?= tests/verdict tests/tensors tests/transforms/rewrites
 quick: .venv/dev
 	$(BIN)/pytest -n 2 $(TESTS) -m "$(foreach name,$(TOOLCHAINS),not $(name) and) not board and not slow"
 

@@ -18,7 +18,7 @@ import npufit
 from npufit.analysis.random_samples import seeded_samples
 from npufit.graph.io import load_model
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "models"))
 from networks import board_dump, face_net, in_halves, spoil, transformer
 
 SPOILED, ROUNDED = 50, 20

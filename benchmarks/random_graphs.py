@@ -4,7 +4,8 @@
     python benchmarks/random_graphs.py [--build] --first SEED --write FOLDER
 
 The graphs have epsilons, masks and integer inputs, and some of those that are built have state.
-Without --build, they take the shipped targets in turn. The judge is tests/plain_judge.py.
+Without --build, they take the shipped targets in turn.
+The judge is tests/helpers/plain_judge.py.
 """
 
 import argparse
@@ -19,7 +20,8 @@ import onnx
 
 import npufit
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "helpers"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "models"))
 from plain_judge import Judge, edge_samples, ordinary, runner
 from risky_graphs import risky_graph
 

@@ -30,7 +30,7 @@ from npufit.graph.io import load_model
 from npufit.graph.simplifying.simplify import simplify
 from npufit.graph.work import count_operations
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "models"))
 from graphs import eye_conv, unfold
 from networks import face_net
 

@@ -1,5 +1,6 @@
 import itertools
 import json
+import logging
 import os
 import shutil
 import sys
@@ -12,6 +13,7 @@ import npufit
 from npufit.cli.main import main
 
 from c_projects import ON_BOARD
+from chips import STAND_INS, Chip
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
@@ -60,6 +62,29 @@ def atc(tmp_path, monkeypatch):
     script.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
     return script
+
+
+@pytest.fixture
+def chip(tmp_path, monkeypatch):
+    chip = Chip(tmp_path)
+    monkeypatch.setenv("STAND_IN_CHIP", chip.address)
+    yield chip
+    chip.close()
+
+
+@pytest.fixture
+def install(chip, monkeypatch):
+    """Makes this process a board, with a vendor's stand-in as its library."""
+    for name in ("_nameToLevel", "_levelToName"):
+        monkeypatch.setattr(logging, name, dict(getattr(logging, name)))
+
+    def install(vendor):
+        monkeypatch.syspath_prepend(STAND_INS)
+        monkeypatch.syspath_prepend(STAND_INS / vendor)
+
+    yield install
+    for name in ("acl", "rknnlite", "rknnlite.api"):
+        sys.modules.pop(name, None)
 
 
 @pytest.fixture

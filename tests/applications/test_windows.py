@@ -4,11 +4,11 @@ import json
 
 import numpy as np
 import pytest
-from tails import FRONT, NUMBERS, behind_counts, kernel, sample, vocoder
 
 import npufit
 
 from graphs import make, run
+from tails import FRONT, NUMBERS, behind_counts, kernel, sample, vocoder
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 SEEN = [sample(each) for each in (40, 300, 170)]

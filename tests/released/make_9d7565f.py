@@ -3,7 +3,7 @@
 They stand for what users hold, so never write them with a later npufit. With that commit checked
 out in OLD, and with OpenVINO and rknn-toolkit2 installed:
 
-    PYTHONPATH=OLD/src:tests python tests/released/make_9d7565f.py
+    PYTHONPATH=OLD/src:tests/models:tests/helpers python tests/released/make_9d7565f.py
 """
 
 import os
@@ -16,8 +16,8 @@ import npufit
 from npufit.backends.copy import backend as copy_backend
 from npufit.runtime.manifest import FORMAT_VERSION
 
+import surface
 from graphs import make, of, unfold
-from released import surface
 
 HERE = Path(__file__).resolve().parent / "9d7565f"
 IMAGE = (1, 3, 8, 8)

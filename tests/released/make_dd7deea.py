@@ -3,7 +3,7 @@
 Its files stand for what users hold, so never write them with a later npufit. With that commit
 checked out in OLD, and with the extras and rknn-toolkit2 installed:
 
-    PYTHONPATH=OLD/src:OLD/tests python tests/released/make_dd7deea.py
+    PYTHONPATH=OLD/src:tests/models:tests/helpers python tests/released/make_dd7deea.py
 """
 
 import os
@@ -11,13 +11,13 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import surface
-from tails import sample, vocoder
 
 import npufit
 
+import surface
 from decoders import decoder
 from graphs import any_width, cell, make, of
+from tails import sample, vocoder
 
 HERE = Path(__file__).resolve().parent / "dd7deea"
 IMAGE = (1, 3, 8, 8)

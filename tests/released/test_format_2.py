@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from tails import sample
 
 import npufit
 from npufit.files import sha256
@@ -15,6 +14,7 @@ from npufit.files import sha256
 from c_projects import application
 from decoders import by_hand, calls
 from graphs import run
+from tails import sample
 
 pytestmark = pytest.mark.filterwarnings("ignore:this bundle is not compiled")
 RELEASED = Path(__file__).parent / "dd7deea"

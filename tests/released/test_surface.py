@@ -10,7 +10,7 @@ import pytest
 
 import npufit
 
-from released import surface
+import surface
 
 RECORDS = {path.name: json.loads((path / "surface.json").read_text()) for path in surface.RELEASES}
 NET = surface.RELEASES[0] / "models" / "net.onnx"
@@ -102,7 +102,7 @@ def test_a_command_keeps_its_exit_status_and_its_json(among_the_files, name):
 
 
 def test_each_variable_has_a_test(record):
-    """Below, or for NPUFIT_BOARD_PYTHON in test_remote.py."""
+    """Below, or for NPUFIT_BOARD_PYTHON in tests/remote/test_boards.py."""
     pythons = {f"{name}_PYTHON" for name in ("RKNN", "HORIZON", "QUALCOMM", "SOPHGO", "BOARD")}
     tested = {f"NPUFIT_{name}" for name in ("HOME", "CACHE", "TIMEOUT", *pythons)}
     assert {*record["variables"]["all"]} <= tested

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from regions import guarded_by_input
 
 import npufit
 
 from graphs import any_width, cell, make, of, run, small_net, uniform_inputs
+from regions import guarded_by_input
 
 pytestmark = [pytest.mark.qualcomm, pytest.mark.filterwarnings("ignore:this ran")]
 PICTURES = {"x": np.random.default_rng(0).uniform(0, 1, (12, 1, 3, 8, 8))}

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from verdicts import by_tolerance
 
 from npufit.tensors.compare import Answer, Decision
+
+from verdicts import by_tolerance
 
 
 def normal(*shape):

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from verdicts import by_tolerance
 
 from npufit.tensors.compare import Answer
+
+from verdicts import by_tolerance
 
 
 def judged(wanted, got, tolerance=0.1):

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from tails import sample, vocoder
 
 import npufit
 from npufit.remote.boards.packing import runtime_files
@@ -20,6 +19,7 @@ from c_projects import ON_BOARD
 from chips import STAND_INS
 from decoders import decoder
 from graphs import any_width, cell, make, small_net
+from tails import sample, vocoder
 
 pytestmark = pytest.mark.board("/usr/sbin/sshd", "ssh")
 PYTHON, ENGINES = ON_BOARD / "bin" / "python3.8", ON_BOARD / "engines"

@@ -4,11 +4,11 @@ import re
 
 import numpy as np
 import pytest
-from regions import cosine_attention, embedding, positions
 
 import npufit
 
 from graphs import make, of, run, uniform_inputs
+from regions import cosine_attention, embedding, positions
 
 
 def classifier():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import npufit
 
-ON_BOARD = Path(__file__).parents[1] / ".venv" / "on-board"
+ON_BOARD = Path(__file__).parents[2] / ".venv" / "on-board"
 _STRICT = "-Wall -Wextra -Werror -pedantic"
 # For each kind of board: its compiler, and what runs its programs here.
 SYSTEMS = {

@@ -214,7 +214,7 @@ def test_two_bundles_with_the_same_names_from_four_threads(save, target):
 
 
 def test_the_two_model_example(tmp_path):
-    script = Path(__file__).parents[2] / "examples" / "two_models.py"
+    script = Path(__file__).parents[3] / "examples" / "two_models.py"
     done = subprocess.run(
         [sys.executable, script, tmp_path], capture_output=True, text=True, check=True
     )

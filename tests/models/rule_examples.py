@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from regions import cosine_attention, detector_heads, embedding, guarded_by_input
 
 from graphs import identity_conv, joint_projection, last_state, of, shuffled, unfold
+from regions import cosine_attention, detector_heads, embedding, guarded_by_input
 
 IMAGE, ROWS = (1, 16, 8, 8), (1, 16, 16)
 PICKY = str(Path(__file__).with_name("picky.toml"))

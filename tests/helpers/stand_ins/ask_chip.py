@@ -1,4 +1,4 @@
-"""A stand-in's call to tests/chips.py. Like the stand-ins, this runs in Python 3.8 too."""
+"""A stand-in's call to helpers/chips.py. Like the stand-ins, this runs in Python 3.8 too."""
 
 import hashlib
 import io

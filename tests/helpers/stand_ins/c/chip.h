@@ -1,4 +1,4 @@
-/* A stand-in's calls to tests/chips.py, which knows a compiled file's tensors and computes. */
+/* A stand-in's calls to helpers/chips.py, which knows a compiled file's tensors and computes. */
 #ifndef CHIP_H
 #define CHIP_H
 

@@ -1,9 +1,9 @@
 """For each rule, a method that draws a random model of the kind that the rule is for."""
 
 import numpy as np
-from region_draws import RegionDraw
 
 from graphs import dims, identity_conv, last_state, of, unfold
+from region_draws import RegionDraw
 from rule_examples import ROOT_OF_SQUARES
 
 

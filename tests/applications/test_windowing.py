@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from tails import behind_counts, kernel, random_tail, sample, vocoder
 
 from npufit.applications.windows.stages import inputs_of, split_into_stages
 from npufit.graph.declined import Declined
@@ -11,6 +10,7 @@ from npufit.graph.simplifying.simplify import simplify
 
 from graphs import run
 from old_onnxruntime import expect_its_wrong_average
+from tails import behind_counts, kernel, random_tail, sample, vocoder
 
 LINE = (1, 8, "N")
 

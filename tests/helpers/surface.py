@@ -18,7 +18,8 @@ import npufit
 from npufit.cli.main import main
 from npufit.cli.parser import make_parser
 
-RELEASES = [Path(__file__).resolve().parent / commit for commit in ("9d7565f", "dd7deea")]
+_RELEASED = Path(__file__).resolve().parents[1] / "released"
+RELEASES = [_RELEASED / commit for commit in ("9d7565f", "dd7deea")]
 # Each runs in the folder that `copy_files` makes.
 COMMANDS_OF_9D7565F = {
     "check": "check models/dilated.onnx --target rk3588",

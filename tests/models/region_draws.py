@@ -1,10 +1,10 @@
 """Random models for the rules that whole networks need: masks, attentions, heads and norms."""
 
 import numpy as np
-from regions import cosine_attention, detector_heads, embedding, guarded_by_input, positions
 
 from dice import Dice
 from graphs import dims, of
+from regions import cosine_attention, detector_heads, embedding, guarded_by_input, positions
 from rule_examples import ROOT_OF_SQUARES
 
 

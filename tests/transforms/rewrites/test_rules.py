@@ -17,7 +17,7 @@ from old_onnxruntime import expect_its_wrong_average
 from rule_draws import Draw
 from rule_examples import EXAMPLES
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 BY_FIX = [each for each in all_rules() if not EXAMPLES[each.code].in_bundle]
 each_rule = pytest.mark.parametrize("rule", all_rules(), ids=lambda rule: rule.code)
 
