@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+CodeKind = Literal["finding", "exact rule", "approximate rule"]
+
 
 @dataclass(frozen=True)
 class Explanation:
     code: str
-    kind: Literal["finding", "exact rule", "approximate rule"]
+    kind: CodeKind
     summary: str
     text: str
 

@@ -47,7 +47,6 @@ Cause = Literal[
     "compiler",
 ]
 
-PLACE_NOT_MET, CPU_LAYER, CRASH = "NF008", "NF201", "NF204"
 # How bad each verdict is. One of a worse kind outweighs many of a milder one.
 SEVERITY: dict[Verdict, int] = {"unknown": 0, "risk": 1, "cpu": 2, "refused": 3, "wrong": 4}
 

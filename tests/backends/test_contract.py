@@ -9,8 +9,8 @@ import pytest
 
 import npufit
 from npufit.backends.protocol import get_backend
-from npufit.plugins import vendors
 from npufit.profiles.load import load_profile
+from npufit.runtime.plugins import vendors
 
 from graphs import make, normal_inputs, run, small_net
 

@@ -2,15 +2,17 @@ import re
 import runpy
 from pathlib import Path
 
+import pytest
+
 import npufit
-from npufit.commands.explain import _explanations
+from npufit.transforms.rewrites.rule import rule
 
 DOCS = Path(__file__).parents[2] / "docs"
 
 
 def test_a_code_in_any_letter_case(cli):
     outcome = cli("explain", "nf511")
-    assert outcome.status == 0
+    assert (outcome.status, outcome.err) == (0, "")
     assert outcome.out.splitlines() == [
         "NF511  exact rule  Min: takes the Max of the negated values",
         "",
@@ -26,13 +28,16 @@ def test_an_unknown_code_is_a_mistake(cli):
 
 def test_every_code_in_the_source_is_explained():
     source = "".join(path.read_text() for path in Path(npufit.__file__).parent.rglob("*.py"))
-    used = {word[:5] for word in source.split('"') if word[:2] == "NF" and word[2:].isdigit()}
+    used = {*re.findall(r'"(NF\d{3})"', source)}
     assert used == {each.code for each in npufit.explain().codes if each.summary and each.text}
 
 
-def test_no_code_is_used_twice():
-    codes = [each.code for each in _explanations()]
-    assert sorted(codes) == sorted({*codes})
+@pytest.mark.parametrize("taken", ["NF001", "NF112", "NF146", "NF150", "NF511", "NF700", "NF704"])
+def test_a_code_that_is_taken_is_refused(taken):
+    before = npufit.explain(taken)
+    with pytest.raises(ValueError, match=f"the code {taken} is taken"):
+        rule(taken, "Relu", "does nothing")(lambda new: new)
+    assert npufit.explain(taken) == before
 
 
 def test_the_generated_pages_are_current():

@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 
 import npufit
-from npufit import plugins
+from npufit.backends.protocol import get_backend
 from npufit.profiles.load import load_profile
+from npufit.runtime import plugins
 
 from graphs import small_net
 
@@ -29,7 +30,7 @@ def vendors_names():
         if vendor.profiles.is_relative_to(PACKAGE):
             profiles = map(load_profile, vendor.profiles.glob("*/*.toml"))
             names |= {name for each in profiles for name in (each.name, each.chip)}
-            names |= {vendor.engine, vendor.backend().toolchain}
+            names |= {vendor.engine, get_backend(vendor.engine).toolchain}
     return names
 
 
@@ -67,14 +68,14 @@ def test_a_copy_of_npufit_without_metadata_finds_its_own_vendors(monkeypatch):
 
 
 def modules_after(program):
-    program = f"import sys, npufit, npufit.plugins; {program}; print(*sys.modules)"
+    program = f"import sys, npufit.runtime.plugins; {program}; print(*sys.modules)"
     return set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
 
 
 def test_finding_the_vendors_needs_numpy_alone():
     modules = modules_after(
-        "from npufit.runtime.manifest import Settings; "
-        "[each.on_board(Settings('chip', 'fp16')) for each in npufit.plugins.vendors().values()]"
+        "from npufit.runtime import plugins; from npufit.runtime.manifest import Settings; "
+        "[vendor.on_board(Settings('chip', 'fp16')) for vendor in plugins.vendors().values()]"
     )
     assert "npufit.vendors.rockchip.board" in modules
     heavy = {

@@ -125,6 +125,23 @@ def test_a_bad_profile_is_named_and_the_other_targets_work(site, save, tmp_path)
         assert all(f"the target {name} is left out" in done.stderr for name in bad)
 
 
+def test_a_measure_whose_code_is_taken_is_named(site, tmp_path):
+    package = shutil.copytree(site, tmp_path / "site") / "npufit_toy"
+    (package / "measures.py").write_text(
+        "from npufit.profiles.measure import Measure\n"
+        "OWN = {'old': Measure('NF112', 'its age', len), 'new': Measure('TOY1', 'its mood', len)}\n"
+    )
+    with (package / "__init__.py").open("a") as file:
+        file.write("VENDOR.measures = 'npufit_toy.measures:OWN'\n")
+    done = npufit_with(tmp_path / "site", "explain")
+    assert (done.returncode, "its mood" in done.stdout, "its age" in done.stdout) == (
+        0,
+        True,
+        False,
+    )
+    assert "measure old needs another code" in done.stderr
+
+
 def test_a_broken_plugin_is_named_and_the_others_work(save, tmp_path):
     files = {
         "broken.py": "import its_missing_runtime",

@@ -1,23 +1,15 @@
-"""A made-up vendor. Every command imports this file, so it imports its backend late."""
+"""A made-up vendor. Every command imports this file, so it only names its backend."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from npufit.plugins import Vendor
-
-if TYPE_CHECKING:
-    from npufit.backends.protocol import Backend
+from npufit.runtime.plugins import Vendor
 
 
 class Toy(Vendor):
     engine = "toy"
+    backend = "npufit_toy.backend:BACKEND"
     profiles = Path(__file__).with_name("profiles")
     suffixes = (".toy",)
-
-    def backend(self) -> "Backend":
-        from npufit_toy.backend import ToyBackend
-
-        return ToyBackend()
 
 
 VENDOR = Toy()

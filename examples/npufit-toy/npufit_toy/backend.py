@@ -7,7 +7,8 @@ from pathlib import Path
 import onnx_ir as ir
 import onnxruntime
 
-from npufit.backends.protocol import REFUSAL, Backend, Compilation, Request
+from npufit.backends.protocol import Backend, Compilation, Request
+from npufit.codes import REFUSAL
 from npufit.graph.lineage import origins
 from npufit.graph.queries import specs_of
 from npufit.results import Finding, Layers
@@ -61,3 +62,6 @@ class ToyBackend(Backend):
 def _refusal(node: ir.Node) -> Finding:
     message = f"toycc has no kernel for {node.op_type}"
     return Finding(REFUSAL, "refused", origins(node), message, None, node.op_type, "compiler")
+
+
+BACKEND = ToyBackend()

@@ -30,22 +30,14 @@ from npufit.backends.boundary import (
     narrow_outputs,
 )
 from npufit.backends.numbering import Numbering
-from npufit.backends.protocol import (
-    CPU_LAYER,
-    NOT_RAW,
-    REFUSAL,
-    Backend,
-    Compilation,
-    Recording,
-    Request,
-    refusal,
-)
+from npufit.backends.protocol import Backend, Compilation, Recording, Request, refusal
 from npufit.backends.worker import Job, JobDied, JobError, reporting
+from npufit.codes import CPU_LAYER, CRASH, NOT_RAW, REFUSAL
 from npufit.files import sha256
 from npufit.graph.io import save_model
 from npufit.graph.lineage import origins
 from npufit.graph.queries import is_quantized, name_of
-from npufit.results import CRASH, Engine, Finding, Layers, Ran
+from npufit.results import Engine, Finding, Layers, Ran
 from npufit.runtime.executor import Executor, part_inputs
 from npufit.runtime.manifest import Manifest, Part, Settings
 from npufit.runtime.program import plain_layout

@@ -13,7 +13,7 @@ import platformdirs
 
 from npufit.errors import NpufitError
 from npufit.files import sha256, staging
-from npufit.plugins import vendors
+from npufit.runtime.plugins import vendors
 from npufit.tensors.spec import Array
 
 _MOST_BYTES = 2 << 30

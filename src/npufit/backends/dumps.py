@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from npufit.errors import NpufitError
-from npufit.plugins import vendors
+from npufit.runtime.plugins import vendors
 from npufit.tensors.dump import INDEX, Dump, Recorded, read_array, read_index
 
 

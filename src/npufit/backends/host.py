@@ -5,7 +5,8 @@ from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
-from npufit.backends.protocol import REFUSAL, Backend, Compilation, Request
+from npufit.backends.protocol import Backend, Compilation, Request
+from npufit.codes import REFUSAL
 from npufit.errors import NpufitError
 from npufit.graph.lineage import origins
 from npufit.results import Finding

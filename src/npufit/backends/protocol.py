@@ -4,16 +4,16 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
+from npufit.codes import REFUSAL
 from npufit.errors import NpufitError
-from npufit.plugins import vendors
-from npufit.results import CPU_LAYER as CPU_LAYER
 from npufit.results import Engine, Finding, Int8Form, Layers, Placed, Ran
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Manifest, Part, Settings
+from npufit.runtime.plugins import vendors
 from npufit.tensors.dump import Recorded
 from npufit.tensors.raw import Quantization, View
 from npufit.tensors.spec import Array, Sample
@@ -23,10 +23,6 @@ if TYPE_CHECKING:
     import onnx_ir as ir
 
     from npufit.backends.sdk import Recipe
-
-# Findings that any compiler can give.
-REFUSAL, ERROR_LINE = "NF202", "NF203"
-NOT_RAW = "NF205"
 
 
 @dataclass(frozen=True)
@@ -187,14 +183,15 @@ class Backend(ABC):
 def get_backend(name: str) -> Backend:
     """A folder here with a `backend.py` that defines `BACKEND`, or else a vendor's."""
     if name in _host_backends():
-        backend: Backend = import_module(f"{__package__}.{name}.backend").BACKEND
-        return backend
-    if name not in vendors():
+        backend: Backend = resolve_name(f"{__package__}.{name}.backend:BACKEND")
+    elif name in vendors():
+        backend = resolve_name(vendors()[name].backend)
+    else:
         raise NpufitError(
             f"this npufit has no backend {name!r}. Install its vendor's plug-in, upgrade npufit, "
             "or correct the name."
         )
-    return vendors()[name].backend()
+    return backend
 
 
 def backend_names() -> list[str]:

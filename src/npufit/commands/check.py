@@ -29,7 +29,7 @@ from npufit.results import AllTargetsResult, CheckResult, Finding, fits
 from npufit.tensors.camera import Numbers, PictureOptions
 from npufit.tensors.samples import Inputs, sample_files
 from npufit.transforms.rewrites.driver import Driver, Permissions, permissions
-from npufit.transforms.rewrites.rule import all_rules
+from npufit.transforms.rewrites.rules import all_rules
 
 
 def check(

@@ -9,8 +9,8 @@ from npufit.building.search.summary import fit_fields
 from npufit.errors import NpufitError
 from npufit.files import StrPath, publish_files, require_file_output, staging
 from npufit.job.job import Job, Options
-from npufit.plugins import compiled_suffixes
 from npufit.results import FixResult, fits
+from npufit.runtime.plugins import compiled_suffixes
 from npufit.tensors.camera import Numbers
 from npufit.tensors.samples import Inputs
 

@@ -14,11 +14,11 @@ from npufit.arguments import SeveralShapes, Tasks
 from npufit.backends.cache import key_of
 from npufit.budget import Budget
 from npufit.building.bundle.bundling import require_replaceable
+from npufit.commands.sweep_cell import build_cell
 from npufit.errors import NpufitError, choices
 from npufit.files import StrPath, sha256
 from npufit.profiles.load import load_profile
 from npufit.remote.cluster import Task, TaskResult, open_cluster
-from npufit.remote.sweeping.cell import build_cell
 from npufit.remote.sweeping.folder import PAGE, SweepFolder, folder_names
 from npufit.remote.sweeping.packing import absolute, content_of, model_files, other_files
 from npufit.results import Layers

@@ -6,6 +6,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from npufit.analysis.switches import constant_advice
+from npufit.codes import OPERATOR_CODES
 from npufit.graph.lineage import origins
 from npufit.graph.queries import is_constant, is_foreign, operator_of, reads
 from npufit.graph.work import gathers_in_order
@@ -17,12 +18,6 @@ from npufit.profiles.patterns import PATTERNS
 from npufit.profiles.schema import ANY, BOUNDARY, Limit, Profile
 from npufit.results import Finding, Verdict
 
-OPERATOR_CODES = {"cpu": "NF101", "refused": "NF102", "unknown": "NF103", "wrong": "NF104"}
-CODES = (
-    *OPERATOR_CODES.values(),
-    *(measure.code for measure in MEASURES.values()),
-    *(pattern.code for pattern in PATTERNS.values()),
-)
 EDGE_WIDTH, MOVES_AT_OUTPUT = MEASURES["edge_width"].code, PATTERNS["moves_at_output"].code
 EDGE_SHAPES = frozenset({EDGE_WIDTH, MEASURES["edge_layout"].code})
 EDGE_CODES = EDGE_SHAPES | {MOVES_AT_OUTPUT}

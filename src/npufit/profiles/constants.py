@@ -7,11 +7,11 @@ import onnx_ir as ir
 
 from npufit.analysis.fills import FP16_LARGEST, KNOWN_FILL, fills_of
 from npufit.analysis.floors import Floored, division, floored, is_variance
+from npufit.codes import HUGE_FILL, LOST_FLOOR
 from npufit.graph.lineage import origins
 from npufit.graph.queries import given, operator_of
 from npufit.results import Finding
 
-LOST_FLOOR, HUGE_FILL = "NF190", "NF191"
 # fp16's steps near zero are 6e-8, so it holds a smaller number badly or not at all.
 LEAST_FLOOR = 9e-7
 

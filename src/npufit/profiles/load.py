@@ -12,8 +12,8 @@ from npufit import progress
 from npufit.backends.protocol import backend_names
 from npufit.errors import NpufitError, choices
 from npufit.files import StrPath, read_text
-from npufit.plugins import vendors
 from npufit.profiles.schema import FORMAT_VERSION, Limit, Profile
+from npufit.runtime.plugins import vendors
 
 if sys.version_info >= (3, 11):
     import tomllib

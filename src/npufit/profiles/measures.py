@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from pkgutil import resolve_name
 
 import numpy as np
 import onnx_ir as ir
 
+from npufit import codes, progress
 from npufit.graph.axes import axes_of
 from npufit.graph.queries import (
     attribute,
@@ -16,8 +18,8 @@ from npufit.graph.queries import (
     slice_ranges,
     static_shape,
 )
-from npufit.plugins import vendors
 from npufit.profiles.measure import Measure, Quantity, Read
+from npufit.runtime.plugins import vendors
 
 _ELEMENTWISE = frozenset(
     {"Abs", "Add", "Clip", "Div", "Elu", "HardSigmoid", "HardSwish", "LeakyRelu", "Max", "Mish"}
@@ -282,6 +284,29 @@ MEASURES = {
     "rounding": Measure("NF178", "nearest_mode", _rounding),
     "across": Measure("NF175", "the longest of its other axes", _across),
 }
-for _vendor in vendors().values():
-    for _name, _measure in _vendor.measures().items():
-        MEASURES.setdefault(_name, _measure)
+_OF_VENDORS = {
+    name: measure
+    for vendor in reversed([*vendors().values()])  # so that the first of a name counts
+    for name, measure in (resolve_name(vendor.measures) if vendor.measures else {}).items()
+    if name not in MEASURES
+}
+
+
+def _register(name: str, measure: Measure) -> None:
+    advice = f"To avoid it, {measure.advice}." if measure.advice else codes.CHANGE_THE_MODEL
+    text = f"A profile bounds it as the measure `{name}`. {advice}"
+    codes.register(measure.code, f"{measure.label} is out of bounds", text)
+
+
+def register_vendors_codes() -> None:
+    """After all others, as a plug-in's mistake must not stop the other targets."""
+    for name, measure in _OF_VENDORS.items():
+        try:
+            _register(name, measure)
+        except ValueError as error:
+            progress.announce(f"a vendor's measure {name} needs another code: {error}.")
+
+
+for _name, _measure in MEASURES.items():
+    _register(_name, _measure)
+MEASURES |= _OF_VENDORS

@@ -4,11 +4,11 @@ import onnx_ir as ir
 
 from npufit.analysis.fills import FP16_LARGEST
 from npufit.analysis.ranges import Ranges
+from npufit.codes import OVERFLOW
 from npufit.graph.lineage import origins
 from npufit.graph.queries import constant, given, name_of, operator_of
 from npufit.results import Finding
 
-OVERFLOW, AT_AN_EDGE = "NF160", "NF192"
 # Attention masks add numbers below this on purpose, and any large one does as well.
 _MASKING = -1e8
 _AMPLIFIERS = ("Cosh", "Exp", "Pow", "ReduceL2", "ReduceProd", "ReduceSumSquare", "Sinh")

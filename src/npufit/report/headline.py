@@ -3,9 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from npufit.codes import CRASH, PLACE_NOT_MET
 from npufit.results import (
-    CRASH,
-    PLACE_NOT_MET,
     AllTargetsResult,
     BuildResult,
     CheckResult,

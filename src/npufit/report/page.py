@@ -18,11 +18,13 @@ from npufit.report.groups import grouped_findings, grouped_rewrites, what_it_doe
 from npufit.report.headline import headline
 from npufit.report.layers import fault_lines, show_error, unmatched_lines
 from npufit.report.speed import estimate_lines, tuning_lines
+from npufit.report.sweep import SWEEP_HEADER, sweep_cells, sweep_headline
 from npufit.report.text import int8_lines, target_lines
 from npufit.results import SEVERITY, AllTargetsResult, BuildResult, CheckResult, DiffResult
+from npufit.sweeps import SweepResult
 from npufit.version import __version__
 
-TEMPLATES = jinja2.Environment(
+_TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("npufit.report"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
@@ -68,7 +70,7 @@ def write_page(
     rewrites = [*result.rewrites, *result.declined] if isinstance(result, BuildResult) else []
     fault = result.first if isinstance(result, DiffResult) else None
     tolerance = result.comparisons[-1].tolerance if result.comparisons else None
-    page = TEMPLATES.get_template("page.html").render(
+    page = _TEMPLATES.get_template("page.html").render(
         title=source.name,
         version=__version__,
         ok=result.ok,
@@ -101,6 +103,16 @@ def write_page(
     )
     with whole_file(path) as file:
         file.write_text(page, encoding="utf-8", errors="replace")
+
+
+def sweep_page(result: SweepResult) -> str:
+    return _TEMPLATES.get_template("sweep.html").render(
+        ok=result.ok,
+        headline=sweep_headline(result),
+        version=__version__,
+        header=SWEEP_HEADER,
+        rows=[(row, sweep_cells(row)[:-1]) for row in result.rows],
+    )
 
 
 def _states(result: CheckResult | DiffResult) -> tuple[dict[str, str], str]:

@@ -9,12 +9,20 @@ from npufit.report.cells import printable, some_names, table
 from npufit.report.headline import count
 from npufit.report.speed import show_time
 from npufit.sweeps import SweepResult, SweepRow
-from npufit.version import __version__
 
-_HEADER = ["model", "target", "precision", "fits", "CPU layers", "accuracy", "estimate", "bundle"]
+SWEEP_HEADER = [
+    "model",
+    "target",
+    "precision",
+    "fits",
+    "CPU layers",
+    "accuracy",
+    "estimate",
+    "bundle",
+]
 
 
-def _cells(row: SweepRow) -> list[str]:
+def sweep_cells(row: SweepRow) -> list[str]:
     return [
         *(row.model, row.target, row.precision),
         "no" if not row.ok else "yes" if row.verified else "not verified",
@@ -25,13 +33,13 @@ def _cells(row: SweepRow) -> list[str]:
     ]
 
 
-def _headline(result: SweepResult) -> str:
+def sweep_headline(result: SweepResult) -> str:
     built = sum(each.ok for each in result.rows)
     return f"{built} of {count(len(result.rows), 'build')} gave a bundle."
 
 
 def sweep_lines(result: SweepResult) -> Iterator[Text]:
-    yield from table([_HEADER, *map(_cells, result.rows)])
+    yield from table([SWEEP_HEADER, *map(sweep_cells, result.rows)])
     failures = defaultdict(list)
     for row in result.rows:
         if not row.ok:
@@ -40,14 +48,5 @@ def sweep_lines(result: SweepResult) -> Iterator[Text]:
         yield from (Text(), Text(f"{some_names(names)}:", "bold"), Text(f"  {printable(message)}"))
     yield Text()
     yield from (Text.assemble(("note: ", "dim"), each) for each in result.notices)
-    said = f"{_headline(result)} The page is {printable(str(result.report))}"
+    said = f"{sweep_headline(result)} The page is {printable(str(result.report))}"
     yield Text(said, "bold green" if result.ok else "bold red")
-
-
-def sweep_page(result: SweepResult) -> str:
-    from npufit.report.page import TEMPLATES
-
-    rows = [(row, _cells(row)[:-1]) for row in result.rows]
-    return TEMPLATES.get_template("sweep.html").render(
-        ok=result.ok, headline=_headline(result), version=__version__, header=_HEADER, rows=rows
-    )

@@ -13,7 +13,6 @@ import numpy.typing as npt
 from npufit.compat import zip
 from npufit.engines import Engine, Ran
 from npufit.errors import NpufitError, choices
-from npufit.plugins import Vendor, vendors
 from npufit.runtime.cache import CacheStream
 from npufit.runtime.chain import OpenChain
 from npufit.runtime.constants import without_constants
@@ -26,6 +25,7 @@ from npufit.runtime.executor import (
 from npufit.runtime.finite import require_finite
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part, Settings, read_manifest
 from npufit.runtime.noise import missing_noise
+from npufit.runtime.plugins import Vendor, vendors
 from npufit.runtime.processor import lacking
 from npufit.runtime.runnable import require_runnable
 from npufit.runtime.stream import Arrays, StateStream, Stream, require_by_name

@@ -1,1 +1,1 @@
-"""A folder for each vendor. Nothing imports one by name: `npufit.plugins` finds them."""
+"""A folder for each vendor. Nothing imports one by name: `npufit.runtime.plugins` finds them."""

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import npufit
-from npufit.transforms.rewrites.rule import Rule, all_rules
+from npufit.transforms.rewrites.rule import Rule
+from npufit.transforms.rewrites.rules import all_rules
 
 from graphs import assert_same, make, of, operators, run, shuffled, uniform_inputs
 

@@ -10,7 +10,7 @@ from npufit.graph.io import load_model, save_model
 from npufit.graph.simplifying.simplify import simplify
 from npufit.transforms.rewrites.assumptions import Assumptions
 from npufit.transforms.rewrites.attempt import Attempt
-from npufit.transforms.rewrites.rule import all_rules
+from npufit.transforms.rewrites.rules import all_rules
 
 from graphs import assert_same, uniform_inputs
 from old_onnxruntime import expect_its_wrong_average

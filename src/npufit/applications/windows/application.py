@@ -10,6 +10,7 @@ from npufit import progress
 from npufit.applications.application import Application
 from npufit.applications.windows.lengths import Lengths
 from npufit.applications.windows.stages import Stage, split_into_stages
+from npufit.codes import OWN_PART, PLACE_NOT_MET
 from npufit.files import StrPath
 from npufit.graph.declined import need
 from npufit.graph.io import save_model
@@ -21,12 +22,12 @@ from npufit.job.constraints import read_constraints
 from npufit.job.job import Job, Options
 from npufit.job.target import Target
 from npufit.reference.reference import Reference, scale_notices
-from npufit.results import PLACE_NOT_MET, Finding
+from npufit.results import Finding
 from npufit.runtime.manifest import Manifest
 from npufit.runtime.windows import Link
 from npufit.tensors.samples import sample_files
 from npufit.tensors.spec import Sample, show_shape
-from npufit.transforms.placement.constraints import CPU, NPU, OWN_PART, Constraint, Constraints
+from npufit.transforms.placement.constraints import CPU, NPU, Constraint, Constraints
 
 # The search compiles and runs so many windows. The last comparison runs all.
 _FOR_THE_SEARCH, _MOST_TO_CALIBRATE = 3, 128

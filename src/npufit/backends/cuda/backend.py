@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from npufit.backends.onnxruntime.backend import OnnxruntimeBackend
-from npufit.backends.protocol import CPU_LAYER, Compilation, Request
+from npufit.backends.protocol import Compilation, Request
+from npufit.codes import CPU_LAYER
 from npufit.graph.lineage import origins
 from npufit.graph.queries import name_of
 from npufit.results import Finding, Layers

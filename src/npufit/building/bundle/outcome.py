@@ -10,9 +10,10 @@ from npufit.applications.application import Application
 from npufit.backends.protocol import Compilation
 from npufit.building.bundle.npu_share import true_operations
 from npufit.building.bundle.pieces import Piece, domain_of
+from npufit.codes import PLACE_NOT_MET
 from npufit.graph.lineage import origins
 from npufit.graph.queries import name_of
-from npufit.results import PLACE_NOT_MET, BuildResult, Int8, Layers, fits
+from npufit.results import BuildResult, Int8, Layers, fits
 from npufit.runtime.manifest import REPORT
 from npufit.timings import Tuning
 from npufit.transforms.placement.constraints import NPU

@@ -9,8 +9,9 @@ from pathlib import Path
 import onnx_ir as ir
 
 from npufit import progress
-from npufit.backends.protocol import NOT_RAW, Compilation, Recording, Request, get_backend
+from npufit.backends.protocol import Compilation, Recording, Request, get_backend
 from npufit.building.compiler.camera_input import for_camera, from_frames
+from npufit.codes import NOT_RAW
 from npufit.graph.io import save_model
 from npufit.graph.lineage import origins
 from npufit.graph.opsets.convert import convert

@@ -10,6 +10,7 @@ from npufit.building.search.fitting import Form, in_form
 from npufit.building.search.plan import Trial
 from npufit.building.search.repair import Proposals, Repair
 from npufit.building.search.search import Search
+from npufit.codes import CPU_LAYER
 from npufit.graph.declined import Declined
 from npufit.graph.edit import Editor
 from npufit.graph.lineage import origins
@@ -17,11 +18,12 @@ from npufit.graph.opsets.convert import WORKING_OPSET, convert
 from npufit.graph.queries import given, is_constant, name_of
 from npufit.graph.shapes import weight_bytes
 from npufit.job.target import Target
-from npufit.results import CPU_LAYER, Finding
+from npufit.results import Finding
 from npufit.transforms.rewrites.alternatives import alternatives, keep_apart
 from npufit.transforms.rewrites.attempt import Attempt
 from npufit.transforms.rewrites.driver import Permissions
-from npufit.transforms.rewrites.rule import Rule, all_rules
+from npufit.transforms.rewrites.rule import Rule
+from npufit.transforms.rewrites.rules import all_rules
 from npufit.transforms.rewrites.rules.defaults import explicit_defaults
 
 # Each try is a whole build, so a large model gets few.

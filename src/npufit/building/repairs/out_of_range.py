@@ -15,12 +15,13 @@ from npufit.building.search.forms import fixing_form
 from npufit.building.search.plan import Trial
 from npufit.building.search.repair import Proposals, Repair
 from npufit.building.search.search import Search
+from npufit.codes import OWN_PART
 from npufit.errors import NpufitError
 from npufit.graph.lineage import origins
 from npufit.graph.work import count_operations
 from npufit.reference.rounding.in_fp16 import is_delicate
 from npufit.results import Finding
-from npufit.transforms.placement.constraints import MOST_MOVED, NPU, OWN_PART
+from npufit.transforms.placement.constraints import MOST_MOVED, NPU
 
 # A fault that a domain keeps out, and that ordinary data does not meet, is cured if that is cheap.
 _SLOWER_BY_SHARE, _SLOWER_BY_SECONDS = 0.1, 2e-4

@@ -9,8 +9,8 @@ from npufit.building.search.plan import Trial
 from npufit.building.search.refusals import traced
 from npufit.building.search.repair import Proposals, Repair
 from npufit.building.search.search import Search
+from npufit.codes import CRASH
 from npufit.errors import NpufitError
-from npufit.results import CRASH
 from npufit.transforms.placement.constraints import CPU
 
 

@@ -9,11 +9,12 @@ from npufit.analysis.ranges import observe_ranges
 from npufit.building.search.plan import Trial
 from npufit.building.search.repair import Proposals, Repair
 from npufit.building.search.search import Search
+from npufit.codes import OWN_PART
 from npufit.graph.lineage import origins
 from npufit.graph.queries import name_of
 from npufit.graph.work import count_operations
 from npufit.results import Finding
-from npufit.transforms.placement.constraints import MOST_MOVED, NPU, OWN_PART
+from npufit.transforms.placement.constraints import MOST_MOVED, NPU
 from npufit.transforms.quantization.layers import around, tensors_of
 from npufit.transforms.quantization.sensitivity import hardest, sensitivities
 from npufit.verdict.comparisons import is_another_function

@@ -5,7 +5,7 @@ from dataclasses import replace
 from npufit.building.search.plan import Trial
 from npufit.building.search.repair import Proposals, Repair
 from npufit.building.search.search import Search
-from npufit.results import CRASH
+from npufit.codes import CRASH
 
 
 def propose(search: Search, trial: Trial) -> Proposals:

@@ -5,10 +5,11 @@ from dataclasses import replace
 from npufit.building.search.plan import Trial
 from npufit.building.search.repair import Proposals, Repair
 from npufit.building.search.search import Search
+from npufit.codes import OWN_PART
 from npufit.graph.lineage import origins
 from npufit.graph.work import count_operations
 from npufit.results import Finding
-from npufit.transforms.placement.constraints import MOST_MOVED, NPU, OWN_PART
+from npufit.transforms.placement.constraints import MOST_MOVED, NPU
 
 
 def propose(search: Search, trial: Trial) -> Proposals:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from npufit.bounds import Bounds
 from npufit.building.search.edge_check import EdgeFault, EdgeResults
 from npufit.building.search.integers import WIDER_SAMPLE
+from npufit.codes import AT_AN_EDGE
 from npufit.graph.lineage import origins
-from npufit.profiles.overflow import AT_AN_EDGE
 from npufit.reference.edge_answers import Edges
 from npufit.results import Finding
 from npufit.runtime.domain import Domain, intersection

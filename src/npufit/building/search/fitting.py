@@ -25,7 +25,7 @@ from npufit.runtime.domain import Domain, intersection
 from npufit.transforms.quantization.qdq import NEWEST_QDQ_OPSET, OLDEST_QDQ_OPSET, fold_batch_norms
 from npufit.transforms.rewrites.alternatives import force, keep_apart, like
 from npufit.transforms.rewrites.driver import Driver, Permissions
-from npufit.transforms.rewrites.rule import all_rules
+from npufit.transforms.rewrites.rules import all_rules
 from npufit.transforms.stripping.tail import tail_nodes
 
 _MORE_FOR_RANGES = 64

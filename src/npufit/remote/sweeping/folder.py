@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,13 +10,14 @@ from pydantic import TypeAdapter
 
 from npufit.errors import NpufitError
 from npufit.files import replace_folder, sha256, staging, whole_file
-from npufit.remote.sweeping.cell import BUNDLE, Files
 from npufit.report.as_json import to_json
-from npufit.report.sweep import sweep_page
+from npufit.report.page import sweep_page
 from npufit.runtime.manifest import REPORT
 from npufit.sweeps import SweepResult, SweepRow
 
-PAGE, _TABLE, _RECORDS = "index.html", "sweep.json", ".cells"
+# Contents by path.
+Files = Mapping[str, bytes]
+BUNDLE, PAGE, _TABLE, _RECORDS = "bundle", "index.html", "sweep.json", ".cells"
 _ROW = TypeAdapter(SweepRow)
 
 

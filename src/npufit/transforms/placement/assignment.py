@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import networkx
 import onnx_ir as ir
 
+from npufit.codes import OWN_PART, PLACE_NOT_MET
 from npufit.graph.lineage import origins
 from npufit.graph.queries import given, name_of, reads, static_shape
 from npufit.graph.section import live_nodes
 from npufit.graph.shapes import size_in_bytes
 from npufit.profiles.cost import CostModel
-from npufit.results import PLACE_NOT_MET, Finding
-from npufit.transforms.placement.constraints import CPU, NPU, OWN_PART, Constraints
+from npufit.results import Finding
+from npufit.transforms.placement.constraints import CPU, NPU, Constraints
 
 _HEAVY = ("Conv", "ConvTranspose", "GRU", "Gemm", "LSTM", "MatMul")
 _ACCEPT = "if that is fine, ask for cpu with --place, and this finding goes away"

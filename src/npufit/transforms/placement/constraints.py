@@ -15,7 +15,6 @@ from npufit.graph.section import live_nodes
 CPU, CUDA, NPU, COPY = "cpu", "cuda", "npu", "copy"
 # The CPU, in this engine whichever the user chose.
 ONNXRUNTIME = "onnxruntime"
-OWN_PART = "NF010"
 # With more of its operations moved to the CPU, it is no model for the NPU.
 MOST_MOVED = 0.5
 

@@ -14,7 +14,8 @@ from npufit.results import Rewrite, Verdict
 from npufit.transforms.rewrites.attempt import Attempt
 from npufit.transforms.rewrites.equality import apply_if_equal
 from npufit.transforms.rewrites.proposal import Proposal
-from npufit.transforms.rewrites.rule import Rule, all_rules, rule
+from npufit.transforms.rewrites.rule import Rule, rule
+from npufit.transforms.rewrites.rules import all_rules
 from npufit.transforms.rewrites.rules.defaults import explicit_defaults
 
 

@@ -4,11 +4,21 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 import onnx_ir as ir
 
 from npufit.analysis.indices import Span
 from npufit.analysis.ranges import Ranges
+from npufit.codes import (
+    AT_AN_EDGE,
+    HUGE_FILL,
+    LOST_FLOOR,
+    OVERFLOW,
+    REGISTRY,
+    can_be_disabled,
+    register,
+)
 from npufit.errors import NpufitError
 from npufit.graph.declined import Declined, need
 from npufit.graph.edit import Editor
@@ -16,26 +26,48 @@ from npufit.graph.lineage import origins
 from npufit.graph.opsets.convert import WORKING_OPSET
 from npufit.graph.queries import operator_of, opset_of
 from npufit.graph.views import is_input_cast, is_output_cast
-from npufit.profiles.assess import CODES, EDGE_CODES, EDGE_SHAPES, Assessor
-from npufit.profiles.constants import HUGE_FILL, LOST_FLOOR
-from npufit.profiles.overflow import AT_AN_EDGE, OVERFLOW, overflow
-from npufit.results import Cost, Finding, Rewrite, weight
-from npufit.transforms.rewrites.alternatives import keep_apart
+from npufit.profiles.assess import EDGE_CODES, EDGE_SHAPES, Assessor
+from npufit.profiles.measures import register_vendors_codes
+from npufit.profiles.overflow import overflow
+from npufit.results import Cost, Explanation, Finding, Rewrite, weight
+from npufit.transforms.rewrites import alternatives, speed  # noqa: F401  # for their rules' codes
 from npufit.transforms.rewrites.assumptions import Assumptions
 from npufit.transforms.rewrites.attempt import Attempt
 from npufit.transforms.rewrites.duplicates import merge_duplicates
 from npufit.transforms.rewrites.equality import apply_if_equal
 from npufit.transforms.rewrites.proposal import Proposal
-from npufit.transforms.rewrites.rule import Rule, all_rules
-from npufit.transforms.rewrites.speed import prelu_by_convolutions
+from npufit.transforms.rewrites.rule import Rule
+from npufit.transforms.rewrites.rules import all_rules
 
 # A finding about a node's readers does not show in a draft, so a rule can seem to cure it forever.
 _MOST_ROUNDS = 32
 # These give wrong answers beyond the samples, so a cure is worth a CPU layer, and any time.
 OUT_OF_RANGE = frozenset({AT_AN_EDGE, HUGE_FILL, LOST_FLOOR})
-REQUEST, ASKS = "NF700", "asks the compiler to put it on the NPU, by a setting"
-WRITTEN_OUT, WRITES_OUT = "NF702", "writes it out in plain operators"
-AT_EDGES, ADAPTS = "NF703", "lets the runtime change the shape or the type at the model's edge"
+# Three rules that are no functions: the driver, the importer and the runtime carry them out.
+ASKS = "asks the compiler to put it on the NPU, by a setting"
+REQUEST = register(
+    "NF700",
+    f"as a profile lists: {ASKS}",
+    "Only `build` can: the setting is not part of an ONNX file. See `npu_on_request`.",
+    "exact rule",
+)
+WRITES_OUT = "writes it out in plain operators"
+WRITTEN_OUT = register(
+    "NF702",
+    f"on import: {WRITES_OUT}",
+    "ATen nodes, operators with a registered expansion, TensorFlow's ExtractImagePatches and "
+    "the identity Conv that tf2onnx makes of it, for every target. Patches become two Gathers.",
+    "exact rule",
+)
+ADAPTS = "lets the runtime change the shape or the type at the model's edge"
+AT_EDGES = register(
+    "NF703",
+    f"at an input or output: {ADAPTS}",
+    "Only `build` can. The compiled file has an input or an output in float32, or at rank 4. "
+    "The values and their order stay, and the manifest's `parts` have the file's own shapes "
+    "and types.",
+    "exact rule",
+)
 
 
 @dataclass(frozen=True)
@@ -80,21 +112,18 @@ class _Weighed:
         return bool(OUT_OF_RANGE.intersection(self.proposal.rule.asked_by)) and not refuses
 
 
+@cache
+def all_codes() -> Mapping[str, Explanation]:
+    """A code is registered when its module is imported. This one imports all but the rules."""
+    all_rules()
+    register_vendors_codes()
+    return dict(sorted(REGISTRY.items()))
+
+
 def permissions(disable_rules: Iterable[str], *, approximate: bool) -> Permissions:
     codes = [disable_rules] if isinstance(disable_rules, str) else disable_rules
     disabled = frozenset(code.upper() for code in codes)
-    for code in sorted(
-        disabled
-        - {
-            *(each.code for each in (*all_rules(), keep_apart, prelu_by_convolutions)),
-            *CODES,
-            OVERFLOW,
-            *OUT_OF_RANGE,
-            REQUEST,
-            WRITTEN_OUT,
-            AT_EDGES,
-        }
-    ):
+    for code in sorted(disabled - {*filter(can_be_disabled, all_codes())}):
         raise NpufitError(f"--disable-rule: there is no {code}. `npufit explain` lists the codes.")
     return Permissions(disabled, approximate)
 

@@ -2,37 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from npufit.plugins import Vendor
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Manifest, Part, Settings
+from npufit.runtime.plugins import Vendor
 from npufit.tensors.dump import Recorded
 from npufit.vendors.ascend import board, dumps
-
-if TYPE_CHECKING:
-    from npufit.backends.protocol import Backend
-    from npufit.profiles.measure import Measure
 
 
 class Ascend(Vendor):
     engine = "ascend"
+    backend = "npufit.vendors.ascend.backend:BACKEND"
+    measures = "npufit.vendors.ascend.buffers:MEASURES"
     profiles = Path(__file__).with_name("profiles")
     c_folder = Path(__file__).with_name("c")
     suffixes = (".om",)
     dump_source = "an Ascend device (convert its files to .npy with msaccucmp.py first)"
-
-    def backend(self) -> Backend:
-        from npufit.vendors.ascend.backend import BACKEND
-
-        return BACKEND
-
-    def measures(self) -> Mapping[str, Measure]:
-        from npufit.vendors.ascend.buffers import MEASURES
-
-        return MEASURES
 
     def on_board(self, settings: Settings) -> bool:
         return board.on_board(settings)

@@ -13,17 +13,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from npufit import budget, progress
-from npufit.backends.protocol import (
-    REFUSAL,
-    Backend,
-    Compilation,
-    Request,
-    get_backend,
-    refusal,
-)
+from npufit.backends.protocol import Backend, Compilation, Request, get_backend, refusal
 from npufit.backends.worker import time_limit
+from npufit.codes import CRASH, REFUSAL
 from npufit.errors import NpufitError
-from npufit.results import CRASH, Engine, Finding
+from npufit.results import Engine, Finding
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part, Settings
 from npufit.runtime.onnxruntime_executor import OnnxruntimeExecutor

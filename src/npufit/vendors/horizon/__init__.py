@@ -4,30 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from npufit.plugins import Vendor
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Manifest, Part, Settings
+from npufit.runtime.plugins import Vendor
 from npufit.tensors.dump import Recorded
 from npufit.vendors.horizon import board, dumps
 from npufit.vendors.horizon.names import edge_names
 
-if TYPE_CHECKING:
-    from npufit.backends.protocol import Backend
-
 
 class Horizon(Vendor):
     engine = "horizon"
+    backend = "npufit.vendors.horizon.backend:BACKEND"
     profiles = Path(__file__).with_name("profiles")
     c_folder = Path(__file__).with_name("c")
     suffixes = (".bin",)
     dump_source = "`hb_mapper infer`"
-
-    def backend(self) -> Backend:
-        from npufit.vendors.horizon.backend import BACKEND
-
-        return BACKEND
 
     def on_board(self, settings: Settings) -> bool:
         return board.on_board()

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
-from npufit.backends.protocol import CPU_LAYER, NOT_RAW, REFUSAL
 from npufit.backends.worker import JobDied, JobError
+from npufit.codes import CPU_LAYER, CRASH, NOT_RAW, REFUSAL
 from npufit.graph.lineage import origins
 from npufit.graph.queries import name_of
-from npufit.results import CRASH, Finding, Layers
+from npufit.results import Finding, Layers
 from npufit.vendors.horizon.prepare import number_in
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from npufit.plugins import Vendor
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Manifest, Part, Settings
+from npufit.runtime.plugins import Vendor
 from npufit.vendors.qualcomm import board
-
-if TYPE_CHECKING:
-    from npufit.backends.protocol import Backend
 
 
 class Qualcomm(Vendor):
     engine = "qnn"
+    backend = "npufit.vendors.qualcomm.backend:BACKEND"
     profiles = Path(__file__).with_name("profiles")
     c_folder = Path(__file__).with_name("c")
     c_uses_onnxruntime = True
@@ -25,11 +22,6 @@ class Qualcomm(Vendor):
     )
     # An ONNX file that holds the HTP's context binary, and the nodes that stay on the CPU.
     suffixes = (".qnn",)
-
-    def backend(self) -> Backend:
-        from npufit.vendors.qualcomm.backend import BACKEND
-
-        return BACKEND
 
     def on_board(self, settings: Settings) -> bool:
         return board.on_board()

@@ -4,30 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from npufit.plugins import Vendor
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Manifest, Part, Settings
+from npufit.runtime.plugins import Vendor
 from npufit.tensors.dump import Recorded
 from npufit.tensors.spec import Array
 from npufit.vendors.rockchip import board, board_dump, dumps
 
-if TYPE_CHECKING:
-    from npufit.backends.protocol import Backend
-
 
 class Rockchip(Vendor):
     engine = "rknn"
+    backend = "npufit.vendors.rockchip.backend:BACKEND"
     profiles = Path(__file__).with_name("profiles")
     c_folder = Path(__file__).with_name("c")
     suffixes = (".rknn",)
     dump_source = "RKNN_DUMP_DIR or accuracy_analysis"
-
-    def backend(self) -> Backend:
-        from npufit.vendors.rockchip.backend import BACKEND
-
-        return BACKEND
 
     def on_board(self, settings: Settings) -> bool:
         return board.on_board()

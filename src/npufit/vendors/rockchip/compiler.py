@@ -15,9 +15,10 @@ import onnx_ir as ir
 from npufit import progress
 from npufit.backends import cache
 from npufit.backends.boundary import NOTHING_TO_COMPILE, calibration_feeds, fit_boundary
-from npufit.backends.protocol import NOT_RAW, Compilation, Int8Plan, Recording, Request, refusal
+from npufit.backends.protocol import Compilation, Int8Plan, Recording, Request, refusal
 from npufit.backends.sdk import Environment
 from npufit.backends.worker import JobDied, JobError
+from npufit.codes import NOT_RAW
 from npufit.files import sha256
 from npufit.graph.declined import Declined
 from npufit.graph.io import save_model

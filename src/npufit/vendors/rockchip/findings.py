@@ -7,11 +7,11 @@ from functools import cached_property
 
 import onnx_ir as ir
 
-from npufit.backends.protocol import CPU_LAYER, ERROR_LINE, REFUSAL
 from npufit.backends.worker import JobDied, JobError
+from npufit.codes import CPU_LAYER, CRASH, ERROR_LINE, REFUSAL
 from npufit.graph.lineage import origins
 from npufit.graph.queries import given, name_of
-from npufit.results import CRASH, Finding, Layers
+from npufit.results import Finding, Layers
 from npufit.timings import CompiledLayer
 from npufit.vendors.rockchip import log as logs
 

@@ -3,27 +3,19 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from npufit.plugins import Vendor
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Manifest, Part, Settings
+from npufit.runtime.plugins import Vendor
 from npufit.vendors.sophgo import board
-
-if TYPE_CHECKING:
-    from npufit.backends.protocol import Backend
 
 
 class Sophgo(Vendor):
     engine = "sophgo"
+    backend = "npufit.vendors.sophgo.backend:BACKEND"
     profiles = Path(__file__).with_name("profiles")
     c_folder = Path(__file__).with_name("c")
     suffixes = (".bmodel", ".cvimodel")
-
-    def backend(self) -> Backend:
-        from npufit.vendors.sophgo.backend import BACKEND
-
-        return BACKEND
 
     def on_board(self, settings: Settings) -> bool:
         return board.on_board(settings.chip)

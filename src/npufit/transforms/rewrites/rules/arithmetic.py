@@ -6,10 +6,10 @@ from functools import partial, reduce
 import numpy as np
 import onnx_ir as ir
 
+from npufit.codes import CPU_LAYER
 from npufit.graph.declined import need, need_constant, need_shape
 from npufit.graph.queries import constant, given, is_constant
 from npufit.profiles.patterns.others import MERGED_ACTIVATION, TALL_BATCH
-from npufit.results import CPU_LAYER
 from npufit.transforms.rewrites.attempt import Attempt
 from npufit.transforms.rewrites.rule import rule
 

@@ -16,10 +16,9 @@ from npufit.analysis.fills import (
     is_huge,
 )
 from npufit.analysis.floors import scalar
+from npufit.codes import AT_AN_EDGE, HUGE_FILL
 from npufit.graph.declined import need, need_constant, need_shape
 from npufit.graph.queries import attribute, constant, given, is_constant, made_by
-from npufit.profiles.constants import HUGE_FILL
-from npufit.profiles.overflow import AT_AN_EDGE
 from npufit.tensors.spec import Array
 from npufit.transforms.rewrites.attempt import Attempt
 from npufit.transforms.rewrites.numbers import ramp

@@ -6,10 +6,10 @@ from itertools import zip_longest
 import onnx_ir as ir
 
 from npufit.analysis.floors import Floored, division, floored
+from npufit.codes import AT_AN_EDGE, LOST_FLOOR
 from npufit.graph.declined import Declined, need, need_shape
 from npufit.graph.queries import attribute, given, input_at
-from npufit.profiles.constants import LEAST_FLOOR, LOST_FLOOR
-from npufit.profiles.overflow import AT_AN_EDGE
+from npufit.profiles.constants import LEAST_FLOOR
 from npufit.transforms.rewrites.attempt import Attempt
 from npufit.transforms.rewrites.in_range import InRange
 from npufit.transforms.rewrites.rule import rule

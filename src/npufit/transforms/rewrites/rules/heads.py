@@ -5,6 +5,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
+from npufit.codes import CPU_LAYER
 from npufit.graph.axes import axes_of
 from npufit.graph.declined import Declined, need, need_constant, need_shape
 from npufit.graph.queries import (
@@ -17,7 +18,6 @@ from npufit.graph.queries import (
     sole_consumer,
 )
 from npufit.graph.work import VIEWS
-from npufit.results import CPU_LAYER
 from npufit.tensors.spec import Array
 from npufit.transforms.rewrites.attempt import Attempt
 from npufit.transforms.rewrites.rule import rule

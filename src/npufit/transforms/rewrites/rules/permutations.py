@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
+from npufit.codes import CPU_LAYER
 from npufit.graph.axes import axes_of
 from npufit.graph.declined import need, need_shape
 from npufit.graph.queries import attribute, given, made_by, sole_consumer
 from npufit.graph.work import VIEWS
-from npufit.results import CPU_LAYER
 from npufit.transforms.rewrites.attempt import Attempt
 from npufit.transforms.rewrites.rule import rule
 

@@ -7,9 +7,10 @@ import onnx_ir as ir
 
 from npufit.analysis.fills import FP16_LARGEST
 from npufit.analysis.floors import squared
+from npufit.codes import OVERFLOW
 from npufit.graph.declined import Declined, need, need_constant
 from npufit.graph.queries import sole_consumer
-from npufit.profiles.overflow import OVERFLOW, peak
+from npufit.profiles.overflow import peak
 from npufit.tensors.spec import Array
 from npufit.transforms.rewrites.attempt import Attempt
 from npufit.transforms.rewrites.in_range import InRange

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import pkgutil
 import sys
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,30 +11,31 @@ from typing import TYPE_CHECKING
 from npufit import progress
 from npufit.compat import cache
 from npufit.errors import summary
+from npufit.runtime.executor import Executor
+from npufit.runtime.manifest import Manifest, Part, Settings
+from npufit.tensors.dump import Recorded
+from npufit.tensors.spec import Array
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
-
-    from npufit.backends.protocol import Backend
-    from npufit.profiles.measure import Measure
-    from npufit.runtime.executor import Executor
-    from npufit.runtime.manifest import Manifest, Part, Settings
-    from npufit.tensors.dump import Recorded
-    from npufit.tensors.spec import Array
 
 GROUP = "npufit.vendors"
 _OWN = "npufit.vendors."
 
 
-class Vendor(ABC):
+class Vendor:
     """An entry point names an instance of this.
 
     Every command and every board imports its module. So that module imports NumPy at most, and
-    each method imports what it needs.
+    only names what a PC needs, as "MODULE:NAME".
     """
 
     # A profile's `backend`, and the `engine` of its parts in a manifest.
     engine: str
+    # Names its `Backend`: the compiler and the simulator.
+    backend: str
+    # Names a dict of `Measure`s: quantities of its own that its profiles put bounds on.
+    measures: str | None = None
     # Holds CHIP/PRECISION-TOOLKIT.toml.
     profiles: Path
     # Of the files that its compiler writes, as ".ext".
@@ -48,14 +48,6 @@ class Vendor(ABC):
     c_uses_onnxruntime = False
     # What else the exported program needs when it runs.
     c_notices: tuple[str, ...] = ()
-
-    @abstractmethod
-    def backend(self) -> Backend:
-        """Its compiler and simulator."""
-
-    def measures(self) -> Mapping[str, Measure]:
-        """Quantities of its own that its profiles put bounds on, by name."""
-        return {}
 
     def on_board(self, settings: Settings) -> bool:
         """Whether this machine has the chip, so that `open_on_board` runs its parts."""
@@ -133,9 +125,11 @@ def compiled_suffixes() -> set[str]:
 
 def _require_usable(vendor: object, others: Mapping[str, Vendor]) -> None:
     if not isinstance(vendor, Vendor):
-        raise TypeError("it is not an instance of npufit.plugins.Vendor")
+        raise TypeError("it is not an instance of npufit.runtime.plugins.Vendor")
     if vendor.engine in others:
         raise ValueError(f"another vendor has the engine {vendor.engine!r}")
+    if not isinstance(vendor.backend, str):
+        raise TypeError('its `backend` is no name such as "package.backend:BACKEND"')
     if not isinstance(vendor.profiles, Path):
         raise TypeError("its `profiles` is no Path")
 
@@ -149,6 +143,6 @@ def _entry_points() -> list[EntryPoint]:
         points = list(entry_points().get(GROUP, ()))
     if not any(point.value.startswith(_OWN) for point in points):
         # npufit was copied to this machine, not installed, so it has no metadata.
-        folders = pkgutil.iter_modules([str(Path(__file__).with_name("vendors"))])
+        folders = pkgutil.iter_modules([str(Path(__file__).parents[1] / "vendors")])
         points += [EntryPoint(each.name, f"{_OWN}{each.name}:VENDOR", GROUP) for each in folders]
     return sorted(points, key=lambda point: (not point.value.startswith(_OWN), point.name))

@@ -12,11 +12,8 @@ from npufit.backends.remote import Remote
 from npufit.backends.worker import JobDied, JobError
 from npufit.commands.build import build
 from npufit.errors import NpufitError, summary
+from npufit.remote.sweeping.folder import BUNDLE, Files
 from npufit.report.headline import headline
-
-BUNDLE = "bundle"
-# Contents by path.
-Files = Mapping[str, bytes]
 
 
 def build_cell(
