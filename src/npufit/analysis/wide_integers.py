@@ -11,8 +11,6 @@ from npufit.analysis.masks import final_uses
 from npufit.graph.queries import COMPARISONS, given, inner_nodes, made_by, name_of, reads
 from npufit.graph.work import VIEWS
 
-# Each integer up to here is exact. A scale of int8 keeps only the ends of a range exact.
-LARGEST_INTEGERS = {"fp32": 1 << 24, "fp16": 2048, "bf16": 256, "int8": 1}
 # Masks come as 0 and 1, 0 and 255, or 0 and -1.
 ANY_BYTE: Span = (-255, 255)
 _COUNTING = ("ArgMax", "ArgMin", "TopK")

@@ -61,7 +61,7 @@ class ShapesApplication(Application):
             samples[choose_entry(entries, whole)].append(whole)
         self.jobs = [job.with_inputs(own or None) for job, own in zip(jobs, samples, strict=True)]
         for name, own in zip(self.names(), samples, strict=True):
-            if not own and jobs[0].precision == "int8":
+            if not own and jobs[0].traits.needs_calibration:
                 raise NpufitError(
                     f"int8 needs samples of each shape. Add some of {name} to --inputs."
                 )

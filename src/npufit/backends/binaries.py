@@ -141,7 +141,7 @@ class BinaryBackend(Backend):
         settings, plan = request.settings, request.plan
         folder.mkdir()
         save_model(model, folder / "model.onnx")
-        calibrates = settings.precision == "int8" and not is_quantized(model.graph)
+        calibrates = settings.traits.needs_calibration and not is_quantized(model.graph)
         for number, feed in enumerate(calibration_feeds(part, request) if calibrates else ()):
             write_npz(folder / f"{number:03}.npz", {f"in{n}": each for n, each in enumerate(feed)})
         kept = numbering.named(plan.kept)

@@ -141,7 +141,7 @@ def _predict_findings(
 ) -> list[Finding]:
     own, newest = opset_of(source.simplified), newest_opset(target)
     conversion, findings = start_conversion(source.simplified, target), []
-    model, fp16 = conversion.model, target.settings.precision == "fp16"
+    model, fp16 = conversion.model, target.settings.traits.has_fp16_range
     ranges = _ranges(source, model, target, inputs) if fp16 else {}
     predicted = Driver(
         model, target.assessor, allowed, ranges, fp16, conversion.findings

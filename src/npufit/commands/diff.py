@@ -17,12 +17,12 @@ from npufit.errors import NpufitError
 from npufit.files import StrPath, require_file_output
 from npufit.graph.queries import name_of
 from npufit.job.job import Job, Options
+from npufit.precisions import PRECISIONS
 from npufit.report.page import write_page
 from npufit.results import DiffResult
 from npufit.runtime.manifest import MANIFEST, read_manifest
 from npufit.runtime.stored_sample import read_sample
 from npufit.tensors.camera import Numbers
-from npufit.tensors.compare import TOLERANCES
 from npufit.tensors.samples import Inputs, sample_files
 
 
@@ -74,8 +74,8 @@ def diff(
             result = against_target(job)
     else:
         path, precision = Path(other or ""), precision and precision.lower()
-        if precision not in (None, *TOLERANCES):
-            raise NpufitError(f"--precision is {precision!r}. Give one of {', '.join(TOLERANCES)}.")
+        if precision not in (None, *PRECISIONS):
+            raise NpufitError(f"--precision is {precision!r}. Give one of {', '.join(PRECISIONS)}.")
         if not path.exists():
             raise NpufitError(f"{path} does not exist. Give a model, a bundle or a dump folder.")
         job = Job(model, "cpu", replace(options, precision=None))

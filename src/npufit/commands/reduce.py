@@ -99,7 +99,7 @@ def reduce(
         "`npufit build` may fix it; if not, send these files to the makers of "
         f"{chosen.backend.toolchain}"
     )
-    if chosen.settings.precision == "int8":
+    if chosen.settings.traits.needs_calibration:
         notices.append(
             "it is calibrated on its one sample; for a loss through calibration, see `diff`"
         )

@@ -14,11 +14,11 @@ from npufit.graph.io import save_model
 from npufit.graph.queries import name_of
 from npufit.graph.session import Runner
 from npufit.importing.source import open_source
+from npufit.precisions import PRECISIONS
 from npufit.profiles.load import load_profile
 from npufit.reference.reference import Reference, make_reference
 from npufit.report.c_header import HEADER_START, c_header
 from npufit.results import Comparison, Finding, StripResult
-from npufit.tensors.compare import TOLERANCES
 from npufit.tensors.samples import Inputs, sample_files
 
 SCALES_FORMAT = 1
@@ -52,7 +52,7 @@ def strip(
     stripped = source.simplified.clone()
     if not any(node.op_type.endswith("uantizeLinear") for node in stripped.graph):
         raise NpufitError(f"{model} has no QuantizeLinear or DequantizeLinear. Quantize it first.")
-    reference = make_reference(source, inputs, TOLERANCES["fp32"], "fp32")
+    reference = make_reference(source, inputs, PRECISIONS["fp32"].tolerance, "fp32")
     with staging(path) as stage:
         progress.step("moving the scales to the edges")
         stripper = Stripper(stripped, reference.samples[0], stage / "scratch")

@@ -17,6 +17,7 @@ from npufit.building.bundle.bundling import require_replaceable
 from npufit.commands.sweep_cell import build_cell
 from npufit.errors import NpufitError, choices
 from npufit.files import StrPath, sha256
+from npufit.precisions import PRECISIONS
 from npufit.profiles.load import load_profile
 from npufit.remote.cluster import Task, TaskResult, open_cluster
 from npufit.remote.sweeping.folder import PAGE, SweepFolder, folder_names
@@ -24,7 +25,6 @@ from npufit.remote.sweeping.packing import absolute, content_of, model_files, ot
 from npufit.results import Layers
 from npufit.sweeps import SweepResult, SweepRow
 from npufit.tensors.camera import Numbers
-from npufit.tensors.compare import TOLERANCES
 
 # A build with its compiler takes about this much memory, and this many times its model's size.
 _BYTES_A_BUILD, _TIMES_THE_MODEL = 2 << 30, 12
@@ -137,8 +137,8 @@ def _cells(
         raise NpufitError("a sweep needs a model and a target. Give at least one of each.")
     for model in (each for each in models if not Path(each).exists()):
         raise NpufitError(f"{model} does not exist. Give the path of each model.")
-    for each in (each for each in precisions if each.lower() not in TOLERANCES):
-        raise NpufitError(f"there is no precision {each!r}. {choices(each, TOLERANCES)}")
+    for each in (each for each in precisions if each.lower() not in PRECISIONS):
+        raise NpufitError(f"there is no precision {each!r}. {choices(each, PRECISIONS)}")
     defaults = {target: load_profile(target).precision for target in targets}
     named = ([*zip(e, folder_names([*map(absolute, e)]), strict=True)] for e in (models, targets))
     files_of, digest = cache(model_files), cache(sha256)

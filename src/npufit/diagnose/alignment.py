@@ -142,7 +142,7 @@ class Alignment:
         exact, predicted = self._exact[value], self._followed[value]
         alike = exact is not predicted and exact.shape == predicted.shape
         # int8's tolerance is so wide that neighbours pass for each other.
-        barred = self._unavailable(value) if self.noise.precision == "int8" else self._taken
+        barred = self._unavailable(value) if self.noise.traits.is_coarse else self._taken
         pair = self._candidates.agreeing(value, [predicted, *[exact] * alike], barred)
         pair = pair or self._disagreeing(value, place)
         if pair is None:
@@ -208,7 +208,7 @@ class Alignment:
     def _is_cut_for_its_readers(self, value: ir.Value, pair: Pair) -> bool:
         """int8 need not cover values that the next layers drop, as a MaxPool does the lowest."""
         wanted, got, noise = self._followed[value], pair.array, self.noise
-        if noise.precision != "int8" or pair.error <= noise.tolerance or value.is_graph_output():
+        if not noise.traits.is_coarse or pair.error <= noise.tolerance or value.is_graph_output():
             return False
         if wanted.shape != got.shape or wanted.dtype.kind != "f":
             return False

@@ -79,7 +79,7 @@ class Candidates:
         norm = _norm(wanted)  # no layout and no padding changes it
         for each in self.shaped(wanted, taken):
             if wanted.dtype.kind == "f" and each.array.dtype.kind in "iu":
-                likely = self._noise.precision == "int8"  # its scale is not known yet
+                likely = self._noise.traits.is_integer  # its scale is not known yet
             else:
                 likely = abs(self._norms[each] - norm) <= self._noise.tolerance * norm
             if likely:

@@ -58,14 +58,14 @@ def _reasons(model: ir.Model, departure: Departure, noise: Noise) -> Iterator[Re
     # What a cause leaves unexplained must be small beside what it explains.
     noise = replace(noise, tolerance=min(noise.tolerance, departure.error / 3))
     # In int8 the rounding stays, so clipping only has to explain the most of it.
-    left = departure.error / 2 if noise.precision == "int8" else noise.tolerance
+    left = departure.error / 2 if noise.traits.is_integer else noise.tolerance
     if np.ptp(got) and noise.distance(wanted.clip(got.min(), got.max()), got) <= left:
         seen = (
             f"it is cut off at {got.min() + 0:.3g} and {got.max() + 0:.3g}, where the original "
             f"runs from {wanted.min():.3g} to {wanted.max():.3g}"
         )
         seen += "; in int8, calibrate on samples that have such large values" * (
-            noise.precision == "int8"
+            noise.traits.is_integer
         )
         yield "saturation", seen
     for value, array in departure.known.items():
@@ -81,7 +81,7 @@ def _reasons(model: ir.Model, departure: Departure, noise: Noise) -> Iterator[Re
 
 
 def _overflow(model: ir.Model, departure: Departure, noise: Noise) -> Iterator[Reason]:
-    if noise.precision != "fp16" and np.isfinite(departure.got).all():
+    if not noise.traits.has_fp16_range and np.isfinite(departure.got).all():
         return
     if departure.value.is_graph_input():
         return

@@ -38,7 +38,7 @@ def against_target(job: Job) -> DiffResult:
             f"{label} has no quantizer of its own. Compare the model with the file from "
             "`npufit quantize`."
         )
-    notices = scale_notices(source, job.options.inputs) if precision == "int8" else []
+    notices = scale_notices(source, job.options.inputs) if job.traits.needs_calibration else []
     reference = job.reference
     model, converted = loadable(source, target)
     with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
@@ -94,7 +94,7 @@ def against_target(job: Job) -> DiffResult:
         return replace(result, first=None, notices=(*result.notices, notice))
     if failure:
         return _confirmed(result, failure)
-    if result.first and precision == "int8" and not whole and not result.first.cause:
+    if result.first and job.traits.needs_calibration and not whole and not result.first.cause:
         first = replace(result.first, cause="saturation", explanation=_BY_CALIBRATION)
         result = replace(result, first=first)
     return replace(result, first=None) if taps and not tapped else result

@@ -11,6 +11,7 @@ from npufit.graph.simplifying.dequantize import (
     without_scales,
 )
 from npufit.importing.floats import compute_in_float32, computes_in
+from npufit.precisions import PRECISIONS
 from npufit.profiles.schema import Profile
 
 _OF_INTEGERS = ("ConvInteger", "DequantizeLinear", "DynamicQuantizeLinear", "MatMulInteger")
@@ -32,7 +33,8 @@ def retype(model: ir.Model, profile: Profile) -> Retyped:
             dropped = [each for each in graph.clone() if each.op_type in _OF_INTEGERS]
             without_scales(model)
             why = f"{profile.name}'s compiler takes none" if refuses else "they must be fixed here"
-            new = "; the scales are new, from the samples" * (profile.precision == "int8")
+            calibrates = PRECISIONS[profile.precision].needs_calibration
+            new = "; the scales are new, from the samples" * calibrates
             notices.append(
                 f"the model's own quantization scales are not used, as {why}. Its weights are "
                 f"taken as floats{new}"
@@ -49,4 +51,4 @@ def _unusable_floats(profile: Profile, model: ir.Model) -> list[ir.DataType]:
     """No NPU has float64, nor has onnxruntime's Conv. Quantizers start from float32."""
     convolves = any(node.op_type in ("Conv", "ConvTranspose") for node in model.graph)
     types = [ir.DataType.DOUBLE] * (profile.static_shapes or convolves)
-    return types + [ir.DataType.FLOAT16] * (profile.precision == "int8")
+    return types + [ir.DataType.FLOAT16] * PRECISIONS[profile.precision].is_integer

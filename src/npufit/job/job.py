@@ -22,6 +22,7 @@ from npufit.importing.source import open_source
 from npufit.job.constraints import read_constraints
 from npufit.job.long_streams import wide_nodes
 from npufit.job.target import choose_target
+from npufit.precisions import PRECISIONS, Precision
 from npufit.reference.calibrated import with_calibrated
 from npufit.reference.edge_answers import Edges
 from npufit.reference.edge_samples import is_token
@@ -158,13 +159,17 @@ class Job:
         return self.target.settings.precision
 
     @property
+    def traits(self) -> Precision:
+        return PRECISIONS[self.precision]
+
+    @property
     def rounds_weights_only(self) -> bool:
         """One token of a decoder on a CPU waits for its weights alone."""
-        return self.precision == "int8" and self.has_engine and self.options.max_length is not None
+        return self.traits.is_integer and self.has_engine and self.options.max_length is not None
 
     def require_scales(self) -> None:
         """For a command whose result is compiled."""
-        if self.precision == "int8":
+        if self.traits.needs_calibration:
             self.notices += scale_notices(self.source, self.options.inputs)
 
     @cached_property
@@ -176,7 +181,7 @@ class Job:
         made = make_reference(
             self.source, o.inputs, o.tolerance, precision, o.metric, o.expected, o.task
         )
-        if o.budget and precision == "int8":
+        if o.budget and PRECISIONS[precision].needs_calibration:
             made = _within(o.budget, made, self.budget.spent - start)
         if not made.holds_out:
             return made

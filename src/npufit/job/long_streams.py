@@ -15,6 +15,7 @@ from npufit.graph.lineage import origins
 from npufit.graph.queries import given, is_constant, made_by, name_of, reads
 from npufit.graph.work import VIEWS, count_operations
 from npufit.importing.source import Source
+from npufit.precisions import PRECISIONS
 from npufit.reference.original import Original
 from npufit.reference.reference import MOST_SAMPLES, Reference
 from npufit.reference.rounding.modes import PRODUCTS, FloatRounding, RoundingMode
@@ -24,8 +25,8 @@ from npufit.transforms.placement.constraints import MOST_MOVED
 from npufit.verdict.floor import KnownFloor
 from npufit.verdict.judge import judge
 
-# A state that keeps this share of a change for so many steps moves by less than its own rounding.
-_STEPS_TO_FORGET, _KEPT, _NEVER_FORGOTTEN = 64, {"fp16": 0.25, "bf16": 1e-3, "int8": 1e-3}, 0.99
+# A change in a state is followed for so many steps, to see what share of it is kept.
+_STEPS_TO_FORGET, _NEVER_FORGOTTEN = 64, 0.99
 # fp16 stops counting at 2,048.
 _MOST_STEPS, _MOST_OPERATIONS, _MOST_NODE_RUNS = 4096, 2e10, 1e6
 _ROUNDING = ("Add", "CumSum", "Div", "Mean", "Mul", "ReduceMean", "ReduceSum", "Sub", "Sum")
@@ -34,7 +35,7 @@ _GROWN, _GROWS_WITH_IT, _DRIFTED = 1024, 16, 0.01
 
 def wide_nodes(source: Source, stream: Reference, precision: str) -> dict[str, str]:
     """Nodes of the user's file that must compute in float32, each with the reason."""
-    if precision not in _KEPT:
+    if PRECISIONS[precision].is_full:
         return {}
     progress.step("looking for a state that drifts in a long stream")
     return _LongStream(source, stream, precision).wide_nodes()
@@ -46,6 +47,7 @@ class _LongStream:
     def __init__(self, source: Source, stream: Reference, precision: str) -> None:
         self._model, self._stream, self._precision = source.simplified, stream, precision
         self._original, self._state = Original(source), stream.state
+        self._traits = PRECISIONS[precision]
         graph = self._model.graph
         ends = {name_of(value): value for value in (*graph.outputs, *graph.inputs)}
         self._loops = {
@@ -56,7 +58,7 @@ class _LongStream:
     def wide_nodes(self) -> dict[str, str]:
         sums = [name for name, loop in self._loops.items() if _is_plain_sum(loop)]
         kept = {n: 1.0 if _only_adds(self._loops[n]) else self._kept_share(n) for n in sums}
-        slow = [name for name in sums if kept[name] >= _KEPT[self._precision]]
+        slow = [name for name in sums if kept[name] >= self._traits.drifts_from]
         most = MOST_MOVED * count_operations(self._model.graph)
         others = self._drifting([name for name in self._state if name not in slow])
         others = [name for name in others if count_operations(self._loops[name]) <= most]
@@ -115,7 +117,7 @@ class _LongStream:
         )
         steps = int(min(affordable, _MOST_STEPS))
         # The scales of int8 are not known yet, and the search compares its streams.
-        if not names or self._precision == "int8" or steps <= len(self._stream.samples):
+        if not names or self._traits.needs_calibration or steps <= len(self._stream.samples):
             return []
         every = max(steps // (2 * MOST_SAMPLES), 1)
         exact, rounded = (

@@ -53,7 +53,7 @@ class Target:
     @property
     def takes_qdq(self) -> bool:
         """Whether it is for npufit to quantize the model."""
-        return self.settings.precision == "int8" and not self.backend.methods
+        return self.settings.traits.needs_calibration and not self.backend.methods
 
     @property
     def higher_precision(self) -> str:
@@ -90,7 +90,7 @@ class Target:
             own = " or ".join(self.backend.input_formats)
             fix = f"Use {own}" if own else "Leave out --input-format"
             raise NpufitError(f"the toolchain of {name} has no setting for {input_format}. {fix}.")
-        if raw_outputs and (self.settings.precision != "int8" or self.takes_qdq):
+        if raw_outputs and (not self.settings.traits.needs_calibration or self.takes_qdq):
             raise NpufitError(
                 "--raw-outputs needs an int8 build: give --precision int8 and an NPU target. For a "
                 "QDQ model, `npufit strip` gives integer outputs."

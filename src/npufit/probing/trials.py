@@ -93,7 +93,7 @@ class Trials:
             got = self.on_board(Path(folder), built, sample) if self.on_board else built.outputs[0]
         if got is None:
             return "refused"
-        far = _FAR_IN_INT8 if self.settings.precision == "int8" else _FAR
+        far = _FAR_IN_INT8 if self.settings.traits.is_coarse else _FAR
         if _differs(model, content, sample, got, far):
             return "wrong"
         return "cpu" if "cpu" in verdicts else "npu"

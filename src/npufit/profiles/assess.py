@@ -10,6 +10,7 @@ from npufit.codes import OPERATOR_CODES
 from npufit.graph.lineage import origins
 from npufit.graph.queries import is_constant, is_foreign, operator_of, reads
 from npufit.graph.work import gathers_in_order
+from npufit.precisions import PRECISIONS
 from npufit.profiles.constants import lost_constant
 from npufit.profiles.fusions import is_fused
 from npufit.profiles.measure import Quantity
@@ -57,7 +58,8 @@ class Assessor:
         return [self.on_board(each) for each in found]
 
     def lost_constant(self, node: ir.Node) -> Finding | None:
-        return lost_constant(node, self._profile.operators) if self.precision == "fp16" else None
+        in_fp16 = PRECISIONS[self.precision].has_fp16_range
+        return lost_constant(node, self._profile.operators) if in_fp16 else None
 
     def _basis(self, evidence: str) -> str:
         said = "measured on a board" if evidence == "board" else self._profile.caveat or evidence

@@ -12,6 +12,7 @@ from npufit import progress
 from npufit.backends.protocol import backend_names
 from npufit.errors import NpufitError, choices
 from npufit.files import StrPath, read_text
+from npufit.precisions import PRECISIONS
 from npufit.profiles.schema import FORMAT_VERSION, Limit, Profile
 from npufit.runtime.plugins import vendors
 
@@ -22,7 +23,6 @@ else:
 
 # Those of the CPU and the GPU. An NPU's are its vendor's.
 _HOST_PROFILES = Path(__file__).parent / "data"
-_FLOATS_FIRST = ("fp32", "fp16", "bf16", "int8")
 
 
 def shipped_folders() -> dict[str, Path]:
@@ -62,7 +62,7 @@ def shipped_precisions(name: str) -> list[str]:
 
 
 def _precisions_in(folder: Path) -> list[str]:
-    return [each for each in _FLOATS_FIRST if any(folder.glob(f"{each}*.toml"))]
+    return [each for each in PRECISIONS if any(folder.glob(f"{each}*.toml"))]
 
 
 def locate(target: StrPath, precision: str | None, toolkit: str | None, folder: Path) -> Path:

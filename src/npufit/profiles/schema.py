@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 
 from npufit.errors import choices
 from npufit.graph.opsets.convert import LOWEST_OPSET, WORKING_OPSET
+from npufit.precisions import PRECISIONS
 from npufit.profiles.cost import CostModel
 from npufit.profiles.measure import Quantity
 from npufit.profiles.measures import MEASURES
@@ -37,7 +38,7 @@ def _operator(name: str) -> str:
     raise ValueError(f"{name!r} is not an ONNX operator. {choices(name, standard, most=5)}")
 
 
-Precision = Literal["fp32", "bf16", "fp16", "int8"]
+PrecisionName = Annotated[str, _among(list(PRECISIONS))]
 MeasureName = Annotated[str, _among(list(MEASURES))]
 PatternName = Annotated[str, _among(list(PATTERNS))]
 Operator = Annotated[str, AfterValidator(_operator)]
@@ -59,7 +60,7 @@ class Limit(_Table):
     max: int | None = None
     multiple_of: int | None = Field(default=None, gt=0)
     one_of: list[Quantity] | None = None
-    precision: Precision | None = None
+    precision: PrecisionName | None = None
     verdict: Literal["cpu", "refused", "wrong", "risk"]
     evidence: Evidence
 
@@ -87,7 +88,7 @@ class Profile(_Table):
     backend: str
     chip: str
     toolkit: str | None = None
-    precision: Precision
+    precision: PrecisionName
     static_shapes: bool
     opset: int | None = Field(default=None, ge=LOWEST_OPSET, le=WORKING_OPSET)
     # Of `operators`; each limit has its own.

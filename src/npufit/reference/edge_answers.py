@@ -11,6 +11,7 @@ from npufit import progress
 from npufit.errors import NpufitError
 from npufit.graph.queries import name_of
 from npufit.importing.source import Source
+from npufit.precisions import PRECISIONS
 from npufit.reference.edge_samples import (
     Edge,
     float_edges,
@@ -143,12 +144,12 @@ class Edges:
             kernel_errors=source.kernel_errors,
             underflow=False,
         )
-        int8 = floor.precision == "int8"
-        allowance = _ALLOWED_IN_INT8 if int8 else _ALLOWED
+        coarse = PRECISIONS[floor.precision].is_coarse
+        allowance = _ALLOWED_IN_INT8 if coarse else _ALLOWED
         # A measured floor would excuse what int8 cuts off, and a large integer's lost digits.
-        if edge.kind in ("loud", "negative") and (int8 or edge.input not in self.floats):
+        if edge.kind in ("loud", "negative") and (coarse or edge.input not in self.floats):
             floor = KnownFloor(floor.precision, all_ties=[floor.ties(0), TieTolerance()])
-            allowance = _ALLOWED_PAST_A_SCALE if int8 else allowance
+            allowance = _ALLOWED_PAST_A_SCALE if coarse else allowance
         allowance = replace(allowance, of_spread=max(allowance.of_spread, reference.tolerance or 0))
         criteria = replace(criteria, answers=answers, floor=floor, allowance=allowance)
         criteria = replace(criteria, loss_factor=None, bounded=False, varied=False)

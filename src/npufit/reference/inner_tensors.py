@@ -14,6 +14,7 @@ from npufit.graph.cut import upstream
 from npufit.graph.queries import name_of, reads
 from npufit.graph.section import extract
 from npufit.graph.stepwise import compute
+from npufit.precisions import PRECISIONS, Precision
 from npufit.reference.rounding.runs import MeasuredFloor
 from npufit.tensors.compare import Answer, largest_errors
 from npufit.tensors.dump import Recorded
@@ -38,6 +39,10 @@ class Noise:
     # Whether errors within the tolerance go to the judge too.
     strict: bool = False
 
+    @property
+    def traits(self) -> Precision:
+        return PRECISIONS[self.precision]
+
     def distance(self, wanted: Array, got: Array) -> float:
         """Relative to `wanted`. For integers, the share that differs; a new NaN is infinite."""
         if wanted.dtype.kind != "f":
@@ -55,14 +60,14 @@ class Noise:
             difference = (got - wanted) / (peak or 1.0)
             size = float(np.linalg.norm(wanted / peak)) if peak else math.sqrt(wanted.size or 1)
             typical = float(np.linalg.norm(difference)) / size
-        if self.precision == "int8":
+        if self.traits.is_coarse:
             return typical
         return max(typical, float(np.abs(difference).max(initial=0)))
 
     def distance_as_output(self, wanted: Array, got: Array) -> float:
         """Also by the measure of a model's outputs, which holds small slices to their own range."""
         error = self.distance(wanted, got)
-        if wanted.dtype.kind != "f" or self.precision == "int8":
+        if wanted.dtype.kind != "f" or self.traits.is_coarse:
             return error
         (plain,) = largest_errors([Answer({"": wanted})], [{"": got}], self.tolerance)
         return max(error, plain.error or 0.0)
@@ -78,7 +83,7 @@ class Noise:
         wanted = compute(model, [value], known)[value]
         if wanted.shape != got.shape:
             return False
-        if self.precision == "int8" and self.distance(wanted, got) > _MOST_NOISE:
+        if self.traits.is_coarse and self.distance(wanted, got) > _MOST_NOISE:
             return False
         if wanted.dtype.kind == "f":  # each compiler has its own number for a mask
             still_masks = masked(wanted) & ~((wanted <= -_MASK) & (got > -_LEAST_MASK))

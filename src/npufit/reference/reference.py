@@ -18,6 +18,7 @@ from npufit.errors import NpufitError
 from npufit.graph.queries import is_quantized, specs_of
 from npufit.graph.shapes import size_in_bytes
 from npufit.importing.source import Source
+from npufit.precisions import PRECISIONS, coarser
 from npufit.reference.held_out import held_out
 from npufit.reference.inner_tensors import Noise
 from npufit.reference.large_integers import large_settings
@@ -28,7 +29,7 @@ from npufit.reference.samples import real_samples, repeat_notices, seeded
 from npufit.reference.screening import screened
 from npufit.results import Comparison, Engine, Ran, Subject
 from npufit.runtime.stream import shown_outputs
-from npufit.tensors.compare import TOLERANCES, Answer, require_tolerance
+from npufit.tensors.compare import Answer, require_tolerance
 from npufit.tensors.samples import Inputs, has_pictures, sample_notices
 from npufit.tensors.selection import Selection
 from npufit.tensors.spec import Array, Sample
@@ -105,12 +106,13 @@ class Reference:
         return {n: each for n, each in self.samples[index].items() if n not in self.state}
 
     def approximated(self) -> "Reference":
-        precision = max("fp16", self.precision, key=TOLERANCES.__getitem__)
+        precision = coarser("fp16", self.precision)
         return replace(self, precision=precision, allowance=_FOR_APPROXIMATIONS)
 
     def noise(self, precision: str) -> Noise:
-        precision = max(precision, self.precision, key=TOLERANCES.__getitem__)
-        return Noise(precision, TOLERANCES[precision] if self.tolerance is None else self.tolerance)
+        precision = coarser(precision, self.precision)
+        usual = PRECISIONS[precision].tolerance
+        return Noise(precision, usual if self.tolerance is None else self.tolerance)
 
     def worst_sample(self, results: Sequence[Sample], precision: str) -> int:
         noise = self.noise(precision)
@@ -126,7 +128,8 @@ class Reference:
 
     def criteria(self, precision: str, subject: Subject) -> Criteria:
         precision = self.noise(precision).precision
-        floor, usual = self.floor("int8" if self.quantized else precision), TOLERANCES[precision]
+        floor = self.floor("int8" if self.quantized else precision)
+        usual = PRECISIONS[precision].tolerance
         plain = Criteria(self.answers, self.meanings, floor, precision, usual, seeded=self.seeded)
         plain, given = replace(plain, allowance=self.allowance, varied=self.varied), self.tolerance
         plain = replace(plain, asks_sameness=self.asks_sameness)
@@ -163,7 +166,8 @@ def make_reference(
     task: Tasks | None = None,
 ) -> Reference:
     require_tolerance(tolerance)
-    if expected is not None and (inputs is None or precision == "int8"):
+    calibrates = PRECISIONS[precision].needs_calibration
+    if expected is not None and (inputs is None or calibrates):
         fix = "Give --inputs too" if inputs is None else "It is not for int8: leave it out"
         raise NpufitError(f"--expected holds the original's answers to the samples. {fix}.")
     if metric is not None and not callable(metric):
@@ -186,7 +190,7 @@ def make_reference(
                 "in the random samples, a symbolic batch is 1 and other symbolic sizes are "
                 f"{SYMBOLIC_SIZE}"
             )
-    elif precision == "int8" and not is_quantized(graph):
+    elif calibrates and not is_quantized(graph):
         progress.step("reading the samples")
         given = Selection.by_content(lambda: real_samples(source, inputs, calibrating=True))
         samples, calibration, notices = held_out(given)
@@ -216,7 +220,7 @@ def make_reference(
     elif inputs is None:
         settings = [*other_settings(graph, samples[0]), *large_settings(graph, samples[0])]
         more = [samples[place % len(samples)] | each for place, each in enumerate(settings)]
-    elif precision != "int8" and not any(map(is_informative, samples, answers)):
+    elif not calibrates and not any(map(is_informative, samples, answers)):
         more = seeded(source, _SEEDED_SAMPLES)
         notices.append("the samples or their answers are all constant, so random samples are added")
     for sample in more[: most - len(samples)]:

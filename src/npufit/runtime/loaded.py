@@ -149,7 +149,7 @@ class LoadedModel:
         return {**without_constants(inputs, self._manifest.constants), **noise}
 
     def _noise(self, specs: Sequence[TensorSpec], given: Arrays) -> Sample:
-        fp16 = self._manifest.settings.precision == "fp16"
+        fp16 = self._manifest.settings.traits.has_fp16_range
         return missing_noise(self._manifest.noise, specs, given, fp16=fp16)
 
     def _accept(self, inputs: Arrays) -> tuple[OpenEntry, Sample]:

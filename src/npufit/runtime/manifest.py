@@ -14,6 +14,7 @@ from npufit.bounds import Bounds
 from npufit.compat import is_within
 from npufit.errors import NpufitError, summary
 from npufit.files import sha256
+from npufit.precisions import PRECISIONS, Precision
 from npufit.runtime.cache import Cache
 from npufit.runtime.constants import Constant
 from npufit.runtime.noise import NoiseInput
@@ -81,6 +82,10 @@ class Settings:
     vendor_options: dict[str, Any] = field(default_factory=dict)
     raw_outputs: bool = False
     camera: Optional[Camera] = None
+
+    @property
+    def traits(self) -> Precision:
+        return PRECISIONS[self.precision]
 
     @property
     def engine_options(self) -> dict[str, Any]:
@@ -220,6 +225,8 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
 def _check(manifest: Manifest) -> None:
     """Raises a ValueError if its values contradict each other."""
     parts, first = manifest.parts, manifest.entries[0]
+    if manifest.settings.precision not in PRECISIONS:
+        raise ValueError(f"there is no precision {manifest.settings.precision!r}")
     used = {step.part for entry in manifest.entries for step in entry.steps}
     if used != set(range(len(parts))):
         raise ValueError("its steps do not match its parts")

@@ -19,7 +19,6 @@ from npufit.tensors.slices import (
 )
 from npufit.tensors.spec import Array, Sample, show_shape
 
-TOLERANCES = {"fp32": 1e-3, "bf16": 2e-2, "fp16": 2e-2, "int8": 1e-1}
 # fp16's smallest normal number. Below it the type itself cannot keep a relative error.
 _FP16_FLOOR = float(np.finfo(np.float16).smallest_normal)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from npufit.compat import zip
+from npufit.precisions import PRECISIONS
 from npufit.tensors.spec import Array, Sample
 from npufit.verdict.losses import Loss
 from npufit.verdict.meaning import Meaning
@@ -45,10 +46,11 @@ def detection_losses(
     if not count:
         return []
     more = [f"and {len(changes) - _MOST_LISTED} more"] * (len(changes) > _MOST_LISTED)
-    listed, int8 = "; ".join(changes[:_MOST_LISTED] + more) or None, precision == "int8"
+    listed = "; ".join(changes[:_MOST_LISTED] + more) or None
+    coarse = PRECISIONS[precision].is_coarse
     return [
-        Loss(len(changes) / count, _CHANGED[int8], "share of detections changed", listed),
-        Loss(1 - float(np.mean(kept or [1])), _MOVED[int8], "overlap lost by the boxes"),
+        Loss(len(changes) / count, _CHANGED[coarse], "share of detections changed", listed),
+        Loss(1 - float(np.mean(kept or [1])), _MOVED[coarse], "overlap lost by the boxes"),
         _rounding(*map(np.concatenate, zip(*scores, strict=True))),
     ]
 

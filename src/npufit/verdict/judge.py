@@ -14,6 +14,7 @@ import numpy as np
 
 from npufit.compat import zip
 from npufit.errors import NpufitError
+from npufit.precisions import PRECISIONS, Precision
 from npufit.results import OutputComparison
 from npufit.tensors.compare import Answer, PlainError, largest_errors
 from npufit.tensors.spec import Array, Sample
@@ -63,6 +64,10 @@ class Criteria:
     # What an int8 build gave for these samples. Its floor is wide, so a board is held to this too.
     built: Sequence[Sample] = ()
 
+    @property
+    def traits(self) -> Precision:
+        return PRECISIONS[self.precision]
+
     def within(self, tolerance: float) -> Criteria:
         """The user's own budget takes the place of the task's, and lifts the floor to itself."""
         allowance = replace(self.allowance, of_spread=max(tolerance, self.allowance.of_spread))
@@ -73,7 +78,7 @@ class Criteria:
 
     def most_error(self, name: str) -> float:
         """Where it is `bounded`. In floats, a tolerance excuses no wrong integer."""
-        exact = self.answers[0].outputs[name].dtype.kind != "f" and self.precision != "int8"
+        exact = self.answers[0].outputs[name].dtype.kind != "f" and not self.traits.is_coarse
         return 0.0 if exact else self.tolerance
 
     @property
@@ -146,7 +151,7 @@ def by_metric(value: object, tolerance: float) -> OutputComparison:
 def plain_errors(criteria: Criteria, results: Sequence[Sample]) -> Sequence[PlainError]:
     """Each output's `error`, which only a given tolerance turns into a verdict."""
     criteria, results = _as_numbers(criteria, results)
-    measure = typical_errors if criteria.precision == "int8" else largest_errors
+    measure = typical_errors if criteria.traits.is_coarse else largest_errors
     return measure(criteria.answers, results, criteria.tolerance)
 
 
@@ -180,7 +185,7 @@ def _output(
     made = _with_top1(made, criteria, results, calm)
     too_far = f"the error is {plain.error:.2g}, over --tolerance {criteria.tolerance:g}"
     over = criteria.bounded and plain.error > criteria.most_error(name)
-    if over and criteria.precision == "int8" and plain.error < _LIKE_INT8_ROUNDING:
+    if over and criteria.traits.is_coarse and plain.error < _LIKE_INT8_ROUNDING:
         return replace(made, reason=too_far)
     faults, times = _faults(criteria, name, pairs) if criteria.asks_sameness else ([], None)
     reasons = faults[:1]
@@ -225,7 +230,8 @@ def _with_top1(
 ) -> OutputComparison:
     """Only for rival classes in int8, where it is part of the verdict."""
     meaning, precision = criteria.meanings.get(made.name, Meaning()), criteria.floor.precision
-    if precision != "int8" or not (has_top_class(meaning, precision) and are_rivals(meaning)):
+    coarse = PRECISIONS[precision].is_coarse
+    if not (coarse and has_top_class(meaning, precision) and are_rivals(meaning)):
         return made
     if criteria.answers[0].outputs[made.name].dtype.kind == "b":
         return made
@@ -346,7 +352,7 @@ def _excess(criteria: Criteria, name: str, pair: Pair, samples: Sequence[int]) -
         errors.add_draw(noise)
         excess = errors.excess(samples)
         # The ways of int8 are of unlike sizes, so their differences are no chance.
-        if excess.times > MOST_OVER_FLOOR and pair.precision != "int8" and draw % 3 == 0:
+        if excess.times > MOST_OVER_FLOOR and not pair.traits.is_coarse and draw % 3 == 0:
             excess = replace(excess, times=excess.times / errors.scatter(samples))
         best = min(best, excess, key=lambda each: each.times)
     return best

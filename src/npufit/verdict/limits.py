@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from npufit.compat import zip
+from npufit.precisions import PRECISIONS
 from npufit.tensors.spec import Array
 from npufit.tensors.typical_error import typical_unit
 from npufit.verdict.floor import TieTolerance
@@ -98,16 +99,16 @@ def limits_of(criteria: Criteria, name: str) -> list[Limits]:
 def _of_floats(
     criteria: Criteria, name: str, steps: Sequence[int], wanted: Array, built: Array | None
 ) -> Iterator[Limits]:
-    int8 = criteria.floor.precision == "int8"
-    got = built if built is not None else _on_a_grid(wanted) if int8 else wanted
+    coarse = PRECISIONS[criteria.floor.precision].is_coarse
+    got = built if built is not None else _on_a_grid(wanted) if coarse else wanted
     pair = pair_of(criteria, name, wanted, got)
     errors, draws = errors_of(criteria, pair), list(draws_of(criteria, name, steps))
     units, power = widest_floor(errors, draws)
-    times = MOST_OVER_FLOOR * (1.0 if int8 else errors.scatter(steps))
+    times = MOST_OVER_FLOOR * (1.0 if coarse else errors.scatter(steps))
     largest, faints = times * largest_of(power, len(draws)), errors.faints()
     near = math.inf if built is None else near_the_build(errors.of(pair.got) / units)
     peak = float(np.abs(pair.wanted).max()) or 1.0
-    by_largest = criteria.bounded and criteria.precision != "int8"
+    by_largest = criteria.bounded and not criteria.traits.is_coarse
     absolute = criteria.tolerance * peak if by_largest else math.inf
     # Among the many steps of a stream, a small slice is now and then far off by chance.
     least = largest**2 * (len(steps) > 1)
@@ -137,7 +138,7 @@ def _of_floats(
 def _weights(criteria: Criteria, name: str, pair: Pair) -> Iterator[Array]:
     """One for each loss that is noise over a spread, and for a tolerance in int8."""
     terms: list[tuple[Array, Array | float]] = []
-    if criteria.bounded and criteria.precision == "int8":
+    if criteria.bounded and criteria.traits.is_coarse:
         every = np.ones(pair.wanted.shape, bool)
         terms += [(every, typical_unit(pair.wanted) * criteria.tolerance)]
     for meanings in criteria.readings if criteria.loss_factor else ():

@@ -27,7 +27,6 @@ _MOVED_POINTS = (0.02, 0.05)
 _COSINE = (0.002, 0.02)
 # Where the output's own type cannot be that fine, twice its rounding is allowed, up to this.
 _MOST_NOISE = 0.25
-_STEP = {"fp32": 2**-24, "fp16": 2**-11, "bf16": 2**-8}
 # The answers to seeded samples can be nearly constant, and are then held to a share of their size.
 _LEAST_SPREAD = 0.1
 # One sample's noise may be this many times the limit. Among many good ones, it would hide.
@@ -80,10 +79,11 @@ def _values(pair: Pair) -> Iterator[Loss]:
     if pair.wanted.dtype.kind != "f":
         changed = float(np.mean(pair.wanted != pair.got))
         yield Loss(changed, pair.limit(CHANGED_CLASSES), "share of values changed")
+    traits = pair.traits
     for group in pair.groups:
         size = rms(pair.wanted[group.members])
         spread = max(group.spread, _LEAST_SPREAD * size * pair.seeded)
-        step = size * _STEP[pair.precision] if pair.precision in _STEP else group.span / 255 / 2
+        step = group.span / traits.steps / 2 if traits.is_integer else size / traits.largest_integer
         limit = min(max(pair.limit(_NOISE), step / group.spread), _MOST_NOISE)
         name = "noise over signal" if pair.meaning.task == "signal" else "error over spread"
         name = f"{name} {group.where}" if group.where else name

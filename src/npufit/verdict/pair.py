@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from npufit.precisions import PRECISIONS, Precision
 from npufit.tensors.spec import Array
 from npufit.verdict.meaning import Meaning
 from npufit.verdict.scale import Group
@@ -24,5 +25,9 @@ class Pair:
     # `got` before its near-ties were settled.
     unsettled: Array | None = None
 
+    @property
+    def traits(self) -> Precision:
+        return PRECISIONS[self.precision]
+
     def limit(self, limits: tuple[float, float]) -> float:
-        return limits[self.precision == "int8"]
+        return limits[self.traits.is_coarse]

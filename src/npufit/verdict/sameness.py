@@ -9,22 +9,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from npufit.compat import zip
+from npufit.precisions import PRECISIONS
 from npufit.tensors.spec import Array
 from npufit.verdict.scale import Group, are_probabilities, levels_of, noise_by_level, some
 
 # An engine rounds at other places than the imitation does, and may be this much further off.
 MOST_OVER_FLOOR = 4.0
-# No floor is below these: a share of each value, and of the spread.
-_LEAST = {
-    "fp32": (2**-21, 2.5e-5),
-    "fp16": (2**-12, 1e-3),
-    "bf16": (2**-9, 5e-3),
-    "int8": (0.0, 5e-3),
-}
 # fp16's step near zero.
 _FP16_STEP = 2.0**-24
-# Probabilities nearer to 0 or 1 than this are all alike: a lone one, and one of rival classes.
-_FAINT = {"fp32": (1e-3, 1e-4), "fp16": (1e-2, 1e-4), "bf16": (2e-2, 1e-4), "int8": (3e-2, 1e-4)}
+# Among rival classes, probabilities nearer to 0 or 1 than this are all alike.
+_FAINT_RIVAL = 1e-4
 _STEPS_TO_SHOW, _WIDEST_GRID = 4, 3.0
 # The largest of many errors is about this many times the typical one.
 _LARGEST_OF_MANY = 4.0
@@ -69,15 +63,17 @@ class Errors:
         grid = got if grid is None else grid
         self._wanted = wanted
         self._groups = [(each, are_probabilities(wanted[each.members])) for each in groups]
-        of_value, of_spread = _LEAST[precision]
+        traits = PRECISIONS[precision]
+        of_value, of_spread = traits.least_floor
         least = np.abs(wanted) * max(of_value, allowance.of_value)
         span = sum(each.span for each in groups if not each.is_loud)
-        steps = [_step(grid[each.members], span) * (precision == "int8") for each in groups]
-        self._faint = max(_FAINT[precision][rivals], _STEPS_TO_SHOW * min(steps, default=0))
+        steps = [_step(grid[each.members], span) * traits.is_integer for each in groups]
+        faint = _FAINT_RIVAL if rivals else traits.faint_probability
+        self._faint = max(faint, _STEPS_TO_SHOW * min(steps, default=0))
         for group, step in zip(groups, steps, strict=True):
             size = wanted[group.members] + self._faint if rivals else group.finest
             level = of_spread * size + allowance.of_spread * group.spread + step / 2
-            least[group.members] += level + _FP16_STEP * (precision == "fp16")
+            least[group.members] += level + _FP16_STEP * traits.has_fp16_range
         self._least = np.maximum(least, np.finfo(least.dtype).tiny)
         self.levels, count = np.zeros(least.shape, np.intp), 0
         for group in groups:

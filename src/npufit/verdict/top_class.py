@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from npufit.precisions import PRECISIONS
 from npufit.tensors.spec import Array
 from npufit.verdict.meaning import Meaning
 from npufit.verdict.pair import Pair
@@ -28,9 +29,8 @@ _SURE = 1.96
 def has_top_class(meaning: Meaning, precision: str) -> bool:
     if meaning.task == "classes" and are_rivals(meaning):
         return True
-    return (
-        meaning.task in ("classes", "values") and meaning.axis is not None and precision == "int8"
-    )
+    has_rows = meaning.task in ("classes", "values") and meaning.axis is not None
+    return has_rows and PRECISIONS[precision].is_coarse
 
 
 def are_rivals(meaning: Meaning) -> bool:
@@ -67,7 +67,7 @@ def _taken(pair: Pair) -> Array:
 
 def ties_by_chance(pair: Pair) -> float:
     """Up to this many changes, those at near-ties do not count."""
-    return _TIES_BY_CHANCE if pair.precision == "int8" and are_rivals(pair.meaning) else math.inf
+    return _TIES_BY_CHANCE if pair.traits.is_coarse and are_rivals(pair.meaning) else math.inf
 
 
 def share_changed(pair: Pair) -> float:

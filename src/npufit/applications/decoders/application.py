@@ -45,7 +45,7 @@ class DecoderApplication(Application):
         )
         source = _open(model, chosen.profile.model_copy(update={"static_shapes": False}), options)
         # On a CPU only its weights are rounded.
-        calibrates = chosen.settings.precision == "int8" and chosen.default_device != CPU
+        calibrates = chosen.settings.traits.needs_calibration and chosen.default_device != CPU
         if calibrates:
             scale_notices(source, options.inputs)
         original = Original(source)

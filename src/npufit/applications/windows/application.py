@@ -50,8 +50,8 @@ class Windowed(Application):
     ) -> None:
         """`optional`: there is another way to build the model."""
         chosen, reference = target[1], lengths.reference
-        int8 = chosen.settings.precision == "int8"
-        if int8:
+        calibrates = chosen.settings.traits.needs_calibration
+        if calibrates:
             scale_notices(source, options.inputs)
         constraints = read_constraints(source, chosen, options.place, options.colocate)
         self._constraints = constraints or Constraints(NPU)
@@ -70,11 +70,15 @@ class Windowed(Application):
         # The main job is the heaviest window.
         main = max(stages, key=lambda each: (bool(each.window), each.operations))
         self._order = sorted(range(len(stages)), key=lambda each: stages[each] is not main)
-        given = reference.calibration.spread(_MOST_TO_CALIBRATE) if int8 else reference.samples
+        given = (
+            reference.calibration.spread(_MOST_TO_CALIBRATE) if calibrates else reference.samples
+        )
         samples, jobs = _samples_of(stages, given), []
         for index in self._order:
             file = save_model(stages[index].model, scratch / f"stage{index + 1}.onnx")[-1]
-            most = _MOST_TO_CALIBRATE if int8 and stages[index].for_the_npu else _FOR_THE_SEARCH
+            most = (
+                _MOST_TO_CALIBRATE if calibrates and stages[index].for_the_npu else _FOR_THE_SEARCH
+            )
             own = replace(options, inputs=_spread(samples[index], most))
             jobs.append(self._job(stages[index], file, target[0], own))
         super().__init__(jobs, source)

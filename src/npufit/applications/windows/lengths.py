@@ -11,6 +11,7 @@ from npufit.errors import NpufitError
 from npufit.graph.queries import specs_of
 from npufit.importing.source import Source
 from npufit.job.job import Options
+from npufit.precisions import PRECISIONS
 from npufit.reference.original import Original
 from npufit.reference.reference import Reference, make_reference, reference_to
 from npufit.reference.samples import seeded
@@ -42,7 +43,7 @@ class Lengths:
             own = replace(own, seeded=True, varied=False, notices=[_SEEDED, *own.notices])
         self.reference = own
         resized = self._that_run(self._at_other_sizes(own.samples), _SAMPLES_WANTED - 1)
-        if resized and precision != "int8" and o.expected is None:
+        if resized and not PRECISIONS[precision].needs_calibration and o.expected is None:
             self.reference, resized = self._with(resized, o), []
         # Those at other sizes that are not in the reference.
         self.resized = [sample for sample, _ in resized]

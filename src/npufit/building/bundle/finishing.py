@@ -88,7 +88,7 @@ def with_metrics(folder: Path, truth: GroundTruth, result: BuildResult) -> Build
 
 def _kept_finite(manifest: Manifest, references: Sequence[Reference]) -> tuple[str, ...]:
     """In fp32 a NaN is the original's own."""
-    if manifest.settings.precision == "fp32":
+    if manifest.settings.traits.is_full:
         return ()
     answers = [answer.outputs for reference in references for answer in reference.answers]
     lost = {name for outputs in answers for name in outputs if not is_finite(outputs[name])}

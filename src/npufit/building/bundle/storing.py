@@ -5,10 +5,10 @@ from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 
+from npufit.precisions import PRECISIONS
 from npufit.reference.reference import Reference
 from npufit.runtime.stored_criteria import write_criteria
 from npufit.runtime.stored_sample import BUILT, StoredSample, stored_form, write_each, write_steps
-from npufit.tensors.compare import TOLERANCES
 from npufit.tensors.spec import Sample
 from npufit.verdict.floor import Floor, KnownFloor
 from npufit.verdict.judge import USUAL_DRAWS, judge, plain_errors
@@ -47,11 +47,11 @@ def store_sample(
         criteria = criteria.within(2 * error)
     tolerance = criteria.tolerance
     if reference.metric:  # its budget is in the units of a function that the board does not have
-        tolerance = max(TOLERANCES[whole.precision], 2 * error)
+        tolerance = max(PRECISIONS[whole.precision].tolerance, 2 * error)
     loss_factor = criteria.loss_factor and _LOSS_FACTOR_FOR_ONE
     folder.mkdir(exist_ok=True)
     write_steps(folder, stored)
-    if floor.precision == "int8":
+    if PRECISIONS[floor.precision].is_coarse:
         write_each(folder / BUILT, got)
     write_criteria(folder, replace(criteria, loss_factor=loss_factor, tolerance=tolerance), floor)
     return tolerance

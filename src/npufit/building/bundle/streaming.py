@@ -32,7 +32,7 @@ def over_many_steps(job: Job, trial: Trial) -> Trial:
     made, calls = trial.judgement, trial.built
     if not job.options.state or not made or not calls or is_another_function(calls):
         return trial
-    if calls.agrees and job.precision != "int8":  # no repair helps, and the bundle is compared so
+    if calls.agrees and not job.traits.is_coarse:  # no repair helps, and the bundle is compared so
         return trial
     progress.step("comparing the build with the original over many steps")
     reference, piece = (

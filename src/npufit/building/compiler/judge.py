@@ -100,7 +100,7 @@ def compare_widely(
 
 def _first_draw(target: Target, reference: Reference) -> Iterator[object]:
     """Of the floor, which the comparison of a vendor's build in floats nearly always asks for."""
-    if target.backend.recipe and target.settings.precision != "int8" and not reference.quantized:
+    if target.backend.recipe and not (target.settings.traits.is_integer or reference.quantized):
         floor = reference.criteria(target.settings.precision, "built").floor
         for sample in range(len(reference.samples)):
             with progress.muted():

@@ -40,7 +40,7 @@ def propose(search: Search, trial: Trial) -> Proposals:
         nodes = [node for node in trial.fitted.model.graph if fixed.intersection(origins(node))]
         yield from _on_the_cpu(search, trial, nodes, "values near zero")
         return
-    if job.precision == "int8":  # its faults are those of its scales, which a domain keeps out
+    if job.traits.is_integer:  # its faults are those of its scales, which a domain keeps out
         return
     faults = sorted(trial.edge_faults, key=lambda fault: not fault.edge.ordinary)
     yield from _in_range(search, trial, [node for fault in faults for node in fault.nodes])

@@ -124,7 +124,7 @@ class Builder:
 
     def quantizer(self, trial: Trial) -> Quantizer | None:
         """None: it is no int8 build, or the model came with its scales."""
-        chooses = self._compiles and self._job.precision == "int8" and trial.files
+        chooses = self._compiles and self._job.traits.needs_calibration and trial.files
         return (
             self._fit(trial.plan).quantizer
             if chooses and not is_quantized(trial.fitted.model.graph)
@@ -158,7 +158,7 @@ class Builder:
             files = save_model(fitted.model, self._folder() / (self._file_name or ONNX_PART))
             ran: Ran = "binary" if self._file_name else "stand-in"
             checked = verify_fitted(
-                files[-1], fitted, job.reference, ran, int8=job.precision == "int8"
+                files[-1], fitted, job.reference, ran, int8=job.traits.needs_calibration
             )
             self._fits[key] = _Fit(job, fitted, files, *checked)
         return self._fits[key]
@@ -166,6 +166,6 @@ class Builder:
 
 def _wide(job: Job, fitted: Fitted) -> dict[str, str]:
     """The nodes of a state that need float32. On a CPU, int8 leaves them so in any case."""
-    nodes = () if job.has_engine and job.precision == "int8" else fitted.model.graph
+    nodes = () if job.has_engine and job.traits.needs_calibration else fitted.model.graph
     wide = job.wide_nodes
     return {name_of(node): wide[name] for node in nodes for name in origins(node) if name in wide}

@@ -8,6 +8,7 @@ from npufit.building.search.edge_check import EdgeFault, EdgeResults
 from npufit.building.search.integers import WIDER_SAMPLE
 from npufit.codes import AT_AN_EDGE
 from npufit.graph.lineage import origins
+from npufit.precisions import PRECISIONS
 from npufit.reference.edge_answers import Edges
 from npufit.results import Finding
 from npufit.runtime.domain import Domain, intersection
@@ -37,7 +38,8 @@ def _bounds(fault: EdgeFault, results: EdgeResults, edges: Edges, precision: str
     right = [*_right_peaks(fault, results)]
     if edge.kind == "loud":
         below = max((peak for peak in right if peak < edge.peak), default=edge.peak / _AWAY)
-        varies = min(loudest / (quietest or 1e-30), _MOST_ROOM_IN_INT8) * (precision == "int8")
+        varies = min(loudest / (quietest or 1e-30), _MOST_ROOM_IN_INT8)
+        varies *= PRECISIONS[precision].is_integer
         bound = _rounded(max(below, max(varies, _LEAST_ROOM) * loudest))
         bound = bound if edge.input in edges.floats else round(max(below, loudest))
         # A mask that comes as an input holds huge fills, and the samples have shown them right.
@@ -70,7 +72,7 @@ def _reason(fault: EdgeFault, precision: str) -> str:
     quiet = "smaller values" if fault.edge.peak else "only zeros"
     size = {"loud": "larger values", "negative": "negative values"}.get(fault.edge.kind, quiet)
     where = f", at {origins(*fault.nodes)[0]!r}" if origins(*fault.nodes) else ""
-    fix = f"; {WIDER_SAMPLE}" * (precision == "int8" or fault.edge.ordinary)
+    fix = f"; {WIDER_SAMPLE}" * (PRECISIONS[precision].is_integer or fault.edge.ordinary)
     return f"with {size} the answer goes wrong in {precision}{where}{fix}"
 
 

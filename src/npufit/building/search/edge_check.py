@@ -60,10 +60,10 @@ class EdgeCheck:
         self._job, self._edges, self._domain = job, job.edges, fitted.domain
         self._model, self._file, self._rewrites = fitted.model, file, fitted.rewrites
         own = target.own_nodes(fitted.model)
-        in_fp16 = job.precision == "fp16" and target.default_device == NPU
+        in_fp16 = job.traits.has_fp16_range and target.default_device == NPU
         self._imitation = Fp16Imitation(fitted.model, {*own}) if in_fp16 else None
         self._is_delicate = any(map(is_delicate, fitted.model.graph))
-        rounds = job.precision == "int8" and not job.rounds_weights_only
+        rounds = job.traits.needs_calibration and not job.rounds_weights_only
         self._cuts_off = rounds and not is_quantized(job.source.simplified.graph)
         self._runs: dict[Edge, Imitated | None] = {}
         self._imitated = EdgeResults()

@@ -140,7 +140,7 @@ def fit(
 ) -> Fitted:
     progress.step(f"fitting the model to {target.profile.name}")
     conversion = start_conversion(source.simplified.clone(), target)
-    model, fp16 = conversion.model, target.settings.precision == "fp16"
+    model, fp16 = conversion.model, target.settings.traits.has_fp16_range
     samples = list(reference.samples)
     if fp16 and len(reference.calibration) > len(samples) and any(map(amplifies, model.graph)):
         samples += reference.calibration.spread(_MORE_FOR_RANGES)  # one loud sample is enough

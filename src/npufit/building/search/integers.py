@@ -10,13 +10,14 @@ from npufit.analysis.flags import flags_of
 from npufit.analysis.indices import Span, index_at, index_of
 from npufit.analysis.integer_bounds import type_span
 from npufit.analysis.masks import final_uses
-from npufit.analysis.wide_integers import LARGEST_INTEGERS, IntegerLimits, settle
+from npufit.analysis.wide_integers import IntegerLimits, settle
 from npufit.bounds import Bounds
 from npufit.graph.lineage import origins
 from npufit.graph.queries import is_quantized, name_of
 from npufit.graph.section import live_nodes
 from npufit.job.job import Job
 from npufit.job.target import Target
+from npufit.precisions import PRECISIONS
 from npufit.profiles.patterns.others import NEGATIVE_INDEX, TRUNCATION
 from npufit.runtime.domain import Domain
 from npufit.transforms.placement.constraints import CPU, NPU, ONNXRUNTIME
@@ -67,7 +68,7 @@ def exact_integers(job: Job, target: Target, model: ir.Model, domain: Domain) ->
 def calibrated_flags(job: Job) -> Domain:
     """int8's scales hold what the samples reach, and another setting of a switch may pass them."""
     graph, options = job.source.simplified.graph, job.options
-    if job.precision != "int8" or is_quantized(graph) or options.max_length:
+    if not job.traits.is_integer or is_quantized(graph) or options.max_length:
         return {}  # a decoder's lone integers are its tokens and its length
     spans = {}
     for flag in (each for each in flags_of(graph) if each.name not in (options.state or {})):
@@ -105,9 +106,10 @@ def _limits(target: Target) -> IntegerLimits | None:
     held = min(backend.largest_integer for backend in backends)
     if held == math.inf and target.default_device != NPU:
         return None
-    precision = target.settings.precision
+    own = target.settings.traits
     # What narrows integers to 32 bits also sums them in float32.
-    computed = LARGEST_INTEGERS["fp32"] if held < math.inf else math.inf
+    computed = PRECISIONS["fp32"].largest_integer if held < math.inf else math.inf
     if target.backend.computes_integers_in_floats:
-        computed = LARGEST_INTEGERS[target.higher_precision if precision == "int8" else precision]
-    return IntegerLimits(held, computed, LARGEST_INTEGERS[precision])
+        floats = PRECISIONS[target.higher_precision] if own.is_integer else own
+        computed = floats.largest_integer
+    return IntegerLimits(held, computed, own.largest_integer)

@@ -31,13 +31,13 @@ def races(job: Job) -> bool:
     """Without --tune nothing is timed, but large patches are still copied."""
     target = job.target
     plain = target.profile.chip == "cpu" and job.compiles and not (target.engine or job.constraints)
-    copies = plain and job.precision != "int8" and copied_nodes(job.source.simplified.graph)
+    copies = plain and not job.traits.is_integer and copied_nodes(job.source.simplified.graph)
     return bool(job.options.tune or copies)
 
 
 def compiles_before_racing(job: Job) -> bool:
     """A race builds its own entries, and needs a compile only to choose the int8 model."""
-    return job.compiles and (job.precision == "int8" or not races(job))
+    return job.compiles and (job.traits.needs_calibration or not races(job))
 
 
 def fastest(search: Search, best: Trial, scratch: Path) -> tuple[Trial, Tuning | None]:

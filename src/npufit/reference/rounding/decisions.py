@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from npufit.graph.queries import COMPARISONS, attribute, given, is_constant
 from npufit.graph.stepwise import Tensors
+from npufit.precisions import PRECISIONS
 from npufit.tensors.spec import Array
 from npufit.verdict.sameness import MOST_OVER_FLOOR
 from npufit.verdict.scale import groups_of, levels_of, noise_by_level
@@ -20,8 +21,6 @@ _DECIDERS = _RANKERS.union(
 )
 # However coarse the rounding, values that are this share of their spread apart are no tie.
 _WIDEST_DOUBT = 0.1
-# What is exact in the imitation is this much in doubt: a share of itself, in int8 of the span.
-_LEAST_DOUBT = {"fp32": 2**-21, "fp16": 2**-12, "bf16": 2**-9, "int8": 2**-10}
 
 Evaluate = Callable[[ir.Node, Any], Tensors]
 
@@ -72,8 +71,8 @@ class Uncertainty:
             members = group.members[0]
             values, own = exact[members], error[members]
             usual = noise_by_level(levels_of(values, group.spread), np.square(own))
-            least = _LEAST_DOUBT[precision] * (
-                group.span if precision == "int8" else np.abs(values)
+            least = PRECISIONS[precision].least_uncertainty * (
+                group.span if PRECISIONS[precision].is_integer else np.abs(values)
             )
             noise = np.maximum(np.maximum(usual, own), least)
             widest = _WIDEST_DOUBT * np.maximum(group.spread, np.abs(values - values.mean()) / 2)

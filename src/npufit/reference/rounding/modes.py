@@ -8,12 +8,11 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.graph.queries import attribute, sole_consumer
+from npufit.precisions import PRECISIONS
 from npufit.tensors.spec import Array
 from npufit.verdict.scale import LEAST_MASK, loud_from
 
 PRODUCTS = frozenset({"Conv", "ConvTranspose", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN"})
-# Bits after the point. Engines for fp32 sum in another order and have functions of their own.
-_BITS = {"fp32": 17, "fp16": 10, "bf16": 7}
 # Near this number, float32 has the step that fp16 has near zero.
 _HAS_FP16_STEP = np.float32(0.75)
 # Their other operands are sizes, thresholds or scales, which no engine rounds.
@@ -49,7 +48,7 @@ class FloatRounding(RoundingMode):
     def __init__(
         self, precision: str, seed: int, kernel_errors: Mapping[str, float], underflow: bool = True
     ) -> None:
-        self._underflows = underflow and precision == "fp16"
+        self._underflows = underflow and PRECISIONS[precision].has_fp16_range
         self._precision, self._seed, self._kernel_errors = precision, seed, kernel_errors
 
     def weight(self, node: ir.Node, value: ir.Value, array: Array) -> Array:
@@ -88,7 +87,7 @@ class FloatRounding(RoundingMode):
                 single += _HAS_FP16_STEP
                 single -= _HAS_FP16_STEP
             # Veltkamp's split, which is many times faster than a cast.
-            rounded = single * np.float32(2 ** (23 - _BITS[self._precision]) + 1)
+            rounded = single * np.float32(2 ** (23 - PRECISIONS[self._precision].bits) + 1)
             rounded -= np.subtract(rounded, single, out=single)
         rounded, kept = rounded.reshape(array.shape), np.isfinite(rounded).reshape(array.shape)
         return (rounded if kept.all() else np.where(kept, rounded, array)).astype(
@@ -189,9 +188,9 @@ def modes_of(
     underflow: bool = True,
 ) -> list[RoundingMode]:
     """The finest first."""
-    if precision == "fp32":
+    if PRECISIONS[precision].is_full:
         return [FloatRounding(precision, seed, {}) for seed in range(3)]
-    if precision != "int8":
+    if not PRECISIONS[precision].is_integer:
         return [FloatRounding(precision, seed, kernel_errors, underflow) for seed in range(10)]
     return [
         Int8Rounding(extents),

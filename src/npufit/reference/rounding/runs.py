@@ -13,6 +13,7 @@ from npufit.graph.cut import upstream
 from npufit.graph.queries import constant, is_constant, name_of, reads
 from npufit.graph.simplifying.dequantize import output_scales
 from npufit.graph.stepwise import Stepper, Tensors, feed, last_reads
+from npufit.precisions import PRECISIONS
 from npufit.reference.rounding.decisions import decided, decides, deciding_inputs
 from npufit.reference.rounding.modes import Extent, RoundingMode, extent_of, modes_of
 from npufit.reference.rounding.near_ties import tail_of, tie_tolerance
@@ -53,7 +54,8 @@ class MeasuredFloor:
         }
         self._shown = [by_name[name] for name in shown_outputs(by_name, [*(state or {}).values()])]
         # int8 needs the ranges of a run, and in fp32 the order of a sum is part of the floor.
-        self._known = {} if known is None or precision in ("int8", "fp32") else known
+        self._traits = traits = PRECISIONS[precision]
+        self._known = {} if known is None or traits.is_integer or traits.is_full else known
         self._starts = starts
         # For each mode, the last step that it ran and the state that this left.
         self._carried: dict[int, tuple[int, Tensors]] = {}
@@ -131,12 +133,12 @@ class MeasuredFloor:
                 return {each: known[name_of(each)] for each in outputs}
             kept.update(outputs)
             self._exacts[sample] = self._run(
-                sample, kept, note if self.precision == "int8" else None
+                sample, kept, note if self._traits.is_integer else None
             )
         return self._exacts[sample]
 
     def _rounded(self, sample: int, kept: set[ir.Value], draw: int) -> Tensors:
-        for each in range(len(self._samples)) if self.precision == "int8" else ():
+        for each in range(len(self._samples)) if self._traits.is_integer else ():
             self._exact(each)
         mode = self._modes[draw]
         if not self._state:

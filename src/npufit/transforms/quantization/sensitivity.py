@@ -10,8 +10,9 @@ from npufit import budget, progress
 from npufit.analysis.ranges import Ranges
 from npufit.graph.edit import Editor
 from npufit.graph.queries import name_of
+from npufit.precisions import PRECISIONS
 from npufit.reference.rounding.alone import rounded_alone
-from npufit.tensors.compare import TOLERANCES, Answer
+from npufit.tensors.compare import Answer
 from npufit.tensors.spec import Array, Sample
 from npufit.tensors.typical_error import typical_errors
 from npufit.transforms.quantization.calibration import running, tensor_values
@@ -31,7 +32,7 @@ def hardest(
 
 
 def _harm(exact: Sequence[Sample], rounded: Sequence[Sample]) -> float:
-    errors = typical_errors([*map(Answer, exact)], rounded, TOLERANCES["int8"])
+    errors = typical_errors([*map(Answer, exact)], rounded, PRECISIONS["int8"].tolerance)
     return max(each.size for each in errors)
 
 

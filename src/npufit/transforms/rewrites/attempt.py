@@ -8,10 +8,10 @@ import numpy.typing as npt
 import onnx_ir as ir
 
 from npufit.analysis.ranges import Ranges
-from npufit.analysis.wide_integers import LARGEST_INTEGERS
 from npufit.graph.declined import Declined, need, need_shape
 from npufit.graph.edit import Draft, Editor, disconnect
 from npufit.graph.queries import constant, given, made_by, name_of, static_shape
+from npufit.precisions import PRECISIONS
 from npufit.tensors.spec import Array
 from npufit.transforms.rewrites.assumptions import Assumptions
 
@@ -28,7 +28,7 @@ class Attempt(Draft):
         integers: Assumptions | None = None,
     ) -> None:
         super().__init__(editor, node)
-        self.ranges, self.largest_integer = ranges, LARGEST_INTEGERS[precision]
+        self.ranges, self.largest_integer = ranges, PRECISIONS[precision].largest_integer
         self.integers = integers or Assumptions()
         # The inputs on whose values an approximation depends, and the range that it covers.
         self.covered: dict[ir.Value, tuple[float, float]] = {}

@@ -48,7 +48,7 @@ def compile_model(environment: Environment, request: Request) -> Compilation:
     (folder / SIMULATOR_FOLDER).mkdir()
     files = save_model(boundary.model, folder / SIMULATOR_MODEL)
     feeds = [part_inputs(part, sample) for sample in samples]
-    calibrates = settings.precision == "int8" and not is_quantized(graph)
+    calibrates = settings.traits.needs_calibration and not is_quantized(graph)
     dataset = _write_dataset(part, request) if calibrates else []
     if calibrates:
         dataset.append(_hybrid(graph, request.plan).write(files[-1]))
