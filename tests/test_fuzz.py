@@ -9,7 +9,7 @@ import pytest
 
 import npufit
 from npufit.backends.dumps import read_files
-from npufit.backends.worker import JobDied, JobError
+from npufit.backends.worker import WorkerDied, WorkerError
 from npufit.cli.parser import make_parser
 from npufit.graph.io import load_model
 from npufit.tensors.archive import read_arrays
@@ -93,7 +93,8 @@ def test_logs(save, reader, log):
     def read(text):
         read = reader(graph, text, "test")
         failures = [
-            read.of_failure(each, "compiler") for each in (JobError(text, ""), JobDied("hung"))
+            read.of_failure(each, "compiler")
+            for each in (WorkerError(text, ""), WorkerDied("hung"))
         ]
         assert all({*each.nodes} <= {"conv", "relu"} for each in (*read.of_build(), *failures))
         return read.counts()

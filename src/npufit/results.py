@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,6 +31,7 @@ Task = Literal[
 ]
 Int8Form = Literal["standard", "inputs", "inputs, depthwise in floats", "weights"]
 Objection = Literal["cost", "compiler", "comparison"]
+Actor = Literal["compiler", "simulator"]
 Subject = Literal["fitted", "built", "other"]
 LayerStatus = Literal["agrees", "noise", "inherits", "fault"]
 Cause = Literal[
@@ -52,6 +54,21 @@ SEVERITY: dict[Verdict, int] = {"unknown": 0, "risk": 1, "cpu": 2, "refused": 3,
 
 
 @dataclass(frozen=True)
+class Symptom:
+    """How a toolchain failed. A part of the model that fails in the same way has an equal one."""
+
+    actor: Actor
+    # What it said, without the names and numbers that change with the part.
+    words: str
+    # The operator of a CPU layer that the compiler added itself.
+    added_layer: str | None = None
+
+    @classmethod
+    def of(cls, said: str, actor: Actor = "compiler") -> Symptom:
+        return cls(actor, re.sub(r"'[^']*'|0x\w+|[\d.,e+-]*\d", "", said))
+
+
+@dataclass(frozen=True)
 class Finding:
     """Something that does not fit, at nodes of the user's own file (none: the whole model)."""
 
@@ -62,6 +79,8 @@ class Finding:
     fix: str | None = None
     operator: str | None = None
     source: Literal["profile", "compiler", "simulator", "onnxruntime"] = "profile"
+    # For shrinking. It is no JSON key.
+    symptom: Symptom | None = field(default=None, repr=False)
 
 
 def fits(findings: Iterable[Finding]) -> bool:

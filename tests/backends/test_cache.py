@@ -13,7 +13,7 @@ import pytest
 
 from npufit.backends import cache
 from npufit.backends.protocol import refusal
-from npufit.backends.worker import Job, JobDied
+from npufit.backends.worker import Worker, WorkerDied
 from npufit.probing.case import Data, alone, case
 from npufit.probing.trials import NoVerdict, Trials
 from npufit.runtime.manifest import Settings
@@ -24,6 +24,7 @@ import os, time
 class Job:
     def build(self, signal):
         os.kill(os.getpid(), signal) if signal else time.sleep(600)
+JOB = Job
 """
 
 
@@ -38,8 +39,8 @@ class DyingCompiler:
 
     def compile(self, request):
         self.builds += 1
-        job = Job(Path(sys.executable), self.script, request.trial_seconds)
-        with closing(job), suppress(JobDied):
+        job = Worker(Path(sys.executable), self.script, request.trial_seconds)
+        with closing(job), suppress(WorkerDied):
             job.call("build", signal=self.signal)
         return replace(refusal("the compiler died"), workaround=dict(self.workaround))
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from npufit import NpufitError
-from npufit.backends.worker import Job, JobDied, meanwhile, start_early
+from npufit.backends.worker import Worker, WorkerDied, meanwhile, start_early
 
 from watching import soon
 
@@ -25,6 +25,7 @@ class Job:
     def wait(self, note):
         while not os.path.exists(note):
             time.sleep(0.01)
+JOB = Job
 """
 
 
@@ -41,8 +42,8 @@ def ended(note):
 
 def test_a_hang_leaves_no_process_and_no_folder(script, tmp_path, monkeypatch):
     monkeypatch.setenv("NPUFIT_TIMEOUT", "1")
-    job = Job(Path(sys.executable), script)
-    with pytest.raises(JobDied, match="no answer in 1 s"):
+    job = Worker(Path(sys.executable), script)
+    with pytest.raises(WorkerDied, match="no answer in 1 s"):
         job.call("hang", note=str(tmp_path / "pid"))
     job.close()
     assert soon(lambda: ended(tmp_path / "pid"))
@@ -50,14 +51,14 @@ def test_a_hang_leaves_no_process_and_no_folder(script, tmp_path, monkeypatch):
 
 
 def test_a_job_killed_between_calls_does_not_disturb_the_next(script, tmp_path):
-    note, job = tmp_path / "pid", Job(Path(sys.executable), script)
+    note, job = tmp_path / "pid", Worker(Path(sys.executable), script)
     job.call("tell", note=str(note))
     os.kill(int(note.read_text()), signal.SIGKILL)
     assert soon(lambda: ended(note))
-    with pytest.raises(JobDied, match="SIGKILL"):
+    with pytest.raises(WorkerDied, match="SIGKILL"):
         job.call("tell", note=str(note))
     job.close()
-    later = Job(Path(sys.executable), script)
+    later = Worker(Path(sys.executable), script)
     later.call("tell", note=str(note))
     assert not ended(note)
     later.close()
@@ -68,8 +69,8 @@ def test_a_hung_job_dies_with_npufit(script, tmp_path):
     program = f"""
 import sys
 from pathlib import Path
-from npufit.backends.worker import Job
-Job(Path(sys.executable), Path({str(script)!r})).call("hang", note={str(note)!r})"""
+from npufit.backends.worker import Worker
+Worker(Path(sys.executable), Path({str(script)!r})).call("hang", note={str(note)!r})"""
     environment = os.environ | {"TMPDIR": str(tmp_path)}
     with subprocess.Popen([sys.executable, "-c", program], env=environment) as owner:
         assert soon(lambda: note.exists() and note.read_text())
@@ -83,10 +84,10 @@ def two_cores(monkeypatch):
 
 
 def test_chores_run_during_a_call_and_do_not_lift_its_limit(script, tmp_path, two_cores):
-    note, job = tmp_path / "note", Job(Path(sys.executable), script, seconds=2)
+    note, job = tmp_path / "note", Worker(Path(sys.executable), script, seconds=2)
     with meanwhile(note.touch() for _ in itertools.count()):
         job.call("wait", note=str(note))
-        with pytest.raises(JobDied, match="no answer in 2 s"):
+        with pytest.raises(WorkerDied, match="no answer in 2 s"):
             job.call("hang", note=str(note))
     job.close()
 
@@ -97,7 +98,7 @@ def test_a_toolchain_that_starts_early_serves_the_first_job(script, tmp_path, tw
     for _ in range(2):
         start_early(Path(sys.executable), script)
     assert soon(starts.exists)
-    job = Job(Path(sys.executable), script)
+    job = Worker(Path(sys.executable), script)
     job.call("tell", note=str(tmp_path / "pid"))
     job.close()
     assert starts.read_text() == "x"
@@ -109,4 +110,4 @@ def test_a_broken_environment_is_named(tmp_path, two_cores, early):
     if early:
         start_early(Path(sys.executable), tmp_path / "job.py")
     with pytest.raises(NpufitError, match=r"does not start.*no_such_toolkit"):
-        Job(Path(sys.executable), tmp_path / "job.py")
+        Worker(Path(sys.executable), tmp_path / "job.py")

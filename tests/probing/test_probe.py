@@ -2,7 +2,7 @@ import onnx
 import pytest
 
 import npufit
-from npufit.backends.worker import Job
+from npufit.backends.worker import Worker
 from npufit.probing.case import make_model
 from npufit.probing.explain import Record, explain
 from npufit.probing.families import all_families
@@ -65,14 +65,14 @@ def test_it_measures_bisects_and_resumes(tmp_path, monkeypatch):
     assert (measured.operators, measured.limits) == (shipped.operators, shipped.limits)
     assert [each.max for each in measured.limits["MaxPool"] if each.max] == [7, 1]
 
-    monkeypatch.setattr("npufit.vendors.rockchip.toolkit.Job", None)
+    monkeypatch.setattr(Worker, "__init__", None)
     again = npufit.probe(heir, tmp_path / "again.toml", operators=operators)
     assert again.output.read_text() == result.output.read_text()
 
 
 @pytest.mark.rknn
 def test_a_timeout_is_unknown_and_is_measured_the_next_time(tmp_path, monkeypatch):
-    call, shipped = Job.call, load_profile("rk3588")
+    call, shipped = Worker.call, load_profile("rk3588")
     npufit.probe("rk3588", tmp_path / "first.toml", operators=["Relu"])
 
     def impatient(job, method, **arguments):
@@ -80,7 +80,7 @@ def test_a_timeout_is_unknown_and_is_measured_the_next_time(tmp_path, monkeypatc
         call(job, method, **arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Job, "call", impatient)
+        patch.setattr(Worker, "call", impatient)
         result = npufit.probe("rk3588", tmp_path / "busy.toml", operators=["MaxPool", "Relu"])
     busy = load_profile(result.output)
     assert (busy.operators["MaxPool"], busy.operators["Relu"]) == ("unknown", "npu")

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import npufit
-from npufit.backends.worker import Job
+from npufit.backends.worker import Worker
 
 from graphs import assert_same, last_state, make, of, operators, shuffled, small_net, unfold
 from random_graphs import random_graph
@@ -89,13 +89,13 @@ def test_a_crash_is_a_finding_and_the_next_build_works(save):
 
 
 def test_a_hang_is_a_finding(save, monkeypatch):
-    call = Job.call
+    call = Worker.call
 
     def impatient(job, method, **arguments):
         job._seconds = 0.001 if method == "build" else 60
         call(job, method, **arguments)
 
-    monkeypatch.setattr(Job, "call", impatient)
+    monkeypatch.setattr(Worker, "call", impatient)
     (finding,) = npufit.check(save(small_net()), "rk3588", compiler=True).findings
     assert finding.verdict == "refused"
     assert "gave no answer" in finding.message
@@ -108,7 +108,7 @@ def test_check_compiles_the_file_as_given(save):
 
 def test_a_compile_is_cached_by_content(save, tmp_path, monkeypatch):
     first = npufit.build(save(small_net()), "rk3588", tmp_path / "a")
-    monkeypatch.setattr("npufit.vendors.rockchip.toolkit.Job", None)
+    monkeypatch.setattr(Worker, "__init__", None)
     again = npufit.build(save(small_net()), "rk3588", tmp_path / "b")
     assert (again.comparisons, again.layers) == (first.comparisons, first.layers)
     with pytest.raises(TypeError, match="NoneType"):  # other samples are other content
@@ -119,14 +119,14 @@ def test_a_compile_is_cached_by_content(save, tmp_path, monkeypatch):
 def test_only_a_small_model_is_compiled_again_for_the_plot(
     save, tmp_path, monkeypatch, width, compiles
 ):
-    call, copies = Job.call, []
+    call, copies = Worker.call, []
 
     def watched(job, method, **arguments):
         call(job, method, **arguments)
         if method == "build":
             copies.append([*job.folder.glob("*.onnx")])
 
-    monkeypatch.setattr(Job, "call", watched)
+    monkeypatch.setattr(Worker, "call", watched)
     model = of("a = Conv(x, w) y = Relu(a)", (1, width, 2, 2), w=(width, width, 1, 1))
     result = npufit.build(save(model), "rk3588", tmp_path / "b")
     assert result.verified

@@ -1,67 +1,67 @@
-"""A compiler that only saves the ONNX model, and a simulator that runs it in onnxruntime."""
+"""The toy's toolchain as a backend. `Compiler` has the steps that all vendors share."""
 
-from collections.abc import Sequence
-from contextlib import closing
+import sys
 from pathlib import Path
 
-import onnx_ir as ir
-import onnxruntime
-
+from npufit.backends.compiler import Answers, Compiler
+from npufit.backends.findings import failed
 from npufit.backends.protocol import Backend, Compilation, Request
-from npufit.codes import REFUSAL
-from npufit.graph.lineage import origins
-from npufit.graph.queries import specs_of
-from npufit.results import Finding, Layers
-from npufit.runtime.executor import Executor, part_inputs, with_part_outputs
+from npufit.backends.sdk import Environment
+from npufit.backends.simulator import Simulator
+from npufit.backends.worker import Worker, WorkerDied, WorkerError
+from npufit.files import sha256
+from npufit.graph.io import save_model
+from npufit.results import Actor, Layers
+from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Manifest, Part
-from npufit.tensors.spec import Array
 
-VERSION = "1.0"
+# A real vendor has a `recipe`, for which `sdk.require` gives the environment.
+ENVIRONMENT = Environment(Path(sys.executable), "1.0")
+SCRIPT = Path(__file__).with_name("job.py")
 
 
-class ToySimulator(Executor):
-    engine = "toysim"
+class ToyCompiler(Compiler[Worker]):
+    toolchain, engine, file = "toycc", "toy", "model.toy"
 
-    def __init__(self, file: Path, part: Part) -> None:
-        self._session, self._part = onnxruntime.InferenceSession(file.read_bytes()), part
+    def write_sources(self) -> object:
+        return sha256(*save_model(self.model, self.scratch / "model.onnx"))
 
-    def run(self, inputs: Sequence[Array], into: Sequence[Array] = ()) -> list[Array]:
-        feeds = {spec.name: array for spec, array in zip(self._part.inputs, inputs, strict=True)}
-        return list(self._session.run([spec.name for spec in self._part.outputs], feeds))
+    def start_worker(self) -> Worker:
+        return Worker(self.python, SCRIPT, self.request.trial_seconds)
 
-    def close(self) -> None:
-        del self._session
+    def build(self, worker: Worker) -> None:
+        model, file = self.scratch / "model.onnx", self.results / self.file
+        worker.call("build", model=str(model), file=str(file))
+
+    def start_simulator(self, worker: Worker) -> None:
+        worker.call("open", file=str(self.results / self.file))
+
+    def read_failure(
+        self, worker: Worker, error: WorkerError | WorkerDied, actor: Actor
+    ) -> Compilation:
+        nodes = [node for node in self.model.graph if repr(node.name) in str(error)]
+        return Compilation([failed(error, actor, str(error), nodes, self.basis)])
+
+    def read_results(self, answers: Answers, log: str) -> Compilation:
+        return Compilation([], self.part, layers=Layers(npu=len(self.model.graph), cpu=0))
 
 
 class ToyBackend(Backend):
-    toolchain = "toycc"
-    engine = ToySimulator.engine
+    toolchain, engine = ToyCompiler.toolchain, "toysim"
 
     def installed_version(self, wanted: str | None) -> str | None:
-        return VERSION if wanted in (None, VERSION) else None
+        return ENVIRONMENT.version if wanted in (None, ENVIRONMENT.version) else None
 
     def compile(self, request: Request) -> Compilation:
-        graph = request.model.graph
-        # A real backend reads this from its compiler's log. `origins` gives the user's names.
-        if refused := [node for node in graph if node.op_type == "Atan"]:
-            return Compilation([_refusal(node) for node in refused])
-        part = Part("model.toy", "toy", specs_of(graph.inputs), specs_of(graph.outputs))
-        file = request.folder / part.file
-        file.write_bytes(ir.to_proto(request.model).SerializeToString())
-        with closing(ToySimulator(file, part)) as simulator:
-            outputs = [
-                with_part_outputs(part, {}, simulator.run(part_inputs(part, sample)), {})
-                for sample in request.samples
-            ]
-        return Compilation([], part, outputs, Layers(npu=len(graph), cpu=0))
+        return ToyCompiler(ENVIRONMENT, request).run()
 
     def simulate(self, folder: Path, manifest: Manifest, part: Part) -> Executor:
-        return ToySimulator(manifest.checked_file(folder, part.file), part)
-
-
-def _refusal(node: ir.Node) -> Finding:
-    message = f"toycc has no kernel for {node.op_type}"
-    return Finding(REFUSAL, "refused", origins(node), message, None, node.op_type, "compiler")
+        file, worker = manifest.checked_file(folder, part.file), Worker(ENVIRONMENT.python, SCRIPT)
+        simulator = Simulator(worker, "The toy's simulator")
+        simulator.engine, simulator.ran = self.engine, "binary"
+        with simulator.reporting():
+            worker.call("open", file=str(file.absolute()))
+        return simulator
 
 
 BACKEND = ToyBackend()

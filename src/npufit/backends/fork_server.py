@@ -1,7 +1,7 @@
 """A worker process: imports a toolchain once, and forks for each job so that crashes stay apart.
 
 This script runs in the vendor's environment, and imports nothing of npufit. Its argument is a
-script that defines `Job`. Requests and replies are lines of JSON on stdin and stdout:
+script whose `JOB` is a class. Requests and replies are lines of JSON on stdin and stdout:
 
     {"fork": PATH}                     forks a job in PATH, which logs to PATH/log.txt
     {"call": NAME, "arguments": {...}} a method of that job: {"ok": true} or {"error", "kind"}
@@ -62,7 +62,7 @@ def main(script: str) -> None:
     os.dup2(2, 1)
     gc.disable()  # what the import makes stays, and a collection would copy its pages in each fork
     try:
-        job_class = runpy.run_path(script)["Job"]
+        job_class = runpy.run_path(script)["JOB"]
     except Exception as error:
         _reply(replies, error=str(error), kind=type(error).__name__)
         return

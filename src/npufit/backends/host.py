@@ -9,7 +9,7 @@ from npufit.backends.protocol import Backend, Compilation, Request
 from npufit.codes import REFUSAL
 from npufit.errors import NpufitError
 from npufit.graph.lineage import origins
-from npufit.results import Finding
+from npufit.results import Finding, Symptom
 from npufit.runtime.executor import Executor, open_on_host, part_inputs, with_part_outputs
 from npufit.runtime.manifest import Manifest, Part
 
@@ -39,8 +39,10 @@ class HostBackend(Backend):
                     for sample in request.samples
                 ]
         except NpufitError as error:
-            named = [node for node in request.model.graph if f"'{node.name}'" in str(error)]
-            refusal = Finding(REFUSAL, "refused", origins(*named), str(error), source="compiler")
-            own = self.engine == "onnxruntime"
-            return Compilation([replace(refusal, source="onnxruntime") if own else refusal])
+            return Compilation([self.read_failure(str(error), request)])
         return Compilation([], part, outputs)
+
+    def read_failure(self, said: str, request: Request) -> Finding:
+        nodes = origins(*(node for node in request.model.graph if f"'{node.name}'" in said))
+        finding = Finding(REFUSAL, "refused", nodes, said, None, None, "compiler", Symptom.of(said))
+        return replace(finding, source="onnxruntime") if self.engine == "onnxruntime" else finding

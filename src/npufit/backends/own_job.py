@@ -7,10 +7,13 @@ from pathlib import Path
 from typing import Any
 
 
-class Job:
+class ObjectJob:
     def create(self, module: str, kind: str, arguments: dict[str, Any], paths: list[str]) -> None:
         sys.path[:0] = paths
         self._object = getattr(import_module(module), kind)(**arguments)
 
     def ask(self, method: str, arguments: dict[str, Any]) -> None:
         Path("answer.json").write_text(json.dumps(getattr(self._object, method)(**arguments)))
+
+
+JOB = ObjectJob

@@ -8,9 +8,10 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
+from npufit.backends import sdk
 from npufit.codes import REFUSAL
 from npufit.errors import NpufitError
-from npufit.results import Engine, Finding, Int8Form, Layers, Placed, Ran
+from npufit.results import Engine, Finding, Int8Form, Layers, Placed, Ran, Symptom
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Manifest, Part, Settings
 from npufit.runtime.plugins import vendors
@@ -21,8 +22,6 @@ from npufit.timings import CompiledLayer, LayerTime
 
 if TYPE_CHECKING:
     import onnx_ir as ir
-
-    from npufit.backends.sdk import Recipe
 
 
 @dataclass(frozen=True)
@@ -96,7 +95,9 @@ class Compilation:
 
 
 def refusal(message: str, fix: str | None = None, code: str = REFUSAL) -> Compilation:
-    return Compilation([Finding(code, "refused", (), message, fix, source="compiler")])
+    """Of the whole model."""
+    finding = Finding(code, "refused", (), message, fix, None, "compiler", Symptom.of(message))
+    return Compilation([finding])
 
 
 class Backend(ABC):
@@ -110,16 +111,20 @@ class Backend(ABC):
     largest_integer: float = math.inf
     computes_integers_in_floats = False
     # How `npufit sdk install` gets the toolchain; or else what the user does.
-    recipe: "Recipe | None" = None
+    recipe: sdk.Recipe | None = None
     how_to_install = "Install it, or leave out --toolkit"
     # Those for which the toolchain has a setting of its own.
     input_formats: tuple[str, ...] = ()
     # Its own quantizer's ways to calibrate, the plainest first. Empty: it takes int8 as QDQ.
     methods: tuple[str, ...] = ()
 
-    @abstractmethod
     def installed_version(self, wanted: str | None) -> str | None:
-        """The version that would be used, or None if `wanted` (None: any) is not installed."""
+        """The version that would be used, or None if `wanted` (None: any) is not installed.
+
+        A backend without a `recipe` overrides this.
+        """
+        environment = sdk.find(self.recipe, wanted) if self.recipe else None
+        return environment.version if environment else None
 
     @abstractmethod
     def compile(self, request: Request) -> Compilation:

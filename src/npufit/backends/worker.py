@@ -11,9 +11,10 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
@@ -21,6 +22,8 @@ from typing import Any
 
 from npufit import budget
 from npufit.errors import NpufitError
+from npufit.tensors.archive import read_npz, write_npz
+from npufit.tensors.spec import Array
 
 _SERVER = Path(__file__).with_name("fork_server.py")
 _SECONDS_TO_START, _SECONDS_TO_FORK = 300.0, 20.0
@@ -33,7 +36,7 @@ _HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 _NO_SPACE = os.strerror(errno.ENOSPC)
 
 
-class JobError(Exception):
+class WorkerError(Exception):
     """The toolchain raised an exception, whose class was `kind`."""
 
     def __init__(self, message: str, kind: str) -> None:
@@ -41,7 +44,7 @@ class JobError(Exception):
         self.kind = kind
 
 
-class JobDied(Exception):
+class WorkerDied(Exception):
     """The toolchain crashed or hung. The message completes "the compiler ..."."""
 
     def __init__(self, message: str, fix: str | None = None) -> None:
@@ -49,17 +52,17 @@ class JobDied(Exception):
         self.fix = fix
 
 
-class JobStopped(JobDied):
+class WorkerStopped(WorkerDied):
     """It ran out of time or was killed, which says more of this machine than of the model."""
 
 
-_stops: ContextVar[list[JobStopped]] = ContextVar("stops")
+_stops: ContextVar[list[WorkerStopped]] = ContextVar("stops")
 
 
 @contextmanager
-def watching_for_stops() -> Iterator[list[JobStopped]]:
+def watching_for_stops() -> Iterator[list[WorkerStopped]]:
     """Collects those of this thread's jobs, which a backend reports as it does a crash."""
-    stops: list[JobStopped] = []
+    stops: list[WorkerStopped] = []
     token = _stops.set(stops)
     try:
         yield stops
@@ -83,20 +86,6 @@ def meanwhile(chores: Iterator[object]) -> Iterator[None]:
         yield
     finally:
         _chores.reset(token)
-
-
-@contextmanager
-def reporting(simulator: str, reason: Callable[[str], str] = str) -> Iterator[None]:
-    """A failure in a run of a bundle, as a message to the user."""
-    try:
-        yield
-    except JobError as error:
-        raise NpufitError(
-            f"{simulator} failed: {reason(str(error))}. Check the inputs, and that the toolkit is "
-            "the one that built the bundle."
-        ) from error
-    except JobDied as error:
-        raise NpufitError(f"{simulator} {error}. Load the bundle again.") from error
 
 
 def vendor_environment() -> dict[str, str]:
@@ -138,7 +127,7 @@ class _Server:
         self._started = True
         try:
             self.exchange(None, _SECONDS_TO_START)
-        except (JobError, JobDied) as error:
+        except (WorkerError, WorkerDied) as error:
             self.kill()
             raise NpufitError(
                 f"the toolchain in {self._python} does not start ({error}). "
@@ -152,17 +141,17 @@ class _Server:
                 with suppress(BrokenPipeError):
                     self.process.stdin.write(json.dumps(request).encode() + b"\n")
             if not self._answers_within(seconds):
-                raise JobStopped(
+                raise WorkerStopped(
                     f"gave no answer in {round(seconds, 1):g} s (NPUFIT_TIMEOUT sets the limit)"
                 )
             if not (line := self.process.stdout.readline()):
-                raise JobStopped("was killed", _AFTER_A_KILL)
+                raise WorkerStopped("was killed", _AFTER_A_KILL)
         except BaseException:  # Ctrl-C too: a late reply would answer the next request
             self.kill()
             raise
         reply: dict[str, Any] = json.loads(line)
         if "error" in reply:
-            raise JobError(reply["error"], reply["kind"])
+            raise WorkerError(reply["error"], reply["kind"])
         return reply
 
     def _answers_within(self, seconds: float) -> bool:
@@ -194,8 +183,11 @@ def start_early(python: Path, script: Path) -> None:
         pool.put(_Server(python, script))
 
 
-class Job:
-    """One fork of the toolchain. Files pass through `folder`."""
+class Worker:
+    """One fork of the toolchain, with an instance of the script's `JOB`.
+
+    Files pass through `folder`. Calls raise WorkerError and WorkerDied where the toolchain fails.
+    """
 
     def __init__(self, python: Path, script: Path, seconds: float | None = None) -> None:
         self._seconds = seconds or time_limit()
@@ -203,9 +195,9 @@ class Job:
         self._scratch = tempfile.TemporaryDirectory(prefix="npufit-job-")
         self.folder = Path(self._scratch.name)
         (self.folder / "log.txt").touch()
-        self._closed = False
+        self._closed, self._lock = False, threading.Lock()
         # Why the job is over. A call raises it, as callers make a finding of it there.
-        self._death: JobDied | None = None
+        self._death: WorkerDied | None = None
         self._start(python, script)
 
     def _start(self, python: Path, script: Path) -> None:
@@ -226,7 +218,7 @@ class Job:
         try:
             status = self._server.exchange(request, seconds).get("exit")
             clock.longest_call = max(clock.longest_call, time.monotonic() - start)
-        except JobDied as death:
+        except WorkerDied as death:
             if time.monotonic() - start >= self._seconds:
                 clock.after_hang(self._seconds)
             self._death = death
@@ -235,23 +227,35 @@ class Job:
         if status is not None:
             how = signal.Signals(-status).name if status < 0 else f"exit status {status}"
             self._death = (
-                JobStopped("was ended by SIGKILL", _AFTER_A_KILL)
+                WorkerStopped("was ended by SIGKILL", _AFTER_A_KILL)
                 if status == -signal.SIGKILL
-                else JobDied(f"crashed with {how}")
+                else WorkerDied(f"crashed with {how}")
             )
 
     def call(self, method: str, /, **arguments: object) -> None:
         if self._alive():
             try:
                 self._exchange({"call": method, "arguments": arguments})
-            except JobError as error:
+            except WorkerError as error:
                 self._require_room(str(error))
                 raise
             self._require_room()
         if not self._alive():
-            if isinstance(self._death, JobStopped):
+            if isinstance(self._death, WorkerStopped):
                 _stops.get([]).append(self._death)
-            raise self._death or JobDied("has ended")
+            raise self._death or WorkerDied("has ended")
+
+    def simulate(self, inputs: Sequence[Array]) -> list[Array]:
+        """The part's outputs. A vendor's subclass first gives the inputs the form that it needs."""
+        return self.run(inputs)
+
+    def run(self, inputs: Sequence[Array], **arguments: object) -> list[Array]:
+        """Calls the job's `simulate`, which reads the arrays in0, in1, ... and writes its own."""
+        with self._lock:
+            arrays = {f"in{place}": array for place, array in enumerate(inputs)}
+            write_npz(self.folder / "in.npz", arrays)
+            self.call("simulate", inputs="in.npz", outputs="out.npz", **arguments)
+            return list(read_npz(self.folder / "out.npz").values())
 
     def _require_room(self, said: str = "") -> None:
         """On a full disk a compiler seems to refuse the model, or writes half a file."""
@@ -273,7 +277,7 @@ class Job:
         self._closed = True
         if self._alive():
             self._exchange({"call": None})
-        self._death = JobDied("has ended")
+        self._death = WorkerDied("has ended")
         if self._server.process.returncode is None:
             self._pool.put(self._server)
         self._scratch.cleanup()

@@ -16,7 +16,7 @@ from npufit.analysis.random_samples import seeded_samples
 from npufit.arguments import Shapes
 from npufit.backends.protocol import get_backend
 from npufit.backends.remote import Remote
-from npufit.backends.worker import JobDied, JobError
+from npufit.backends.worker import WorkerDied, WorkerError
 from npufit.building.bundle.originals import original_of
 from npufit.building.bundle.simulating import simulate
 from npufit.building.speed.entries import UNTOUCHED, Entry, installed_engines
@@ -191,7 +191,7 @@ def _start(row: _Row, file: Path, threads: int | None) -> None:
             "npufit.building.speed.candidate", "Candidate", None, **place, threads=threads
         )
         (row.first,) = row.remote.ask("times", seconds=0)
-    except (JobError, JobDied) as error:
+    except (WorkerError, WorkerDied) as error:
         row.note = f"it does not run: {summary(error)}"
         row.remote = row.remote.close() if row.remote else None
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from npufit.backends.remote import Remote
-from npufit.backends.worker import JobDied, JobError
+from npufit.backends.worker import WorkerDied, WorkerError
 from npufit.commands.build import build
 from npufit.errors import NpufitError, summary
 from npufit.remote.sweeping.folder import BUNDLE, Files
@@ -32,10 +32,10 @@ def build_cell(
         try:
             with closing(Remote(__name__, "Cell", seconds)) as cell:
                 facts = cell.ask("build", output=str(made / BUNDLE), **{**options, **arguments})
-        except JobError as error:
+        except WorkerError as error:
             fault = "" if error.kind == NpufitError.__name__ else "npufit fails with "
             raise NpufitError(fault + summary(error, 1000).replace(str(given), "")) from None
-        except JobDied as error:
+        except WorkerDied as error:
             late = time.monotonic() - start >= seconds
             message = f"the build did not end in {seconds:g} s. Give a larger --timeout."
             raise NpufitError(message if late else f"the build {error}") from None

@@ -18,7 +18,7 @@ import numpy as np
 
 from npufit import progress
 from npufit.arguments import Shapes
-from npufit.backends.worker import Job, JobDied, JobError
+from npufit.backends.worker import Worker, WorkerDied, WorkerError
 from npufit.errors import NpufitError, summary
 from npufit.importing.formats import kind_of
 from npufit.importing.pytorch_job import Exported
@@ -60,7 +60,7 @@ def import_model(
     extra, name = ("torch", "PyTorch") if kind == "pt2" else ("tensorflow", "TensorFlow")
     _require_extra(extra, f"{path} is a {name} model")
     progress.step(f"converting it from {name}")
-    job = Job(Path(sys.executable), Path(__file__).with_name(f"{name.lower()}_job.py"))
+    job = Worker(Path(sys.executable), Path(__file__).with_name(f"{name.lower()}_job.py"))
     worker = _Worker(job, name)
     sizes = {key: [*map(int, each)] for key, each in (shapes or {}).items()}
     try:
@@ -72,7 +72,7 @@ def import_model(
             outputs=[*outputs],
             paths=sys.path,
         )
-    except (JobError, JobDied) as error:
+    except (WorkerError, WorkerDied) as error:
         fix = f" Check that it loads in this version of {name}, and save it again."
         fix *= getattr(error, "kind", None) != "Mistake"
         raise NpufitError(f"cannot convert {path}: {summary(error).rstrip('.')}.{fix}") from error
@@ -94,7 +94,7 @@ def _require_extra(extra: str, subject: str) -> None:
 class _Worker:
     """Its job, and the ONNX file in the job's folder, last as long as it does."""
 
-    def __init__(self, job: Job, name: str) -> None:
+    def __init__(self, job: Worker, name: str) -> None:
         self._job, self._name = job, name
         weakref.finalize(self, job.close)
 
@@ -105,7 +105,7 @@ class _Worker:
         )
         try:
             self._job.call("run", names=[*sample])
-        except (JobError, JobDied) as error:
+        except (WorkerError, WorkerDied) as error:
             raise NpufitError(f"{self._name}: {summary(error)}") from error
         names = json.loads((folder / "out.json").read_bytes())
         return dict(zip(names, read_npz(folder / "out.npz").values(), strict=True))

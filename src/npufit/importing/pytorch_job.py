@@ -50,7 +50,7 @@ class Exported:
         return dict(zip(self.outputs, arrays, strict=False))
 
 
-class Job:
+class PytorchJob:
     def convert(self, file: str, paths: list[str], **_: object) -> None:
         sys.path += paths
         # Without this, PyTorch falls back to running a pickle's code.
@@ -69,3 +69,6 @@ class Job:
             )
         Path("out.json").write_text(json.dumps([*made]))
         np.savez("out.npz", *made.values())
+
+
+JOB = PytorchJob

@@ -20,7 +20,7 @@ class Mistake(Exception):
     """Its message has the cause and the cure."""
 
 
-class Job:
+class TensorflowJob:
     def __init__(self) -> None:
         self._facts: dict[str, Any] = {"pins": {}, "groups": {}, "names": {}}
         self._run: Callable[[dict[str, Any]], Any]
@@ -203,3 +203,6 @@ class Job:
             made = self._run({name: archive[str(place)] for place, name in enumerate(names)})
         Path("out.json").write_text(json.dumps([*made]))
         np.savez("out.npz", *made.values())
+
+
+JOB = TensorflowJob

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from npufit.results import Result, RunResult
 
@@ -20,5 +20,9 @@ def to_json(result: Result | SweepResult) -> str:
             for name, array in result.outputs.items()
         }
     else:
-        content = asdict(result)
+        content = asdict(result, dict_factory=_public)
     return json.dumps(content, indent=2, default=str)
+
+
+def _public(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {name: value for name, value in fields if name != "symptom"}

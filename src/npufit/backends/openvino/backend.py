@@ -12,7 +12,7 @@ from npufit.backends.onnx_part import onnx_part
 from npufit.backends.protocol import Compilation, Request
 from npufit.errors import NpufitError
 from npufit.graph.io import save_model
-from npufit.results import Engine
+from npufit.results import Engine, Finding
 from npufit.runtime.manifest import Manifest, Part
 from npufit.tensors.spec import Array
 from npufit.timings import LayerTime
@@ -29,13 +29,15 @@ class OpenvinoBackend(HostBackend):
     def compile(self, request: Request) -> Compilation:
         part = replace(onnx_part(request.model), engine="openvino")
         save_model(for_any_processor(request.model), request.folder / part.file)
-        built = self.run_samples(part, request)
+        return self.run_samples(part, request)
+
+    def read_failure(self, said: str, request: Request) -> Finding:
         for name in request.settings.engine_options:
-            if any(name in each.message for each in built.findings):
+            if name in said:
                 raise NpufitError(
                     f"--vendor-option: OpenVINO rejects {name}. Correct it, or leave it out."
                 )
-        return built
+        return super().read_failure(said, request)
 
     def profile(
         self, folder: Path, manifest: Manifest, part: Part, inputs: Sequence[Array]

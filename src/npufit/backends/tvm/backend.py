@@ -18,7 +18,7 @@ from npufit.backends.onnx_part import ONNX_PART
 from npufit.backends.protocol import Compilation, Request, get_backend, refusal
 from npufit.backends.remote import Remote
 from npufit.backends.tvm.machine import Machine, machine_for
-from npufit.backends.worker import JobDied, JobError
+from npufit.backends.worker import WorkerDied, WorkerError
 from npufit.codes import CRASH
 from npufit.errors import NpufitError, summary
 from npufit.graph.io import save_model
@@ -68,9 +68,9 @@ class TvmBackend(HostBackend):
             twin = files[-1].with_name(_LIBRARY) if machine.is_foreign else folder / _LIBRARY
             if machine.is_foreign:
                 _build(files, machine_for("cpu", quantized=quantized), request, twin)
-        except JobError as error:
+        except WorkerError as error:
             return refusal(f'TVM stops with "{summary(error)}"', fix)
-        except JobDied as error:
+        except WorkerDied as error:
             return refusal(f"TVM {error}", error.fix or fix, CRASH)
         try:
             with closing(open_on_host(twin, part, request.settings)) as engine:

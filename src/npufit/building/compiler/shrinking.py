@@ -1,7 +1,6 @@
 """The fewest nodes on which a compiler fails in the same way, found by cutting the graph."""
 
 import math
-import re
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -53,12 +52,7 @@ class Failure:
         ours, theirs = self.finding, other.finding
         if ours.verdict == "cpu" and ours.nodes and not {*ours.nodes} & {*theirs.nodes}:
             return False
-        return (ours.code, _gist(ours)) == (theirs.code, _gist(theirs))
-
-
-def _gist(finding: Finding) -> str:
-    """The message without the names and numbers that change with the cut."""
-    return re.sub(r"'[^']*'|0x\w+|[\d.,e+-]*\d", "", finding.message * (finding.verdict != "wrong"))
+        return (ours.code, ours.symptom) == (theirs.code, theirs.symptom)
 
 
 def cut(model: ir.Model, nodes: Sequence[ir.Node], sample: Sample) -> Section | None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from npufit import progress
 from npufit.backends.protocol import Compilation
 from npufit.backends.remote import Remote
-from npufit.backends.worker import JobDied, JobError, watching_for_stops
+from npufit.backends.worker import WorkerDied, WorkerError, watching_for_stops
 from npufit.building.compiler.judge import Judgement, compare_widely
 from npufit.building.speed.entries import UNTOUCHED, Entry
 from npufit.building.speed.race import Race
@@ -124,7 +124,7 @@ class Tuner:
                 entry.manifest(self._target, runner.folder, built).write(runner.folder)
                 runner.process = self._started(runner.folder)
             runner.built = built
-        except (NpufitError, JobError, JobDied) as error:
+        except (NpufitError, WorkerError, WorkerDied) as error:
             runner.outcome = f"refused: {summary(error)}"
 
     def _started(self, folder: Path) -> Remote:
@@ -152,7 +152,7 @@ class Tuner:
                 times += ask(seconds=0)
             if self._target.settings.threads != 1:
                 runner.process.ask("rest")
-        except (JobError, JobDied) as error:
+        except (WorkerError, WorkerDied) as error:
             raise NpufitError(
                 f"{runner.entry.label} failed while it was timed ({summary(error)}). Choose "
                 "another --engine."

@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING
 from npufit import budget, progress
 from npufit.backends.protocol import Backend, Compilation, Request, get_backend, refusal
 from npufit.backends.worker import time_limit
-from npufit.codes import CRASH, REFUSAL
+from npufit.codes import CRASH
 from npufit.errors import NpufitError
-from npufit.results import Engine, Finding
+from npufit.results import Engine, Finding, Symptom
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part, Settings
 from npufit.runtime.onnxruntime_executor import OnnxruntimeExecutor
@@ -60,10 +60,7 @@ class AscendBackend(Backend):
     def compile(self, request: Request) -> Compilation:
         folder, settings = request.folder, request.settings
         (folder / SIMULATOR_FOLDER).mkdir()
-        on_host = replace(
-            request,
-            folder=folder / SIMULATOR_FOLDER,
-        )
+        on_host = replace(request, folder=folder / SIMULATOR_FOLDER)
         built = get_backend("onnxruntime").compile(on_host)
         if built.part is None:
             return built
@@ -114,15 +111,13 @@ def _run(words: list[str], folder: str, seconds: float) -> str | None:
 
 
 def _failure(log: str, graph: "ir.Graph") -> Finding:
-    from npufit.graph.lineage import origins
+    from npufit.backends.findings import refused
 
     errors = sorted(_ERROR.finditer(log), key=lambda found: found[1] not in _UNSUPPORTED)
     reason = " ".join((errors[0][0] if errors else log[-300:]).split())[:500]
     words = {*re.split(r"[\s\[\],'\"]+", reason)}
     nodes = [node for node in graph if node.name in words]
-    message = f'atc stops with "{reason}"'
-    operator = nodes[0].op_type if nodes else None
-    return Finding(REFUSAL, "refused", origins(*nodes), message, None, operator, "compiler")
+    return refused(nodes, f'atc stops with "{reason}"', symptom=Symptom.of(reason))
 
 
 BACKEND = AscendBackend()

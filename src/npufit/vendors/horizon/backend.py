@@ -15,7 +15,7 @@ from npufit.tensors.dump import Recorded
 from npufit.tensors.spec import Array
 from npufit.vendors.horizon.precision import METHODS, has_int16
 from npufit.vendors.horizon.recipe import RECIPE
-from npufit.vendors.horizon.simulator import QUANTIZED_MODEL, Simulator
+from npufit.vendors.horizon.simulator import QUANTIZED_MODEL, HorizonSimulator
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -38,10 +38,6 @@ class HorizonBackend(Backend):
         settled = LEVEL in settings.vendor_options or first_level(model) == FULL_LEVEL
         return {} if settled else {LEVEL: FULL_LEVEL}
 
-    def installed_version(self, wanted: str | None) -> str | None:
-        environment = sdk.find(RECIPE, wanted)
-        return environment.version if environment else None
-
     def compile(self, request: Request) -> Compilation:
         from npufit.vendors.horizon.compiler import compile_model
 
@@ -50,7 +46,7 @@ class HorizonBackend(Backend):
     def simulate(self, folder: Path, manifest: Manifest, part: Part) -> Executor:
         environment = sdk.preferring(RECIPE, manifest.toolkit)
         model = manifest.checked_file(folder, part.beside(QUANTIZED_MODEL))
-        return Simulator(environment, model, manifest, part)
+        return HorizonSimulator(environment, model, manifest, part)
 
     def open_binary(self, folder: Path, manifest: Manifest, part: Part) -> Executor | None:
         from npufit.vendors.horizon.binary import open_binary

@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from npufit import progress
 from npufit.backends.sdk import Environment
-from npufit.backends.worker import JobDied, JobError
+from npufit.backends.worker import WorkerDied, WorkerError
 from npufit.errors import NpufitError, summary
 from npufit.results import Engine, Ran
 from npufit.runtime.executor import Executor
@@ -55,9 +55,9 @@ def open_binary(
 def _reading(file: Path) -> Iterator[None]:
     try:
         yield
-    except JobDied as error:
+    except WorkerDied as error:
         raise NpufitError(f"Horizon's toolchain {error} on {file}. {_FIX}") from error
-    except (JobError, LookupError, ValueError) as error:
+    except (WorkerError, LookupError, ValueError) as error:
         raise NpufitError(
             f"{file} is damaged, or is not a Horizon model ({summary(error)}). {_FIX}"
         ) from error
@@ -89,7 +89,7 @@ def _open_nodes(mapper: Mapper, contents: Contents) -> None:
             ir.save(model, file := mapper.folder / f"{number}.onnx")
             try:
                 mapper.open(file, slot=number)
-            except JobError as error:
+            except WorkerError as error:
                 if _NO_KERNEL.search(str(error)):
                     raise _OnlyOnBoard(reason) from error
                 raise ValueError(f"its node {node.name!r} is not valid: {error}") from error
@@ -129,10 +129,10 @@ class Binary(Executor):
             for number, node in enumerate(contents.nodes):
                 try:
                     tensors |= self._run_node(number, node, tensors)
-                except (JobError, JobDied) as error:
+                except (WorkerError, WorkerDied) as error:
                     raise NpufitError(
                         f"{self._file} fails at its {node.operator} node {node.name!r}: "
-                        f"{'the simulator ' * isinstance(error, JobDied)}{summary(error)}. "
+                        f"{'the simulator ' * isinstance(error, WorkerDied)}{summary(error)}. "
                         "Check the inputs, or build the bundle again."
                     ) from error
         outputs = zip(contents.outputs, self._part.outputs, strict=True)
@@ -152,12 +152,13 @@ class Binary(Executor):
         if node.operator == BPU:
             arrays = self._bpu.run(node, [tensors[name] for name in node.inputs])
         else:
-            arrays = mapper.run([tensors[name] for name in computed_inputs(node, contents)], number)
+            inputs = [tensors[name] for name in computed_inputs(node, contents)]
+            arrays = mapper.run(inputs, frames=(), slot=number)
         results = {}
         for name, array in zip(filter(None, node.outputs), arrays, strict=True):
             tensor = contents.tensors[name]
             if array.size != math.prod(tensor.shape):
                 said = f"it gives {array.size} values for {math.prod(tensor.shape)}"
-                raise JobError(said, ValueError.__name__)
+                raise WorkerError(said, ValueError.__name__)
             results[name] = np.asarray(array, tensor.dtype).reshape(tensor.shape)
         return results

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from npufit.backends.worker import JobError
+from npufit.backends.worker import WorkerError
 from npufit.tensors.spec import Array
 from npufit.vendors.horizon.contents import Contents, Node
 from npufit.vendors.horizon.mapper import Mapper
@@ -36,7 +36,7 @@ class Bpu:
 
     def run(self, node: Node, inputs: Sequence[Array]) -> list[Array]:
         if node.name not in self._options:
-            raise JobError("the file has no BPU code of that name", LookupError.__name__)
+            raise WorkerError("the file has no BPU code of that name", LookupError.__name__)
         folder, options = self._mapper.folder / "bpu", self._options[node.name]
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
@@ -66,4 +66,4 @@ def _read(folder: Path, place: int) -> Array:
         sizes = next(line for line in lines if line.startswith("#valid_dim=")).partition("=")[2]
         values = " ".join(line for line in lines if not line.startswith("#"))
         return np.fromstring(values, np.int64, sep=" ").reshape([*map(int, sizes.split("x"))])
-    raise JobError(f"hbdk-sim wrote no output {place}", FileNotFoundError.__name__)
+    raise WorkerError(f"hbdk-sim wrote no output {place}", FileNotFoundError.__name__)

@@ -2,37 +2,34 @@
 
 import json
 import shutil
-import tempfile
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 
-from npufit import progress
-from npufit.backends import cache
-from npufit.backends.boundary import NOTHING_TO_COMPILE, fit_boundary, narrow_inputs
+from npufit.backends.boundary import narrow_inputs
+from npufit.backends.compiler import Answers, Compiler
 from npufit.backends.protocol import Compilation, Request
 from npufit.backends.sdk import Environment
-from npufit.backends.worker import JobDied, JobError
+from npufit.backends.worker import WorkerDied, WorkerError
 from npufit.errors import NpufitError
+from npufit.files import sha256
 from npufit.graph.io import save_model
 from npufit.graph.queries import name_of
-from npufit.results import Finding
-from npufit.runtime.executor import part_inputs
-from npufit.runtime.manifest import SIMULATOR_FOLDER, Part
+from npufit.results import Actor
+from npufit.runtime.manifest import SIMULATOR_FOLDER
 from npufit.runtime.program import Layout
 from npufit.runtime.typed import from_json
 from npufit.tensors.archive import read_npz, write_npz
 from npufit.tensors.raw import Quantization, shrink
-from npufit.tensors.spec import Array
 from npufit.vendors.horizon import config
 from npufit.vendors.horizon.contents import Contents, read_contents
 from npufit.vendors.horizon.layouts import read_layouts
-from npufit.vendors.horizon.log import NOTHING_ON_BPU, LogReader
-from npufit.vendors.horizon.mapper import JOB_SCRIPT, Mapper
+from npufit.vendors.horizon.log import LogReader
+from npufit.vendors.horizon.mapper import Mapper
 from npufit.vendors.horizon.precision import node_settings
 from npufit.vendors.horizon.prepare import (
     add_an_axis,
@@ -44,13 +41,14 @@ from npufit.vendors.horizon.prepare import (
 from npufit.vendors.horizon.raw import Blocked, end_in_integers
 from npufit.vendors.horizon.simulator import QUANTIZED_MODEL, TENSOR_NAMES
 
-_BINARY, _QUANTIZED, _SCALES, _LOG = "model.bin", "quantized.onnx", "scales.npz", "log.txt"
-_LAYOUTS = "layouts.json"
+_QUANTIZED, _SCALES, _LAYOUTS = "quantized.onnx", "scales.npz", "layouts.json"
 
 
 def compile_model(environment: Environment, request: Request) -> Compilation:
-    built = _Build(environment, request).run()
-    if request.trial_seconds and any(NOTHING_ON_BPU in each.message for each in built.findings):
+    built = (first := _HorizonCompiler(environment, request)).run()
+    if first.transposed:
+        return _keep_layouts(environment, request, first.transposed)
+    if first.is_trial and first.has_nothing_on_bpu:
         # A probe wants to know whether the CPU has the operator.
         model, folder = request.model.clone(), request.folder / "anchored"
         samples = [request.samples[0] | add_anchor(model)]
@@ -58,8 +56,21 @@ def compile_model(environment: Environment, request: Request) -> Compilation:
         anchored = replace(
             request, model=model, samples=samples, calibration=samples, folder=folder
         )
-        return _Build(environment, anchored).run()
+        return _HorizonCompiler(environment, anchored).run()
     return built
+
+
+def _keep_layouts(environment: Environment, request: Request, nhwc: Sequence[str]) -> Compilation:
+    """On x3 the compiler transposes an input that the BPU reads as NHWC, unless it is declared
+    so. If other nodes read it too, either declaration gives some of them the wrong layout.
+    """
+    # The calibration files are written, and its samples may be an iterator that has ended.
+    request = replace(request, calibration=())
+    built = (second := _HorizonCompiler(environment, request, nhwc)).run()
+    if not second.transposed:
+        return built
+    nhwc = [name for name in nhwc if name not in second.transposed]
+    return _HorizonCompiler(environment, request, nhwc, five_axes=second.transposed).run()
 
 
 def _contents(mapper: Mapper, binary: Path) -> Contents:
@@ -67,10 +78,15 @@ def _contents(mapper: Mapper, binary: Path) -> Contents:
     try:
         return read_contents(mapper.folder)
     except ValueError as error:
-        raise JobError(f"the .bin file is not usable, as {error}", "ValueError") from error
+        raise WorkerError(f"the .bin file is not usable, as {error}", "ValueError") from error
 
 
-class _Build:
+class _HorizonCompiler(Compiler[Mapper]):
+    toolchain, engine, file = "hb_mapper", "horizon", "model.bin"
+    # Two reasons for a refusal, after which another compile can succeed.
+    transposed: Sequence[str] = ()
+    has_nothing_on_bpu = False
+
     def __init__(
         self,
         environment: Environment,
@@ -78,76 +94,16 @@ class _Build:
         nhwc: Sequence[str] = (),
         five_axes: Sequence[str] = (),
     ) -> None:
-        self._environment, self._request = environment, request
+        super().__init__(environment, request)
         self._nhwc, self._five_axes = nhwc, five_axes
-        self._basis = f"hb_mapper {environment.version}, {request.settings.precision}"
-        self._nodes: list[ir.Node] = []
 
-    def run(self) -> Compilation:
-        request, folder = self._request, self._request.folder
-        boundary = fit_boundary(request.model)
-        if not boundary.model.graph.outputs:
-            return NOTHING_TO_COMPILE
-        narrow_inputs(boundary.model)
-        slice_in_place_of_gather(boundary.model)
-        add_an_axis(boundary.model, self._five_axes)
-        part = boundary.part(_BINARY, "horizon", request)
-        self._write_sources(boundary.model, part)
-        feeds = [part_inputs(part, sample) for sample in request.samples]
-        files = sorted(path for path in folder.rglob("*") if path.is_file())
-        key = cache.key_of([*files, JOB_SCRIPT], feeds, self._basis, request.settings)
-        cached = request.trial_seconds is None
-        with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
-            results = Path(scratch)
-            if not (cached and cache.fetch(key, results)):
-                if failures := self._run_toolchain(part, feeds, results):
-                    return Compilation(failures)
-                if cached:
-                    cache.store(key, results)
-            reader = self._reader((results / _LOG).read_text(encoding="utf-8"))
-            if reader.transposed and not request.trial_seconds:
-                return self._keep_layouts(reader)
-            arrays = [list(read_npz(results / f"{i}.npz").values()) for i in range(len(feeds))]
-            scales = read_npz(results / _SCALES) if request.settings.raw_outputs else {}
-            listed = json.loads((results / _LAYOUTS).read_bytes()) if cached else [{}, {}]
-            shutil.move(results / _BINARY, folder / _BINARY)
-            shutil.move(results / _QUANTIZED, folder / QUANTIZED_MODEL)
-        outputs = tuple(
-            replace(spec, dtype=array.dtype.name) if spec.name in scales else spec
-            for spec, array in zip(part.outputs, arrays[0], strict=True)
-        )
-        part = replace(part, outputs=outputs)
-        raw = {
-            spec.name: Quantization.of(scales[spec.name], np.array(0), spec)
-            for spec in outputs
-            if spec.name in scales
-        }
-        taken, given = ({n: e and from_json(e, Layout) for n, e in side.items()} for side in listed)
-        for name in raw:
-            if layout := given.get(name):
-                own = shrink(scales[name].reshape(layout.shape))
-                given[name] = replace(layout, scale=own.tolist(), zero_point=0)
-        part = replace(part, input_layouts=taken, output_layouts=given)
-        simulated = boundary.results(part, request.samples, arrays)
-        return Compilation(list(reader.of_build()), part, simulated, reader.counts(), raw)
+    def prepare(self) -> None:
+        narrow_inputs(self.model)
+        slice_in_place_of_gather(self.model)
+        add_an_axis(self.model, self._five_axes)
 
-    def _keep_layouts(self, reader: LogReader) -> Compilation:
-        """On x3 the compiler transposes an input that the BPU reads as NHWC, unless it is declared
-        so. If other nodes read it too, either declaration gives some of them the wrong layout.
-        """
-        if self._five_axes:
-            return Compilation([reader.of_transposed()])
-        five_axes = reader.transposed if self._nhwc else []
-        nhwc = [name for name in self._nhwc or reader.transposed if name not in five_axes]
-        # The calibration files are written, and its samples may be an iterator that has ended.
-        request = replace(self._request, calibration=())
-        return _Build(self._environment, request, nhwc, five_axes).run()
-
-    def _reader(self, log: str) -> LogReader:
-        return LogReader(self._nodes, log, self._basis)
-
-    def _write_sources(self, model: ir.Model, part: Part) -> None:
-        request = self._request
+    def write_sources(self) -> object:
+        model, request = self.model, self.request
         by_name = {name_of(node): node for node in model.graph}
         untagged = model.clone()
         self._nodes = tag_names(model)
@@ -156,7 +112,7 @@ class _Build:
             return [name_of(by_name[name]) for name in names if name in by_name]
 
         nodes = node_settings(
-            request.settings.chip,
+            self.settings.chip,
             bpu=tagged(request.requested),
             sensitive=tagged(request.plan.sensitive),
             mixing=tagged(request.plan.mixing),
@@ -166,84 +122,101 @@ class _Build:
         names = json.dumps(tensor_names(untagged, model))
         (request.folder / TENSOR_NAMES).write_text(names, encoding="utf-8")
         inputs = [name_of(value) for value in model.graph.inputs]
-        config.write_config(part, request, inputs, nodes, self._nhwc)
+        config.write_config(self.part, request, inputs, nodes, self._nhwc)
+        return sha256(*sorted(filter(Path.is_file, request.folder.rglob("*"))))
 
-    def _run_toolchain(
-        self, part: Part, feeds: Sequence[Sequence[Array]], results: Path
-    ) -> list[Finding]:
-        """Fills `results`. Returns the findings of a failure."""
-        request, python = self._request, self._environment.python
-        progress.step(f"compiling for {request.settings.chip} ({self._basis})")
-        with closing(Mapper(python, request.settings, part, request.trial_seconds)) as mapper:
-            shutil.copy(request.folder / config.CONFIG, mapper.folder)
-            (mapper.folder / SIMULATOR_FOLDER).symlink_to(
-                (request.folder / SIMULATOR_FOLDER).absolute()
-            )
-            actor = "compiler"
-            try:
-                mapper.command(
-                    "hb_mapper", "makertbin", "--model-type", "onnx", "-c", config.CONFIG
-                )
-                made = mapper.folder / config.OUTPUT_FOLDER
-                shutil.move(made / f"{config.PREFIX}.bin", results / _BINARY)
-                shutil.move(made / f"{config.PREFIX}_quantized_model.onnx", results / _QUANTIZED)
-                actor = "simulator"
-                if request.settings.raw_outputs:
-                    self._remove_dequantize(mapper, part, feeds[0], results)
-                if not request.trial_seconds:
-                    layouts = read_layouts(mapper, _contents(mapper, results / _BINARY), part)
-                    (results / _LAYOUTS).write_text(json.dumps(layouts, default=vars))
-                mapper.open(results / _QUANTIZED)
-                for index, feed in enumerate(feeds):
-                    progress.step(f"simulating sample {index + 1} of {len(feeds)}")
-                    outputs = dict(enumerate(mapper.simulate(feed)))
-                    write_npz(results / f"{index}.npz", {str(i): a for i, a in outputs.items()})
-            except Blocked as blocked:
-                return [self._reader(mapper.log()).not_raw(blocked.name, str(blocked))]
-            except (JobError, JobDied) as failure:
-                return self._failure(mapper, failure, actor)
-            (results / _LOG).write_text(mapper.log(), encoding="utf-8")
-        return []
+    def start_worker(self) -> Mapper:
+        return Mapper(self.python, self.settings, self.part, self.request.trial_seconds)
 
-    def _failure(self, mapper: Mapper, failure: JobError | JobDied, actor: str) -> list[Finding]:
-        reader, settings = self._reader(mapper.log()), self._request.settings
-        if settings.vendor_options and "yaml file parse failed" in mapper.log():
-            reason = reader.reason(failure)
+    def build(self, worker: Mapper) -> None:
+        folder = self.request.folder.absolute()
+        shutil.copy(folder / config.CONFIG, worker.folder)
+        (worker.folder / SIMULATOR_FOLDER).symlink_to(folder / SIMULATOR_FOLDER)
+        worker.command("hb_mapper", "makertbin", "--model-type", "onnx", "-c", config.CONFIG)
+        made = worker.folder / config.OUTPUT_FOLDER
+        shutil.move(made / f"{config.PREFIX}.bin", self.results / self.file)
+        shutil.move(made / f"{config.PREFIX}_quantized_model.onnx", self.results / _QUANTIZED)
+
+    def start_simulator(self, worker: Mapper) -> None:
+        if self.settings.raw_outputs:
+            self._remove_dequantize(worker)
+        if not self.is_trial:
+            layouts = read_layouts(worker, _contents(worker, self.results / self.file), self.part)
+            (self.results / _LAYOUTS).write_text(json.dumps(layouts, default=vars))
+        worker.open(self.results / _QUANTIZED)
+
+    def read_failure(
+        self, worker: Mapper, error: WorkerError | WorkerDied, actor: Actor
+    ) -> Compilation:
+        reader = self._reader(worker.log())
+        if isinstance(error, Blocked):
+            return Compilation([reader.not_raw(error.name, str(error))])
+        if self.settings.vendor_options and "yaml file parse failed" in worker.log():
             raise NpufitError(
-                f"hb_mapper rejects its settings ({reason}). Correct --vendor-option."
+                f"hb_mapper rejects its settings ({reader.reason(error)}). Correct --vendor-option."
             )
-        finding = reader.of_failure(failure, actor)
-        if not reader.has_table and not self._request.trial_seconds:
+        finding = reader.of_failure(error, actor)
+        self.has_nothing_on_bpu = reader.has_nothing_on_bpu(error)
+        if not reader.has_table and not self.is_trial:
             # The checker needs no calibration, so it can often still say where the nodes would go.
-            with suppress(JobError, JobDied):
+            with suppress(WorkerError, WorkerDied):
                 model = ("--model-type", "onnx", "--model", config.MODEL)
-                mapper.command("hb_mapper", "checker", *model, "--march", settings.chip)
-            reader = self._reader(mapper.log())
-        return [finding, *(reader.of_build() if reader.has_table else ())]
+                worker.command("hb_mapper", "checker", *model, "--march", self.settings.chip)
+            reader = self._reader(worker.log())
+        return Compilation([finding, *(reader.of_build() if reader.has_table else ())])
 
-    def _remove_dequantize(
-        self, mapper: Mapper, part: Part, feed: Sequence[Array], results: Path
-    ) -> None:
-        mapper.open(results / _QUANTIZED)
-        reals = mapper.simulate(feed)
-        quantized = ir.load(results / _QUANTIZED)
+    def read_results(self, answers: Answers, log: str) -> Compilation:
+        reader, results = self._reader(log), self.results
+        if reader.transposed and not self.is_trial:
+            self.transposed = reader.transposed
+            return Compilation([reader.of_transposed()])
+        shutil.move(results / _QUANTIZED, self.request.folder / QUANTIZED_MODEL)
+        scales = read_npz(results / _SCALES) if self.settings.raw_outputs else {}
+        outputs = tuple(
+            replace(spec, dtype=array.dtype.name) if spec.name in scales else spec
+            for spec, array in zip(self.part.outputs, answers[0], strict=True)
+        )
+        raw = {
+            spec.name: Quantization.of(scales[spec.name], np.array(0), spec)
+            for spec in outputs
+            if spec.name in scales
+        }
+        listed = [{}, {}] if self.is_trial else json.loads((results / _LAYOUTS).read_bytes())
+        taken, given = (
+            {name: layout and from_json(layout, Layout) for name, layout in side.items()}
+            for side in listed
+        )
+        for name in raw:
+            if layout := given.get(name):
+                own = shrink(scales[name].reshape(layout.shape))
+                given[name] = replace(layout, scale=own.tolist(), zero_point=0)
+        part = replace(self.part, outputs=outputs, input_layouts=taken, output_layouts=given)
+        return Compilation([*reader.of_build()], part, (), reader.counts(), raw)
+
+    def _reader(self, log: str) -> LogReader:
+        return LogReader(self._nodes, log, self.basis)
+
+    def _remove_dequantize(self, mapper: Mapper) -> None:
+        file, binary = self.results / _QUANTIZED, str(self.results / self.file)
+        mapper.open(file)
+        reals = mapper.simulate(self.feeds[0])
+        quantized = ir.load(file)
         endings = end_in_integers(quantized)
-        ir.save(quantized, results / _QUANTIZED)
-        names = list(dict.fromkeys(name for each in endings if each for name in each.nodes))
-        binary = str(results / _BINARY)
+        ir.save(quantized, file)
+        names = list(dict.fromkeys(name for ending in endings if ending for name in ending.nodes))
         # By name: by type it would also take nodes at the inputs, and change their layout.
         removals = [word for name in names for word in ("-r", name)]
         mapper.command("hb_model_modifier", binary, "-o", binary, *removals)
         removed = self._reader(mapper.log()).removed
         for name in [name for name in names if name not in removed]:
             raise Blocked(name, "hb_model_modifier does not remove the Dequantize here")
-        mapper.open(results / _QUANTIZED)
-        scales = {}
+        mapper.open(file)
+        scales, integers = {}, mapper.simulate(self.feeds[0])
         for spec, ending, raw, real in zip(
-            part.outputs, endings, mapper.simulate(feed), reals, strict=True
+            self.part.outputs, endings, integers, reals, strict=True
         ):
             if ending is not None:
                 if not np.allclose(raw * ending.scales, real, rtol=1e-5, atol=0):
                     raise Blocked(ending.nodes[-1], "its scales do not give back the floats")
                 scales[spec.name] = ending.scales.reshape(spec.static_shape or ())
-        write_npz(results / _SCALES, scales)
+        write_npz(self.results / _SCALES, scales)

@@ -24,7 +24,7 @@ _ATTRIBUTE_FIELDS = {"FLOAT": "f", "INT": "i", "STRING": "s"} | {
 }
 
 
-class Job:
+class HorizonJob:
     def __init__(self) -> None:
         self._sessions: dict[int, Any] = {}
 
@@ -56,7 +56,7 @@ class Job:
         session, feeds = self._sessions[slot], {}
         with np.load(inputs) as archive:
             for place, wanted in enumerate(session.get_inputs()):
-                array = archive[str(place)]
+                array = archive[f"in{place}"]
                 planar = place in frames and list(array.shape[1:]) != list(wanted.shape[1:])
                 feeds[wanted.name] = array.transpose(0, 3, 1, 2) if planar else array
         np.savez(outputs, *session.run_direct(None, feeds))
@@ -111,3 +111,6 @@ def _node(node: Any) -> dict[str, Any]:
 
 def _plain(value: Any) -> object:
     return value.decode() if isinstance(value, bytes) else list(value)
+
+
+JOB = HorizonJob

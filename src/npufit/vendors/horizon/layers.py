@@ -14,7 +14,7 @@ from npufit.runtime.manifest import Manifest, Part
 from npufit.tensors.dump import Recorded
 from npufit.tensors.spec import Array
 from npufit.vendors.horizon.dumps import plain_name
-from npufit.vendors.horizon.simulator import QUANTIZED_MODEL, TENSOR_NAMES, Simulator
+from npufit.vendors.horizon.simulator import QUANTIZED_MODEL, TENSOR_NAMES, HorizonSimulator
 
 
 def dump_layers(
@@ -29,7 +29,7 @@ def dump_layers(
         names = json.loads(manifest.checked_file(folder, part.beside(TENSOR_NAMES)).read_bytes())
     with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
         ir.save(model, file := Path(scratch) / "layers.onnx")
-        with closing(Simulator(environment, file, manifest, part)) as simulator:
+        with closing(HorizonSimulator(environment, file, manifest, part)) as simulator:
             arrays = dict(zip(model.graph.outputs, simulator.run(inputs), strict=True))
     tensors = {name_of(value): arrays[value] for value in made if value in arrays}
     return [Recorded.named(names.get(plain_name(n), n), array) for n, array in tensors.items()]

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
-from npufit.backends.worker import JobDied, JobError
-from npufit.codes import CPU_LAYER, CRASH, NOT_RAW, REFUSAL
-from npufit.graph.lineage import origins
+from npufit.backends.findings import failed, no_layer_table, on_cpu, refused
+from npufit.backends.logs import one_line, without_colours
+from npufit.backends.worker import WorkerDied, WorkerError
+from npufit.codes import NOT_RAW
 from npufit.graph.queries import name_of
-from npufit.results import Finding, Layers
+from npufit.results import Actor, Finding, Layers
 from npufit.vendors.horizon.prepare import number_in
 
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _ROW = re.compile(r"^(\S+) +(BPU|CPU) +(?:id\(\d+\)|--) +(\S+)", re.MULTILINE)
 _ERROR = re.compile(r"^[\d-]+ [\d:,]+ ERROR (?:.*error message: )?(?:ERROR: )?(.*)$", re.MULTILINE)
 _LATENCY = re.compile(r"FPS=\S+ latency = (\d+\.?\d*) us")
@@ -22,14 +22,14 @@ _TRANSPOSED = re.compile(
     r"input (\S+) connects to node .*(?:node will be added|It will be removed)"
     r"|transpose node will be added for input (\S+)"
 )
-NOTHING_ON_BPU = "no node can execute on BPU"
+_NOTHING_ON_BPU = "no node can execute on BPU"
 
 
 class LogReader:
     """`basis` says who spoke, as "hb_mapper 1.2, int8"."""
 
     def __init__(self, nodes: Sequence[ir.Node], log: str, basis: str) -> None:
-        self._nodes, self._log, self._basis = nodes, _COLOUR.sub("", log), basis
+        self._nodes, self._log, self._basis = nodes, without_colours(log), basis
         self.removed = set(_REMOVED.findall(self._log))
         # Inputs that the .bin takes in another layout than the quantized model does.
         self.transposed = sorted({"".join(each) for each in _TRANSPOSED.findall(self._log)})
@@ -61,51 +61,34 @@ class LogReader:
     def of_build(self) -> Iterator[Finding]:
         for name, device, operator in self._rows:
             if device == "CPU":
-                nodes = self._find(name)
-                own = bool(nodes) and nodes[0].op_type == operator
-                what = "it" if own else f"a {operator} layer of its own here"
-                what = what if nodes else f"its {operator} layer {name!r}"
-                message = f"the compiler puts {what} on the CPU ({self._basis})"
-                operator = nodes[0].op_type if nodes else operator
-                yield Finding(
-                    CPU_LAYER, "cpu", origins(*nodes), message, None, operator, "compiler"
-                )
+                yield on_cpu(self._find(name), operator, name, self._basis)
         if not self.has_table:
-            message = (
-                f"the compiler printed no layer table, so placement is unknown ({self._basis})"
-            )
-            yield Finding(CPU_LAYER, "unknown", (), message, source="compiler")
+            yield no_layer_table(self._basis)
 
     def of_transposed(self) -> Finding:
-        nodes = self._find(self.transposed[0])
         message = (
             f"the compiler transposes the input {self.transposed[0]!r} for some of the nodes that "
             f"read it and not for others, so its .bin would be wrong ({self._basis})"
         )
         fix = "give the model this input with 3 or 5 axes, followed by a Reshape"
-        operator = nodes[0].op_type if nodes else None
-        return Finding(REFUSAL, "refused", origins(*nodes), message, fix, operator, "compiler")
+        return refused(self._find(self.transposed[0]), message, fix)
 
     def not_raw(self, name: str, reason: str) -> Finding:
-        nodes = self._find(name)
         message = f"the output cannot be integers: {reason} ({self._basis})"
         fix = "end the model before this node with --outputs, or leave out --raw-outputs"
-        operator = nodes[0].op_type if nodes else None
-        return Finding(NOT_RAW, "refused", origins(*nodes), message, fix, operator, "compiler")
+        return refused(self._find(name), message, fix, code=NOT_RAW)
 
-    def reason(self, failure: JobError | JobDied) -> str:
+    def reason(self, error: WorkerError | WorkerDied) -> str:
         lines = [line for line in _ERROR.findall(self._log) if "Please double check" not in line]
-        return " ".join((lines[0] if lines else str(failure)).split())[:500].rstrip(" .")
+        return one_line(lines[0] if lines else str(error))
 
-    def of_failure(self, failure: JobError | JobDied, actor: str) -> Finding:
-        if isinstance(failure, JobDied):
-            message = f"the {actor} {failure} ({self._basis})"
-            return Finding(CRASH, "refused", (), message, failure.fix, source="compiler")
-        reason = self.reason(failure)
+    def has_nothing_on_bpu(self, error: WorkerError | WorkerDied) -> bool:
+        return isinstance(error, WorkerError) and _NOTHING_ON_BPU in self.reason(error)
+
+    def of_failure(self, error: WorkerError | WorkerDied, actor: Actor) -> Finding:
+        reason = self.reason(error) if isinstance(error, WorkerError) else ""
         lacking = set(re.findall(r"\w+", "".join(_UNSUPPORTED.findall(reason))))
         nodes = [node for node in self._nodes if node.op_type in lacking]
         if not nodes and (number := number_in(reason)) is not None:
             nodes = list(self._nodes[number : number + 1])
-        message = f'the {actor} stops with "{reason}" ({self._basis})'
-        operator = nodes[0].op_type if nodes else None
-        return Finding(REFUSAL, "refused", origins(*nodes), message, None, operator, "compiler")
+        return failed(error, actor, reason, nodes, self._basis)

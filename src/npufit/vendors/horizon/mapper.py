@@ -1,55 +1,42 @@
 """One job in hb_mapper's environment: its commands, and runs of ONNX models of its own."""
 
-import threading
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from npufit.backends.worker import Job
+from npufit.backends.worker import Worker
 from npufit.runtime.manifest import Part, Settings
-from npufit.tensors.archive import read_npz, write_npz
 from npufit.tensors.spec import Array
 
 JOB_SCRIPT = Path(__file__).with_name("job.py")
 _BYTE_ZERO = 128
 
 
-class Mapper:
-    """Its methods raise JobError and JobDied where the toolchain fails."""
-
+class Mapper(Worker):
     def __init__(
         self, python: Path, settings: Settings, part: Part, seconds: float | None = None
     ) -> None:
-        self._job, self._lock = Job(python, JOB_SCRIPT, seconds), threading.Lock()
+        super().__init__(python, JOB_SCRIPT, seconds)
         self._camera, self._frames = settings.compiled_camera, settings.frame_places(part)
-        self.folder, self.log, self.close = self._job.folder, self._job.log, self._job.close
 
     def command(self, *words: str) -> None:
-        self._job.call("command", words=words)
+        self.call("command", words=words)
 
     def program(self, *words: str) -> None:
         """One of the toolchain's programs, in a process of its own."""
-        self._job.call("program", words=words)
+        self.call("program", words=words)
 
     def unpack(self, binary: Path) -> None:
-        self._job.call("unpack", binary=str(binary.absolute()))
+        self.call("unpack", binary=str(binary.absolute()))
 
     def open(self, model: Path, slot: int = 0) -> None:
-        self._job.call("open", model=str(model.absolute()), slot=slot)
+        self.call("open", model=str(model.absolute()), slot=slot)
 
     def simulate(self, inputs: Sequence[Array]) -> list[Array]:
         """Runs the quantized model on the part's inputs."""
         feeds = [self._signed(a) if place in self._frames else a for place, a in enumerate(inputs)]
-        return self.run(feeds, frames=self._frames)
-
-    def run(
-        self, inputs: Sequence[Array], slot: int = 0, frames: Sequence[int] = ()
-    ) -> list[Array]:
-        with self._lock:
-            write_npz(self.folder / "in.npz", {str(i): array for i, array in enumerate(inputs)})
-            self._job.call("simulate", inputs="in.npz", outputs="out.npz", frames=frames, slot=slot)
-            return list(read_npz(self.folder / "out.npz").values())
+        return self.run(feeds, frames=self._frames, slot=0)
 
     def _signed(self, frame: Array) -> Array:
         """The chip does this much before the quantized model starts."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
+from npufit.backends.worker import WorkerError
 from npufit.graph.edit import remove_if_dead
 from npufit.graph.queries import attribute, constant, given, name_of, opset_of, static_shape
 from npufit.tensors.spec import Array
@@ -13,11 +14,11 @@ from npufit.transforms.stripping.moves import replay
 _DEQUANTIZE = "HzDequantize"
 
 
-class Blocked(Exception):
+class Blocked(WorkerError):
     """`name` is of a node in the quantized model."""
 
     def __init__(self, name: str, reason: str) -> None:
-        super().__init__(reason)
+        super().__init__(reason, "Blocked")
         self.name = name
 
 

@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 
 from npufit.backends.binaries import BinaryBackend
-from npufit.backends.worker import JobDied, JobError
+from npufit.backends.logs import without_colours
+from npufit.backends.worker import WorkerDied, WorkerError
 from npufit.errors import NpufitError, choices
 from npufit.runtime.manifest import Settings
 from npufit.vendors.qualcomm.board import soc_model
@@ -12,7 +13,6 @@ from npufit.vendors.qualcomm.recipe import RECIPE
 
 # Those of the provider's options that shape the binary. It ignores one that it does not know.
 _OPTIONS = ("htp_graph_finalization_optimization_mode", "vtcm_mb", "enable_htp_weight_sharing")
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _ERROR = re.compile(r"(?:\[ *ERROR *\]|<E>|:ERROR:) *(.+)")
 _STATUS = re.compile(r"^\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h):\d+ ")
 
@@ -55,9 +55,9 @@ class QnnBackend(BinaryBackend):
     def chip_for_job(self, chip: str) -> str:
         return soc_model(chip)
 
-    def reason(self, error: JobError | JobDied, log: str) -> str:
-        errors = _ERROR.findall(_COLOUR.sub("", log))[:1]
-        return "; ".join([*errors, *[_STATUS.sub("", str(error))] * isinstance(error, JobError)])
+    def reason(self, error: WorkerError | WorkerDied, log: str) -> str:
+        errors = _ERROR.findall(without_colours(log))[:1]
+        return "; ".join([*errors, *[_STATUS.sub("", str(error))] * isinstance(error, WorkerError)])
 
     def reproducer(self, settings: Settings) -> str:
         return _REPRODUCER.format(

@@ -32,7 +32,7 @@ class _Samples:
         return file and dict(np.load(file))  # type: ignore[return-value]
 
 
-class Job:
+class QnnJob:
     def build(
         self,
         folder: str,
@@ -76,7 +76,7 @@ class Job:
         self._outputs = [each["name"] for each in tensors[len(session.get_inputs()) :]]
         Path("tensors.json").write_text(json.dumps(tensors))
 
-    def run(self, inputs: str, outputs: str) -> None:
+    def simulate(self, inputs: str, outputs: str) -> None:
         np.savez(outputs, *self._session.run(self._outputs, dict(np.load(inputs))))
 
 
@@ -172,3 +172,6 @@ def _described(tensor: Any, index: int, scales: dict[str, Any]) -> dict[str, Any
         "scale": scale,
         "zero_point": zero_point,
     }
+
+
+JOB = QnnJob

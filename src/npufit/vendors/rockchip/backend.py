@@ -8,7 +8,8 @@ from pathlib import Path
 
 from npufit.backends import sdk
 from npufit.backends.protocol import Backend, Compilation, Request
-from npufit.backends.worker import reporting, start_early
+from npufit.backends.simulator import reporting
+from npufit.backends.worker import start_early
 from npufit.results import Engine
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part, Settings
 from npufit.tensors.dump import Recorded
@@ -17,7 +18,7 @@ from npufit.tensors.spec import Array
 from npufit.vendors.rockchip.hybrid import METHODS, Hybrid, higher_precision
 from npufit.vendors.rockchip.log import last_words
 from npufit.vendors.rockchip.recipe import RECIPE
-from npufit.vendors.rockchip.simulator import SIMULATOR_MODEL, Simulator, stand_in
+from npufit.vendors.rockchip.simulator import SIMULATOR_MODEL, RknnSimulator, stand_in
 from npufit.vendors.rockchip.toolkit import JOB_SCRIPT, Toolkit
 
 _REPRODUCER = """
@@ -49,24 +50,20 @@ class RknnBackend(Backend):
     def stand_in(self, settings: Settings) -> str | None:
         return stand_in(settings)
 
-    def installed_version(self, wanted: str | None) -> str | None:
-        environment = sdk.find(RECIPE, wanted)
-        return environment.version if environment else None
-
     def prepare(self, wanted: str | None) -> None:
         start_early(sdk.require(RECIPE, wanted).python, JOB_SCRIPT)
 
     def compile(self, request: Request) -> Compilation:
-        from npufit.vendors.rockchip.compiler import compile_model
+        from npufit.vendors.rockchip.compiler import RknnCompiler
 
-        return compile_model(sdk.require(RECIPE, request.settings.toolkit), request)
+        return RknnCompiler(sdk.require(RECIPE, request.settings.toolkit), request).run()
 
-    def simulate(self, folder: Path, manifest: Manifest, part: Part) -> Simulator:
+    def simulate(self, folder: Path, manifest: Manifest, part: Part) -> RknnSimulator:
         environment = sdk.preferring(RECIPE, manifest.toolkit)
         for name in {part.beside(SIMULATOR_MODEL), *manifest.files}:
             if name.startswith(part.beside(f"{SIMULATOR_FOLDER}/")):
                 manifest.checked_file(folder, name)
-        return Simulator(environment, folder / part.beside(SIMULATOR_MODEL), manifest, part)
+        return RknnSimulator(environment, folder / part.beside(SIMULATOR_MODEL), manifest, part)
 
     def dump(
         self, folder: Path, manifest: Manifest, part: Part, inputs: Sequence[Array]

@@ -1,92 +1,91 @@
 """One compilation: the `.rknn` file, the simulator's outputs, and what the log says."""
 
 import json
-import shutil
-import tempfile
-from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 
-from npufit import progress
-from npufit.backends import cache
-from npufit.backends.boundary import NOTHING_TO_COMPILE, calibration_feeds, fit_boundary
-from npufit.backends.protocol import Compilation, Int8Plan, Recording, Request, refusal
-from npufit.backends.sdk import Environment
-from npufit.backends.worker import JobDied, JobError
+from npufit.backends.boundary import calibration_feeds
+from npufit.backends.compiler import Answers, Compiler
+from npufit.backends.protocol import Compilation, Int8Plan, Request, refusal
+from npufit.backends.worker import WorkerDied, WorkerError
 from npufit.codes import NOT_RAW
 from npufit.files import sha256
 from npufit.graph.declined import Declined
 from npufit.graph.io import save_model
-from npufit.graph.queries import given, is_constant, is_quantized, name_of, sole_consumer
-from npufit.runtime.executor import as_raw, part_inputs
+from npufit.graph.queries import given, is_constant, name_of, sole_consumer
+from npufit.results import Actor
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Part, Settings
-from npufit.tensors.archive import read_npz, write_npz
-from npufit.tensors.spec import Array
+from npufit.tensors.raw import Quantization
 from npufit.vendors.rockchip.findings import LogReader
 from npufit.vendors.rockchip.hybrid import METHODS, Hybrid
 from npufit.vendors.rockchip.layouts import with_layouts
 from npufit.vendors.rockchip.raw import raw_part, scales_in
 from npufit.vendors.rockchip.simulator import SIMULATOR_MODEL
-from npufit.vendors.rockchip.toolkit import DATASET, JOB_SCRIPT, Toolkit
+from npufit.vendors.rockchip.toolkit import DATASET, Toolkit
 
-_BINARY, _SCALES, _LOG = "model.rknn", "scales.json", "log.txt"
+_SCALES = "scales.json"
 _SWALLOWED = ("Add", "BatchNormalization", "Clip", "Flatten", "Mul", "Relu", "Reshape", "Transpose")
 
 
-def compile_model(environment: Environment, request: Request) -> Compilation:
-    settings, samples, folder = request.settings, request.samples, request.folder
-    boundary = fit_boundary(request.model)
-    graph = boundary.model.graph
-    if not graph.outputs:
-        return NOTHING_TO_COMPILE
-    part = boundary.part(_BINARY, "rknn", request)
-    (folder / SIMULATOR_FOLDER).mkdir()
-    files = save_model(boundary.model, folder / SIMULATOR_MODEL)
-    feeds = [part_inputs(part, sample) for sample in samples]
-    calibrates = settings.traits.needs_calibration and not is_quantized(graph)
-    dataset = _write_dataset(part, request) if calibrates else []
-    if calibrates:
-        dataset.append(_hybrid(graph, request.plan).write(files[-1]))
-    sources = [sha256(each) for each in (*files, *dataset)]
-    key = cache.key_of([JOB_SCRIPT], feeds, sources, environment.version, settings)
-    cached = request.trial_seconds is None
-    basis = f"rknn-toolkit2 {environment.version}, {settings.precision}"
-    with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
-        results = Path(scratch)
-        if not (cached and cache.fetch(key, results)):
-            if failure := _run_toolkit(environment, request, part, feeds, results, basis):
-                reader = _read_log(graph, results, basis, died=isinstance(failure[0], JobDied))
-                workaround = _without(reader.failed_rule, settings)
-                return Compilation([reader.of_failure(*failure)], workaround=workaround)
-            if cached:
-                cache.store(key, results)
-        reader = _read_log(graph, results, basis)
-        log = (results / _LOG).read_text(encoding="utf-8")
-        raw = [list(read_npz(results / f"{index}.npz").values()) for index in range(len(feeds))]
-        shutil.move(results / _BINARY, folder / _BINARY)
-        table = json.loads((results / _SCALES).read_bytes()) if (results / _SCALES).exists() else {}
-    if len(raw[0]) != len(part.outputs):
-        message = f"the compiler keeps {len(raw[0])} of the {len(part.outputs)} outputs ({basis})"
-        return refusal(message, "leave out the outputs that repeat another with --outputs")
-    if settings.raw_outputs and not calibrates:  # then the file itself has the scales
-        table = scales_in(with_layouts(part, folder / _BINARY, log, (), raw))
-    try:
-        part, scales = raw_part(part, table, raw) if settings.raw_outputs else (part, {})
-    except Declined as declined:
-        return refusal(f"{declined} ({basis})", "end the model earlier with --outputs", NOT_RAW)
-    if cached:
-        part = with_layouts(part, folder / _BINARY, log, settings.frame_places(part), raw)
-    outputs = boundary.results(part, samples, [as_raw(part, each, scales) for each in raw])
-    hashes = [sha256(folder / _BINARY), *sources]
-    recording = Recording(hashes, list(zip(feeds, raw, strict=True)))
-    findings = list(reader.of_build())
-    built = Compilation(findings, part, outputs, reader.counts(), scales, recordings=[recording])
-    return replace(built, compiled_layers=reader.compiled_layers())
+class RknnCompiler(Compiler[Toolkit]):
+    toolchain, engine, file = "rknn-toolkit2", "rknn", "model.rknn"
+
+    def write_sources(self) -> object:
+        self._source = self.request.folder / SIMULATOR_MODEL
+        self._source.parent.mkdir()
+        files = save_model(self.model, self._source)
+        if self.calibrates:
+            files += _write_dataset(self.part, self.request)
+            files.append(_hybrid(self.model.graph, self.request.plan).write(self._source))
+        self._hashes = [*map(sha256, files)]
+        return self._hashes
+
+    def start_worker(self) -> Toolkit:
+        return Toolkit(self.python, self.settings, self.part, self.request.trial_seconds)
+
+    def build(self, worker: Toolkit) -> None:
+        worker.build(self._source)
+        if self.settings.raw_outputs and self.calibrates:
+            with closing(self.start_worker()) as second:
+                second.write_scales(self._source, self.results / _SCALES)
+        worker.export(self.results / self.file)
+
+    def start_simulator(self, worker: Toolkit) -> None:
+        worker.start_simulator()
+
+    def read_failure(
+        self, worker: Toolkit, error: WorkerError | WorkerDied, actor: Actor
+    ) -> Compilation:
+        died = isinstance(error, WorkerDied)
+        reader = LogReader(self.model.graph, worker.log(), self.basis, died=died)
+        workaround = _without(reader.failed_rule, self.settings)
+        return Compilation([reader.of_failure(error, actor)], workaround=workaround)
+
+    def read_results(self, answers: Answers, log: str) -> Compilation:
+        part, binary, scales = self.part, self.results / self.file, dict[str, Quantization]()
+        if (kept := len(answers[0])) != len(part.outputs):
+            message = f"the compiler keeps {kept} of the {len(part.outputs)} outputs ({self.basis})"
+            return refusal(message, "leave out the outputs that repeat another with --outputs")
+        if self.settings.raw_outputs:
+            if self.calibrates:
+                table = json.loads((self.results / _SCALES).read_bytes())
+            else:  # then the file itself has the scales
+                table = scales_in(with_layouts(part, binary, log, (), answers))
+            try:
+                part, scales = raw_part(part, table, answers)
+            except Declined as declined:
+                fix = "end the model earlier with --outputs"
+                return refusal(f"{declined} ({self.basis})", fix, NOT_RAW)
+        if not self.is_trial:
+            part = with_layouts(part, binary, log, self.settings.frame_places(part), answers)
+        reader = LogReader(self.model.graph, log, self.basis)
+        built = Compilation([*reader.of_build()], part, (), reader.counts(), scales)
+        recording = self.recording(answers, "simulator", self._hashes)
+        return replace(built, recordings=[recording], compiled_layers=reader.compiled_layers())
 
 
 def _without(rule: str | None, settings: Settings) -> dict[str, object]:
@@ -122,42 +121,3 @@ def _hybrid(graph: ir.Graph, plan: Int8Plan) -> Hybrid:
         ):
             tensors.append(after.outputs[0])
     return Hybrid(plan.method or METHODS[0], sorted({*map(name_of, tensors)}))
-
-
-def _read_log(graph: ir.Graph, results: Path, basis: str, *, died: bool = False) -> LogReader:
-    return LogReader(graph, (results / _LOG).read_text(encoding="utf-8"), basis, died=died)
-
-
-def _run_toolkit(
-    environment: Environment,
-    request: Request,
-    part: Part,
-    feeds: Sequence[Sequence[Array]],
-    results: Path,
-    basis: str,
-) -> tuple[JobError | JobDied, str] | None:
-    """Fills `results`. Returns the failure, if there is one, and who failed."""
-    progress.step(f"compiling for {request.settings.chip} ({basis})")
-    start = partial(Toolkit, environment.python, request.settings, part, request.trial_seconds)
-    model = request.folder / SIMULATOR_MODEL
-    with closing(start()) as toolkit:
-        actor = "compiler"
-        try:
-            toolkit.build(model)
-            if request.settings.raw_outputs and Hybrid.beside(model):
-                with closing(start()) as second:
-                    second.write_scales(model, results / _SCALES)
-            toolkit.export(results / _BINARY)
-            actor = "simulator"
-            toolkit.start_simulator()
-            for index, feed in enumerate(feeds):
-                progress.step(f"simulating sample {index + 1} of {len(feeds)}")
-                outputs = toolkit.simulate(feed)
-                write_npz(
-                    results / f"{index}.npz", {str(i): each for i, each in enumerate(outputs)}
-                )
-        except (JobError, JobDied) as failure:
-            return failure, actor
-        finally:
-            (results / _LOG).write_text(toolkit.log(), encoding="utf-8")
-    return None

@@ -7,11 +7,12 @@ from functools import cached_property
 
 import onnx_ir as ir
 
-from npufit.backends.worker import JobDied, JobError
-from npufit.codes import CPU_LAYER, CRASH, ERROR_LINE, REFUSAL
+from npufit.backends.findings import failed, no_layer_table, on_cpu, refused
+from npufit.backends.worker import WorkerDied, WorkerError
+from npufit.codes import ERROR_LINE
 from npufit.graph.lineage import origins
 from npufit.graph.queries import given, name_of
-from npufit.results import Finding, Layers
+from npufit.results import Actor, Finding, Layers, Symptom
 from npufit.timings import CompiledLayer
 from npufit.vendors.rockchip import log as logs
 
@@ -67,45 +68,33 @@ class LogReader:
     def of_build(self) -> Iterator[Finding]:
         for line in logs.error_lines(self._log):
             message = f'the compiler logs the error "{line}" ({self._basis})'
-            yield self._refusal(ERROR_LINE, message, logs.suspects("", line))
+            yield refused(
+                self._suspects("", line), message, code=ERROR_LINE, symptom=Symptom.of(line)
+            )
         for layer in self._layers or ():
             if layer.device == "CPU":
-                nodes = _find(self._nodes, layer.name)
-                own = bool(nodes) and nodes[0].op_type == layer.operator
-                what = "it" if own else f"a {layer.operator} layer of its own here"
-                what = what if nodes else f"its {layer.operator} layer {layer.name!r}"
-                sizes = ""
+                nodes, sizes = _find(self._nodes, layer.name), ""
                 if layer.operator == "Reshape" and layer.shapes:
                     sizes = f", from {list(layer.shapes[0])} to {list(layer.shapes[-1])}"
-                message = f"the compiler puts {what} on the CPU{sizes} ({self._basis})"
-                operator = nodes[0].op_type if nodes else layer.operator
-                yield Finding(
-                    CPU_LAYER, "cpu", origins(*nodes), message, None, operator, "compiler"
-                )
+                yield on_cpu(nodes, layer.operator, layer.name, self._basis, sizes)
         if self._layers is None:
-            message = (
-                f"the compiler printed no layer table, so placement is unknown ({self._basis})"
-            )
-            yield Finding(CPU_LAYER, "unknown", (), message, source="compiler")
+            yield no_layer_table(self._basis)
 
-    def of_failure(self, failure: JobError | JobDied, actor: str) -> Finding:
+    def of_failure(self, error: WorkerError | WorkerDied, actor: Actor) -> Finding:
+        if isinstance(error, WorkerDied):
+            reason = "".join(logs.error_lines(self._log)[-1:])
+            rewrite = f", repeating its rewrite {self._looping}" if self._looping else ""
+            rewrite += f", after its rewrite {self._last}" if self._last else ""
+            finding = failed(error, actor, reason, [], self._basis, rewrite)
+        else:
+            reason = logs.last_words(str(error))
+            finding = failed(error, actor, reason, self._suspects(self._log, reason), self._basis)
         option = f"disable_rules=['{self.failed_rule}']"
         fix = f"`npufit build` tries again with {option}, which your own RKNN.config also takes"
-        if isinstance(failure, JobDied):
-            last = "".join(f', after "{line}"' for line in logs.error_lines(self._log)[-1:])
-            last += f", repeating its rewrite {self._looping}" if self._looping else ""
-            last += f", after its rewrite {self._last}" if self._last else ""
-            crash = self._refusal(CRASH, f"the {actor} {failure}{last} ({self._basis})", [])
-            return replace(crash, fix=failure.fix or (fix if self.failed_rule else None))
-        reason = logs.last_words(str(failure))
-        message = f'the {actor} stops with "{reason}" ({self._basis})'
-        finding = self._refusal(REFUSAL, message, logs.suspects(self._log, reason))
-        return replace(finding, fix=fix) if self.failed_rule else finding
+        return replace(finding, fix=finding.fix or fix) if self.failed_rule else finding
 
-    def _refusal(self, code: str, message: str, names: list[str]) -> Finding:
-        nodes = [node for name in names for node in _find(self._nodes, name)]
-        operator = nodes[0].op_type if nodes else None
-        return Finding(code, "refused", origins(*nodes), message, None, operator, "compiler")
+    def _suspects(self, log: str, reason: str) -> list[ir.Node]:
+        return [node for name in logs.suspects(log, reason) for node in _find(self._nodes, name)]
 
 
 def _find(nodes: Mapping[str, list[ir.Node]], name: str) -> list[ir.Node]:

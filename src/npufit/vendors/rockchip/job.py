@@ -35,7 +35,7 @@ class UnknownOption(Exception):
     """The message is the name, then the names that the toolkit takes."""
 
 
-class Job:
+class RknnJob:
     def configure(self, chip: str, options: dict[str, Any]) -> None:
         parameters = inspect.signature(RKNN.config).parameters.values()
         known = [each.name for each in parameters if each.default is not each.empty]
@@ -95,3 +95,6 @@ class Job:
 def _succeed(call: str, status: int | None) -> None:
     if status:
         raise RuntimeError(f"{call} returned {status}")
+
+
+JOB = RknnJob

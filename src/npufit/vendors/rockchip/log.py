@@ -4,7 +4,8 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+from npufit.backends.logs import one_line, without_colours
+
 _TABLE_TITLE = "Network Layer Information Table"
 _ROW = re.compile(
     r"^D RKNN: \[[^]]*\] +\d+ +(?P<operator>\S+) +\S+ +(?P<device>CPU|NPU|GPU) (?P<shapes>.*?)"
@@ -35,7 +36,7 @@ class Layer:
 
 def plain(log: str) -> str:
     """Without colours, and with progress bars on lines of their own."""
-    return _COLOUR.sub("", log).replace("\r", "\n")
+    return without_colours(log).replace("\r", "\n")
 
 
 def layers(log: str) -> list[Layer] | None:
@@ -95,4 +96,4 @@ def last_words(error: str) -> str:
     """The toolkit's exceptions hold whole tracebacks, whose last entry is the reason."""
     text = plain(error).strip()
     frames = list(re.finditer(r'^  File ".*$(\n    .*$)*', text, re.MULTILINE))
-    return " ".join(text[frames[-1].end() if frames else 0 :].split())[:500].rstrip(".")
+    return one_line(text[frames[-1].end() if frames else 0 :])

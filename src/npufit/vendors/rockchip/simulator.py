@@ -1,14 +1,11 @@
 """A bundle on a PC. The toolkit cannot simulate a `.rknn` file, so it rebuilds from `sim/`."""
 
-import weakref
 from collections.abc import Sequence
 from pathlib import Path
 
 from npufit import progress
 from npufit.backends.sdk import Environment
-from npufit.backends.worker import reporting
-from npufit.results import Engine
-from npufit.runtime.executor import Executor
+from npufit.backends.simulator import Simulator
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part, Settings
 from npufit.tensors.dump import Recorded
 from npufit.tensors.spec import Array
@@ -16,7 +13,6 @@ from npufit.vendors.rockchip.log import last_words
 from npufit.vendors.rockchip.toolkit import Toolkit
 
 SIMULATOR_MODEL = f"{SIMULATOR_FOLDER}/model.onnx"
-_NAME = "Rockchip's simulator"
 # These change the exported file, and the simulator runs the graph without them.
 _EXPORT_ONLY = ("remove_weight", "remove_reshape", "dynamic_input")
 
@@ -26,9 +22,7 @@ def stand_in(settings: Settings) -> str | None:
     return f"with {names}, the simulator does not run what is exported" if names else None
 
 
-class Simulator(Executor):
-    engine: Engine = "simulator"
-
+class RknnSimulator(Simulator):
     def __init__(
         self, environment: Environment, model: Path, manifest: Manifest, part: Part
     ) -> None:
@@ -42,18 +36,11 @@ class Simulator(Executor):
             self.notices += (f"the bundle was built with rknn-toolkit2 {manifest.toolkit}",)
         progress.step("rebuilding the model for Rockchip's simulator")
         self._toolkit = Toolkit(environment.python, manifest.settings, part)
-        self._close = weakref.finalize(self, self._toolkit.close)
-        with reporting(_NAME, last_words):
+        super().__init__(self._toolkit, "Rockchip's simulator", last_words)
+        with self.reporting():
             self._toolkit.build(model)
             self._toolkit.start_simulator()
 
-    def close(self) -> None:
-        self._close()
-
-    def run(self, inputs: Sequence[Array], into: Sequence[Array] = ()) -> list[Array]:
-        with reporting(_NAME, last_words):
-            return self._toolkit.simulate(inputs)
-
     def dump(self, inputs: Sequence[Array]) -> list[Recorded]:
-        with reporting(_NAME, last_words):
+        with self.reporting():
             return self._toolkit.dump(inputs)

@@ -1,15 +1,13 @@
 """One model in rknn-toolkit2: built, exported and simulated."""
 
-import threading
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from npufit.backends.worker import Job, JobError
+from npufit.backends.worker import Worker, WorkerError
 from npufit.errors import NpufitError, choices
 from npufit.runtime.manifest import Part, Settings
-from npufit.tensors.archive import read_npz, write_npz
 from npufit.tensors.dump import Recorded
 from npufit.tensors.spec import Array
 from npufit.vendors.rockchip.dumps import read_snapshot
@@ -21,18 +19,13 @@ DATASET = "dataset.txt"
 JOB_SCRIPT = Path(__file__).with_name("job.py")
 
 
-class Toolkit:
-    """Its methods raise JobError and JobDied where the toolkit fails."""
-
+class Toolkit(Worker):
     def __init__(
         self, python: Path, settings: Settings, part: Part, seconds: float | None = None
     ) -> None:
-        self._job = Job(python, JOB_SCRIPT, seconds)
+        super().__init__(python, JOB_SCRIPT, seconds)
         self._settings, self._part = settings, part
         self._frames = settings.frame_places(part)
-        self._lock = threading.Lock()
-        self.log = self._job.log
-        self.close = self._job.close
 
     def build(self, model: Path) -> None:
         hybrid = Hybrid.beside(model)
@@ -41,15 +34,15 @@ class Toolkit:
         if hybrid and hybrid.tensors:
             dtype = higher_precision(self._settings.chip).replace("fp", "float")
             kept = dict.fromkeys(hybrid.tensors, dtype)
-            self._job.call("build_hybrid", model=source, dataset=dataset, kept=kept)
+            self.call("build_hybrid", model=source, dataset=dataset, kept=kept)
         else:
-            self._job.call("build", model=source, dataset=hybrid and dataset)
+            self.call("build", model=source, dataset=hybrid and dataset)
 
     def write_scales(self, model: Path, file: Path) -> None:
         """Of each tensor in an int8 build. It takes the place of `build`."""
         self._configure(Hybrid.beside(model))
         paths = {"model": model, "dataset": model.with_name(DATASET), "file": file}
-        self._job.call("write_scales", **{key: str(path.absolute()) for key, path in paths.items()})
+        self.call("write_scales", **{key: str(path.absolute()) for key, path in paths.items()})
 
     def _normalisation(self) -> dict[str, list[list[float] | None]]:
         camera, places = self._settings.compiled_camera, range(len(self._part.inputs))
@@ -71,12 +64,12 @@ class Toolkit:
                 "original. Use --input-format with --mean and --std."
             )
         try:
-            self._job.call(
+            self.call(
                 "configure",
                 chip=settings.chip,
                 options=method | settings.vendor_options | self._normalisation(),
             )
-        except JobError as error:
+        except WorkerError as error:
             if error.kind == "UnknownOption":
                 name, *known = str(error).split()
                 raise NpufitError(
@@ -89,10 +82,10 @@ class Toolkit:
             ) from error
 
     def export(self, file: Path) -> None:
-        self._job.call("export", file=str(file.absolute()))
+        self.call("export", file=str(file.absolute()))
 
     def start_simulator(self) -> None:
-        self._job.call("start_simulator")
+        self.call("start_simulator")
 
     def _planar(self, inputs: Sequence[Array]) -> list[Array]:
         return [
@@ -104,18 +97,15 @@ class Toolkit:
         """The layers as they are built, fusions and all."""
         names = [f"in{place}.npy" for place in range(len(inputs))]
         for name, array in zip(names, self._planar(inputs), strict=True):
-            np.save(self._job.folder / name, array)
-        self._job.call("analyse", inputs=names, folder="snapshot")
-        return read_snapshot(self._job.folder / "snapshot") or []
+            np.save(self.folder / name, array)
+        self.call("analyse", inputs=names, folder="snapshot")
+        return read_snapshot(self.folder / "snapshot") or []
 
     def simulate(self, inputs: Sequence[Array]) -> list[Array]:
         inputs = self._planar(inputs)
         if self._settings.precision == "fp16":
             inputs = [*map(_as_on_the_chip, inputs)]
-        with self._lock:
-            write_npz(self._job.folder / "in.npz", {str(i): each for i, each in enumerate(inputs)})
-            self._job.call("simulate", inputs="in.npz", outputs="out.npz")
-            return list(read_npz(self._job.folder / "out.npz").values())
+        return self.run(inputs)
 
 
 def _as_on_the_chip(array: Array) -> Array:

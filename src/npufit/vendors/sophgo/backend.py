@@ -8,7 +8,7 @@ import onnx_ir as ir
 from npufit.backends.binaries import BinaryBackend
 from npufit.backends.numbering import Numbering
 from npufit.backends.protocol import Compilation, Request
-from npufit.backends.worker import JobDied, JobError
+from npufit.backends.worker import WorkerDied, WorkerError
 from npufit.errors import NpufitError, choices
 from npufit.graph.lineage import origins
 from npufit.profiles.patterns import PATTERNS
@@ -78,17 +78,16 @@ class SophgoBackend(BinaryBackend):
         floats = _MODES[self.higher_precision(settings.chip, mixing=False)]
         return {"chip": settings.chip, "options": _deploy_options(settings), "floats": floats}
 
-    def reason(self, error: JobError | JobDied, log: str) -> str:
-        if isinstance(error, JobError) and "tpuc-opt" not in str(error):
+    def reason(self, error: WorkerError | WorkerDied, log: str) -> str:
+        if isinstance(error, WorkerError) and "tpuc-opt" not in str(error):
             return f"{error.kind}: {error}"
         said = _ERROR.findall(log) or [f"tpuc-opt: {each}" for each in _CRASH.findall(log)]
-        return next(iter(said), str(error) * isinstance(error, JobError))
+        return next(iter(said), str(error) * isinstance(error, WorkerError))
 
-    def culprits(self, reason: str, log: str, numbering: Numbering) -> list[ir.Node]:
+    def nodes_at_fault(self, reason: str, numbering: Numbering) -> list[ir.Node]:
         lacking = re.findall(r"\w+", "".join(_UNSUPPORTED.findall(reason)))
-        return [each for each in numbering.nodes if each.op_type in lacking] or numbering.find(
-            reason
-        )
+        nodes = [node for node in numbering.nodes if node.op_type in lacking]
+        return nodes or numbering.find(reason)
 
     def reproducer(self, settings: Settings) -> str:
         file, options = self.file_name(settings.chip), " ".join(_deploy_options(settings))

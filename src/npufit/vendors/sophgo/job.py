@@ -31,7 +31,7 @@ _LOW_PRIORITY = 10
 _INTEGERS = ("int8", "uint8", "int16", "uint16")
 
 
-class Job:
+class SophgoJob:
     def build(
         self,
         folder: str,
@@ -93,7 +93,7 @@ class Job:
             "zero_point": scale and int(tensor.qzero_point),
         }
 
-    def run(self, inputs: str, outputs: str) -> None:
+    def simulate(self, inputs: str, outputs: str) -> None:
         arrays = np.load(inputs).values()
         for (_, tensor), array in zip(self._inputs, arrays, strict=True):
             tensor.data[...] = array.reshape(tensor.data.shape)
@@ -144,3 +144,6 @@ def _seconds() -> float | None:
     texts = (each.read_text() for each in Path().glob("compiler_profile_*.txt"))
     times = [float(each) for text in texts for each in re.findall(r"runtime: ([\d.]+)ms", text)]
     return sum(times) / 1e3 or None
+
+
+JOB = SophgoJob
