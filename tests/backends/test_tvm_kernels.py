@@ -1,20 +1,23 @@
 """npufit's own kernels in TVM's library, against onnxruntime on the same graph."""
 
+import json
 import os
 import shutil
 import subprocess
-from dataclasses import replace
+import sys
+from dataclasses import asdict, replace
+from importlib.util import find_spec
 
 import numpy as np
 import onnx
 import pytest
 
 import npufit
-from npufit.backends.tvm.kernels.chains import with_chains
-from npufit.backends.tvm.kernels.compiling import compile_kernels
-from npufit.backends.tvm.machine import Machine, machine_for
+from npufit.backends.tvm.kernels.chains import cut_out_chains
+from npufit.backends.tvm.machine import X86, Machine, machine_for
 from npufit.graph.io import load_model
 from npufit.graph.simplifying.simplify import simplify
+from npufit.runtime.processor import lacking
 
 from dice import Dice
 from graphs import of, run
@@ -22,16 +25,16 @@ from networks import Builder, small_face_net
 
 slow = pytest.mark.slow
 NATIVE = machine_for("cpu", quantized=True)
-# The tiles of other processors, in plain C++ that runs on this one.
-WIDE, NARROW = (Machine({}, (), NATIVE.needs[:1], *each, "exact") for each in ((16, 32), (4, 16)))
+# The tiles of other processors, in code that runs on this one. They multiply in floats.
+WIDE, NARROW = Machine({}, NATIVE.needs[:1], 16, 32), Machine({}, NATIVE.needs[:1], 4, 16)
 
 
 class Layers(Builder):
     """In bytes, every number is a small multiple of a power of two, so that all sums are exact."""
 
-    def __init__(self, seed, in_bytes):
+    def __init__(self, seed, in_bytes, largest=64):
         super().__init__(seed=seed)
-        self.dice, self.in_bytes = Dice(seed), in_bytes
+        self.dice, self.in_bytes, self.largest = Dice(seed), in_bytes, largest
 
     def rounded(self, x, step=1 / 16):
         if not self.in_bytes:
@@ -39,7 +42,8 @@ class Layers(Builder):
         scales = self.constant(step), self.constant(self.dice.number(100, 150), np.uint8)
         return self.op("DequantizeLinear", self.op("QuantizeLinear", x, *scales), *scales)
 
-    def weights_of(self, shape, axis=0, largest=64):
+    def weights_of(self, shape, axis=0, largest=None):
+        largest = largest or self.largest
         count = np.prod(shape) / shape[axis]
         if not self.in_bytes:
             return self.normal(shape, count**-0.5)
@@ -68,7 +72,7 @@ class Layers(Builder):
         ]
         return self.dice.pick(*exact, *[] if self.in_bytes else smooth)()
 
-    def conv(self, x, before, after, largest=64, **window):
+    def conv(self, x, before, after, largest=None, **window):
         shape = after, before // window.get("group", 1), *window.get("kernel_shape", (1, 1))
         bias = [self.numbers(after)] * self.dice.number(0, 1)
         y = self.op("Conv", self.rounded(x), self.weights_of(shape, 0, largest), *bias, **window)
@@ -121,15 +125,14 @@ def branches(seed, in_bytes):
     outputs.append(net.rounded(net.block("x", shape[1])))
     net.op("Neg", "x")
     model = net.model(shape, 17)
-    model.graph.output.extend(each for each in model.graph.value_info if each.name in outputs)
+    model.graph.output.extend(value for value in model.graph.value_info if value.name in outputs)
     return model, {"x": np.float32(net.random.integers(-64, 64, shape) / 32)}
 
 
 def chains_of(path, machine=NATIVE, threads=1):
     model = load_model(path).model
     simplify(model)
-    chains, source = with_chains(model, machine, threads)
-    return chains, source, [each.op_type for each in model.graph]
+    return cut_out_chains(model, machine, threads), [node.op_type for node in model.graph]
 
 
 def assert_equal_in_tvm(path, feeds, folder, threads):
@@ -144,7 +147,9 @@ def assert_equal_in_tvm(path, feeds, folder, threads):
 
 @slow
 @pytest.mark.parametrize("in_bytes", [False, True])
-@pytest.mark.parametrize(("seed", "machine", "threads"), [(0, NATIVE, 1), (1, WIDE, 2)])
+@pytest.mark.parametrize(
+    ("seed", "machine", "threads"), [(0, NATIVE, 2), (1, WIDE, 1), (2, NARROW, 3)]
+)
 def test_random_layers_are_equal(save, tmp_path, monkeypatch, seed, machine, threads, in_bytes):
     monkeypatch.setattr("npufit.backends.tvm.backend.machine_for", lambda *_, **__: machine)
     model, feeds = branches(seed, in_bytes)
@@ -152,9 +157,9 @@ def test_random_layers_are_equal(save, tmp_path, monkeypatch, seed, machine, thr
 
 
 def test_a_depthwise_conv_is_fused_with_its_neighbours(save):
-    chains, _, operators = chains_of(save(small_face_net()))
-    assert "product_depthwise_product" in [each.name for each in chains]
-    assert operators == ["Transpose", *["Chain"] * len(chains), "Transpose", "Reshape"]
+    chains, operators = chains_of(save(small_face_net()))
+    assert "product_depthwise_product" in [chain.kinds for chain in chains]
+    assert operators == ["Transpose", "Transpose", "Reshape"]
 
 
 @pytest.mark.parametrize(
@@ -170,59 +175,61 @@ def test_a_depthwise_conv_is_fused_with_its_neighbours(save):
 )
 def test_what_is_fused_and_what_is_left_to_tvm(save, body, names, left):
     weights = {"p": (16, 16, 1, 1), "d": (16, 1, 3, 3), "e": (16, 1, 1, 1), "g": (16, 8, 1, 1)}
-    chains, _, operators = chains_of(save(of(body, by_column=(8,), **weights)))
-    assert [each.name for each in chains] == names
-    assert {*operators} - {"Chain", "Transpose"} == {*left.split()}
+    chains, operators = chains_of(save(of(body, by_column=(8,), **weights)))
+    assert [chain.kinds for chain in chains] == names
+    assert {*operators} - {"Transpose"} == {*left.split()}
 
 
 @pytest.mark.parametrize(
     ("largest", "sums", "in_bytes"),
-    [(64, "pairs", True), (127, "pairs", False), (127, "exact", True)],
+    [(64, "pairs", True), (127, "pairs", False), (127, "vnni", True)],
 )
 def test_bytes_are_multiplied_unless_their_sums_could_saturate(save, largest, sums, in_bytes):
     net = Layers(0, in_bytes=True)
     net.conv("x", 16, 16, largest)
-    _, source, _ = chains_of(save(net.model([1, 16, 8, 8], 17)), replace(NATIVE, int8=sums))
-    assert ("Sums = Ints" in source) == in_bytes
+    (chain,), _ = chains_of(save(net.model([1, 16, 8, 8], 17)), replace(NATIVE, int8=sums))
+    assert (chain.stages[0].input.dtype == "uint8") == in_bytes
 
 
-MAIN = """#include <stdio.h>
-#include <stdlib.h>
-extern "C" {{
-void* TVMBackendAllocWorkspace(int, int, uint64_t bytes, int, int) {{ return malloc(bytes + 1); }}
-int TVMBackendFreeWorkspace(int, int, void*) {{ return 0; }}
-int TVMBackendParallelLaunch(int (*)(int, Team*, void*), void*, int) {{ return 1; }}
-}}
-int main() {{
-    static char in[{0}], constants[{1}], out[{2}];
-    fread(in, 1, sizeof in, stdin), fread(constants, 1, sizeof constants, stdin);
-    return {3}(3, in, constants, out) || !fwrite(out, sizeof out, 1, stdout);
-}}
-"""
+@slow
+def test_chains_run_between_other_nodes_and_keep_a_nan(save, tmp_path):
+    """With a branch, TVM imports the graph in another form."""
+    body = """a = Conv(x, p) b = Relu(a)
+        first = ReduceMax<keepdims = 0>(x) choice = Cast<to = 9>(first)
+        d = If(choice) <then_branch = t () => (float[1, 16, 8, 8] u) { u = Tanh(b) },
+            else_branch = e () => (float[1, 16, 8, 8] v) { v = Neg(b) }>
+        y = Conv(d, p)"""
+    path = save(of(body, p=(16, 16, 1, 1)))
+    x = np.float32(np.random.default_rng(0).normal(size=(1, 16, 8, 8)))
+    assert_equal_in_tvm(path, {"x": x}, tmp_path / "b", 1)
+    x[0, 3, 2, 5] = np.nan
+    (y,) = npufit.run(tmp_path / "b", {"x": x}).outputs.values()
+    assert np.isnan(y).sum() == np.isnan(y[0, :, 2, 5]).sum() == 16
 
 
 def run_alone(save, folder, machine, seed, *runners):
     """One chain from bytes, in a program of its own and in bands of three rows."""
-    net = Layers(seed, in_bytes=True)
+    net = Layers(seed, in_bytes=True, largest=64 if machine.int8 == "pairs" else 127)
     net.block("x", 12)
-    model, x = net.model([1, 12, 23, 19], 17), net.random.normal(0, 2, (1, 12, 23, 19))
+    model, x = net.model([1, 12, 23, 19], 17), net.random.normal(0, 4, (1, 12, 23, 19))
     model.graph.output.append(onnx.helper.make_tensor_value_info(net.nodes[0].output[0], 2, None))
     wanted, stored = run(path := save(model), {"x": np.float32(x)}).values()
-    (chain,), source, _ = chains_of(path, machine)
-    constants, name = chain.function.constants, chain.function.name
-    source += MAIN.format(stored.nbytes, constants.nbytes, wanted.nbytes, name)
-    made = compile_kernels(source, machine, machine.compiler(), folder / "kernels")
-    subprocess.run([machine.compiler(), "-static", made, "-o", folder / "main"], check=True)
+    script = find_spec("chain_program").origin
+    subprocess.run([sys.executable, script, path, json.dumps(asdict(machine)), folder], check=True)
+    if not runners:
+        pytest.skip(f"it compiles, but this processor lacks {lacking(machine.needs)}")
+    source = stored.transpose(0, 2, 3, 1).tobytes()
+    (folder / "given").write_bytes(source + (folder / "constants").read_bytes())
     for runner in runners:
-        given = stored.transpose(0, 2, 3, 1).tobytes() + constants.tobytes()
-        got = subprocess.check_output([*runner, folder / "main"], input=given)
+        with (folder / "given").open("rb") as given:
+            got = subprocess.check_output([*runner, folder / "main"], stdin=given)
         assert np.array_equal(np.frombuffer(got, np.float32), wanted.transpose(0, 2, 3, 1).ravel())
 
 
 @slow
-@pytest.mark.parametrize(("seed", "machine"), [*enumerate([NATIVE, NATIVE, NATIVE, WIDE, NARROW])])
+@pytest.mark.parametrize(("seed", "machine"), [*enumerate(X86)])
 def test_bands_give_the_whole_images_result(save, tmp_path, seed, machine):
-    run_alone(save, tmp_path, machine, seed, [])
+    run_alone(save, tmp_path, machine, seed, *([] if lacking(machine.needs) else [[]]))
 
 
 @slow
@@ -230,5 +237,5 @@ def test_bands_give_the_whole_images_result(save, tmp_path, seed, machine):
 def test_arm_with_dot_products_and_without(save, tmp_path, seed):
     if not (shutil.which("aarch64-linux-gnu-g++") and shutil.which("qemu-aarch64")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("no Arm compiler or no qemu")
-    cores = (["qemu-aarch64", "-cpu", each] for each in ("cortex-a76", "cortex-a53"))
+    cores = (["qemu-aarch64", "-cpu", core] for core in ("cortex-a76", "cortex-a53"))
     run_alone(save, tmp_path, machine_for("aarch64", quantized=True), seed, *cores)

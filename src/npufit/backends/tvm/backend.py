@@ -33,8 +33,8 @@ from npufit.tensors.spec import Array
 from npufit.timings import LayerTime
 
 _LIBRARY, _STAND_IN = "model.so", f"{SIMULATOR_FOLDER}/{ONNX_PART}"
-_ANOTHER = "use another --engine"
-_SECONDS_BETWEEN_NEWS, _SECONDS_A_SEARCH, _RUNS_TO_PROFILE = 10, 30, 5
+_USE_ANOTHER_ENGINE = "use another --engine"
+_SECONDS_BETWEEN_MESSAGES, _SECONDS_A_SEARCH, _RUNS_TO_PROFILE = 10, 30, 5
 
 
 class TvmBackend(HostBackend):
@@ -54,9 +54,13 @@ class TvmBackend(HostBackend):
             return NOTHING_TO_COMPILE
         folder = request.folder
         part = replace(boundary.part(_LIBRARY, "tvm", request), needs=machine.needs)
-        fix = "use --target cpu, whose ONNX runs on Arm too" if machine.is_foreign else _ANOTHER
+        fix = (
+            "use --target cpu, whose ONNX runs on Arm too"
+            if machine.is_foreign
+            else _USE_ANOTHER_ENGINE
+        )
         for node in boundary.model.graph:
-            if any(static_shape(each) is None for each in given(node.outputs)):
+            if any(static_shape(value) is None for value in given(node.outputs)):
                 message = "a size depends on the data, and npufit's TVM parts have fixed shapes"
                 (finding,) = refusal(message, fix).findings
                 return Compilation([replace(finding, nodes=origins(node))])
@@ -74,7 +78,7 @@ class TvmBackend(HostBackend):
             return refusal(f"TVM {error}", error.fix or fix, CRASH)
         try:
             with closing(open_on_host(twin, part, request.settings)) as engine:
-                arrays = [engine.run(part_inputs(part, each)) for each in request.samples]
+                arrays = [engine.run(part_inputs(part, sample)) for sample in request.samples]
         except NpufitError as error:
             reason = summary(error.__cause__ or error)
             return refusal(f'TVM\'s runtime stops with "{reason}"', fix)
@@ -99,7 +103,7 @@ class TvmBackend(HostBackend):
         times: list[LayerTime] = []
         started = 0.0
 
-        def note(function: object, name: str, before: bool, *_: object) -> int:
+        def record(function: object, name: str, before: bool, *_: object) -> int:
             nonlocal started
             if not before and not name.startswith("vm."):
                 times.append(LayerTime(name, "kernel", time.perf_counter() - started))
@@ -108,22 +112,22 @@ class TvmBackend(HostBackend):
 
         with closing(TvmExecutor(folder / part.file, part, manifest.settings)) as executor:
             executor.run(inputs)
-            executor.machine["set_instrument"](note)
+            executor.machine["set_instrument"](record)
             for _ in range(_RUNS_TO_PROFILE):
                 executor.run(inputs)
         count = len(times) // _RUNS_TO_PROFILE
-        best = (min(times[place::count], key=lambda e: e.seconds) for place in range(count))
-        return [replace(each, name=f"{place}: {each.name}") for place, each in enumerate(best)]
+        best = (min(times[place::count], key=lambda run: run.seconds) for place in range(count))
+        return [replace(run, name=f"{place}: {run.name}") for place, run in enumerate(best)]
 
 
 def _build(files: Sequence[Path], machine: Machine, request: Request, library: Path) -> None:
-    compiler, start = machine.compiler(), time.monotonic()
+    linker, start = machine.linker(), time.monotonic()
     threads = request.settings.threads or os.cpu_count()
     target = {"kind": "llvm", "num-cores": threads, **machine.llvm}
-    own = asdict(replace(machine, parallel=threads != 1))
+    fields = asdict(replace(machine, parallel=threads != 1))
     progress.step("compiling with TVM")
-    settings = {"file": str(files[-1].absolute()), "target": target, "machine": own}
-    settings["compiler"] = compiler
+    settings = {"file": str(files[-1].absolute()), "target": target, "machine": fields}
+    settings["linker"] = linker
     with closing(
         Remote(f"{__package__}.builder", "Builder", request.trial_seconds, **settings)
     ) as builder:
@@ -143,13 +147,13 @@ def _build(files: Sequence[Path], machine: Machine, request: Request, library: P
 def _tune(builder: Remote, records: Path, deadline: float) -> None:
     if earlier := builder.ask("open_records", folder=str(records)):
         progress.step(f"going on from {earlier:,} saved measurements of TVM's kernels")
-    said = time.monotonic()
+    reported = time.monotonic()
     while (now := time.monotonic()) < deadline:
         seconds = builder.ask("step", search=deadline - now > _SECONDS_A_SEARCH)
         if seconds is None:
             break
-        if now - said > _SECONDS_BETWEEN_NEWS:
-            said = now
+        if now - reported > _SECONDS_BETWEEN_MESSAGES:
+            reported = now
             progress.step(
                 f"tuning TVM's kernels: {seconds * 1e3:.3g} ms, {deadline - now:.0f} s left"
             )

@@ -4,7 +4,9 @@ import logging
 import math
 import os
 import shutil
+import sys
 import tempfile
+import types
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,12 +20,15 @@ from tvm.ir.utils import derived_object
 from tvm.s_tir import meta_schedule as ms
 
 from npufit.backends.tvm import lowering
-from npufit.backends.tvm.kernels.chains import with_chains
+from npufit.backends.tvm.kernels.chains import cut_out_chains
 from npufit.backends.tvm.kernels.compiling import compile_kernels
 from npufit.backends.tvm.machine import Machine
 from npufit.backends.tvm.schedules import Tile, scheduled, tiles
 from npufit.graph.io import load_model
 from npufit.graph.simplifying.simplify import simplify
+
+# MetaSchedule would load every GPU's intrinsics, which takes half a minute.
+sys.modules.setdefault("tvm.s_tir.tensor_intrin", types.ModuleType("tensor_intrin"))
 
 _FAILED = 1e9
 _RUNS, _SECONDS_A_KERNEL, _LARGER_THAN_L2 = 40, 0.1, 4 << 20
@@ -38,24 +43,29 @@ class _Kernel:
     # Of each schedule measured, in this run or an earlier one.
     seconds: list[float]
     # The fastest of them, compiled.
-    leader: Any = None
+    fastest: Any = None
 
     @property
-    def share(self) -> float:
+    def total(self) -> float:
         return self.calls * min(self.seconds, default=math.inf)
+
+    @property
+    def searched(self) -> int:
+        """MetaSchedule's trials so far. It is negative while tiles are left to try."""
+        return len(self.seconds) - len(self.tiles)
 
 
 class Builder:
     def __init__(
-        self, file: str, target: dict[str, Any], machine: dict[str, Any], compiler: str
+        self, file: str, target: dict[str, Any], machine: dict[str, Any], linker: str
     ) -> None:
         os.environ.update(TVM_NUM_THREADS=str(target["num-cores"]), TVM_BIND_THREADS="0")
         self._target, self._machine = tvm.target.Target(target), Machine(**machine)
         model = load_model(Path(file)).model
         simplify(model)
-        chains, source = with_chains(model, self._machine, target["num-cores"])
-        self._compiler = compiler
-        self._chains = compile_kernels(source, self._machine, compiler, Path("kernels").absolute())
+        chains = cut_out_chains(model, self._machine, target["num-cores"])
+        self._linker = linker
+        self._objects = compile_kernels(chains, self._machine, Path("kernels").absolute())
         self._module = lowering.fused(model, chains, self._target)
         self._kernels: dict[str, _Kernel] = {}
         self._other_data = np.ones(_LARGER_THAN_L2 // 4, np.int32)
@@ -70,36 +80,35 @@ class Builder:
             self._records = ms.database.JSONDatabase(work_dir=folder)
         for name, (function, calls) in lowering.kernels(self._module).items():
             with suppress(Exception):  # one with a symbolic size
-                if own := tiles(function, self._machine)[:_MOST_TILES]:
+                if choices := tiles(function, self._machine)[:_MOST_TILES]:
                     module = tvm.IRModule({"main": function.with_attr("global_symbol", "main")})
-                    self._kernels[name] = _Kernel(module, calls, own, self._measured(module))
+                    self._kernels[name] = _Kernel(module, calls, choices, self._measured(module))
         return len(self._records)
 
     def _measured(self, module: Any) -> list[float]:
         workload = self._records.commit_workload(module)
-        own = (
-            each
-            for each in self._records.get_all_tuning_records()
-            if each.workload.same_as(workload)
-        )
-        return [float(each.run_secs[0]) if each.run_secs else _FAILED for each in own]
+        records = self._records.get_all_tuning_records()
+        runs = (record.run_secs for record in records if record.workload.same_as(workload))
+        return [float(seconds[0]) if seconds else _FAILED for seconds in runs]
 
     def step(self, *, search: bool) -> float | None:
         """Tries a little more. Returns the kernels' time so far, or None if nothing is left.
 
-        Our tiles come first, and then MetaSchedule's own `search` for the dearest kernels.
+        Our tiles come first, and then MetaSchedule's own `search` for the slowest kernels.
         """
-        kernels = sorted(self._kernels.values(), key=lambda each: -each.share)
-        open_ones = [each for each in kernels if len(each.seconds) < len(each.tiles)]
+        kernels = sorted(self._kernels.values(), key=lambda kernel: -kernel.total)
+        with_tiles = [kernel for kernel in kernels if kernel.searched < 0]
         most = _SEARCH_ROUNDS * _TRIALS_A_ROUND
-        dearest = [e for e in kernels[:_SEARCHED_KERNELS] if len(e.seconds) < len(e.tiles) + most]
-        if open_ones:
-            self._try_tile(max(open_ones, key=lambda each: each.share / (1 + len(each.seconds))))
-        elif dearest and search:
-            self._search(min(dearest, key=lambda each: len(each.seconds) - len(each.tiles)))
+        slowest = [kernel for kernel in kernels[:_SEARCHED_KERNELS] if kernel.searched < most]
+        if with_tiles:
+            self._try_tile(
+                max(with_tiles, key=lambda kernel: kernel.total / (1 + len(kernel.seconds)))
+            )
+        elif slowest and search:
+            self._search(min(slowest, key=lambda kernel: kernel.searched))
         else:
             return None
-        return sum(each.share for each in kernels if each.share < _FAILED)
+        return sum(kernel.total for kernel in kernels if kernel.total < _FAILED)
 
     def _try_tile(self, kernel: _Kernel) -> None:
         schedule, seconds = tvm.s_tir.Schedule(kernel.module), _FAILED
@@ -120,17 +129,17 @@ class Builder:
         """By its ratio to the best so far, in turns, as a machine's speed drifts by the second."""
         random, best = np.random.default_rng(0), min(kernel.seconds, default=_FAILED)
         arguments = [
-            tvm.runtime.tensor(random.random([*map(int, each.shape)]).astype(str(each.dtype)))
-            for each in ms.arg_info.ArgInfo.from_entry_func(module)
+            tvm.runtime.tensor(random.random([*map(int, spec.shape)]).astype(str(spec.dtype)))
+            for spec in ms.arg_info.ArgInfo.from_entry_func(module)
         ]
-        if best < _FAILED and kernel.leader is None:
-            kernel.leader = self._built(self._best_schedule(kernel).mod)
+        if best < _FAILED and kernel.fastest is None:
+            kernel.fastest = self._built(self._best_schedule(kernel).mod)
         new, times = self._built(module), list[list[float]]()
         while len(times) < _RUNS and np.sum(times) < _SECONDS_A_KERNEL:
-            times.append([self._once(each, arguments) for each in (new, kernel.leader or new)])
-        own, leaders = np.transpose(times)
-        seconds = float(best * np.median(own / leaders) if kernel.leader else np.median(own))
-        kernel.leader = new if seconds < best else kernel.leader
+            times.append([self._once(built, arguments) for built in (new, kernel.fastest or new)])
+        newest, fastest = np.transpose(times)
+        seconds = float(best * np.median(newest / fastest) if kernel.fastest else np.median(newest))
+        kernel.fastest = new if seconds < best else kernel.fastest
         return seconds
 
     def _built(self, module: Any) -> Any:
@@ -180,10 +189,10 @@ class Builder:
         tuned = {
             name: self._best_schedule(kernel).mod["main"]
             for name, kernel in self._kernels.items()
-            if kernel.share < _FAILED
+            if kernel.total < _FAILED
         }
         built = lowering.compiled(self._module, tuned, self._machine, self._target)
-        built.export_library(file, cc=self._compiler, addons=[str(self._chains)])
+        built.export_library(file, cc=self._linker, addons=[*map(str, self._objects)])
 
 
 @derived_object
@@ -196,10 +205,10 @@ class _Bench(ms.builder.PyBuilder):  # type: ignore[misc]
         self.seconds: list[float] = []
 
     def build(self, inputs: Sequence[Any]) -> list[Any]:
-        for each in inputs:
+        for candidate in inputs:
             self.seconds.append(_FAILED)
             with suppress(Exception):
-                self.seconds[-1] = self._builder.time(self._kernel, each.mod)
+                self.seconds[-1] = self._builder.time(self._kernel, candidate.mod)
             self._kernel.seconds.append(self.seconds[-1])
         return [ms.builder.BuilderResult(tempfile.mkdtemp() + "/timed", None) for _ in inputs]
 

@@ -1,27 +1,22 @@
 """A model as fused TVM functions, and those as machine code. This runs in a worker."""
 
-import sys
-import types
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from graphlib import TopologicalSorter
+from itertools import islice
 from typing import Any
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 import tvm
-from tvm import relax, te
-from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
+from tvm import relax
+from tvm.relax.frontend.onnx import from_onnx
 
-from npufit.backends.tvm.kernels.chains import CHAIN, Chain
+from npufit.backends.tvm.kernels.chains import Chain
 from npufit.backends.tvm.machine import Machine
 from npufit.backends.tvm.schedules import scheduled, tiles
 from npufit.graph.io import to_proto
-from npufit.graph.queries import opset_of
-
-# MetaSchedule would load every GPU's intrinsics, which takes most of a minute.
-sys.modules.setdefault("tvm.s_tir.tensor_intrin", types.ModuleType("tensor_intrin"))
 
 
 @relax.expr_functor.mutator
@@ -37,49 +32,46 @@ class _ArrangeWeights(relax.PyExprMutator):  # type: ignore[misc]
             return call
         array = source.value.numpy()
         if name == "relax.reshape":
-            return relax.const(array.reshape([int(each) for each in call.ty.shape]))
+            return relax.const(array.reshape([int(size) for size in call.ty.shape]))
         axes = call.attrs.axes
         return relax.const(np.ascontiguousarray(array.transpose(axes and [*map(int, axes)])))
 
 
-class _Importer(ONNXGraphImporter):  # type: ignore[misc]
-    """A chain becomes a call of its C++."""
-
-    def __init__(self, chains: Sequence[Chain]) -> None:
-        super().__init__({}, "float32")
-        self._chains = chains
-
-    def _check_for_unsupported_ops(self, graph: onnx.GraphProto) -> None:
-        others = [each for each in graph.node if each.op_type != CHAIN]
-        super()._check_for_unsupported_ops(types.SimpleNamespace(node=others))
-
-    def _convert_operator(self, op_name: str, inputs: Any, attrs: Any, opset: int) -> Any:
-        if op_name != CHAIN:
-            return super()._convert_operator(op_name, inputs, attrs, opset)
-        chain, (first, *others) = self._chains[attrs["number"]], inputs
-        function = chain.function
-
-        def body(ins: Sequence[Any], outs: Sequence[Any]) -> Any:
-            pointers = [each.data for each in (*ins, *outs)]
-            return tvm.tirx.call_extern("int32", function.name, function.band, *pointers)
-
-        def call(*tensors: Any) -> Any:
-            return te.extern(chain.shape, [*tensors], body, dtype=chain.dtype)
-
-        tensors = first, relax.const(function.constants), *others
-        return self.bb.emit_te(call, *tensors, primfunc_name_hint=chain.name)
+def _with_chains(main: Any, chains: Sequence[Chain]) -> Any:
+    """TVM imports no operator of ours. So a call of each chain closes the gap that it has left."""
+    blocks, parameters = main.body.blocks, main.params[: -len(chains)]
+    bindings = {binding.var: binding for block in blocks for binding in block.bindings}
+    result = main.body.body
+    fields = [*(bindings.pop(result).value if isinstance(result, relax.Var) else result).fields]
+    count = len(fields) - sum(len(chain.tensors) - 2 for chain in chains)
+    outputs, read = fields[:count], iter(fields[count:])
+    for chain, variable in zip(chains, main.params[-len(chains) :], strict=True):
+        constants = relax.const(np.concatenate([stage.constants for stage in chain.stages]))
+        arguments = [*islice(read, len(chain.tensors) - 2), constants]
+        call = relax.call_dps_packed(chain.name, arguments, variable.ty)
+        bindings[variable] = relax.VarBinding(variable, call)
+    result = relax.Tuple(outputs) if count > 1 else outputs[0]
+    output = relax.Var("output", result.ty)
+    bindings[output] = relax.VarBinding(output, result)
+    reads = {name: relax.analysis.free_vars(binding.value) for name, binding in bindings.items()}
+    order = [bindings[name] for name in TopologicalSorter(reads).static_order() if name in bindings]
+    block = type(blocks[0]) if blocks else relax.BindingBlock
+    function = relax.Function(parameters, relax.SeqExpr([block(order)], output), result.ty)
+    return function.with_attr("global_symbol", "main")
 
 
 def fused(model: ir.Model, chains: Sequence[Chain], target: Any) -> Any:
     """Channels last, where the vector lanes run along the channels."""
-    module = _Importer(chains).from_onnx(to_proto(model).graph, opset_of(model))
-    passes = relax.transform
+    module, passes = from_onnx(to_proto(model)), relax.transform
+    if chains:
+        module["main"] = _with_chains(module["main"], chains)
+        module = passes.Normalize()(module)
     with target:
         module = passes.DecomposeOpsForInference()(module)
         with suppress(Exception):  # some operators have no other layout
             module = passes.ConvertLayout({"relax.nn.conv2d": ["NHWC", "HWIO"]})(module)
         module["main"] = _ArrangeWeights(module).visit_expr(module["main"])
-        for each in (
+        for transform in (
             passes.CanonicalizeBindings(),
             passes.DeadCodeElimination(),
             passes.LegalizeOps(),
@@ -89,7 +81,7 @@ def fused(model: ir.Model, chains: Sequence[Chain], target: Any) -> Any:
             passes.FuseTIR(),
             passes.DeadCodeElimination(),
         ):
-            module = each(module)
+            module = transform(module)
     return module
 
 
@@ -102,11 +94,11 @@ def kernels(module: Any) -> dict[str, tuple[Any, int]]:
             calls[expression.name_hint] += 1
 
     relax.analysis.post_order_visit(module["main"], visit)
-    functions = {name.name_hint: each for name, each in module.functions.items()}
+    functions = {name.name_hint: function for name, function in module.functions.items()}
     return {
-        name: (each, calls[name] or 1)
-        for name, each in sorted(functions.items())
-        if isinstance(each, tvm.tirx.PrimFunc)
+        name: (function, calls[name] or 1)
+        for name, function in sorted(functions.items())
+        if isinstance(function, tvm.tirx.PrimFunc)
     }
 
 

@@ -30,12 +30,12 @@ def _blocks(schedule: Schedule) -> list[Any]:
 
 
 def _extents(schedule: Schedule, block: Any, *, reducing: bool) -> list[int]:
-    own = schedule.get(block).iter_vars
-    return [int(each.dom.extent) for each in own if (each.iter_type == _REDUCES) == reducing]
+    axes = schedule.get(block).iter_vars
+    return [int(axis.dom.extent) for axis in axes if (axis.iter_type == _REDUCES) == reducing]
 
 
 def _sum_block(schedule: Schedule) -> Any:
-    sums = [each for each in _blocks(schedule) if _extents(schedule, each, reducing=True)]
+    sums = [block for block in _blocks(schedule) if _extents(schedule, block, reducing=True)]
     return (
         sums[0] if len(sums) == 1 and len(_extents(schedule, sums[0], reducing=False)) > 1 else None
     )
@@ -46,7 +46,7 @@ def _is_padding(schedule: Schedule, block: Any) -> bool:
 
 
 def _divisors(number: int, most: int) -> list[int]:
-    return [each for each in range(1, min(number, most) + 1) if number % each == 0]
+    return [divisor for divisor in range(1, min(number, most) + 1) if number % divisor == 0]
 
 
 def tiles(function: Any, machine: Machine) -> list[Tile]:
@@ -56,10 +56,10 @@ def tiles(function: Any, machine: Machine) -> list[Tile]:
         return []
     *_, height, width = _extents(schedule, block, reducing=False)
     widths = _divisors(width, 4 * machine.lanes)
-    widths = [each for each in widths if each % machine.lanes == 0] or widths[-1:]
-    pads = any(_is_padding(schedule, each) for each in schedule.get_producers(block))
+    widths = [columns for columns in widths if columns % machine.lanes == 0] or widths[-1:]
+    pads = any(_is_padding(schedule, producer) for producer in schedule.get_producers(block))
 
-    def loads_a_product(tile: Tile) -> tuple[float, bool]:
+    def loads_per_product(tile: Tile) -> tuple[float, bool]:
         vectors = -(-tile.columns // machine.lanes)
         spills = vectors * (tile.rows + 1) + 1 > machine.registers
         return (vectors + tile.rows) / (vectors * tile.rows) + 0.3 * spills, tile.columns_outside
@@ -70,10 +70,10 @@ def tiles(function: Any, machine: Machine) -> list[Tile]:
         (False, True),
         ("row", "never", "whole")[: 1 + 2 * pads],
     )
-    fitting = (Tile(*each) for each in product(*choices))
+    candidates = (Tile(*choice) for choice in product(*choices))
     room = machine.registers * machine.lanes
     return sorted(
-        (each for each in fitting if each.rows * each.columns <= room), key=loads_a_product
+        (tile for tile in candidates if tile.rows * tile.columns <= room), key=loads_per_product
     )
 
 
@@ -81,15 +81,15 @@ def scheduled(function: Any, machine: Machine, tile: Tile | None) -> Schedule:
     schedule = Schedule(function)
     if tile:
         _tile(schedule, machine, tile)
-    elif not any(_extents(schedule, each, reducing=True) for each in _blocks(schedule)):
+    elif not any(_extents(schedule, block, reducing=True) for block in _blocks(schedule)):
         for block in filter(schedule.get_consumers, _blocks(schedule)):
             schedule.compute_inline(block)
         for block in _blocks(schedule):
-            _spread(schedule, block, machine, parallel=machine.parallel)
+            _vectorize(schedule, block, machine, parallel=machine.parallel)
     return schedule
 
 
-def _spread(schedule: Schedule, block: Any, machine: Machine, *, parallel: bool) -> None:
+def _vectorize(schedule: Schedule, block: Any, machine: Machine, *, parallel: bool) -> None:
     if loops := schedule.get_loops(block):
         lanes = _divisors(int(schedule.get(loops[-1]).extent), machine.lanes)[-1]
         outer, inner = schedule.split(loops[-1], [None, lanes])
@@ -100,15 +100,15 @@ def _spread(schedule: Schedule, block: Any, machine: Machine, *, parallel: bool)
 
 def _tile(schedule: Schedule, machine: Machine, tile: Tile) -> None:
     block, blocks = _sum_block(schedule), _blocks(schedule)
-    place = [schedule.get(each) for each in blocks].index(schedule.get(block))
+    place = [schedule.get(other) for other in blocks].index(schedule.get(block))
     before, after, padded = blocks[:place], blocks[place + 1 :], []
-    for each in before:
-        if tile.padding != "never" and _is_padding(schedule, each):
-            padded.append(each)
+    for producer in before:
+        if tile.padding != "never" and _is_padding(schedule, producer):
+            padded.append(producer)
         else:
-            schedule.compute_inline(each)
-    for each in after[:-1]:
-        schedule.compute_inline(each)
+            schedule.compute_inline(producer)
+    for consumer in after[:-1]:
+        schedule.compute_inline(consumer)
     last = after[-1] if after else schedule.cache_write(block, 0, "global")
     sums, loops = _extents(schedule, block, reducing=True), schedule.get_loops(block)
     *batch, height, width = loops[: -len(sums)]
@@ -119,14 +119,14 @@ def _tile(schedule: Schedule, machine: Machine, tile: Tile) -> None:
     schedule.reorder(*outer, *reductions, rows, columns)
     schedule.reverse_compute_at(last, outer[-1], preserve_unit_loops=True)
     lead = schedule.fuse(*outer[:-2]) if outer[:-2] else outer[0]
-    for each in padded:
+    for copy in padded:
         if tile.padding == "row":
-            schedule.compute_at(each, lead, preserve_unit_loops=True)
-        _spread(schedule, each, machine, parallel=machine.parallel and tile.padding == "whole")
+            schedule.compute_at(copy, lead, preserve_unit_loops=True)
+        _vectorize(schedule, copy, machine, parallel=machine.parallel and tile.padding == "whole")
     if machine.parallel:
         schedule.parallel(lead)
-    for each in (block, last):
-        *_, first, second = schedule.get_loops(each)
+    for tiled in (block, last):
+        *_, first, second = schedule.get_loops(tiled)
         schedule.unroll(first)
         schedule.vectorize(second)
     if sums[-1] <= _MOST_UNROLLED:  # a depthwise window, or one of an image's colours

@@ -1,27 +1,65 @@
-"""The chains' C++ as an object file."""
+"""The chains and their stages as object files."""
 
-import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
+
+import tvm
+from tvm.script.ir_builder import IRBuilder
+from tvm.tirx import transform
+from tvm.tirx.script import builder as T
 
 from npufit.backends import cache
+from npufit.backends.tvm.kernels.bands import asks_for_dot_products, chain_function
+from npufit.backends.tvm.kernels.chains import Chain, symbol
+from npufit.backends.tvm.kernels.kernel import Kernel
+from npufit.backends.tvm.kernels.product import product
+from npufit.backends.tvm.kernels.stages import Stage
+from npufit.backends.tvm.kernels.windows import depthwise, patches
 from npufit.backends.tvm.machine import Machine
 
-# A chain's rows are reached from where row 0 would be, and bytes are read as words.
-_FLAGS = ("-std=c++17", "-O2", "-ffp-contract=fast", "-fno-strict-aliasing", "-fwrapv", "-fPIC")
-_HEADERS = Path(__file__).parent
+_KERNELS = {"product": product, "depthwise": depthwise, "maximum": depthwise, "patches": patches}
 
 
-def compile_kernels(source: str, machine: Machine, compiler: str, folder: Path) -> Path:
-    """The source holds no weights or scales, so the tries of an int8 search share one compile."""
-    command = [compiler, *_FLAGS, *machine.flags, f"-DLANES={machine.lanes}", "-w"]
-    key = cache.key_of(sorted(_HEADERS.glob("*.h")), [], source, command)
-    made = folder / "kernels.o"
+def compile_kernels(chains: Sequence[Chain], machine: Machine, folder: Path) -> list[Path]:
+    """The code holds no weights or scales, so the tries of an int8 search share one compile."""
+    unlike = {chain.name: chain for chain in chains}
+    key = cache.key_of([], [], [*unlike], machine, tvm.__version__)
     folder.mkdir()
-    if not cache.fetch(key, folder):
-        command += ["-I", str(_HEADERS), "-x", "c++", "-c", "-", "-o", str(made)]
-        done = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
-        if done.returncode:
-            errors = [each for each in done.stderr.splitlines() if "error" in each]
-            raise RuntimeError(f"{compiler} cannot compile the kernels: {' '.join(errors[:1])}")
+    if chains and not cache.fetch(key, folder):
+        functions = {
+            name: partial(chain_function, chain, machine) for name, chain in unlike.items()
+        }
+        packing = transform.MakePackedAPI(), transform.LowerTVMBuiltin()
+        compile_functions(functions, machine, folder / "chains.o", *packing)
+        # Apart from their callers: TVM tells LLVM that two functions' pointers never overlap.
+        stages = [*dict.fromkeys(stage for chain in chains for stage in chain.stages)]
+        _compile_stages(stages, machine, folder / "stages.o")
+        if twice := [stage for stage in stages if asks_for_dot_products(stage, machine)]:
+            _compile_stages(twice, machine.with_dot_products(), folder / "dot_products.o")
         cache.store(key, folder)
-    return made
+    return sorted(folder.glob("*.o"))
+
+
+def _compile_stages(stages: Sequence[Stage], machine: Machine, file: Path) -> None:
+    def body(stage: Stage) -> None:
+        _KERNELS[stage.kind](Kernel(stage, machine))
+
+    functions = {symbol(stage.kind, stage, machine.int8): partial(body, stage) for stage in stages}
+    compile_functions(functions, machine, file)
+
+
+def compile_functions(
+    bodies: Mapping[str, Callable[[], None]], machine: Machine, file: Path, *passes: Any
+) -> None:
+    """The loops are as they should be. TVM's usual passes would only take several times as long."""
+    module, target = tvm.IRModule(), tvm.target.Target({"kind": "llvm", **machine.llvm})
+    for name, body in bodies.items():
+        with IRBuilder() as builder, T.prim_func(s_tir=True):
+            T.func_attr({"global_symbol": name, "tirx.noalias": True})
+            body()
+        module[name] = builder.get()
+    first = transform.BindTarget(target.with_host(target)), transform.UnrollLoop()
+    module = tvm.transform.Sequential([*first, *passes, transform.LowerIntrin()])(module)
+    tvm.target.codegen.build_module(module, target).write_to_file(str(file))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import prod
+from typing import Any, Literal
 
 import numpy as np
 import onnx_ir as ir
@@ -28,9 +29,13 @@ class Window:
     """Each pair is down and across. The padding is that before the image."""
 
     size: tuple[int, ...] = (1, 1)
-    steps: tuple[int, ...] = (1, 1)
-    gaps: tuple[int, ...] = (1, 1)
+    strides: tuple[int, ...] = (1, 1)
+    dilations: tuple[int, ...] = (1, 1)
     padding: tuple[int, ...] = (0, 0)
+
+    def span(self, outputs: Any, axis: int) -> Any:
+        """The rows or columns of the padded input that so many of the output read."""
+        return (outputs - 1) * self.strides[axis] + (self.size[axis] - 1) * self.dilations[axis] + 1
 
 
 @dataclass(frozen=True)
@@ -43,15 +48,17 @@ class Layer:
     # By the window's row, column and input channel; then by output channel. None for a MaxPool.
     weights: Array | None
     epilogue: Epilogue
-    is_depthwise: bool = False
-    # C++ for what a depthwise layer makes of each `value` that it reads.
-    start: str = "value"
+    kind: Literal["product", "depthwise", "maximum"] = "product"
     # The byte that stands for zero.
     zero: float = 0
 
     @property
     def output(self) -> ir.Value:
         return self.nodes[-1].outputs[0]
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.kind != "product"
 
     @property
     def is_image(self) -> bool:
@@ -71,8 +78,8 @@ def find_layers(graph: ir.Graph, machine: Machine) -> Iterator[Layer]:
         with suppress(Declined):
             layer = _layer(node, machine)
             after = followers(node.outputs[0], layer.epilogue.axis, places, taken)
-            for each in after:
-                layer.epilogue.add(each)
+            for follower in after:
+                layer.epilogue.add(follower)
             taken.update(after)
             yield replace(layer, nodes=[node, *after])
 
@@ -100,16 +107,16 @@ def _layer(node: ir.Node, machine: Machine) -> Layer:
         return _depthwise(node, window, _matrix(node, weights), bias, epilogue)
     with suppress(Declined):
         return _in_bytes(node, window, bias, epilogue, machine)
-    epilogue.row(bias)
-    epilogue.define(result, "sums")
+    epilogue.add_row(bias)
+    epilogue.results[result] = epilogue.step("sums")
     return Layer([node], x, window, _matrix(node, weights), epilogue)
 
 
 def _window(node: ir.Node, size: tuple[int, ...]) -> Window:
     if not size:
         return Window()
-    steps, gaps, pads = geometry(node, size)
-    return Window(size, tuple(steps), tuple(gaps), tuple(pads[:2]))
+    strides, dilations, pads = geometry(node, size)
+    return Window(size, tuple(strides), tuple(dilations), tuple(pads[:2]))
 
 
 def _matrix(node: ir.Node, weights: Array) -> Array:
@@ -133,14 +140,15 @@ def _depthwise(
 ) -> Layer:
     """Always in floats, as its few products for each value would not pay for packing bytes."""
     need(window.size[1] <= _WIDEST_WINDOW, "its window is too wide")
-    epilogue.row(first)
-    epilogue.define(node.outputs[0], "sums")
-    layer = Layer([node], given(node.inputs)[0], window, weights, epilogue, is_depthwise=True)
-    if (stored := bytes_of(layer.input)) is None:
-        return layer
-    source, scale, zero = stored
-    start = f"(value - {epilogue.row(zero)}) * {epilogue.row(scale)}"
-    return replace(layer, input=source, start=start)
+    epilogue.add_row(first)
+    epilogue.results[node.outputs[0]] = epilogue.step("sums")
+    source = given(node.inputs)[0]
+    if stored := bytes_of(source):
+        source, scale, zero = stored
+        epilogue.add_row(zero)
+        epilogue.add_row(scale)
+    kind: Literal["maximum", "depthwise"] = "maximum" if weights is None else "depthwise"
+    return Layer([node], source, window, weights, epilogue, kind)
 
 
 def _in_bytes(
@@ -149,17 +157,17 @@ def _in_bytes(
     stored, source = bytes_of(given(node.inputs)[0]), made_by(node.inputs[1], "DequantizeLinear")
     if not (stored and source and machine.int8):
         raise Declined("it is in floats")
-    (x, scale, zero), (integers, steps) = stored, map(need_constant, source.inputs[:2])
+    (x, scale, zero), (integers, scales) = stored, map(need_constant, source.inputs[:2])
     zeros, axis = constant(input_at(source, 2)), attribute(source, "axis", 1) % integers.ndim
     need(integers.dtype == np.int8 and not np.any(zeros), "its weights have a zero point")
-    need(steps.size == 1 or (steps.ndim == 1 and axis == channel_axis(node)), "other scales")
+    need(scales.size == 1 or (scales.ndim == 1 and axis == channel_axis(node)), "other scales")
     weights = _matrix(node, integers)
     weights = np.pad(weights, [(0, -len(weights) % 4), (0, 0)])
     pairs = np.abs(weights[::2].astype(np.int16) + weights[1::2]).max()
     need(len(weights) <= _LONGEST_SUM, "a sum would overflow")
-    need(machine.int8 == "exact" or pairs <= LARGEST_PAIR, "a sum would saturate")
+    need(machine.int8 != "pairs" or pairs <= LARGEST_PAIR, "a sum would saturate")
     offset = (128 if machine.is_arm else 0) - int(zero)
     epilogue.table.append(offset * weights.sum(axis=0, dtype=np.int32))
-    gain = epilogue.row(scale * steps.ravel())
-    epilogue.define(node.outputs[0], f"reals(sums) * {gain} + {epilogue.row(bias)}")
+    operands = epilogue.step("sums"), epilogue.row(scale * scales.ravel()), epilogue.row(bias)
+    epilogue.results[node.outputs[0]] = epilogue.step("scaled sums", *operands)
     return Layer([node], x, window, weights, epilogue, zero=zero)
