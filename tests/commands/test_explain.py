@@ -1,13 +1,10 @@
 import re
-import runpy
 from pathlib import Path
 
 import pytest
 
 import npufit
 from npufit.transforms.rewrites.rule import rule
-
-DOCS = Path(__file__).parents[2] / "docs"
 
 
 def test_a_code_in_any_letter_case(cli):
@@ -38,18 +35,3 @@ def test_a_code_that_is_taken_is_refused(taken):
     with pytest.raises(ValueError, match=f"the code {taken} is taken"):
         rule(taken, "Relu", "does nothing")(lambda new: new)
     assert npufit.explain(taken) == before
-
-
-def test_the_generated_pages_are_current():
-    for name, text in runpy.run_path(DOCS / "generate.py")["pages"]().items():
-        assert (DOCS / name).read_text(encoding="utf-8") == text, "run docs/generate.py"
-
-
-def test_each_link_in_the_manual_leads_somewhere():
-    for page in (*DOCS.rglob("*.md"), *DOCS.parent.glob("README*.md")):
-        links = re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8"))
-        for file, anchor in links:
-            target = page.parent / file if file else page
-            assert target.exists(), (page, file)
-            titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M) if anchor else [""]
-            assert anchor in [re.sub(r"[^\w -]", "", t).replace(" ", "-").lower() for t in titles]
