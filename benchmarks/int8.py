@@ -33,7 +33,8 @@ from timing import in_turns, peak
 
 import npufit
 from npufit.graph.work import count_operations
-from npufit.job.job import Job, Options
+from npufit.job.job import Job
+from npufit.options import Options
 
 
 class Photographs:
@@ -172,7 +173,7 @@ def main():
             runs[label] = make(source, scratch / f"{number}.onnx", task)
         most = peak(scratch, precision="int8")
         times = in_turns({label: partial(run, task.tests[0]) for label, run in runs.items()}, 60)
-    job = Job(source, "cpu", Options(inputs=task.calibration, precision="int8"))
+    job = Job(source, "cpu", Options().updated(inputs=task.calibration, precision="int8"))
     operations, originals = count_operations(job.source.simplified.graph), None
     best = min(times["fp32, onnxruntime"], times["fp32, OpenVINO"])
     print(f"{task.measure} on {len(task.tests)} samples; int8 peak: {most / 1e9:.0f} GOP/s")

@@ -23,6 +23,7 @@ from npufit.backends.protocol import Request
 from npufit.graph.io import load_model, save_model
 from npufit.graph.session import Runner
 from npufit.job.target import choose_target
+from npufit.options import TargetOptions
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--target", default="rk3588")
@@ -32,7 +33,7 @@ parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("--tools", type=lambda text: text.split(","))
 parser.add_argument("--verbose", action="store_true")
 options = parser.parse_args()
-target = choose_target(options.target, None, options.precision)
+target = choose_target(options.target, TargetOptions(precision=options.precision))
 target.require_compiler()
 
 

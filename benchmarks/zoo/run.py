@@ -23,6 +23,7 @@ def alone(path, options, scratch, simplified):
     from npufit.graph.opsets.convert import convert
     from npufit.graph.queries import opset_of
     from npufit.job.target import choose_target
+    from npufit.options import Options
 
     model = onnx.load(path)
     if simplified:
@@ -30,7 +31,7 @@ def alone(path, options, scratch, simplified):
 
         model = onnxsim.simplify(model)[0]
     model = ir.from_proto(onnx.shape_inference.infer_shapes(model, data_prop=True))
-    newest = newest_opset(choose_target(options["target"], None, options["precision"]))
+    newest = newest_opset(choose_target(options["target"], Options.of(options).target))
     if opset_of(model) > newest:
         model, _ = convert(model, newest)
     ir.save(model, path := scratch / path.name)

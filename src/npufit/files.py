@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import fnmatch
 import hashlib
 import io
 import json
@@ -102,3 +103,12 @@ def sha256(*paths: Path) -> str:
             while block := file.read(1 << 20):
                 digest.update(block)
     return digest.hexdigest()
+
+
+def files_in(folder: Path) -> list[str]:
+    files = (path for path in folder.rglob("*") if not path.is_dir())
+    return sorted(path.relative_to(folder).as_posix() for path in files)
+
+
+def file_hashes(folder: Path, pattern: str = "*") -> dict[str, str]:
+    return {name: sha256(folder / name) for name in fnmatch.filter(files_in(folder), pattern)}

@@ -10,7 +10,6 @@ import npufit
 from npufit import budget
 from npufit.backends.worker import time_limit
 from npufit.building import repairs
-from npufit.building.search import repair
 from npufit.building.search.builder import Builder
 from npufit.building.search.quantizer import Quantizer
 
@@ -152,14 +151,13 @@ def test_a_hang_earns_no_larger_budget(network, each_try, tmp_path, monkeypatch)
 def test_a_new_repair_is_one_file(network, tmp_path, monkeypatch):
     (tmp_path / "own_repair.py").write_text(
         "from dataclasses import replace\n"
-        "from npufit.building.search.repair import Repair\n"
+        "from npufit.building.search.search import Repair\n"
         "def propose(search, trial):\n"
         "    options = {'session.disable_prepacking': '1'}\n"
         "    yield 'my way', replace(trial.plan, vendor_options=options)\n"
         "REPAIR = Repair(5, propose)\n"
     )
     monkeypatch.setattr(repairs, "__path__", [*repairs.__path__, str(tmp_path)])
-    monkeypatch.setattr("npufit.building.search.search.all_repairs", repair.all_repairs.__wrapped__)
     bundle = npufit.build(network[0], "cpu", tmp_path / "b").bundle
     assert "session.disable_prepacking" in (bundle / "manifest.json").read_text()
 

@@ -55,7 +55,7 @@ def test_a_faster_candidate_with_other_answers_loses(save, tmp_path, monkeypatch
         "npufit.runtime.openvino_executor.OpenvinoExecutor.run", lambda _, x, into: into
     )
     times = {"openvino": 1.0, "onnxruntime": 2.0}
-    monkeypatch.setattr(Tuner, "_turn", lambda _, runner: times[runner.entry.engine])
+    monkeypatch.setattr(Tuner, "_turn", lambda _, runner: times[runner.engine.name])
     result = npufit.build(save(small_face_net()), "cpu", tmp_path / "b", tune=2, threads=1)
     assert outcomes(result)["openvino", "untouched"].outcome == "its answers differ"
     assert npufit.verify(result.bundle).comparisons[0].engine == "onnxruntime"
@@ -68,7 +68,7 @@ def test_a_faster_candidate_with_other_answers_loses(save, tmp_path, monkeypatch
 )
 def test_ctrl_c_writes_the_best_so_far(save, tmp_path, monkeypatch, step, calls, engine):
     times, count = {"openvino": 1.0, "onnxruntime": 1.1}, itertools.count()
-    monkeypatch.setattr(Tuner, "_turn", lambda _, runner: times[runner.entry.engine])
+    monkeypatch.setattr(Tuner, "_turn", lambda _, runner: times[runner.engine.name])
     usual = getattr(Tuner, step)
 
     def interrupted(*arguments):
@@ -312,7 +312,7 @@ def test_diff_takes_a_step_of_a_quantized_model_for_rounding(save, tmp_path):
 def test_a_loser_keeps_its_own_time_when_the_machine_slows_down(save, tmp_path, monkeypatch):
     pace, check = [1.0], Tuner._check_against_untouched
     times = {"openvino, untouched": 1.0, "openvino, PRelu rewritten": 1.6}
-    monkeypatch.setattr(Tuner, "_turn", lambda _, e: pace[-1] * times.get(e.entry.label, 2.0))
+    monkeypatch.setattr(Tuner, "_turn", lambda _, e: pace[-1] * times.get(e.engine.label, 2.0))
     monkeypatch.setattr(Tuner, "_check_against_untouched", lambda *e: pace.append(5) or check(*e))
     tried = outcomes(npufit.build(save(small_face_net()), "cpu", tmp_path / "b", tune=9.5))
     ratio = tried["openvino", "PRelu rewritten"].seconds / tried["openvino", "untouched"].seconds
@@ -329,7 +329,7 @@ def attention(guard):
 @pytest.mark.parametrize("disabled", [[], ["NF579", "NF580"]])
 @pytest.mark.parametrize("guard", ["n = IsNaN(p) g = Where(n, zero, p)", "g = Relu(p)"])
 def test_attention_races_without_its_check_for_nan(save, tmp_path, monkeypatch, guard, disabled):
-    monkeypatch.setattr(Tuner, "_turn", lambda _, runner: 1 / len(runner.entry.form))
+    monkeypatch.setattr(Tuner, "_turn", lambda _, runner: 1 / len(runner.engine.form))
     path, fires = save(attention(guard)), "IsNaN" in guard and not disabled
     result = npufit.build(path, "cpu", tmp_path / "b", tune=9.5, disable_rules=disabled)
     assert (("openvino", "plain attention") in outcomes(result)) == fires

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import npufit
-from npufit.building import steps as building
+from npufit.building.bundle import publishing
 from npufit.building.search import builder
 from npufit.graph.io import load_model
 
@@ -43,13 +43,13 @@ def swapped(monkeypatch):
     """Puts another file in a part's place, between the compile and the last comparison."""
 
     def swapped(file):
-        finish = building.finish
+        finish = publishing.finish
 
         def with_the_other(folder, *rest):
             shutil.copy(file, folder / file.name)
             return finish(folder, *rest)
 
-        monkeypatch.setattr(building, "finish", with_the_other)
+        monkeypatch.setattr(publishing, "finish", with_the_other)
 
     return swapped
 

@@ -48,7 +48,7 @@ def test_an_interrupted_build_leaves_nothing(cli, save, tmp_path, monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("npufit.building.steps.publish", interrupt)
+    monkeypatch.setattr("npufit.building.bundle.publishing.publish", interrupt)
     path = save(small_net())
     assert cli("build", path, "--target", "cpu", "-o", tmp_path / "b").status == 130
     assert list(tmp_path.iterdir()) == [path]

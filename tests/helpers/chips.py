@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from npufit.backends.protocol import get_backend
-from npufit.building.bundle.simulating import execute
+from npufit.backends.simulating import execute
 from npufit.files import sha256
 from npufit.runtime.manifest import MANIFEST, read_manifest
 

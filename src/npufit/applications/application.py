@@ -12,11 +12,7 @@ from npufit.job.job import Job
 from npufit.reference.reference import Reference
 from npufit.results import Finding
 from npufit.runtime.manifest import Manifest
-from npufit.runtime.program import State
-from npufit.tensors.archive import write_npz
 from npufit.tensors.sizes import labels, merged
-
-_FIRST_STATE = "state.npz"
 
 
 class Application:
@@ -36,11 +32,17 @@ class Application:
         """Of the jobs, for the user. They complete "for ...", and a lone job needs none."""
         return labels([specs_of(job.source.as_given.graph.inputs) for job in self.jobs])
 
+    def run_original(self) -> None:
+        for job in self.jobs:
+            job.run_original()
+
     def references(self) -> dict[str, Reference]:
         """What the written bundle is compared with, in the original's names and shapes."""
-        return {
-            name: job.whole_reference for name, job in zip(self.names(), self.jobs, strict=True)
-        }
+        return {name: job.reference for name, job in zip(self.names(), self.jobs, strict=True)}
+
+    def around(self, job: Job) -> "Application | None":
+        """This application with that job alone, if single calls cannot show how precise it is."""
+        return None
 
     def calls(self) -> list[float]:
         """How often each job's entry runs beside the others, for the share of the operations."""
@@ -53,23 +55,13 @@ class Application:
     def notices(self) -> list[str]:
         if hint := max_length_hint(self.source.simplified.graph):
             return [f"input {hint}"]
-        options = "" if self.jobs[0].options.state else state_options(self.source.simplified.graph)
+        given = self.jobs[0].options.model.state
+        options = "" if given else state_options(self.source.simplified.graph)
         hint = f"if this model runs step by step, {options} verifies it over many steps"
         return [hint] if options else []
 
     def program(self, manifest: Manifest, folder: Path) -> Manifest:
         """`manifest` has an entry for each job. This adds how they are called, and its files."""
-        entries, state = manifest.entries, self.jobs[0].options.state or {}
-        first = self.jobs[0].whole_reference.samples[0]
-        initial = {name: first[name] for name in state if first[name].any()}
-        if initial:
-            write_npz(folder / _FIRST_STATE, initial)
-        return replace(
-            manifest,
-            inputs=merged([each.inputs for each in entries]),
-            outputs=merged([each.outputs for each in entries]),
-            state=tuple(
-                State(name, result, _FIRST_STATE if name in initial else None)
-                for name, result in state.items()
-            ),
-        )
+        inputs = merged([entry.inputs for entry in manifest.entries])
+        outputs = merged([entry.outputs for entry in manifest.entries])
+        return replace(manifest, inputs=inputs, outputs=outputs)

@@ -1,39 +1,41 @@
 """Which kind of application the options and the model ask for."""
 
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
 
 from npufit.applications.application import Application
 from npufit.applications.decoders.application import DecoderApplication
-from npufit.applications.shapes import ShapesApplication, sets_of
+from npufit.applications.shapes import ShapesApplication
+from npufit.applications.state import StateApplication
 from npufit.applications.windows.open_lengths import OpenLengths
-from npufit.arguments import Model, SeveralShapes
+from npufit.arguments import Model, Shapes
 from npufit.errors import NpufitError
 from npufit.files import StrPath
 from npufit.graph.shapes import OpenSizes
 from npufit.importing.sizes import SeveralSizes
-from npufit.job.job import Job, Options
+from npufit.job.job import Job
+from npufit.options import Options
 
 # These options work on one static call.
 _FOR_ONE_CALL = ("raw_outputs", "input_format", "tune", "labels", "expected")
 
 
 def choose_application(
-    model: Model, target: StrPath, options: Options, shapes: SeveralShapes, scratch: Path
+    model: Model, target: StrPath, options: Options, sets: Sequence[Shapes], scratch: Path
 ) -> Application:
-    """`scratch` is for derived models, and lasts as long as the build."""
-    sets = sets_of(shapes)
-    if options.max_length is not None:
+    """`sets` are the user's shapes. `scratch` is for derived models, and lasts for the build."""
+    state = options.model.state
+    if options.model.max_length is not None:
         require_no_option_for_one_call(options, "--max-length")
         if sets[1:]:
             raise NpufitError("--max-length takes one shape for each input. Give one --shape each.")
         return DecoderApplication(model, target, options, sets[0], scratch)
-    if options.state:
+    if state:
         require_no_option_for_one_call(options, "--state")
     lengths, job = OpenLengths(model, target, options, sets, scratch), None
     try:
         if not sets[1:]:
-            job = Job(model, target, replace(options, shapes=sets[0]), bundles=True)
+            job = Job(model, target, options.updated(shapes=sets[0]), bundles=True)
     except SeveralSizes as found:
         sets = [{**sets[0], **each} for each in found.sets]
     except OpenSizes as error:
@@ -48,11 +50,11 @@ def choose_application(
         require_no_option_for_one_call(options, "several shapes")
     application = Application([job]) if job else ShapesApplication(model, target, options, sets)
     application.jobs[0].notices += lengths.notices
-    return application
+    return StateApplication(application, state) if state else application
 
 
 def require_no_option_for_one_call(options: Options, kind: str) -> None:
     for name in _FOR_ONE_CALL:
-        if getattr(options, name) not in (None, False):
+        if options.keywords()[name] not in (None, False):
             option = "--" + name.replace("_", "-")
             raise NpufitError(f"{option} does not work with {kind}. Leave out one of the two.")

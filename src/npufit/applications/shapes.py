@@ -13,7 +13,8 @@ from npufit.arguments import Model, SeveralShapes, Shapes
 from npufit.errors import NpufitError
 from npufit.files import StrPath
 from npufit.graph.queries import specs_of
-from npufit.job.job import Job, Options
+from npufit.job.job import Job
+from npufit.options import Options
 from npufit.reference.samples import sample_specs
 from npufit.runtime.manifest import Manifest
 from npufit.tensors.samples import has_pictures, read_samples
@@ -41,9 +42,9 @@ class ShapesApplication(Application):
     def __init__(
         self, model: Model, target: StrPath, options: Options, sets: Sequence[Shapes]
     ) -> None:
-        jobs = [Job(model, target, replace(options, shapes=each), bundles=True) for each in sets]
+        jobs = [Job(model, target, options.updated(shapes=own), bundles=True) for own in sets]
         super().__init__(jobs)
-        inputs, state = jobs[0].options.inputs, options.state or {}
+        inputs, state = jobs[0].options.reference.inputs, options.model.state or {}
         entries = [specs_of(job.source.simplified.graph.inputs) for job in jobs]
         for spec in merged(entries):
             if spec.name in state and spec.static_shape is None:
@@ -59,8 +60,8 @@ class ShapesApplication(Application):
             length = padding and padding.length_of(sample)
             whole = padding.padded(sample, length) if padding and length else sample
             samples[choose_entry(entries, whole)].append(whole)
-        self.jobs = [job.with_inputs(own or None) for job, own in zip(jobs, samples, strict=True)]
-        for name, own in zip(self.names(), samples, strict=True):
+        for job, name, own in zip(jobs, self.names(), samples, strict=True):
+            job.options = job.options.updated(inputs=own or None)
             if not own and jobs[0].traits.needs_calibration:
                 raise NpufitError(
                     f"int8 needs samples of each shape. Add some of {name} to --inputs."

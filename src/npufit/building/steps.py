@@ -1,83 +1,62 @@
-"""The steps of a build, in order."""
+"""The steps of a build, in order: import, reference, search, bundle."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from npufit import progress
 from npufit.applications.application import Application
-from npufit.building.bundle.bundling import publish, require_replaceable
-from npufit.building.bundle.finishing import finish, with_metrics
-from npufit.building.bundle.outcome import outcome
-from npufit.building.bundle.pieces import Piece, gathered, piece_of
-from npufit.building.bundle.streaming import over_many_steps
-from npufit.building.compiler.taps import errors_by_depth
+from npufit.applications.choose import choose_application
+from npufit.applications.shapes import sets_of
+from npufit.arguments import Model, SeveralShapes
+from npufit.building.bundle.bundling import require_replaceable
+from npufit.building.bundle.pieces import Piece, piece_of
+from npufit.building.bundle.publishing import add_errors_by_depth, write_bundle
+from npufit.building.bundle.streaming import StreamBuilder
+from npufit.building.repairs import all_repairs
+from npufit.building.search.builder import Builder
 from npufit.building.search.search import Search
 from npufit.building.search.summary import int8_summary
-from npufit.building.speed.optimising import fully_optimised
-from npufit.building.speed.speeding import compiles_before_racing, fastest, races, require_tunable
-from npufit.files import staging
-from npufit.report.page import write_page
+from npufit.building.speed.tuning import require_tunable
+from npufit.files import StrPath, staging
+from npufit.options import Options
 from npufit.results import BuildResult
-from npufit.runtime.manifest import REPORT
 
 
-def run_build(application: Application, bundle: Path) -> BuildResult:
-    source, jobs = application.source, application.jobs
-    for job in jobs:
+def run_build(
+    model: Model, target: StrPath, options: Options, shapes: SeveralShapes, bundle: Path
+) -> tuple[BuildResult, Application]:
+    with TemporaryDirectory(prefix="npufit-") as scratch:
+        application = choose_application(model, target, options, sets_of(shapes), Path(scratch))
+        _require_buildable(application, bundle)
+        with staging(bundle.resolve()) as stage:
+            application.run_original()
+            pieces, search = _search(application, stage)
+            result = write_bundle(application, pieces, stage, bundle, hurry=search.interrupted)
+            search.raise_if_interrupted(result.bundle or result.report)
+            add_errors_by_depth(application, pieces[0], result)
+    return result, application
+
+
+def _require_buildable(application: Application, bundle: Path) -> None:
+    for job in application.jobs:
         require_tunable(job)
         if job.compiles:
             job.require_scales()
     require_replaceable(bundle, application.files)
-    with staging(bundle.resolve()) as stage:
-        truth = jobs[0].truth
-        search, pieces, result = _search(application, stage, bundle)
-        folder, best = pieces[0].folder, pieces[0].best
-        if folder and result.ok:
-            result = finish(folder, application, pieces, result)
-        if folder and result.ok:
-            result = (
-                with_metrics(folder, truth, result) if truth and not search.interrupted else result
-            )
-            write_page(folder / REPORT, result, source)
-            publish(folder, bundle.resolve())
-            _failure_page(bundle).unlink(missing_ok=True)
-        else:
-            result = _failed(result, bundle)
-            write_page(result.report, result, source)
-        search.raise_if_interrupted(result.bundle or result.report)
-        plots = best.judgement if jobs[0].source is source else None
-        if plots and (errors := errors_by_depth(jobs[0], plots, best.target)):
-            write_page(result.report, result, source, errors)
-    return result
 
 
-def _search(
-    application: Application, stage: Path, bundle: Path
-) -> tuple[Search, Sequence[Piece], BuildResult]:
+def _search(application: Application, stage: Path) -> tuple[list[Piece], Search]:
     """Each job's best build, up to the first that does not work, and the last of the searches."""
-    pieces, int8 = list[Piece](), None
+    pieces = []
     for number, (name, job) in enumerate(zip(application.names(), application.jobs, strict=True)):
         if name:
             progress.announce(f"building for {name}")
-        scratch = stage / f"job-{number}"
-        search = Search(job, scratch, compiles=compiles_before_racing(job), review=over_many_steps)
-        best = fully_optimised(search, search.best())
-        best, tuning = fastest(search, best, scratch / "race") if races(job) else (best, None)
-        pieces.append(piece_of(job, best, scratch))
-        int8 = int8 or int8_summary(search, best)
+        scratch, around = stage / f"job-{number}", application.around(job)
+        builder = StreamBuilder(around, scratch) if around else Builder(job, scratch)
+        search = Search(builder, all_repairs())
+        best = search.run()
+        pieces.append(replace(piece_of(job, best, scratch), int8=int8_summary(search, best)))
         if search.interrupted or not best.works:
             break
-    whole = gathered(pieces, stage / "bundle") if application.jobs[1:] else pieces
-    return search, whole, outcome(application, whole, bundle, int8, tuning)
-
-
-def _failure_page(bundle: Path) -> Path:
-    return bundle.with_name(f"{bundle.name}.{REPORT}")
-
-
-def _failed(result: BuildResult, bundle: Path) -> BuildResult:
-    notices = result.notices
-    if bundle.exists() and any(bundle.iterdir()):
-        notices += (f"{bundle} still holds an earlier build",)
-    return replace(result, bundle=None, report=_failure_page(bundle), notices=notices)
+    return pieces, search

@@ -5,7 +5,7 @@ import os
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -15,15 +15,17 @@ from npufit import progress
 from npufit.analysis.random_samples import seeded_samples
 from npufit.arguments import Shapes
 from npufit.backends.protocol import get_backend
-from npufit.backends.remote import Remote
+from npufit.backends.simulating import simulate
 from npufit.backends.worker import WorkerDied, WorkerError
 from npufit.building.bundle.originals import original_of
-from npufit.building.bundle.simulating import simulate
-from npufit.building.speed.entries import UNTOUCHED, Entry, installed_engines
+from npufit.building.search.engines import UNTOUCHED, EngineBuild, EngineChoice, installed_engines
+from npufit.building.speed.stopwatch import SECONDS_A_TURN, Stopwatch, take_turns
 from npufit.errors import NpufitError, summary
 from npufit.files import StrPath
 from npufit.importing.source import open_source
 from npufit.job.target import choose_target
+from npufit.options import Options
+from npufit.profiles.load import load_profile
 from npufit.reference.original import Original
 from npufit.reference.samples import real_samples
 from npufit.remote.boards.board import connected
@@ -31,16 +33,15 @@ from npufit.runtime.executor import part_inputs
 from npufit.runtime.loaded import LoadedModel, require_threads, runs_here
 from npufit.runtime.manifest import MANIFEST, Manifest, read_manifest
 from npufit.runtime.stored_sample import read_sample
-from npufit.tensors.archive import write_npz
 from npufit.tensors.samples import Inputs, read_samples
 from npufit.tensors.spec import Sample
 from npufit.timings import Bench, BenchResult, LayerTime
 
-_SECONDS_A_TURN, _FEWEST_TURNS = 0.1, 2
+_FEWEST_TURNS = 2
 _OF_ONE_TOKEN = "the time of a bundle with --max-length is that of one token"
 
 
-@dataclass
+@dataclass(eq=False)
 class _Row:
     name: str
     engine: str
@@ -48,8 +49,7 @@ class _Row:
     sample: Sample
     # Why it has no times.
     note: str | None = None
-    remote: Remote | None = None
-    first: float | None = None
+    stopwatch: Stopwatch | None = None
     times: list[float] = field(default_factory=list)
 
 
@@ -68,6 +68,7 @@ def bench(
     A bundle's original joins it if that lies beside it or in the working folder.
     With `on`, the bundles are timed on that board.
     """
+    options = Options.of(locals())
     require_threads(threads)
     if not 0 < seconds < math.inf:
         raise NpufitError(f"--seconds is {seconds}. Give a number such as 3.")
@@ -96,21 +97,17 @@ def bench(
     if bundles and threads is None:
         threads = read_manifest(bundles[0]).settings.threads
     with ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="npufit-")))
         for path in originals:
-            folder = Path(tempfile.mkdtemp(dir=scratch))
-            rows += _of_model(
-                path, inputs, shapes, engine, threads, folder, [e.sample for e in rows]
-            )
-        for number, row in enumerate(rows):
-            _start(row, scratch / f"{number}.npz", threads)
-            stack.callback(row.remote.close) if row.remote else None
-        _take_turns([each for each in rows if each.remote], seconds)
+            samples = [row.sample for row in rows]
+            rows += _of_model(path, options.updated(threads=threads), samples, stack)
+        for row in rows:
+            _start(row, threads, stack)
+        _time_in_turns([row for row in rows if row.stopwatch], seconds)
         results = tuple(map(_result, rows))
         timed = [row for row in rows if row.times]
         layers = _layers(timed[0], threads) if timed else []
     for path in () if timed else originals:  # no engine runs it, and this says why
-        Original(open_source(path, choose_target("cpu", None, None).profile, shapes, None))
+        Original(open_source(path, load_profile("cpu"), options))
     if layers:
         notices.append(f"the layers are those of {timed[0].name} in {timed[0].engine}")
     notices.append(f"threads: {threads or 'all'}; the load time includes importing the engine")
@@ -146,18 +143,12 @@ def _on_board(
 
 
 def _of_model(
-    path: Path,
-    inputs: Inputs | None,
-    shapes: Shapes | None,
-    engine: str | None,
-    threads: int | None,
-    scratch: Path,
-    samples: Sequence[Sample],
+    path: Path, options: Options, samples: Sequence[Sample], stack: ExitStack
 ) -> Iterator[_Row]:
     """It runs on the first of `samples` that it takes, if it has no `inputs`."""
-    target = choose_target("cpu", None, None, threads, engine=engine)
+    target, inputs = choose_target("cpu", options.target), options.reference.inputs
     target.require_compiler(optional=False)
-    source = open_source(path, target.profile, shapes, None, inputs=inputs)
+    source = open_source(path, target.profile, options)
     graph = source.simplified.graph
     fitting = [each for each in samples if {*each} == {value.name for value in graph.inputs}]
     sample = (
@@ -167,52 +158,47 @@ def _of_model(
     )
     for name in installed_engines(target):
         progress.step(f"preparing {source.name} for {name}")
-        model, folder = source.as_given, scratch / name
+        model = source.as_given
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="npufit-")))
         if get_backend(name).needs_static_shapes:
             pinned = {key: array.shape for key, array in sample.items()}
-            model = open_source(path, target.profile, pinned, None).simplified
-        entry = Entry(name, UNTOUCHED, model)
-        built = entry.build(target, folder)
-        if built.part:
-            entry.manifest(target, folder, built).write(folder)
+            model = open_source(path, target.profile, Options().updated(shapes=pinned)).simplified
+        build = EngineBuild(model, EngineChoice(name, UNTOUCHED).target(target), folder)
+        if (built := build.compile()).part:
+            stack.enter_context(build.as_bundle())
         yield _Row(
             source.name, name, folder, sample, None if built.part else built.findings[0].message
         )
 
 
-def _start(row: _Row, file: Path, threads: int | None) -> None:
+def _start(row: _Row, threads: int | None, stack: ExitStack) -> None:
     if row.note:
         return
     progress.step(f"loading {row.name} ({row.engine})")
-    write_npz(file, row.sample)
-    place = {"folder": str(row.folder.absolute()), "sample": str(file)}
     try:
-        row.remote = Remote(
-            "npufit.building.speed.candidate", "Candidate", None, **place, threads=threads
-        )
-        (row.first,) = row.remote.ask("times", seconds=0)
+        row.stopwatch = stack.enter_context(closing(Stopwatch(row.folder, row.sample, threads)))
     except (WorkerError, WorkerDied) as error:
         row.note = f"it does not run: {summary(error)}"
-        row.remote = row.remote.close() if row.remote else None
 
 
-def _take_turns(rows: Sequence[_Row], seconds: float) -> None:
+def _time_in_turns(rows: Sequence[_Row], seconds: float) -> None:
+    def turn(row: _Row) -> None:
+        assert row.stopwatch is not None
+        times = row.stopwatch.ask("times", seconds=min(SECONDS_A_TURN, seconds))
+        row.times += times[1:] or times  # the first finds the caches full of another's data
+        row.stopwatch.ask("rest")
+
     progress.step("timing them in turns")
-    end, turns = time.monotonic() + seconds * len(rows), 0
-    while rows and (turns < _FEWEST_TURNS or time.monotonic() < end):
-        turns += 1
-        for row in rows:
-            assert row.remote is not None
-            times = row.remote.ask("times", seconds=min(_SECONDS_A_TURN, seconds))
-            row.times += times[1:] or times  # the first finds the caches full of another's data
-            row.remote.ask("rest")
+    end, number = time.monotonic() + seconds * len(rows), 0
+    while rows and (number < _FEWEST_TURNS or time.monotonic() < end):
+        take_turns(rows, turn, number := number + 1)
 
 
 def _result(row: _Row) -> Bench:
-    if row.remote is None:
+    if (watch := row.stopwatch) is None:
         return Bench(row.name, row.engine, note=row.note)
-    load, peak = row.remote.ask("load_seconds"), row.remote.ask("peak_bytes")
-    return _timed(row, load, row.first, row.times, peak)
+    load, peak = watch.ask("load_seconds"), watch.ask("peak_bytes")
+    return _timed(row, load, watch.first_seconds, row.times, peak)
 
 
 def _timed(row: _Row, load: float, first: float | None, times: list[float], peak: int) -> Bench:

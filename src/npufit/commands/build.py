@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from npufit.arguments import Constants, Model, Place, SeveralShapes, Tasks
@@ -66,14 +65,12 @@ def build(
     if earlier := record.read():
         return earlier
     # Importing ONNX alone takes longer than finding that nothing has changed.
-    from npufit.applications.choose import choose_application
     from npufit.building.steps import run_build
-    from npufit.job.job import Options
+    from npufit.options import Options
 
-    with Budget(budget).running() as clock, TemporaryDirectory(prefix="npufit-") as scratch:
-        options = Options.among(arguments | {"shapes": None})
-        application = choose_application(model, target, options, shapes or {}, Path(scratch))
-        result = run_build(application, Path(output))
+    with Budget(budget).running() as clock:
+        options = Options.of(arguments | {"shapes": None})
+        result, application = run_build(model, target, options, shapes or {}, Path(output))
     if result.verified and application.source.original and clock.is_ample:
         record.write(result, application.source.files, application.jobs[0].target.profile.backend)
     return result

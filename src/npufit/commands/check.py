@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 
@@ -19,16 +19,18 @@ from npufit.building.search.fitting import newest_opset, start_conversion
 from npufit.building.search.replaced import with_replaced
 from npufit.files import StrPath, require_file_output
 from npufit.graph.queries import opset_of, static_shape
-from npufit.importing.source import Source, open_source
+from npufit.importing.source import Source
+from npufit.job.job import Job
 from npufit.job.target import Target, choose_target
+from npufit.options import Options
 from npufit.profiles.load import shipped_precisions, usable_profiles
 from npufit.profiles.overflow import amplifies
 from npufit.reference.reference import Reference, make_reference
 from npufit.reference.samples import real_samples
 from npufit.results import AllTargetsResult, CheckResult, Finding, fits
-from npufit.tensors.camera import Numbers, PictureOptions
-from npufit.tensors.samples import Inputs, sample_files
-from npufit.transforms.rewrites.driver import Driver, Permissions, permissions
+from npufit.tensors.camera import Numbers
+from npufit.tensors.samples import Inputs
+from npufit.transforms.rewrites.driver import Driver
 from npufit.transforms.rewrites.rules import all_rules
 
 
@@ -57,32 +59,25 @@ def check(
     The profile foretells it. With `compiler`, the real one builds the file and runs the samples.
     The target "all" stands for each shipped NPU, and gives their results as `targets`.
     """
+    options = Options.of(locals()).updated(compiler=False)
     everywhere = os.fspath(target).lower() == "all"
-    names = _npus(precision) if everywhere else [target]
-    chosen = [choose_target(name, toolkit, precision, opset=opset) for name in names]
-    allowed = permissions(disable_rules, approximate=False)
+    names: Sequence[StrPath] = _npus(precision) if everywhere else [target]
+    targets = {name: choose_target(name, options.target) for name in names}
     if everywhere and compiler:
-        chosen = [each for each in chosen if each.installed or not each.profile.caveat]
-    for each in chosen if compiler else ():
-        each.require_compiler()
-    pictures = PictureOptions(mean, std, channel_order)
-    source = open_source(model, chosen[0].profile, shapes, outputs, pictures, inputs, constants)
+        targets = {n: own for n, own in targets.items() if own.installed or not own.profile.caveat}
+    chosen = [*targets.values()]
+    for own in chosen if compiler else ():
+        own.require_compiler()
+    job = Job(model, next(iter(targets)), options)  # all NPUs take the same import
     if report:
-        protected = [*source.files, *sample_files(inputs), Path(target)]
-        require_file_output(Path(report), protected, "--report")
-
-    @cache
-    def reference(precision: str) -> Reference:
-        return make_reference(source, inputs, tolerance, precision, task=task)
-
-    results = [
-        _check(source, each, allowed, inputs, reference, compiler=compiler) for each in chosen
-    ]
+        require_file_output(Path(report), job.files, "--report")
+    reference = cache(partial(make_reference, job.source, options.reference))
+    results = [_check(job, own, reference, compiler=compiler) for own in chosen]
     result = _together(chosen, results) if everywhere else results[0]
     if report:
         from npufit.report.page import write_page  # a plain check does without its imports
 
-        write_page(Path(report), result, source)
+        write_page(Path(report), result, job.source)
     return result
 
 
@@ -102,17 +97,12 @@ def _npus(precision: str | None) -> list[str]:
 
 
 def _check(
-    source: Source,
-    target: Target,
-    allowed: Permissions,
-    inputs: Inputs | None,
-    reference: Callable[[str], Reference],
-    *,
-    compiler: bool,
+    job: Job, target: Target, reference: Callable[[str], Reference], *, compiler: bool
 ) -> CheckResult:
+    source = job.source
     notices = [*target.notices, *source.notices]
     try:
-        findings = _predict_findings(source, target, allowed, inputs)
+        findings = _predict_findings(job, target)
     except Exception:
         reference(target.settings.precision)  # a damaged model is at fault, if it does not run
         raise
@@ -136,9 +126,8 @@ def _check(
     )
 
 
-def _predict_findings(
-    source: Source, target: Target, allowed: Permissions, inputs: Inputs | None
-) -> list[Finding]:
+def _predict_findings(job: Job, target: Target) -> list[Finding]:
+    source, allowed, inputs = job.source, job.allowed, job.options.reference.inputs
     own, newest = opset_of(source.simplified), newest_opset(target)
     conversion, findings = start_conversion(source.simplified, target), []
     model, fp16 = conversion.model, target.settings.traits.has_fp16_range

@@ -16,7 +16,8 @@ from npufit.diagnose.layerwise import compare_layers
 from npufit.errors import NpufitError
 from npufit.files import StrPath, require_file_output
 from npufit.graph.queries import name_of
-from npufit.job.job import Job, Options
+from npufit.job.job import Job
+from npufit.options import Options
 from npufit.precisions import PRECISIONS
 from npufit.report.page import write_page
 from npufit.results import DiffResult
@@ -52,7 +53,7 @@ def diff(
 
     With `target` in its place, the model is built as it stands and run in the simulator.
     """
-    options = replace(Options.among(locals()), compiler=False)
+    options = Options.of(locals()).updated(compiler=False)
     if (other is None) == (target is None):
         raise NpufitError("diff takes either OTHER (a model, a bundle or a dump) or --target.")
     if other is not None and (toolkit or opset or vendor_options):
@@ -78,7 +79,7 @@ def diff(
             raise NpufitError(f"--precision is {precision!r}. Give one of {', '.join(PRECISIONS)}.")
         if not path.exists():
             raise NpufitError(f"{path} does not exist. Give a model, a bundle or a dump folder.")
-        job = Job(model, "cpu", replace(options, precision=None))
+        job = Job(model, "cpu", options.updated(precision=None))
         counterpart = _open(job, path)
         result = compare_layers(
             job.source, job.reference, counterpart, path.name or str(path), precision
@@ -104,8 +105,9 @@ def _runs(other: Path) -> bool:
 
 
 def _open(job: Job, path: Path) -> Counterpart:
-    """A bundle or a dump brings its own sample, for a job that has none."""
+    """It runs the original. A bundle or a dump brings its own sample, for a job that has none."""
     if path.is_file():
+        job.run_original()
         return counterparts.of_model(job.source, job.reference, path)
     if (path / MANIFEST).exists():
         if (manifest := read_manifest(path)).cache:
@@ -118,14 +120,16 @@ def _open(job: Job, path: Path) -> Counterpart:
             raise NpufitError(
                 f"{path} takes {', '.join(theirs)}. Give the model that it was built from."
             )
-        if job.options.inputs is None:
-            job.options = replace(job.options, inputs=read_sample(path).inputs)
+        if job.options.reference.inputs is None:
+            job.options = job.options.updated(inputs=read_sample(path).inputs)
+        job.run_original()
         return counterparts.of_bundle(job.reference, path)
     progress.step("reading the dump")
     dump = read_dump(path)
-    if job.options.inputs is None:
+    if job.options.reference.inputs is None:
         sample = counterparts.dumped_inputs(job.source, dump.records, path)
-        job.options = replace(job.options, inputs=sample)
+        job.options = job.options.updated(inputs=sample)
+    job.run_original()
     notices = ["npufit assumes that the dump was made from the first sample"] * (
         len(job.reference.samples) > 1
     )

@@ -4,11 +4,14 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from npufit.arguments import Constants, Model, Shapes, Tasks
+from npufit.building.repairs import all_repairs
+from npufit.building.search.builder import Builder
 from npufit.building.search.search import Search
 from npufit.building.search.summary import fit_fields
 from npufit.errors import NpufitError
 from npufit.files import StrPath, publish_files, require_file_output, staging
-from npufit.job.job import Job, Options
+from npufit.job.job import Job
+from npufit.options import Options
 from npufit.results import FixResult, fits
 from npufit.runtime.plugins import compiled_suffixes
 from npufit.tensors.camera import Numbers
@@ -42,7 +45,7 @@ def fix(
 
     The target's compiler judges the result if it is installed, unless `compiler` says otherwise.
     """
-    options, path = Options.among(locals()), Path(output)
+    options, path = Options.of(locals()).updated(repair=False), Path(output)
     if path.suffix.lower() in compiled_suffixes():
         raise NpufitError(
             f"`fix` writes an ONNX file, so the name {path} must end in .onnx. To compile the "
@@ -51,8 +54,9 @@ def fix(
     job = Job(model, target, options, plain_file=True)
     require_file_output(path, job.files)
     with job.budget.running(), staging(path) as stage:
-        search = Search(job, stage, path.name)
-        best = search.best()
+        job.run_original()
+        search = Search(Builder(job, stage, path.name), all_repairs())
+        best = search.run()
         publish_files(best.files, path, job.files)
     search.raise_if_interrupted(path)
     return FixResult(

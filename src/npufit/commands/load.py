@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from itertools import cycle, islice
 from pathlib import Path
 
-from npufit.building.bundle.simulating import simulate
+from npufit.backends.simulating import simulate
 from npufit.errors import NpufitError
 from npufit.files import StrPath
 from npufit.runtime.loaded import LoadedModel, vendor_of

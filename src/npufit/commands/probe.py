@@ -13,6 +13,7 @@ from npufit import progress
 from npufit.errors import NpufitError, choices
 from npufit.files import StrPath, require_file_output, whole_file
 from npufit.job.target import Target, choose_target
+from npufit.options import TargetOptions
 from npufit.probing.case import Data, Family, alone, case, weights
 from npufit.probing.families import all_families
 from npufit.probing.survey import ALSO_AT, Entry, survey, survey_boundary
@@ -44,7 +45,7 @@ def probe(
     With `on`, each case runs on that board, and the limits that it confirms are marked `board`.
     With `scheduler`, the operators are measured on Dask's workers, as the cells of `sweep` are.
     """
-    chosen = choose_target(target, toolkit, precision)
+    chosen = choose_target(target, TargetOptions(precision=precision, toolkit=toolkit))
     chosen.require_compiler(optional=False)
     require_threads(threads)
     if chosen.backend.recipe is None:

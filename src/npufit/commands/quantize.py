@@ -5,12 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from npufit.arguments import Constants, Model, Shapes, Tasks
+from npufit.building.repairs import all_repairs
+from npufit.building.search.builder import Builder
 from npufit.building.search.search import Search
 from npufit.building.search.summary import common_fields, int8_summary
 from npufit.files import StrPath, publish_files, require_file_output, staging
 from npufit.graph.io import save_model
 from npufit.graph.session import Runner
-from npufit.job.job import Job, Options
+from npufit.job.job import Job
+from npufit.options import Options
 from npufit.results import QuantizeResult, TaskMetric
 from npufit.tensors.camera import Numbers
 from npufit.tensors.samples import Inputs
@@ -41,20 +44,22 @@ def quantize(
     replaces the task's measure: it gets both models' outputs, as one mapping for each sample.
     `task` says what the outputs mean, and with `labels` the result has the task's own metric.
     """
-    job, path = Job(model, "cpu", replace(Options.among(locals()), precision="int8")), Path(output)
+    job = Job(model, "cpu", Options.of(locals()).updated(precision="int8"))
+    path = Path(output)
     job.require_scales()
     require_file_output(path, job.files)
     with job.budget.running(), staging(path) as stage:
-        search, truth = Search(job, stage / "search"), job.truth
-        best, metrics = search.best(), tuple[TaskMetric, ...]()
+        job.run_original()
+        search, truth = Search(Builder(job, stage / "search"), all_repairs()), job.truth
+        best, metrics = search.run(), tuple[TaskMetric, ...]()
         if best.judgement and best.agrees:
             files = save_model(best.judgement.model, stage / path.name)
             if truth and not search.interrupted:
                 metrics = truth.measure(Runner(files[-1], list(job.reference.meanings)).run)
-                best.notices += truth.notices
+                best = best.noted(*truth.notices)
             publish_files(files, path, job.files)
     search.raise_if_interrupted(path)
-    best.comparisons = [best.built] if best.built else best.comparisons
+    best = replace(best, comparisons=[best.built]) if best.built else best
     return QuantizeResult(
         ok=best.agrees,
         int8=int8_summary(search, best),

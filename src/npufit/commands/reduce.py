@@ -14,7 +14,8 @@ from npufit.files import StrPath, publish_files, require_file_output, staging
 from npufit.graph.io import save_model
 from npufit.graph.lineage import origins
 from npufit.graph.queries import is_quantized
-from npufit.job.job import Job, Options
+from npufit.job.job import Job
+from npufit.options import Options
 from npufit.reference.reference import make_reference
 from npufit.report.reproducer import reproducer
 from npufit.results import ReduceResult
@@ -49,7 +50,7 @@ def reduce(
 
     Of several failures it takes the worst: wrong answers, then a refusal, then a CPU layer.
     """
-    job = Job(model, target, replace(Options.among(locals()), compiler=False))
+    job = Job(model, target, Options.of(locals()).updated(compiler=False))
     chosen, source = job.target, job.source
     chosen.require_compiler(optional=False)
     build_and_run = chosen.backend.reproducer(chosen.settings)
@@ -58,7 +59,7 @@ def reduce(
     for file in files:
         require_file_output(file, job.files)
     with job.budget.running(), staging(path) as stage:
-        reference = make_reference(source, inputs, tolerance, "fp32")
+        reference = make_reference(source, job.options.reference, "fp32")
         whole, notices = loadable(source, chosen)
         shrinker = Shrinker(chosen, reference.noise(chosen.settings.precision))
         tried = reference.samples[:_SAMPLES_TO_TRY]

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from npufit import progress
+from npufit.backends.simulating import execute, simulate
 from npufit.building.bundle.dumping import record_bundle, require_dump_folder, save_dump
-from npufit.building.bundle.simulating import execute, simulate
 from npufit.errors import NpufitError
 from npufit.files import StrPath, require_file_output, whole_file
 from npufit.remote.boards.agent import Runs, run_streams

@@ -14,6 +14,7 @@ from npufit.graph.io import save_model
 from npufit.graph.queries import name_of
 from npufit.graph.session import Runner
 from npufit.importing.source import open_source
+from npufit.options import Options
 from npufit.precisions import PRECISIONS
 from npufit.profiles.load import load_profile
 from npufit.reference.reference import Reference, make_reference
@@ -34,7 +35,8 @@ def strip(
     outputs: Sequence[str] | None = None,
 ) -> StripResult:
     """Gives a QDQ model integer inputs and outputs, with their scales in OUT.json and OUT.h."""
-    source = open_source(model, load_profile("cpu"), shapes, outputs)
+    options = Options.of(locals()).updated(tolerance=PRECISIONS["fp32"].tolerance)
+    source = open_source(model, load_profile("cpu"), options)
     path = Path(output)
     beside = [path.with_suffix(".json"), path.with_suffix(".h")]
     if path in beside:
@@ -52,7 +54,7 @@ def strip(
     stripped = source.simplified.clone()
     if not any(node.op_type.endswith("uantizeLinear") for node in stripped.graph):
         raise NpufitError(f"{model} has no QuantizeLinear or DequantizeLinear. Quantize it first.")
-    reference = make_reference(source, inputs, PRECISIONS["fp32"].tolerance, "fp32")
+    reference = make_reference(source, options.reference, "fp32")
     with staging(path) as stage:
         progress.step("moving the scales to the edges")
         stripper = Stripper(stripped, reference.samples[0], stage / "scratch")

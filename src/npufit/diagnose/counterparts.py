@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from npufit import progress
+from npufit.backends.simulating import simulate
 from npufit.building.bundle.dumping import record_bundle
-from npufit.building.bundle.simulating import simulate
 from npufit.errors import NpufitError
 from npufit.graph.io import load_model
 from npufit.graph.queries import is_quantized, name_of, specs_of

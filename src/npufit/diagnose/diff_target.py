@@ -38,7 +38,10 @@ def against_target(job: Job) -> DiffResult:
             f"{label} has no quantizer of its own. Compare the model with the file from "
             "`npufit quantize`."
         )
-    notices = scale_notices(source, job.options.inputs) if job.traits.needs_calibration else []
+    notices = (
+        scale_notices(source, job.options.reference.inputs) if job.traits.needs_calibration else []
+    )
+    job.run_original()
     reference = job.reference
     model, converted = loadable(source, target)
     with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:

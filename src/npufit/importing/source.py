@@ -1,7 +1,7 @@
 """The user's model, imported, with its shapes pinned and its outputs chosen."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from npufit.analysis.index_checks import Indices
 from npufit.analysis.indices import index_of
 from npufit.analysis.patches.recognise import TENSORFLOW_PATCHES, has_unbuilt_kernel
 from npufit.analysis.state import open_state, pin_state_batch, state_options
-from npufit.arguments import Constants, Model, Shapes
+from npufit.arguments import Model, Shapes
 from npufit.errors import NpufitError
 from npufit.graph.constants import pin_constants
 from npufit.graph.cut import end_at
@@ -29,14 +29,12 @@ from npufit.importing.noise import POOL, replace_random_nodes
 from npufit.importing.number_types import retype
 from npufit.importing.sizes import shapes_of_samples
 from npufit.importing.soundness import require_consistent
+from npufit.options import Options
 from npufit.profiles.schema import Profile
 from npufit.runtime.constants import Constant
 from npufit.runtime.noise import NoiseInput
 from npufit.tensors.camera import Camera, PictureOptions
-from npufit.tensors.samples import Inputs
 from npufit.tensors.spec import Sample, show_shape
-
-NO_PICTURES = PictureOptions()
 
 
 @dataclass(frozen=True)
@@ -109,17 +107,14 @@ class Source:
 def open_source(
     model: Model,
     profile: Profile,
-    shapes: Shapes | None,
-    outputs: Sequence[str] | None,
-    pictures: PictureOptions = NO_PICTURES,
-    inputs: Inputs | None = None,
-    constants: Constants | None = None,
-    state: Mapping[str, str] | None = None,
+    options: Options,
     *,
     fixed_slices: bool = True,
     any_length: bool = False,
 ) -> Source:
-    """`inputs` tell the shapes of a PyTorch module. With `any_length`, only a batch is pinned."""
+    """With `any_length`, only a batch is pinned."""
+    shapes, outputs, state = options.model.shapes, options.model.outputs, options.model.state
+    constants, inputs = options.model.constants or {}, options.reference.inputs
     if isinstance(model, str | os.PathLike):
         progress.step(f"reading {Path(model).name}")
     ends = [outputs] if isinstance(outputs, str) else outputs or []
@@ -132,8 +127,8 @@ def open_source(
     if ends:
         end_at(as_given, ends)
     pin_shapes(graph, shapes or {})
-    pinned = pin_constants(graph, constants or {})
-    arrays = [Path(e) for e in (constants or {}).values() if isinstance(e, str | os.PathLike)]
+    pinned = pin_constants(graph, constants)
+    arrays = [Path(e) for e in constants.values() if isinstance(e, str | os.PathLike)]
     batch, long = [], not_batches(graph, None if imported.framework else imported.onnx, pinned)
     long += lengths_first(graph) if any_length else []
     has_patches = any(operator_of(each) == TENSORFLOW_PATCHES for each in graph)
@@ -148,7 +143,7 @@ def open_source(
     if profile.static_shapes and not any_length:
         pairs = "" if state else state_options(graph)
         require_static(graph, profile.name, long, max_length_hint(graph), pairs)
-    camera = pictures.camera_for(specs_of(graph.inputs))
+    camera = options.pictures.camera_for(specs_of(graph.inputs))
     noise = replace_random_nodes(as_given)
     known = expansion.is_known_or_fused if profile.static_shapes else expansion.is_known
     runs_as_it_is = not expansion.has_expansions(as_given)
@@ -184,7 +179,7 @@ def open_source(
         unpinned_batch=tuple(batch),
         sized_by_samples=tuple(sized),
         not_batches=tuple(long),
-        pictures=pictures,
+        pictures=options.pictures,
         camera=camera,
         constants=pinned,
         noise=noise,

@@ -1,28 +1,27 @@
 """Where the user wants nodes to run."""
 
-from collections.abc import Sequence
-
-from npufit.arguments import Place
 from npufit.backends.protocol import get_backend
 from npufit.importing.source import Source
 from npufit.job.target import Target
+from npufit.options import PlacementOptions
 from npufit.transforms.placement.constraints import CUDA, ConstraintReader, Constraints
 
 
-def read_constraints(
-    source: Source, target: Target, place: Place | None, colocate: Sequence[Sequence[str]]
-) -> Constraints:
+def read_constraints(source: Source, target: Target, options: PlacementOptions) -> Constraints:
     reader, own = (
         ConstraintReader(source.as_given.graph, target.profile.name, target.default_device),
         source.framework,
     )
-    devices = reader.devices(place, own.pins if own else {})
+    devices = reader.devices(options.place, own.pins if own else {})
     absent = {}
     if any(each.device == CUDA for each in devices.values()) and target.default_device != CUDA:
         if get_backend("cuda").installed_version(None) is None:
             absent[CUDA] = "onnxruntime has no CUDA provider here"
-        elif not place:
+        elif not options.place:
             absent[CUDA] = f"the target is {target.profile.name}"
     return Constraints(
-        target.default_device, devices, reader.groups(colocate, own.groups if own else ()), absent
+        target.default_device,
+        devices,
+        reader.groups(options.colocate, own.groups if own else ()),
+        absent,
     )

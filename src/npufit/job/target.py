@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import onnx_ir as ir
 
@@ -13,6 +12,7 @@ from npufit.graph.opsets.convert import LOWEST_OPSET
 from npufit.graph.queries import name_of
 from npufit.graph.section import live_nodes
 from npufit.graph.views import with_plain_edges
+from npufit.options import TargetOptions
 from npufit.profiles.assess import Assessor
 from npufit.profiles.load import load_profile
 from npufit.profiles.schema import Profile
@@ -130,21 +130,13 @@ class Target:
         )
 
 
-def choose_target(
-    target: StrPath,
-    toolkit: str | None,
-    precision: str | None,
-    threads: int | None = None,
-    vendor_options: Mapping[str, Any] | None = None,
-    *,
-    opset: int | None = None,
-    engine: str | None = None,
-) -> Target:
+def choose_target(target: StrPath, options: TargetOptions) -> Target:
+    toolkit, opset, threads = options.toolkit, options.opset, options.threads
     if opset is not None and opset < LOWEST_OPSET:
         raise NpufitError(f"--opset is {opset}. npufit converts to {LOWEST_OPSET} and later.")
-    precision = precision and precision.lower()
+    precision = options.precision and options.precision.lower()
     require_threads(threads)
-    engine = engine and engine.lower()
+    engine = options.engine and options.engine.lower()
     backend = get_backend(_with_engine(load_profile(target, precision, toolkit), engine).backend)
     installed = backend.installed_version(toolkit)
     profile = _with_engine(load_profile(target, precision, toolkit or installed), engine)
@@ -156,7 +148,9 @@ def choose_target(
             f"the profile is for {backend.toolchain} {profile.toolkit}, not {toolkit or installed}"
         )
     conditions = f"{backend.toolchain} {profile.toolkit or ''}".strip() + f", {precision}"
-    settings = Settings(profile.chip, precision, toolkit, threads, dict(vendor_options or {}))
+    settings = Settings(
+        profile.chip, precision, toolkit, threads, {**(options.vendor_options or {})}
+    )
     return Target(
         profile,
         backend,

@@ -18,6 +18,7 @@ from npufit.errors import NpufitError
 from npufit.graph.queries import is_quantized, specs_of
 from npufit.graph.shapes import size_in_bytes
 from npufit.importing.source import Source
+from npufit.options import ReferenceOptions
 from npufit.precisions import PRECISIONS, coarser
 from npufit.reference.held_out import held_out
 from npufit.reference.inner_tensors import Noise
@@ -156,16 +157,9 @@ class Reference:
         return replace(made, streamed=bool(self.state), bounded=bounded)
 
 
-def make_reference(
-    source: Source,
-    inputs: Inputs | None,
-    tolerance: float | None,
-    precision: str,
-    metric: Metric | None = None,
-    expected: Inputs | None = None,
-    task: Tasks | None = None,
-) -> Reference:
-    require_tolerance(tolerance)
+def make_reference(source: Source, options: ReferenceOptions, precision: str) -> Reference:
+    inputs, expected, metric = options.inputs, options.expected, options.metric
+    require_tolerance(options.tolerance)
     calibrates = PRECISIONS[precision].needs_calibration
     if expected is not None and (inputs is None or calibrates):
         fix = "Give --inputs too" if inputs is None else "It is not for int8: leave it out"
@@ -228,8 +222,8 @@ def make_reference(
             if not _nan_outputs(answer := original.answer(sample)):
                 samples, answers = [*samples, sample], [*answers, answer]
     notices += original.basis() if expected is None else ["the reference is --expected"]
-    made = reference_to(source, samples, answers, notices, task, seeded=inputs is None)
-    made = replace(made, tolerance=tolerance, metric=metric)
+    made = reference_to(source, samples, answers, notices, options.task, seeded=inputs is None)
+    made = replace(made, tolerance=options.tolerance, metric=metric)
     if expected is not None:
         return replace(made, foreign=True, allowance=_FOR_ANOTHER_MACHINE)
     return replace(made, calibration=calibration or made.calibration, holds_out=holds_out)

@@ -9,11 +9,11 @@ import numpy as np
 
 from npufit import progress
 from npufit.analysis.state import require_state
-from npufit.arguments import Tasks
 from npufit.errors import NpufitError
 from npufit.graph.queries import specs_of
 from npufit.graph.shapes import size_in_bytes
 from npufit.importing.source import Source
+from npufit.options import ReferenceOptions
 from npufit.reference.original import Original
 from npufit.reference.reference import MOST_SAMPLES, Reference, answers_of, reference_to
 from npufit.reference.samples import completed, sample_specs, seeded
@@ -29,10 +29,10 @@ _MOST_NODE_RUNS, _MOST_BYTES = 60_000, 1 << 29
 
 
 def stream_references(
-    source: Source, state: Mapping[str, str], inputs: Inputs | None, task: Tasks | None
+    source: Source, state: Mapping[str, str], options: ReferenceOptions
 ) -> tuple[Reference, Reference]:
     """For single calls on the states that really occur, and for the whole stream."""
-    graph = source.simplified.graph
+    graph, inputs, task = source.simplified.graph, options.inputs, options.task
     require_state(graph, state)
     size = sum(size_in_bytes(each) or 0 for each in (*graph.inputs, *graph.outputs))
     affordable = min(_MOST_NODE_RUNS // max(len(graph), 1), _MOST_BYTES // max(size, 1))
@@ -76,7 +76,8 @@ def stream_references(
     chosen, is_seeded = list(few), inputs is None
     own = answers_of(original, chosen, seeded=is_seeded)
     calls = reference_to(source, chosen, own, notices, task, seeded=is_seeded)
-    return replace(calls, calibration=steps, varied=False), whole
+    calls = replace(calls, calibration=steps, varied=False, tolerance=options.tolerance)
+    return calls, replace(whole, tolerance=options.tolerance, metric=options.metric)
 
 
 def _carried(

@@ -46,11 +46,3 @@ def labelled_inputs(inputs: Inputs | None, labels: StrPath | None) -> Inputs | N
     if not Path(labels).is_dir():
         raise NpufitError("--labels needs --inputs. Give the samples that the labels are for.")
     return labels
-
-
-def read_truth(
-    labels: StrPath | None, inputs: Inputs | None, source: Source, reference: Reference
-) -> GroundTruth | None:
-    if labels is None or inputs is None:
-        return None
-    return GroundTruth(Path(labels), inputs, source, reference)

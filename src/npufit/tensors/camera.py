@@ -145,12 +145,13 @@ class PictureOptions:
     mean: Numbers | None = None
     std: Numbers | None = None
     channel_order: str | None = None
-    format: str | None = None
+    input_format: str | None = None
 
     def camera_for(self, inputs: Sequence[TensorSpec]) -> Camera | None:
         if all(each is None for each in vars(self).values()):
             return None
-        order, format_ = (self.channel_order or "rgb").lower(), self.format and self.format.lower()
+        order = (self.channel_order or "rgb").lower()
+        format_ = self.input_format and self.input_format.lower()
         if order not in ("rgb", "bgr"):
             raise NpufitError(f"--channel-order is {order!r}. Give rgb or bgr.")
         if format_ is not None and format_ not in INPUT_FORMATS:

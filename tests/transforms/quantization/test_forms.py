@@ -36,7 +36,7 @@ def winner(monkeypatch):
 
     def winner(*labels):
         def turn(_, runner):
-            return 2.0 ** (labels.index(own) if (own := runner.entry.label) in labels else 9)
+            return 2.0 ** (labels.index(own) if (own := runner.engine.label) in labels else 9)
 
         monkeypatch.setattr(Tuner, "_turn", turn)
 

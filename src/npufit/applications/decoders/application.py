@@ -20,8 +20,9 @@ from npufit.files import StrPath
 from npufit.graph.io import save_model
 from npufit.graph.queries import specs_of
 from npufit.importing.source import Source, open_source
-from npufit.job.job import Job, Options
+from npufit.job.job import Job
 from npufit.job.target import choose_target
+from npufit.options import ModelOptions, Options
 from npufit.profiles.schema import Profile
 from npufit.reference.original import Original
 from npufit.reference.reference import Reference, scale_notices
@@ -40,45 +41,45 @@ class DecoderApplication(Application):
     def __init__(
         self, model: Model, target: StrPath, options: Options, shapes: Shapes, scratch: Path
     ) -> None:
-        chosen = choose_target(
-            target, options.toolkit, options.precision, options.threads, options.vendor_options
-        )
+        chosen = choose_target(target, options.target)
         source = _open(model, chosen.profile.model_copy(update={"static_shapes": False}), options)
         # On a CPU only its weights are rounded.
         calibrates = chosen.settings.traits.needs_calibration and chosen.default_device != CPU
         if calibrates:
-            scale_notices(source, options.inputs)
+            scale_notices(source, options.reference.inputs)
         original = Original(source)
         progress.step("giving the cache a fixed size")
         self._fixed = fixed = fix_decoder(
             source.as_given,
             lambda sample: original.answer(sample).outputs,
-            options.max_length or 0,
-            options.state or {},
+            options.model.max_length or 0,
+            options.model.state or {},
             {**_shapes_of(source, options, shapes), **shapes},
         )
         files = [_saved(fixed.step.model, scratch / "step")]
         files += [_saved(fixed.start, scratch / "start")] if fixed.start else []
-        real = _sequences(fixed, source, options.inputs)
+        real = _sequences(fixed, source, options.reference.inputs)
         self._decoding = Decoding(fixed, original, files, real, calibrates=calibrates)
         # These options speak of the user's file, and the pieces have them built in.
-        plain = replace(
-            options, shapes=None, state=None, constants=None, outputs=None, task=None, metric=None
-        )
+        plain = options.updated(state=None, constants=None, outputs=None, task=None, metric=None)
         jobs = []
         for file, samples in zip(files, self._decoding.samples, strict=True):
             every = Selection.of_all(samples.__iter__)
             few = samples if calibrates else list(every.spread(_STEPS_FOR_THE_SEARCH))
-            jobs.append(Job(file, target, replace(plain, inputs=few), bundles=True))
-            # The user never sees the cache, and no repair could make it more precise.
-            is_a_step = jobs[-1].rounds_weights_only
-            jobs[-1].reference = replace(jobs[-1].reference, calibration=every, is_a_step=is_a_step)
-            plain = replace(plain, place=None, colocate=())
+            jobs.append(Job(file, target, plain.updated(inputs=few), bundles=True))
+            plain = plain.updated(place=None, colocate=())
         jobs[0].made_inputs = {fixed.cache.length: Bounds(0, fixed.cache.max_length - 1)}
         _place(jobs[0], fixed)
         super().__init__(jobs, source)
-        self.files += sample_files(options.inputs)
-        self._options = options
+        self.files += sample_files(options.reference.inputs)
+        self._options = options.reference
+
+    def run_original(self) -> None:
+        super().run_original()
+        for job, samples in zip(self.jobs, self._decoding.samples, strict=True):
+            # The user never sees the cache, and no repair could make it more precise.
+            every, is_a_step = Selection.of_all(samples.__iter__), job.rounds_weights_only
+            job.reference = replace(job.reference, calibration=every, is_a_step=is_a_step)
 
     def names(self) -> list[str]:
         return ["a token", "the start of a stream"] if self.jobs[1:] else [""]
@@ -107,12 +108,13 @@ class DecoderApplication(Application):
 
 def _open(model: Model, profile: Profile, options: Options) -> Source:
     """Where `--outputs` ends the model, the cache's outputs stay."""
-    source = open_source(model, profile, None, None, constants=options.constants)
-    if not options.outputs:
+    plain = Options(ModelOptions(constants=options.model.constants))
+    source, outputs = open_source(model, profile, plain), options.model.outputs
+    if not outputs:
         return source
-    ends = [options.outputs] if isinstance(options.outputs, str) else [*options.outputs]
-    ends += (named_pairs(source.as_given.graph) | dict(options.state or {})).values()
-    return open_source(model, profile, None, ends, constants=options.constants)
+    ends = [outputs] if isinstance(outputs, str) else [*outputs]
+    ends += (named_pairs(source.as_given.graph) | dict(options.model.state or {})).values()
+    return open_source(model, profile, plain.updated(outputs=ends))
 
 
 def _samples(source: Source, inputs: Inputs, specs: Sequence[TensorSpec]) -> Iterator[Sample]:
@@ -124,17 +126,17 @@ def _samples(source: Source, inputs: Inputs, specs: Sequence[TensorSpec]) -> Ite
 
 def _shapes_of(source: Source, options: Options, given: Shapes) -> Shapes:
     """As in any build, an open batch counts samples unless `--shape` sets it."""
-    if options.inputs is None:
+    if options.reference.inputs is None:
         return {}
     graph = source.as_given.graph
-    specs, caches = specs_of(graph.inputs), {*named_pairs(graph), *(options.state or {})}
+    specs, caches = specs_of(graph.inputs), {*named_pairs(graph), *(options.model.state or {})}
     sizes, batched = symbol_sizes(specs, given), []
     for spec in specs:
         first, *rest = spec.shape or [1]
         if rest and not isinstance(first, int) and spec.name not in caches:
             spec = replace(spec, shape=(size_of(spec, 0, given, sizes) or 1, *rest))
         batched.append(spec)
-    sample = next(_samples(source, options.inputs, batched))
+    sample = next(_samples(source, options.reference.inputs, batched))
     return {name: array.shape for name, array in sample.items() if array.size}
 
 

@@ -19,12 +19,14 @@ from npufit.graph.queries import name_of
 from npufit.graph.section import live_nodes
 from npufit.importing.source import Source
 from npufit.job.constraints import read_constraints
-from npufit.job.job import Job, Options
+from npufit.job.job import Job
 from npufit.job.target import Target
+from npufit.options import ModelOptions, Options
 from npufit.reference.reference import Reference, scale_notices
 from npufit.results import Finding
 from npufit.runtime.manifest import Manifest
 from npufit.runtime.windows import Link
+from npufit.tensors.camera import PictureOptions
 from npufit.tensors.samples import sample_files
 from npufit.tensors.spec import Sample, show_shape
 from npufit.transforms.placement.constraints import CPU, NPU, Constraint, Constraints
@@ -52,8 +54,8 @@ class Windowed(Application):
         chosen, reference = target[1], lengths.reference
         calibrates = chosen.settings.traits.needs_calibration
         if calibrates:
-            scale_notices(source, options.inputs)
-        constraints = read_constraints(source, chosen, options.place, options.colocate)
+            scale_notices(source, options.reference.inputs)
+        constraints = read_constraints(source, chosen, options.placement)
         self._constraints = constraints or Constraints(NPU)
         progress.step("cutting the layers behind an open size into windows")
         split = split_into_stages(
@@ -79,22 +81,27 @@ class Windowed(Application):
             most = (
                 _MOST_TO_CALIBRATE if calibrates and stages[index].for_the_npu else _FOR_THE_SEARCH
             )
-            own = replace(options, inputs=_spread(samples[index], most))
+            own = options.updated(inputs=_spread(samples[index], most))
             jobs.append(self._job(stages[index], file, target[0], own))
         super().__init__(jobs, source)
-        self.files += [*sample_files(options.inputs), *sample_files(options.expected)]
+        self.files += sample_files(options.reference.inputs)
+        self.files += sample_files(options.reference.expected)
+
+    def run_original(self) -> None:
+        """It has run already, as only its answers show whether windows work."""
 
     def _job(self, stage: Stage, file: Path, target: StrPath, options: Options) -> Job:
         # The other options speak of the user's file.
-        o = options
-        own = Options(o.compiler, inputs=o.inputs, threads=o.threads)
         if stage.for_the_npu:
-            own = replace(o, shapes=None, constants=None, outputs=None, expected=None, metric=None)
-            own = replace(own, place=None, colocate=(), mean=None, std=None, channel_order=None)
+            own = replace(options, model=ModelOptions(), pictures=PictureOptions())
+            own = own.updated(expected=None, metric=None, place=None, colocate=())
+        else:
+            kept = ("compiler", "inputs", "threads")
+            own = Options.of({name: options.keywords()[name] for name in kept})
         # Only the model's own outputs mean something, and a window holds no whole list of boxes.
         tasks = {n: e.task for n, e in self._reference.meanings.items() if e.task != "detections"}
         task = {name: tasks.get(name, "values") for name in map(name_of, stage.model.graph.outputs)}
-        job = Job(file, target if stage.for_the_npu else CPU, replace(own, task=task), bundles=True)
+        job = Job(file, target if stage.for_the_npu else CPU, own.updated(task=task), bundles=True)
         _restore_origins(job.source, stage.model)
         if stage.for_the_npu:
             names = {*origins(*stage.model.graph)}
@@ -104,6 +111,7 @@ class Windowed(Application):
             job.constraints = replace(
                 self._constraints, devices=devices, groups=[*filter(None, groups)]
             )
+        job.run_original()
         # What there is to say of the samples, the whole model's reference says.
         job.reference = replace(job.reference, notices=[])
         return job

@@ -10,7 +10,7 @@ from npufit.arguments import Shapes
 from npufit.errors import NpufitError
 from npufit.graph.queries import specs_of
 from npufit.importing.source import Source
-from npufit.job.job import Options
+from npufit.options import ReferenceOptions
 from npufit.precisions import PRECISIONS
 from npufit.reference.original import Original
 from npufit.reference.reference import Reference, make_reference, reference_to
@@ -30,21 +30,21 @@ class Lengths:
     """The reference of the whole model, and more samples that show what follows the length."""
 
     def __init__(
-        self, source: Source, options: Options, precision: str, sets: Sequence[Shapes]
+        self, source: Source, options: ReferenceOptions, precision: str, sets: Sequence[Shapes]
     ) -> None:
         self._source, self._original = source, Original(source)
         self._specs = specs_of(source.as_given.graph.inputs)
-        o, made = options, list[tuple[Sample, Answer]]()
-        if o.inputs is None and o.expected is None:
+        made = list[tuple[Sample, Answer]]()
+        if options.inputs is None and options.expected is None:
             made = self._that_run(self._seeded(sets), max(_SAMPLES_WANTED, len(sets)))
-        inputs = [sample for sample, _ in made] or o.inputs
-        own = make_reference(source, inputs, o.tolerance, precision, o.metric, o.expected, o.task)
+        inputs = [sample for sample, _ in made] or options.inputs
+        own = make_reference(source, replace(options, inputs=inputs), precision)
         if made:
             own = replace(own, seeded=True, varied=False, notices=[_SEEDED, *own.notices])
         self.reference = own
         resized = self._that_run(self._at_other_sizes(own.samples), _SAMPLES_WANTED - 1)
-        if resized and not PRECISIONS[precision].needs_calibration and o.expected is None:
-            self.reference, resized = self._with(resized, o), []
+        if resized and not PRECISIONS[precision].needs_calibration and options.expected is None:
+            self.reference, resized = self._with(resized, options), []
         # Those at other sizes that are not in the reference.
         self.resized = [sample for sample, _ in resized]
 
@@ -62,7 +62,9 @@ class Lengths:
 
         return tuple(map(narrowed, self._specs))
 
-    def _with(self, resized: Sequence[tuple[Sample, Answer]], options: Options) -> Reference:
+    def _with(
+        self, resized: Sequence[tuple[Sample, Answer]], options: ReferenceOptions
+    ) -> Reference:
         own, (samples, answers) = self.reference, zip(*resized, strict=True)
         notice = f"{len(samples)} more samples are the given ones, cut or repeated to other lengths"
         made = reference_to(

@@ -14,10 +14,9 @@ from npufit.files import StrPath
 from npufit.graph.declined import Declined
 from npufit.graph.queries import specs_of
 from npufit.importing.source import Source, open_source
-from npufit.job.job import Options
 from npufit.job.target import choose_target
+from npufit.options import Options
 from npufit.profiles.schema import Profile
-from npufit.tensors.camera import PictureOptions
 from npufit.transforms.placement.constraints import NPU
 
 # These work on one static call, or on a stream of them.
@@ -36,22 +35,20 @@ class OpenLengths:
 
     def in_windows(self, pinned: Source | None, *, optional: bool) -> Windowed | None:
         """`pinned` has one set of shapes. `optional`: there is another way to build the model."""
-        o = self.options
+        options, given = self.options, self.options.keywords()
         if pinned and not _may_gain(pinned):
             return None
-        chosen = choose_target(
-            self.target, o.toolkit, o.precision, o.threads, o.vendor_options, engine=o.engine
-        )
+        chosen = choose_target(self.target, options.target)
         if chosen.default_device != NPU or not chosen.profile.static_shapes:
             return None
         for source in filter(_may_gain, self._sources(chosen.profile, pinned)):
-            if name := next((each for each in _NOT_IN_WINDOWS if getattr(o, each)), None):
+            if name := next((key for key in _NOT_IN_WINDOWS if given[key]), None):
                 self._note(f"--{name.replace('_', '-')} does not work with them")
                 return None
             try:
-                lengths = Lengths(source, o, chosen.settings.precision, self.sets)
+                lengths = Lengths(source, options.reference, chosen.settings.precision, self.sets)
                 target = self.target, chosen
-                return Windowed(source, lengths, target, o, self.scratch, optional=optional)
+                return Windowed(source, lengths, target, options, self.scratch, optional=optional)
             except (Declined, NpufitError) as error:
                 if isinstance(error, NpufitError) and not optional:
                     raise
@@ -64,25 +61,15 @@ class OpenLengths:
 
     def _sources(self, profile: Profile, pinned: Source | None) -> Iterator[Source]:
         """First with each size open that is not the same in every --shape."""
-        o, first = self.options, self.sets[0]
+        first = self.sets[0]
         inputs = specs_of(pinned.as_given.graph.inputs) if pinned else ()
         if not pinned or pinned.unpinned_batch or pinned.sized_by_samples:
             shapes = {
                 n: shape for n, shape in first.items() if all(e[n] == shape for e in self.sets)
             }
-            pictures = PictureOptions(o.mean, o.std, o.channel_order)
-            own = None
+            own, options = None, self.options.updated(shapes=shapes, state=None, input_format=None)
             with suppress(NpufitError):  # an importer may need every shape
-                own = open_source(
-                    self.model,
-                    profile,
-                    shapes,
-                    o.outputs,
-                    pictures,
-                    o.inputs,
-                    o.constants,
-                    any_length=True,
-                )
+                own = open_source(self.model, profile, options, any_length=True)
             if own and specs_of(own.as_given.graph.inputs) != inputs:
                 yield own
         if pinned:

@@ -1,6 +1,5 @@
 """Completing a bundle, and putting it in place without losing anything."""
 
-import fnmatch
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
@@ -10,7 +9,7 @@ from npufit.applications.application import Application
 from npufit.building.bundle.index_part import with_index_parts
 from npufit.building.bundle.pieces import Piece, domain_of
 from npufit.errors import NpufitError
-from npufit.files import replace_folder, sha256
+from npufit.files import file_hashes, files_in, replace_folder, sha256
 from npufit.graph.queries import specs_of
 from npufit.report.c_header import entry_header
 from npufit.results import BuildResult, Comparison
@@ -46,21 +45,11 @@ def require_replaceable(bundle: Path, inputs: Iterable[Path]) -> None:
     for path in inputs:
         if path.resolve().is_relative_to(bundle.resolve()):
             raise NpufitError(f"the input {path} lies in {bundle}. Choose another -o.")
-    if foreign := sorted(set(_files_in(bundle)) - own):
+    if foreign := sorted(set(files_in(bundle)) - own):
         raise NpufitError(
             f"{bundle} holds {foreign[0]}, which a new build would delete. Move it, or choose "
             "another -o."
         )
-
-
-def _files_in(folder: Path) -> list[str]:
-    files = (path for path in folder.rglob("*") if not path.is_dir())
-    return sorted(path.relative_to(folder).as_posix() for path in files)
-
-
-def file_hashes(folder: Path, pattern: str = "*") -> dict[str, str]:
-    names = (name for name in fnmatch.filter(_files_in(folder), pattern) if name != MANIFEST)
-    return {name: sha256(folder / name) for name in names}
 
 
 def complete_bundle(
@@ -133,7 +122,7 @@ def seal(
     folder: Path, manifest: Manifest, tolerance: float, comparisons: Sequence[Comparison]
 ) -> None:
     """Notes how the bundle was verified, and the files that this has added."""
-    added = [name for name in _files_in(folder) if name not in (MANIFEST, *manifest.files)]
+    added = [name for name in files_in(folder) if name not in (MANIFEST, *manifest.files)]
     files = dict(sorted((manifest.files | {n: sha256(folder / n) for n in added}).items()))
     verification = [asdict(comparison) for comparison in comparisons]
     replace(manifest, tolerance=tolerance, verification=verification, files=files).write(folder)

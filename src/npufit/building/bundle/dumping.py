@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from npufit import progress
-from npufit.building.bundle.simulating import is_whole
+from npufit.backends.simulating import is_whole
 from npufit.compat import is_within
 from npufit.errors import NpufitError
 from npufit.files import replace_folder, staging

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from npufit import codes, progress
 from npufit.applications.application import Application
+from npufit.backends.simulating import simulate
 from npufit.building.bundle.bundling import complete_bundle, seal
 from npufit.building.bundle.pieces import Piece
 from npufit.building.bundle.shipped import open_shipped
-from npufit.building.bundle.simulating import simulate
 from npufit.building.bundle.storing import store_sample
 from npufit.building.bundle.streaming import runs
 from npufit.building.compiler.judge import difference, stand_ins

@@ -13,26 +13,21 @@ from npufit.building.bundle.pieces import Piece, domain_of
 from npufit.codes import PLACE_NOT_MET
 from npufit.graph.lineage import origins
 from npufit.graph.queries import name_of
-from npufit.results import BuildResult, Int8, Layers, fits
+from npufit.results import BuildResult, Layers, fits
 from npufit.runtime.manifest import REPORT
-from npufit.timings import Tuning
 from npufit.transforms.placement.constraints import NPU
 
 _T = TypeVar("_T")
 
 
-def outcome(
-    application: Application,
-    pieces: Sequence[Piece],
-    bundle: Path,
-    int8: Int8 | None,
-    tuning: Tuning | None,
-) -> BuildResult:
+def outcome(application: Application, pieces: Sequence[Piece], bundle: Path) -> BuildResult:
     """A piece that does not work is the last, and those after it are missing."""
     job, names, bests = pieces[0].job, application.names(), [each.best for each in pieces]
     findings = _once([*(each.findings for each in bests), application.findings()])
-    unmet = job.options.strict_placement and any(each.code == PLACE_NOT_MET for each in findings)
-    too_lax = unmet or (job.options.strict and not fits(findings))
+    unmet = job.options.placement.strict_placement and any(
+        each.code == PLACE_NOT_MET for each in findings
+    )
+    too_lax = unmet or (job.options.placement.strict and not fits(findings))
     works = all(each.built.part and each.best.works for each in pieces)
     notices = [[*e.job.notices, *e.best.notices, *e.job.reference.notices] for e in pieces]
     failed = [f"the build failed for {names[len(pieces) - 1]}"] * bool(names[1:] and not works)
@@ -52,10 +47,10 @@ def outcome(
         declined=_once(each.fitted.declined for each in bests),
         bundle=bundle,
         report=bundle / REPORT,
-        int8=int8,
+        int8=next((piece.int8 for piece in pieces if piece.int8), None),
         parts=tuple(part for each in pieces for part in each.built.placed),
         commands=() if job.compiles else tuple(c for each in pieces for c in _commands(each)),
-        tuning=tuning,
+        tuning=bests[0].plan.tuning,
         npu_share=_npu_share(pieces, application.calls()) if works and job.compiles else None,
         estimate=bests[0].estimate if works else None,
         domain=domain_of(pieces),

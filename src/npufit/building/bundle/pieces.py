@@ -10,7 +10,7 @@ from npufit.building.compiler.parts import compile_parts
 from npufit.building.search.plan import Trial
 from npufit.graph.lineage import origins
 from npufit.job.job import Job
-from npufit.results import Placed
+from npufit.results import Int8, Placed
 from npufit.runtime.domain import Domain, intersection
 from npufit.runtime.manifest import Part, entry_folder
 
@@ -22,6 +22,7 @@ class Piece:
     built: Compilation
     # Holds the parts. None: there are none.
     folder: Path | None
+    int8: Int8 | None = None
 
     @property
     def parts(self) -> list[Part]:

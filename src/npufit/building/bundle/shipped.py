@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from npufit.backends.protocol import Recording, get_backend
-from npufit.building.bundle.simulating import execute
+from npufit.backends.simulating import execute
 from npufit.runtime.executor import Executor
 from npufit.runtime.loaded import LoadedModel
 from npufit.runtime.manifest import Manifest, Part

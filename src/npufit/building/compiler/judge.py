@@ -1,6 +1,6 @@
 """The real compiler's word on a model, which outranks the profile's."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -50,12 +50,17 @@ def judge(
     plan: Int8Plan | None = None,
     edges: Sequence[Sample] = (),
     chores: Iterable[object] = (),
+    run: Callable[[Sequence[Sample]], Compilation] | None = None,
 ) -> Judgement:
-    """The build also runs the `edges`. `chores` are drawn from while the compiler works."""
+    """The build also runs the `edges`. `chores` are drawn from while the compiler works.
+
+    `run` stands for the compiler, where the model is compiled already.
+    """
     samples = reference.widened().samples
     fed = replace(reference, samples=[*samples, *edges])
     with meanwhile(chain(_first_draw(target, reference), chores)):
-        compilation = compile_for(target, model, fed, folder, requested, plan or Int8Plan())
+        given = target, model, fed, folder, requested, plan or Int8Plan()
+        compilation = run(fed.samples) if run else compile_for(*given)
     outputs, at_edges = compilation.outputs[: len(samples)], compilation.outputs[len(samples) :]
     compilation = replace(compilation, outputs=outputs[: len(reference.samples)])
     findings = _explained([*map(target.assessor.on_board, compilation.findings)], predicted)

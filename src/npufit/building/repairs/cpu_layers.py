@@ -8,8 +8,7 @@ import onnx_ir as ir
 
 from npufit.building.search.fitting import Form, in_form
 from npufit.building.search.plan import Trial
-from npufit.building.search.repair import Proposals, Repair
-from npufit.building.search.search import Search
+from npufit.building.search.search import Proposals, Repair, Search
 from npufit.codes import CPU_LAYER
 from npufit.graph.declined import Declined
 from npufit.graph.edit import Editor

@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from npufit.building.search.plan import Trial
 from npufit.building.search.refusals import traced
-from npufit.building.search.repair import Proposals, Repair
-from npufit.building.search.search import Search
+from npufit.building.search.search import Proposals, Repair, Search
 from npufit.transforms.placement.constraints import CPU
 
 _NOTHING_LEFT = (
@@ -26,11 +25,10 @@ def propose(search: Search, trial: Trial) -> Proposals:
     unsupported = tuple(dict.fromkeys([*plan.unsupported, *found]))
     target, notes = search.builder.placed(trial.fitted, unsupported)
     if not constraints and not target.own_nodes(trial.fitted.model):
-        trial.notices.append(_NOTHING_LEFT)
+        yield trial.noted(_NOTHING_LEFT)
     elif target.devices == trial.target.devices:
-        trial.plan, trial.findings = (
-            replace(plan, unsupported=unsupported),
-            [*notes, *made.findings],
+        yield replace(
+            trial, plan=replace(plan, unsupported=unsupported), findings=[*notes, *made.findings]
         )
     else:
         yield "the CPU for what the chip does not run", replace(plan, unsupported=unsupported)

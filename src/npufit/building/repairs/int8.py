@@ -9,8 +9,7 @@ from npufit import codes
 from npufit.backends.protocol import Int8Plan, get_backend
 from npufit.building.search.plan import Trial
 from npufit.building.search.quantizer import Quantizer
-from npufit.building.search.repair import Proposals, Repair
-from npufit.building.search.search import Search
+from npufit.building.search.search import Proposals, Repair, Search
 from npufit.graph.cut import free_inputs
 from npufit.graph.lineage import origins
 from npufit.graph.queries import name_of
@@ -38,10 +37,10 @@ def propose(search: Search, trial: Trial) -> Proposals:
     if quantizer.form(own) == WEIGHTS:
         return
     tried = [each.int8 for each in search.tried if each.differs_only_in_int8(plan)]
-    repairs = search.job.options.repair and not trial.agrees
+    repairs = search.job.options.search.repair and not trial.agrees
     # A detector within its budget still has better scores if they do not share the boxes' scale.
     detects = any(each.task == "detections" for each in trial.built.outputs)
-    parts = repairs or (search.job.options.repair and detects)
+    parts = repairs or (search.job.options.search.repair and detects)
     if parts and not any(each.mixing for each in tried) and quantizer.mixing:
         mixing = replace(own, mixing=tuple(map(name_of, quantizer.mixing)))
         yield "int8 with unlike ranges kept apart", replace(plan, int8=mixing)
@@ -82,7 +81,7 @@ def _in_forms(trial: Trial, forms: Sequence[Int8Form]) -> Proposals:
 
 def _may_fuse(job: Job) -> bool:
     """onnxruntime computes a Conv in integers only if its result is rounded too."""
-    races = job.options.tune and not job.target.engine
+    races = job.options.search.tune and not job.target.engine
     engines = ENGINES if races else [job.target.profile.backend]
     return any(e != "onnxruntime" and get_backend(e).installed_version(None) for e in engines)
 
@@ -123,16 +122,15 @@ def _ever_more_sensitive(
         yield tuple(map(name_of, kept))
 
 
-def conclude(search: Search, trial: Trial) -> None:
+def conclude(search: Search, trial: Trial) -> Trial:
     """Names the layers to blame, unless a fault has been placed."""
     quantizer, built, own = search.builder.quantizer(trial), trial.built, trial.plan.int8
     placed = any(each.verdict == "wrong" and each.nodes for each in trial.findings)
     if quantizer is None or built is None or placed:
-        return
+        return trial
     form = quantizer.form(own)
     if built.agrees or form == WEIGHTS:
-        trial.notices += _where_slow(search.job, quantizer, form) if built.agrees else []
-        return
+        return trial.noted(*_where_slow(search.job, quantizer, form)) if built.agrees else trial
     rounded = {
         value.producer() or value.consumers()[0]: error
         for value, error in reversed(_ranked(quantizer, trial, own))
@@ -149,14 +147,14 @@ def conclude(search: Search, trial: Trial) -> None:
         message += ", but explains little: suspect the weights or the compiler"
     has_floats = trial.target.higher_precision != "int16"
     fix = _WAYS_OUT.format("use a float precision" if has_floats else "--place these nodes on cpu")
-    if not search.job.options.repair:
+    if not search.job.options.search.repair:
         fix = "`build` and `quantize` repair this, without --no-repair"
     elif not search.job.budget.is_ample:
         fix = "the time ran out: run the same command again to continue, or give a larger --budget"
     elif quantizer.mixing and not own.mixing:
         parts = ",".join(map(name_of, free_inputs(quantizer.mixing)))
         fix = f"end the model before values with different ranges are joined: --outputs {parts}"
-    if search.job.options.tolerance is not None and not is_another_function(built):
+    if search.job.options.reference.tolerance is not None and not is_another_function(built):
         fix += f"; a --tolerance over {trial.error:.2g} would accept this result"
     blame = Finding(
         codes.OVER_BUDGET,
@@ -167,10 +165,8 @@ def conclude(search: Search, trial: Trial) -> None:
         None,
         "simulator" if quantizer.by_vendor else "onnxruntime",
     )
-    trial.findings = [
-        *(each for each in trial.findings if each.code != codes.COMPILED_DIFFERS),
-        blame,
-    ]
+    rest = [finding for finding in trial.findings if finding.code != codes.COMPILED_DIFFERS]
+    return replace(trial, findings=[*rest, blame])
 
 
 def _where_slow(job: Job, quantizer: Quantizer, form: Int8Form) -> Iterator[str]:

@@ -13,8 +13,7 @@ from npufit.building.compiler.shrinking import Shrinker
 from npufit.building.search.edge_check import EdgeFault
 from npufit.building.search.forms import fixing_form
 from npufit.building.search.plan import Trial
-from npufit.building.search.repair import Proposals, Repair
-from npufit.building.search.search import Search
+from npufit.building.search.search import Proposals, Repair, Search
 from npufit.codes import OWN_PART
 from npufit.errors import NpufitError
 from npufit.graph.lineage import origins
@@ -66,7 +65,11 @@ def _in_range(search: Search, trial: Trial, nodes: Sequence[ir.Node]) -> Proposa
 
 def _on_the_cpu(search: Search, trial: Trial, nodes: Sequence[ir.Node], words: str) -> Proposals:
     job, plan = search.job, trial.plan
-    if not job.options.repair or job.constraints is None or job.constraints.default_device != NPU:
+    if (
+        not job.options.search.repair
+        or job.constraints is None
+        or job.constraints.default_device != NPU
+    ):
         return
     # A rewrite makes many nodes of one, so the neighbours are those of the user's own graph.
     names = {*origins(*nodes)}
@@ -113,18 +116,10 @@ def _located(search: Search, trial: Trial, fault: EdgeFault) -> Proposals:
 def keeps(old: Trial, new: Trial) -> bool:
     if not old.agrees or not new.agrees or new.refusals > old.refusals:
         return new.agrees and new.refusals <= old.refusals
-    before, after = (
-        sum(fault.edge.ordinary for fault in trial.edge_faults) for trial in (old, new)
-    )
-    if before != after:
-        return after < before
-    more = _seconds(new) - _seconds(old)
-    cheap = more <= max(_SLOWER_BY_SHARE * _seconds(old), _SLOWER_BY_SECONDS)
+    if old.ordinary_faults != new.ordinary_faults:
+        return new.ordinary_faults < old.ordinary_faults
+    cheap = new.cost - old.cost <= max(_SLOWER_BY_SHARE * old.cost, _SLOWER_BY_SECONDS)
     return cheap and new.cpu_layers <= old.cpu_layers and _reach(new) > _reach(old)
-
-
-def _seconds(trial: Trial) -> float:
-    return (trial.estimate or trial.target.profile.cost.estimate(trial.fitted.model.graph)).seconds
 
 
 def _reach(trial: Trial) -> tuple[int, float]:

@@ -7,8 +7,7 @@ from npufit.building.compiler.shrinking import Shrinker
 from npufit.building.search.forms import MOST_PLACES, fixing_form
 from npufit.building.search.plan import Trial
 from npufit.building.search.refusals import traced
-from npufit.building.search.repair import Proposals, Repair
-from npufit.building.search.search import Search
+from npufit.building.search.search import Proposals, Repair, Search
 from npufit.codes import CRASH
 from npufit.errors import NpufitError
 from npufit.transforms.placement.constraints import CPU

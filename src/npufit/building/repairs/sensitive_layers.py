@@ -7,8 +7,7 @@ import onnx_ir as ir
 
 from npufit.analysis.ranges import observe_ranges
 from npufit.building.search.plan import Trial
-from npufit.building.search.repair import Proposals, Repair
-from npufit.building.search.search import Search
+from npufit.building.search.search import Proposals, Repair, Search
 from npufit.codes import OWN_PART
 from npufit.graph.lineage import origins
 from npufit.graph.queries import name_of
@@ -24,7 +23,11 @@ _TENSORS_TO_MOVE = (1, 3, 8, 20)
 
 def propose(search: Search, trial: Trial) -> Proposals:
     job, plan, built = search.job, trial.plan, trial.built
-    if not job.options.repair or job.constraints is None or job.constraints.default_device != NPU:
+    if (
+        not job.options.search.repair
+        or job.constraints is None
+        or job.constraints.default_device != NPU
+    ):
         return
     if built is None or built.agrees or is_another_function(built) or job.budget.left <= 0:
         return

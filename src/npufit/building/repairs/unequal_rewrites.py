@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 from npufit.building.search.plan import Trial
-from npufit.building.search.repair import Proposals, Repair, always
-from npufit.building.search.search import Search
+from npufit.building.search.search import Proposals, Repair, Search, always
 
 
 def propose(search: Search, trial: Trial) -> Proposals:

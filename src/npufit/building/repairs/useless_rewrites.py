@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 from npufit.building.search.plan import Trial
-from npufit.building.search.repair import Proposals, Repair, no_worse
-from npufit.building.search.search import Search
+from npufit.building.search.search import Proposals, Repair, Search, no_worse
 from npufit.results import Rewrite
 from npufit.transforms.rewrites.driver import WRITTEN_OUT
 

@@ -7,8 +7,7 @@ from npufit import progress
 from npufit.building.compiler.shrinking import Shrinker
 from npufit.building.search.forms import MOST_PLACES, fixing_form
 from npufit.building.search.plan import Trial
-from npufit.building.search.repair import Proposals, Repair
-from npufit.building.search.search import Search
+from npufit.building.search.search import Proposals, Repair, Search
 from npufit.errors import NpufitError
 from npufit.verdict.comparisons import is_another_function
 
@@ -37,17 +36,15 @@ def propose(search: Search, trial: Trial) -> Proposals:
             )
             fix = "give real --inputs, or " * job.reference.seeded
             fix += "end the model before the error grows, with --outputs"
-            trial.findings = [*rest, replace(difference, message=message, fix=fix)]
+            yield replace(trial, findings=[*rest, replace(difference, message=message, fix=fix)])
             return
         finding = shrinker.shrink(model, sample, whole).finding
         message = f"built by themselves, these nodes give wrong answers: {finding.message}"
         fix = (
             "none of npufit's equivalent forms helps; `npufit reduce` writes a case for the vendor"
         )
-        trial.findings, place = (
-            [*rest, replace(finding, message=message, fix=fix)],
-            {*finding.nodes},
-        )
+        yield replace(trial, findings=[*rest, replace(finding, message=message, fix=fix)])
+        place = {*finding.nodes}
         if len(plan.forms) < MOST_PLACES and (
             form := fixing_form(job, model, place, "wrong", shrinker, sample)
         ):

@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 from npufit.building.search.plan import Trial
-from npufit.building.search.repair import Proposals, Repair
-from npufit.building.search.search import Search
+from npufit.building.search.search import Proposals, Repair, Search
 from npufit.codes import OWN_PART
 from npufit.graph.lineage import origins
 from npufit.graph.work import count_operations
@@ -15,7 +14,7 @@ from npufit.transforms.placement.constraints import MOST_MOVED, NPU
 def propose(search: Search, trial: Trial) -> Proposals:
     job, plan, graph = search.job, trial.plan, trial.fitted.model.graph
     # Who turns a rule off wants to see what the compiler does without a cure.
-    if not job.options.repair or job.allowed.disabled or trial.built is None or trial.agrees:
+    if not job.options.search.repair or job.allowed.disabled or trial.built is None or trial.agrees:
         return
     if job.constraints is None or job.constraints.default_device != NPU:
         return

@@ -6,10 +6,13 @@ from functools import cached_property
 from itertools import count
 from pathlib import Path
 
+import onnx_ir as ir
+
 from npufit.backends.onnx_part import ONNX_PART
 from npufit.building.compiler.judge import judge
 from npufit.building.search.edge_bounds import edge_domain
 from npufit.building.search.edge_check import EdgeCheck, EdgeResults
+from npufit.building.search.engines import EngineBuild, engine_build
 from npufit.building.search.fitting import Fitted, fit, verify_fitted
 from npufit.building.search.integers import calibrated_flags, exact_devices, exact_integers
 from npufit.building.search.plan import Plan, Trial
@@ -40,68 +43,86 @@ class _Fit:
         return self._edge_checks[key]
 
     @cached_property
-    def quantizer(self) -> Quantizer:
-        return Quantizer(self.fitted.model, self.job)
+    def quantizer(self) -> Quantizer | None:
+        job, model = self.job, self.fitted.model
+        chooses = job.compiles and job.traits.needs_calibration and not is_quantized(model.graph)
+        return Quantizer(model, job) if chooses else None
 
 
 class Builder:
     """With a `file_name`, the fitted ONNX is itself what the user gets."""
 
-    def __init__(self, job: Job, scratch: Path, file_name: str | None, *, compiles: bool) -> None:
-        self._job, self._file_name, self._compiles = job, file_name, compiles
+    def __init__(self, job: Job, scratch: Path, file_name: str | None = None) -> None:
+        self.job, self._file_name = job, file_name
         self._folders = (scratch / f"trial-{number}" for number in count())
         self._fits: dict[object, _Fit] = {}
+        self._engine_builds: dict[str, EngineBuild | None] = {}
         # What the last plan took without fitting and calibration, which the next one can share.
         self.own_seconds = 0.0
 
     def build(self, plan: Plan) -> Trial:
-        job, shared = self._job, self._fit(plan)
-        fitted, only_predicted = shared.fitted, bool(job.constraints) and not self._compiles
+        job, shared = self.job, self._fit(plan)
+        fitted, only_predicted = shared.fitted, bool(job.constraints) and not job.compiles
         target, notes = self.placed(fitted, fitted.findings if only_predicted else plan.unsupported)
         target, predicted = target.with_options(plan.vendor_options), fitted.findings
         if target.devices:
             own = {*origins(*target.own_nodes(fitted.model))}
-            predicted = [each for each in predicted if not each.nodes or each.nodes[0] in own]
+            predicted = [found for found in predicted if not found.nodes or found.nodes[0] in own]
         files, findings = (
             [] if shared.faults else shared.files,
             [*notes, *predicted, *shared.faults],
         )
-        notices = [*fitted.notices, *plan.notices]
-        trial = Trial(plan, target, fitted, files, findings, notices, [*shared.comparisons])
-        trial.domain = fitted.domain
+        notices, comparisons = [*fitted.notices, *plan.notices], shared.comparisons
+        trial = Trial(plan, target, fitted, files, findings, notices, comparisons, fitted.domain)
         if not files:
             return trial
-        trial.edge_check = check = shared.edge_check(target)
-        if not self._compiles:
+        trial = replace(trial, edge_check=(check := shared.edge_check(target)))
+        if not job.compiles:
             return self._with_edges(trial, check.results())
-        quantizer, reference = self.quantizer(trial), fitted.held_to(job.reference)
+        trial = self._compiled(trial, predicted, check)
+        made = trial.judgement
+        assert made is not None
+        trial = replace(trial, findings=[*notes, *made.findings])
+        if not trial.built:
+            return trial
+        return self._with_edges(trial, check.results(made.edge_outputs, trial.built.ran))
+
+    def _compiled(self, trial: Trial, predicted: Sequence[Finding], check: EdgeCheck) -> Trial:
+        job, plan, fitted, target = self.job, trial.plan, trial.fitted, trial.target
+        reference, host = fitted.held_to(job.reference), plan.engine and self.engine_build(plan)
+        self.quantizer(trial)  # its calibration is no part of this plan's own time
         start = job.budget.spent
-        model = quantizer.model(plan.int8) if quantizer else fitted.model
+        if host:
+            model, target, folder = host.model, host.target, host.folder
+            fitted = replace(fitted, rewrites=[*host.rewrites])
+            trial = replace(trial, fitted=fitted, domain=intersection(trial.domain, host.domain))
+        else:
+            model, folder = self._model(plan), self._folder()
+        if plan.final_options:
+            target = target.with_options(target.backend.final_options(model, target.settings))
         edges = [edge.sample for edge in check.for_the_build] if plan.builds_edges else []
-        place = self._folder(), fitted.requested, plan.int8
-        made = judge(model, predicted, target, reference, *place, edges, check.steps)
+        given = model, predicted, target, reference, folder, fitted.requested, plan.int8
+        made = judge(*given, edges, check.steps, host.run if host else None)
         self.own_seconds = job.budget.spent - start
         comparisons = [*trial.comparisons, *made.comparisons]
-        trial = replace(
-            trial, findings=[*notes, *made.findings], comparisons=comparisons, judgement=made
-        )
-        built = trial.built
-        return (
-            self._with_edges(trial, check.results(made.edge_outputs, built.ran)) if built else trial
-        )
+        return replace(trial, target=target, comparisons=comparisons, judgement=made)
 
     def _with_edges(self, trial: Trial, results: EdgeResults) -> Trial:
         """A plain file has no domain, so its user is told the bounds."""
-        job = self._job
-        domain, findings = edge_domain(results, job.edges, job.precision)
+        domain, findings = edge_domain(results, self.job.edges, self.job.precision)
         trial = replace(trial, edge_faults=results.faults)
-        if self._file_name:
-            trial.notices += [f"input {name!r} must have {each}" for name, each in domain.items()]
-        else:
-            trial.domain = intersection(trial.domain, domain)
         if trial.agrees:  # else the difference on the samples is the one to look at
-            trial.findings = [*trial.findings, *findings]
-        return trial
+            trial = replace(trial, findings=[*trial.findings, *findings])
+        if self._file_name:
+            return trial.noted(*(f"input {name!r} must have {own}" for name, own in domain.items()))
+        return replace(trial, domain=intersection(trial.domain, domain))
+
+    def engine_build(self, plan: Plan) -> EngineBuild | None:
+        """A race compiles it and a trial runs it, so they share it."""
+        if (key := repr((plan.engine, plan.int8))) not in self._engine_builds and plan.engine:
+            given = plan.engine, self._model(plan), self.fitted(plan).rewrites, self._folder()
+            self._engine_builds[key] = engine_build(self.job, *given)
+        return self._engine_builds.get(key)
 
     def fitted(self, plan: Plan) -> Fitted:
         return self._fit(plan).fitted
@@ -110,7 +131,7 @@ class Builder:
         self, fitted: Fitted, unsupported: Sequence[Finding]
     ) -> tuple[Target, list[Finding]]:
         """The target with a device for each node, and what there is to say of that."""
-        constraints, target = self._job.constraints, self._job.target
+        constraints, target = self.job.constraints, self.job.target
         if constraints is None or not (constraints or unsupported or fitted.inexact):
             return target, []
         from npufit.transforms.placement.assignment import assign  # its library is slow to import
@@ -124,19 +145,19 @@ class Builder:
 
     def quantizer(self, trial: Trial) -> Quantizer | None:
         """None: it is no int8 build, or the model came with its scales."""
-        chooses = self._compiles and self._job.traits.needs_calibration and trial.files
-        return (
-            self._fit(trial.plan).quantizer
-            if chooses and not is_quantized(trial.fitted.model.graph)
-            else None
-        )
+        return self._fit(trial.plan).quantizer if trial.files else None
+
+    def _model(self, plan: Plan) -> ir.Model:
+        """What the compiler gets."""
+        shared = self._fit(plan)
+        return shared.quantizer.model(plan.int8) if shared.quantizer else shared.fitted.model
 
     def _folder(self) -> Path:
         (folder := next(self._folders)).mkdir(parents=True)
         return folder
 
     def _fit(self, plan: Plan) -> _Fit:
-        job, key = self._job, (plan.approximate, plan.declined, plan.forms, plan.out_of_range)
+        job, key = self.job, (plan.approximate, plan.declined, plan.forms, plan.out_of_range)
         if key not in self._fits:
             spared = {name for each in plan.declined for name in each.nodes}
             spared |= job.constraints.elsewhere if job.constraints else set()

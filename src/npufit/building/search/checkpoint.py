@@ -1,7 +1,6 @@
 """Where a search stopped, kept in the cache so that the same job goes on from there."""
 
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -26,7 +25,7 @@ class Checkpoint:
         job, reference = self._job, self._job.reference
         answers = [each.outputs for each in reference.answers]
         arrays = [each.values() for each in (*reference.samples, *answers)]
-        options = replace(job.options, budget=None, inputs=None, expected=None)
+        options = job.options.updated(budget=None, inputs=None, expected=None)
         settings = job.target.profile, job.target.installed, options
         return self._folder / f"{cache.key_of(job.source.files, arrays, *settings)}.json"
 

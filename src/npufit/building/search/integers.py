@@ -67,7 +67,7 @@ def exact_integers(job: Job, target: Target, model: ir.Model, domain: Domain) ->
 
 def calibrated_flags(job: Job) -> Domain:
     """int8's scales hold what the samples reach, and another setting of a switch may pass them."""
-    graph, options = job.source.simplified.graph, job.options
+    graph, options = job.source.simplified.graph, job.options.model
     if not job.traits.is_integer or is_quantized(graph) or options.max_length:
         return {}  # a decoder's lone integers are its tokens and its length
     spans = {}

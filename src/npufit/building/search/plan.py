@@ -3,17 +3,19 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from npufit.backends.protocol import Int8Plan
 from npufit.building.compiler.judge import Judgement
 from npufit.building.compiler.timing import estimate_of
 from npufit.building.search.edge_check import EdgeCheck, EdgeFault
+from npufit.building.search.engines import EngineChoice
 from npufit.building.search.fitting import Fitted, Form
 from npufit.job.target import Target
 from npufit.results import Comparison, Finding, Rewrite, weight
 from npufit.runtime.domain import Domain
-from npufit.timings import Estimate
+from npufit.timings import Estimate, Tuning
 from npufit.verdict.comparisons import severity, worst_error
 
 
@@ -33,43 +35,41 @@ class Plan:
     # In addition to the user's.
     vendor_options: dict[str, object] = field(default_factory=dict)
     int8: Int8Plan = field(default_factory=Int8Plan)
+    # Whether the compiler takes its time, for faster code.
+    final_options: bool = False
+    # On this machine, in place of the target's own.
+    engine: EngineChoice | None = None
     # What to tell the user of these decisions.
     notices: tuple[str, ...] = field(default=(), compare=False)
+    tuning: Tuning | None = field(default=None, compare=False)
 
     def differs_only_in_int8(self, other: "Plan") -> bool:
-        return replace(self, int8=other.int8) == other
+        """Or in what only makes it faster."""
+        as_fast = replace(self, engine=other.engine, final_options=other.final_options)
+        return replace(as_fast, int8=other.int8) == other
 
 
-@dataclass(frozen=True)
-class Refusals:
-    """The compiler's refusals and CPU layers, each with its nodes."""
-
-    findings: list[Finding]
-    # The fewest nodes that show the first refusal.
-    place: tuple[str, ...]
-
-
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Trial:
     plan: Plan
-    # With the plan's placement and vendor options.
+    # With the plan's placement, engine and vendor options.
     target: Target
     fitted: Fitted
     # The fitted ONNX, its own file last. Empty: it was not shown to be equal.
-    files: list[Path]
-    # A repair may make these more exact, or add to them.
-    findings: list[Finding]
-    notices: list[str]
-    comparisons: list[Comparison]
+    files: Sequence[Path]
+    findings: Sequence[Finding]
+    notices: Sequence[str]
+    comparisons: Sequence[Comparison]
+    # What its bundle takes.
+    domain: Domain
     # None: no compiler was asked.
     judgement: Judgement | None = None
-    # None: they have not been traced yet.
-    traced: Refusals | None = None
-    # What its bundle takes. It starts as that of `fitted`.
-    domain: Domain = field(default_factory=dict)
     # The edge samples that it gets wrong. The domain keeps them out, or a finding names them.
     edge_faults: Sequence[EdgeFault] = ()
     edge_check: EdgeCheck | None = None
+
+    def noted(self, *notices: str) -> "Trial":
+        return replace(self, notices=(*self.notices, *notices))
 
     @property
     def built(self) -> Comparison | None:
@@ -106,13 +106,22 @@ class Trial:
         return not self.files, not self.built, failures, risks, self.cpu_layers
 
     @property
+    def ordinary_faults(self) -> int:
+        return sum(fault.edge.ordinary for fault in self.edge_faults)
+
+    @cached_property
     def estimate(self) -> Estimate | None:
         made = self.judgement
         return estimate_of(self.fitted.model, made.compilation, self.target) if made else None
 
+    @property
+    def cost(self) -> float:
+        """The seconds of one call, by the compiler's figures or else by the profile's."""
+        return (self.estimate or self.target.profile.cost.estimate(self.fitted.model.graph)).seconds
+
     def is_slower_than(self, other: "Trial") -> bool:
-        own, others = self.estimate, other.estimate
-        return bool(own and others and own.seconds > others.seconds)
+        """Only where both were compiled for an NPU."""
+        return bool(self.estimate and other.estimate) and self.cost > other.cost
 
     @property
     def cpu_layers(self) -> int:

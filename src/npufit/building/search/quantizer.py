@@ -1,7 +1,7 @@
 """A fitted model in int8 by a plan, and which of its tensors rounding harms most."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 import onnx_ir as ir
 
@@ -73,6 +73,7 @@ class Quantizer:
                 "the model has no Conv, Gemm or MatMul with float32 weights (a MatMul's must be "
                 "2-D), so int8 would change nothing. Keep its precision, or export it in float32."
             )
+        self.model = cache(self._model_for)
         self._rankings: dict[Int8Form, list[tuple[ir.Value, float]]] = {}
         if calibrates:
             _ = self._ranges  # now, so that it does not count as the time of one plan
@@ -93,7 +94,7 @@ class Quantizer:
         """Those that its form rounds, unless the plan keeps them."""
         return in_form(self.nodes, self.form(plan))
 
-    def model(self, plan: Int8Plan) -> ir.Model:
+    def _model_for(self, plan: Int8Plan) -> ir.Model:
         if self.by_vendor:
             return self._model
         form = self.form(plan)

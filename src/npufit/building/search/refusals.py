@@ -1,19 +1,32 @@
 """The nodes that a compiler refuses, also where its message names none."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
 
 from npufit.building.compiler.shrinking import Shrinker
-from npufit.building.search.plan import Refusals, Trial
+from npufit.building.search.plan import Trial
 from npufit.graph.lineage import origins
 from npufit.job.job import Job
 from npufit.results import Finding
 
 
+@dataclass(frozen=True)
+class Refusals:
+    """The compiler's refusals and CPU layers, each with its nodes."""
+
+    findings: list[Finding]
+    # The fewest nodes that show the first refusal.
+    place: tuple[str, ...]
+
+
+_TRACED = WeakKeyDictionary[Trial, Refusals]()
+
+
 def traced(job: Job, trial: Trial) -> Refusals:
     """Tracing takes compiles, so it is done once for a trial."""
-    if trial.traced is None:
-        trial.traced = _trace(job, trial, trial.judgement.findings if trial.judgement else [])
-    return trial.traced
+    if trial not in _TRACED:
+        _TRACED[trial] = _trace(job, trial, trial.judgement.findings if trial.judgement else [])
+    return _TRACED[trial]
 
 
 def _trace(job: Job, trial: Trial, findings: list[Finding]) -> Refusals:

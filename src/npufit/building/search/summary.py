@@ -48,7 +48,7 @@ def int8_summary(search: Search, best: Trial) -> Int8 | None:
             quantizer.form(each.plan.int8),
         )
         for each in search.trials
-        if each.plan.differs_only_in_int8(best.plan) or each is best
+        if each.plan.differs_only_in_int8(best.plan)
     ]
     samples = 0 if form == WEIGHTS else len(quantizer.calibration)
     return Int8(quantizer.method(plan), samples, tuple(kept), tuple(tried), form)

@@ -21,7 +21,7 @@ def _counts_finely() -> bool:
 class Candidate:
     def __init__(self, folder: str, sample: str, threads: int | None) -> None:
         start = time.perf_counter()
-        from npufit.building.bundle.simulating import simulate
+        from npufit.backends.simulating import simulate
         from npufit.runtime.loaded import LoadedModel
         from npufit.tensors.archive import read_npz
 

@@ -4,12 +4,13 @@ Each round times every one once, in a new order. Only times from the same round 
 only those of the quieter rounds, as another program can only ever slow a run down.
 """
 
-import random
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import median
 from typing import Generic, TypeVar
+
+from npufit.building.speed.stopwatch import take_turns
 
 _T = TypeVar("_T", bound=Hashable)
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 60
@@ -33,8 +34,8 @@ class Race(Generic[_T]):
         """Those that are not shown to be slower, the fastest first."""
         left, end = [*runners], time.monotonic() + max(seconds, 0)
         for number in range(_MOST_ROUNDS):
-            start, order = time.monotonic(), random.Random(number).sample(left, len(left))
-            self.rounds.append({each: self.turn(each) for each in order})
+            start = time.monotonic()
+            self.rounds.append(take_turns(left, self.turn, number))
             times, own = self.times(left), self.rounds[-number - 1 :]
             left.sort(key=times.__getitem__)
             if len(own) >= _FEWEST_ROUNDS:

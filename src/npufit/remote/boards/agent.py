@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from npufit.backends.simulating import simulate
 from npufit.building.bundle.dumping import record_bundle
-from npufit.building.bundle.simulating import simulate
 from npufit.building.speed.candidate import Candidate
 from npufit.errors import NpufitError
 from npufit.remote.boards.messages import read_message, write_message

@@ -13,7 +13,8 @@ from npufit.building.bundle.originals import original_of
 from npufit.diagnose.counterparts import Counterpart
 from npufit.diagnose.layerwise import compare_layers
 from npufit.errors import NpufitError
-from npufit.job.job import Job, Options
+from npufit.job.job import Job
+from npufit.options import Options
 from npufit.remote.boards.board import Board
 from npufit.results import VerifyResult
 from npufit.runtime.manifest import Manifest
@@ -77,13 +78,14 @@ def _located(result: VerifyResult, folder: Path, manifest: Manifest, place: Path
         )
     dump, outputs = read_dump(place), [spec.name for spec in manifest.outputs]
     dumped = {each.label: each.array for each in dump.records}
-    options = Options(
+    options = Options().updated(
         compiler=False,
         inputs={spec.name: dumped[spec.name] for spec in manifest.inputs if spec.name in dumped},
         constants={name: each for name, each in constants.items() if each is not None},
         outputs=outputs,
     )
     job = Job(original, "cpu", options)
+    job.run_original()
     layers = compare_layers(
         job.source, job.reference, Counterpart("dump", "none", dump), place.name, None
     )

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from npufit.backends.protocol import Compilation
-from npufit.building.bundle.bundling import file_hashes
+from npufit.files import file_hashes
 from npufit.remote.boards.board import Board, BoardFault
 from npufit.runtime.manifest import Manifest, Settings
 from npufit.tensors.spec import Sample, TensorSpec
