@@ -174,6 +174,7 @@ def main():
         most = peak(scratch, precision="int8")
         times = in_turns({label: partial(run, task.tests[0]) for label, run in runs.items()}, 60)
     job = Job(source, "cpu", Options().updated(inputs=task.calibration, precision="int8"))
+    job.run_original()
     operations, originals = count_operations(job.source.simplified.graph), None
     best = min(times["fp32, onnxruntime"], times["fp32, OpenVINO"])
     print(f"{task.measure} on {len(task.tests)} samples; int8 peak: {most / 1e9:.0f} GOP/s")

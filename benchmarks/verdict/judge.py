@@ -1,19 +1,17 @@
 """Counts what each verdict catches among the copies from make.py, and its false alarms.
 
-python benchmarks/verdict/judge.py FOLDER [NAME ...] [--released CHECKOUT] [--mistakes]
-
-CHECKOUT holds an earlier commit of npufit, whose verdict is counted too.
+python benchmarks/verdict/judge.py FOLDER [NAME ...] [--mistakes]
 """
 
 import argparse
 import json
-import os
-import subprocess
-import sys
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
+
+from npufit.job.job import Job
+from npufit.options import Options
 
 # A copy whose metric is this many points below the original's harms the task.
 HARM = 3.0
@@ -27,33 +25,15 @@ def unstacked(path):
 
 def by_npufit(folder, cases):
     """With default settings: nothing tells it the task. Each copy gets its reasons to differ."""
-    from npufit.profiles.load import load_profile
-
-    try:
-        from npufit.importing.source import open_source
-        from npufit.reference.reference import make_reference
-
-        ran = ["binary"]
-    except ModuleNotFoundError:  # the names in commit 9d7565f
-        from npufit.stages.given.evidence import gather_evidence as make_reference
-        from npufit.stages.given.source import open_source
-
-        ran = []
-
-    source = open_source(folder / "model.onnx", load_profile("cpu"), None, None)
-    reference = make_reference(source, unstacked(folder / "verification.npz"), None, "fp32")
+    options = Options().updated(compiler=False, inputs=unstacked(folder / "verification.npz"))
+    job = Job(folder / "model.onnx", "cpu", options)
+    job.run_original()
     verdicts = {}
     for case in cases:
         results = unstacked(folder / "outputs" / f"{case['id']}.npz")
-        made = reference.compare(results, "onnxruntime", case["precision"], "other", *ran)
+        made = job.reference.compare(results, "onnxruntime", case["precision"], "other", "binary")
         verdicts[case["id"]] = made.agrees, str(made.outputs)
     return verdicts
-
-
-def by_release(folder, checkout):
-    command = [sys.executable, __file__, str(folder.parent), folder.name, "--verdicts"]
-    environment = os.environ | {"PYTHONPATH": str(checkout / "src")}
-    return json.loads(subprocess.check_output(command, env=environment))
 
 
 def by_cosine(wanted, got):
@@ -94,24 +74,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*")
-    parser.add_argument("--released", type=Path)
     parser.add_argument("--mistakes", action="store_true", help="also list npufit's")
-    parser.add_argument("--verdicts", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     totals, refused = Counter(), Counter()
     for file in sorted(arguments.folder.glob("*/cases.json")):
         folder, content = file.parent, json.loads(file.read_text())
         if arguments.names and folder.name not in arguments.names:
             continue
-        judges = {"npufit": by_npufit(folder, content["cases"])}
-        if arguments.verdicts:
-            print(json.dumps(judges["npufit"]))
-            return
-        if arguments.released:
-            judges["released"] = by_release(folder, arguments.released)
+        verdicts = by_npufit(folder, content["cases"])
         wanted = unstacked(folder / "outputs" / "original.npz")
         for case in content["cases"]:
-            agrees = {name: each[case["id"]][0] for name, each in judges.items()}
+            agrees = {"npufit": verdicts[case["id"]][0]}
             got = unstacked(folder / "outputs" / f"{case['id']}.npz")
             agrees["cosine > 0.99"] = by_cosine(wanted, got)
             agrees["Polygraphy"] = by_polygraphy(wanted, got)
@@ -124,7 +97,7 @@ def main():
                 and key[1] != "other mutants"
                 and agrees["npufit"] != (key[1] == "rounded")
             ):
-                print(folder.name, content["original"], case, judges["npufit"][case["id"]][1])
+                print(folder.name, content["original"], case, verdicts[case["id"]][1])
     print("Copies that each verdict refuses:")
     for name, *key in sorted(refused):
         count, total = refused[(name, *key)], totals[tuple(key)]
