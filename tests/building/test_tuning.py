@@ -52,7 +52,8 @@ def test_the_fastest_that_agrees_wins_and_the_bundle_says_why(save, tmp_path):
 @slow
 def test_a_faster_candidate_with_other_answers_loses(save, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "npufit.runtime.openvino_executor.OpenvinoExecutor.run", lambda _, x, into: into
+        "npufit.runtime.openvino_executor.OpenvinoExecutor.run",
+        lambda _, x, into: [*map(np.ones_like, into)],
     )
     times = {"openvino": 1.0, "onnxruntime": 2.0}
     monkeypatch.setattr(Tuner, "_turn", lambda _, runner: times[runner.engine.name])
