@@ -37,7 +37,7 @@ def staging(output: Path) -> Iterator[Path]:
         output.parent.mkdir(parents=True, exist_ok=True)
         folder = tempfile.TemporaryDirectory(prefix=".npufit-", dir=output.parent)
     except OSError as error:
-        files = (f"{each} is a file" for each in output.parents if os.path.isfile(each))  # noqa: PTH113
+        files = (f"{p} is a file" for p in output.parents if os.path.isfile(p))  # noqa: PTH113
         raise NpufitError(
             f"cannot write {output}: {next(files, error.strerror)}. Choose a place that you can "
             "write to."

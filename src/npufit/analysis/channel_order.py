@@ -103,6 +103,6 @@ def _piece(value: ir.Value) -> tuple[ir.Value, Array] | None:
         earlier = [static_shape(output) for output in cut.outputs[: value.index()]]
         return source, sum(shape[1] for shape in earlier if shape) + np.arange(own[1])
     ranges = slice_ranges(cut)
-    if ranges is None or any(each.step < 0 for axis, each in enumerate(ranges) if axis != 1):
+    if ranges is None or any(taken.step < 0 for axis, taken in enumerate(ranges) if axis != 1):
         return None
     return source, np.array(ranges[1], np.int64)

@@ -41,11 +41,11 @@ def named_pairs(graph: ir.Graph) -> dict[str, str]:
 
 def max_length_hint(graph: ir.Graph) -> str | None:
     """For a model that looks like a decoder whose cache has an open size."""
-    pairs, outputs = named_pairs(graph), [each.shape or () for each in specs_of(graph.outputs)]
+    pairs, outputs = named_pairs(graph), [output.shape or () for output in specs_of(graph.outputs)]
     for spec in specs_of(graph.inputs):
         shape = spec.shape or ()
         alike = spec.name in pairs or (
-            _CACHE_WORD.search(spec.name) and any(len(shape) == len(each) > 2 for each in outputs)
+            _CACHE_WORD.search(spec.name) and any(len(shape) == len(other) > 2 for other in outputs)
         )
         if alike and any(not isinstance(size, int) for size in shape[1:]):
             state = " and --state INPUT=OUTPUT for each part of it" * (spec.name not in pairs)
@@ -86,14 +86,14 @@ def read_decoder(model: ir.Model, states: Mapping[str, str]) -> Decoder:
 
 
 def drop_unread_inputs(model: ir.Model) -> None:
-    for value in [each for each in model.graph.inputs if not each.uses()]:
+    for value in [tensor for tensor in model.graph.inputs if not tensor.uses()]:
         model.graph.inputs.remove(value)
 
 
 def _flag(graph: ir.Graph) -> str | None:
     """The one flag that chooses between whole decoders."""
     for node in upstream(graph.outputs):
-        if node.op_type == "If" and any(each.is_graph_output() for each in node.outputs):
+        if node.op_type == "If" and any(value.is_graph_output() for value in node.outputs):
             condition = given(node.inputs)[0]
             while link := made_by(condition, "Cast", "Identity", "Reshape", "Squeeze"):
                 condition = given(link.inputs)[0]
@@ -118,6 +118,6 @@ def _stays(output: ir.Value, name: str) -> bool:
 
 
 def _end_at(model: ir.Model, names: list[str]) -> None:
-    for value in [each for each in model.graph.outputs if each.name not in names]:
+    for value in [tensor for tensor in model.graph.outputs if tensor.name not in names]:
         model.graph.outputs.remove(value)
     drop_unused(model)

@@ -59,8 +59,8 @@ def ends_of_fill(start: ir.Node) -> list[ir.Node] | None:
 def fill_readers(value: ir.Value) -> list[ir.Node]:
     """The nodes from which a fill reaches this tensor."""
     values, readers = [value], []
-    for each in values:
-        if node := each.producer():
+    for tensor in values:
+        if node := tensor.producer():
             readers += [node] if fills_of(node).size else []
             values += [
                 operand

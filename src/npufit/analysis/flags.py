@@ -22,13 +22,13 @@ def flags_of(graph: ir.Graph) -> list[ir.Value]:
         few = value.dtype == ir.DataType.BOOL and static_shape(value) and size <= _MOST_BOOLEANS
         return size == 1 or bool(few)
 
-    return [each for each in graph.inputs if is_flag(each)]
+    return [value for value in graph.inputs if is_flag(value)]
 
 
 def other_settings(graph: ir.Graph, sample: Sample) -> list[Sample]:
     """Values for the flags that `sample` does not have: one flag at a time, and then all."""
     others = {
-        name_of(each): _others(graph, each, sample[name_of(each)]) for each in flags_of(graph)
+        name_of(value): _others(graph, value, sample[name_of(value)]) for value in flags_of(graph)
     }
     alone = [
         {name: values[turn]}
@@ -42,7 +42,7 @@ def other_settings(graph: ir.Graph, sample: Sample) -> list[Sample]:
 
 def unvaried(graph: ir.Graph, samples: Sequence[Sample]) -> list[str]:
     names = map(name_of, flags_of(graph))
-    return [n for n in names if all(np.array_equal(each[n], samples[0][n]) for each in samples)]
+    return [n for n in names if all(np.array_equal(sample[n], samples[0][n]) for sample in samples)]
 
 
 def _others(graph: ir.Graph, flag: ir.Value, own: Array) -> list[Array]:
@@ -63,11 +63,11 @@ def _others(graph: ir.Graph, flag: ir.Value, own: Array) -> list[Array]:
     divides = any(node.op_type in ("Div", "Mod") for node in nodes)
     limits = np.iinfo(own.dtype)
     values = [
-        each
-        for each in dict.fromkeys([*compared, 0, 2, 3])
-        if each != own.item() and max(limits.min, divides) <= each <= limits.max
+        number
+        for number in dict.fromkeys([*compared, 0, 2, 3])
+        if number != own.item() and max(limits.min, divides) <= number <= limits.max
     ]
-    return [np.full_like(own, each) for each in values[:_MOST_VALUES]]
+    return [np.full_like(own, value) for value in values[:_MOST_VALUES]]
 
 
 def _after(graph: ir.Graph, flag: ir.Value) -> Iterator[ir.Node]:
@@ -76,5 +76,5 @@ def _after(graph: ir.Graph, flag: ir.Value) -> Iterator[ir.Node]:
     for node in graph.all_nodes():
         if reached.intersection(reads(node)):
             yield node
-            if all(each in reached or each.const_value is not None for each in given(node.inputs)):
+            if all(v in reached or v.const_value is not None for v in given(node.inputs)):
                 reached.update(node.outputs)

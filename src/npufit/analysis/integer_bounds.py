@@ -51,7 +51,7 @@ class IntegerBounds:
     def of(self, value: ir.Value) -> Span:
         pending = [value]  # a network is deeper than Python's stack
         while pending:
-            if missing := [each for each in _operands(pending[-1]) if each not in self._known]:
+            if missing := [o for o in _operands(pending[-1]) if o not in self._known]:
                 pending += missing
             elif (ready := pending.pop()) not in self._known:
                 self._known[ready] = self._settled(ready)

@@ -44,7 +44,7 @@ def ranges_by_sample(model: ir.Model, samples: Iterable[Sample]) -> list[Ranges]
             if is_empty(value):
                 continue
             draft = editor.draft(node)
-            low, high = (draft.op(each, value, keepdims=0) for each in ("ReduceMin", "ReduceMax"))
+            low, high = (draft.op(name, value, keepdims=0) for name in ("ReduceMin", "ReduceMax"))
             graph.insert_after(node, draft.nodes)
             graph.outputs.extend([low, high])
             taps[name_of(value)] = name_of(low), name_of(high)

@@ -18,24 +18,24 @@ _STATE_WORDS = r"state|states|cache|caches|memory|mem|hidden|context|history|h|c
 
 def open_state(graph: ir.Graph, state: Mapping[str, str]) -> list[ir.Value]:
     names = state if isinstance(state, Mapping) else ()
-    return [e for e in graph.inputs if e.name in names and e.shape and e.shape.is_dynamic()]
+    return [v for v in graph.inputs if v.name in names and v.shape and v.shape.is_dynamic()]
 
 
 def pin_state_batch(graph: ir.Graph, state: Mapping[str, str]) -> None:
     """A state's one open size is the batch, on any axis. `require_state` notices a wrong guess."""
-    others = (each.shape for each in graph.inputs if name_of(each) not in state)
-    batch = next((each[0] for each in others if each and isinstance(each[0], int)), 1)
+    others = (tensor.shape for tensor in graph.inputs if name_of(tensor) not in state)
+    batch = next((other[0] for other in others if other and isinstance(other[0], int)), 1)
     for value in open_state(graph, state):
         sizes = list(value.shape or ())
-        if sum(not isinstance(each, int) for each in sizes) == 1:
-            value.shape = ir.Shape(each if isinstance(each, int) else batch for each in sizes)
+        if sum(not isinstance(size, int) for size in sizes) == 1:
+            value.shape = ir.Shape(size if isinstance(size, int) else batch for size in sizes)
 
 
 def require_state(graph: ir.Graph, state: Mapping[str, str]) -> None:
     if not isinstance(state, Mapping):
         raise NpufitError(f"state is {state!r}. Give outputs by input name, as {{'h': 'h_out'}}.")
     inputs, outputs = (
-        {e.name: e for e in specs_of(side)} for side in (graph.inputs, graph.outputs)
+        {spec.name: spec for spec in specs_of(side)} for side in (graph.inputs, graph.outputs)
     )
     for name, result in state.items():
         if name not in inputs and name in outputs and result in inputs:
@@ -68,10 +68,10 @@ def likely_state(graph: ir.Graph) -> dict[str, str]:
     inputs, outputs, pairs = specs_of(graph.inputs), specs_of(graph.outputs), {}
     for before in inputs:
         stem = _stem(before.name)
-        alike = [e for e in outputs if stem and _stem(e.name) == stem and _may_feed(e, before)]
+        alike = [s for s in outputs if stem and _stem(s.name) == stem and _may_feed(s, before)]
         # A model's one input and one output, such as x_in and x_out, are seldom a state.
         plain = len(inputs) > 1 and len(outputs) > 1
-        if len(alike) == 1 and (plain or any(re.fullmatch(_STATE_WORDS, each) for each in stem)):
+        if len(alike) == 1 and (plain or any(re.fullmatch(_STATE_WORDS, word) for word in stem)):
             pairs[before.name] = alike[0].name
     return pairs if len({*pairs.values()}) == len(pairs) < len(inputs) else {}
 
@@ -82,7 +82,7 @@ def state_options(graph: ir.Graph) -> str:
 
 def _stem(name: str) -> list[str]:
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]|\d+", re.sub(r"^([hc])[n0]$", r"\1", name))
-    return [each.lower() for each in words if not re.fullmatch(_BEFORE_OR_AFTER, each.lower())]
+    return [word.lower() for word in words if not re.fullmatch(_BEFORE_OR_AFTER, word.lower())]
 
 
 def _can_feed(output: TensorSpec, spec: TensorSpec) -> bool:
@@ -94,5 +94,5 @@ def _may_feed(output: TensorSpec, spec: TensorSpec) -> bool:
     before, after = spec.shape or (), output.shape or ()
     if len(before) == len(after):
         sizes = (a if isinstance(a, int) else b for a, b in zip(before, after, strict=True))
-        spec = replace(spec, shape=tuple(each if isinstance(each, int) else 1 for each in sizes))
+        spec = replace(spec, shape=tuple(size if isinstance(size, int) else 1 for size in sizes))
     return _can_feed(output, spec)

@@ -11,10 +11,10 @@ def constant_advice(node: ir.Node) -> str | None:
     """None: it is another node, or more than flags decide it."""
     controls = given(node.inputs[: {"If": 1, "Loop": 2}.get(node.op_type, 0)])
     nodes = upstream(controls)
-    free = [e for e in (*free_inputs(nodes), *controls) if not e.producer() and constant(e) is None]
-    if not free or any(e.graph is None or e not in flags_of(e.graph) for e in free):
+    free = [v for v in (*free_inputs(nodes), *controls) if not v.producer() and constant(v) is None]
+    if not free or any(value.graph is None or value not in flags_of(value.graph) for value in free):
         return None
-    options = " ".join(f"--constant {name_of(e)}={_example(e)}" for e in dict.fromkeys(free))
+    options = " ".join(f"--constant {name_of(v)}={_example(v)}" for v in dict.fromkeys(free))
     return f"give the value that you use, as in {options}; the {node.op_type} then goes away"
 
 
@@ -28,4 +28,4 @@ def _example(flag: ir.Value) -> str:
         for array in map(constant, node.inputs)
         if array is not None and array.size == 1
     )
-    return next((str(each.item()) for each in compared), "N")
+    return next((str(array.item()) for array in compared), "N")

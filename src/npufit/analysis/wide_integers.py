@@ -60,7 +60,7 @@ def settle(
     for name, spans in choices.items():
         others = {other: span for other, span in chosen.items() if other != name}
         tries = [others, *(others | {name: span} for span in spans)]
-        chosen = next(each for each in tries if inexact(each).keys() <= left.keys())
+        chosen = next(tried for tried in tries if inexact(tried).keys() <= left.keys())
     return chosen, left
 
 

@@ -52,15 +52,15 @@ def main(words: Sequence[str] | None = None) -> int:
 
 
 def _lines(result: RunResult | VerifyResult) -> Iterator[str]:
-    yield from (f"note: {each}" for each in result.notices)
+    yield from (f"note: {notice}" for notice in result.notices)
     if isinstance(result, RunResult):
         yield f"Wrote {result.output}."
         return
     for comparison in result.comparisons:
         entry = f" for {comparison.entry}" if comparison.entry else ""
-        for each in comparison.outputs:
-            verdict = "agrees" if each.agrees else f"DIFFERS: {each.reason or each.detail}"
-            yield f"{each.name!r}{entry} {verdict}"
+        for output in comparison.outputs:
+            verdict = "agrees" if output.agrees else f"DIFFERS: {output.reason or output.detail}"
+            yield f"{output.name!r}{entry} {verdict}"
     verb = "agrees with" if result.ok else "DIFFERS from"
     unverified = " The bundle itself is not verified." * (result.ok and not result.verified)
     yield f"The {result.target} bundle {verb} the original.{unverified}"

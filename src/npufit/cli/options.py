@@ -85,7 +85,7 @@ def names(text: str) -> list[str]:
 
 def _numbers(text: str) -> list[float]:
     try:
-        return [float(each) for each in text.strip("[]()").replace(",", " ").split()]
+        return [float(word) for word in text.strip("[]()").replace(",", " ").split()]
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is not of the form 123.7,116.3,103.5") from None
 

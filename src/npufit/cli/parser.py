@@ -116,7 +116,7 @@ def make_parser() -> argparse.ArgumentParser:
     run_options = ("bundle", "--threads", "--core-mask", "--raw", "--dump")
     run = _command(commands, "run", "run a bundle on samples", run_options, "OUT.npz")
     run.add_argument("--inputs", required=True, metavar="PATH", help=INPUTS)
-    as_given = [each for each in _MODEL_OPTIONS if each not in ("--target", "--disable-rule")]
+    as_given = [name for name in _MODEL_OPTIONS if name not in ("--target", "--disable-rule")]
     diff_options = (
         *as_given,
         "other",

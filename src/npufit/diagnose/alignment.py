@@ -63,8 +63,8 @@ class Alignment:
         self._candidates = Candidates(records, noise, verbatim=verbatim)
         inputs = feed(model.graph, sample)
         named = {value: self._candidates.named(value)[:1] for value in inputs}
-        self._taken = {record for each in named.values() for record in each}
-        self._records = [each for each in records if each not in self._taken]
+        self._taken = {record for group in named.values() for record in group}
+        self._records = [record for record in records if record not in self._taken]
         # Arrays whose names are those of tensors still to come.
         self._awaited = {
             record: value
@@ -86,7 +86,7 @@ class Alignment:
 
     @property
     def unused(self) -> list[str]:
-        return [each.label for each in self._records if each not in self._taken]
+        return [record.label for record in self._records if record not in self._taken]
 
     def _match_input(self, value: ir.Value, records: Sequence[Recorded]) -> None:
         """A board may dump an input before its own normalisation, so one that differs counts only
@@ -94,7 +94,7 @@ class Alignment:
         sample = self._exact[value]
         if sample.dtype.kind != "f" or self._candidates.agreeing(value, [sample], self._records):
             return
-        floats = [each for each in records if each.array.dtype.kind == "f"]
+        floats = [record for record in records if record.array.dtype.kind == "f"]
         pairs, ahead = [*self._candidates.pairs(floats, sample, every=True)], self._ahead(value, -1)
         scores = [self._agreements(value, pair, ahead, len(ahead)) for pair in pairs]
         if pairs and max(scores) > self._agreements(value, None, ahead, len(ahead)):
@@ -116,7 +116,7 @@ class Alignment:
         spent = last_reads(self._nodes)
         for place, node in enumerate(self._nodes):
             exact = followed = evaluate(self._model, node, self._exact)
-            if any(self._followed.get(each) is not self._exact.get(each) for each in reads(node)):
+            if any(self._followed.get(t) is not self._exact.get(t) for t in reads(node)):
                 followed = self._try(node, self._followed) or exact
             self._exact |= exact
             self._followed |= followed
@@ -163,18 +163,18 @@ class Alignment:
         axes = (0, *range(2, wanted.ndim))
         for pair in self._candidates.pairs(self._candidates.named(value), wanted):
             with np.errstate(all="ignore"):
-                sizes = [np.abs(each).sum(axes, keepdims=True) for each in (wanted, pair.array)]
+                sizes = [np.abs(array).sum(axes, keepdims=True) for array in (wanted, pair.array)]
                 scaled = pair.array * np.nan_to_num(sizes[0] / sizes[1], posinf=0)
             return self.noise.distance(wanted, scaled) <= self.noise.tolerance
         return False
 
     def _reshaped(self, value: ir.Value) -> Recorded | None:
         """The same tensor of another model, if its size has changed and nothing before it has."""
-        named = [each for each in self._candidates.named(value) if each not in self._taken]
+        named = [record for record in self._candidates.named(value) if record not in self._taken]
         node, size = value.producer(), self._followed[value].size
         assert node is not None
         sure = value.is_graph_output() or all(
-            each.const_value is not None or self._candidates.named(each) for each in reads(node)
+            t.const_value is not None or self._candidates.named(t) for t in reads(node)
         )
         numbered = name_of(value).isdigit()  # older exporters count anew in each export
         if not (self._verbatim and named and sure) or numbered or value in self._spoiled:
@@ -182,7 +182,7 @@ class Alignment:
         # Where names have shifted, the tensor is there as it should be, under another.
         wanted, candidates = self._followed[value], self._candidates
         others = candidates.pairs(candidates.shaped(wanted, self._taken), wanted)
-        if not value.is_graph_output() and any(e.error <= self.noise.tolerance for e in others):
+        if not value.is_graph_output() and any(o.error <= self.noise.tolerance for o in others):
             return None
         return named[0] if named[0].array.size != size else None
 
@@ -201,7 +201,7 @@ class Alignment:
         elif whole > noise.tolerance:
             status = "inherits" if value in self._spoiled else "noise"
         self._taken.add(pair.record)
-        error, own = (each if math.isfinite(each) else None for each in (whole, pair.error))
+        error, own = (size if math.isfinite(size) else None for size in (whole, pair.error))
         names = origins(node)[0], name_of(value), node.op_type
         self.layers.append(Layer(*names, status, error, own, pair.record.label, pair.layout))
 
@@ -218,7 +218,7 @@ class Alignment:
         for reader in value.consumers():
             if reader.op_type not in _DROPPING:
                 return False
-            before, after = (self._try(reader, self._followed | {value: e}) for e in (wanted, cut))
+            before, after = (self._try(reader, self._followed | {value: a}) for a in (wanted, cut))
             if not before or any(
                 noise.distance(before[v], after[v]) > noise.tolerance for v in after
             ):
@@ -226,9 +226,9 @@ class Alignment:
         return True
 
     def _departure(self, value: ir.Value, pair: Pair) -> Departure:
-        nodes = [each for each in upstream([value], self.matched) if each in self._live]
-        read = (each for node in nodes for each in reads(node))
-        known = {each: self.matched[each] for each in read if each in self.matched}
+        nodes = [node for node in upstream([value], self.matched) if node in self._live]
+        read = (tensor for node in nodes for tensor in reads(node))
+        known = {tensor: self.matched[tensor] for tensor in read if tensor in self.matched}
         cleared = set(
             upstream(self._rescaled.intersection(v for n in nodes for v in n.outputs), known)
         )
@@ -244,7 +244,7 @@ class Alignment:
         tensor in it, and two exports use one name for different tensors.
         """
         predicted, candidates = self._followed[value], self._candidates
-        free = [each for each in candidates.named(value) if each not in self._taken]
+        free = [record for record in candidates.named(value) if record not in self._taken]
         named = list(candidates.pairs(free, predicted, every=True))
         others = candidates.shaped(predicted, {*self._unavailable(value), *free})
         if not named and not others:
@@ -271,7 +271,7 @@ class Alignment:
         """Among layouts that are all far off, the one that is commonest so far is the likeliest."""
         if pair.error < _FAR_OFF:
             return -pair.error
-        alike = sum(each.layout == pair.layout for each in self.layers) + (pair.layout is None)
+        alike = sum(layer.layout == pair.layout for layer in self.layers) + (pair.layout is None)
         return -1.0 - 1 / (1 + alike)
 
     def _guesses(self, records: Sequence[Recorded], predicted: Array) -> list[Pair]:
@@ -304,11 +304,11 @@ class Alignment:
                 if not (made := self._try(node, tensors)):
                     return count
                 tensors.update(made)
-                for each, array in made.items():
+                for tensor, array in made.items():
                     comparable = isinstance(array, np.ndarray) and array.size
-                    if comparable and (found := self._candidates.agreeing(each, [array], taken)):
+                    if comparable and (found := self._candidates.agreeing(tensor, [array], taken)):
                         count += node is last and found.record not in taken
-                        tensors[each] = _followable(found.array, array)
+                        tensors[tensor] = _followable(found.array, array)
                         taken.add(found.record)
             if count >= enough:
                 return enough

@@ -33,15 +33,15 @@ class Candidates:
 
     def __init__(self, records: Sequence[Recorded], noise: Noise, *, verbatim: bool) -> None:
         self._noise, self._verbatim, self._records = noise, verbatim, records
-        self._norms = {each: _norm(each.array) for each in records}
+        self._norms = {record: _norm(record.array) for record in records}
         self._by_name: dict[tuple[object, ...], list[Recorded]] = defaultdict(list)
         self._by_shape: dict[tuple[int, ...], list[Recorded]] = {}
-        for each in records:
-            for name in each.tensors:
-                self._by_name[name,].append(each)
-                self._by_name["loose", loose(name)].append(each)
-            for name in each.nodes:
-                self._by_name["node", loose(name), each.output].append(each)
+        for record in records:
+            for name in record.tensors:
+                self._by_name[name,].append(record)
+                self._by_name["loose", loose(name)].append(record)
+            for name in record.nodes:
+                self._by_name["node", loose(name), record.output].append(record)
 
     def named(self, value: ir.Value) -> list[Recorded]:
         name, node = name_of(value), value.producer()
@@ -52,22 +52,22 @@ class Candidates:
                 ("loose", loose(name)),
                 *(("node", loose(n), value.index() or 0) for n in nodes),
             ]
-        return list(dict.fromkeys(each for key in keys for each in self._by_name.get(key, ())))
+        return list(dict.fromkeys(record for key in keys for record in self._by_name.get(key, ())))
 
     def shaped(self, wanted: Array, taken: Container[Recorded]) -> list[Recorded]:
         """In the order in which they were recorded."""
         if wanted.shape not in self._by_shape:
-            shapes = {each.array.shape for each in self._records}
-            fitting = {each for each in shapes if _can_hold(each, wanted.shape)}
+            shapes = {record.array.shape for record in self._records}
+            fitting = {shape for shape in shapes if _can_hold(shape, wanted.shape)}
             self._by_shape[wanted.shape] = [r for r in self._records if r.array.shape in fitting]
-        return [each for each in self._by_shape[wanted.shape] if each not in taken]
+        return [record for record in self._by_shape[wanted.shape] if record not in taken]
 
     def agreeing(
         self, value: ir.Value, wanted: Sequence[Array], taken: Container[Recorded]
     ) -> Pair | None:
         """An array that is one of the `wanted` ones within the tolerance."""
         for records in (self.named(value), self._alike(wanted[0], taken)):
-            pairs = (pair for each in wanted for pair in self.pairs(records, each))
+            pairs = (pair for array in wanted for pair in self.pairs(records, array))
             best = min(pairs, key=lambda pair: pair.error, default=None)
             if best and best.error <= self._noise.tolerance:
                 return best
@@ -77,13 +77,13 @@ class Candidates:
         if wanted.size < _FEWEST_TO_RECOGNISE or wanted.min() == wanted.max():
             return
         norm = _norm(wanted)  # no layout and no padding changes it
-        for each in self.shaped(wanted, taken):
-            if wanted.dtype.kind == "f" and each.array.dtype.kind in "iu":
+        for record in self.shaped(wanted, taken):
+            if wanted.dtype.kind == "f" and record.array.dtype.kind in "iu":
                 likely = self._noise.traits.is_integer  # its scale is not known yet
             else:
-                likely = abs(self._norms[each] - norm) <= self._noise.tolerance * norm
+                likely = abs(self._norms[record] - norm) <= self._noise.tolerance * norm
             if likely:
-                yield each
+                yield record
 
     def pairs(
         self, records: Iterable[Recorded], wanted: Array, *, every: bool = False
@@ -94,7 +94,7 @@ class Candidates:
             if self._verbatim and record.array.shape == wanted.shape:
                 del forms[1:]
             arrays = [(layout, _typed(array, wanted)) for layout, array in forms]
-            pairs = [Pair(record, *each, self._noise.distance(wanted, each[1])) for each in arrays]
+            pairs = [Pair(record, *a, self._noise.distance(wanted, a[1])) for a in arrays]
             yield from pairs if every else sorted(pairs, key=lambda pair: pair.error)[:1]
 
 

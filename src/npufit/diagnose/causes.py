@@ -31,7 +31,7 @@ _SAME_VALUES = 2e-3
 def fault_of(model: ir.Model, departure: Departure, noise: Noise) -> Fault:
     # Of a fused layer's nodes, the one that does the work stands for it.
     heavy = [n for n in departure.nodes if n.op_type in _HEAVY and n not in departure.cleared]
-    node = max(heavy, key=lambda each: count_operations([each]), default=departure.nodes[-1])
+    node = max(heavy, key=lambda other: count_operations([other]), default=departure.nodes[-1])
     cause, explanation = next(_reasons(model, departure, noise), (None, None))
     return Fault(
         node=origins(node)[0],
@@ -144,7 +144,7 @@ def _usual_mistakes(
     sample: Array, axis: int | None, name: str
 ) -> Iterator[tuple[Reason | None, Array, int | None]]:
     for numbers in _USUAL_MEAN_AND_STD:
-        mean, std = (np.reshape(each, (-1, 1, 1) if axis == -3 else -1) for each in numbers)
+        mean, std = (np.reshape(number, (-1, 1, 1) if axis == -3 else -1) for number in numbers)
         if len(mean) == 1 or (axis and sample.shape[axis] == len(mean)):
             seen = f"the layer acts as if the normalisation of {name} were"
             yield ("not normalised", f"{seen} left out"), sample * std + mean, axis
@@ -175,7 +175,7 @@ def _normalisation(
         if not (size := float(np.linalg.norm(residual))) < 0.9 * before:
             break
         slopes = np.stack(
-            [miss(numbers + nudge * each) - residual for each in np.eye(2 * count)], 1
+            [miss(numbers + nudge * unit) - residual for unit in np.eye(2 * count)], 1
         )
         if not np.isfinite(slopes).all():
             break

@@ -44,7 +44,7 @@ class _OtherModel:
         self.graph, own = load_model(path).model.graph, source.as_given.graph
         self._path, self._specs = path, specs_of(self.graph.inputs)
         self._answers = reference.answers[0].outputs
-        names = [each.name for each in self._specs]
+        names = [spec.name for spec in self._specs]
         self._sources = _corresponding(names, [*map(name_of, own.inputs)])
         if len(self._sources) < len(names):
             raise NpufitError(
@@ -65,7 +65,7 @@ class _OtherModel:
             raise NpufitError(f"{self._path} does not run ({error}). Export it again.") from error
 
     def feed(self, sample: Sample) -> Sample:
-        return {e.name: _fitted(sample[self._sources[e.name]], e, self._path) for e in self._specs}
+        return {s.name: _fitted(sample[self._sources[s.name]], s, self._path) for s in self._specs}
 
     def run(self, sample: Sample) -> Sample:
         feed = self.feed(sample)
@@ -98,8 +98,8 @@ def of_model(source: Source, reference: Reference, path: Path) -> Counterpart:
         records = record_all(path, graph, model.feed(reference.samples[index]))
     renamed = {other: name for name, other in outputs.items() if other != name}
     records = [
-        replace(each, tensors=(renamed[each.label],)) if each.label in renamed else each
-        for each in records
+        replace(array, tensors=(renamed[array.label],)) if array.label in renamed else array
+        for array in records
     ]
     notices = [
         f"{name!r} is compared with the other model's {other!r}" for other, name in renamed.items()
@@ -124,9 +124,9 @@ def _corresponding(names: Sequence[str], others: Sequence[str]) -> dict[str, str
 
 def _fitted(array: Array, spec: TensorSpec, path: Path) -> Array:
     turns = [np.moveaxis(array, 1, -1), np.moveaxis(array, -1, 1)] if array.ndim > 2 else []
-    for each in (array, *turns):
-        if spec.takes(each.shape):
-            return spec.accept(np.ascontiguousarray(each).reshape(each.shape))
+    for turned in (array, *turns):
+        if spec.takes(turned.shape):
+            return spec.accept(np.ascontiguousarray(turned).reshape(turned.shape))
     raise NpufitError(
         f"{path} takes {spec.name!r} as {show_shape(spec.shape)}, and the sample is "
         f"{show_shape(array.shape)}. Give two models of the same inputs, or pin them with --shape."
@@ -148,13 +148,13 @@ def dumped_inputs(source: Source, records: Sequence[Recorded], folder: Path) -> 
     sample = {}
     for spec in specs_of(source.simplified.graph.inputs):
         arrays = [
-            each.array
-            for each in records
-            if loose(spec.name) in map(loose, (*each.tensors, *each.nodes))
+            record.array
+            for record in records
+            if loose(spec.name) in map(loose, (*record.tensors, *record.nodes))
         ]
         # Integers for a float input are pixels or quantized, and nothing here says how.
         arrays = [a for a in arrays if a.dtype.kind == "f" or np.dtype(spec.dtype).kind != "f"]
-        forms = [each for each in arrays if spec.takes(each.shape)]
+        forms = [array for array in arrays if spec.takes(array.shape)]
         if arrays and not forms and spec.static_shape:
             forms = [array for _, array in arrangements(arrays[0], spec.static_shape)]
             forms = forms[:1] if arrays[0].ndim == 1 else forms[-1:]

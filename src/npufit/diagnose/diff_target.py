@@ -46,7 +46,7 @@ def against_target(job: Job) -> DiffResult:
     model, converted = loadable(source, target)
     with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
         judgement = judge(model, [], target, reference, Path(scratch))
-    refusals = tuple(each for each in judgement.findings if each.verdict == "refused")
+    refusals = tuple(finding for finding in judgement.findings if finding.verdict == "refused")
     notices += [*target.notices, *converted]
     if not judgement.comparisons:
         notices.append("`npufit reduce` finds the nodes that the compiler refuses")
@@ -58,7 +58,7 @@ def against_target(job: Job) -> DiffResult:
     whole = None if agrees else shrinker.wrong_whole(model, sample, (), *judgement.comparisons)
     genuine = whole and not whole.is_rounding
     failure = smallest(source, model, sample, shrinker, whole) if whole and genuine else None
-    taps = [each for each in tappable(source, model) if each.name not in _inner_tensors(failure)]
+    taps = [value for value in tappable(source, model) if value.name not in _inner_tensors(failure)]
     if job.budget.left <= 0:
         notices.append("the time ran out, so the place may be wider; give a larger --budget")
     exact = exact_values(source, taps, sample) if job.budget.left > 0 else {}
@@ -73,7 +73,7 @@ def against_target(job: Job) -> DiffResult:
             "the compiler refuses the model with inner tensors as outputs; a diff against its "
             "bundle reads the layers without that"
         )
-    records = [Recorded.named(*each) for each in (tapped or results[index]).items()]
+    records = [Recorded.named(*item) for item in (tapped or results[index]).items()]
     run = Counterpart(
         target.backend.engine,
         judgement.comparisons[0].ran,
@@ -122,13 +122,13 @@ def _confirmed(tapped: DiffResult, failure: Failure) -> DiffResult:
         "compiler",
         _BY_THE_COMPILER,
     )
-    notices = tuple(each for each in tapped.notices if not each.startswith(NO_FAULT))
+    notices = tuple(notice for notice in tapped.notices if not notice.startswith(NO_FAULT))
     if (seen := tapped.first) and seen.node in finding.nodes:
         first = replace(first, node=seen.node, operator=seen.operator)
         if seen.cause:
             first = replace(first, cause=seen.cause, explanation=seen.explanation)
         return replace(tapped, first=first, notices=notices)
-    tensors = [each.tensor for each in tapped.layers]
+    tensors = [layer.tensor for layer in tapped.layers]
     before = tapped.layers[: tensors.index(tensor) if tensor in tensors else 0]
     layers = (*before, Layer(first.node, tensor, first.operator, "fault", error, error, tensor))
     notices += ("reading inner tensors hides this fault, so the layers after it are left out",)

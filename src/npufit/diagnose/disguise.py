@@ -23,7 +23,7 @@ def disguised(model: ir.Model, sample: Sample) -> tuple[ir.Model, Sample]:
 
 def _is_learnt(value: ir.Value, array: Array) -> bool:
     readers = {node.op_type for node in value.consumers()}
-    quantized = any(word in each for each in readers for word in ("Quantize", "QLinear", "Integer"))
+    quantized = any(word in r for r in readers for word in ("Quantize", "QLinear", "Integer"))
     weights = array.dtype.kind == "f" or (quantized and array.dtype.kind in "iu")
     return weights and array.size > 1 and not readers <= _SETTINGS
 
@@ -35,6 +35,6 @@ def _like(array: Array, random: np.random.Generator) -> Array:
         return array
     if array.dtype.kind != "f":
         return random.integers(values.min(), values.max(), array.shape, array.dtype, endpoint=True)
-    mean, spread = (float(f"{each:.1g}") for each in (values.mean(), values.std(dtype=np.float64)))
+    mean, spread = (float(f"{n:.1g}") for n in (values.mean(), values.std(dtype=np.float64)))
     drawn = random.normal(mean, spread, array.shape)
     return np.asarray(np.abs(drawn) if values.min() >= 0 else drawn, array.dtype)

@@ -36,7 +36,7 @@ def compare_layers(
     noise, model = aligned.noise, source.simplified
     first = fault_of(model, aligned.first, noise) if aligned.first else None
     # An output that differs for no known cause shows nothing if all else went unmatched.
-    hollow = all(each.status == "fault" and each.tensor in outputs for each in aligned.layers)
+    hollow = all(layer.status == "fault" and layer.tensor in outputs for layer in aligned.layers)
     if not aligned.layers or (
         hollow and aligned.unused and aligned.unmatched and first and first.cause in (None, "shape")
     ):
@@ -46,7 +46,7 @@ def compare_layers(
         )
     dumped = {name_of(v): array for v, array in aligned.matched.items() if v.name in outputs}
     comparisons = _compare(reference, other, dumped, noise.precision)
-    agrees = all(each.agrees for each in comparisons)
+    agrees = all(comparison.agrees for comparison in comparisons)
     if first and comparisons and agrees and reference.quantized and not precision:
         # Two engines round such a model's values to neighbouring steps.
         aligned = _aligned(source, reference, other, noise := reference.noise("int8"))
@@ -84,7 +84,7 @@ def _align(
     if precision := precision or evident_precision(other.dump.records):
         return at(precision)
     coarse = at("fp16")
-    errors = [each.own_error or 0.0 for each in coarse.layers if each.status != "fault"]
+    errors = [layer.own_error or 0.0 for layer in coarse.layers if layer.status != "fault"]
     rounded = sum(error > _FP32_ROUNDING for error in errors)
     return coarse if rounded >= max(_FEWEST_LAYERS, _MANY_LAYERS * len(errors)) else at("fp32")
 
@@ -111,7 +111,7 @@ def _compare(
 
 
 def _build_up(aligned: Alignment) -> str:
-    worst = max(aligned.layers, key=lambda each: each.own_error or 0.0)
+    worst = max(aligned.layers, key=lambda layer: layer.own_error or 0.0)
     return (
         f"{NO_FAULT}: {aligned.noise.precision} rounding adds up, most at "
         f"{worst.node!r} (own error {worst.own_error or 0:.2g}); the model needs a higher precision"

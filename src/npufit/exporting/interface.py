@@ -33,26 +33,26 @@ class Member:
 
 def input_members(program: Program) -> list[Member]:
     calls = [*program.calls, *filter(None, [program.start])]
-    forms = {n: [each.inputs[n] for each in calls if n in each.inputs] for n in program.inputs}
-    optional = {each.name for each in program.state if each.output or not each.starts_empty}
+    forms = {n: [call.inputs[n] for call in calls if n in call.inputs] for n in program.inputs}
+    optional = {state.name for state in program.state if state.output or not state.starts_empty}
     members = zip(forms, _members(forms, _input_notes(program), "input"), strict=True)
-    return [replace(each, is_needed=name not in optional) for name, each in members]
+    return [replace(member, is_needed=name not in optional) for name, member in members]
 
 
 def output_members(program: Program) -> list[Member]:
-    forms = {n: [each.outputs[n] for each in program.calls] for n in program.calls[0].outputs}
+    forms = {n: [call.outputs[n] for call in program.calls] for n in program.calls[0].outputs}
     return _members(forms, {}, "output")
 
 
 def raw_members(program: Program) -> list[Member]:
     calls, notes = program.calls, {}
-    for name, each in calls[0].entry.raw_outputs.items():
-        plain = all(call.entry.raw_outputs[name].scale == each.scale for call in calls)
-        if plain and np.ndim(each.scale) == np.ndim(each.zero_point) == 0:
-            notes[name] = f"real = (raw - ({each.zero_point})) x {each.scale:.9g}"
+    for name, scale in calls[0].entry.raw_outputs.items():
+        plain = all(call.entry.raw_outputs[name].scale == scale.scale for call in calls)
+        if plain and np.ndim(scale.scale) == np.ndim(scale.zero_point) == 0:
+            notes[name] = f"real = (raw - ({scale.zero_point})) x {scale.scale:.9g}"
         else:
             notes[name] = "Its scales and zero points are in the header that ends in _scales.h."
-    forms = {n: [each.raw_outputs[n] for each in calls] for n in calls[0].raw_outputs}
+    forms = {n: [call.raw_outputs[n] for call in calls] for n in calls[0].raw_outputs}
     return _members(forms, notes, "output")
 
 
@@ -61,7 +61,7 @@ def _members(
 ) -> list[Member]:
     members = []
     for identifier, (name, own) in zip(text.identifiers(forms, kind), forms.items(), strict=True):
-        spec, shapes = own[0].spec, dict.fromkeys(each.spec.shape for each in own)
+        spec, shapes = own[0].spec, dict.fromkeys(tensor.spec.shape for tensor in own)
         lines = [f'"{name}": {" or ".join(map(show_shape, shapes))}'.replace("?", "any")]
         lines += [notes[name]] if name in notes else []
         c_type, varies = _TYPES.get(spec.dtype, f"{spec.dtype}_t"), spec.static_shape is None
@@ -72,7 +72,7 @@ def _members(
 
 def _input_notes(program: Program) -> dict[str, str]:
     manifest = program.manifest
-    notes = {each.input: f"Give {each.described}." for each in manifest.noise}
+    notes = {noise.input: f"Give {noise.described}." for noise in manifest.noise}
     if camera := manifest.settings.compiled_camera:
         notes[camera.input] = _FRAMES[str(camera.format)]
     for spec in manifest.cache.inputs if manifest.cache else ():
@@ -80,10 +80,10 @@ def _input_notes(program: Program) -> dict[str, str]:
             notes[spec.name] = "For all tokens so far and this one, and then zeros."
     for name in set(program.inputs) - set(program.calls[0].inputs):
         notes[name] = "Give it in a stream's first call. Later it may be null."
-    for each in program.state:
-        notes[each.name] = (
+    for state in program.state:
+        notes[state.name] = (
             "Give it in a stream's first call. Null keeps its values."
-            if each.starts_empty and not each.output
+            if state.starts_empty and not state.output
             else "The model keeps this from call to call: leave it null, unless you want to set it."
         )
     return notes

@@ -43,7 +43,7 @@ def c_part(bundle: Path, manifest: Manifest, part: Part, name: str, *, plain: bo
     file = manifest.checked_file(bundle, part.file)
     names = [spec.name for spec in (*part.inputs, *part.outputs)]
     if (vendor := vendor_of(part)) and vendor.c_folder:
-        sources = sorted(each for each in vendor.c_folder.iterdir() if each.is_file())
+        sources = sorted(path for path in vendor.c_folder.iterdir() if path.is_file())
         sources += C_FOLDER.glob("onnxruntime.*") if vendor.c_uses_onnxruntime else ()
         return CPart(part.engine, sources, part.file, vendor.tensor_names(part))
     if part.engine == "copy":
@@ -75,8 +75,8 @@ def c_part(bundle: Path, manifest: Manifest, part: Part, name: str, *, plain: bo
 
 def copy_files(bundle: Path, manifest: Manifest, parts: list[CPart], folder: Path) -> None:
     """With the weights that an ONNX file keeps beside itself."""
-    names = {each.file for each in parts if each.file}
-    if any(each.engine == "onnxruntime" for each in parts):
+    names = {part.file for part in parts if part.file}
+    if any(part.engine == "onnxruntime" for part in parts):
         names.update(name for name in manifest.board_files if name.endswith(".data"))
     for name in names:
         source = manifest.checked_file(bundle, name)
@@ -92,12 +92,12 @@ def view_of(view: View) -> str:
 
 def _has_bytes(file: Path) -> bool:
     weights = onnx.load(file, load_external_data=False).graph.initializer
-    return any(each.data_type == onnx.TensorProto.INT8 for each in weights)
+    return any(weight.data_type == onnx.TensorProto.INT8 for weight in weights)
 
 
 def _copy_settings(file: Path, part: Part, name: str) -> str:
     plan = json.loads(file.read_bytes())
-    before = text.numbers(each[0] for each in plan["pads"])
+    before = text.numbers(pad[0] for pad in plan["pads"])
     padded = text.numbers(np.sum(plan["pads"], axis=1) + np.array(part.inputs[0].static_shape))
     view = view_of(View("", plan["offset"], plan["sizes"], plan["steps"]))
     return (

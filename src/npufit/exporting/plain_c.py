@@ -70,11 +70,11 @@ def _anonymous(model: ir.Model) -> ir.Model:
     """The compiler puts names and notes into comments as they are."""
     for graph in model.graphs():
         graph.name, graph.doc_string = "part", None
-    values = [each for g in model.graphs() for each in (*g.inputs, *g.initializers.values())]
+    values = [v for g in model.graphs() for v in (*g.inputs, *g.initializers.values())]
     for node in model.graph.all_nodes():
         node.name = node.doc_string = None
-        values += [each for each in given(node.outputs) if each.name]
-    taken = {each.name for each in values}
+        values += [output for output in given(node.outputs) if output.name]
+    taken = {v.name for v in values}
     free = (f"t{number}" for number in range(2 * len(values) + 1) if f"t{number}" not in taken)
     for value in dict.fromkeys(values):
         value.name = next(free)

@@ -75,9 +75,9 @@ class Program:
         cache = manifest.cache
         self.counter = (cache.length or _COUNTER) if cache else None
         self.state = _state_of(manifest, self.counter)
-        self._held = {each.name: self._state_tensor(each) for each in self.state}
+        self._held = {state.name: self._state_tensor(state) for state in self.state}
         entries = manifest.entries[:1] if cache else manifest.entries
-        self.calls = [self._call(each, starts=False) for each in entries]
+        self.calls = [self._call(entry, starts=False) for entry in entries]
         starts = cache and manifest.entries[1:]
         self.start = self._call(manifest.entries[1], starts=True) if starts else None
         self.inputs = [*{**self.calls[0].inputs, **(self.start.inputs if self.start else {})}]
@@ -102,8 +102,8 @@ class Program:
                 f"the state {state.name!r} changes its shape, and in C it has one. Build the "
                 "bundle with one --shape for it."
             )
-        files = [e.initial for e in self.manifest.state if e.input == state.name and e.initial]
-        first = [read_npz(self.manifest.checked_file(self._folder, each)) for each in files]
+        files = [s.initial for s in self.manifest.state if s.input == state.name and s.initial]
+        first = [read_npz(self.manifest.checked_file(self._folder, file)) for file in files]
         return self._tensor(spec, values=spec.accept(first[0][state.name]) if first else None)
 
     def _call(self, entry: Entry, *, starts: bool) -> Call:
@@ -125,13 +125,13 @@ class Program:
             for name, bounds in entry.indices.items() if step is entry.steps[0] else ():
                 call.steps.append(Step("CHECK_INDEX", source=call.known[name], bounds=bounds))
         outputs = {spec.name for spec in entry.outputs}
-        for each in self.state:
-            if each.output in outputs and each.starts_empty == starts:
-                held = self._held[each.name].spec
-                shape = [1 if n == each.axis else size for n, size in enumerate(held.shape or ())]
-                wanted = replace(held, name=each.output, shape=tuple(shape))
-                call.next_state[each.name] = self._as(call, self._output(call, wanted), wanted)
-                self._check_finite(call, each.output, call.next_state[each.name])
+        for state in self.state:
+            if state.output in outputs and state.starts_empty == starts:
+                held = self._held[state.name].spec
+                shape = [1 if n == state.axis else size for n, size in enumerate(held.shape or ())]
+                wanted = replace(held, name=state.output, shape=tuple(shape))
+                call.next_state[state.name] = self._as(call, self._output(call, wanted), wanted)
+                self._check_finite(call, state.output, call.next_state[state.name])
         call.raw_step_count = len(call.steps)
         for spec in () if starts else self._shown(entry):
             call.outputs[spec.name] = self._output(call, spec)
@@ -147,7 +147,7 @@ class Program:
     def _shown(self, entry: Entry) -> list[TensorSpec]:
         own = {spec.name: spec for spec in entry.outputs}
         if not (cache := self.manifest.cache):
-            return [own[n] for n in shown_outputs(own, [e.output for e in self.manifest.state])]
+            return [own[n] for n in shown_outputs(own, [s.output for s in self.manifest.state])]
         # The step may give them as images.
         return [
             replace(spec, shape=shape_at(spec, 0, 1))
@@ -160,9 +160,9 @@ class Program:
         part = self.manifest.parts[index]
         inputs = [self._as(call, self._real(call, spec.name), spec) for spec in part.inputs]
         # With an open input, exporters declare the outputs wrongly.
-        known = all(each.spec.static_shape is not None for each in inputs)
+        known = all(tensor.spec.static_shape is not None for tensor in inputs)
         made = [
-            each if known else replace(each, shape=_opened(each.shape)) for each in part.outputs
+            value if known else replace(value, shape=_opened(value.shape)) for value in part.outputs
         ]
         outputs = [*map(self._tensor, made)]
         self.ports[index] = [*inputs, *outputs]
@@ -172,7 +172,7 @@ class Program:
             for name, array in read_npz(file).items():
                 spec = TensorSpec(name, array.dtype.name, array.shape)
                 call.known[name] = self._tensor(spec, values=array)
-        call.known |= {each.spec.name: each for each in outputs}
+        call.known |= {tensor.spec.name: tensor for tensor in outputs}
         call.known |= {name: call.known[source] for name, source in part.copies.items()}
 
     def _real(self, call: Call, name: str) -> Tensor:
@@ -219,7 +219,7 @@ def _opened(shape: Sequence[Size] | None) -> tuple[Size, ...] | None:
 def _state_of(manifest: Manifest, counter: str | None) -> list[State]:
     cache = manifest.cache
     if not cache or not counter:
-        return [State(each.input, each.output) for each in manifest.state]
+        return [State(state.input, state.output) for state in manifest.state]
     axes = {spec.name: axis_of(spec, PAST) for spec in cache.inputs}
     read = {spec.name for spec in manifest.entries[0].inputs}
     return [

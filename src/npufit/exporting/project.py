@@ -59,14 +59,14 @@ def write_project(bundle: Path, manifest: Manifest, folder: Path, *, plain: bool
         c_part(bundle, manifest, part, f"{name}_part_{index}", plain=plain)
         for index, part in enumerate(manifest.parts)
     ]
-    sources = sorted({file for each in parts for file in each.sources})
-    scripts = [each for each in sources if each.suffix == ".cmake"]
+    sources = sorted({file for p in parts for file in p.sources})
+    scripts = [source for source in sources if source.suffix == ".cmake"]
     _copy([C_FOLDER / "npufit.h"], folder / "include")
-    _copy([*(C_FOLDER / each for each in _CORE), *({*sources} - {*scripts})], folder / "runtime")
+    _copy([*(C_FOLDER / s for s in _CORE), *({*sources} - {*scripts})], folder / "runtime")
     _copy([C_FOLDER / "use_sdk.cmake", *scripts] if scripts else [], folder / "cmake")
     _copy((C_FOLDER / "verify").iterdir(), folder / "verify")
-    for each in ("src", "model"):
-        (folder / each).mkdir()
+    for subfolder in ("src", "model"):
+        (folder / subfolder).mkdir()
     copy_files(bundle, manifest, parts, folder / "model")
     for number, tensor in enumerate(program.tensors):
         if tensor.values is not None:
@@ -75,19 +75,19 @@ def write_project(bundle: Path, manifest: Manifest, folder: Path, *, plain: bool
         if part.code:
             (folder / "src" / f"part_{index}.c").write_text(part.code, encoding="utf-8")
 
-    uses = (re.findall(r"^ *use_sdk\((\w+)", each.read_text("utf-8"), re.M) for each in scripts)
-    variables = [f"{sdk}_ROOT" for each in uses for sdk in each[:1]]
+    uses = (re.findall(r"^ *use_sdk\((\w+)", script.read_text("utf-8"), re.M) for script in scripts)
+    variables = [f"{sdk}_ROOT" for use in uses for sdk in use[:1]]
     export = hashlib.sha256(repr((manifest.files, plain, __version__)).encode()).hexdigest()[:16]
-    runtime = sorted(each.name for each in (folder / "runtime").glob("*.c"))
+    runtime = sorted(path.name for path in (folder / "runtime").glob("*.c"))
     facts = {"scripts": scripts, "variables": variables, "export": export, "runtime": runtime}
     _fill(folder, name, program, parts, facts)
     write_sample(bundle, program, folder / "model", export)
-    return Project(name, variables, [each.notice for each in parts if each.notice])
+    return Project(name, variables, [p.notice for p in parts if p.notice])
 
 
 def write_index(folder: Path) -> None:
-    files = sorted(each for each in folder.rglob("*") if each.is_file())
-    hashes = {each.relative_to(folder).as_posix(): sha256(each) for each in files}
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    hashes = {file.relative_to(folder).as_posix(): sha256(file) for file in files}
     (folder / INDEX).write_text(json.dumps({"files": hashes}, indent=2) + "\n", encoding="utf-8")
 
 
@@ -102,8 +102,8 @@ def _fill(
 ) -> None:
     manifest = program.manifest
     settings, vendor = manifest.settings, next(filter(None, map(vendor_of, manifest.parts)), None)
-    stems = text.identifiers((each.spec.name for each in program.tensors), "tensor")
-    numbers = {each: f"T_{stem.upper()}" for each, stem in zip(program.tensors, stems, strict=True)}
+    stems = text.identifiers((tensor.spec.name for tensor in program.tensors), "tensor")
+    numbers = {t: f"T_{stem.upper()}" for t, stem in zip(program.tensors, stems, strict=True)}
 
     def number_of(tensor: Tensor | None) -> str:
         return numbers[tensor] if tensor else "NPUFIT_NONE"
@@ -125,8 +125,8 @@ def _fill(
         "manifest": manifest,
         "program": program,
         "parts": parts,
-        "engines": sorted({each.engine for each in parts}),
-        "headers": sorted({_HEADERS[each.engine] for each in parts if each.engine in _HEADERS}),
+        "engines": sorted({part.engine for part in parts}),
+        "headers": sorted({_HEADERS[part.engine] for part in parts if part.engine in _HEADERS}),
         "chip": vendor.chip_name(settings) if vendor else settings.chip,
         "chip_word": re.sub(r"[^\w.-]", "_", settings.chip, flags=re.ASCII),
         "cores": len(vendor.cores(settings.chip)) if vendor else 1,
@@ -137,9 +137,9 @@ def _fill(
         "raw_outputs": raw_members(program),
     }
     places = {"model.h": f"include/{name}.h", "model.c": f"src/{name}.c"}
-    for each in ("model.h", "model.c", "CMakeLists.txt", "README.md"):
-        content = templates.get_template(f"{each}.jinja").render(facts)
-        (folder / places.get(each, each)).write_text(content, encoding="utf-8")
+    for file in ("model.h", "model.c", "CMakeLists.txt", "README.md"):
+        content = templates.get_template(f"{file}.jinja").render(facts)
+        (folder / places.get(file, file)).write_text(content, encoding="utf-8")
 
 
 def _sizes(shape: Sequence[Size] | None) -> str:
@@ -155,7 +155,7 @@ def _limits(bounds: Bounds) -> str:
 
 
 def _floats(values: object) -> list[str]:
-    return [f"{float(each):.9e}f" for each in np.ravel(np.array(values, np.float32))]
+    return [f"{float(value):.9e}f" for value in np.ravel(np.array(values, np.float32))]
 
 
 def _strides(values: npt.ArrayLike, shape: Sequence[int]) -> list[int]:

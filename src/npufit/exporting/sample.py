@@ -37,13 +37,13 @@ def write_sample(bundle: Path, program: Program, folder: Path, export: str) -> N
     manifest = program.manifest
     stored = {place: read_steps(bundle, manifest, place) for place in stored_places(manifest)}
     informative = all(
-        any(is_informative(e.inputs, e.answer) for e in steps) for steps in stored.values()
+        any(is_informative(step.inputs, step.answer) for step in steps) for steps in stored.values()
     )
-    files = sorted(each for each in folder.rglob("*") if each.is_file())
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
     items: list[object] = [export, None if informative else SHOWS_LITTLE, len(files)]
     for file in files:
         items += [file.relative_to(folder).as_posix(), _checksum(file)]
-    names = labels([each.inputs for each in manifest.entries]) if len(stored) > 1 else [""]
+    names = labels([entry.inputs for entry in manifest.entries]) if len(stored) > 1 else [""]
     items.append(len(stored))
     for label, (place, steps) in zip(names, stored.items(), strict=False):
         calls = _calls(bundle, manifest, place, steps)
@@ -73,16 +73,16 @@ def _packed(item: object) -> bytes:
 def _calls(
     bundle: Path, manifest: Manifest, place: str, steps: Sequence[StoredSample]
 ) -> list[_Call]:
-    answers = [each.answer for each in steps]
+    answers = [step.answer for step in steps]
     criteria = read_criteria(bundle, manifest, answers, place)
     limits = {name: limits_of(criteria, name) for name in answers[0].outputs}
     return [
         _Call(
-            framed(without_constants(each.inputs, manifest.constants), manifest.settings.camera),
+            framed(without_constants(sample.inputs, manifest.constants), manifest.settings.camera),
             {name: own[step] for name, own in limits.items()},
-            each.kept,
+            sample.kept,
         )
-        for step, each in enumerate(steps)
+        for step, sample in enumerate(steps)
     ]
 
 
@@ -105,7 +105,7 @@ def _of_limits(own: Limits, dtype: npt.DTypeLike, kept: Array | None) -> Iterato
     yield from (own.low.ndim, own.row_axis, 0 if kept is None else len(kept))
     yield from (classes and classes.axis, len(own.weights))
     yield 0 if own.level_sums is None else len(own.level_sums)
-    yield from (np.array(each, np.int64) for each in (own.low.shape, own.row_counts))
+    yield from (np.array(sizes, np.int64) for sizes in (own.low.shape, own.row_counts))
     yield None if kept is None else kept.astype(np.int64)
     yield np.asarray(own.low, dtype)
     yield None if np.array_equal(own.low, own.high) else own.high.astype(dtype)
@@ -129,31 +129,31 @@ class _Recorder:
 
     def run(self, tensors: Sample, /) -> Sample:
         self.feeds.append({name: array.copy() for name, array in tensors.items()})
-        return {e.name: np.zeros(e.static_shape or (), e.dtype) for e in self._outputs}
+        return {spec.name: np.zeros(spec.static_shape or (), spec.dtype) for spec in self._outputs}
 
 
 def _by_token(program: Program, cache: Cache, calls: Sequence[_Call]) -> Iterator[_Call]:
     """In C, a decoder takes one token in each call."""
     step, *starts = recorders = [*map(_Recorder, program.manifest.entries)]
-    stream, state = CacheStream(cache, recorders), {each.name for each in program.state}
+    stream, state = CacheStream(cache, recorders), {s.name for s in program.state}
     axes = {spec.name: axis_of(spec, NEW) for spec in cache.outputs}
     for call in calls:
         stream.run(call.inputs)
         given = {*call.inputs} | ({cache.length} if call.inputs.keys() & cache.pairs else set())
-        if any(each.feeds for each in starts):  # then the caller's own were placeholders
+        if any(start.feeds for start in starts):  # then the caller's own were placeholders
             given -= {name for name, output in cache.kept.items() if output}
         for index, feeds in enumerate(step.feeds):
             own = {n: a for n, a in feeds.items() if n not in state or (n in given and not index)}
-            first = {n: a for each in starts for f in each.feeds for n, a in f.items() if not index}
+            first = {n: a for s in starts for f in s.feeds for n, a in f.items() if not index}
             last = index == len(step.feeds) - 1
             limits = {
-                name: each if (axis := axes[name]) is None else _one_token(each, axis, index)
-                for name, each in call.limits.items()
+                name: limit if (axis := axes[name]) is None else _one_token(limit, axis, index)
+                for name, limit in call.limits.items()
                 if last or axes[name] is not None
             }
             yield _Call(first | own, limits, call.kept)
-        for each in recorders:
-            each.feeds.clear()
+        for recorder in recorders:
+            recorder.feeds.clear()
 
 
 def _one_token(limits: Limits, axis: int, index: int) -> Limits:
@@ -161,9 +161,9 @@ def _one_token(limits: Limits, axis: int, index: int) -> Limits:
         return array.take([index], axis)
 
     slices = [
-        each[index : index + 1] if n == axis else each for n, each in enumerate(limits.slices)
+        array[index : index + 1] if n == axis else array for n, array in enumerate(limits.slices)
     ]
-    faints, levels = (e if e is None else cut(e) for e in (limits.faints, limits.levels))
+    faints, levels = (a if a is None else cut(a) for a in (limits.faints, limits.levels))
     classes = limits.classes and replace(limits.classes, standings=cut(limits.classes.standings))
     low, high, units = map(cut, (limits.low, limits.high, limits.units))
     limits = replace(limits, levels=levels, weights=[*map(cut, limits.weights)], classes=classes)

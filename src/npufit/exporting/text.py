@@ -45,7 +45,7 @@ def string(text: str) -> str:
 
 def comment(text: str) -> str:
     """What cannot end a comment, nor join two lines."""
-    return "".join(each if each.isprintable() and each not in "*\\?`" else "_" for each in text)
+    return "".join(char if char.isprintable() and char not in "*\\?`" else "_" for char in text)
 
 
 def numbers(values: Iterable[object]) -> str:

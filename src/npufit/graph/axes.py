@@ -25,7 +25,7 @@ def _listed_axes(node: ir.Node, shape: tuple[int, ...]) -> list[int] | None:
         return [attribute(node, "axis", _DEFAULT_AXIS[node.op_type])]
     if node.op_type == "Slice":
         ranges = slice_ranges(node) or []
-        return [axis for axis, each in enumerate(ranges) if each != range(shape[axis])]
+        return [axis for axis, taken in enumerate(ranges) if taken != range(shape[axis])]
     if node.op_type in ("Expand", "Pad", "Resize", "Tile"):
         output = static_shape(node.outputs[0]) or ()
         same_rank = len(output) == len(shape)

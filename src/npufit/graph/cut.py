@@ -38,7 +38,7 @@ def upstream(values: Iterable[ir.Value], stop: Container[ir.Value] = ()) -> list
             order.append(node)
         elif node not in seen:
             seen.add(node)
-            pending += [(value, True), *((each, False) for each in reads(node))]
+            pending += [(value, True), *((tensor, False) for tensor in reads(node))]
     return order
 
 

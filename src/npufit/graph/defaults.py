@@ -20,9 +20,9 @@ def omitted_attributes(node: ir.Node) -> dict[str, Any]:
         weights = static_shape(input_at(node, 1))
         known = {"kernel_shape": list(weights[2:])} if weights else {}
     else:
-        for name, each in onnx.defs.get_schema(node.op_type, WORKING_OPSET).attributes.items():
-            if each.default_value.type and name not in _RARELY_WRITTEN:
-                known[name] = ir.serde.deserialize_attribute(each.default_value).value
+        for name, attr in onnx.defs.get_schema(node.op_type, WORKING_OPSET).attributes.items():
+            if attr.default_value.type and name not in _RARELY_WRITTEN:
+                known[name] = ir.serde.deserialize_attribute(attr.default_value).value
         if node.op_type in ("AveragePool", "MaxPool"):
             known["strides"] = [1] * len(attribute(node, "kernel_shape", ()))
     return {name: known[name] for name in sorted(known) if name not in node.attributes}

@@ -88,9 +88,9 @@ class Draft:
                     value.name = fresh(name_of(value))
             for value in given(new.outputs):
                 value.name = fresh(name_of(value))
-        bound = {e: self.constant(np.asarray(constant(e))) for e in copy.initializers.values()}
+        bound = {i: self.constant(np.asarray(constant(i))) for i in copy.initializers.values()}
         bound |= dict(zip(copy.inputs, inputs, strict=True))
-        results, nodes = [bound.get(each, each) for each in copy.outputs], list(copy)
+        results, nodes = [bound.get(tensor, tensor) for tensor in copy.outputs], list(copy)
         copy.outputs.clear()
         for inner, outer in bound.items():
             inner.replace_all_uses_with(outer)
@@ -121,8 +121,8 @@ class Draft:
             return self.constant(operand)
         if isinstance(operand, Sequence):
             return self.constant(np.array(operand, np.int64))
-        types = [each.dtype for each in siblings if isinstance(each, ir.Value) and each.dtype]
-        types = [each for each in types if each != ir.DataType.BOOL] or [ir.DataType.FLOAT]
+        types = [value.dtype for value in siblings if isinstance(value, ir.Value) and value.dtype]
+        types = [dtype for dtype in types if dtype != ir.DataType.BOOL] or [ir.DataType.FLOAT]
         return self.constant(np.array(operand, types[0].numpy()))
 
     def discard(self) -> None:

@@ -26,7 +26,7 @@ class ExternalData:
         # A download cache makes both the model and its data links into one other folder.
         homes = {path.parent.resolve(), path.resolve().parent}
         for file, tensors in self._tensors.items():
-            if not any(file.resolve().is_relative_to(each) for each in homes):
+            if not any(file.resolve().is_relative_to(home) for home in homes):
                 raise NpufitError(
                     f"{path} keeps weights in {file}, which leads outside its folder. "
                     "Put the data itself beside the model."
@@ -36,7 +36,7 @@ class ExternalData:
                     f"{file} holds the model's weights, and is missing or incomplete. Copy it "
                     f"again to the folder of {path.name}."
                 )
-        self.folder = Path(os.path.commonpath([e.resolve().parent for e in self.files or [path]]))
+        self.folder = Path(os.path.commonpath([d.resolve().parent for d in self.files or [path]]))
 
     def follow_links(self, *, absolute: bool) -> None:
         """Readers refuse links, so the tensors get the real paths: absolute, or from `folder`."""
@@ -62,32 +62,32 @@ def map_external_data(graphs: Iterable[ir.Graph], nodes: Iterable[ir.Node]) -> N
             array = np.ndarray(shape, tensor.dtype.numpy(), data, tensor.offset or 0)
         return ir.Tensor(array, dtype=tensor.dtype, name=tensor.name)
 
-    for value in (each for graph in graphs for each in graph.initializers.values()):
+    for value in (initializer for graph in graphs for initializer in graph.initializers.values()):
         if isinstance(value.const_value, ir.ExternalTensor):
             value.const_value = view(value.const_value)
     for node in nodes:
-        for name, each in node.attributes.items():
-            if isinstance(each.value, ir.ExternalTensor):
-                node.attributes[name] = ir.AttrTensor(name, view(each.value))
+        for name, attr in node.attributes.items():
+            if isinstance(attr.value, ir.ExternalTensor):
+                node.attributes[name] = ir.AttrTensor(name, view(attr.value))
 
 
 def _in_graph(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
     yield from graph.initializer
-    for each in graph.sparse_initializer:
-        yield from (each.values, each.indices)
+    for tensor in graph.sparse_initializer:
+        yield from (tensor.values, tensor.indices)
     yield from _in_nodes(graph.node)
 
 
 def _in_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
-    for each in (attribute for node in nodes for attribute in node.attribute):
-        yield from [each.t] if each.HasField("t") else each.tensors
-        for graph in [each.g] if each.HasField("g") else each.graphs:
+    for attr in (attribute for node in nodes for attribute in node.attribute):
+        yield from [attr.t] if attr.HasField("t") else attr.tensors
+        for graph in [attr.g] if attr.HasField("g") else attr.graphs:
             yield from _in_graph(graph)
 
 
 def _location(tensor: onnx.TensorProto) -> onnx.StringStringEntryProto:
     # Readers take the last of several.
-    found = [each for each in tensor.external_data if each.key == "location"]
+    found = [entry for entry in tensor.external_data if entry.key == "location"]
     return found[-1] if found else onnx.StringStringEntryProto()
 
 

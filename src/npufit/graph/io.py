@@ -122,8 +122,8 @@ def _check_node(node: ir.Node) -> None:
     for name in (*tensors, name_of(node), node.op_type, node.domain, *node.attributes):
         if not isinstance(name, str):
             raise ValueError(f"the name {name!r} is not UTF-8")
-    for name, each in node.attributes.items():
-        if each.type == ir.AttributeType.UNDEFINED:
+    for name, attr in node.attributes.items():
+        if attr.type == ir.AttributeType.UNDEFINED:
             raise ValueError(f"the attribute {name} of a {node.op_type} node has no type")
 
 

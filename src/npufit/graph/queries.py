@@ -112,11 +112,11 @@ def is_quantized(graph: ir.Graph) -> bool:
 
 
 def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
-    for each in node.attributes.values():
-        if each.type == ir.AttributeType.GRAPH:
-            yield each.as_graph()
-        elif each.type == ir.AttributeType.GRAPHS:
-            yield from each.as_graphs()
+    for attr in node.attributes.values():
+        if attr.type == ir.AttributeType.GRAPH:
+            yield attr.as_graph()
+        elif attr.type == ir.AttributeType.GRAPHS:
+            yield from attr.as_graphs()
 
 
 def reads(node: ir.Node) -> list[ir.Value]:
@@ -157,4 +157,4 @@ def slice_ranges(node: ir.Node) -> list[range] | None:
 
 def inner_nodes(node: ir.Node) -> list[ir.Node]:
     """Those in its subgraphs, at any depth."""
-    return [each for body in subgraphs(node) for each in body.all_nodes()]
+    return [inner for body in subgraphs(node) for inner in body.all_nodes()]

@@ -48,7 +48,7 @@ def extract(model: ir.Model, inputs: Sequence[ir.Value], outputs: Sequence[ir.Va
         graph.inputs.append(values[name])
     graph.outputs.extend(values[name_of(value)] for value in outputs)
     needed = set(upstream(graph.outputs))
-    for node in [each for each in graph if each not in needed]:
+    for node in [unused for unused in graph if unused not in needed]:
         for inner in inner_nodes(node):
             inner.resize_inputs(0)  # or it would still count as a reader
     drop_unused(copy)

@@ -14,7 +14,7 @@ _LENGTH_DELIMITED = 2
 def in_pieces(model: ir.Model) -> list[bytes]:
     """Joined, they are the bytes that protobuf writes for the whole model."""
     values = model.graph.initializers.values()
-    tensors = {each: each.const_value for each in values if each.const_value is not None}
+    tensors = {v: v.const_value for v in values if v.const_value is not None}
     weights, nothing = list[bytes](), ir.tensor([], ir.DataType.FLOAT)
     try:
         for value, tensor in tensors.items():
@@ -34,7 +34,7 @@ def _with(message: Message, number: int, pieces: Sequence[bytes]) -> list[bytes]
     for field, value in message.ListFields():
         if field.number != number:
             (before if field.number < number else after)[field.name] = value
-    head, tail = (type(message)(**each).SerializeToString() for each in (before, after))
+    head, tail = (type(message)(**fields).SerializeToString() for fields in (before, after))
     return [head, *pieces, tail]
 
 

@@ -97,7 +97,7 @@ def record_all(path: Path, graph: ir.Graph, sample: Sample) -> list[Recorded]:
     ]
     names = [name_of(value) for node in nodes for value in given(node.outputs)]
     arrays = Runner(path, [*names, *map(name_of, graph.outputs)]).run(sample)
-    return [Recorded.named(*each) for each in arrays.items() if each[1].dtype.kind in "biuf"]
+    return [Recorded.named(*item) for item in arrays.items() if item[1].dtype.kind in "biuf"]
 
 
 class OriginalFile:

@@ -33,7 +33,7 @@ class OpenSizes(NpufitError):
 
 def pin_shapes(graph: ir.Graph, shapes: Shapes) -> None:
     """A size that is pinned for one input holds for every input that shares its symbol."""
-    if not isinstance(shapes, Mapping) or any(isinstance(each, str) for each in shapes.values()):
+    if not isinstance(shapes, Mapping) or any(isinstance(shape, str) for shape in shapes.values()):
         raise NpufitError(f"shapes is {shapes!r}. Give sizes by name, as {{'x': [1, 3, 224, 224]}}")
     inputs = {name_of(value): value for value in graph.inputs}
     symbols: dict[str | None, int] = {}
@@ -180,4 +180,4 @@ def size_in_bytes(value: ir.Value) -> int | None:
 
 
 def weight_bytes(graph: ir.Graph) -> int:
-    return sum(size_in_bytes(each) or 0 for each in graph.initializers.values())
+    return sum(size_in_bytes(value) or 0 for value in graph.initializers.values())

@@ -27,7 +27,7 @@ _Operator = tuple[str, str, str]
 def require_bounded_graph(model: onnx.ModelProto, path: Path) -> None:
     """Counts each function's body once for each call, without writing it out."""
     bodies = {(f.domain, f.name, f.overload): _uses(f.node) for f in model.functions}
-    callees = {name: {each for each, _ in uses if each in bodies} for name, uses in bodies.items()}
+    callees = {name: {c for c, _ in uses if c in bodies} for name, uses in bodies.items()}
     extents: dict[_Operator, tuple[int, int]] = {}
     try:
         for name in graphlib.TopologicalSorter(callees).static_order():
@@ -50,8 +50,8 @@ def _uses(nodes: Iterable[onnx.NodeProto], depth: int = 0) -> Counter[tuple[_Ope
     uses: Counter[tuple[_Operator, int]] = Counter()
     for node in nodes:
         uses[(node.domain, node.op_type, node.overload), depth] += 1
-        for each in node.attribute:
-            for graph in [each.g] if each.HasField("g") else each.graphs:
+        for attr in node.attribute:
+            for graph in [attr.g] if attr.HasField("g") else attr.graphs:
                 uses.update(_uses(graph.node, depth + 1))
     return uses
 

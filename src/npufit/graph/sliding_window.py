@@ -33,5 +33,5 @@ def same_pads(
         max((-(-old // step) - 1) * step + (size - 1) * gap + 1 - old, 0)
         for old, size, step, gap in zip(extent, kernel, strides, dilations, strict=True)
     ]
-    less, more = [each // 2 for each in totals], [each - each // 2 for each in totals]
+    less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
     return less + more if mode == "SAME_UPPER" else more + less

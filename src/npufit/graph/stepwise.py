@@ -71,12 +71,10 @@ class Stepper:
     def evaluate(self, node: ir.Node, tensors: Mapping[ir.Value, Any]) -> Tensors:
         # Weights go in as inputs, which saves copying them, unless NumPy lacks their type.
         values, outputs = list(dict.fromkeys(reads(node))), given(node.outputs)
-        stored = [each for each in values if each not in tensors and not _is_plain(each)]
-        operands = {each: _operand(each, tensors) for each in values if each not in stored}
+        stored = [value for value in values if value not in tensors and not _is_plain(value)]
+        operands = {value: _operand(value, tensors) for value in values if value not in stored}
         feeds = {name_of(value): array for value, array in operands.items()}
-        form = [
-            (getattr(each, "shape", None), getattr(each, "dtype", None)) for each in feeds.values()
-        ]
+        form = [(getattr(a, "shape", None), getattr(a, "dtype", None)) for a in feeds.values()]
         try:
             if self._sessions.get(node, (None,))[0] != form:
                 proto = exact_bytes(_alone(self._model, node, feeds, stored))
@@ -120,8 +118,8 @@ def _alone(
         graph.initializer[-1].name = name_of(value)
     return onnx.helper.make_model(
         graph,
-        opset_imports=[onnx.helper.make_opsetid(*each) for each in opsets.items()],
-        functions=[ir.serde.serialize_function(each) for each in model.functions.values()],
+        opset_imports=[onnx.helper.make_opsetid(*item) for item in opsets.items()],
+        functions=[ir.serde.serialize_function(function) for function in model.functions.values()],
         ir_version=10,
     )
 

@@ -54,7 +54,7 @@ def _moved_and_cast(value: ir.Value) -> tuple[list[ir.Value], list[ir.Node]] | N
             else:
                 return None
     ends = [*moved, *(cast.outputs[0] for cast in casts)]
-    return None if any(each.is_graph_output() for each in ends) else (moved, casts)
+    return None if any(end.is_graph_output() for end in ends) else (moved, casts)
 
 
 def take_as_floats(editor: Editor, value: ir.Value) -> None:
@@ -78,7 +78,7 @@ def with_plain_edges(
         if None in shapes or value.name in kept or not all(shapes[0] or ()):
             return False
         floats = value.dtype and value.dtype.is_floating_point()
-        return bool(floats) and any(is_slow(each or ()) for each in shapes)
+        return bool(floats) and any(is_slow(shape or ()) for shape in shapes)
 
     for value in graph.inputs:
         if value.name not in kept and value.uses():
@@ -87,7 +87,7 @@ def with_plain_edges(
             far = _after_views(value)
             if needs_image(value, far):
                 _start_as_image(editor, value, far)
-    for value in [each for each in graph.outputs if each.name not in kept]:
+    for value in [tensor for tensor in graph.outputs if tensor.name not in kept]:
         give_as_floats(value)
     for place, value in enumerate(list(graph.outputs)):
         far = _before_views(value)

@@ -5,7 +5,7 @@ import onnx
 
 def unzip_outputs(model: onnx.ModelProto) -> list[str]:
     """Each output of a ZipMap becomes the tensor that goes into it. Returns those outputs."""
-    outputs, changed = {each.name: each for each in model.graph.output}, []
+    outputs, changed = {value.name: value for value in model.graph.output}, []
     for node in model.graph.node:
         if node.op_type == "ZipMap" and node.output and node.output[0] in outputs:
             node.op_type, node.domain = "Identity", ""

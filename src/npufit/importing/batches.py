@@ -58,7 +58,7 @@ def _rows_mix(graph: ir.Graph, file: Path, names: list[str], constants: Sample) 
         second = first | {name: other[name] for name in names}
         both = first | {name: np.concatenate([first[name], second[name]]) for name in names}
         runner = Runner(file, [*map(name_of, graph.outputs)])
-        runs = [runner.run(each | constants) for each in (first, second, both)]
+        runs = [runner.run(sample | constants) for sample in (first, second, both)]
     except NpufitError:  # it takes one row only, or a later step says what is wrong with it
         return False
     return not all(_side_by_side(*(run[name] for run in runs)) for name in runs[0])
@@ -77,10 +77,10 @@ def _side_by_side(first: Array, second: Array, both: Array) -> bool:
     )
     return (
         any(
-            each.shape == both.shape
-            and np.isclose(each, both, 0, near, equal_nan=True).mean() > 0.99
-            for each in forms
-            if each.size
+            form.shape == both.shape
+            and np.isclose(form, both, 0, near, equal_nan=True).mean() > 0.99
+            for form in forms
+            if form.size
         )
         or not both.size
     )

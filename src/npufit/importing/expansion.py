@@ -84,13 +84,13 @@ def with_shapes(model: ir.Model, known: Known) -> ir.Model:
 def expand(model: ir.Model, known: Known) -> ir.Model:
     """`model` is from `with_shapes`. The result is a copy at the working opset."""
     converted, obstacles = convert(model.clone(), WORKING_OPSET)
-    for each in obstacles[:1]:
+    for obstacle in obstacles[:1]:
         raise NpufitError(
             f"the model's own operators are written out at opset {WORKING_OPSET}, and at "
-            f"{', '.join(each.nodes)} {each.reason}. Export it at that opset."
+            f"{', '.join(obstacle.nodes)} {obstacle.reason}. Export it at that opset."
         )
     editor = Editor(converted)
-    for node in [each for each in converted.graph.all_nodes() if known(each)]:
+    for node in [inner for inner in converted.graph.all_nodes() if known(inner)]:
         draft = editor.draft(node)
         draft.commit(_expanded(draft))
     simplify(converted)
@@ -106,7 +106,7 @@ def _expanded(new: Draft) -> Sequence[ir.Value]:
     node, name = new.node, name_for_expansion(new.node)
     try:
         if name in _registered:
-            attributes = {key: each.value for key, each in node.attributes.items()}
+            attributes = {key: attr.value for key, attr in node.attributes.items()}
             for key in ("operator", "overload_name") if node.op_type == "ATen" else ():
                 attributes.pop(key, None)
             results = _registered[name](new.op, *node.inputs, **attributes)
@@ -140,7 +140,7 @@ def drop_unbuilt_kernels(model: ir.Model) -> ir.Model:
         return model
     converted = convert(model.clone(), max(opset_of(model), 11))[0]
     editor = Editor(converted)
-    for node in [each for each in converted.graph if has_unbuilt_kernel(each)]:
+    for node in [inner for inner in converted.graph if has_unbuilt_kernel(inner)]:
         with suppress(Declined):
             draft, (value, view) = editor.draft(node), [*followed(node)][-1]
             draft.replace({value: as_gathers(draft, view)})

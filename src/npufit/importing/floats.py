@@ -55,9 +55,9 @@ def _retype_attributes(node: ir.Node, types: Collection[ir.DataType]) -> None:
     for name in _TYPE_ATTRIBUTES:
         if attribute(node, name) in types:
             set_attribute(node, name, _FLOAT)
-    for name, each in list(node.attributes.items()):
-        if each.type == ir.AttributeType.TENSOR and each.as_tensor().dtype in types:
-            set_attribute(node, name, _narrowed(each.as_tensor()))
+    for name, attr in list(node.attributes.items()):
+        if attr.type == ir.AttributeType.TENSOR and attr.as_tensor().dtype in types:
+            set_attribute(node, name, _narrowed(attr.as_tensor()))
 
 
 def _narrowed(tensor: ir.TensorProtocol) -> ir.TensorProtocol:

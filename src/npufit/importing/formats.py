@@ -28,15 +28,13 @@ def kind_of(path: Path) -> tuple[str, Path]:
     with path.open("rb") as file:
         start = file.read(64)
     suffix, members = path.suffix.lower(), _members(path) if start.startswith(b"PK") else []
-    if any(
-        each.endswith(("/archive_format", "serialized_exported_program.json")) for each in members
-    ):
+    if any(m.endswith(("/archive_format", "serialized_exported_program.json")) for m in members):
         if any(map(_CODE_IN_A_PROGRAM.search, members)):
             raise NpufitError(
                 f"{path} holds pickled objects or native code. Export it with tensors alone."
             )
         return "pt2", path
-    if any(each.endswith("data.pkl") for each in members) or (
+    if any(member.endswith("data.pkl") for member in members) or (
         start[:1] == b"\x80" and suffix in _PICKLES
     ):
         raise NpufitError(_HOW_TO_EXPORT.format(path=path, name=path.name))

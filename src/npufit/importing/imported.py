@@ -62,7 +62,7 @@ def import_model(
     progress.step(f"converting it from {name}")
     job = Worker(Path(sys.executable), Path(__file__).with_name(f"{name.lower()}_job.py"))
     worker = _Worker(job, name)
-    sizes = {key: [*map(int, each)] for key, each in (shapes or {}).items()}
+    sizes = {key: [*map(int, shape)] for key, shape in (shapes or {}).items()}
     try:
         job.call(
             "convert",
@@ -78,13 +78,13 @@ def import_model(
         raise NpufitError(f"cannot convert {path}: {summary(error).rstrip('.')}.{fix}") from error
     facts = json.loads((job.folder / "facts.json").read_bytes())
     groups = [[leader, *rest] for leader, rest in facts.get("groups", {}).items()]
-    files = sorted(each for each in path.rglob("*") if each.is_file()) if path.is_dir() else [path]
+    files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
     framework = Framework(name, worker.run, facts.get("pins", {}), groups, facts.get("names", {}))
     return Imported(path.resolve().name, job.folder / "model.onnx", tuple(files), framework)
 
 
 def _require_extra(extra: str, subject: str) -> None:
-    if missing := [each for each in _NEEDS[extra] if importlib.util.find_spec(each) is None]:
+    if missing := [module for module in _NEEDS[extra] if importlib.util.find_spec(module) is None]:
         raise NpufitError(
             f"{subject}, and {missing[0]} is not installed. Install the extra npufit[{extra}]: "
             f"in npufit's clone, pip install '.[{extra}]'"
@@ -101,7 +101,7 @@ class _Worker:
     def run(self, sample: Sample) -> Sample:
         folder = self._job.folder
         write_npz(
-            folder / "in.npz", {str(place): each for place, each in enumerate(sample.values())}
+            folder / "in.npz", {str(place): array for place, array in enumerate(sample.values())}
         )
         try:
             self._job.call("run", names=[*sample])
@@ -143,11 +143,11 @@ def _examples(module: Any, shapes: Shapes | None, inputs: Inputs | None) -> Samp
     names = [*inspect.signature(module.forward).parameters]
     first: Any = inputs[0] if isinstance(inputs, list | tuple) and inputs else inputs
     if isinstance(first, str | os.PathLike):
-        files = [each for each in sample_files(first) if each.suffix in (".npy", ".npz")]
+        files = [file for file in sample_files(first) if file.suffix in (".npy", ".npz")]
         first = read_arrays(files[0]) if files else None
     if first is not None and not hasattr(first, "items"):
         first = {names[0]: first}
-    arrays = {name: as_array(each) for name, each in (first or {}).items()}
+    arrays = {name: as_array(array) for name, array in (first or {}).items()}
     for name, sizes in (shapes or {}).items():
         arrays[name] = np.zeros(sizes, arrays[name].dtype if name in arrays else np.float32)
     if not arrays or not {*arrays} <= {*names}:

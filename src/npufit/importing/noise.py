@@ -37,16 +37,16 @@ def replace_random_nodes(model: ir.Model, pool: int = POOL) -> tuple[NoiseInput,
     Else it is a flat pool, which the graph cuts to the shape, and repeats if it is too short.
     A node in a Scan stays, as does one that needs a pool below opset 11.
     """
-    if any(is_random(node) for each in model.functions.values() for node in each.all_nodes()):
+    if any(is_random(node) for f in model.functions.values() for node in f.all_nodes()):
         inline_functions(model)
     found = list(_random_nodes(model.graph, ()))
     if not found:
         return ()
     editor, copies, noise = Editor(model), _as_simplified(model, found), []
     for node, loops in found:
-        if not (seen := copies[name_of(node)]) or any(each.op_type != "Loop" for each in loops):
+        if not (seen := copies[name_of(node)]) or any(loop.op_type != "Loop" for loop in loops):
             continue
-        shapes = {_noise_shape(each) for each in seen}
+        shapes = {_noise_shape(draw) for draw in seen}
         shape = shapes.pop() if len(shapes) == 1 else None
         if (is_pool := shape is None or bool(loops)) and opset_of(model) < _OPSET_WITH_RANGE:
             continue

@@ -30,7 +30,7 @@ def retype(model: ir.Model, profile: Profile) -> Retyped:
         moves_in_floats(model)
         refuses = profile.operators.get("DequantizeLinear") in ("refused", "wrong")
         if refuses or quantizes_at_run_time(graph):
-            dropped = [each for each in graph.clone() if each.op_type in _OF_INTEGERS]
+            dropped = [node for node in graph.clone() if node.op_type in _OF_INTEGERS]
             without_scales(model)
             why = f"{profile.name}'s compiler takes none" if refuses else "they must be fixed here"
             calibrates = PRECISIONS[profile.precision].needs_calibration

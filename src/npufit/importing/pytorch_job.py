@@ -20,33 +20,31 @@ class Exported:
         places = tree.tree_unflatten(
             range(program.call_spec.out_spec.num_leaves), program.call_spec.out_spec
         )
-        plain = isinstance(places, dict) and all(isinstance(each, int) for each in places.values())
+        plain = isinstance(places, dict) and all(isinstance(p, int) for p in places.values())
         names = [*map(str, places)] if plain else None
         made = torch.onnx.export(program, dynamo=True, verbose=False, output_names=names)
         assert made is not None
         made.save(file, external_data=True)
         graph = made.model.graph
         self._inputs, self.outputs = (
-            [each.name for each in side] for side in (graph.inputs, graph.outputs)
+            [spec.name for spec in side] for side in (graph.inputs, graph.outputs)
         )
         self._module, self._structure = program.module(), program.call_spec.in_spec
         given = (
-            each for each in program.graph_signature.input_specs if each.kind.name == "USER_INPUT"
+            spec for spec in program.graph_signature.input_specs if spec.kind.name == "USER_INPUT"
         )
-        self._arguments = [each.arg for each in given]
+        self._arguments = [spec.arg for spec in given]
 
     def run(self, feeds: dict[str, Any]) -> dict[str, Any]:
         import torch
         from torch.utils import _pytree as tree
 
         tensors = (torch.tensor(feeds[name]) for name in self._inputs)
-        leaves = [
-            each.value if hasattr(each, "value") else next(tensors) for each in self._arguments
-        ]
+        leaves = [a.value if hasattr(a, "value") else next(tensors) for a in self._arguments]
         arguments, keywords = tree.tree_unflatten(leaves, self._structure)
         with torch.no_grad():
             made = tree.tree_leaves(self._module(*arguments, **keywords))
-        arrays = [each.detach().numpy() for each in made if isinstance(each, torch.Tensor)]
+        arrays = [tensor.detach().numpy() for tensor in made if isinstance(tensor, torch.Tensor)]
         return dict(zip(self.outputs, arrays, strict=False))
 
 

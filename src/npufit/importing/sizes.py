@@ -29,20 +29,20 @@ class SeveralSizes(OpenSizes):
 def shapes_of_samples(graph: ir.Graph, inputs: Inputs | None, pinned: Sample) -> Shapes:
     """Of the inputs that have open sizes. Empty: there are none, or the samples do not tell."""
     specs = list(specs_of(graph.inputs))
-    names = [each.name for each in specs if each.static_shape is None]
+    names = [spec.name for spec in specs if spec.static_shape is None]
     if inputs is None or not names:
         return {}
     sample_files(inputs)  # a missing file is the first thing to say
     # A sample may lack a state, and may hold a constant.
-    specs = optional(specs, [each.name for each in specs if specs[1:]])
-    specs += [OptionalSpec(name, each.dtype.name, each.shape) for name, each in pinned.items()]
+    specs = optional(specs, [spec.name for spec in specs if specs[1:]])
+    specs += [OptionalSpec(name, array.dtype.name, array.shape) for name, array in pinned.items()]
     found: dict[str, Shapes] = {}
     with suppress(NpufitError):  # pictures tell no size, and a fault is named once there is one
         for sample in read_samples(inputs, specs):
             shapes = {name: sample[name].shape for name in names if name in sample}
             found[repr(shapes)] = shapes
-    found = {key: each for key, each in found.items() if len(each) == max(map(len, found.values()))}
-    sets = sorted(found.values(), key=lambda each: [*each.values()])
+    found = {key: s for key, s in found.items() if len(s) == max(map(len, found.values()))}
+    sets = sorted(found.values(), key=lambda shape: [*shape.values()])
     if sets[1:]:
         several = SeveralSizes(sets)
         raise OpenSizes(str(several)) if sets[_MOST_SHAPES:] else several

@@ -14,8 +14,8 @@ from npufit.tensors.spec import show_shape
 def require_consistent(model: ir.Model, name: str) -> None:
     """`model` is simplified. onnxruntime has the last word, as it takes more than ONNX does."""
     for node in model.graph:
-        inputs = [each for each in given(node.inputs) if each.const_value is None]
-        shapes = [static_shape(each) for each in inputs]
+        inputs = [value for value in given(node.inputs) if value.const_value is None]
+        shapes = [static_shape(value) for value in inputs]
         if not (reason := objection(node)) or None in shapes or any(subgraphs(node)):
             continue
         ones = {
@@ -25,7 +25,7 @@ def require_consistent(model: ir.Model, name: str) -> None:
         try:
             evaluate(model, node, ones)
         except NpufitError as error:
-            seen = ", ".join(show_shape(static_shape(each)) for each in given(node.inputs))
+            seen = ", ".join(show_shape(static_shape(value)) for value in given(node.inputs))
             raise NpufitError(
                 f"node {origins(node)[0]!r} ({node.op_type}) of {name} cannot run on inputs "
                 f"{seen}: {reason}. Check any --shape, end the model before it with --outputs, "

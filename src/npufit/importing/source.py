@@ -75,7 +75,7 @@ class Source:
 
     @property
     def pinned(self) -> tuple[Constant, ...]:
-        return tuple(Constant.of(*each) for each in self.constants.items())
+        return tuple(Constant.of(*item) for item in self.constants.items())
 
     @property
     def indices(self) -> Indices:
@@ -93,11 +93,11 @@ class Source:
                 "--mean and --std are under 1, so npufit applies them to pixels from 0 to 1"
             )
         shapes = {spec.name: spec.shape for spec in specs_of(self.as_given.graph.inputs)}
-        for each in self.noise:
-            shape = shapes[each.input]
+        for noise in self.noise:
+            shape = shapes[noise.input]
             notices.append(
-                f"the random node {each.node!r} is the input {each.input!r} here: "
-                f"{each.described}, {show_shape(shape)}"
+                f"the random node {noise.node!r} is the input {noise.input!r} here: "
+                f"{noise.described}, {show_shape(shape)}"
                 + ", repeated if the model needs more"
                 * (shape == (POOL,))
             )
@@ -123,7 +123,7 @@ def open_source(
     as_given, graph = file.model, file.model.graph
     if imported.framework:
         _in_the_frameworks_names(as_given, imported)
-        ends = [each.removesuffix(":0") for each in ends]
+        ends = [end.removesuffix(":0") for end in ends]
     if ends:
         end_at(as_given, ends)
     pin_shapes(graph, shapes or {})
@@ -131,7 +131,7 @@ def open_source(
     arrays = [Path(e) for e in constants.values() if isinstance(e, str | os.PathLike)]
     batch, long = [], not_batches(graph, None if imported.framework else imported.onnx, pinned)
     long += lengths_first(graph) if any_length else []
-    has_patches = any(operator_of(each) == TENSORFLOW_PATCHES for each in graph)
+    has_patches = any(operator_of(node) == TENSORFLOW_PATCHES for node in graph)
     static = profile.static_shapes or bool(open_state(graph, state or {}))
     if static or has_patches:
         batch = pin_batch(graph, long)
@@ -173,7 +173,7 @@ def open_source(
         framework=imported.framework,
         as_given=as_given,
         simplified=simplified,
-        replaced=(*replaced, *(each for each in retyped.dropped if origins(each) not in named)),
+        replaced=(*replaced, *(node for node in retyped.dropped if origins(node) not in named)),
         rounds_elsewhere=is_quantized(graph)
         and bool(imported.framework or expands or retyped.dropped),
         unpinned_batch=tuple(batch),
@@ -193,7 +193,7 @@ def open_source(
 def _in_the_frameworks_names(model: ir.Model, imported: Imported) -> None:
     """TensorFlow's `image:0` is `image`."""
     names = imported.framework.names if imported.framework else {}
-    values = [*model.graph.inputs, *(each for node in model.graph for each in given(node.outputs))]
+    values = [*model.graph.inputs, *(t for node in model.graph for t in given(node.outputs))]
     taken = {*map(name_of, values), *model.graph.initializers}
     for value in values:
         if (plain := names.get(name_of(value), name_of(value).removesuffix(":0"))) not in taken:

@@ -121,12 +121,12 @@ class TensorflowJob:
             reason = str(error).partition(". ")[0][:200]
             fix = "If the file is whole, save the model with model.export, and give that folder"
             raise Mistake(f"Keras says: {reason}. {fix}") from error
-        specs = {each.name: self._tf.TensorSpec(each.shape, each.dtype) for each in model.inputs}
+        specs = {t.name: self._tf.TensorSpec(t.shape, t.dtype) for t in model.inputs}
         layers = getattr(model, "output_names", None) or [model.layers[-1].name]
         structure = getattr(model, "_inputs_struct", model.inputs[0])
 
         def call(**feeds: Any) -> dict[str, Any]:
-            given = keras.tree.map_structure(lambda each: feeds[each.name], structure)
+            given = keras.tree.map_structure(lambda tensor: feeds[tensor.name], structure)
             made = model(given, training=False)
             return (
                 made
@@ -166,8 +166,8 @@ class TensorflowJob:
         self._run = lambda feeds: dict(
             zip(names, traced(*(tf.constant(feeds[n]) for n in specs)), strict=True)
         )
-        inputs = {name: each.name for name, each in zip(specs, frozen.inputs, strict=False)}
-        ends = {name: each.name for name, each in zip(names, frozen.outputs, strict=True)}
+        inputs = {name: tensor.name for name, tensor in zip(specs, frozen.inputs, strict=False)}
+        ends = {name: tensor.name for name, tensor in zip(names, frozen.outputs, strict=True)}
         return self._free(frozen.graph.as_graph_def(add_shapes=True)), inputs, ends
 
     def _open_tflite(self, file: str) -> None:
@@ -177,7 +177,7 @@ class TensorflowJob:
             interpreter.get_signature_runner, [*interpreter.get_signature_list()][:1]
         ):
             details = signature.get_input_details() | signature.get_output_details()
-            self._facts["names"] = {each["name"]: name for name, each in details.items()}
+            self._facts["names"] = {detail["name"]: name for name, detail in details.items()}
         signature = None  # it would keep the interpreter from running
 
         def name_of(details: dict[str, Any]) -> str:
@@ -186,7 +186,7 @@ class TensorflowJob:
             )
 
         def run(feeds: dict[str, Any]) -> dict[str, Any]:
-            places = {name_of(e): e["index"] for e in interpreter.get_input_details()}
+            places = {name_of(d): d["index"] for d in interpreter.get_input_details()}
             for name, array in feeds.items():
                 interpreter.resize_tensor_input(places[name], array.shape)
             interpreter.allocate_tensors()
@@ -194,7 +194,7 @@ class TensorflowJob:
                 interpreter.set_tensor(places[name], array)
             interpreter.invoke()
             ends = interpreter.get_output_details()
-            return {name_of(e): interpreter.get_tensor(e["index"]) for e in ends}
+            return {name_of(end): interpreter.get_tensor(end["index"]) for end in ends}
 
         self._run = run
 

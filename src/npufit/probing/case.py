@@ -98,18 +98,18 @@ def make_model(probed: Case, *, neutral_end: bool = False) -> tuple[ir.Model, Sa
         kernel = constant(mix.reshape(*mix.shape, *[1] * (len(shape) - 2)))
         return add(f"around{len(graph)}", "Conv", [value, kernel], group=groups).outputs[0]
 
-    def operand(each: Operand) -> ir.Value | None:
-        if isinstance(each, Case):
-            inputs = [*map(operand, each.operands)]
-            return add(f"before{len(graph)}", each.operator, inputs, **each.attributes).outputs[0]
-        if not isinstance(each, Data):
-            return None if each is None else constant(each)
+    def operand(data: Operand) -> ir.Value | None:
+        if isinstance(data, Case):
+            inputs = [*map(operand, data.operands)]
+            return add(f"before{len(graph)}", data.operator, inputs, **data.attributes).outputs[0]
+        if not isinstance(data, Data):
+            return None if data is None else constant(data)
         name = f"x{len(sample)}"
-        sample[name] = each.draw(np.random.default_rng(len(sample)))
-        graph.inputs.append(ir.val(name, ir.tensor(sample[name]).dtype, each.shape))
+        sample[name] = data.draw(np.random.default_rng(len(sample)))
+        graph.inputs.append(ir.val(name, ir.tensor(sample[name]).dtype, data.shape))
         return through_conv(graph.inputs[-1], 0.9, probed.groups)
 
-    inputs = [operand(each) for each in probed.operands]
+    inputs = [operand(data) for data in probed.operands]
     node = add(PROBED, probed.operator, inputs, probed.outputs, **probed.attributes)
     if then := probed.then:
         inputs = [node.outputs[0], *map(operand, then.operands)]

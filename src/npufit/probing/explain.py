@@ -31,7 +31,7 @@ def explain(records: Sequence[Record], measures: Sequence[str]) -> list[Limit]:
         ):
             when = _widest(record, records, measures)
             if when and not any(
-                _absorb(each, when) for runs, each in conditions if runs == record.runs
+                _absorb(condition, when) for runs, condition in conditions if runs == record.runs
             ):
                 conditions.append((record.runs, when))
     return [_as_limit(runs, when, records) for runs, when in conditions]
@@ -67,7 +67,7 @@ def _absorb(into: dict[str, list[Quantity]], when: dict[str, list[Quantity]]) ->
 def _as_limit(runs: Runs, when: dict[str, list[Quantity]], records: Sequence[Record]) -> Limit:
     """Where most values of a measure fail, values that nobody tried are taken to fail too."""
     (name, failing), *others = when.items()
-    seen = dict.fromkeys(value for each in records if (value := each.values[name]) is not None)
+    seen = dict.fromkeys(value for record in records if (value := record.values[name]) is not None)
     rest = [value for value in seen if value not in failing]
     if runs == "cpu" and not others and rest and len(failing) >= max(len(rest), 3):
         return measured_limit(runs, measure=name, one_of=rest)

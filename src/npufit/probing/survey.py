@@ -52,24 +52,24 @@ def survey(family: Family, trials: Trials, boundary: Entry, hints: Sequence[Limi
     trials = replace(trials, neutral_end=any(limit.pattern for limit in boundary.limits))
     spelling = _needs_defaults(family, trials)
     trials = replace(trials, explicit=bool(spelling))
-    shown = {name: trials.run(each).runs for name, each in family.patterns.items()} | spelling
+    shown = {name: trials.run(pattern).runs for name, pattern in family.patterns.items()} | spelling
     faults: dict[str, Runs] = {
         name: runs for name, runs in shown.items() if runs in ("refused", "wrong")
     }
 
     def own(cases: Sequence[Case]) -> list[Trial]:
         """Without the failures that a pattern or the boundary accounts for."""
-        done = [trials.run(each) for each in cases]
-        return [each for each in done if not _accounted_for(each, boundary, faults)]
+        done = [trials.run(case) for case in cases]
+        return [trial for trial in done if not _accounted_for(trial, boundary, faults)]
 
-    done = own(family.first) or [trials.run(each) for each in family.first]
+    done = own(family.first) or [trials.run(case) for case in family.first]
     outcomes = Counter(trial.runs for trial in done)
     # To call an operator refused where some of its forms build would fail sound models.
     best: Runs = "npu" if "npu" in outcomes else "cpu"
     if "npu" not in outcomes and ("cpu" not in outcomes or len(outcomes) == 1):
         runs = outcomes.most_common(1)[0][0]
-        faults = {name: each for name, each in faults.items() if each != runs}
-        return Entry(runs, [measured_limit(each, pattern=name) for name, each in faults.items()])
+        faults = {name: fault for name, fault in faults.items() if fault != runs}
+        return Entry(runs, [measured_limit(fault, pattern=name) for name, fault in faults.items()])
     records = [
         Record(
             {name: MEASURES[name].read(trial.node) for name in family.measures},
@@ -115,7 +115,7 @@ def _bisect(sweep: Sweep, trials: Trials, hints: Sequence[Limit]) -> Limit | Non
 
     low, high = sweep.low, sweep.high
     unit = size(passing) // low
-    known = [each.max // unit for each in hints if each.measure == sweep.measure and each.max]
+    known = [hint.max // unit for hint in hints if hint.measure == sweep.measure and hint.max]
     guesses = [guess + step for guess in known for step in (0, 1)]
     while high - low > 1:
         middle = next((guess for guess in guesses if low < guess < high), (low + high) // 2)

@@ -70,7 +70,7 @@ class Trials:
         )
         record = cache.folder_for("probes") / key
         known = record.read_text(encoding="ascii") if record.exists() else None
-        runs = next((each for each in _VERDICTS if each == known), None)
+        runs = next((verdict for verdict in _VERDICTS if verdict == known), None)
         if runs is None:
             runs = self._compile(model, content, sample)
             # A cache that cannot be written is no fault.

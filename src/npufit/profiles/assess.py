@@ -44,18 +44,18 @@ class Assessor:
         if not node.domain and all(map(is_constant, reads(node))):
             return []  # a compiler computes it once, ahead of time
         operator = operator_of(node)
-        found = [each for limit in self._general for each in self._against(node, limit)]
+        found = [finding for limit in self._general for finding in self._against(node, limit)]
         limits = self._profile.limits.get(operator, [])
-        own = [each for limit in limits for each in self._against(node, limit)]
-        if not any(each.verdict == "refused" for each in (*found, *own)):
+        own = [finding for limit in limits for finding in self._against(node, limit)]
+        if not any(finding.verdict == "refused" for finding in (*found, *own)):
             own += self._placement(node)
         if own and is_fused(node, self._profile.operators):
-            own = [each for each in own if each.verdict == "wrong"]
+            own = [finding for finding in own if finding.verdict == "wrong"]
         # Probed limits overlap, and one reason for a verdict is enough.
-        found += {each.verdict: each for each in reversed(own)}.values()
+        found += {finding.verdict: finding for finding in reversed(own)}.values()
         if advice := constant_advice(node):
-            found = [replace(each, fix=advice) for each in found]
-        return [self.on_board(each) for each in found]
+            found = [replace(finding, fix=advice) for finding in found]
+        return [self.on_board(finding) for finding in found]
 
     def lost_constant(self, node: ir.Node) -> Finding | None:
         in_fp16 = PRECISIONS[self.precision].has_fp16_range
@@ -76,7 +76,7 @@ class Assessor:
         }
         limits = self._profile.limits.get(BOUNDARY, [])
         return len(shape) != 4 and any(
-            each.measure in seen and not within(seen[each.measure], each) for each in limits
+            limit.measure in seen and not within(seen[limit.measure], limit) for limit in limits
         )
 
     def on_board(self, finding: Finding) -> Finding:

@@ -17,16 +17,16 @@ _NANOSECOND = 1e-9
 def of_compiled_layers(layers: Iterable[CompiledLayer], cost: CostModel) -> list[LayerEstimate]:
     """A layer takes its cycles, or the time to move its bytes if that is longer."""
     made = []
-    for each in layers:
-        counted = each.cycles / cost.cycles_per_second
-        rate = cost.bytes_per_second if each.cycles else cost.uncounted_bytes_per_second
-        moving = each.bytes / rate
+    for layer in layers:
+        counted = layer.cycles / cost.cycles_per_second
+        rate = cost.bytes_per_second if layer.cycles else cost.uncounted_bytes_per_second
+        moving = layer.bytes / rate
         seconds = max(counted, moving)
-        if each.device == "cpu":
-            seconds = cost.cpu_layer_seconds + each.values / cost.cpu_layer_values_per_second
-        from_compiler = each.device == "npu" and counted >= moving and counted > 0
+        if layer.device == "cpu":
+            seconds = cost.cpu_layer_seconds + layer.values / cost.cpu_layer_values_per_second
+        from_compiler = layer.device == "npu" and counted >= moving and counted > 0
         source = "compiler" if from_compiler else "roofline"
-        made.append(LayerEstimate(each.nodes, each.operator, each.device, seconds, source))
+        made.append(LayerEstimate(layer.nodes, layer.operator, layer.device, seconds, source))
     return made
 
 
@@ -40,22 +40,22 @@ def of_nodes(
         if seconds := cost.estimate([node], slow).seconds:
             device = "cpu" if slow else "npu"
             made.append(LayerEstimate(origins(node), node.op_type, device, seconds, "roofline"))
-    own = sum(each.seconds for each in made if each.device == "npu")
+    own = sum(layer.seconds for layer in made if layer.device == "npu")
     if not npu_seconds or not own:
         return made
     return [
-        replace(each, seconds=each.seconds * npu_seconds / own, source="compiler")
-        if each.device == "npu"
-        else each
-        for each in made
+        replace(layer, seconds=layer.seconds * npu_seconds / own, source="compiler")
+        if layer.device == "npu"
+        else layer
+        for layer in made
     ]
 
 
 def of_cpu_part(nodes: Sequence[ir.Node], cost: CostModel) -> list[LayerEstimate]:
     times = {node: cost.cpu_part_nanoseconds(node) for node in nodes if not is_view(node)}
     return [
-        LayerEstimate(origins(node), node.op_type, "cpu", each * _NANOSECOND, "roofline")
-        for node, each in times.items()
+        LayerEstimate(origins(node), node.op_type, "cpu", time * _NANOSECOND, "roofline")
+        for node, time in times.items()
     ]
 
 
@@ -63,11 +63,11 @@ def of_crossings(tensors: Iterable[ir.Value], cost: CostModel) -> list[LayerEsti
     """Of tensors that pass between the NPU and a CPU part."""
     return [
         LayerEstimate(
-            origins(*filter(None, [each.producer()])),
+            origins(*filter(None, [value.producer()])),
             "copy",
             "crossing",
-            cost.transfer_nanoseconds(size_in_bytes(each) or 0) * _NANOSECOND,
+            cost.transfer_nanoseconds(size_in_bytes(value) or 0) * _NANOSECOND,
             "roofline",
         )
-        for each in tensors
+        for value in tensors
     ]

@@ -21,8 +21,8 @@ def _is_in_rms_norm(node: ir.Node, operators: Mapping[str, str]) -> bool:
         return False
     step: ir.Node | None = node
     for operator in ("Sqrt", "Add", "ReduceMean", "Pow"):
-        found = (made_by(each, operator) for each in (step.inputs if step else ()))
-        step = next((each for each in found if each is not None), None)
+        found = (made_by(value, operator) for value in (step.inputs if step else ()))
+        step = next((other for other in found if other is not None), None)
     after = sole_consumer(node.outputs[0])
     return bool(step and after and after.op_type == "Mul" and step.inputs[0] in after.inputs)
 

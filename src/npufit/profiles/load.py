@@ -62,7 +62,7 @@ def shipped_precisions(name: str) -> list[str]:
 
 
 def _precisions_in(folder: Path) -> list[str]:
-    return [each for each in PRECISIONS if any(folder.glob(f"{each}*.toml"))]
+    return [name for name in PRECISIONS if any(folder.glob(f"{name}*.toml"))]
 
 
 def locate(target: StrPath, precision: str | None, toolkit: str | None, folder: Path) -> Path:
@@ -96,12 +96,12 @@ def load_profile(
     try:
         profile = Profile.model_validate(_merged(path, precision, toolkit, ()))
     except ValidationError as error:
-        faults = [f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()]
+        faults = [f"{'.'.join(map(str, p['loc']))}: {p['msg']}" for p in error.errors()]
         raise NpufitError(f"correct these keys of {path}: " + "; ".join(faults)) from error
     if precision not in (None, profile.precision):
         raise NpufitError(f"{path} is for {profile.precision}. Leave out --precision {precision}.")
     limits = {
-        operator: [each for each in own if each.precision in (None, profile.precision)]
+        operator: [limit for limit in own if limit.precision in (None, profile.precision)]
         for operator, own in profile.limits.items()
     }
     return profile.model_copy(update={"limits": limits})
@@ -117,7 +117,7 @@ def inherited(
     parent = _merged(locate(header["inherits"], precision, toolkit, folder), precision, toolkit, ())
     limits = parent.get("limits", {})
     return parent.get("operators", {}), {
-        name: [Limit.model_validate(each) for each in limits[name]] for name in limits
+        name: [Limit.model_validate(limit) for limit in limits[name]] for name in limits
     }
 
 
@@ -163,8 +163,8 @@ def _merged(
             return parent | own | table  # validation names the key
     operators, added = own.get("operators", {}), own.get("limits", {})
     # To state an operator again is to start it afresh; otherwise limits add up.
-    limits = {key: each for key, each in parent.get("limits", {}).items() if key not in operators}
-    for key, each in added.items():
-        limits[key] = limits.get(key, []) + each if isinstance(each, list) else each
+    limits = {key: limit for key, limit in parent.get("limits", {}).items() if key not in operators}
+    for key, entry in added.items():
+        limits[key] = limits.get(key, []) + entry if isinstance(entry, list) else entry
     tables = {key: parent.get(key, {}) | own.get(key, {}) for key in ("operators", "cost")}
     return parent | own | tables | {"limits": limits}

@@ -69,13 +69,13 @@ def _edge_width(node: ir.Node) -> int | None:
         return long_sizes[-1] if long_sizes and len(static_shape(edges[0]) or ()) != 4 else None
     floats = [value for value in edges if value.dtype and value.dtype.is_floating_point()]
     widths = [shape[-1] for shape in map(static_shape, floats) if shape and len(shape) != 4]
-    if not widths or all(each.op_type in _ELEMENTWISE for each in node.graph or [node]):
+    if not widths or all(other.op_type in _ELEMENTWISE for other in node.graph or [node]):
         return None  # with nothing but elementwise nodes, the layout never changes
     return min(widths, key=lambda width: math.gcd(width, 64))
 
 
 def _reshaped(node: ir.Node) -> str | None:
-    before, after = (list(static_shape(e) or ()) for e in (node.inputs[0], node.outputs[0]))
+    before, after = (list(static_shape(value) or ()) for value in (node.inputs[0], node.outputs[0]))
     is_reshape = node.op_type in ("Flatten", "Reshape")
     return f"this {node.op_type} goes from {before} to {after}" if is_reshape else None
 
@@ -106,7 +106,7 @@ def _operands(node: ir.Node) -> str | None:
 
 
 def _constants(node: ir.Node) -> str:
-    return ", ".join("constant" if is_constant(each) else "data" for each in given(node.inputs)[:2])
+    return ", ".join("constant" if is_constant(v) else "data" for v in given(node.inputs)[:2])
 
 
 def _listed(values: object) -> str | None:
@@ -139,7 +139,7 @@ def _exponent(node: ir.Node) -> Quantity:
 
 
 def _step(node: ir.Node) -> str | None:
-    steps = {each.step for each in slice_ranges(node) or () if len(each) > 1} - {1}
+    steps = {taken.step for taken in slice_ranges(node) or () if len(taken) > 1} - {1}
     return "1" if not steps else "-1" if steps == {-1} else "larger"
 
 

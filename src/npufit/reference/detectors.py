@@ -43,10 +43,10 @@ def detector_meanings(
 
 
 def _rows(arrays: Sequence[Array], axis: int) -> Array | None:
-    widths = {each.shape[axis] for each in arrays}
+    widths = {array.shape[axis] for array in arrays}
     if len(widths) > 1 or (width := widths.pop()) < _BOX:
         return None
-    rows = np.concatenate([np.moveaxis(each, axis, -1).reshape(-1, width) for each in arrays])
+    rows = np.concatenate([np.moveaxis(array, axis, -1).reshape(-1, width) for array in arrays])
     return rows if len(rows) and np.isfinite(rows).all() else None
 
 
@@ -56,7 +56,7 @@ def _are_sparse(meanings: Mapping[str, Meaning], outputs: Mapping[str, Sequence[
         if meaning.form in ("logits", "probabilities"):
             return True
         if meaning.axis is not None:
-            best = np.concatenate([each.max(meaning.axis).ravel() for each in outputs[name]])
+            best = np.concatenate([array.max(meaning.axis).ravel() for array in outputs[name]])
             return bool(np.mean(best < (0 if meaning.form == "lone logits" else 0.5)) > _MOSTLY)
     return False
 
@@ -75,13 +75,13 @@ def _form_of(rest: Array, *, last: bool, corners: bool) -> Form | None:
 
 def _beside(boxes: str, axis: int, outputs: Mapping[str, Sequence[Array]]) -> dict[str, Meaning]:
     """The scores and the classes that go with these boxes. Empty: there are no scores."""
-    counts = [each.size // _BOX for each in outputs[boxes]]
+    counts = [array.size // _BOX for array in outputs[boxes]]
     found: dict[bool, tuple[str, Meaning]] = {}
     for name, arrays in outputs.items():
         if name == boxes or not arrays[0].ndim:
             continue
-        flat = np.concatenate([each.ravel() for each in arrays])
-        if [each.size for each in arrays] == counts:
+        flat = np.concatenate([array.ravel() for array in arrays])
+        if [array.size for array in arrays] == counts:
             if np.array_equal(flat, np.rint(flat)):
                 found.setdefault(False, (name, Meaning("detections", "choices")))
             else:
@@ -89,7 +89,7 @@ def _beside(boxes: str, axis: int, outputs: Mapping[str, Sequence[Array]]) -> di
                 found.setdefault(True, (name, Meaning("detections", form)))
         elif arrays[0].dtype.kind == "f" and arrays[0].ndim == outputs[boxes][0].ndim:
             for place in dict.fromkeys([axis, *range(1, arrays[0].ndim)]):
-                if [each.size // max(each.shape[place], 1) for each in arrays] == counts:
+                if [array.size // max(array.shape[place], 1) for array in arrays] == counts:
                     found.setdefault(True, (name, _class_scores(arrays, place)))
     return dict(found.values()) if True in found else {}
 

@@ -135,7 +135,7 @@ class Edges:
             for name in self._shown
         ):
             return None
-        answers = [replace(e, outputs=self._only_shown(e.outputs)) for e in (answer, usual)]
+        answers = [replace(r, outputs=self._only_shown(r.outputs)) for r in (answer, usual)]
         criteria = reference.criteria(precision, "fitted")
         floor: Floor = MeasuredFloor(
             source.simplified,

@@ -162,7 +162,7 @@ def integer_edges(graph: ir.Graph, sample: Sample, names: Collection[str]) -> It
             words = ", ".join(f"{array.flat[0]} in {name!r}" for name, array in setting.items())
             yield Edge(words, _changed(sample, setting), next(iter(setting)), ordinary=False)
     divides = _divides_integers(graph)
-    for value in [] if divides else [each for each in graph.inputs if each.name in names]:
+    for value in [] if divides else [tensor for tensor in graph.inputs if tensor.name in names]:
         name, own = name_of(value), sample[name_of(value)]
 
         def edge(words: str, values: Sequence[int] | Array, name: str = name) -> Edge:
@@ -199,7 +199,7 @@ def _extreme_rows(indices: ir.Value) -> Iterator[int]:
         table = constant(node.inputs[0]) if node.op_type == "Gather" and place else None
         if table is not None and table.size and table.dtype.kind == "f":
             axis = attribute(node, "axis", 0) % table.ndim
-            others = tuple(each for each in range(table.ndim) if each != axis)
+            others = tuple(other for other in range(table.ndim) if other != axis)
             peaks = np.maximum(table.max(others), -table.min(others))
             yield from (int(peaks.argmax()), int(peaks.argmin()))
         elif not place and node.op_type in ("Cast", "Reshape", "Squeeze", "Unsqueeze"):

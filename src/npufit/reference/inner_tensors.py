@@ -47,7 +47,7 @@ class Noise:
         """Relative to `wanted`. For integers, the share that differs; a new NaN is infinite."""
         if wanted.dtype.kind != "f":
             return float(np.mean(wanted != got)) if wanted.size else 0.0
-        wanted, got = (each.astype(np.float32, copy=False).ravel() for each in (wanted, got))
+        wanted, got = (array.astype(np.float32, copy=False).ravel() for array in (wanted, got))
         if (skipped := masked(wanted)).any():
             if (got[wanted <= -_MASK] > -_LEAST_MASK).any():
                 return 1.0
@@ -88,9 +88,9 @@ class Noise:
         if wanted.dtype.kind == "f":  # each compiler has its own number for a mask
             still_masks = masked(wanted) & ~((wanted <= -_MASK) & (got > -_LEAST_MASK))
             got = np.where(still_masks, wanted, got)
-        read = (each for node in upstream([value], known) for each in reads(node))
-        inputs = [each for each in dict.fromkeys(read) if each in known]
-        name, sample = name_of(value), {name_of(each): known[each] for each in inputs}
+        read = (tensor for node in upstream([value], known) for tensor in reads(node))
+        inputs = [tensor for tensor in dict.fromkeys(read) if tensor in known]
+        name, sample = name_of(value), {name_of(tensor): known[tensor] for tensor in inputs}
         floor = MeasuredFloor(extract(model, inputs, [value]), [sample], self.precision)
         criteria = Criteria(
             [Answer({name: wanted})], {}, floor, self.precision, self.tolerance, loss_factor=None
@@ -101,7 +101,7 @@ class Noise:
 
 def evident_precision(records: Sequence[Recorded]) -> str | None:
     """What the values themselves show, if they show anything."""
-    kinds = [kind for each in records if (kind := _precision_of(each.array))]
+    kinds = [kind for record in records if (kind := _precision_of(record.array))]
     for precision in ("int8", "fp16"):
         if kinds and kinds.count(precision) >= len(kinds) / 3:
             return precision

@@ -25,7 +25,7 @@ def large_settings(graph: ir.Graph, sample: Sample) -> list[Sample]:
         own = sample[name_of(value)]
         if own.dtype.kind in "iu" and own.itemsize > 1 and not is_mask(value):
             limits = np.iinfo(own.dtype)
-            if values := [each for each in _informative(value) if limits.min <= each <= limits.max]:
+            if values := [n for n in _informative(value) if limits.min <= n <= limits.max]:
                 setting[name_of(value)] = np.resize(np.array(values, own.dtype), own.shape)
     return [setting] if setting else []
 
@@ -38,16 +38,16 @@ def _informative(start: ir.Value) -> list[int]:
             if node.op_type in COMPARISONS:
                 informative += _around(node.inputs[1 - place])
             elif _carries(node, place):
-                integers += [each for each in node.outputs if each not in integers]
+                integers += [tensor for tensor in node.outputs if tensor not in integers]
             elif node.op_type != "Shape":
                 return []
-    shown = any(each.is_graph_output() for each in integers[1:])
+    shown = any(integer.is_graph_output() for integer in integers[1:])
     return [*(_LARGE if shown else ()), *informative]
 
 
 def _carries(node: ir.Node, place: int) -> bool:
     passes = node.op_type in _FROM_ANY_INPUT or (node.op_type in _FROM_FIRST_INPUT and not place)
-    return passes and all(each.dtype and each.dtype.is_integer() for each in node.outputs)
+    return passes and all(value.dtype and value.dtype.is_integer() for value in node.outputs)
 
 
 def _around(compared: ir.Value | None) -> list[int]:

@@ -41,15 +41,15 @@ def infer_meanings(
 ) -> dict[str, Meaning]:
     """A name proves nothing. It adds a meaning to the one that the output has without it."""
     wished = _wished(tasks, list(answers[0]))
-    values = {name_of(each): each for each in graph.outputs}
+    values = {name_of(value): value for value in graph.outputs}
     scaled = {name: _scaled(values[name]) for name in answers[0]}
-    arrays = {name: [scaled[name].numbers(each[name]) for each in answers] for name in answers[0]}
-    unnamed, named = (_meanings(graph, arrays, wished, by_names=each) for each in (False, True))
+    arrays = {name: [scaled[name].numbers(a[name]) for a in answers] for name in answers[0]}
+    unnamed, named = (_meanings(graph, arrays, wished, by_names=flag) for flag in (False, True))
     meanings = {}
     for name, own in scaled.items():
         first, second = (
-            replace(each[name], scale=own.scale, zero_point=own.zero_point)
-            for each in (unnamed, named)
+            replace(found[name], scale=own.scale, zero_point=own.zero_point)
+            for found in (unnamed, named)
         )
         meanings[name] = first if first == second else replace(second, unnamed=first)
     return meanings
@@ -62,8 +62,8 @@ def _meanings(
     *,
     by_names: bool,
 ) -> dict[str, Meaning]:
-    values = {name_of(each): each for each in graph.outputs}
-    free = {n: each for n, each in arrays.items() if wished.get(n, "detections") == "detections"}
+    values = {name_of(value): value for value in graph.outputs}
+    free = {n: array for n, array in arrays.items() if wished.get(n, "detections") == "detections"}
     declared = [name for name in free if name in wished]
     hinted = bool(declared) or (by_names and any(map(_DETECTOR_WORDS.search, values)))
     meanings = detector_meanings(graph, free, hinted=hinted)
@@ -112,12 +112,12 @@ def _last_operator(value: ir.Value) -> str:
 
 def _named(name: str) -> Task | None:
     words = re.sub(r"[^a-z]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    return next((task for task, each in _WORDS.items() if re.search(rf"\b({each})\b", words)), None)
+    return next((task for task, word in _WORDS.items() if re.search(rf"\b({word})\b", words)), None)
 
 
 def _meaning(value: ir.Value, arrays: Sequence[Array], task: Task | None, name: str) -> Meaning:
     first, last, named = arrays[0], _last_operator(value), _named(name)
-    stacked = np.stack([each for each in arrays if each.shape == first.shape])
+    stacked = np.stack([array for array in arrays if array.shape == first.shape])
     # Of a tensor with several axes, the first is the batch.
     axes = [axis for axis, size in enumerate(first.shape) if size > 1 and (axis or first.ndim == 1)]
     if not first.size or not np.isfinite(stacked).any():

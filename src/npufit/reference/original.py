@@ -40,7 +40,7 @@ class Original:
                 "the reference is the original with inputs for its random nodes, so that both "
                 "sides get the same noise"
             )
-        self.unverified = [] if source.original else [each.name for each in specs_of(graph.outputs)]
+        self.unverified = [] if source.original else [spec.name for spec in specs_of(graph.outputs)]
 
     def answer(self, sample: Sample) -> Answer:
         # The import runs in any case, as it tells the scores behind an integer output.
@@ -49,7 +49,7 @@ class Original:
         own = self._framework.run(whole) if self._framework else {}
         self.unverified = [name for name in self.unverified if name not in own]
         return replace(
-            answer, outputs={name: own.get(name, each) for name, each in answer.outputs.items()}
+            answer, outputs={name: own.get(name, array) for name, array in answer.outputs.items()}
         )
 
     def basis(self) -> list[str]:
@@ -81,8 +81,8 @@ def as_expected(
     count, outputs = 0, []
     try:
         recorded = read_samples(expected, specs_of(source.as_given.graph.outputs))
-        for count, each in enumerate(islice(recorded, places[-1] + 1), 1):
-            outputs += [each] * (count - 1 in places)
+        for count, sample in enumerate(islice(recorded, places[-1] + 1), 1):
+            outputs += [sample] * (count - 1 in places)
     except NpufitError as error:
         message = str(error).replace("--inputs", "--expected").replace("input", "output")
         raise NpufitError(f"--expected: {message}") from None

@@ -99,12 +99,12 @@ class Reference:
     def note_reproduced(self, results: Sequence[Sample]) -> None:
         """Where they equal the original's to the last bit, the floor needs no exact run."""
         for index, (answer, result) in enumerate(zip(self.answers, results, strict=True)):
-            if all(np.array_equal(each, result[name]) for name, each in answer.outputs.items()):
+            if all(np.array_equal(array, result[name]) for name, array in answer.outputs.items()):
                 self.reproduced[index] = result
 
     def given(self, index: int) -> Sample:
         """What a caller gives of that sample."""
-        return {n: each for n, each in self.samples[index].items() if n not in self.state}
+        return {n: array for n, array in self.samples[index].items() if n not in self.state}
 
     def approximated(self) -> "Reference":
         precision = coarser("fp16", self.precision)
@@ -147,11 +147,11 @@ class Reference:
     ) -> Comparison:
         criteria = self.criteria(precision, subject)
         outputs, tolerance = judge(criteria, results), criteria.tolerance
-        if self.metric and subject != "fitted" and all(each.error is not None for each in outputs):
+        if self.metric and subject != "fitted" and all(o.error is not None for o in outputs):
             tolerance = self.noise(precision).tolerance
             value = self.metric([answer.outputs for answer in self.answers], results)
-            outputs = [by_metric(value, tolerance), *(each for each in outputs if not each.agrees)]
-        agrees = all(each.agrees for each in outputs)
+            outputs = [by_metric(value, tolerance), *(o for o in outputs if not o.agrees)]
+        agrees = all(output.agrees for output in outputs)
         made = Comparison(agrees, subject, engine, tolerance, len(results), tuple(outputs), ran)
         bounded = criteria.bounded or (bool(self.metric) and self.tolerance is not None)
         return replace(made, streamed=bool(self.state), bounded=bounded)
@@ -171,7 +171,7 @@ def make_reference(source: Source, options: ReferenceOptions, precision: str) ->
     camera = source.camera
     places: Sequence[int] = ()
     most = max(
-        _MOST_ANSWER_BYTES // max(sum(size_in_bytes(each) or 0 for each in graph.outputs), 1), 1
+        _MOST_ANSWER_BYTES // max(sum(size_in_bytes(value) or 0 for value in graph.outputs), 1), 1
     )
     if inputs is None:
         for spec in specs_of(graph.inputs):
@@ -213,7 +213,7 @@ def make_reference(source: Source, options: ReferenceOptions, precision: str) ->
         answers = as_expected(source, answers, expected, places)
     elif inputs is None:
         settings = [*other_settings(graph, samples[0]), *large_settings(graph, samples[0])]
-        more = [samples[place % len(samples)] | each for place, each in enumerate(settings)]
+        more = [samples[place % len(samples)] | setting for place, setting in enumerate(settings)]
     elif not calibrates and not any(map(is_informative, samples, answers)):
         more = seeded(source, _SEEDED_SAMPLES)
         notices.append("the samples or their answers are all constant, so random samples are added")
@@ -246,7 +246,7 @@ def reference_to(
         shown_outputs(answers[0].outputs, [*(state or {}).values()]),
     )
     if state:
-        answers = [replace(e, outputs={name: e.outputs[name] for name in shown}) for e in answers]
+        answers = [replace(a, outputs={name: a.outputs[name] for name in shown}) for a in answers]
     halves = any(value.dtype == ir.DataType.FLOAT16 for node in graph for value in node.outputs)
     own = "int8" if source.rounds_elsewhere else "fp16" if halves else "fp32"
     reproduced: dict[int, Sample] = {}
@@ -282,7 +282,7 @@ def reference_to(
 def _is_tiny(graph: ir.Graph) -> bool:
     """Three samples of a lone number show little, and a small model runs more in no time."""
     inputs, outputs = (
-        sum(size_in_bytes(each) or math.inf for each in side)
+        sum(size_in_bytes(value) or math.inf for value in side)
         for side in (graph.inputs, graph.outputs)
     )
     return inputs <= _TINY_INPUT_BYTES and outputs <= _TINY_OUTPUT_BYTES

@@ -19,17 +19,17 @@ from npufit.tensors.spec import MissingInput, Sample, TensorSpec, optional
 def seeded(source: Source, count: int, *, positive: bool = False) -> list[Sample]:
     graph, long = source.simplified.graph, source.not_batches
     samples = seeded_samples(graph, count, positive=positive, long=long)
-    noise = {each.input for each in source.noise}
-    own = ({name: each[name] for name in each if name not in noise} for each in samples)
-    return [as_seen(each, source.camera) for each in completed(source, own)]
+    noise = {drawn.input for drawn in source.noise}
+    own = ({name: sample[name] for name in sample if name not in noise} for sample in samples)
+    return [as_seen(sample, source.camera) for sample in completed(source, own)]
 
 
 def sample_specs(source: Source) -> list[TensorSpec]:
     """What the user's samples may hold."""
     specs = specs_of(source.simplified.graph.inputs)
     return [
-        *optional(specs, [each.input for each in source.noise]),
-        *(each.spec for each in source.pinned),
+        *optional(specs, [noise.input for noise in source.noise]),
+        *(constant.spec for constant in source.pinned),
     ]
 
 

@@ -47,7 +47,7 @@ def screened(source: Source, inputs: Inputs, most: int) -> tuple[Selection, list
 def most_informative(model: ir.Model, read: Callable[[], Iterator[Sample]], most: int) -> list[int]:
     """The places of `most` samples: the most unusual ones first, and then ordinary ones."""
     progress.step("running all samples, to choose those to verify on")
-    keys, of_inputs = zip(*((digest_of(each), _features(each)) for each in read()), strict=True)
+    keys, of_inputs = zip(*((digest_of(s), _features(s)) for s in read()), strict=True)
     order = sorted({key: place for place, key in enumerate(keys)}.values(), key=keys.__getitem__)
     inner = [
         [end for span in ranges.values() for end in span]

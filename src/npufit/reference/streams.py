@@ -34,7 +34,7 @@ def stream_references(
     """For single calls on the states that really occur, and for the whole stream."""
     graph, inputs, task = source.simplified.graph, options.inputs, options.task
     require_state(graph, state)
-    size = sum(size_in_bytes(each) or 0 for each in (*graph.inputs, *graph.outputs))
+    size = sum(size_in_bytes(value) or 0 for value in (*graph.inputs, *graph.outputs))
     affordable = min(_MOST_NODE_RUNS // max(len(graph), 1), _MOST_BYTES // max(size, 1))
     most = min(max(affordable, _FEWEST_STEPS), _SEEDED_STEPS if inputs is None else _MOST_STEPS)
     given = list(islice(_steps(source, state, inputs, most), most + 1))
@@ -95,9 +95,9 @@ def _steps(
     source: Source, state: Mapping[str, str], inputs: Inputs | None, count: int
 ) -> Iterator[Sample]:
     """Each has a state, of which only the first step's counts."""
-    own = [each for each in specs_of(source.simplified.graph.inputs) if each.name in state]
-    zeros = {each.name: np.zeros(each.static_shape or (), each.dtype) for each in own}
+    own = [spec for spec in specs_of(source.simplified.graph.inputs) if spec.name in state]
+    zeros = {spec.name: np.zeros(spec.static_shape or (), spec.dtype) for spec in own}
     if inputs is None:
-        return (each | zeros for each in seeded(source, count))
+        return (sample | zeros for sample in seeded(source, count))
     specs = optional(sample_specs(source), state)
-    return completed(source, (zeros | each for each in read_samples(inputs, specs, source.camera)))
+    return completed(source, (zeros | s for s in read_samples(inputs, specs, source.camera)))

@@ -123,8 +123,8 @@ class Cluster:
                         waiting.insert(0, number)
             slots.subtract(worker for _, worker in running.values())
             for number in [*waiting]:
-                able = [each for each in slots if self._is_able(each, tasks[number])]
-                if free := [each for each in able if slots[each] > 0]:
+                able = [slot for slot in slots if self._is_able(slot, tasks[number])]
+                if free := [name for name in able if slots[name] > 0]:
                     worker = max(free, key=slots.__getitem__)
                     work = tasks[number].prepare()
                     future = self._client.submit(_call, work, workers=[worker], pure=False)
@@ -141,7 +141,7 @@ class Cluster:
         """How many tasks each worker takes at once. A new one says what it has."""
         try:
             slots = Counter[str](self._client.nthreads())
-            new = [each for each in slots if each not in self._toolchains]
+            new = [slot for slot in slots if slot not in self._toolchains]
             answers = self._client.run(toolchains, workers=new, on_error="return") if new else {}
         except Exception as error:  # its errors share no base class
             raise NpufitError(
@@ -195,6 +195,6 @@ def _call(work: Callable[[], Any]) -> Any:
 def _described(toolchains: Mapping[str, str]) -> str:
     if not toolchains:
         return f"gets no work, as it lacks npufit {__version__}. Install that there."
-    own = {name: each for name, each in toolchains.items() if name in backend_names()}
+    own = {name: toolchain for name, toolchain in toolchains.items() if name in backend_names()}
     names = (f"{get_backend(name).toolchain} {version}" for name, version in own.items())
     return f"has {', '.join(dict.fromkeys(names))}"

@@ -110,10 +110,10 @@ def token_of(cache: Cache, given: Sample, past: int, index: int, count: int = 1)
 def joined(cache: Cache, results: Sequence[Sample]) -> Sample:
     """A call's outputs from its steps'. One without an axis for the tokens is the last step's."""
     whole = {}
-    for spec in (each for each in cache.outputs if each.name in results[0]):
-        arrays, axis = [each[spec.name] for each in results], axis_of(spec, NEW)
+    for spec in (value for value in cache.outputs if value.name in results[0]):
+        arrays, axis = [result[spec.name] for result in results], axis_of(spec, NEW)
         if spec.shape is not None and all(isinstance(s, int) or s == NEW for s in spec.shape):
-            arrays = [each.reshape(shape_at(spec, 0, 1)) for each in arrays]
+            arrays = [array.reshape(shape_at(spec, 0, 1)) for array in arrays]
         whole[spec.name] = np.array(arrays[-1]) if axis is None else np.concatenate(arrays, axis)
     return whole
 
@@ -122,9 +122,9 @@ def by_token(cache: Cache, results: Sequence[Sample]) -> Sample:
     """Stacked as if each token had been a call. An output without that axis has one a call."""
     stacks = {}
     for spec in cache.outputs:
-        arrays = [each[spec.name] for each in results]
+        arrays = [result[spec.name] for result in results]
         if (axis := axis_of(spec, NEW)) is not None:
-            arrays = [one for each in arrays for one in np.split(each, each.shape[axis], axis)]
+            arrays = [one for array in arrays for one in np.split(array, array.shape[axis], axis)]
         stacks[spec.name] = np.stack(arrays)
     return stacks
 

@@ -14,7 +14,7 @@ class OpenChain(OpenEntry):
     """The whole model as one entry, in the original's names and shapes."""
 
     def __init__(self, manifest: Manifest, parts: Sequence[OpenPart]) -> None:
-        own = [(manifest.entries[each.entry], each.windows) for each in manifest.chain]
+        own = [(manifest.entries[link.entry], link.windows) for link in manifest.chain]
         steps = tuple(step for entry, _ in own for step in entry.steps)
         super().__init__(Entry(manifest.inputs, manifest.outputs, steps), parts)
         self._links = [(OpenEntry(entry, parts), windows) for entry, windows in own]
@@ -30,9 +30,9 @@ class OpenChain(OpenEntry):
         """Of an entry that runs in windows, the first window's."""
         tensors = self.through_parts(tensors)
         return [
-            each
+            tensor
             for entry, windows in self._links
-            for each in entry.parts_with_tensors(
+            for tensor in entry.parts_with_tensors(
                 next(windows.cut(tensors, entry.inputs)) if windows else tensors
             )
         ]

@@ -47,16 +47,16 @@ def without_constants(
     arrays: Mapping[str, _Values], constants: Sequence[Constant]
 ) -> dict[str, _Values]:
     rest = dict(arrays)
-    for each in constants:
-        if each.input not in rest:
+    for constant in constants:
+        if constant.input not in rest:
             continue
-        held = as_array(rest.pop(each.input))
-        if held.size == 1 == np.prod(each.shape):
-            held = held.reshape(each.shape)
-        if _digest(each.spec.accept(held)) != each.sha256:
+        held = as_array(rest.pop(constant.input))
+        if held.size == 1 == np.prod(constant.shape):
+            held = held.reshape(constant.shape)
+        if _digest(constant.spec.accept(held)) != constant.sha256:
             raise NpufitError(
-                f"input {each.input!r} is {_shown(held)} here, and --constant pins it to "
-                f"{each.value}. Leave that input out, or build with this value."
+                f"input {constant.input!r} is {_shown(held)} here, and --constant pins it to "
+                f"{constant.value}. Leave that input out, or build with this value."
             )
     return rest
 

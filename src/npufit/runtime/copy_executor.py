@@ -52,7 +52,7 @@ class CopyExecutor(Executor):
         if self._threads == 1:
             _copy(target, view)
         else:
-            shares = (np.array_split(each, self._threads) for each in (target, view))
+            shares = (np.array_split(array, self._threads) for array in (target, view))
             list(self._pool.map(_copy, *shares))
         return [result]
 

@@ -38,7 +38,7 @@ def breach(bounds: Bounds, array: Array) -> str | None:
     """What lies outside, such as "holds -1". A NaN is within any bounds."""
     if not array.size:
         return None
-    low, high = (each.reduce(array, axis=None).item() + 0 for each in (np.fmin, np.fmax))
+    low, high = (bound.reduce(array, axis=None).item() + 0 for bound in (np.fmin, np.fmax))
     if bounds.min is not None and low < bounds.min:
         return f"holds {show_number(low)}"
     if bounds.max is not None and high > bounds.max:

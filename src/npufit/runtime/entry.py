@@ -28,13 +28,13 @@ class OpenPart:
     @cached_property
     def buffers(self) -> dict[str, Buffers]:
         """Empty, where the engine must make the arrays: a size is open, or an output an input."""
-        part, inputs = self.part, {each.name for each in self.part.inputs}
+        part, inputs = self.part, {spec.name for spec in self.part.inputs}
         # With an open input, exporters declare the outputs wrongly.
-        if not self.executor.fills_buffers or any(e.static_shape is None for e in part.inputs):
+        if not self.executor.fills_buffers or any(s.static_shape is None for s in part.inputs):
             return {}
-        if any(not e.static_shape or 0 in e.static_shape or e.name in inputs for e in part.outputs):
+        if any(not s.static_shape or 0 in s.static_shape or s.name in inputs for s in part.outputs):
             return {}
-        return {each.name: Buffers(each.static_shape or (), each.dtype) for each in part.outputs}
+        return {spec.name: Buffers(spec.static_shape or (), spec.dtype) for spec in part.outputs}
 
 
 class OpenEntry:
@@ -54,35 +54,35 @@ class OpenEntry:
         """Every tensor that goes into a part or comes out of one."""
         self.require_open()
         require_within(self._entry.domain, tensors)
-        for each in self.parts:
-            part = each.part
+        for opened in self.parts:
+            part = opened.part
             into = [
-                out[name] if name in out else pool.take() for name, pool in each.buffers.items()
+                out[name] if name in out else pool.take() for name, pool in opened.buffers.items()
             ]
-            outputs = each.executor.run(part_inputs(part, self._as_read(part, tensors)), into)
+            outputs = opened.executor.run(part_inputs(part, self._as_read(part, tensors)), into)
             outputs = as_raw(part, outputs, self._entry.raw_outputs)
-            tensors = with_part_outputs(part, tensors, outputs, each.constants)
-            if each is self.parts[0]:
+            tensors = with_part_outputs(part, tensors, outputs, opened.constants)
+            if opened is self.parts[0]:
                 require_within(self._entry.indices, tensors, "index")
         return tensors
 
     def parts_with_tensors(self, tensors: Sample) -> list[tuple[OpenPart, Sample]]:
         """Each part, with tensors that include its inputs."""
         tensors = self.through_parts(tensors)
-        return [(each, self._as_read(each.part, tensors)) for each in self.parts]
+        return [(part, self._as_read(part.part, tensors)) for part in self.parts]
 
     def _as_read(self, part: Part, tensors: Sample) -> Sample:
         """A part reads the real values of an earlier part's integer outputs."""
         raw = self._entry.raw_outputs
-        reals = {e.name: raw[e.name].to_real(tensors[e.name]) for e in part.inputs if e.name in raw}
+        reals = {s.name: raw[s.name].to_real(tensors[s.name]) for s in part.inputs if s.name in raw}
         return {**tensors, **reals} if reals else tensors
 
     @property
     def raw_specs(self) -> list[TensorSpec]:
         """The parts' own outputs from which the model's are restored."""
         tail = self._entry.tail
-        names = {tail[e.name].raw if e.name in tail else e.name for e in self.outputs}
-        parts = [each.part for each in self.parts]
+        names = {tail[spec.name].raw if spec.name in tail else spec.name for spec in self.outputs}
+        parts = [part.part for part in self.parts]
         names.update(*([p.copies[name] for name in p.copies if name in names] for p in parts))
         return [spec for part in parts for spec in part.outputs if spec.name in names]
 

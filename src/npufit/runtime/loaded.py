@@ -68,20 +68,20 @@ class LoadedModel:
             executor = _open_part(folder, manifest, part, simulate, core_mask)
             constants = read_npz(folder / part.constants) if part.constants else {}
             self._parts.append(OpenPart(part, executor, constants))
-        self._entries = [OpenEntry(each, self._parts) for each in manifest.entries]
+        self._entries = [OpenEntry(entry, self._parts) for entry in manifest.entries]
         if manifest.chain:
             self._entries = [OpenChain(manifest, self._parts)]
         self._initial = {
-            each.input: read_npz(manifest.checked_file(folder, each.initial))[each.input]
-            for each in manifest.state
-            if each.initial
+            state.input: read_npz(manifest.checked_file(folder, state.initial))[state.input]
+            for state in manifest.state
+            if state.initial
         }
-        executors = [each.executor for each in self._parts]
+        executors = [opened.executor for opened in self._parts]
         self.inputs: tuple[TensorSpec, ...] = manifest.inputs
         self.outputs: tuple[TensorSpec, ...] = manifest.outputs
         self.raw_outputs: dict[str, Quantization] = manifest.raw_outputs
         self.engine: Engine = _main_engine(manifest.parts, executors)
-        self.ran: Ran = min((each.ran for each in executors), key=_LEAST_SHOWN.index)
+        self.ran: Ran = min((engine.ran for engine in executors), key=_LEAST_SHOWN.index)
         if not manifest.compiled and manifest.settings.chip != "cpu":
             self.ran = "stand-in"
         notices = [notice for executor in executors for notice in executor.notices]
@@ -137,10 +137,10 @@ class LoadedModel:
         """For a sequence of steps. It keeps the state that `--state` or `--max-length` named."""
         if self._manifest.cache:
             return CacheStream(self._manifest.cache, self._entries, self._completed, self._finite)
-        specs, state = {each.name: each for each in self.inputs}, self._manifest.state
+        specs, state = {spec.name: spec for spec in self.inputs}, self._manifest.state
         zeros = {
-            e.input: np.zeros(specs[e.input].static_shape or (), specs[e.input].dtype)
-            for e in state
+            s.input: np.zeros(specs[s.input].static_shape or (), specs[s.input].dtype)
+            for s in state
         }
         return StateStream(self.run, state, {**zeros, **self._initial})
 
@@ -162,7 +162,7 @@ class LoadedModel:
         inputs = without_constants(inputs, self._manifest.constants)
         if (padding := self._manifest.padding) and (length := padding.length_of(inputs)):
             inputs = {**padding.padded(inputs, length)}
-        entry = self._entries[choose_entry([each.inputs for each in self._entries], inputs)]
+        entry = self._entries[choose_entry([opened.inputs for opened in self._entries], inputs)]
         inputs.update(self._noise(entry.inputs, inputs))
         tensors = accept_sample(inputs, with_frame(entry.inputs, inputs, camera))
         return entry, framed(tensors, camera)
@@ -181,7 +181,7 @@ class LoadedModel:
 
 
 def _require_fit(out: Sample, specs: Sequence[TensorSpec], inputs: Mapping[str, Any]) -> None:
-    by_name = {each.name: each for each in specs}
+    by_name = {s.name: s for s in specs}
     if not isinstance(out, Mapping):
         raise NpufitError(
             f"out takes arrays by output name, as in out={{{specs[0].name!r}: array}}."
@@ -190,12 +190,12 @@ def _require_fit(out: Sample, specs: Sequence[TensorSpec], inputs: Mapping[str, 
         if name not in by_name:
             raise NpufitError(f"out: the model has no output {name!r}. {choices(name, by_name)}")
         spec, plain = by_name[name], isinstance(array, np.ndarray) and array.flags.carray
-        others = [*inputs.values(), *(each for key, each in out.items() if key != name)]
+        others = [*inputs.values(), *(buffer for key, buffer in out.items() if key != name)]
         if (
             not plain
             or array.dtype != spec.dtype
             or not spec.takes(array.shape)
-            or any(np.may_share_memory(array, each) for each in others)
+            or any(np.may_share_memory(array, other) for other in others)
         ):
             raise NpufitError(
                 f"out[{name!r}] must be a writable, contiguous {spec.dtype} array of shape "

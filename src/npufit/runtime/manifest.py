@@ -148,9 +148,9 @@ class Manifest:
     @property
     def sample_specs(self) -> list[TensorSpec]:
         """What a user's samples may hold."""
-        filled = [*(each.input for each in self.state), *(each.input for each in self.noise)]
+        filled = [*(state.input for state in self.state), *(noise.input for noise in self.noise)]
         inputs = self.cache.sample_specs(self.entries[0].inputs) if self.cache else self.inputs
-        return [*optional(inputs, filled), *(each.spec for each in self.constants)]
+        return [*optional(inputs, filled), *(constant.spec for constant in self.constants)]
 
     @property
     def board_files(self) -> list[str]:
@@ -161,7 +161,7 @@ class Manifest:
         for key in ("noise", "constants", "padding", "cache", "chain", "finite"):
             if not content[key]:  # an older npufit refuses a key that it does not know
                 del content[key]
-        for entry in (each for each in content["entries"] if not each["indices"]):
+        for entry in (stored for stored in content["entries"] if not stored["indices"]):
             del entry["indices"]
         for part in content["parts"]:
             for side, key in (("inputs", "input_layouts"), ("outputs", "output_layouts")):
@@ -252,14 +252,14 @@ def _check(manifest: Manifest) -> None:
 
 
 def _check_chain(manifest: Manifest) -> None:
-    if sorted(each.entry for each in manifest.chain) != [*range(len(manifest.entries))]:
+    if sorted(step.entry for step in manifest.chain) != [*range(len(manifest.entries))]:
         raise ValueError("its chain does not match its entries")
     made = _names(manifest.inputs)
     for link in manifest.chain:
         entry = manifest.entries[link.entry]
         if link.windows:
             link.windows.check(entry.inputs, entry.outputs)
-        masks = {each.name for each in link.windows.masks} if link.windows else set()
+        masks = {mask.name for mask in link.windows.masks} if link.windows else set()
         if missing := _names(entry.inputs) - masks - made:
             raise ValueError(f"{min(missing)!r} is read before an entry makes it")
         made |= _names(entry.outputs)

@@ -55,11 +55,11 @@ def missing_noise(
     """Those of `inputs` that are noise and not given. Without a seed, each call draws anew."""
     shapes = {spec.name: spec.static_shape or () for spec in inputs}
     return {
-        each.input: each.draw(
-            shapes[each.input],
+        source.input: source.draw(
+            shapes[source.input],
             np.random.default_rng(None if seed is None else [seed, place, 1]),
             fp16=fp16,
         )
-        for place, each in enumerate(noise)
-        if each.input in shapes and each.input not in given
+        for place, source in enumerate(noise)
+        if source.input in shapes and source.input not in given
     }

@@ -156,7 +156,7 @@ class OnnxruntimeExecutor(Executor):
 
     def _run_into(self, inputs: Sequence[Array], into: Sequence[Array]) -> list[Array]:
         binding = self._session.io_binding()
-        kept = [each if each.flags.c_contiguous else each.copy() for each in inputs]
+        kept = [given if given.flags.c_contiguous else given.copy() for given in inputs]
         for name, array in zip(self._inputs, kept, strict=True):
             binding.bind_cpu_input(name, array)
         for name, array in zip(self._outputs, into, strict=True):

@@ -37,7 +37,7 @@ def saturates() -> bool:
 
 def _has_bytes(model: Any) -> bool:
     types = (openvino.Type.i8, openvino.Type.u8)
-    return any(each.element_type in types for node in model.get_ops() for each in node.outputs())
+    return any(port.element_type in types for node in model.get_ops() for port in node.outputs())
 
 
 class OpenvinoExecutor(Executor):
@@ -62,11 +62,11 @@ class OpenvinoExecutor(Executor):
             compiled = core.compile_model(
                 model, "CPU", {**config, **settings.engine_options, **(more or {})}
             )
-            taken = {name for each in compiled.inputs for name in each.names}
+            taken = {name for port in compiled.inputs for name in port.names}
             self._inputs = [
-                compiled.input(e.name) if e.name in taken else None for e in part.inputs
+                compiled.input(spec.name) if spec.name in taken else None for spec in part.inputs
             ]
-            self._outputs = [compiled.output(each.name) for each in part.outputs]
+            self._outputs = [compiled.output(spec.name) for spec in part.outputs]
             self.request = compiled.create_infer_request()
         except RuntimeError as error:
             raise NpufitError(
@@ -77,7 +77,7 @@ class OpenvinoExecutor(Executor):
 
     def run(self, inputs: Sequence[Array], into: Sequence[Array] = ()) -> list[Array]:
         # The request only borrows their memory, so the list must outlive the run.
-        request, inputs = self.request, [np.require(e, requirements=["C", "W"]) for e in inputs]
+        request, inputs = self.request, [np.require(g, requirements=["C", "W"]) for g in inputs]
         for array in inputs:
             wide = array.dtype.kind in "iu" and array.itemsize == 8
             if wide and not np.array_equal(array, array.astype(np.int32)):
@@ -94,7 +94,7 @@ class OpenvinoExecutor(Executor):
                     request.set_tensor(port, _shared(array))
                 request.infer(share_outputs=True)
                 return list(into) or [
-                    request.get_tensor(each).data.copy() for each in self._outputs
+                    request.get_tensor(output).data.copy() for output in self._outputs
                 ]
         except RuntimeError as error:
             raise NpufitError(

@@ -45,8 +45,8 @@ class Padding:
         return only[0] if self.shortest <= only[0] < self.lengths[-1] else None
 
     def padded(self, arrays: Mapping[str, npt.ArrayLike], length: int) -> Sample:
-        missing = min(each for each in self.lengths if each >= length) - length
-        made = {name: as_array(each) for name, each in arrays.items()}
+        missing = min(size for size in self.lengths if size >= length) - length
+        made = {name: as_array(array) for name, array in arrays.items()}
         for name, axes in self.inputs.items():
             made[name] = np.pad(made[name], _ends(made[name].ndim, axes, missing))
         return made

@@ -144,5 +144,5 @@ def _entry_points() -> list[EntryPoint]:
     if not any(point.value.startswith(_OWN) for point in points):
         # npufit was copied to this machine, not installed, so it has no metadata.
         folders = pkgutil.iter_modules([str(Path(__file__).parents[1] / "vendors")])
-        points += [EntryPoint(each.name, f"{_OWN}{each.name}:VENDOR", GROUP) for each in folders]
+        points += [EntryPoint(f.name, f"{_OWN}{f.name}:VENDOR", GROUP) for f in folders]
     return sorted(points, key=lambda point: (not point.value.startswith(_OWN), point.name))

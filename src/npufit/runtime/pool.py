@@ -32,7 +32,7 @@ class Pool:
         if self._closed:
             raise NpufitError("this pool is closed. Load it again.")
         require_by_name(inputs, self.inputs)
-        copies = {name: np.array(each) for name, each in inputs.items()}
+        copies = {name: np.array(buffer) for name, buffer in inputs.items()}
         return self._threads.submit(self._run, copies, raw)
 
     def map(self, samples: Iterable[Arrays], *, raw: bool = False) -> Iterator[Sample]:

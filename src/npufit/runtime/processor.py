@@ -28,4 +28,4 @@ def features() -> frozenset[str]:
 
 
 def lacking(needs: Sequence[str]) -> list[str]:
-    return [each for each in needs if each not in features()]
+    return [need for need in needs if need not in features()]

@@ -22,7 +22,7 @@ def require_runnable(folder: Path, manifest: Manifest) -> None:
 def _unsupported(manifest: Manifest) -> Iterator[str]:
     """A vendor's library converts to its file's layouts. The host's engines take plain arrays."""
     for entry in manifest.entries:
-        for part in (each for each in manifest.parts_of(entry) if is_host_engine(each.engine)):
+        for part in (p for p in manifest.parts_of(entry) if is_host_engine(p.engine)):
             for specs, layouts in part.sides:
                 for index, spec in enumerate(specs):
                     raw = entry.raw_outputs.get(spec.name) if specs is part.outputs else None

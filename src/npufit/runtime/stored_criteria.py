@@ -36,9 +36,9 @@ def write_criteria(folder: Path, criteria: Criteria, floor: KnownFloor) -> None:
         steps.append(arrays)
     write_each(folder / FLOOR, steps)
     content = {
-        "meanings": {name: _stored(each) for name, each in criteria.meanings.items()},
+        "meanings": {name: _stored(meaning) for name, meaning in criteria.meanings.items()},
         "floor": floor.precision,
-        "selections": [asdict(each) for each in all_ties[0].selections],
+        "selections": [asdict(selection) for selection in all_ties[0].selections],
         "tolerance": criteria.tolerance,
         "allowance": asdict(criteria.allowance),
         "patience": criteria.loss_factor,
@@ -53,7 +53,7 @@ def read_criteria(
     if within + CRITERIA not in manifest.files:
         return _of_a_tolerance(manifest, answers)
     content = json.loads(manifest.checked_file(folder, within + CRITERIA).read_bytes())
-    selections, all_ties = [Selected(**each) for each in content.pop("selections")], []
+    selections, all_ties = [Selected(**fields) for fields in content.pop("selections")], []
     draws: dict[str, list[Sample]] = {}
     for step, arrays in enumerate(read_each(folder, manifest, within + FLOOR)):
         seen: dict[str, list[Array]] = {}
@@ -67,7 +67,7 @@ def read_criteria(
     built = within + BUILT
     return Criteria(
         answers,
-        {name: _meaning(each) for name, each in content.pop("meanings").items()},
+        {name: _meaning(fields) for name, fields in content.pop("meanings").items()},
         KnownFloor(content.pop("floor"), [*draws.values()], all_ties),
         allowance=Allowance(**content.pop("allowance")),
         loss_factor=content.pop("patience"),
@@ -82,7 +82,7 @@ def _of_a_tolerance(manifest: Manifest, answers: Sequence[Answer]) -> Criteria:
     precision = precision if manifest.compiled else "fp32"
     all_ties = []
     for answer in answers:
-        seen = {n: each.reach(answer.outputs[n], tolerance) for n, each in answer.decisions.items()}
+        seen = {n: d.reach(answer.outputs[n], tolerance) for n, d in answer.decisions.items()}
         all_ties.append(TieTolerance(seen))
     floor = KnownFloor(precision, (), all_ties)
     return Criteria(answers, {}, floor, precision, tolerance).within(tolerance)
@@ -91,7 +91,7 @@ def _of_a_tolerance(manifest: Manifest, answers: Sequence[Answer]) -> Criteria:
 def _stored(meaning: Meaning) -> dict[str, object]:
     """Without the keys that it does not need, so that a board's older runtime reads it."""
     unused = ("unnamed",) if meaning.scale else ("unnamed", "scale", "zero_point")
-    own = {key: each for key, each in asdict(meaning).items() if key not in unused}
+    own = {key: value for key, value in asdict(meaning).items() if key not in unused}
     return {**own, "unnamed": _stored(meaning.unnamed)} if meaning.unnamed else own
 
 

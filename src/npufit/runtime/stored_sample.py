@@ -45,7 +45,7 @@ def stored_form(inputs: Sample, answer: Answer) -> StoredSample:
 
 def write_steps(folder: Path, steps: Sequence[StoredSample]) -> None:
     """One sample, or the steps of one stream."""
-    write_each(folder / INPUTS, [each.inputs for each in steps])
+    write_each(folder / INPUTS, [step.inputs for step in steps])
     write_each(folder / ANSWER, [*map(_answer_arrays, steps)])
 
 
@@ -55,19 +55,19 @@ def read_sample(folder: Path) -> StoredSample:
 
 def read_steps(folder: Path, manifest: Manifest, within: str = "") -> list[StoredSample]:
     inputs, answers = (read_each(folder, manifest, within + name) for name in (INPUTS, ANSWER))
-    return [_from_arrays(*each) for each in zip(inputs, answers, strict=True)]
+    return [_from_arrays(*pair) for pair in zip(inputs, answers, strict=True)]
 
 
 def stored_places(manifest: Manifest) -> list[str]:
     """The bundle's folders that hold a sample, as prefixes. Its own is the first."""
-    places = ["", *(f"{entry_folder(each)}/" for each in range(1, len(manifest.entries)))]
-    return [each for each in places if not each or each + INPUTS in manifest.files]
+    places = ["", *(f"{entry_folder(index)}/" for index in range(1, len(manifest.entries)))]
+    return [place for place in places if not place or place + INPUTS in manifest.files]
 
 
 def write_each(path: Path, steps: Sequence[Sample]) -> None:
     """The first step has the plain names, and the later ones a second file."""
     write_npz(path, steps[0])
-    later = {f"{n}/{name}": a for n, each in enumerate(steps) if n for name, a in each.items()}
+    later = {f"{n}/{name}": a for n, step in enumerate(steps) if n for name, a in step.items()}
     if steps[1:]:
         write_npz(path.with_suffix(_LATER), {_COUNT: np.array(len(steps)), **later})
 

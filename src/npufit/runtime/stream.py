@@ -35,8 +35,8 @@ class StateStream:
 
     def run(self, inputs: Arrays) -> Sample:
         outputs = self._call({**self._state, **inputs} if isinstance(inputs, Mapping) else inputs)
-        self._state = {each.input: outputs[each.output] for each in self._pairs}
-        shown = shown_outputs(outputs, [each.output for each in self._pairs])
+        self._state = {pair.input: outputs[pair.output] for pair in self._pairs}
+        shown = shown_outputs(outputs, [pair.output for pair in self._pairs])
         return {name: outputs[name].copy() if self._pairs else outputs[name] for name in shown}
 
     def reset(self) -> None:

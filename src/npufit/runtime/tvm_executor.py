@@ -40,7 +40,7 @@ class TvmExecutor(Executor):
             ) from error
         self._main, self._lock = self.machine["main"], threading.Lock()
         self._threads, self._this_thread = settings.threads or os.cpu_count(), threading.local()
-        self._aligned = [_aligned(each) for each in part.inputs]
+        self._aligned = [_aligned(spec) for spec in part.inputs]
 
     def run(self, inputs: Sequence[Array], into: Sequence[Array] = ()) -> list[Array]:
         """Its outputs lie in TVM's own pool, to which they return when they are dropped."""
@@ -56,8 +56,8 @@ class TvmExecutor(Executor):
                     f"TVM cannot run the model on these inputs: {summary(error)}"
                 ) from error
             arrays: list[Array] = []
-            for each in [made] if isinstance(made, tvm_ffi.Tensor) else made:
-                array = np.from_dlpack(each)
+            for tensor in [made] if isinstance(made, tvm_ffi.Tensor) else made:
+                array = np.from_dlpack(tensor)
                 # An output that only reshapes an input or another output shares its memory.
                 shared = any(np.may_share_memory(array, other) for other in (*lent, *arrays))
                 arrays.append(array.copy() if shared or not array.flags.writeable else array)

@@ -28,17 +28,17 @@ def from_json(value: Any, kind: Any, path: str = "") -> Any:
     if origin is Union:
         if value is None and type(None) in arguments:
             return None
-        plain = any(type(value) is each for each in arguments)
+        plain = any(type(value) is argument for argument in arguments)
         return value if plain else from_json(value, arguments[0], path)
     if isinstance(kind, type) and is_dataclass(kind):
         if isinstance(value, dict):
             return _dataclass(value, kind, path)
     elif origin is dict:
         if isinstance(value, dict):
-            return {k: from_json(each, arguments[1], f"{path}.{k}") for k, each in value.items()}
+            return {k: from_json(item, arguments[1], f"{path}.{k}") for k, item in value.items()}
     elif origin in (list, tuple, Sequence):
         if isinstance(value, list):
-            items = [from_json(each, arguments[0], f"{path}[{n}]") for n, each in enumerate(value)]
+            items = [from_json(item, arguments[0], f"{path}[{n}]") for n, item in enumerate(value)]
             return tuple(items) if origin is tuple else items
     elif kind is Any or isinstance(value, (int, float) if kind is float else kind):
         return value

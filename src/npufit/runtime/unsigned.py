@@ -36,11 +36,11 @@ def make_weights_unsigned(graph: onnx.GraphProto) -> None:
     """
     if not any(node.op_type in OPERANDS for node in graph.node):
         return
-    signed = {each.name for each in graph.initializer if each.data_type == _INT8}
+    signed = {tensor.name for tensor in graph.initializer if tensor.data_type == _INT8}
     signed |= {
-        each.name
-        for each in (*graph.input, *graph.value_info)
-        if each.type.tensor_type.elem_type == _INT8
+        value.name
+        for value in (*graph.input, *graph.value_info)
+        if value.type.tensor_type.elem_type == _INT8
     }
     nodes = list(graph.node)
     del graph.node[:]

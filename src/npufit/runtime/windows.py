@@ -36,8 +36,8 @@ class Length:
 
     def of(self, lengths: Mapping[str, int]) -> int:
         length = lengths[self.source]
-        for each in self.scalings:
-            length = each.of(length)
+        for scaling in self.scalings:
+            length = scaling.of(length)
         return length
 
 
@@ -76,35 +76,35 @@ class Windows:
 
     def check(self, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> None:
         """Raises a ValueError if it does not suit the entry that has these tensors."""
-        sources = {each.name for each in self.inputs}
-        if not sources or {e.name for e in self.outputs} != {e.name for e in outputs}:
+        sources = {strip.name for strip in self.inputs}
+        if not sources or {strip.name for strip in self.outputs} != {spec.name for spec in outputs}:
             raise ValueError("its windows do not match their entry")
         for strips, specs in ((self.inputs + self.masks, inputs), (self.outputs, outputs)):
             sizes = {spec.name: math.prod(spec.static_shape or ()) for spec in specs}
-            for each in strips:
+            for strip in strips:
                 if (
-                    sizes.get(each.name) != math.prod(each.shape)
-                    or not 0 <= each.axis < len(each.shape)
-                    or min(each.hop, each.skip + 1, *(e.over for e in each.length.scalings)) < 1
-                    or each.length.source not in sources
+                    sizes.get(strip.name) != math.prod(strip.shape)
+                    or not 0 <= strip.axis < len(strip.shape)
+                    or min(strip.hop, strip.skip + 1, *(s.over for s in strip.length.scalings)) < 1
+                    or strip.length.source not in sources
                 ):
-                    raise ValueError(f"the windows of {each.name!r} do not match their entry")
-        if any(each.skip + each.hop > each.size for each in self.outputs):
+                    raise ValueError(f"the windows of {strip.name!r} do not match their entry")
+        if any(strip.skip + strip.hop > strip.size for strip in self.outputs):
             raise ValueError("its windows leave gaps")
 
     def cut(self, tensors: Sample, specs: Sequence[TensorSpec]) -> Iterator[Sample]:
         """The entry's inputs for each window. `specs` are the entry's."""
         lengths = self._lengths(tensors)
-        cut = {each.name for each in (*self.inputs, *self.masks)}
+        cut = {strip.name for strip in (*self.inputs, *self.masks)}
         for spec in specs:
             if spec.name not in cut and not spec.takes(shape := tensors[spec.name].shape):
                 raise NpufitError(
                     f"with these inputs, {spec.name!r} is {show_shape(shape)}, and the windows "
                     f"take it as {show_shape(spec.shape)}. {_BUILD_AGAIN}"
                 )
-        count = 1 + max(0, *(-((e.size - lengths[e.name]) // e.hop) for e in self.inputs))
+        count = 1 + max(0, *(-((s.size - lengths[s.name]) // s.hop) for s in self.inputs))
         for index in range(count):
-            window = {each.name: _window(tensors[each.name], each, index) for each in self.inputs}
+            window = {s.name: _window(tensors[s.name], s, index) for s in self.inputs}
             for mask in self.masks:
                 window[mask.name] = (
                     np.arange(mask.size) < mask.length.of(lengths) - index * mask.hop
@@ -124,29 +124,29 @@ class Windows:
         results: Sample = {}
         for index, window in enumerate(self.cut(tensors, specs)):
             made = entry(window)
-            for each in self.outputs:
-                part = made[each.name].reshape(each.shape)
+            for strip in self.outputs:
+                part = made[strip.name].reshape(strip.shape)
                 if not index:
-                    shape = each.with_length(max(each.length.of(lengths), 0))
-                    results[each.name] = np.empty(shape, part.dtype)
+                    shape = strip.with_length(max(strip.length.of(lengths), 0))
+                    results[strip.name] = np.empty(shape, part.dtype)
                 # The next window writes over the wrong end of this one.
-                skip = each.skip if index else 0
-                rest = results[each.name].swapaxes(0, each.axis)[index * each.hop + skip :]
-                kept = part.swapaxes(0, each.axis)[skip : skip + len(rest)]
+                skip = strip.skip if index else 0
+                rest = results[strip.name].swapaxes(0, strip.axis)[index * strip.hop + skip :]
+                kept = part.swapaxes(0, strip.axis)[skip : skip + len(rest)]
                 rest[: len(kept)] = kept
         return results
 
     def _lengths(self, tensors: Sample) -> dict[str, int]:
         lengths = {}
-        for each in self.inputs:
-            shape = tensors[each.name].shape
-            if len(shape) != len(each.shape) or shape != each.with_length(shape[each.axis]):
+        for strip in self.inputs:
+            shape = tensors[strip.name].shape
+            if len(shape) != len(strip.shape) or shape != strip.with_length(shape[strip.axis]):
                 raise NpufitError(
-                    f"with these inputs, {each.name!r} is {show_shape(shape)}. The bundle cuts it "
-                    f"into windows of {show_shape(each.shape)}, so only axis {each.axis} may "
+                    f"with these inputs, {strip.name!r} is {show_shape(shape)}. The bundle cuts it "
+                    f"into windows of {show_shape(strip.shape)}, so only axis {strip.axis} may "
                     f"change. {_BUILD_AGAIN}"
                 )
-            lengths[each.name] = shape[each.axis]
+            lengths[strip.name] = shape[strip.axis]
         if (length := lengths[self.inputs[0].name]) < self.shortest:
             raise NpufitError(
                 f"with these inputs, {self.inputs[0].name!r} has a length of {length}, and the "

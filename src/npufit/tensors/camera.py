@@ -148,7 +148,7 @@ class PictureOptions:
     input_format: str | None = None
 
     def camera_for(self, inputs: Sequence[TensorSpec]) -> Camera | None:
-        if all(each is None for each in vars(self).values()):
+        if all(value is None for value in vars(self).values()):
             return None
         order = (self.channel_order or "rgb").lower()
         format_ = self.input_format and self.input_format.lower()
@@ -175,7 +175,7 @@ class PictureOptions:
                 "pixel / 255 - 0.5 is --mean 127.5 --std 255."
             )
         if self.for_unit_pixels:
-            mean, std = (tuple(255 * each for each in numbers) for numbers in (mean, std))
+            mean, std = (tuple(255 * number for number in numbers) for numbers in (mean, std))
         camera = Camera(spec.name, shape, mean, std, order, format_, self.for_unit_pixels)
         if format_ and spec.dtype != "float32":
             raise NpufitError(
@@ -206,9 +206,9 @@ def _picture_input(
         batch, *sizes = spec.shape or [None]
         fixed = [size for size in sizes if isinstance(size, int)]
         if len(fixed) == len(sizes) == 3:
-            channels = [each for each in (fixed[0], fixed[2]) if each in counts]
+            channels = [size for size in (fixed[0], fixed[2]) if size in counts]
             shape = (batch if isinstance(batch, int) else 1, *fixed)
-            found += [(spec, shape, each) for each in channels[:1]]
+            found += [(spec, shape, channel) for channel in channels[:1]]
     if len(found) != 1:
         seen = ", ".join(f"{spec.name!r} is {show_shape(spec.shape)}" for spec in inputs)
         raise NpufitError(

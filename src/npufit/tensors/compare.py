@@ -87,9 +87,9 @@ def largest_errors(
             error_of(name, answer, result[name], near_tie, least_range)
             for answer, result in zip(answers, results, strict=True)
         ]
-        if all(each.error is not None for each in errors):
+        if all(error.error is not None for error in errors):
             errors += _dwarfed_slices(name, answers, results)
-        outputs.append(max(errors, key=lambda each: (each.size, each.detail is not None)))
+        outputs.append(max(errors, key=lambda error: (error.size, error.detail is not None)))
     return outputs
 
 
@@ -139,7 +139,7 @@ def _dwarfed_slices(
 ) -> Iterator[PlainError]:
     """Over all samples, as a lone score has too few values in each to have a range."""
     arrays = [answer.outputs[name] for answer in answers]
-    if arrays[0].dtype.kind != "f" or len({each.shape for each in arrays}) > 1:
+    if arrays[0].dtype.kind != "f" or len({array.shape for array in arrays}) > 1:
         return
     wanted, got = np.stack(arrays), np.stack([result[name] for result in results])
     wanted, got = np.where(np.isfinite(wanted), [wanted, got], 0)

@@ -23,8 +23,8 @@ def read_dataset(path: Path) -> Iterator[list[Path]]:
     except UnicodeError as error:
         raise NpufitError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     for number, line in enumerate(map(str.strip, lines), start=1):
-        readings = ([path.parent / name for name in each] for each in _readings(line))
-        files = next((each for each in readings if all(map(os.path.isfile, each))), None)
+        readings = ([path.parent / name for name in row] for row in _readings(line))
+        files = next((reading for reading in readings if all(map(os.path.isfile, reading))), None)
         if files is None:
             encoding = "" if line.isascii() else ", and save the list as UTF-8"
             raise NpufitError(

@@ -58,11 +58,11 @@ def read_array(file: Path) -> Array:
 
 def write_dump(folder: Path, records: Iterable[Recorded], engine: str, precision: str) -> None:
     entries = []
-    for number, each in enumerate(records):
-        name = next(iter(each.tensors), each.label)
+    for number, record in enumerate(records):
+        name = next(iter(record.tensors), record.label)
         file = f"{number:04}_{re.sub(r'[^A-Za-z0-9]', '_', name)[-_MOST_LETTERS:]}.npy"
-        np.save(folder / file, each.array, allow_pickle=False)
-        dtype, shape = each.array.dtype.name, each.array.shape
+        np.save(folder / file, record.array, allow_pickle=False)
+        dtype, shape = record.array.dtype.name, record.array.shape
         entries.append({"name": name, "file": file, "dtype": dtype, "shape": shape})
     index = {"engine": engine, "precision": precision, "tensors": entries}
     text = json.dumps({"format_version": FORMAT_VERSION, **index}, indent=2)
@@ -75,7 +75,7 @@ def read_index(folder: Path) -> tuple[dict[Path, str], str]:
         index = json.loads((folder / INDEX).read_bytes())
         if index["format_version"] > FORMAT_VERSION:
             raise NpufitError(f"{folder} has a newer dump format than this npufit. Upgrade npufit.")
-        names = {folder / each["file"]: str(each["name"]) for each in index["tensors"]}
+        names = {folder / entry["file"]: str(entry["name"]) for entry in index["tensors"]}
         precision = str(index["precision"])
     except (ValueError, KeyError, TypeError) as error:
         raise NpufitError(

@@ -27,7 +27,7 @@ class Listing:
         found = f"found {_count(self.samples, kind)} in {self.folder}"
         if not self.skipped:
             return found
-        names = [str(each.relative_to(self.folder)) for each in self.skipped[:_MOST_NAMED]]
+        names = [str(path.relative_to(self.folder)) for path in self.skipped[:_MOST_NAMED]]
         names += ["..."] * (len(self.skipped) > _MOST_NAMED)
         return f"{found}, and skipped {_count(self.skipped, 'other file')}: {', '.join(names)}"
 
@@ -39,11 +39,11 @@ def is_picture(file: Path) -> bool:
 def list_folder(folder: Path) -> Listing:
     """Its own files, or those of its subfolders if they are more, as with one folder a class."""
     files = _visible_files(folder)
-    own = _of_one_kind([each for each in files if each.parent == folder])
+    own = _of_one_kind([file for file in files if file.parent == folder])
     # Files that are named like the folder's own belong to those, as masks do.
-    stems = {each.stem for each in own}
-    inner = [each for each in files if each.parent != folder]
-    others = _of_one_kind([each for each in inner if each.stem not in stems])
+    stems = {path.stem for path in own}
+    inner = [file for file in files if file.parent != folder]
+    others = _of_one_kind([path for path in inner if path.stem not in stems])
     samples = _of_one_kind(inner) if len(others) > len(own) else own
     return Listing(folder, samples, sorted({*files} - {*samples}))
 
@@ -66,7 +66,7 @@ def _is_visible(name: str) -> bool:
 
 def _of_one_kind(files: Sequence[Path]) -> list[Path]:
     kinds = [
-        [each for each in files if each.suffix.lower() in suffixes and each.is_file()]
+        [file for file in files if file.suffix.lower() in suffixes and file.is_file()]
         for suffixes in (ARRAYS, PICTURES)
     ]
     return max(kinds, key=len)

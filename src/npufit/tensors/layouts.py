@@ -83,7 +83,7 @@ def as_reals(integers: Array, wanted: Array) -> Array:
 
 def _fitted(integers: Array, wanted: Array) -> Array:
     step = integers.size // _MOST_VALUES_TO_FIT + 1
-    raw, real = (each.ravel()[::step].astype(np.float64) for each in (integers, wanted))
+    raw, real = (array.ravel()[::step].astype(np.float64) for array in (integers, wanted))
     usable = np.abs(real) < 1e30
     # The ends may be saturated, and would tilt the line.
     inner = usable & (raw > raw.min()) & (raw < raw.max())

@@ -74,7 +74,7 @@ def restore(
     outputs: Sequence[TensorSpec],
 ) -> Sample:
     """The original's outputs, from those of a model that was cut short and ends in integers."""
-    reals = {**tensors, **{n: each.to_real(tensors[n]) for n, each in raw_outputs.items()}}
+    reals = {**tensors, **{n: scale.to_real(tensors[n]) for n, scale in raw_outputs.items()}}
     restored = {}
     for spec in outputs:
         if view := tail.get(spec.name):

@@ -49,7 +49,7 @@ def read_samples(
         try:
             for sample in _split(arrays, inputs, camera):
                 empty = False
-                if calibrating and any(np.isnan(each).any() for each in sample.values()):
+                if calibrating and any(np.isnan(array).any() for array in sample.values()):
                     raise NpufitError(
                         "it holds NaN, so it cannot be used for calibration. Leave it out."
                     )
@@ -65,7 +65,7 @@ def read_samples(
 
 def sample_files(source: Inputs | None) -> list[Path]:
     if isinstance(source, (list, tuple)):
-        return [file for each in source for file in sample_files(each)]
+        return [file for item in source for file in sample_files(item)]
     if not isinstance(source, (str, os.PathLike)):
         return []
     path = Path(source)
@@ -83,8 +83,8 @@ def has_pictures(source: Inputs) -> bool:
 def sample_notices(source: Inputs | None, camera: Camera | None) -> list[str]:
     """What was found and skipped in folders, and how unusual pictures are read."""
     paths = source if isinstance(source, (list, tuple)) else [source]
-    folders = [Path(e) for e in paths if isinstance(e, (str, os.PathLike)) and Path(e).is_dir()]
-    notices = [list_folder(each).notice for each in folders]
+    folders = [Path(p) for p in paths if isinstance(p, (str, os.PathLike)) and Path(p).is_dir()]
+    notices = [list_folder(folder).notice for folder in folders]
     if camera:
         pictures = [*filter(is_picture, sample_files(source))][:_MOST_LOOKED_AT]
         notices += [said for file in pictures for said in picture_notices(file, camera.scale)]
@@ -137,8 +137,8 @@ def _labelled_arrays(
         else:
             yield from ((str(file), _read_file(file, camera)) for file in files)
     elif isinstance(source, Sequence):
-        for each in source:
-            yield from _labelled_arrays(each, inputs, camera)
+        for item in source:
+            yield from _labelled_arrays(item, inputs, camera)
     else:
         raise NpufitError(f"inputs holds {source!r}. Give a path, or arrays by input name.")
 

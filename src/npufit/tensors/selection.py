@@ -54,7 +54,7 @@ class Selection:
     def spread(self, most: int) -> "Selection":
         """Evenly, as neighbours are often alike."""
         count = min(most, len(self))
-        places = ((2 * each + 1) * len(self) // (2 * count) for each in range(count))
+        places = ((2 * step + 1) * len(self) // (2 * count) for step in range(count))
         return replace(self, indices=[self.indices[place] for place in places])
 
     def with_ends(self, most: int) -> "Selection":
@@ -68,7 +68,7 @@ class Selection:
 
     def without(self, other: "Selection") -> "Selection":
         others = set(other.indices)
-        return replace(self, indices=[each for each in self.indices if each not in others])
+        return replace(self, indices=[index for index in self.indices if index not in others])
 
 
 def _loudness(sample: Sample) -> float:

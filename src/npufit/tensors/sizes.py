@@ -20,7 +20,7 @@ def merged(sets: Sequence[Specs]) -> tuple[TensorSpec, ...]:
     """The tensors, with each size open in which the sets differ."""
 
     def of(specs: Specs) -> TensorSpec:
-        shapes = [each.shape for each in specs if each.shape is not None]
+        shapes = [spec.shape for spec in specs if spec.shape is not None]
         if len(shapes) < len(specs) or len({*map(len, shapes)}) > 1:
             return replace(specs[0], shape=None)
         sizes = (n[0] if len({*n}) == 1 else None for n in zip(*shapes, strict=True))
@@ -31,9 +31,9 @@ def merged(sets: Sequence[Specs]) -> tuple[TensorSpec, ...]:
 
 def labels(sets: Sequence[Specs]) -> list[str]:
     """For each set, the shapes that tell it from the others."""
-    varied = {own[0].name for own in zip(*sets, strict=True) if len({e.shape for e in own}) > 1}
+    varied = {row[0].name for row in zip(*sets, strict=True) if len({s.shape for s in row}) > 1}
     return [
-        " and ".join(f"{e.name} {show_shape(e.shape)}" for e in specs if e.name in varied)
+        " and ".join(f"{s.name} {show_shape(s.shape)}" for s in specs if s.name in varied)
         for specs in sets
     ]
 
@@ -42,15 +42,15 @@ def choose_entry(sets: Sequence[Specs], arrays: Mapping[str, npt.ArrayLike]) -> 
     """The first set that takes the arrays. Any other fault of theirs is for that set to name."""
     if len(sets) == 1:
         return 0
-    shapes = {name: tuple(np.shape(each)) for name, each in arrays.items()}
+    shapes = {name: tuple(np.shape(array)) for name, array in arrays.items()}
 
     def takes(specs: Specs) -> bool:
-        return all(each.takes(shapes[each.name]) for each in specs if each.name in shapes)
+        return all(spec.takes(shapes[spec.name]) for spec in specs if spec.name in shapes)
 
     for index, specs in enumerate(sets):
         if takes(specs):
             return index
-    given = [replace(each, shape=shapes.get(each.name, each.shape)) for each in sets[0]]
+    given = [replace(spec, shape=shapes.get(spec.name, spec.shape)) for spec in sets[0]]
     *own, theirs = labels([*sets, given])
     raise NpufitError(
         f"there is no entry for {theirs}. The sizes that exist: {'; '.join(own)}. Bring the input "

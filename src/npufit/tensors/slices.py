@@ -31,15 +31,15 @@ def own_ranges(stacked: Array) -> Iterator[tuple[int, Array]]:
             elif not groups or len(group) >= _STRAY_SLICES * stacked.shape[axis]:
                 groups.append(group)
         groups += [np.concatenate(probabilities)] if probabilities else []
-        groups = [each for each in groups if has_a_range(stacked.take(each, axis))]
-        yield from ((axis, each) for each in groups if len(groups) > 1)
+        groups = [array for array in groups if has_a_range(stacked.take(array, axis))]
+        yield from ((axis, array) for array in groups if len(groups) > 1)
         small = dwarfed(stacked, axis)
         if len(small) and not (len(groups) > 1 and np.isin(small, np.concatenate(groups)).all()):
             yield axis, small
 
 
 def _peaks(values: Array, axis: int) -> Array:
-    others = tuple(each for each in range(values.ndim) if each != axis)
+    others = tuple(other for other in range(values.ndim) if other != axis)
     return np.asarray(np.abs(values).max(axis=others))
 
 

@@ -92,7 +92,7 @@ class OptionalSpec(TensorSpec):
 
 
 def optional(specs: Sequence[TensorSpec], names: Collection[str]) -> list[TensorSpec]:
-    return [OptionalSpec(e.name, e.dtype, e.shape) if e.name in names else e for e in specs]
+    return [OptionalSpec(s.name, s.dtype, s.shape) if s.name in names else s for s in specs]
 
 
 def accept_sample(arrays: Mapping[str, npt.ArrayLike], inputs: Sequence[TensorSpec]) -> Sample:

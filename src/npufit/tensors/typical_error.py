@@ -35,10 +35,10 @@ def _typical(
 ) -> PlainError:
     both = list(zip(answers, results, strict=True))
     by_sample = [error_of(name, answer, result[name], near_tie) for answer, result in both]
-    if broken := [each for each in by_sample if each.error is None]:
+    if broken := [error for error in by_sample if error.error is None]:
         return broken[0]
     if answers[0].outputs[name].dtype.kind != "f":
-        share = float(np.mean([each.size for each in by_sample]))
+        share = float(np.mean([error.size for error in by_sample]))
         detail = "the share of values that differ, near-ties aside" if share else None
         return PlainError(name, share, detail)
     by_shape = defaultdict(list)
@@ -56,7 +56,7 @@ def _typical(
         if wanted.size:
             errors.append((_rms(got - wanted) / typical_unit(wanted), None))
         if _may_be_class_scores(wanted):
-            rows = (each.reshape(-1, wanted.shape[2]) for each in (wanted, got))
+            rows = (array.reshape(-1, wanted.shape[2]) for array in (wanted, got))
             errors += _class_errors(next(rows), next(rows), near_tie)
     return PlainError(name, *max(errors, key=lambda pair: pair[0], default=(0.0, None)))
 

@@ -34,15 +34,15 @@ def detection_losses(
     scores: list[tuple[Array, Array]] = []
     count = 0
     for sample, both in enumerate(zip(wanted, got, strict=True), 1):
-        for ours, theirs in zip(*(candidates(meanings, each) for each in both), strict=True):
+        for ours, theirs in zip(*(candidates(meanings, outputs) for outputs in both), strict=True):
             scores.append((ours.scores, theirs.scores))
             found = list(_counterparts(ours, theirs))
             lost = [words for words, overlap in found if overlap is None]
             new = [words for words, overlap in _counterparts(theirs, ours) if overlap is None]
             kept += [overlap for _, overlap in found if overlap is not None]
             count += len(found) + len(new)
-            changes += [f"sample {sample} loses {each}" for each in lost]
-            changes += [f"sample {sample} gains {each}" for each in new]
+            changes += [f"sample {sample} loses {box}" for box in lost]
+            changes += [f"sample {sample} gains {box}" for box in new]
     if not count:
         return []
     more = [f"and {len(changes) - _MOST_LISTED} more"] * (len(changes) > _MOST_LISTED)
@@ -77,7 +77,7 @@ def _counterparts(ours: Detections, theirs: Detections) -> Iterator[tuple[str, f
         shared = overlaps(box, theirs.boxes)
         alike = (theirs.classes == label) & (shared >= _SAME_BOX)
         same = alike & (theirs.scores >= score - _SAME_SCORE)
-        corners = ", ".join(f"{each:.3g}" for each in box)
+        corners = ", ".join(f"{corner:.3g}" for corner in box)
         other = f" against {theirs.scores[alike].max():.2f}" if alike.any() else ""
         words = f"class {label} at ({corners}), score {score:.2f}{other}"
         if not same.any():

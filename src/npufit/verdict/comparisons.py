@@ -11,7 +11,7 @@ from npufit.verdict.sameness import MOST_OVER_FLOOR
 
 def severity(comparison: Comparison) -> float:
     """How far the worst output is from what it is held to. Up to 1, it agrees."""
-    return max((_severity(each, comparison.tolerance) for each in comparison.outputs), default=0.0)
+    return max((_severity(o, comparison.tolerance) for o in comparison.outputs), default=0.0)
 
 
 def _severity(output: OutputComparison, tolerance: float) -> float:
@@ -27,11 +27,11 @@ def _severity(output: OutputComparison, tolerance: float) -> float:
 
 
 def worst_error(comparison: Comparison) -> float:
-    return max(math.inf if each.error is None else each.error for each in comparison.outputs)
+    return max(math.inf if output.error is None else output.error for output in comparison.outputs)
 
 
 def is_another_function(comparison: Comparison) -> bool:
-    return any(each.same_function is False for each in comparison.outputs)
+    return any(output.same_function is False for output in comparison.outputs)
 
 
 def is_only_imprecise(comparison: Comparison) -> bool:
@@ -42,10 +42,10 @@ def with_screened(held_out: Comparison, widened: Comparison | None) -> Compariso
     """`widened` has the calibrated samples too. They flatter a model, so each must agree."""
     if widened is None:
         return held_out
-    outputs = {each.name: each for each in held_out.outputs}
+    outputs = {output.name: output for output in held_out.outputs}
     for wide in widened.outputs:
         own = outputs.get(wide.name, wide)
-        worse = max(own, wide, key=lambda e: (not e.agrees, _severity(e, held_out.tolerance)))
+        worse = max(own, wide, key=lambda o: (not o.agrees, _severity(o, held_out.tolerance)))
         outputs[wide.name] = replace(
             own if own.same_function is False else worse,
             over_floor=own.over_floor,

@@ -88,7 +88,7 @@ class Criteria:
     @cached_property
     def readings(self) -> list[Mapping[str, Meaning]]:
         """The meanings that need no name, and then those that names suggest. All must hold."""
-        unnamed = {name: each.unnamed or each for name, each in self.meanings.items()}
+        unnamed = {name: meaning.unnamed or meaning for name, meaning in self.meanings.items()}
         return [unnamed] if unnamed == self.meanings else [unnamed, self.meanings]
 
     def by_shape(self, name: str) -> list[list[int]]:
@@ -109,9 +109,9 @@ def judge(criteria: Criteria, results: Sequence[Sample]) -> list[OutputCompariso
     """Near-ties cost runs of the original, so they are looked into only where they may matter."""
     criteria, results = _as_numbers(criteria, results)
     outputs = _judge(criteria, results, results)
-    if all(each.agrees for each in outputs):
+    if all(output.agrees for output in outputs):
         return outputs
-    sets = [name for name, each in criteria.readings[0].items() if each.task == "detections"]
+    sets = [name for name, meaning in criteria.readings[0].items() if meaning.task == "detections"]
     calm = [
         result
         if all(np.array_equal(answer.outputs[name], array) for name, array in result.items())
@@ -124,7 +124,7 @@ def judge(criteria: Criteria, results: Sequence[Sample]) -> list[OutputCompariso
 
 def _as_numbers(criteria: Criteria, results: Sequence[Sample]) -> tuple[Criteria, Sequence[Sample]]:
     """A quantized output is judged by the numbers that it holds: one step off is rounding."""
-    scaled = {name: each for name, each in criteria.meanings.items() if each.scale}
+    scaled = {name: meaning for name, meaning in criteria.meanings.items() if meaning.scale}
     if not scaled:
         return criteria, results
     types = {name: array.dtype for name, array in criteria.answers[0].outputs.items()}
@@ -135,7 +135,7 @@ def _as_numbers(criteria: Criteria, results: Sequence[Sample]) -> tuple[Criteria
             for n, a in sample.items()
         }
 
-    answers = [replace(each, outputs=numbers(each.outputs)) for each in criteria.answers]
+    answers = [replace(answer, outputs=numbers(answer.outputs)) for answer in criteria.answers]
     built = [*map(numbers, criteria.built)]
     return replace(criteria, answers=answers, built=built), [*map(numbers, results)]
 
@@ -159,14 +159,14 @@ def _judge(
     criteria: Criteria, results: Sequence[Sample], calm: Sequence[Sample]
 ) -> list[OutputComparison]:
     errors = plain_errors(criteria, calm)
-    sound, wanted = {e.name for e in errors if e.error is not None}, criteria.outputs
+    sound, wanted = {error.name for error in errors if error.error is not None}, criteria.outputs
     readings = []
     for meanings in criteria.readings if criteria.loss_factor else ():
-        boxes = {name for name, each in meanings.items() if each.task == "detections"}
+        boxes = {name for name, meaning in meanings.items() if meaning.task == "detections"}
         found = boxes and boxes <= sound
         lost = detection_losses(meanings, wanted, calm, criteria.precision) if found else []
         readings.append((meanings, dict.fromkeys(boxes, lost)))
-    return [_output(criteria, each, results, calm, readings) for each in errors]
+    return [_output(criteria, error, results, calm, readings) for error in errors]
 
 
 def _output(
@@ -195,7 +195,7 @@ def _output(
         lost += detections.get(name) or [
             loss for _, pair in pairs for loss in losses(replace(pair, meaning=meaning))
         ]
-    if loss := max(lost, key=lambda each: each.share_of_limit, default=None):
+    if loss := max(lost, key=lambda own: own.share_of_limit, default=None):
         limit = loss.limit * (criteria.loss_factor or 1.0)
         made = replace(made, loss=loss.amount, limit=limit, measure=loss.measure)
         if loss.amount > limit:
@@ -220,7 +220,7 @@ def _pairs(
         wanted = np.stack([criteria.answers[index].outputs[name] for index in samples])
         got = np.stack([calm[index][name] for index in samples])
         raw = [results[index][name] for index in samples]
-        made = np.stack(raw) if {each.shape for each in raw} == {wanted.shape[1:]} else got
+        made = np.stack(raw) if {array.shape for array in raw} == {wanted.shape[1:]} else got
         if not np.array_equal(wanted, made):
             yield samples, replace(pair_of(criteria, name, wanted, got), unsettled=made)
 
@@ -262,7 +262,7 @@ def _faults(
         elif not criteria.bounded or not criteria.allowance.of_spread:
             assert pair.unsettled is not None
             faults += filter(None, [wrong_integers(pair.wanted, pair.unsettled, pair.got)])
-    excess = max(excesses, key=lambda each: each.times)
+    excess = max(excesses, key=lambda own: own.times)
     if excess.times > MOST_OVER_FLOOR:
         faults.append(
             f"{excess.where}, the error is {excess.times:,.0f} times what "
@@ -283,8 +283,8 @@ def pair_of(criteria: Criteria, name: str, wanted: Array, got: Array) -> Pair:
     groups = []
     if wanted.dtype.kind == "f":
         finite = np.isfinite(wanted)
-        wanted, got = (np.where(finite, each, 0) for each in (wanted, got))
-        huge = max(float(np.abs(each).max(initial=0)) for each in (wanted, got)) > _HUGE
+        wanted, got = (np.where(finite, array, 0) for array in (wanted, got))
+        huge = max(float(np.abs(array).max(initial=0)) for array in (wanted, got)) > _HUGE
         wide = np.float64 if huge else np.promote_types(wanted.dtype, np.float32)
         wanted, got = wanted.astype(wide, copy=False), got.astype(wide, copy=False)
         groups = groups_of(wanted)
@@ -304,9 +304,9 @@ def draws_of(criteria: Criteria, name: str, samples: Sequence[int]) -> Iterator[
     shape = criteria.answers[samples[0]].outputs[name].shape
     for draw in count():
         noises = [criteria.floor.noise(draw, index) or {} for index in samples]
-        if any(name not in each or each[name].shape != shape for each in noises):
+        if any(name not in noise or noise[name].shape != shape for noise in noises):
             return
-        yield np.stack([each[name] for each in noises])
+        yield np.stack([noise[name] for noise in noises])
 
 
 def widest_floor(errors: Errors, draws: Iterable[Array]) -> tuple[Array, Array]:
@@ -315,7 +315,7 @@ def widest_floor(errors: Errors, draws: Iterable[Array]) -> tuple[Array, Array]:
     for noise in draws:
         errors.add_draw(noise)
         floors.append(errors.floor())
-    return max(floors, key=lambda each: float(np.log(each[0]).mean()))
+    return max(floors, key=lambda floor: float(np.log(floor[0]).mean()))
 
 
 def near_the_build(built_errors: Array) -> float:
@@ -354,5 +354,5 @@ def _excess(criteria: Criteria, name: str, pair: Pair, samples: Sequence[int]) -
         # The ways of int8 are of unlike sizes, so their differences are no chance.
         if excess.times > MOST_OVER_FLOOR and not pair.traits.is_coarse and draw % 3 == 0:
             excess = replace(excess, times=excess.times / errors.scatter(samples))
-        best = min(best, excess, key=lambda each: each.times)
+        best = min(best, excess, key=lambda own: own.times)
     return best

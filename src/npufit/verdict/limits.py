@@ -90,9 +90,9 @@ def limits_of(criteria: Criteria, name: str) -> list[Limits]:
         elif criteria.meanings.get(name, Meaning()).scale:
             own = _of_steps(criteria, name, wanted, built)
         else:
-            own = (_of_integers(criteria, name, each) for each in wanted)
-        for step, each in zip(steps, own):
-            found[step] = _with_ties(each, name, criteria.floor.ties(step))
+            own = (_of_integers(criteria, name, array) for array in wanted)
+        for step, limits in zip(steps, own):
+            found[step] = _with_ties(limits, name, criteria.floor.ties(step))
     return [found[step] for step in range(len(criteria.answers))]
 
 
@@ -125,12 +125,12 @@ def _of_floats(
             units[step],
             largest,
             max(whole, least),
-            [np.maximum(each, least) for each in slices],
+            [np.maximum(limit, least) for limit in slices],
             absolute,
             faints[step] if faints.any() else None,
             levels,
             np.maximum(by_level, least),
-            [each[step] for each in weights],
+            [weight[step] for weight in weights],
             classes and replace(classes, standings=classes.standings[step]),
         )
 
@@ -184,7 +184,7 @@ def _of_steps(
     steps = int(max(MOST_OVER_THE_BUILD * off, _FEWEST_STEPS))
     for array, own in zip(wanted, wide):
         low, high = (
-            np.clip(own + e, ends.min, ends.max).astype(wanted.dtype) for e in (-steps, steps)
+            np.clip(own + s, ends.min, ends.max).astype(wanted.dtype) for s in (-steps, steps)
         )
         yield replace(_of_integers(criteria, name, array), low=low, high=high)
 
@@ -201,7 +201,7 @@ def _of_integers(criteria: Criteria, name: str, wanted: Array) -> Limits:
 
 def _with_ties(limits: Limits, name: str, ties: TieTolerance) -> Limits:
     wanted, seen = limits.low, ties.seen.get(name)
-    axes = [each.axes[name] for each in ties.selections if name in each.axes]
+    axes = [selection.axes[name] for selection in ties.selections if name in selection.axes]
     if not seen:
         return limits
     if axes:
@@ -222,8 +222,8 @@ def _as_rows(limits: Limits, axis: int, tries: Sequence[Array]) -> Limits:
     wanted, units = limits.low, rows(limits.units).copy()
     exact = wanted.dtype.kind != "f"
     for lane, ours in enumerate(rows(wanted) if wanted.size else ()):
-        units[lane, ~certain_rows(ours, [rows(each)[lane] for each in tries], exact=exact)] = np.inf
-    counts = [each.shape[axis] for each in (wanted, *tries)]
+        units[lane, ~certain_rows(ours, [rows(a)[lane] for a in tries], exact=exact)] = np.inf
+    counts = [array.shape[axis] for array in (wanted, *tries)]
     return replace(
         limits,
         units=units.reshape(wanted.shape),

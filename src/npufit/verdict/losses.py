@@ -117,7 +117,7 @@ def _variation(pair: Pair) -> Iterator[Loss]:
 
 def _scores(pair: Pair, stacked: Array) -> Array:
     """As `logits`, for stacked samples."""
-    return np.stack([logits(pair.meaning, each) for each in stacked])
+    return np.stack([logits(pair.meaning, array) for array in stacked])
 
 
 def _choices(pair: Pair) -> tuple[Array, Array]:
@@ -127,7 +127,7 @@ def _choices(pair: Pair) -> tuple[Array, Array]:
     wanted = _scores(pair, pair.wanted)
     ours, theirs = wanted.argmax(-1), _scores(pair, pair.got).argmax(-1)
     top, taken = (
-        np.take_along_axis(wanted, each[..., None], -1)[..., 0] for each in (ours, theirs)
+        np.take_along_axis(wanted, index[..., None], -1)[..., 0] for index in (ours, theirs)
     )
     return ours, np.where(top - taken <= near_tie(pair.meaning, wanted), ours, theirs)
 
@@ -168,7 +168,7 @@ def _score_noise(pair: Pair) -> Iterator[Loss]:
 def _sequence(pair: Pair) -> Iterator[Loss]:
     edits, length, changes = 0, 0, []
     for sample, both in enumerate(zip(*_choices(pair), strict=True)):
-        for ours, theirs in zip(*(decoded(pair.meaning, each) for each in both), strict=True):
+        for ours, theirs in zip(*(decoded(pair.meaning, array) for array in both), strict=True):
             steps = SequenceMatcher(None, ours, theirs, autojunk=False).get_opcodes()
             count = sum(max(b - a, d - c) for kind, a, b, c, d in steps if kind != "equal")
             edits, length = edits + count, length + len(ours)
@@ -184,7 +184,7 @@ def _mask(pair: Pair) -> Iterator[Loss]:
     labels, both = np.unique(np.stack([ours, theirs]), return_inverse=True)
     ours, theirs = both.reshape(2, -1)
     shared = np.bincount(ours[ours == theirs], minlength=len(labels))
-    union = sum(np.bincount(each, minlength=len(labels)) for each in (ours, theirs)) - shared
+    union = sum(np.bincount(array, minlength=len(labels)) for array in (ours, theirs)) - shared
     lost = (union - shared) / np.maximum(union, _FEWEST_PIXELS)
     limit = pair.limit(_OVERLAP)
     yield Loss(float(lost.mean()), limit, "overlap lost (1 - mean IoU)")
@@ -202,7 +202,7 @@ def _keypoints(pair: Pair) -> Iterator[Loss]:
         yield Loss(float(moved.mean()), limit, "share of keypoints moved")
         return
     size = pair.wanted.shape[-2:]
-    wanted, got = (each.reshape(-1, math.prod(size)) for each in (pair.wanted, pair.got))
+    wanted, got = (array.reshape(-1, math.prod(size)) for array in (pair.wanted, pair.got))
     ours, theirs, rows = wanted.argmax(1), got.argmax(1), np.arange(len(wanted))
     distance = np.hypot(*np.subtract(np.unravel_index(ours, size), np.unravel_index(theirs, size)))
     lead = float(np.mean(wanted[rows, ours] - wanted.mean(1)))
@@ -215,8 +215,8 @@ def _keypoints(pair: Pair) -> Iterator[Loss]:
 
 def _embedding(pair: Pair) -> Iterator[Loss]:
     axis = -1 if pair.meaning.axis is None else pair.meaning.axis + 1
-    wanted, got = (each.astype(np.float64) for each in (pair.wanted, pair.got))
-    ours, theirs = (np.linalg.norm(each, axis=axis) for each in (wanted, got))
+    wanted, got = (array.astype(np.float64) for array in (pair.wanted, pair.got))
+    ours, theirs = (np.linalg.norm(array, axis=axis) for array in (wanted, got))
     cosines = np.where(ours + theirs > 0, (wanted * got).sum(axis) / (ours * theirs + 1e-300), 1)
     yield Loss(max(1 - float(cosines.mean()), 0), pair.limit(_COSINE), "cosine distance")
     least = float(cosines.reshape(len(wanted), -1).mean(axis=1).min())

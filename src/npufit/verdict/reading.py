@@ -68,13 +68,13 @@ def decoded(meaning: Meaning, classes: Array) -> list[list[int]]:
 
 def detections(meanings: Mapping[str, Meaning], outputs: Sample) -> list[Detections]:
     """For each picture of the batch: the best box of each object, the surest first."""
-    return [suppressed(each) for each in candidates(meanings, outputs)]
+    return [suppressed(candidate) for candidate in candidates(meanings, outputs)]
 
 
 def candidates(meanings: Mapping[str, Meaning], outputs: Sample) -> list[Detections]:
     """For each picture of the batch: every box, with its best class."""
-    parts = {name: each for name, each in meanings.items() if each.task == "detections"}
-    name, first = next((name, each) for name, each in parts.items() if each.form.startswith("box"))
+    parts = {name: m for name, m in meanings.items() if m.task == "detections"}
+    name, first = next((name, part) for name, part in parts.items() if part.form.startswith("box"))
     rows = _rows(first, outputs[name])
     boxes, scores, classes = rows[..., :4], rows[..., 4:], None
     if first.form == "box, object and scores":
@@ -90,7 +90,7 @@ def candidates(meanings: Mapping[str, Meaning], outputs: Sample) -> list[Detecti
         centres, halves = boxes[..., :2], boxes[..., 2:] / 2
         boxes = np.concatenate([centres - halves, centres + halves], axis=-1)
     classes = scores.argmax(-1) if classes is None else np.rint(classes).astype(np.int64)
-    return [Detections(*each) for each in zip(boxes, scores.max(-1), classes, strict=True)]
+    return [Detections(*fields) for fields in zip(boxes, scores.max(-1), classes, strict=True)]
 
 
 def _rows(meaning: Meaning, array: Array) -> Array:

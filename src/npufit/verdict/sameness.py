@@ -62,12 +62,12 @@ class Errors:
         """
         grid = got if grid is None else grid
         self._wanted = wanted
-        self._groups = [(each, are_probabilities(wanted[each.members])) for each in groups]
+        self._groups = [(g, are_probabilities(wanted[g.members])) for g in groups]
         traits = PRECISIONS[precision]
         of_value, of_spread = traits.least_floor
         least = np.abs(wanted) * max(of_value, allowance.of_value)
-        span = sum(each.span for each in groups if not each.is_loud)
-        steps = [_step(grid[each.members], span) * traits.is_integer for each in groups]
+        span = sum(g.span for g in groups if not g.is_loud)
+        steps = [_step(grid[g.members], span) * traits.is_integer for g in groups]
         faint = _FAINT_RIVAL if rivals else traits.faint_probability
         self._faint = max(faint, _STEPS_TO_SHOW * min(steps, default=0))
         for group, step in zip(groups, steps, strict=True):
@@ -113,7 +113,7 @@ class Errors:
         """
         draws = self._draws
         others = [draws[:place] + draws[place + 1 :] for place in range(len(draws))]
-        times = (self._excess(*each, samples).times for each in zip(draws, others, strict=True))
+        times = (self._excess(*pair, samples).times for pair in zip(draws, others, strict=True))
         return max(1.0, *times) if len(draws) > 2 else 1.0
 
     def floor(self) -> tuple[Array, Array]:
@@ -149,7 +149,7 @@ class Errors:
         with np.errstate(over="ignore"):
             error = np.square(np.clip(error / self._least / expected, -1e12, 1e12))
         regions = self._regions(error, power, self.levels, samples, len(draws))
-        return max(regions, key=lambda each: each.times)
+        return max(regions, key=lambda excess: excess.times)
 
     def _regions(
         self, error: Array, power: Array, levels: Array, samples: Sequence[int], draws: int
@@ -157,7 +157,7 @@ class Errors:
         """Both are squares, in units of the noise that is usual at such a value."""
         yield Excess(float(_times(error.mean(), power.mean(), error.size)), "as a whole")
         for axis in range(error.ndim):
-            others = tuple(each for each in range(error.ndim) if each != axis)
+            others = tuple(other for other in range(error.ndim) if other != axis)
             size = error.size // error.shape[axis]
             times = _times(error.mean(others), power.mean(others), size)
             index = int(times.argmax())
@@ -165,7 +165,7 @@ class Errors:
             if error.shape[axis] > 1:
                 yield Excess(float(times[index]), where)
         counts = np.maximum(np.bincount(levels.ravel()), 1)
-        sums = (np.bincount(levels.ravel(), each.ravel()) / counts for each in (error, power))
+        sums = (np.bincount(levels.ravel(), array.ravel()) / counts for array in (error, power))
         times = _times(next(sums), next(sums), counts)
         typical = np.median(self._wanted[levels == times.argmax()])
         yield Excess(float(times.max()), f"in the values near {typical:.3g}")
@@ -206,7 +206,7 @@ def wrong_integers(wanted: Array, got: Array, settled: Array) -> str | None:
     if count > BEYOND_A_TIE * (changed - count):
         return f"{count:,} of {wanted.size:,} values differ where there is no near-tie"
     for axis in range(1, wrong.ndim if count else 0):
-        counts = wrong.sum(tuple(each for each in range(wrong.ndim) if each != axis))
+        counts = wrong.sum(tuple(other for other in range(wrong.ndim) if other != axis))
         size = wrong.size // wrong.shape[axis]
         if counts.max() >= too_many_in_a_slice(size):
             where = f"at {counts.argmax()} of axis {axis - 1}"

@@ -21,7 +21,7 @@ def is_informative(sample: Sample, answer: Answer) -> bool:
     def varies(array: Array) -> bool:
         return bool(array.any() if array.size <= 1 else (array != array.flat[:1]).any())
 
-    return all(any(map(varies, each.values())) for each in (sample, answer.outputs))
+    return all(any(map(varies, side.values())) for side in (sample, answer.outputs))
 
 
 def are_unlike(samples: Sequence[Sample]) -> bool:

@@ -91,7 +91,7 @@ def _slices(stacked: Array) -> Iterator[tuple[Array, str | None]]:
     """Slices with a range of their own, such as scores beside boxes: the smallest first."""
     rest = np.ones(stacked.shape, bool)
     for axis, indices in sorted(
-        own_ranges(stacked), key=lambda each: np.abs(stacked.take(each[1], each[0])).max()
+        own_ranges(stacked), key=lambda at: np.abs(stacked.take(at[1], at[0])).max()
     ):
         chosen = np.isin(np.arange(stacked.shape[axis]), indices)
         members = rest & chosen.reshape(-1, *[1] * (stacked.ndim - 1 - axis))
@@ -144,7 +144,7 @@ def noise_by_level(levels: Array, power: Array) -> Array:
     """The noise to expect at each value, from its square at the values of that level."""
     sums, counts = np.bincount(levels, power), np.bincount(levels)
     # A level with few values leans on its neighbours, or on the middle level if that is noisier.
-    near = [np.convolve(each, np.ones(5))[2:-2] for each in (sums, counts)]
+    near = [np.convolve(array, np.ones(5))[2:-2] for array in (sums, counts)]
     around = near[0] / np.maximum(near[1], 1)
     order = np.argsort(around, kind="stable")
     middle = around[order][np.searchsorted(np.cumsum(counts[order]), counts.sum() / 2)]

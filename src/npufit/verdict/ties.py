@@ -69,13 +69,13 @@ def _as_sets(
         forms = [_rows(array, selection, name) for name, array in zip(names, arrays, strict=True)]
         return np.concatenate(forms, axis=-1, dtype=np.float64)
 
-    ours, theirs = (table([each[name] for name in names]) for each in (wanted, got))
-    tries = [table(each) for each in zip(*(ties.seen[name] for name in names), strict=True)]
+    ours, theirs = (table([sample[name] for name in names]) for sample in (wanted, got))
+    tries = [table(pair) for pair in zip(*(ties.seen[name] for name in names), strict=True)]
     widths = [_rows(wanted[name], selection, name).shape[-1] for name in names]
     exact = np.repeat([wanted[name].dtype.kind != "f" for name in names], widths)
     for lane in range(selection.lanes):
         rows = _settled_rows(
-            ours[lane], theirs[lane], [each[lane] for each in tries], exact, any_order
+            ours[lane], theirs[lane], [other[lane] for other in tries], exact, any_order
         )
         if rows is None:
             return {}
@@ -107,7 +107,7 @@ def _settled_rows(
 ) -> Array | None:
     """Our rows, each off by what no try explains. None: the count of rows is past explaining."""
     tries = [ours, *tries]
-    counts = [len(each) for each in tries]
+    counts = [len(array) for array in tries]
     if not min(counts) <= len(theirs) <= max(counts):
         return None
     if not len(ours) or not len(theirs):
@@ -118,14 +118,14 @@ def _settled_rows(
     result = theirs.copy()
     for block in _blocks_in_doubt(tries, weights):
         result[block] = _matched(
-            ours[block], theirs[block], [each[block] for each in tries], weights
+            ours[block], theirs[block], [array[block] for array in tries], weights
         )
     return result
 
 
 def certain_rows(ours: Array, tries: Sequence[Array], *, exact: bool) -> Array:
     """Which of our rows each try has too."""
-    tries = [each.astype(np.float64) for each in (ours, *tries)]
+    tries = [array.astype(np.float64) for array in (ours, *tries)]
     return _certain(tries[0], tries, _weights(tries, np.array(exact)))
 
 
@@ -136,7 +136,7 @@ def _weights(tries: Sequence[Array], exact: Array) -> Array:
 
 
 def _certain(ours: Array, tries: Sequence[Array], weights: Array) -> Array:
-    return np.asarray(np.all([_nearest(ours, e, weights)[1] <= _SAME_ROW for e in tries], axis=0))
+    return np.asarray(np.all([_nearest(ours, a, weights)[1] <= _SAME_ROW for a in tries], axis=0))
 
 
 def _blocks_in_doubt(tries: Sequence[Array], weights: Array) -> Iterator[slice]:
@@ -168,7 +168,7 @@ def _unexplained(theirs: Array, tries: Sequence[Array], weights: Array) -> Array
     pool = np.unique(np.concatenate(tries), axis=0)
     indices, distances = _nearest(theirs, pool, weights)
     errors = theirs - pool[indices]
-    seen = sum(_nearest(pool, each, weights)[1] <= _SAME_ROW / 10 for each in tries)
+    seen = sum(_nearest(pool, array, weights)[1] <= _SAME_ROW / 10 for array in tries)
     rare = pool[np.asarray(seen) <= _RARE]
     if len(rare):
         strays = np.argsort(-distances)[: math.ceil(len(rare) / len(tries) * _STRAYS)]

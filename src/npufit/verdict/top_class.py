@@ -48,7 +48,7 @@ def near_tie(meaning: Meaning, scores: Array) -> float:
 def standings(pair: Pair) -> Array:
     """Of each of the original's scores."""
     meaning = pair.meaning if are_rivals(pair.meaning) else replace(pair.meaning, form="logits")
-    scores = np.stack([logits(meaning, each) for each in pair.wanted])
+    scores = np.stack([logits(meaning, array) for array in pair.wanted])
     behind = scores.max(-1, keepdims=True) - scores
     own = np.select([behind <= 0, behind <= near_tie(meaning, scores)], [_TOP, _TIED], _BEHIND)
     return np.moveaxis(own.astype(np.uint8), -1, (meaning.axis or 0) + 1)

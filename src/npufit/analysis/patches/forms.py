@@ -20,12 +20,12 @@ _WINDOW_A_CONV = 7
 def as_gathers(new: Draft, view: Strided) -> ir.Value:
     """A Gather an axis. The last axis goes first, so that the later ones move whole rows."""
     x, factors = _padded(new, view), view.factors
-    by_axis = [[each for each in factors if each.axis == axis] for axis in range(len(view.pads))]
+    by_axis = [[f for f in factors if f.axis == axis] for axis in range(len(view.pads))]
     for axis in reversed(range(len(by_axis))):
         places = view.starts[axis] + offsets(by_axis[axis])
         if not np.array_equal(places, np.arange(view.padded_shape[axis])):
             x = new.op("Gather", x, places, axis=axis)
-    return _arranged(new, x, [each for own in by_axis for each in own], view)
+    return _arranged(new, x, [factor for axis in by_axis for factor in axis], view)
 
 
 def as_convolutions(new: Draft, view: Strided) -> ir.Value:
@@ -34,9 +34,9 @@ def as_convolutions(new: Draft, view: Strided) -> ir.Value:
         len(view.pads) == 4 and view.source.dtype and view.source.dtype.is_floating_point(),
         "no image",
     )
-    by_axis = [[each for each in view.factors if each.axis == axis] for axis in range(4)]
+    by_axis = [[factor for factor in view.factors if factor.axis == axis] for axis in range(4)]
     whole = [
-        [each.size for each in own if each.step == 1] in ([size], [] if size == 1 else None)
+        [factor.size for factor in own if factor.step == 1] in ([size], [] if size == 1 else None)
         and len(own) <= 1
         for own, size in zip(by_axis, view.padded_shape, strict=True)
     ]
@@ -50,13 +50,13 @@ def as_convolutions(new: Draft, view: Strided) -> ir.Value:
         *(_window_and_places(by_axis[axis], axis) for axis in order[2:]), strict=True
     )
     starts = [view.starts[axis] for axis in order[2:]]
-    if max(each.size for each in window) <= _WINDOW_A_CONV:
+    if max(factor.size for factor in window) <= _WINDOW_A_CONV:
         x = _convolved(new, x, starts, window, places, np.eye(window[0].size * window[1].size))
     else:
         x = _in_tiles(new, x, 0, starts[0], window[0], places[0])
         x = _in_tiles(new, x, 1, starts[1], window[1], places[1])
     made = [*by_axis[0], *by_axis[order[1]], *window, *places]
-    return _arranged(new, x, [each for each in made if each.size > 1], view)
+    return _arranged(new, x, [factor for factor in made if factor.size > 1], view)
 
 
 def _padded_image(new: Draft, x: ir.Value, pads: list[int]) -> ir.Value:
@@ -66,7 +66,7 @@ def _padded_image(new: Draft, x: ir.Value, pads: list[int]) -> ir.Value:
         shape = need_shape(x)
         blocks = [
             np.zeros(
-                [n if each == axis else size for each, size in enumerate(shape)], x.dtype.numpy()
+                [n if place == axis else size for place, size in enumerate(shape)], x.dtype.numpy()
             )
             for n in (pads[axis], pads[4 + axis])
         ]
@@ -84,7 +84,7 @@ def _window_and_places(factors: Sequence[Factor], axis: int) -> tuple[Factor, Fa
     one = Factor(1, axis, 1)
     if len(factors) < 2:
         return one, factors[0] if factors else one
-    window, places = sorted(factors, key=lambda each: (each.step, each.size))
+    window, places = sorted(factors, key=lambda factor: (factor.step, factor.size))
     return window, places
 
 
@@ -113,15 +113,15 @@ def _convolved(
 ) -> ir.Value:
     _, channels, *extent = need_shape(x)
     ends = [
-        start + (own.size - 1) * own.step + (each.size - 1) * each.step + 1
-        for start, own, each in zip(starts, window, places, strict=True)
+        start + (own.size - 1) * own.step + (place.size - 1) * place.step + 1
+        for start, own, place in zip(starts, window, places, strict=True)
     ]
     spare = any(
-        size - end >= each.step for size, end, each in zip(extent, ends, places, strict=True)
+        size - end >= place.step for size, end, place in zip(extent, ends, places, strict=True)
     )
     if any(starts) or spare:
         x = new.op("Slice", x, list(starts), ends, [2, 3])
-    kernel = [each.size for each in window]
+    kernel = [factor.size for factor in window]
     assert x.dtype is not None
     picks = picks.astype(x.dtype.numpy()).reshape(-1, 1, *kernel)
     return new.op(
@@ -130,13 +130,13 @@ def _convolved(
         np.tile(picks, (channels, 1, 1, 1)),
         group=channels,
         kernel_shape=kernel,
-        strides=[each.step for each in places],
-        dilations=[each.step for each in window],
+        strides=[place.step for place in places],
+        dilations=[factor.step for factor in window],
     )
 
 
 def _padded(new: Draft, view: Strided) -> ir.Value:
-    pads = [each[side] for side in (0, 1) for each in view.pads]
+    pads = [pad[side] for side in (0, 1) for pad in view.pads]
     if not any(pads):
         return view.source
     return new.op("Pad", view.source, pads)
@@ -149,7 +149,7 @@ def _reshaped(new: Draft, x: ir.Value, shape: Sequence[int]) -> ir.Value:
 def _arranged(new: Draft, x: ir.Value, made: Sequence[Factor], view: Strided) -> ir.Value:
     """`x` holds the view's factors in the order `made`. Those that stay together move as one."""
     places = list(enumerate(made))
-    order = [places.pop([each for _, each in places].index(wanted))[0] for wanted in view.factors]
+    order = [places.pop([f for _, f in places].index(wanted))[0] for wanted in view.factors]
     runs: list[list[int]] = []
     for index in order:
         if runs and runs[-1][-1] + 1 == index:

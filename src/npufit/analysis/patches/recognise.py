@@ -113,8 +113,8 @@ def _picks(weights: ir.Value) -> Array:
         need(ones, "its kernel is no identity")
         return np.asarray(rows.argmax(axis=1))
     filters, *window = _eye_view(weights).axes
-    inner = [each for factors in window for each in factors]
-    sides = [{each.axis for each in factors} for factors in (filters, inner)]
+    inner = [factor for factors in window for factor in factors]
+    sides = [{factor.axis for factor in factors} for factors in (filters, inner)]
     need(sides in ([{0}, {1}], [{1}, {0}]), "its kernel mixes the rows and columns of an identity")
     return np.asarray(np.argsort(offsets(inner))[offsets(filters)])
 

@@ -34,13 +34,13 @@ class Strided:
         shape = need_shape(source)
         need(math.prod(shape), "the tensor is empty")
         around = tuple(pads or [(0, 0)] * len(shape))
-        sizes = [size + sum(each) for size, each in zip(shape, around, strict=True)]
+        sizes = [size + sum(sides) for size, sides in zip(shape, around, strict=True)]
         axes = tuple(_real([Factor(size, axis, 1)]) for axis, size in enumerate(sizes))
         return cls(source, around, (0,) * len(shape), axes)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(math.prod(each.size for each in factors) for factors in self.axes)
+        return tuple(math.prod(factor.size for factor in factors) for factors in self.axes)
 
     @property
     def padded_shape(self) -> tuple[int, ...]:
@@ -51,7 +51,7 @@ class Strided:
     @property
     def factors(self) -> tuple[Factor, ...]:
         """In the order of the result's memory, with neighbours joined where they can be."""
-        return _joined(each for factors in self.axes for each in factors)
+        return _joined(factor for factors in self.axes for factor in factors)
 
     @property
     def has_windows(self) -> bool:
@@ -95,7 +95,7 @@ def factorize(places: Array, axes: Sequence[int]) -> tuple[list[int], tuple[Fact
         need(np.count_nonzero(rows[1]) == 1 and rows[1].max() > 0, "the places are in no order")
         even = (rows == np.arange(len(rows))[:, None] * rows[1]).all(axis=1)
         run = len(rows) if even.all() else int(even.argmin())
-        for size in (each for each in range(run, 1, -1) if len(rows) % each == 0):
+        for size in (count for count in range(run, 1, -1) if len(rows) % count == 0):
             blocks = rows.reshape(-1, size, len(axes))
             if (blocks == blocks[:, :1] + blocks[:1]).all():
                 break
@@ -109,19 +109,22 @@ def factorize(places: Array, axes: Sequence[int]) -> tuple[list[int], tuple[Fact
 def offsets(factors: Iterable[Factor]) -> Array:
     """The places that these factors, all of one axis, count through."""
     places = np.zeros(1, np.int64)
-    for each in factors:
-        places = (places[:, None] + np.arange(each.size) * each.step).ravel()
+    for factor in factors:
+        places = (places[:, None] + np.arange(factor.size) * factor.step).ravel()
     return places
 
 
 def _real(factors: Iterable[Factor]) -> tuple[Factor, ...]:
-    return tuple(each for each in factors if each.size > 1)
+    return tuple(factor for factor in factors if factor.size > 1)
 
 
 def _joined(factors: Iterable[Factor]) -> tuple[Factor, ...]:
     joined: list[Factor] = []
-    for each in _real(factors):
-        if joined and (joined[-1].axis, joined[-1].step) == (each.axis, each.step * each.size):
-            each = replace(each, size=joined.pop().size * each.size)
-        joined.append(each)
+    for factor in _real(factors):
+        if joined and (joined[-1].axis, joined[-1].step) == (
+            factor.axis,
+            factor.step * factor.size,
+        ):
+            factor = replace(factor, size=joined.pop().size * factor.size)
+        joined.append(factor)
     return tuple(joined)

@@ -21,16 +21,16 @@ def attention(new: Draft) -> ir.Value | None:
         and all(attribute(node, name, off) == off for name, off in _PLAIN_ATTRIBUTES.items())
         and query.dtype == ir.DataType.FLOAT
         and attribute(node, "softmax_precision", query.dtype) == query.dtype
-        and all(static_shape(each) for each in given(node.inputs))
+        and all(static_shape(tensor) for tensor in given(node.inputs))
     )
     if not plain or output is None:
         return None
     if mask is not None and _sizes(mask)[-1] != _sizes(key)[-2]:
         return None  # a short mask is padded, not broadcast
     query = by_head(new, query, attribute(node, "q_num_heads"))
-    key, value = (by_head(new, each, attribute(node, "kv_num_heads")) for each in (key, value))
+    key, value = (by_head(new, tensor, attribute(node, "kv_num_heads")) for tensor in (key, value))
     _, heads, queries, depth = _sizes(query)
-    key, value = (repeat_heads(new, each, heads) for each in (key, value))
+    key, value = (repeat_heads(new, tensor, heads) for tensor in (key, value))
 
     scale = attribute(node, "scale", 1 / math.sqrt(depth))
     turned = new.op("Transpose", key, perm=[0, 1, 3, 2])

@@ -125,7 +125,7 @@ def _hold_to_schema(node: ir.Node, old: onnx.defs.OpSchema, new: onnx.defs.OpSch
         del node.attributes[name]
     if any(node.inputs[new.max_input :]):
         raise Declined(f"at that opset it takes {new.max_input} inputs")
-    allowed = {each.type_param_str: each.allowed_type_strs for each in new.type_constraints}
+    allowed = {c.type_param_str: c.allowed_type_strs for c in new.type_constraints}
     for values, formals in ((node.inputs, new.inputs), (node.outputs, new.outputs)):
         for index, value in enumerate(values):
             if value is not None and isinstance(value.type, ir.TensorType):

@@ -32,7 +32,7 @@ def einsum(new: Draft) -> ir.Value:
     result, *rest = (_diagonal(new, _broadcast(new, term, sizes)) for term in terms)
     while rest:
         other = rest.pop(0)
-        result = _product(new, result, other, output + "".join(each.labels for each in rest))
+        result = _product(new, result, other, output + "".join(t.labels for t in rest))
     return _arranged(new, _summed(new, result, output), output)
 
 

@@ -15,7 +15,7 @@ _LAST = np.iinfo(np.int64).max
 
 
 def _others(node: ir.Node, *names: str) -> dict[str, ir.Attr]:
-    return {name: each for name, each in node.attributes.items() if name not in names}
+    return {name: attr for name, attr in node.attributes.items() if name not in names}
 
 
 def _last_index(new: Draft) -> ir.Value | None:
@@ -66,7 +66,7 @@ def _per_channel(new: Draft) -> ir.Value | None:
     axis = attribute(node, "axis", 1) % need_rank(x)
     along = [-1] + [1] * (need_rank(x) - axis - 1)
     scale = new.op("Reshape", scale, along)
-    zero = [new.op("Cast", new.op("Reshape", each, along), to=scale.dtype) for each in zero]
+    zero = [new.op("Cast", new.op("Reshape", value, along), to=scale.dtype) for value in zero]
     if node.op_type == "DequantizeLinear":
         steps = new.op("Cast", x, to=scale.dtype)
         return new.op("Mul", new.op("Sub", steps, *zero) if zero else steps, scale)
@@ -137,7 +137,7 @@ def _mixed_power(new: Draft) -> ir.Value | None:
     if base.dtype is None or (base.dtype == exponent.dtype and base.dtype.is_floating_point()):
         return None
     common = base.dtype if base.dtype.is_floating_point() else ir.DataType.DOUBLE
-    power = new.op("Pow", *(new.op("Cast", each, to=common) for each in (base, exponent)))
+    power = new.op("Pow", *(new.op("Cast", value, to=common) for value in (base, exponent)))
     return new.op("Cast", power, to=base.dtype)
 
 
@@ -151,8 +151,8 @@ def _integer_bounds(new: Draft) -> ir.Value | None:
     bounds: dict[str, list[tuple[str, ir.Value | None]]] = {
         "Clip": [("Less", input_at(node, 1)), ("Greater", input_at(node, 2))],
         "Relu": [("Less", new.constant(np.zeros((), dtype.numpy())))],
-        "Max": [("Less", each) for each in node.inputs[1:]],
-        "Min": [("Greater", each) for each in node.inputs[1:]],
+        "Max": [("Less", value) for value in node.inputs[1:]],
+        "Min": [("Greater", value) for value in node.inputs[1:]],
     }
     result = new.op("Cast", result, to=ir.DataType.INT64)
     for beyond, bound in bounds[node.op_type]:
@@ -171,8 +171,8 @@ def _small_integers(wide: ir.DataType, *operands: int) -> Form:
         if not small or len(given(node.outputs)) > 1:
             return None
         inputs = [
-            new.op("Cast", each, to=wide) if each and place in operands else each
-            for place, each in enumerate(node.inputs)
+            new.op("Cast", value, to=wide) if value and place in operands else value
+            for place, value in enumerate(node.inputs)
         ]
         return new.op("Cast", new.op(node.op_type, *inputs, **node.attributes), to=dtype)
 

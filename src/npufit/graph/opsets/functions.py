@@ -44,7 +44,7 @@ def _body(schema: onnx.defs.OpSchema, node: ir.Node, opset: int) -> onnx.Functio
             data = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
                 version,
                 ir.serde.serialize_node(node).SerializeToString(),
-                [each.SerializeToString() for each in types],
+                [kind.SerializeToString() for kind in types],
             )
         except (ValueError, RuntimeError):  # it needs a type or rank that is not known
             return None

@@ -16,7 +16,7 @@ def _to_attribute(name: str) -> Step:
     def step(new: Draft) -> None:
         listed = input_at(new.node, 1)
         if listed is not None and (values := need_constant(listed)).size:
-            set_attribute(new.node, name, [int(each) for each in values.ravel()])
+            set_attribute(new.node, name, [int(number) for number in values.ravel()])
         new.node.resize_inputs(1)
         new.node.attributes.pop("noop_with_empty_axes", None)  # `features` has dealt with it
 

@@ -48,11 +48,11 @@ def moves_in_floats(model: ir.Model) -> None:
             rest[1:2] = [new.constant(reals_of(fill, source).reshape(()))]
         real = new.op("DequantizeLinear", node.inputs[0], *scales)
         made = new.op_outputs(node.op_type, len(outputs), real, *rest, **node.attributes)
-        rounds = (each.dtype == real.dtype for each in made)  # a MaxPool's indices stay
+        rounds = (value.dtype == real.dtype for value in made)  # a MaxPool's indices stay
         new.commit(
             [
-                new.op("QuantizeLinear", e, *scales) if r else e
-                for e, r in zip(made, rounds, strict=True)
+                new.op("QuantizeLinear", value, *scales) if r else value
+                for value, r in zip(made, rounds, strict=True)
             ]
         )
 
@@ -67,12 +67,12 @@ def reals_of(integers: Array, node: ir.Node) -> Array:
     zero = np.asarray(constant(input_at(node, 2)) if input_at(node, 2) else 0, np.float64)
     axis, block = attribute(node, "axis", 1), attribute(node, "block_size", 0)
 
-    def spread(each: Array) -> Array:
-        if each.size == 1:
-            return each.reshape(())
+    def spread(array: Array) -> Array:
+        if array.size == 1:
+            return array.reshape(())
         if block:
-            return np.asarray(each.take(np.arange(integers.shape[axis]) // block, axis))
-        return each.reshape(-1, *[1] * (integers.ndim - 1 - axis % integers.ndim))
+            return np.asarray(array.take(np.arange(integers.shape[axis]) // block, axis))
+        return array.reshape(-1, *[1] * (integers.ndim - 1 - axis % integers.ndim))
 
     return np.asarray((integers.astype(np.float64) - spread(zero)) * spread(scale), scale.dtype)
 
@@ -85,7 +85,7 @@ def output_scales(value: ir.Value) -> tuple[float, int] | None:
     place = _SCALE_OF_RESULT.get(node.op_type) if node else None
     if node is None or place is None or not _is_one_number(input_at(node, place)):
         return None
-    scale, zero = (constant(input_at(node, each)) for each in (place, place + 1))
+    scale, zero = (constant(input_at(node, index)) for index in (place, place + 1))
     whole = value.dtype is not None and value.dtype.is_integer()
     return (np.asarray(scale).item(), 0 if zero is None else int(zero.item())) if whole else None
 
@@ -97,10 +97,10 @@ def quantizes_at_run_time(graph: ir.Graph) -> bool:
 def without_scales(model: ir.Model) -> None:
     """The weights keep their rounded values, and nothing else is rounded any more."""
     editor = Editor(model)
-    for node in [each for each in model.graph if each.op_type in _PRODUCTS]:
+    for node in [inner for inner in model.graph if inner.op_type in _PRODUCTS]:
         _float_product(editor, node)
-    for node in [each for each in model.graph if each.op_type == "DequantizeLinear"]:
-        if node.graph and all(constant(each) is not None for each in given(node.inputs[1:])):
+    for node in [inner for inner in model.graph if inner.op_type == "DequantizeLinear"]:
+        if node.graph and all(constant(value) is not None for value in given(node.inputs[1:])):
             _float_tensor(editor, node)
     simplify(model)
 
@@ -136,7 +136,7 @@ def _float_tensor(editor: Editor, node: ir.Node) -> None:
 
 
 def _same_scales(one: ir.Node, other: ir.Node) -> bool:
-    mine, its = ([constant(each) for each in given(node.inputs[1:])] for node in (one, other))
+    mine, its = ([constant(value) for value in given(node.inputs[1:])] for node in (one, other))
     return len(mine) == len(its) and all(map(np.array_equal, mine, its))  # type: ignore[arg-type]
 
 
@@ -147,8 +147,8 @@ def _float_product(editor: Editor, node: ir.Node) -> None:
     scaled = cast and cast.op_type == "Cast" and sole_consumer(cast.outputs[0])
     if not source or weights is None or not scaled or scaled.op_type != "Mul":
         return
-    both = next(filter(None, (made_by(each, "Mul") for each in scaled.inputs)), None)
-    scales = [e for e in map(constant, both.inputs) if e is not None] if both else []
+    both = next(filter(None, (made_by(value, "Mul") for value in scaled.inputs)), None)
+    scales = [array for array in map(constant, both.inputs) if array is not None] if both else []
     zero = constant(input_at(node, 3)) if input_at(node, 3) else np.zeros(())
     if not both or source.outputs[1] not in both.inputs or not scales or zero is None:
         return

@@ -73,18 +73,18 @@ def _loop_count(loop: ir.Node, most: int, opset: int) -> int | None:
     firsts = dict(zip(body.inputs[2:], loop.inputs[2:], strict=True))
     updates = dict(zip(body.inputs[1:], body.outputs, strict=False))
     needed = [condition]
-    for each in needed:
-        sources = free_inputs(nodes := upstream([updates[each]]))
-        for source in sources if nodes or is_constant(updates[each]) else [updates[each]]:
+    for variable in needed:
+        sources = free_inputs(nodes := upstream([updates[variable]]))
+        for source in sources if nodes or is_constant(updates[variable]) else [updates[variable]]:
             if source is not counter and source not in needed:
                 if not is_constant(firsts.get(source)):
                     return None
                 needed.append(source)
-    results = [updates[each] for each in needed]
+    results = [updates[variable] for variable in needed]
     nodes = upstream(results)
-    if any(is_random(each) or list(subgraphs(each)) for each in nodes):
+    if any(is_random(node) or list(subgraphs(node)) for node in nodes):
         return None
-    known = {name_of(each): np.asarray(constant(firsts[each])) for each in needed[1:]}
+    known = {name_of(variable): np.asarray(constant(firsts[variable])) for variable in needed[1:]}
     known[name_of(condition)] = np.array(True)
     model = excerpt(nodes, [counter, *needed], results, {"": opset})
     known[name_of(counter)] = np.array(0)
@@ -107,13 +107,13 @@ def _loop(draft: Draft, count: int) -> list[ir.Value]:
     carried, rows = given(draft.node.inputs[2:]), []
     for turn in range(count):
         controls = [
-            draft.constant(np.full([1] * len(value.shape or ()), each))
-            for value, each in zip(body.inputs, (np.int64(turn), True), strict=False)
+            draft.constant(np.full([1] * len(value.shape or ()), start))
+            for value, start in zip(body.inputs, (np.int64(turn), True), strict=False)
         ]
         results = draft.copy_of(body, [*controls, *carried])[1:]
         carried = results[: len(carried)]
         rows.append(results[len(carried) :])
-    return [*carried, *(stack(draft, each, 0) for each in zip(*rows, strict=True))]
+    return [*carried, *(stack(draft, column, 0) for column in zip(*rows, strict=True))]
 
 
 def _scan(draft: Draft, count: int) -> list[ir.Value]:
@@ -124,7 +124,7 @@ def _scan(draft: Draft, count: int) -> list[ir.Value]:
     def ways(side: str, values: Sequence[object]) -> list[tuple[int, int]]:
         """For each, the axis and whether it runs backwards."""
         lists = (
-            attribute(scan, f"scan_{side}_{e}", [0] * len(values)) for e in ("axes", "directions")
+            attribute(scan, f"scan_{side}_{k}", [0] * len(values)) for k in ("axes", "directions")
         )
         return list(zip(*lists, strict=True))
 
@@ -138,6 +138,6 @@ def _scan(draft: Draft, count: int) -> list[ir.Value]:
         rows.append(results[split:])
     columns = list(zip(*rows, strict=True))
     return carried + [
-        stack(draft, each[::-1] if back else each, axis)
-        for each, (axis, back) in zip(columns, ways("output", columns), strict=True)
+        stack(draft, column[::-1] if back else column, axis)
+        for column, (axis, back) in zip(columns, ways("output", columns), strict=True)
     ]

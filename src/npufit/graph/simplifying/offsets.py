@@ -55,7 +55,7 @@ def fixed_slice(draft: Draft) -> ir.Value | None:
             indices = draft.op("Add", start, np.array(steps, operands[1].dtype.numpy()))
             result = draft.op("Gather", result, indices, axis=axis)
         else:
-            bounds = ([_number(each[place]) or 0] for each in (starts, ends))
+            bounds = ([_number(side[place]) or 0] for side in (starts, ends))
             result = draft.op("Slice", result, *bounds, [axis], [stride])
     return result
 
@@ -87,7 +87,7 @@ def _sums(value: ir.Value, depth: int = 0) -> list[_Sum]:
     if value.dtype not in _WHOLE or count > _MOST_NUMBERS or count != max(shape or (1,)):
         return []
     if (array := constant(value)) is not None:
-        return [{None: each} for each in array.ravel().tolist()]
+        return [{None: number} for number in array.ravel().tolist()]
     node = value.producer()
     made = _computed(node, depth + 1) if node and not node.domain and depth < _MOST_DEPTH else []
     return made if len(made) == count else [{(value, place): 1} for place in range(count)]
@@ -98,18 +98,18 @@ def _computed(node: ir.Node, depth: int) -> list[_Sum]:
     if operator in _KEEP_VALUES:
         return _sums(inputs[0], depth)
     if operator == "Concat":
-        return [each for value in inputs for each in _sums(value, depth)]
+        return [term for value in inputs for term in _sums(value, depth)]
     if operator == "Gather" and (indices := constant(inputs[1])) is not None:
         items = _sums(inputs[0], depth)
         along = (static_shape(inputs[0]) or (0,))[attribute(node, "axis", 0)] if items else 0
         inside = items and along == len(items) and ((-along <= indices) & (indices < along)).all()
-        return [items[each] for each in indices.ravel().tolist()] if inside else []
+        return [items[index] for index in indices.ravel().tolist()] if inside else []
     if operator not in ("Add", "Sub", "Mul"):
         return []
-    left, right = (_sums(each, depth) for each in inputs)
+    left, right = (_sums(value, depth) for value in inputs)
     count = max(len(left), len(right)) if left and right else 0
-    pairs = [(left[each % len(left)], right[each % len(right)]) for each in range(count)]
+    pairs = [(left[index % len(left)], right[index % len(right)]) for index in range(count)]
     if operator != "Mul":
-        return [_plus(*each, 1 if operator == "Add" else -1) for each in pairs]
-    ordered = [each if _number(each[0]) is None else each[::-1] for each in pairs]
+        return [_plus(*pair, 1 if operator == "Add" else -1) for pair in pairs]
+    ordered = [pair if _number(pair[0]) is None else pair[::-1] for pair in pairs]
     return [_plus({}, a, times) for a, b in ordered if (times := _number(b)) is not None]

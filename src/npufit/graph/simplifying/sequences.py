@@ -27,7 +27,7 @@ def without_sequence(draft: Draft) -> ir.Value | None:
         return _tensor(draft, items[place or 0]) if known else None
     if not items:
         return None
-    tensors, axis = [_tensor(draft, each) for each in items], attribute(node, "axis")
+    tensors, axis = [_tensor(draft, value) for value in items], attribute(node, "axis")
     if attribute(node, "new_axis"):
         return stack(draft, tensors, axis)
     return draft.op("Concat", *tensors, axis=axis)
@@ -35,9 +35,9 @@ def without_sequence(draft: Draft) -> ir.Value | None:
 
 def stack(draft: Draft, tensors: Sequence[ir.Value], axis: int) -> ir.Value:
     if draft.opset < 13:
-        rows = [draft.op("Unsqueeze", each, axes=[axis]) for each in tensors]
+        rows = [draft.op("Unsqueeze", value, axes=[axis]) for value in tensors]
     else:
-        rows = [draft.op("Unsqueeze", each, [axis]) for each in tensors]
+        rows = [draft.op("Unsqueeze", value, [axis]) for value in tensors]
     return draft.op("Concat", *rows, axis=axis)
 
 
@@ -66,7 +66,7 @@ def _items(sequence: ir.Value | None) -> list[_Item] | None:
     items: list[_Item] | None = [*given(first.inputs)]
     if first.op_type == "SplitToSequence":
         items = _pieces(first)
-    for edit in reversed([each for each in edits if each.op_type != "Identity"]):
+    for edit in reversed([node for node in edits if node.op_type != "Identity"]):
         if items is None:
             return None
         inserts = edit.op_type == "SequenceInsert"
@@ -87,7 +87,7 @@ def _pieces(split: ir.Node) -> list[_Item] | None:
     if (shape := static_shape(whole)) is None or array is None or (array < 1).any():
         return None
     if sizes is None and not attribute(split, "keepdims", 1):
-        return [(whole, axis, each) for each in range(shape[axis])]
+        return [(whole, axis, index) for index in range(shape[axis])]
     length = shape[axis]
     starts = [0, *accumulate(array[:-1].tolist())] if array.ndim else [*range(0, length, array)]
-    return [(whole, axis, range(*each)) for each in zip(starts, [*starts[1:], length], strict=True)]
+    return [(whole, axis, range(*ends)) for ends in zip(starts, [*starts[1:], length], strict=True)]

@@ -121,14 +121,14 @@ def _make_scalars(draft: Draft) -> None:
 def _drop_empty_pieces(editor: Editor, concat: ir.Node) -> None:
     """Compilers fail on an empty tensor, such as the part that a RotaryEmbedding leaves alone."""
     pieces = given(concat.inputs)
-    kept = [each for each in pieces if not is_empty(each)]
+    kept = [value for value in pieces if not is_empty(value)]
     if not kept or kept == pieces:
         return
     concat.resize_inputs(len(kept))
     for index, piece in enumerate(kept):
         concat.replace_input_with(index, piece)
-    for split in {made_by(each, "Split") for each in pieces if each not in kept}:
-        used = [each for each in split.outputs if not is_empty(each)] if split else []
+    for split in {made_by(value, "Split") for value in pieces if value not in kept}:
+        used = [value for value in split.outputs if not is_empty(value)] if split else []
         if split and len(used) == 1:
             editor.draft(split).replace({used[0]: given(split.inputs)[0]})
 
@@ -174,7 +174,7 @@ def _product_with_zero(node: ir.Node) -> Array | None:
     shape = static_shape(node.outputs[0])
     if node.op_type != "Mul" or shape is None or math.prod(shape) != 1:
         return None
-    zeros = [each for each in map(constant, node.inputs) if each is not None and not each.any()]
+    zeros = [array for array in map(constant, node.inputs) if array is not None and not array.any()]
     return np.zeros(shape, zeros[0].dtype) if zeros else None
 
 

@@ -20,5 +20,5 @@ def expand_fused(new: Draft) -> Sequence[ir.Value]:
     """A form gives a result for each of the operator's outputs, or None where it has none."""
     made = _FORMS[new.node.op_type](new)
     results = dict(enumerate([made] if isinstance(made, ir.Value) else made))
-    wanted = (results.get(place) for place, each in enumerate(new.node.outputs) if each.name)
-    return [each for each in wanted if each is not None]
+    wanted = (results.get(place) for place, value in enumerate(new.node.outputs) if value.name)
+    return [value for value in wanted if value is not None]

@@ -28,7 +28,7 @@ def _attend(
     new: Draft, query: ir.Value, key: ir.Value, value: ir.Value, *biases: ir.Value | None
 ) -> ir.Value:
     batch, heads, rows, size = need_shape(query)
-    key, value = (repeat_heads(new, each, heads) for each in (key, value))
+    key, value = (repeat_heads(new, tensor, heads) for tensor in (key, value))
     scores = new.op("MatMul", query, new.op("Transpose", key, perm=[0, 1, 3, 2]))
     scores = new.op("Mul", scores, attribute(new.node, "scale") or 1 / math.sqrt(size))
     if cap := attribute(new.node, "softcap"):
@@ -81,12 +81,12 @@ def _attention(new: Draft) -> Results:
         projected.append(by_head(new, made, attribute(node, "num_heads")))
     query, *pair = projected
     pasts = [past and new.op("Gather", past, np.array(place)) for place in range(2)]
-    key, value = (_after(new, *each) for each in zip(pasts, pair, strict=True))
+    key, value = (_after(new, *both) for both in zip(pasts, pair, strict=True))
     (batch, _, rows, _), keys = need_shape(query), need_shape(key)[2]
     biases = _padding(new, mask, batch, keys), _future(new, rows, keys), added
     present = None
     if given(node.outputs[1:]):
-        present = new.op("Concat", *(new.op("Unsqueeze", e, [0]) for e in (key, value)), axis=0)
+        present = new.op("Concat", *(new.op("Unsqueeze", t, [0]) for t in (key, value)), axis=0)
     return _attend(new, query, key, value, *biases), present
 
 
@@ -98,10 +98,10 @@ def _multi_head(new: Draft) -> Results:
     if bias:
         ends = np.cumsum([need_shape(operands[0])[-1]] * 2)
         operands = [
-            new.op("Add", each, shift) if need_rank(each) == 3 else each
-            for each, shift in zip(operands, np.split(need_constant(bias), ends), strict=True)
+            new.op("Add", operand, shift) if need_rank(operand) == 3 else operand
+            for operand, shift in zip(operands, np.split(need_constant(bias), ends), strict=True)
         ]
-    query, key, value = (by_head(new, each, attribute(node, "num_heads")) for each in operands)
+    query, key, value = (by_head(new, o, attribute(node, "num_heads")) for o in operands)
     key, value = _after(new, past_key, key), _after(new, past_value, value)
     (batch, _, rows, _), keys = need_shape(query), need_shape(key)[2]
     biases = _padding(new, mask, batch, keys), _future(new, rows, keys), added
@@ -126,9 +126,9 @@ def _group_query(new: Draft) -> Results:
     rows, before = need_shape(query)[2], need_shape(past_key)[2] if past_key else 0
     now = np.arange(before, before + rows)
     if attribute(node, "do_rotary"):
-        tables = [new.op("Gather", each, places or now[None]) for each in (cosines, sines)]
+        tables = [new.op("Gather", table, places or now[None]) for table in (cosines, sines)]
         paired = bool(attribute(node, "rotary_interleaved"))
-        query, key = (_rotated(new, each, *tables, paired=paired) for each in (query, key))
+        query, key = (_rotated(new, tensor, *tables, paired=paired) for tensor in (query, key))
     key, value = _after(new, past_key, key), _after(new, past_value, value)
     ago, window = now[:, None] - np.arange(before + rows), attribute(node, "local_window_size", -1)
     seen = (ago >= 0) & ((ago < window) | (window < 0))
@@ -141,7 +141,7 @@ def _rotated(
 ) -> ir.Value:
     """The tables are [batch, rows, pairs]. A pair is two neighbours, or one of each half."""
     pairs, size = need_shape(cosines)[-1], need_shape(x)[-1]
-    cosines, sines = (new.op("Unsqueeze", each, [1]) for each in (cosines, sines))
+    cosines, sines = (new.op("Unsqueeze", value, [1]) for value in (cosines, sines))
     bounds = [(0, 2 * pairs), (1, 2 * pairs)] if paired else [(0, pairs), (pairs, 2 * pairs)]
     one, other = (new.op("Slice", x, [a], [b], [3], [1 + paired]) for a, b in bounds)
     first = new.op("Sub", new.op("Mul", one, cosines), new.op("Mul", other, sines))
@@ -163,7 +163,7 @@ def _rotary(new: Draft) -> ir.Value:
     split = by_head(new, x, heads)
     if need_shape(places) == (1,):  # the first row's place
         places = new.op("Add", places, np.arange(need_shape(split)[2])[None])
-    tables = [new.op("Gather", each, places) for each in (cosines, sines)]
+    tables = [new.op("Gather", value, places) for value in (cosines, sines)]
     turned = _rotated(new, split, *tables, paired=bool(attribute(node, "interleaved")))
     if len(shape) == 4:
         return turned

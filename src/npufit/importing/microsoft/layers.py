@@ -16,8 +16,8 @@ _SKIP_EPSILON = 1e-12
 
 
 def plus(new: Draft, x: ir.Value, *others: ir.Value | None) -> ir.Value:
-    for each in given(others):
-        x = new.op("Add", x, each)
+    for value in given(others):
+        x = new.op("Add", x, value)
     return x
 
 
@@ -29,7 +29,7 @@ def _activated(new: Draft, x: ir.Value, numbers: Sequence[float]) -> ir.Value:
 
 
 def _without_activation(node: ir.Node) -> dict[str, ir.Attr]:
-    return {name: e for name, e in node.attributes.items() if not name.startswith("activation")}
+    return {name: a for name, a in node.attributes.items() if not name.startswith("activation")}
 
 
 def _conv(new: Draft) -> ir.Value:
@@ -42,9 +42,9 @@ def _conv(new: Draft) -> ir.Value:
 
 def _gemm(new: Draft) -> ir.Value:
     node = new.node
-    numbers = (attribute(node, f"activation_{each}") for each in ("alpha", "beta"))
+    numbers = (attribute(node, f"activation_{name}") for name in ("alpha", "beta"))
     made = new.op("Gemm", *given(node.inputs), **_without_activation(node))
-    return _activated(new, made, [each for each in numbers if each is not None])
+    return _activated(new, made, [number for number in numbers if number is not None])
 
 
 def _matmul(new: Draft) -> ir.Value:

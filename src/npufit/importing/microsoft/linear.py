@@ -11,7 +11,7 @@ from npufit.importing.microsoft.layers import Form
 
 def _real(new: Draft, place: int, axis: int = 0) -> ir.Value:
     """The input at `place`, which its scale and its zero point follow."""
-    x, scale, zero = (input_at(new.node, place + each) for each in range(3))
+    x, scale, zero = (input_at(new.node, place + step) for step in range(3))
     along = {"axis": axis} if need_constant(scale).size > 1 else {}
     return new.op("DequantizeLinear", x, scale, *[zero] * bool(zero), **along)
 
@@ -19,7 +19,7 @@ def _real(new: Draft, place: int, axis: int = 0) -> ir.Value:
 def _rounded(new: Draft, x: ir.Value, place: int) -> ir.Value:
     scale, zero = input_at(new.node, place), input_at(new.node, place + 1)
     first = next(
-        each for each in new.node.inputs if each and each.dtype and each.dtype.is_integer()
+        value for value in new.node.inputs if value and value.dtype and value.dtype.is_integer()
     )
     assert first.dtype is not None
     return new.op("QuantizeLinear", x, scale, zero or np.zeros((), first.dtype.numpy()))
@@ -29,7 +29,7 @@ def _bias(new: Draft, place: int, factor: float = 1.0) -> list[ir.Value]:
     """Its scale is the product of the two operands' scales."""
     if (bias := input_at(new.node, place)) is None:
         return []
-    one, other = (need_constant(new.node.inputs[each]) for each in (1, 4))
+    one, other = (need_constant(new.node.inputs[index]) for index in (1, 4))
     scale = np.asarray(one * other * np.float32(factor))
     along = {"axis": need_rank(bias) - 1} if scale.size > 1 else {}
     return [new.op("DequantizeLinear", bias, scale, np.zeros(scale.shape, np.int32), **along)]
@@ -37,7 +37,7 @@ def _bias(new: Draft, place: int, factor: float = 1.0) -> list[ir.Value]:
 
 def _own(new: Draft) -> dict[str, ir.Attr]:
     need(not attribute(new.node, "channels_last"), "it has onnxruntime's own layout")
-    return {n: e for n, e in new.node.attributes.items() if n not in ("channels_last", "opset")}
+    return {n: a for n, a in new.node.attributes.items() if n not in ("channels_last", "opset")}
 
 
 def _conv(new: Draft) -> ir.Value:
@@ -47,7 +47,7 @@ def _conv(new: Draft) -> ir.Value:
 
 
 def _matmul(new: Draft) -> ir.Value:
-    left, right = (need_rank(new.node.inputs[each]) for each in (0, 3))
+    left, right = (need_rank(new.node.inputs[place]) for place in (0, 3))
     return _rounded(new, new.op("MatMul", _real(new, 0, left - 2), _real(new, 3, right - 1)), 6)
 
 
@@ -61,7 +61,7 @@ def _gemm(new: Draft) -> ir.Value:
 def _of_operands(new: Draft) -> ir.Value:
     operator = new.node.op_type.removeprefix("QLinear")
     count = 2 if operator in ("Add", "Mul") else 1
-    operands = [_real(new, 3 * each) for each in range(count)]
+    operands = [_real(new, 3 * place) for place in range(count)]
     return _rounded(new, new.op(operator, *operands, **_own(new)), 3 * count)
 
 
@@ -86,7 +86,7 @@ def _where(new: Draft) -> ir.Value:
 
 _PLAIN = ("Add", "AveragePool", "GlobalAveragePool", "LeakyRelu", "Mul", "Sigmoid")
 FORMS: dict[str, Form] = {
-    **{f"QLinear{each}": _of_operands for each in _PLAIN},
+    **{f"QLinear{name}": _of_operands for name in _PLAIN},
     "QGemm": _gemm,
     "QLinearConcat": _concat,
     "QLinearConv": _conv,

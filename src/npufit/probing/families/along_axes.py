@@ -84,7 +84,7 @@ def _along(make: Make, *, sweep: bool = False) -> Family:
         lambda n: alone(make((1, 2, 2, 16 * n), 3)),
         lambda n: alone(make((1, 16 * n, 2, 2), 1)),
     ]
-    sweeps = [Sweep("axis_length", each, 2, 1280, ("rank", "axes")) for each in sizes]
+    sweeps = [Sweep("axis_length", size, 2, 1280, ("rank", "axes")) for size in sizes]
     sweeps.append(Sweep("across", lambda n: make((1, 16 * n, 2), 2), 2, 1280))
     return Family(
         [*both(make(IMAGE, 1)), make(IMAGE, 3)],

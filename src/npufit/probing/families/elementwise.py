@@ -27,12 +27,12 @@ def families() -> Iterator[Family]:
     for name in (*_ANY_VALUES.split(), *domains):
         more = [alone(case(name, Data(_SEQUENCE, within=domains.get(name))))]
         yield Family(both(case(name, Data(within=domains.get(name)))), more, ("rank",))
-    yield Family([replace(each, opset=20) for each in both(case("Gelu", Data()))])
+    yield Family([replace(made, opset=20) for made in both(case("Gelu", Data()))])
     yield Family(both(case("Clip", Data(), -0.5, 1.0)), [case("Clip", Data(), 0.25)], ("operands",))
     yield from map(_binary, _ARITHMETIC.split())
     yield Family(both(case("Mod", Data(within=_POSITIVE), 4.0, fmod=1)))
     positive = Data(within=_POSITIVE)
-    powers = [case("Pow", positive, each) for each in (0.5, 1.5, 3.0, 4.0, -1.0, -0.5, 0.3, 5.0)]
+    powers = [case("Pow", positive, power) for power in (0.5, 1.5, 3.0, 4.0, -1.0, -0.5, 0.3, 5.0)]
     powers.append(case("Pow", positive, Data(within=(0.5, 1.5))))
     yield Family([*both(case("Pow", positive, 2.0)), *powers], measures=("exponent",))
     slopes = [case("PRelu", Data(), weights(*shape)) for shape in ((1,), (16, 16, 16), (16,))]
@@ -52,7 +52,7 @@ def families() -> Iterator[Family]:
         (mask, Data(), 0.0),
     ]
     yield Family(
-        [*both(case("Where", flags, Data(), Data())), *(case("Where", *each) for each in choices)],
+        [*both(case("Where", flags, Data(), Data())), *(case("Where", *c) for c in choices)],
         measures=("operands", "type"),
     )
     sources = [Data(dtype=dtype, within=(0, 2)) for dtype in ("bool", "int32", "int64")]

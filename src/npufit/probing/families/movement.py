@@ -78,7 +78,7 @@ def _split(shape: tuple[int, ...], axis: int) -> Case:
 
 
 def _tile(shape: tuple[int, ...], axis: int) -> Case:
-    return case("Tile", Data(shape), [1 + (each == axis) for each in range(len(shape))])
+    return case("Tile", Data(shape), [1 + (place == axis) for place in range(len(shape))])
 
 
 def _expand(shape: tuple[int, ...], axis: int) -> Case:
@@ -96,7 +96,7 @@ def _pads() -> Family:
 
     places = ((2, 3), (1,), (3,))
     zeros = [replace(pad(axes), then=case("Tanh")) for axes in places]
-    copies = [pad(*each) for each in product(places, ("reflect", "edge"))]
+    copies = [pad(*where) for where in product(places, ("reflect", "edge"))]
     negative = pad((2, 3), data=Data((1, 16, 4, 4), within=(-3, -1)))
     patterns = {
         "pad_before_window": pad((2, 3)),
@@ -108,7 +108,7 @@ def _pads() -> Family:
 
 
 def _gathers() -> Family:
-    order = [int(each) for each in np.random.default_rng(0).permutation(16)]
+    order = [int(index) for index in np.random.default_rng(0).permutation(16)]
     cases = [
         case("Gather", Data(shape), indices, axis=axis)
         for shape, axis in (*_PLACES[:3], (_SEQUENCE, 1))

@@ -18,12 +18,12 @@ def families() -> Iterator[Family]:
             "explicit_layout": replace(plain, attributes=plain.attributes | {"layout": 0}),
             "last_state_only": replace(plain, outputs=2, tail=("y = Tanh(x)", {})),
         }
-        ways = [_recurrent(name, gates, each) for each in ("reverse", "bidirectional")]
-        more = [replace(each, attributes=plain.attributes | each.attributes) for each in ways]
+        ways = [_recurrent(name, gates, direction) for direction in ("reverse", "bidirectional")]
+        more = [replace(way, attributes=plain.attributes | way.attributes) for way in ways]
         first = [plain, _recurrent(name, gates)] if name == "GRU" else [plain]
         yield Family(first, more, ("direction", "linear_before_reset"), patterns=patterns)
-    yield from (Family(both(each)) for each in _images())
-    yield from (Family([replace(each, between=False)]) for each in _rest())
+    yield from (Family(both(case)) for case in _images())
+    yield from (Family([replace(case, between=False)]) for case in _rest())
 
 
 def _recurrent(name: str, gates: int, direction: str = "forward", **more: int) -> Case:

@@ -39,9 +39,9 @@ def _convs() -> Family:
     def strided(groups: int, n: int) -> Case:
         return _conv(_WIDE, 3, groups, strides=[2 * n + 1] * 2)
 
-    sweeps = [Sweep("odd_stride", partial(strided, each), 1, 9, ("grouping",)) for each in (1, 8)]
+    sweeps = [Sweep("odd_stride", partial(strided, size), 1, 9, ("grouping",)) for size in (1, 8)]
     sweeps += [
-        Sweep("kernel", partial(_conv, _WIDE, groups=each), 3, 41, ("grouping",)) for each in (1, 8)
+        Sweep("kernel", partial(_conv, _WIDE, groups=size), 3, 41, ("grouping",)) for size in (1, 8)
     ]
     long = Data((1, 8, 2, 512))
     sweeps.append(Sweep("kernel", lambda n: case("Conv", long, weights(8, 8, 1, n)), 3, 400))
@@ -85,7 +85,7 @@ def _pools(name: str) -> Family:
     ]
     if name != "AveragePool":
         return Family(both(make()), more, ("rank", "batch"), sweeps)
-    more += [make(IMAGE, 3, 1, pads=[1] * 4, count_include_pad=each) for each in (0, 1)]
+    more += [make(IMAGE, 3, 1, pads=[1] * 4, count_include_pad=place) for place in (0, 1)]
     more.append(make(IMAGE, 3, 2, ceil_mode=1))
     return Family(both(make()), more, ("divisor", "rank", "batch"), sweeps)
 
@@ -97,7 +97,7 @@ def _resizes() -> Family:
         return case("Resize", Data(shape), None, None, sizes, **own)
 
     modes = ("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel")
-    more = [make(*each) for each in product(("nearest", "linear"), (32, 8, 25), modes)]
+    more = [make(*where) for where in product(("nearest", "linear"), (32, 8, 25), modes)]
     more += [make("cubic", size, "half_pixel") for size in (32, 25)]
     more += [make(mode, 128, "half_pixel", _LINE) for mode in ("nearest", "linear")]
     more += [make(mode, 8, "half_pixel", (1, 8, 4, 4, 4)) for mode in ("nearest", "linear")]
@@ -105,7 +105,7 @@ def _resizes() -> Family:
     first = [*both(make("nearest", 48, "asymmetric")), *doubled]
     # As PyTorch exports it.
     nearest = [make("nearest", size, "asymmetric") for size in (32, 48, 8, 25)]
-    more += [replace(e, attributes=e.attributes | {"nearest_mode": "floor"}) for e in nearest]
+    more += [replace(m, attributes=m.attributes | {"nearest_mode": "floor"}) for m in nearest]
     return Family(first, more, ("mode", "coordinates", "rounding", "scaling", "rank", "factor"))
 
 
@@ -152,7 +152,7 @@ def _products() -> Iterator[Family]:
     yield Family(first, cases, ("constants", "rank", "batch"), [wide, deep], patterns)
     seconds = (weights(32, 16), Data((32, 16)))
     gemms = [
-        case("Gemm", Data((rows, 32)), each, weights(16)) for rows in (1, 8) for each in seconds
+        case("Gemm", Data((rows, 32)), second, weights(16)) for rows in (1, 8) for second in seconds
     ]
     patterns = {
         "biased_gemm_reorder": _joint_projection("Gemm", weights(192)),

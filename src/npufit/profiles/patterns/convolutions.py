@@ -31,7 +31,7 @@ def folds_into_conv(node: ir.Node) -> bool:
 def _conv_before(order: ChannelOrder) -> ir.Node | None:
     value = order.source
     while (node := value.producer()) and folds_into_conv(node):
-        value = next(each for each in given(node.inputs) if not is_constant(each))
+        value = next(tensor for tensor in given(node.inputs) if not is_constant(tensor))
     return made_by(value, "Conv")
 
 

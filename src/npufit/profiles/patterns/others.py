@@ -84,7 +84,7 @@ def _ends_in_reshape(node: ir.Node) -> bool:
 
 
 def _moves_at_output(node: ir.Node) -> Match | None:
-    if not any(each.is_graph_output() and each.dtype == ir.DataType.FLOAT for each in node.outputs):
+    if not any(v.is_graph_output() and v.dtype == ir.DataType.FLOAT for v in node.outputs):
         return None
     if _ends_in_reshape(node):
         return Match("it ends the model, with a Reshape of the compiler's own")

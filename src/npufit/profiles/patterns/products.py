@@ -51,7 +51,7 @@ def _bare_attention_at_output(node: ir.Node) -> Match | None:
     if products is None or not products[1].outputs[0].is_graph_output():
         return None
     step = made_by(node.inputs[0], "Add")
-    no_mask = step and any(is_constant(each) and not np.any(constant(each)) for each in step.inputs)
+    no_mask = step and any(is_constant(v) and not np.any(constant(v)) for v in step.inputs)
     if products[0].outputs[0] not in (step.inputs if step and no_mask else node.inputs):
         return None
     return Match("it is in an attention without a mask that ends the model", products)
@@ -62,7 +62,7 @@ def column_reader(product: ir.Node) -> ir.Node | None:
     rows = product.outputs[0]
     if (reshape := sole_consumer(rows)) and reshape.op_type == "Reshape":
         rows = reshape.outputs[0]
-    before, after = (static_shape(each) or (0,) for each in (product.outputs[0], rows))
+    before, after = (static_shape(value) or (0,) for value in (product.outputs[0], rows))
     reader = sole_consumer(rows)
     if reader is None or len(after) < 3 or not is_constant(product.inputs[1]):
         return None
@@ -124,7 +124,7 @@ def _product_of_column(node: ir.Node) -> Match | None:
                 "it multiplies a tensor of shape [N, C, 1], and the compiler hangs on that"
             )
         step = made_by(value, "Div", "Mul", "Transpose", *_RESHAPES)
-        sources = [each for each in given(step.inputs) if not is_constant(each)] if step else []
+        sources = [t for t in given(step.inputs) if not is_constant(t)] if step else []
         if len(sources) != 1:
             break
         value = sources[0]
@@ -164,10 +164,10 @@ def _scaled_outer_product(node: ir.Node) -> Match | None:
     if inner != 1 or is_constant(left) or is_constant(right):
         return None
     after = sole_consumer(node.outputs[0])
-    before = filter(None, (made_by(each, "Div", "Mul") for each in (left, right)))
+    before = filter(None, (made_by(value, "Div", "Mul") for value in (left, right)))
     scaled = (
         (after and after.op_type in ("Add", "Div", "Mul", "Sub"))
-        or any(is_constant(value) for each in before for value in each.inputs)
+        or any(is_constant(value) for other in before for value in other.inputs)
         or input_at(node, 2) is not None
         or attribute(node, "alpha", 1.0) != 1.0
     )
@@ -189,7 +189,7 @@ def _product_with_itself(node: ir.Node) -> Match | None:
         if step.op_type in ("Einsum", "Gemm", "MatMul"):
             seen = f"it takes the {step.op_type}'s result twice, and the compiler can hang on that"
             return None if input_at(step, 2) is not None else Match(seen)
-        sources = [each for each in given(step.inputs) if not is_constant(each)]
+        sources = [tensor for tensor in given(step.inputs) if not is_constant(tensor)]
         if step.op_type not in ("Div", "Mul", "Neg", "Transpose", *_RESHAPES) or len(sources) != 1:
             break
         value = sources[0]

@@ -44,7 +44,7 @@ def _yolo_box(line: str, where: str) -> Box:
             f"{where} is {line[:60]!r}, which is not a YOLO box. Write five numbers: the class, "
             "the centre's x and y, the width and the height."
         ) from None
-    if not all(0 <= each <= _MOST_SHARE for each in (x, y, width, height)):
+    if not all(0 <= share <= _MOST_SHARE for share in (x, y, width, height)):
         raise NpufitError(
             f"{where} has a number that is not from 0 to 1. Divide pixels by the picture's width "
             "and height."
@@ -87,24 +87,26 @@ def read_coco(path: Path) -> tuple[list[Label], list[int]]:
             f'{fault["msg"]}). Give a file with "images" and "annotations", as '
             "instances_val2017.json has."
         ) from error
-    images = {str(each.id): each for each in coco.images}
+    images = {str(picture.id): picture for picture in coco.images}
     if not images or len(images) < len(coco.images):
         cause = "two images with one id" if images else "no images"
         raise NpufitError(f"{path} lists {cause}. Give each picture an entry with its own id.")
     boxes: dict[str, list[Box]] = {key: [] for key in images}
-    for number, each in enumerate(coco.annotations):
-        if (image := images.get(str(each.image_id))) is None:
+    for number, annotation in enumerate(coco.annotations):
+        if (image := images.get(str(annotation.image_id))) is None:
             raise NpufitError(
-                f"annotation {number} of {path} is for the image {each.image_id}, which the file "
-                "does not list. Add that image, or remove the annotation."
+                f"annotation {number} of {path} is for the image {annotation.image_id}, which "
+                "the file does not list. Add that image, or remove the annotation."
             )
-        if min(each.bbox[2:]) < 0:
+        if min(annotation.bbox[2:]) < 0:
             raise NpufitError(
                 f"annotation {number} of {path} has a negative size. Write each bbox as left, top, "
                 "width and height."
             )
-        left, width = (size / image.width for size in each.bbox[::2])
-        top, height = (size / image.height for size in each.bbox[1::2])
-        boxes[str(image.id)].append(Box(each.category_id, left, top, width, height, each.iscrowd))
-    categories = {each.id for each in coco.categories} | {e.category_id for e in coco.annotations}
-    return [Label(each.file_name, boxes[key]) for key, each in images.items()], sorted(categories)
+        left, width = (size / image.width for size in annotation.bbox[::2])
+        top, height = (size / image.height for size in annotation.bbox[1::2])
+        boxes[str(image.id)].append(
+            Box(annotation.category_id, left, top, width, height, annotation.iscrowd)
+        )
+    categories = {c.id for c in coco.categories} | {a.category_id for a in coco.annotations}
+    return [Label(p.file_name, boxes[key]) for key, p in images.items()], sorted(categories)

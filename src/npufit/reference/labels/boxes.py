@@ -46,7 +46,7 @@ class MeanAveragePrecision(Metric):
 
     def score(self, rows: Iterable[Row]) -> TaskMetric:
         truths, before, after, sizes = zip(*rows, strict=True)
-        reach = np.concatenate([each.boxes.max(axis=1) for each in (*before, *after)])
+        reach = np.concatenate([boxes.boxes.max(axis=1) for boxes in (*before, *after)])
         if not len(reach) or np.median(reach) <= _MOST_SHARE:
             sizes = ((1, 1),) * len(sizes)
         elif None in sizes:
@@ -54,9 +54,9 @@ class MeanAveragePrecision(Metric):
                 f"the boxes of {self.output!r} are in pixels, and the model has no picture as an "
                 "input to take their size from. Leave out --labels."
             )
-        found = [_found(each, sizes) for each in (before, after)]
+        found = [_found(boxes, sizes) for boxes in (before, after)]
         wanted = {way: _wanted(truths, numbers) for way, numbers in self._numberings().items()}
-        scores = {way: self._precision(each, found[0], len(truths)) for way, each in wanted.items()}
+        scores = {way: self._precision(e, found[0], len(truths)) for way, e in wanted.items()}
         way = max(scores, key=scores.__getitem__)
         if len(scores) > 1:
             self.notices.append(f"the model's classes were taken to be {way}, which fits it best")
@@ -67,9 +67,9 @@ class MeanAveragePrecision(Metric):
         """COCO's ids have gaps. YOLO closes them, DETR keeps them, and TensorFlow subtracts 1."""
         ids = self._categories
         ways = {
-            "the categories in order, from 0": {each: place for place, each in enumerate(ids)},
-            "the categories' ids": {each: each for each in ids},
-            "the categories' ids less 1": {each: each - 1 for each in ids if ids[0] > 0},
+            "the categories in order, from 0": {number: place for place, number in enumerate(ids)},
+            "the categories' ids": {number: number for number in ids},
+            "the categories' ids less 1": {number: number - 1 for number in ids if ids[0] > 0},
         }
         distinct: dict[str, dict[int, int]] = {}
         for way, numbers in ways.items():
@@ -78,16 +78,16 @@ class MeanAveragePrecision(Metric):
         return distinct
 
     def _precision(self, wanted: Entries, found: Entries, pictures: int) -> float:
-        categories = [{"id": each} for each in {entry["category_id"] for entry in wanted}]
+        categories = [{"id": number} for number in {entry["category_id"] for entry in wanted}]
         sets = []
         with redirect_stdout(io.StringIO()):  # pycocotools prints each step
             for entries in (wanted, found):
                 sets.append(coco := self._coco.COCO())
                 coco.dataset = {
-                    "images": [{"id": each} for each in range(pictures)],
+                    "images": [{"id": number} for number in range(pictures)],
                     "categories": categories,
                     # It takes an id of 0 for "no match".
-                    "annotations": [{"id": n, **each} for n, each in enumerate(entries, start=1)],
+                    "annotations": [{"id": n, **entry} for n, entry in enumerate(entries, start=1)],
                 }
                 coco.createIndex()
             evaluation = self._evaluation.COCOeval(*sets, "bbox")
@@ -109,12 +109,12 @@ def _wanted(truths: Sequence[Sequence[Box]], numbers: Mapping[int, int]) -> Entr
 
 def _found(answers: Sequence[Detections], sizes: Sequence[tuple[int, ...]]) -> Entries:
     entries = []
-    for picture, (each, (height, width)) in enumerate(zip(answers, sizes, strict=True)):
-        corners = np.clip(each.boxes / np.array([width, height] * 2, float), 0, 1)
+    for picture, (answer, (height, width)) in enumerate(zip(answers, sizes, strict=True)):
+        corners = np.clip(answer.boxes / np.array([width, height] * 2, float), 0, 1)
         boxes = np.concatenate([corners[:, :2], corners[:, 2:] - corners[:, :2]], axis=1)
         entries += [
             _entry(picture, int(category), box.tolist(), iscrowd=0, score=float(score))
-            for box, score, category in zip(boxes, each.scores, each.classes, strict=True)
+            for box, score, category in zip(boxes, answer.scores, answer.classes, strict=True)
         ]
     return entries
 

@@ -43,14 +43,14 @@ def list_examples(
 
 
 def is_stacked(examples: Sequence[Example]) -> bool:
-    return len(examples) == 1 or any(each.file is None or each.batch > 1 for each in examples)
+    return len(examples) == 1 or any(e.file is None or e.batch > 1 for e in examples)
 
 
 def _sources(inputs: Inputs, specs: Sequence[TensorSpec]) -> Iterator[tuple[Inputs, list[Path]]]:
     """What can be read by itself, with a file for each of its samples."""
     if isinstance(inputs, list | tuple):
-        for each in inputs:
-            yield from _sources(each, specs)
+        for item in inputs:
+            yield from _sources(item, specs)
         return
     if not isinstance(inputs, str | os.PathLike):
         yield inputs, []
@@ -60,7 +60,7 @@ def _sources(inputs: Inputs, specs: Sequence[TensorSpec]) -> Iterator[tuple[Inpu
         rows = list(read_dataset(Path(inputs)))
     if any(len(row) > 1 for row in rows):
         yield inputs, [row[0] for row in rows]
-    elif not rows or (len(specs) > 1 and {r[0].stem for r in rows} == {e.name for e in specs}):
+    elif not rows or (len(specs) > 1 and {r[0].stem for r in rows} == {s.name for s in specs}):
         yield inputs, []  # a file for each input
     else:
         yield from ((row[0], row) for row in rows)

@@ -27,7 +27,7 @@ class Labels:
 
     def samples(self) -> Iterator[Sample]:
         """Those that have a label, read one file at a time."""
-        stacks = groupby(self._matched, key=lambda each: id(each.source))
+        stacks = groupby(self._matched, key=lambda match: id(match.source))
         for examples in (list(group) for _, group in stacks):
             samples: Iterator[tuple[int, Sample]] = iter(())
             last = None
@@ -55,5 +55,5 @@ class Labels:
                     f"gives {count:,} answers. Say what that output means with --task."
                 )
             yield from (
-                Row(*each, example.size) for each in zip(truths, before, after, strict=True)
+                Row(*fields, example.size) for fields in zip(truths, before, after, strict=True)
             )

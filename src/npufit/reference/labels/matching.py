@@ -23,7 +23,7 @@ class Label(NamedTuple):
 def match(
     path: Path, labels: Sequence[Label], examples: Sequence[Example], notices: list[str]
 ) -> Matched:
-    files = {each: str(each.file.absolute()) for each in examples if each.file}
+    files = {example: str(example.file.absolute()) for example in examples if example.file}
     truths: dict[str, Any] = {}
     for name, truth in labels:
         if name and files and truths.setdefault(name, truth) != truth:
@@ -31,9 +31,9 @@ def match(
     names = _by_name(path, files.values(), truths)
     if not names:
         return _in_order(path, labels, examples, notices)
-    matched = {each: [truths[names[file]]] for each, file in files.items() if file in names}
+    matched = {example: [truths[names[file]]] for example, file in files.items() if file in names}
     notices.append(f"{len(matched):,} samples were matched with {path} by file name")
-    if skipped := [each for each in examples if each not in matched]:
+    if skipped := [example for example in examples if example not in matched]:
         first = skipped[0].file.name if skipped[0].file else "a row of a stacked array"
         notices.append(
             f"samples without a label were skipped: {len(skipped):,}, of which the first is {first}"
@@ -49,16 +49,16 @@ def match(
 
 def _by_name(path: Path, files: Iterable[str], names: Iterable[str]) -> dict[str, str]:
     """The name for each file. Those that share more folders, or the suffix, pair up first."""
-    sides = [{each: (parts_of(each), stem_of(each)) for each in side} for side in (files, names)]
+    sides = [{name: (parts_of(name), stem_of(name)) for name in side} for side in (files, names)]
     deepest = max((len(parts) for parts, _ in sides[1].values()), default=0)
     pairs = {}
     for depth, suffix in product(range(deepest, 0, -1), (True, False)):
         groups: dict[tuple[str, ...], tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
         for place, side in enumerate(sides):
-            for each, (parts, stem) in side.items():
+            for name, (parts, stem) in side.items():
                 if len(parts) >= depth:
                     key = (*parts[-depth:-1], parts[-1] if suffix else stem)
-                    groups[key][place].append(each)
+                    groups[key][place].append(name)
         for own, theirs in filter(all, groups.values()):
             if len(own) > 1 or len(theirs) > 1:
                 rivals = " and ".join((own if len(own) > 1 else theirs)[:2])
@@ -73,7 +73,7 @@ def _by_name(path: Path, files: Iterable[str], names: Iterable[str]) -> dict[str
 
 def row_counts(examples: Sequence[Example]) -> tuple[int, int]:
     """How many labels in a row fit: one for each sample, or for each row of their batches."""
-    return len(examples), sum(each.batch for each in examples)
+    return len(examples), sum(example.batch for example in examples)
 
 
 def _in_order(
@@ -93,5 +93,5 @@ def _in_order(
             "Give one label for each, in the same order."
         )
     notices.append(f"{len(labels):,} stacked samples were matched with {path} in order")
-    truths, whole = (each.truth for each in labels), len(labels) == len(examples)
-    return {each: list(islice(truths, 1 if whole else each.batch)) for each in examples}
+    truths, whole = (label.truth for label in labels), len(labels) == len(examples)
+    return {example: list(islice(truths, 1 if whole else example.batch)) for example in examples}

@@ -78,15 +78,15 @@ class _Reader:
 
     def _folder(self) -> tuple[Matched, Metric]:
         """The model's task decides, as one folder can hold pictures and text files."""
-        path, tasks = self.path, {each.task for each in self.meanings.values()}
-        texts = [each for each in files_in(path, [".txt"]) if each.name != CLASS_LIST]
-        own = [each for each in files_in(path, (*ARRAYS, *PICTURES)) if each.parent != path]
+        path, tasks = self.path, {meaning.task for meaning in self.meanings.values()}
+        texts = [file for file in files_in(path, [".txt"]) if file.name != CLASS_LIST]
+        own = [file for file in files_in(path, (*ARRAYS, *PICTURES)) if file.parent != path]
         masks = files_in(path, MASKS)
         forms: dict[Task, list[Path]] = {"classes": own, "detections": texts, "mask": masks}
         present = [task for task, files in forms.items() if files]
         if not present:
             raise NpufitError(f"--labels: {path} holds no labels. {_FORMATS}")
-        task = next((each for each in present if each in tasks), None)
+        task = next((kind for kind in present if kind in tasks), None)
         if task is None and "detections" in tasks:
             raise NpufitError(
                 f"--labels: {path} holds no text files, and the model finds boxes. Give the folder "
@@ -102,8 +102,8 @@ class _Reader:
         if task == "detections":
             return self._boxes(self._output("boxes", task), read_yolo(texts), ())
         output = self._output("masks", task)
-        matched = self._match([Label(str(each), each) for each in masks], self._examples())
-        if any(each.file and each.file.samefile(mask[0]) for each, mask in matched.items()):
+        matched = self._match([Label(str(mask), mask) for mask in masks], self._examples())
+        if any(e.file and e.file.samefile(mask[0]) for e, mask in matched.items()):
             raise NpufitError(
                 f"the masks in {path} would be their own samples. Give --inputs the pictures that "
                 "they label, in another folder."
@@ -111,9 +111,9 @@ class _Reader:
         return matched, MeanOverlap(output, self.meanings, self.notices, _truths(matched))
 
     def _output(self, held: str, *tasks: Task) -> str:
-        fitting = [name for name, each in self.meanings.items() if each.task in tasks]
+        fitting = [name for name, meaning in self.meanings.items() if meaning.task in tasks]
         if not fitting:
-            seen = ", ".join(f"{name!r} as {each.task}" for name, each in self.meanings.items())
+            seen = ", ".join(f"{name!r} as {m.task}" for name, m in self.meanings.items())
             raise NpufitError(
                 f"--labels holds {held}, and npufit reads the model's outputs otherwise: {seen}. "
                 f"Give --task OUTPUT={tasks[0]}, or labels for the model's own task."
@@ -151,23 +151,23 @@ class _Reader:
         matched, common = self._match(labels, examples), (output, self.meanings, self.notices)
         if self.meanings[output].task == "sequence":
             return matched, CharacterErrors(*common, [*_truths(matched)], self.alphabet)
-        return matched, Top1(*common, [each.truth for each in labels], self.path.parent)
+        return matched, Top1(*common, [label.truth for label in labels], self.path.parent)
 
     def _class_folders(self, output: str, files: Sequence[Path]) -> tuple[Matched, Metric]:
         path = self.path
         # An empty folder is a class too, and moves the numbers of those after it.
-        names = [e.name for e in path.iterdir() if e.is_dir() and is_visible(e.relative_to(path))]
+        names = [f.name for f in path.iterdir() if f.is_dir() and is_visible(f.relative_to(path))]
         metric = Top1(output, self.meanings, self.notices, names, path)
-        arrays, pictures = ([e for e in files if e.suffix.lower() in s] for s in (ARRAYS, PICTURES))
+        arrays, pictures = ([f for f in files if f.suffix.lower() in s] for s in (ARRAYS, PICTURES))
         files = max(arrays, pictures, key=len)
         classes = {file: file.relative_to(path).parts[0] for file in files}
-        given = {each.resolve() for each in sample_files(self.inputs)}
+        given = {file.resolve() for file in sample_files(self.inputs)}
         if self.inputs is not None and self.camera is None and files is pictures:
             # The user has made arrays of these pictures.
             labels = [Label(str(file), name) for file, name in classes.items()]
             return self._match(labels, self._examples()), metric
         # Other files may share a name with these by chance, as 001.jpg does.
-        files = [each for each in files if each.resolve() in given] or files
+        files = [file for file in files if file.resolve() in given] or files
         matched = {
             example: [classes[file]]
             for file in files

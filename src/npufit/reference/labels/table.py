@@ -22,7 +22,7 @@ Lines = dict[int, list[str]]
 
 def read_table(path: Path, examples: Sequence[Example]) -> list[Label]:
     """Each label is the text of its cell."""
-    stems = {stem_of(each.file) for each in examples if each.file}
+    stems = {stem_of(example.file) for example in examples if example.file}
     rows = _rows(path, stems, row_counts(examples))
     names = _name_column(rows, stems) if len(rows[0]) > 1 else None
     others = [place for place in range(len(rows[0])) if place != names]
@@ -107,7 +107,7 @@ def _first_row(rows: Sequence[list[str]], stems: set[str], counts: Sequence[int]
 
 
 def _split(path: Path, text: str, delimiters: str) -> Lines:
-    tables = [_lines(text, each) for each in delimiters]
+    tables = [_lines(text, delimiter) for delimiter in delimiters]
     for lines in tables:
         if len(widths := set(map(len, lines.values()))) == 1 and widths != {1}:
             return lines

@@ -47,17 +47,17 @@ class CharacterErrors(Metric):
 
     def _spelt(self, numbers: Iterable[int]) -> str:
         if not self._alphabet:
-            return "".join(chr(_FIRST_CHARACTER + each % _CHARACTERS) for each in numbers)
-        return _normal("".join(self._alphabet.get(each, _UNKNOWN) for each in numbers))
+            return "".join(chr(_FIRST_CHARACTER + number % _CHARACTERS) for number in numbers)
+        return _normal("".join(self._alphabet.get(number, _UNKNOWN) for number in numbers))
 
     def answers(self, outputs: Sample) -> list[str]:
         return [self._spelt(row) for row in tokens(self.meaning, outputs[self.output])] or [""]
 
     def score(self, rows: Iterable[Row]) -> TaskMetric:
         texts, before, after, _ = zip(*rows, strict=True)
-        truths = [_normal(e) if self._alphabet else self._spelt(map(int, e.split())) for e in texts]
+        truths = [_normal(t) if self._alphabet else self._spelt(map(int, t.split())) for t in texts]
         # Insertions can take the rate past 1.
-        first, second = (min(float(self._jiwer.cer(truths, [*e])), 1.0) for e in (before, after))
+        first, second = (min(float(self._jiwer.cer(truths, [*p])), 1.0) for p in (before, after))
         return TaskMetric(self.output, "character error rate", first, second, len(truths))
 
 

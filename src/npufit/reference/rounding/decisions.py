@@ -33,8 +33,8 @@ def decides(node: ir.Node) -> bool:
 
 
 def deciding_inputs(node: ir.Node, tensors: Tensors) -> list[ir.Value]:
-    values = [each for each in given(node.inputs) if not is_constant(each)]
-    return [each for each in values if tensors[each].dtype.kind == "f" and tensors[each].size]
+    values = [value for value in given(node.inputs) if not is_constant(value)]
+    return [value for value in values if tensors[value].dtype.kind == "f" and tensors[value].size]
 
 
 def in_doubt(node: ir.Node, array: Array) -> bool:
@@ -65,7 +65,7 @@ class Uncertainty:
     @classmethod
     def between(cls, exact: Array, rounded: Array, precision: str) -> "Uncertainty":
         finite = np.isfinite(exact) & np.isfinite(rounded)
-        exact, rounded = (np.where(finite, each, 0).astype(np.float64) for each in (exact, rounded))
+        exact, rounded = (np.where(finite, a, 0).astype(np.float64) for a in (exact, rounded))
         size, error = np.zeros(exact.shape), np.abs(rounded - exact)
         for group in groups_of(exact[None]):
             members = group.members[0]
@@ -115,7 +115,7 @@ def _among_equals(
     So a near value may become equal, and only then may an equal one cease to be.
     """
     ((value, before),) = evaluate(node, tensors).items()
-    left, right = (tensors[each] for each in given(node.inputs))
+    left, right = (tensors[tensor] for tensor in given(node.inputs))
     with np.errstate(invalid="ignore"):
         apart = np.abs(left - right)
     near = (apart > 0) & (apart <= np.abs(np.subtract(*moves.values())))

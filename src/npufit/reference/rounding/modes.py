@@ -102,7 +102,7 @@ def _in_blocks(function: Callable[..., Array], array: Array, *by_row: Array) -> 
     result, rows = np.empty_like(array), max(_BLOCK * len(array) // array.size, 1)
     for start in range(0, len(array), rows):
         block = slice(start, start + rows)
-        result[block] = function(array[block], *(each[block] for each in by_row))
+        result[block] = function(array[block], *(column[block] for column in by_row))
     return result
 
 
@@ -122,7 +122,7 @@ class Int8Rounding(RoundingMode):
         transposed = node.op_type == "Gemm" and not attribute(node, "transB", 0)
         last = transposed or node.op_type == "MatMul"
         channels = array.ndim - 1 if last else int(node.op_type == "ConvTranspose")
-        axes = tuple(each for each in range(array.ndim) if each != channels or not self.per_channel)
+        axes = tuple(o for o in range(array.ndim) if o != channels or not self.per_channel)
         step = np.abs(array).max(axes, keepdims=True) / 127
         # A slightly other step lets each way round to other places.
         step = np.where(step > 0, step, 1) * (1 + 0.03 * self.symmetric + 0.05 * self.cuts)
@@ -144,12 +144,12 @@ class Int8Rounding(RoundingMode):
 
     def _range(self, ends: Sequence[tuple[float, float]], size: int) -> tuple[float, float]:
         skipped = min(1 + int(_CUT_OFF * size * len(ends)), len(ends) // 2) if self.cuts else 0
-        lows, highs = (sorted(each) for each in zip(*ends, strict=True))
+        lows, highs = (sorted(pair) for pair in zip(*ends, strict=True))
         return min(lows[skipped], 0), max(highs[-1 - skipped], 0)
 
     def _rounds(self, value: ir.Value) -> bool:
         node, reader = value.producer(), sole_consumer(value)
-        if node is None or any(each.op_type in PRODUCTS for each in value.consumers()):
+        if node is None or any(user.op_type in PRODUCTS for user in value.consumers()):
             return True
         if node.op_type == "Concat":
             return self.every_node
@@ -166,8 +166,8 @@ def on_grid(array: Array, low: float, high: float, step: float) -> Array:
 
 def _only_output(value: ir.Value) -> bool:
     return all(
-        each.op_type in _MOVES and all(map(_only_output, each.outputs))
-        for each in value.consumers()
+        node.op_type in _MOVES and all(map(_only_output, node.outputs))
+        for node in value.consumers()
     )
 
 

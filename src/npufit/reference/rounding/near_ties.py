@@ -35,8 +35,8 @@ def tail_of(nodes: Sequence[ir.Node]) -> list[ir.Node]:
     reached: set[ir.Value] = set()
     tail = []
     for node in nodes:
-        types = [each.dtype for each in given(node.inputs) if not is_constant(each)]
-        floats = any(each is None or each.is_floating_point() for each in types)
+        types = [value.dtype for value in given(node.inputs) if not is_constant(value)]
+        floats = any(dtype is None or dtype.is_floating_point() for dtype in types)
         if (decides(node) and floats) or reached.intersection(reads(node)):
             reached.update(node.outputs)
             tail.append(node)
@@ -53,13 +53,13 @@ def tie_tolerance(
 ) -> TieTolerance:
     """`exact` and `rounded` hold what the nodes of `tail` read."""
     made = {value for node in tail for value in node.outputs}
-    outputs = [each for each in graph.outputs if each in made]
+    outputs = [value for value in graph.outputs if value in made]
     random = np.random.default_rng(0)
     doubts = {
         node: {
-            each: Uncertainty.between(exact[each], rounded[each], precision)
-            for each in deciding_inputs(node, exact)
-            if in_doubt(node, exact[each])
+            value: Uncertainty.between(exact[value], rounded[value], precision)
+            for value in deciding_inputs(node, exact)
+            if in_doubt(node, exact[value])
         }
         for node in tail
         if decides(node) and not chooses_a_floor(node)
@@ -72,7 +72,7 @@ def tie_tolerance(
                 tensors |= step(node, tensors)
         except NpufitError:  # no later node takes what this try has chosen
             return None
-        return {name_of(each): tensors[each] for each in outputs}
+        return {name_of(value): tensors[value] for value in outputs}
 
     def at_random(node: ir.Node, tensors: Tensors) -> Tensors:
         moves = {v: doubt.draw(tensors[v], random) for v, doubt in doubts.get(node, {}).items()}
@@ -82,14 +82,14 @@ def tie_tolerance(
             else evaluate(node, tensors)
         )
 
-    wanted = {name_of(each): exact[each] for each in outputs}
+    wanted = {name_of(value): exact[value] for value in outputs}
     selections, taken = [], set[str]()
     for node in reversed(doubts):
         if selection := _selection(node, wanted, taken, exact, evaluate, through):
             selections.append(selection)
             taken.update(selection.axes)
     heavy = any(node.op_type in PRODUCTS for node in tail)
-    seen = {name: [] if name in taken else [each, each] for name, each in wanted.items()}
+    seen = {name: [] if name in taken else [values, values] for name, values in wanted.items()}
     for _ in range(_TRIES_THROUGH_LAYERS if heavy else _TRIES):
         for name, array in (through(at_random) or {}).items():
             if name in taken:

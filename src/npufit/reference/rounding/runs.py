@@ -48,9 +48,9 @@ class MeasuredFloor:
         known: Mapping[int, Sample] | None = None,
         underflow: bool = True,
     ) -> None:
-        by_name = {name_of(each): each for each in model.graph.outputs}
+        by_name = {name_of(value): value for value in model.graph.outputs}
         self._state = {
-            e: by_name[state[name_of(e)]] for e in model.graph.inputs if state and e.name in state
+            v: by_name[state[name_of(v)]] for v in model.graph.inputs if state and v.name in state
         }
         self._shown = [by_name[name] for name in shown_outputs(by_name, [*(state or {}).values()])]
         # int8 needs the ranges of a run, and in fp32 the order of a sum is part of the floor.
@@ -81,7 +81,7 @@ class MeasuredFloor:
     def ties(self, sample: int) -> TieTolerance:
         if sample not in self._ties and self._tail:
             self._say("looking for near-ties in the original")
-            needed = {each for node in self._tail for each in reads(node) if not is_constant(each)}
+            needed = {v for node in self._tail for v in reads(node) if not is_constant(v)}
             try:
                 exact = self._run(sample, {*needed, *self._graph.outputs})
                 rounded = self._rounded(sample, needed, 0)
@@ -106,16 +106,16 @@ class MeasuredFloor:
             self._say(f"measuring what {self.precision} rounding does to the original")
             rounded = self._rounded(sample, set(self._graph.outputs), draw)
             exact = dict(self._exact(sample))
-            for each in self._shown:
-                if scales := output_scales(each):
-                    exact[each], rounded[each] = (
-                        e[each] * np.float32(scales[0]) for e in (exact, rounded)
+            for value in self._shown:
+                if scales := output_scales(value):
+                    exact[value], rounded[value] = (
+                        run[value] * np.float32(scales[0]) for run in (exact, rounded)
                     )
             with np.errstate(invalid="ignore", over="ignore"):
                 self._noises[draw, sample] = {
-                    name_of(each): np.nan_to_num(rounded[each] - exact[each], posinf=0, neginf=0)
-                    for each in self._shown
-                    if _is_float(exact[each]) and rounded[each].shape == exact[each].shape
+                    name_of(value): np.nan_to_num(rounded[value] - exact[value], posinf=0, neginf=0)
+                    for value in self._shown
+                    if _is_float(exact[value]) and rounded[value].shape == exact[value].shape
                 }
         return self._noises[draw, sample]
 
@@ -127,10 +127,10 @@ class MeasuredFloor:
             return array
 
         if sample not in self._exacts:
-            kept = {each for node in self._nodes if decides(node) for each in decided(node)}
+            kept = {value for node in self._nodes if decides(node) for value in decided(node)}
             outputs, known = self._graph.outputs, self._known.get(sample, {})
-            if not kept and all(each.name in known for each in outputs):
-                return {each: known[name_of(each)] for each in outputs}
+            if not kept and all(value.name in known for value in outputs):
+                return {value: known[name_of(value)] for value in outputs}
             kept.update(outputs)
             self._exacts[sample] = self._run(
                 sample, kept, note if self._traits.is_integer else None
@@ -138,19 +138,19 @@ class MeasuredFloor:
         return self._exacts[sample]
 
     def _rounded(self, sample: int, kept: set[ir.Value], draw: int) -> Tensors:
-        for each in range(len(self._samples)) if self._traits.is_integer else ():
-            self._exact(each)
+        for index in range(len(self._samples)) if self._traits.is_integer else ():
+            self._exact(index)
         mode = self._modes[draw]
         if not self._state:
             return self._run(sample, kept, mode.result, mode)
-        start = max(each for each in self._starts if each <= sample)
+        start = max(first for first in self._starts if first <= sample)
         last, state = self._carried.get(draw, (-1, {}))
         if not start <= last < sample:
             last, state = start - 1, {}
         for step in range(last + 1, sample + 1):
             made = self._run(step, {*kept, *self._state.values()}, mode.result, mode, state)
             # A merged decoder gives an empty tensor for a cache that stays as it is.
-            state = state | {v: made[each] for v, each in self._state.items() if made[each].size}
+            state = state | {v: made[value] for v, value in self._state.items() if made[value].size}
         self._carried[draw] = sample, state
         return made
 
@@ -169,17 +169,17 @@ class MeasuredFloor:
         tensors = passed(feed(self._graph, self._samples[sample]) | (state or {}))
         spent = last_reads(self._nodes, kept)
         for node in self._nodes:
-            operands = {each: tensors[each] for each in reads(node) if each in tensors}
+            operands = {tensor: tensors[tensor] for tensor in reads(node) if tensor in tensors}
             made = self._stepper.evaluate(node, operands | self._weights_of(node, mode))
             if mode and decides(node) and deciding_inputs(node, operands):
-                made |= {each: exact[each] for each in decided(node)}
+                made |= {tensor: exact[tensor] for tensor in decided(node)}
             tensors |= passed(made)
             for value in spent.get(node, ()):
                 tensors.pop(value, None)
         constants = {
-            each: each.const_value.numpy() for each in kept if each.const_value is not None
+            tensor: tensor.const_value.numpy() for tensor in kept if tensor.const_value is not None
         }
-        return constants | {each: tensors[each] for each in kept if each in tensors}
+        return constants | {tensor: tensors[tensor] for tensor in kept if tensor in tensors}
 
     def _weights_of(self, node: ir.Node, mode: RoundingMode | None) -> Tensors:
         """Those of one mode are kept, for its next sample."""
@@ -191,4 +191,4 @@ class MeasuredFloor:
         for value in reads(node):
             if (node, value) not in known and _is_float(array := constant(value)):
                 known[node, value] = mode.weight(node, value, array)
-        return {each: known[node, each] for each in reads(node) if (node, each) in known}
+        return {tensor: known[node, tensor] for tensor in reads(node) if (node, tensor) in known}

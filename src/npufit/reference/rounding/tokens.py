@@ -22,22 +22,22 @@ class CallFloor:
 
     def noise(self, draw: int, sample: int) -> Sample | None:
         noises = [self.tokens.noise(draw, token) for token in self.calls[sample]]
-        return None if None in noises else joined(self.cache, [each or {} for each in noises])
+        return None if None in noises else joined(self.cache, [noise or {} for noise in noises])
 
     def ties(self, sample: int) -> TieTolerance:
         tokens = self.calls[sample]
         all_ties = [self.tokens.ties(token) for token in tokens]
-        if any(each.selections for each in all_ties):  # the rows of several tokens do not join
+        if any(ties.selections for ties in all_ties):  # the rows of several tokens do not join
             return TieTolerance() if all_ties[1:] else all_ties[0]
         ends = [
             joined(
                 self.cache,
                 [
-                    self.exact[token] | {name: seen[end] for name, seen in each.seen.items()}
-                    for token, each in zip(tokens, all_ties, strict=True)
+                    self.exact[token] | {name: seen[end] for name, seen in ties.seen.items()}
+                    for token, ties in zip(tokens, all_ties, strict=True)
                 ],
             )
             for end in (0, 1)
         ]
-        names = {name for each in all_ties for name in each.seen} & ends[0].keys()
-        return TieTolerance({name: [each[name] for each in ends] for name in names})
+        names = {name for ties in all_ties for name in ties.seen} & ends[0].keys()
+        return TieTolerance({name: [end[name] for end in ends] for name in names})

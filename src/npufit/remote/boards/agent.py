@@ -56,7 +56,7 @@ def _run(folder: Path, streams: list[list[Sample]], core_mask: str | None) -> di
 def _dump(folder: Path, sample: Sample, core_mask: str | None) -> dict[str, Any]:
     with LoadedModel(folder, simulate, core_mask, None) as model:
         dump = record_bundle(folder, model, sample)
-    return {"records": [vars(each) for each in dump.records], "precision": dump.precision}
+    return {"records": [vars(record) for record in dump.records], "precision": dump.precision}
 
 
 def _time(folder: Path, sample: Sample, threads: int | None, seconds: float) -> dict[str, Any]:

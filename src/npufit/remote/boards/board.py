@@ -87,9 +87,9 @@ class Board:
         """What a board needs of the bundle, in place of the last one."""
         files = [
             folder / MANIFEST,
-            *(manifest.checked_file(folder, e) for e in manifest.board_files),
+            *(manifest.checked_file(folder, n) for n in manifest.board_files),
         ]
-        size = sum(each.stat().st_size for each in files)
+        size = sum(path.stat().st_size for path in files)
         if size > self._free:
             raise self._link.full(
                 f"the bundle takes {size / 1e6:.1f} MB, and {self._free / 1e6:.1f} MB are free"

@@ -135,7 +135,7 @@ class _Ssh(Link):
         self._socket = scratch / "ssh"
         if re.fullmatch(rf"[\w/.-]{{1,{_LONGEST_SOCKET_PATH}}}", str(self._socket), re.ASCII):
             options += ["ControlMaster=auto", f"ControlPath={self._socket}", "ControlPersist=300"]
-        self._ssh = ["ssh", "-T", *(word for each in options for word in ("-o", each))]
+        self._ssh = ["ssh", "-T", *(word for option in options for word in ("-o", option))]
 
     def _words(self, command: str) -> list[str]:
         return [*self._ssh, *self._place, command]

@@ -39,7 +39,7 @@ def with_first_fault(
         require_dump_folder(place, [folder])
         progress.step(f"fetching the layers from {board.address}")
         answer = board.ask("dump", sample=sample, core_mask=core_mask)
-        records = [Recorded(**each) for each in answer["records"]]
+        records = [Recorded(**fields) for fields in answer["records"]]
         save_dump(
             place, Dump([*_as_reals(records, folder, manifest)], answer["precision"]), "board"
         )
@@ -56,11 +56,11 @@ def _noted(result: VerifyResult, *notices: str) -> VerifyResult:
 def _as_reals(records: Sequence[Recorded], folder: Path, manifest: Manifest) -> Iterator[Recorded]:
     """With the build's own scales, a layer that is only too large or too small shows too."""
     scales: dict[str, Quantization] = {}
-    if any(each.array.dtype.kind == "i" for each in records):
+    if any(r.array.dtype.kind == "i" for r in records):
         for part in manifest.parts:
             with suppress(NpufitError):  # without the toolkit, `diff` fits a scale
                 own = get_backend(part.engine).scales(folder, manifest, part)
-                scales |= {loose(name): each for name, each in own.items()}
+                scales |= {loose(name): scale for name, scale in own.items()}
     for record in records:
         known = scales.get(loose(next(iter(record.tensors), record.label)))
         fits = known and known.dtype == record.array.dtype.name
@@ -69,19 +69,19 @@ def _as_reals(records: Sequence[Recorded], folder: Path, manifest: Manifest) -> 
 
 def _located(result: VerifyResult, folder: Path, manifest: Manifest, place: Path) -> VerifyResult:
     original, name = original_of(folder), manifest.source["file"]
-    constants = {each.input: each.array() for each in manifest.constants}
-    if original is None or any(each is None for each in constants.values()):
+    constants = {constant.input: constant.array() for constant in manifest.constants}
+    if original is None or any(constant is None for constant in constants.values()):
         return _noted(
             result,
             f"the board's layers are in {place}. To name the first wrong one, run `npufit diff "
             f"{name} {place}`, or keep that model beside the bundle",
         )
     dump, outputs = read_dump(place), [spec.name for spec in manifest.outputs]
-    dumped = {each.label: each.array for each in dump.records}
+    dumped = {record.label: record.array for record in dump.records}
     options = Options().updated(
         compiler=False,
         inputs={spec.name: dumped[spec.name] for spec in manifest.inputs if spec.name in dumped},
-        constants={name: each for name, each in constants.items() if each is not None},
+        constants={name: constant for name, constant in constants.items() if constant is not None},
         outputs=outputs,
     )
     job = Job(original, "cpu", options)

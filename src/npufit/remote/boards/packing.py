@@ -19,7 +19,7 @@ _MAIN = "from npufit.cli.on_board import main\n\nraise SystemExit(main())\n"
 
 
 def runtime_files() -> list[Path]:
-    found, waiting = set[Path](), [e for root in _ROOTS for e in _PACKAGE.glob(root) if e.is_file()]
+    found, waiting = set[Path](), [p for root in _ROOTS for p in _PACKAGE.glob(root) if p.is_file()]
     while waiting:
         if (file := waiting.pop()) not in found:
             found.add(file)
@@ -31,7 +31,7 @@ def _imported_by(file: Path) -> Iterator[Path]:
     names = [".".join(file.parent.relative_to(_PACKAGE.parent).parts)]
     for node in ast.parse(file.read_bytes()).body:
         if isinstance(node, ast.ImportFrom):
-            names += [f"{node.module}.{each.name}" for each in node.names]
+            names += [f"{node.module}.{name.name}" for name in node.names]
     for parts in (name.split(".") for name in names if name.partition(".")[0] == _PACKAGE.name):
         for path in (_PACKAGE.joinpath(*parts[1:end]) for end in range(1, len(parts) + 1)):
             yield from filter(Path.is_file, (path / "__init__.py", path.with_suffix(".py")))
@@ -42,6 +42,6 @@ def write_runtime(output: Path) -> None:
         file.write(b"#!/usr/bin/env python3\n")
         with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
             archive.writestr("__main__.py", _MAIN)
-            for each in runtime_files():
-                archive.writestr(each.relative_to(_PACKAGE.parent).as_posix(), each.read_bytes())
+            for path in runtime_files():
+                archive.writestr(path.relative_to(_PACKAGE.parent).as_posix(), path.read_bytes())
     output.chmod(output.stat().st_mode | 0o111)

@@ -25,11 +25,11 @@ def folder_names(paths: Sequence[Path]) -> list[str]:
     """One for each, in letters that are safe in a path and in a link."""
     names: list[str] = []
     for path in paths:
-        alike = sum(each.stem == path.stem for each in paths) > 1
+        alike = sum(other.stem == path.stem for other in paths) > 1
         plain = re.sub(r"[^\w.-]+", "_", f"{path.parent.name}-" * alike + path.stem).lstrip(".")
-        taken = {"", PAGE, _TABLE, *(each.casefold() for each in names)}
+        taken = {"", PAGE, _TABLE, *(name.casefold() for name in names)}
         options = (plain, *(f"{plain}-{number}" for number in range(2, len(paths) + 3)))
-        names.append(next(each for each in options if each.casefold() not in taken))
+        names.append(next(option for option in options if option.casefold() not in taken))
     return names
 
 
@@ -86,4 +86,4 @@ class SweepFolder:
 
     def _seal(self, row: SweepRow) -> str:
         made = self.path / str(row.bundle or row.report)
-        return sha256(*sorted(each for each in made.rglob("*") if each.is_file()) or [made])
+        return sha256(*sorted(path for path in made.rglob("*") if path.is_file()) or [made])

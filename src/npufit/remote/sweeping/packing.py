@@ -20,7 +20,7 @@ def model_files(model: Path) -> list[Path]:
     kind, path = kind_of(model)
     if kind == "onnx":
         return [*map(absolute, load_model(path).files)]
-    return sorted(each for each in path.rglob("*") if each.is_file()) or [path]
+    return sorted(file for file in path.rglob("*") if file.is_file()) or [path]
 
 
 def profile_files(profile: Path) -> Iterator[Path]:
@@ -39,5 +39,5 @@ def content_of(file: Path, inputs: str | None) -> bytes:
     """A list of samples may hold absolute paths, which would lead nowhere on a worker."""
     if str(file) != inputs or not is_dataset(file):
         return file.read_bytes()
-    rows = ((os.path.relpath(each, file.parent) for each in row) for row in read_dataset(file))
+    rows = ((os.path.relpath(path, file.parent) for path in row) for row in read_dataset(file))
     return "\n".join(map(" ".join, rows)).encode()

@@ -43,10 +43,10 @@ def assign(
         for name in origins(node):
             by_origin.setdefault(name, []).append(node)
     known = sorted(
-        (each for each in unsupported if each.nodes), key=lambda e: e.verdict == "refused"
+        (f for f in unsupported if f.nodes), key=lambda found: found.verdict == "refused"
     )
-    reasons = {node: each for each in known for node in by_origin.get(each.nodes[0], ())}
-    refused = {node: each.message for node, each in reasons.items() if each.verdict == "refused"}
+    reasons = {node: found for found in known for node in by_origin.get(found.nodes[0], ())}
+    refused = {node: found.message for node, found in reasons.items() if found.verdict == "refused"}
     refused |= {node: inexact[name_of(node)] for node in nodes if name_of(node) in inexact}
     if default_device == NPU:
         loose = dict.fromkeys(filter(_has_loose_size, nodes), "a size here depends on the data")
@@ -56,7 +56,7 @@ def assign(
     findings: list[Finding] = []
     groups = _groups(
         nodes,
-        [[n for name in each for n in by_origin.get(name, ())] for each in constraints.groups],
+        [[n for name in names for n in by_origin.get(name, ())] for names in constraints.groups],
     )
     for group in groups:
         unfit = {n: reasons[n].message for n in group if n in reasons} | {
@@ -73,18 +73,18 @@ def assign(
                 None if constraints.default_device == NPU else default_device
             )  # a CPU layer may save a part
         fixed |= dict.fromkeys(group, device) if device else {}
-    named = {name for each in findings for name in each.nodes}
+    named = {name for found in findings for name in found.nodes}
     for node, reason in refused.items():
         if fixed[node] == CPU and not {*named, *constraints.elsewhere} & {*origins(node)}:
             message = f"{reason}; so it runs in a CPU part"
             findings.append(Finding(OWN_PART, "cpu", origins(node), message, None, node.op_type))
-    edges = [e for e in (*graph.inputs, *graph.outputs) if e.name not in constraints.resident]
+    edges = [v for v in (*graph.inputs, *graph.outputs) if v.name not in constraints.resident]
     devices = _cheapest(edges, nodes, fixed, groups, slow, cost) if default_device == NPU else fixed
     return Placement({name_of(node): devices.get(node, default_device) for node in nodes}, findings)
 
 
 def _has_loose_size(node: ir.Node) -> bool:
-    return any(static_shape(each) is None for each in (*reads(node), *given(node.outputs)))
+    return any(static_shape(value) is None for value in (*reads(node), *given(node.outputs)))
 
 
 def _groups(nodes: Sequence[ir.Node], tied: Sequence[Sequence[ir.Node]]) -> list[list[ir.Node]]:
@@ -107,11 +107,11 @@ def _settle(
         for name in origins(n)
         if name in constraints.devices
     }
-    devices = {each.device for each in wished.values()}
+    devices = {device.device for device in wished.values()}
     wanted = min(devices - {CPU}, default=CPU if devices else constraints.default_device)
     forcing: ir.Node | None = None
     if len(devices) > 1:
-        forcing = next(node for node, each in wished.items() if each.device != wanted)
+        forcing = next(node for node, device in wished.items() if device.device != wanted)
         reason = f"it is put on {wished[forcing].device} by {wished[forcing].source}"
     elif wanted in constraints.absent:
         source = next(iter(wished.values())).source
@@ -127,7 +127,7 @@ def _settle(
         return (wanted if wished else None), None
     if not wished and len(group) == 1:
         return CPU, None
-    by = next((f" by {each.source}" for each in wished.values() if each.device == wanted), "")
+    by = next((f" by {device.source}" for device in wished.values() if device.device == wanted), "")
     who = "it is" if len(group) == 1 else f"its colocation group of {len(group)} is"
     message = f"{reason}; so {who} on the CPU, not on {wanted} as requested{by}"
     fix = _ACCEPT if len(group) == 1 else "take it out of the group"
@@ -167,7 +167,7 @@ def _cut(
     """
     flows = networkx.DiGraph()
     flows.add_nodes_from([NPU, CPU])
-    users: dict[ir.Value, list[object]] = {each: [CPU] for each in edges}
+    users: dict[ir.Value, list[object]] = {edge: [CPU] for edge in edges}
     for node in nodes:
         if node in fixed:
             flows.add_edge(*((NPU, node) if fixed[node] == NPU else (node, CPU)))
@@ -188,6 +188,4 @@ def _cut(
         flows.add_edges_from(
             edge for end in ends for edge in ((end, (value, "in")), ((value, "out"), end))
         )
-    return {
-        each for each in networkx.minimum_cut(flows, NPU, CPU)[1][0] if isinstance(each, ir.Node)
-    }
+    return {v for v in networkx.minimum_cut(flows, NPU, CPU)[1][0] if isinstance(v, ir.Node)}

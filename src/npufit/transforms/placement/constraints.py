@@ -46,14 +46,14 @@ class Constraints:
     @property
     def elsewhere(self) -> frozenset[str]:
         return frozenset(
-            name for name, each in self.devices.items() if each.device != self.default_device
+            name for name, device in self.devices.items() if device.device != self.default_device
         )
 
 
 class ConstraintReader:
     def __init__(self, graph: ir.Graph, target: str, default_device: str) -> None:
         # The nodes inside an If or a Loop outlive it, where it is folded or unrolled.
-        nodes = [each for node in live_nodes(graph) for each in (node, *inner_nodes(node))]
+        nodes = [inner for node in live_nodes(graph) for inner in (node, *inner_nodes(node))]
         self._nodes = [Node(origins(node)[0], node.op_type) for node in nodes]
         self._inner = {origins(node)[0]: origins(*inner_nodes(node)) for node in nodes}
         self._default_device = default_device
@@ -62,7 +62,7 @@ class ConstraintReader:
 
     def devices(self, place: Place | None, pins: Mapping[str, str]) -> dict[str, Constraint]:
         own = self._own_devices(place, pins)
-        return {inner: each for name, each in own.items() for inner in self._inner[name]} | own
+        return {inner: device for name, device in own.items() for inner in self._inner[name]} | own
 
     def _own_devices(self, place: Place | None, pins: Mapping[str, str]) -> dict[str, Constraint]:
         """A rule outranks a pin. Among rules, the more particular one wins."""
@@ -89,13 +89,13 @@ class ConstraintReader:
     def groups(
         self, colocate: Iterable[Sequence[str]], own: Iterable[Sequence[str]]
     ) -> list[list[str]]:
-        groups = [list(each) for each in own]
+        groups = [list(group) for group in own]
         given = [colocate] if isinstance(colocate, str) else list(colocate)
         # A plain list of names is one group.
-        plain = given and all(isinstance(each, str) and "," not in each for each in given)
+        plain = given and all(isinstance(name, str) and "," not in name for name in given)
         for patterns in [[*map(str, given)]] if plain else given:
             listed = patterns.split(",") if isinstance(patterns, str) else patterns
-            groups.append([name for each in listed for name in self._matches(each, "--colocate")])
+            groups.append([name for p in listed for name in self._matches(p, "--colocate")])
         return groups
 
     def _rank(self, pattern: str) -> tuple[int, int]:
@@ -133,11 +133,11 @@ def _rules(place: str | Sequence[str] | Mapping[str, str] | None) -> list[tuple[
     for text in [place] if isinstance(place, str) else place or ():
         # One option may hold several rules, and a name may hold a comma.
         pieces = text.split(",")
-        for each in pieces if all("=" in piece for piece in pieces) else [text]:
-            pattern, _, device = each.rpartition("=")
+        for piece in pieces if all("=" in piece for piece in pieces) else [text]:
+            pattern, _, device = piece.rpartition("=")
             if not pattern:
                 raise NpufitError(
-                    f"--place: {each!r} is not of the form MatMul=cpu or '/head/*=cpu'."
+                    f"--place: {piece!r} is not of the form MatMul=cpu or '/head/*=cpu'."
                 )
             rules.append((pattern.strip(), device))
     return rules

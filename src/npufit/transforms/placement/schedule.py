@@ -14,7 +14,7 @@ _LOOSE = 1 << 60
 def schedule(nodes: Sequence[ir.Node], devices: Mapping[ir.Node, str]) -> list[list[ir.Node]]:
     kinds = list(dict.fromkeys(devices[node] for node in nodes))
     turns = (_earliest(nodes, devices, kinds[i:] + kinds[:i]) for i in range(len(kinds)))
-    turn_of = min(turns, key=lambda each: len({*each.values()}))
+    turn_of = min(turns, key=lambda order: len({*order.values()}))
     _put_off(nodes, devices, turn_of)
     return [[n for n in nodes if turn_of[n] == turn] for turn in sorted({*turn_of.values()})]
 
@@ -26,7 +26,7 @@ def _earliest(
     turn_of: dict[ir.Node, int] = {}
     for node in nodes:
         makers = (value.producer() for value in reads(node))
-        ready = max((turn_of[each] for each in makers if each in turn_of), default=0)
+        ready = max((turn_of[maker] for maker in makers if maker in turn_of), default=0)
         turn_of[node] = ready + (cycle.index(devices[node]) - ready) % len(cycle)
     return turn_of
 
@@ -45,7 +45,7 @@ def _put_off(
         for value in {*reads(node), *given(node.outputs)}:
             maker = value.producer()
             if maker in turn_of or value.is_graph_input():
-                turns = {turn_of[each] for each in readers.get(value, ())} - {
+                turns = {turn_of[reader] for reader in readers.get(value, ())} - {
                     turn_of[maker] if maker else -1
                 }
                 size = size_in_bytes(value)
@@ -54,7 +54,7 @@ def _put_off(
         return total
 
     for node in reversed(nodes):
-        later = [each for value in node.outputs for each in readers.get(value, ())]
+        later = [reader for value in node.outputs for reader in readers.get(value, ())]
         first = min(later, key=turn_of.__getitem__, default=None)
         if first is not None and devices[first] == devices[node]:
             now, before = turn_of[node], passed(node)

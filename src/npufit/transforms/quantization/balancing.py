@@ -36,7 +36,7 @@ def balance_products(
     readers = _products_by_input(model.graph)
     peaks: dict[str, Array] = {}
     seen: Counter[str] = Counter()
-    wanted = [name_of(each) for each in readers if _may_have_rows(each, fewest_rows / len(samples))]
+    wanted = [name_of(r) for r in readers if _may_have_rows(r, fewest_rows / len(samples))]
     for tensors in tensor_values(model, wanted, samples) if wanted else ():
         for name, values in tensors.items():
             sizes = np.abs(np.nan_to_num(values, posinf=0, neginf=0)).reshape(-1, values.shape[-1])
@@ -81,7 +81,7 @@ def _add_float_product(editor: Editor, node: ir.Node, channels: Array) -> ir.Nod
     for reader, place in readers:
         reader.replace_input_with(place, total)
     outputs = editor.model.graph.outputs
-    for place in [place for place, each in enumerate(outputs) if each is own]:
+    for place in [place for place, value in enumerate(outputs) if value is own]:
         outputs[place] = total
     total.type, total.shape = own.type, own.shape
     own.name, total.name = total.name, own.name

@@ -109,6 +109,6 @@ def calibrate(
         for name, values in tensors.items():
             histograms[name].add(values)
     return {
-        method: {name: choose(each) for name, each in histograms.items()}
+        method: {name: choose(histogram) for name, histogram in histograms.items()}
         for method, choose in METHODS.items()
     }

@@ -24,13 +24,13 @@ _LEAST_SHARE = 1 / 64
 
 def equalize_convolutions(model: ir.Model, samples: Iterable[Sample]) -> dict[str, Array]:
     """Returns the mean of each channel that a Conv then reads, by the tensor's name."""
-    convs, editor = [each for each in model.graph if _is_conv(each)], Editor(model)
+    convs, editor = [node for node in model.graph if _is_conv(node)], Editor(model)
     peaks, means = _channel_statistics(model, convs, samples)
     for conv in convs:
         if (tensor := _between_convs(conv)) is None:
             continue
         readers, name = tensor.consumers(), name_of(tensor)
-        heaviest = np.max([np.abs(_by_input(each)).max(axis=1) for each in readers], axis=0)
+        heaviest = np.max([np.abs(_by_input(node)).max(axis=1) for node in readers], axis=0)
         factors = np.sqrt(_floored(peaks[name]) / _floored(heaviest))
         factors /= np.median(factors)
         for place, value in enumerate(given(conv.inputs)[1:], 1):
@@ -47,7 +47,7 @@ def equalize_convolutions(model: ir.Model, samples: Iterable[Sample]) -> dict[st
 def offsets_of(model: ir.Model, samples: Iterable[Sample]) -> dict[str, Array]:
     """The means of those channels that stay far from zero. For the others it gives 0."""
     peaks, means = _channel_statistics(model, [*filter(_is_conv, model.graph)], samples)
-    return {name: each * (2 * np.abs(each) > peaks[name]) for name, each in means.items()}
+    return {name: mean * (2 * np.abs(mean) > peaks[name]) for name, mean in means.items()}
 
 
 def correct_biases(
@@ -59,14 +59,14 @@ def correct_biases(
     """
     model = model.clone()
     editor = Editor(model)
-    for conv in [each for each in model.graph if each.name in nodes and _is_conv(each)]:
+    for conv in [node for node in model.graph if node.name in nodes and _is_conv(node)]:
         weights, (data, _, *bias) = _grouped(conv), given(conv.inputs)
         bounds = largest_pairs(conv, _weights(conv)) if by_pairs else np.abs(weights).max((2, 3))
         bounds = np.asarray(bounds).reshape(len(weights), -1, 1, 1)
         steps = np.maximum(bounds, 1e-30) / WEIGHT_STEPS
         lost = (weights - np.rint(weights / steps) * steps).sum(axis=3)
         shift = np.einsum("goi,gi->go", lost, means[name_of(data)].reshape(len(weights), -1))
-        _set(editor, conv, 2, shift.ravel() + sum(np.asarray(constant(each)) for each in bias))
+        _set(editor, conv, 2, shift.ravel() + sum(np.asarray(constant(value)) for value in bias))
     drop_unused(model)
     return model
 
@@ -78,7 +78,7 @@ def _is_conv(node: ir.Node) -> bool:
 def _channel_statistics(
     model: ir.Model, convs: Sequence[ir.Node], samples: Iterable[Sample]
 ) -> tuple[dict[str, Array], dict[str, Array]]:
-    names = [name_of(given(each.inputs)[0]) for each in convs]
+    names = [name_of(given(node.inputs)[0]) for node in convs]
     peaks: dict[str, Array] = {}
     means: dict[str, Array] = {}
     for count, tensors in enumerate(tensor_values(model, names, samples) if names else (), 1):

@@ -22,7 +22,7 @@ _ACTIVATIONS = frozenset(
 def forms_of(nodes: Sequence[ir.Node]) -> list[Int8Form]:
     """Those that differ for these integer nodes. Each rounds less than the one before."""
     layers = [*filter(has_weights, nodes)]
-    convolutional = any(each.op_type in CONVOLUTIONS for each in layers)
+    convolutional = any(node.op_type in CONVOLUTIONS for node in layers)
     mixed = any(map(_is_depthwise, layers)) and not all(map(_is_depthwise, layers))
     return [STANDARD, *[INPUTS] * convolutional, *[FLOAT_DEPTHWISE] * mixed, WEIGHTS]
 
@@ -31,8 +31,8 @@ def fastest_form(engine: str, nodes: Sequence[ir.Node]) -> Int8Form:
     """OpenVINO fuses any activation, but a residual sum only if both of its terms are rounded."""
     if engine == "tvm":
         return forms_of(nodes)[-2]
-    convs = [each for each in nodes if each.op_type in CONVOLUTIONS]
-    after = {reader.op_type for each in convs for reader in each.outputs[0].consumers()}
+    convs = [node for node in nodes if node.op_type in CONVOLUTIONS]
+    after = {reader.op_type for node in convs for reader in node.outputs[0].consumers()}
     return INPUTS if engine == "openvino" and after & _ACTIVATIONS else STANDARD
 
 
@@ -41,12 +41,12 @@ def in_form(nodes: Sequence[ir.Node], form: Int8Form) -> list[ir.Node]:
     if form == STANDARD:
         return [*nodes]
     floats = {*left_in_floats(nodes, form)}
-    return [each for each in nodes if has_weights(each) and each not in floats]
+    return [node for node in nodes if has_weights(node) and node not in floats]
 
 
 def left_in_floats(nodes: Sequence[ir.Node], form: Int8Form) -> list[ir.Node]:
     """The layers with weights that gain nothing by integers."""
-    return [each for each in nodes if form == FLOAT_DEPTHWISE and _is_depthwise(each)]
+    return [node for node in nodes if form == FLOAT_DEPTHWISE and _is_depthwise(node)]
 
 
 def _is_depthwise(node: ir.Node) -> bool:

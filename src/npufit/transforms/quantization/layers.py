@@ -28,7 +28,7 @@ def has_weights(node: ir.Node) -> bool:
 
 
 def float_inputs(node: ir.Node) -> list[ir.Value]:
-    return [each for each in given(node.inputs) if _is_float_data(each)]
+    return [value for value in given(node.inputs) if _is_float_data(value)]
 
 
 def _is_float_data(value: ir.Value) -> bool:
@@ -48,14 +48,14 @@ def integer_nodes(graph: ir.Graph) -> list[ir.Node]:
 
 
 def tensors_of(nodes: Iterable[ir.Node]) -> list[ir.Value]:
-    tensors = (each for node in nodes for each in given([*node.inputs, *node.outputs]))
+    tensors = (value for node in nodes for value in given([*node.inputs, *node.outputs]))
     return list(dict.fromkeys(filter(_is_float_data, tensors)))
 
 
 def rounded_tensors(nodes: Iterable[ir.Node], *, float_products: bool) -> list[ir.Value]:
     """Without those that a Relu or Clip bounds before they are rounded."""
     nodes = list(nodes)
-    read = {each for node in nodes for each in float_inputs(node)}
+    read = {value for node in nodes for value in float_inputs(node)}
     return [
         value
         for value in tensors_of(nodes)

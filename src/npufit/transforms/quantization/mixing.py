@@ -16,14 +16,14 @@ from npufit.transforms.quantization.layers import float_inputs, has_weights, ten
 def mixing_nodes(model: ir.Model, samples: Sequence[Sample]) -> list[ir.Node]:
     """From each output that has several ranges, back to where each part still has one."""
     graph = model.graph
-    before_weights = {each for node in graph if has_weights(node) for each in float_inputs(node)}
+    before_weights = {t for node in graph if has_weights(node) for t in float_inputs(node)}
     tail = upstream(graph.outputs, stop=before_weights - set(graph.outputs))
-    tensors = [each for each in tensors_of(tail) if each.producer() in tail]
+    tensors = [tensor for tensor in tensors_of(tail) if tensor.producer() in tail]
     runs = list(tensor_values(model, [*map(name_of, tensors)], samples)) if tensors else []
 
     def mixes(value: ir.Value) -> bool:
         arrays = [run[name_of(value)] for run in runs]
-        stacked = np.stack([each for each in arrays if each.shape == arrays[0].shape])
+        stacked = np.stack([array for array in arrays if array.shape == arrays[0].shape])
         return any(own_ranges(np.nan_to_num(stacked, posinf=0, neginf=0)))
 
     mixed = set(filter(mixes, tensors))

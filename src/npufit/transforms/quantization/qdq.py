@@ -33,14 +33,14 @@ OLDEST_QDQ_OPSET, NEWEST_QDQ_OPSET = 13, 22 if VERSION.startswith("1.23.") else 
 def fold_batch_norms(model: ir.Model) -> None:
     """Left alone, each would stay in floats between a Conv and its activation."""
     editor = Editor(model)
-    for node in [each for each in model.graph if each.op_type == "BatchNormalization"]:
+    for node in [inner for inner in model.graph if inner.op_type == "BatchNormalization"]:
         conv = made_by(node.inputs[0], "Conv")
-        numbers = [each for each in map(constant, node.inputs[1:]) if each is not None]
+        numbers = [array for array in map(constant, node.inputs[1:]) if array is not None]
         plain = len(numbers) == 4 and len(given(node.outputs)) == 1
         if not (plain and conv and has_weights(conv) and sole_consumer(conv.outputs[0])):
             continue
         scale, shift, mean, variance = numbers
-        weights, *bias = (np.asarray(constant(each)) for each in given(conv.inputs[1:]))
+        weights, *bias = (np.asarray(constant(value)) for value in given(conv.inputs[1:]))
         gain = scale / np.sqrt(variance + np.float32(attribute(node, "epsilon", 1e-5)))
         draft = editor.draft(node)
         folded = (weights.T * gain).T.copy(), (sum(bias) - mean) * gain + shift
@@ -52,7 +52,7 @@ def fold_batch_norms(model: ir.Model) -> None:
 def with_plain_biases(model: ir.Model) -> None:
     """onnxruntime's quantizer takes a Gemm's bias only as one value for each column."""
     editor = Editor(model)
-    for node in [each for each in model.graph if each.op_type == "Gemm" and has_weights(each)]:
+    for node in [inner for inner in model.graph if inner.op_type == "Gemm" and has_weights(inner)]:
         weights, bias = np.asarray(constant(node.inputs[1])), constant(input_at(node, 2))
         if bias is None or bias.shape == (columns := (weights.shape[channel_axis(node)],)):
             continue
@@ -115,14 +115,14 @@ def _weight_scales(nodes: Sequence[ir.Node]) -> dict[str, list[dict[str, Any]]]:
     scales, zero = {}, np.array(0, np.int8)
     for node in filter(has_weights, nodes):
         weights, axis = given(node.inputs)[1], channel_axis(node)
-        alike = all(has_weights(e) and channel_axis(e) == axis for e in weights.consumers())
+        alike = all(has_weights(r) and channel_axis(r) == axis for r in weights.consumers())
         bounds = largest_pairs(node, np.asarray(constant(weights))) if alike else None
         if bounds is not None:
             # Given ranges instead, it takes seconds to turn them into these, channel by channel.
             steps = (bounds.astype(np.float64) / WEIGHT_STEPS).astype(np.float32)
             steps[steps < np.finfo(np.float32).tiny] = 1
             scales[name_of(weights)] = [
-                {"axis": axis, "scale": np.array(each), "zero_point": zero} for each in steps
+                {"axis": axis, "scale": np.array(step), "zero_point": zero} for step in steps
             ]
     return scales
 
@@ -142,7 +142,7 @@ def _has_float_weights(node: ir.Node) -> bool:
 def _round_before_pools(model: ir.Model) -> None:
     """That changes no value, and the pool then reads a quarter of the bytes."""
     editor = Editor(model)
-    for pool in [each for each in reversed(model.graph) if each.op_type == "MaxPool"]:
+    for pool in [node for node in reversed(model.graph) if node.op_type == "MaxPool"]:
         after = sole_consumer(pool.outputs[0])
         if after and after.op_type == "QuantizeLinear" and len(given(pool.outputs)) == 1:
             draft, grid = editor.draft(pool), after.inputs[1:]
@@ -154,6 +154,6 @@ def _round_before_pools(model: ir.Model) -> None:
 def _keep_products_integer(model: ir.Model) -> None:
     """onnxruntime would merge a MatMul and the Add after it into a float Gemm, but not a Sum."""
     for node in model.graph:
-        product = next(filter(None, (made_by(each, "MatMul") for each in node.inputs)), None)
+        product = next(filter(None, (made_by(value, "MatMul") for value in node.inputs)), None)
         if node.op_type == "Add" and product and made_by(product.inputs[1], "DequantizeLinear"):
             node.op_type = "Sum"

@@ -33,7 +33,7 @@ def hardest(
 
 def _harm(exact: Sequence[Sample], rounded: Sequence[Sample]) -> float:
     errors = typical_errors([*map(Answer, exact)], rounded, PRECISIONS["int8"].tolerance)
-    return max(each.size for each in errors)
+    return max(error.size for error in errors)
 
 
 def sensitivities(
@@ -47,13 +47,13 @@ def sensitivities(
     values = ir.convenience.create_value_mapping(model.graph)
     zeros = {shifts[name]: np.zeros((), _type_of(values[name])) for name in ranges}
     clock, errors, tensors = budget.current(), {}, list[Sample]()
-    for each in tensor_values(model, list(ranges), samples) if ranges else ():
-        tensors.append(each)
-        if sum(array.nbytes for array in each.values()) * (len(tensors) + 1) > _MOST_BYTES:
+    for sample in tensor_values(model, list(ranges), samples) if ranges else ():
+        tensors.append(sample)
+        if sum(array.nbytes for array in sample.values()) * (len(tensors) + 1) > _MOST_BYTES:
             break
     with running(shifted, [*map(name_of, model.graph.outputs)]) as run:
         start = clock.spent
-        exact = [run(each | zeros) for each in samples[: len(tensors)]]
+        exact = [run(sample | zeros) for sample in samples[: len(tensors)]]
         needed = (clock.spent - start) * len(ranges)
         end = clock.spent + max(clock.left / 2, _LEAST_SECONDS)
         count = max(int(len(exact) * min((end - clock.spent) / needed, 1)), 1) if ranges else 0

@@ -27,7 +27,7 @@ def with_int8_weights(model: ir.Model, names: Collection[str], *, blocks: bool) 
     model = (_for_blocks(model) if blocks else model).clone()
     blocks = blocks and opset_of(model) >= _OPSET_WITH_BLOCKS
     editor, made = Editor(model), dict[object, ir.Value]()
-    for node in [each for each in model.graph if each.name in names]:
+    for node in [inner for inner in model.graph if inner.name in names]:
         weights, turned = np.asarray(constant(node.inputs[1])), bool(attribute(node, "transB"))
         product = node.op_type in PRODUCTS
         if not np.isfinite(weights).all():
@@ -46,7 +46,7 @@ def with_int8_weights(model: ir.Model, names: Collection[str], *, blocks: bool) 
 
 
 def _for_blocks(model: ir.Model) -> ir.Model:
-    stays = model.functions or any(each.op_type in _CHANGED for each in model.graph.all_nodes())
+    stays = model.functions or any(node.op_type in _CHANGED for node in model.graph.all_nodes())
     if stays or opset_of(model) >= _OPSET_WITH_BLOCKS:
         return model
     return convert(model, _OPSET_WITH_BLOCKS)[0]
@@ -60,7 +60,7 @@ def _by_block(draft: Draft, weights: Array) -> ir.Value:
 
 def _by_channel(draft: Draft, weights: Array) -> ir.Value:
     axis = channel_axis(draft.node)
-    integers, steps = _rounded(weights, tuple(e for e in range(weights.ndim) if e != axis))
+    integers, steps = _rounded(weights, tuple(o for o in range(weights.ndim) if o != axis))
     zeros = np.zeros(steps.size, np.int8)
     return draft.op("DequantizeLinear", integers, steps.ravel(), zeros, axis=axis)
 

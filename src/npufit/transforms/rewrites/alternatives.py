@@ -37,10 +37,10 @@ def alternatives(
     nodes: Collection[ir.Node], disabled: Collection[str]
 ) -> Iterator[tuple[Rule, ir.Node]]:
     """What to try, the particular before the general, from the last node back."""
-    exact = [each for each in all_rules() if each.exact and not each.asked_by]
+    exact = [rule for rule in all_rules() if rule.exact and not rule.asked_by]
     exact.insert(0, explicit_defaults)  # it costs nothing
     pairs = [
-        (each, n) for n in reversed([*nodes]) for each in exact if operator_of(n) in each.operators
+        (rule, n) for n in reversed([*nodes]) for rule in exact if operator_of(n) in rule.operators
     ]
     pairs += [(keep_apart, node) for node in [*nodes][1:]]
     return (pair for pair in pairs if pair[0].code not in disabled)
@@ -50,7 +50,7 @@ def like(example: ir.Node) -> Callable[[ir.Node], bool]:
     """Whether a node stands as `example` does, since networks repeat their blocks."""
 
     def setting(node: ir.Node) -> list[object]:
-        before = [each and (made := each.producer()) and made.op_type for each in node.inputs]
+        before = [value and (made := value.producer()) and made.op_type for value in node.inputs]
         return [node.op_type, *before]
 
     wanted = setting(example)
@@ -59,7 +59,7 @@ def like(example: ir.Node) -> Callable[[ir.Node], bool]:
 
 def force(
     model: ir.Model,
-    each: Rule,
+    chosen: Rule,
     where: Callable[[ir.Node], bool],
     cost: CostModel,
     cures: Verdict = "wrong",
@@ -70,14 +70,16 @@ def force(
         attempt = Attempt(editor, node, {})
         with suppress(Declined):
             need(node.graph is not None, "an earlier rewrite has replaced it")
-            proposal = Proposal.written(each, attempt)
+            proposal = Proposal.written(chosen, attempt)
             nodes = origins(node, *proposal.removed_nodes)
             on_cpu = [node] * (cures == "cpu")
             costs = cost.estimate(proposal.removed_nodes, on_cpu), cost.estimate(attempt.nodes)
             need(not on_cpu or costs[1].seconds <= costs[0].seconds, "it would be slower")
             if (error := apply_if_equal(proposal, model.opset_imports)) is not None:
                 made.append(
-                    Rewrite(each.code, nodes, each.description, cures, True, None, error, *costs)
+                    Rewrite(
+                        chosen.code, nodes, chosen.description, cures, True, None, error, *costs
+                    )
                 )
         attempt.discard()
     model.graph.sort()

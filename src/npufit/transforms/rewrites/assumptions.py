@@ -41,7 +41,7 @@ class Assumptions:
         if self._holds(self.bounds, value, largest):
             return True
         read = {value, *(operand for node in upstream([value]) for operand in reads(node))}
-        masks = [each for each in read if each.is_graph_input() and name_of(each) in self._masks]
+        masks = [t for t in read if t.is_graph_input() and name_of(t) in self._masks]
         known = self.spans
         for span in (ANY_BYTE, (0, 1)) if masks else ():
             made = {}

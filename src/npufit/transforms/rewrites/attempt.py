@@ -64,7 +64,7 @@ class Attempt(Draft):
 
     def drop_unread(self, results: Collection[ir.Value]) -> None:
         for node in reversed(self.nodes[:]):
-            if not any(each.uses() or each in results for each in node.outputs):
+            if not any(value.uses() or value in results for value in node.outputs):
                 self.nodes.remove(node)
                 disconnect(node)
 

@@ -108,7 +108,7 @@ class _Weighed:
 
     @property
     def fixes_a_range(self) -> bool:
-        refuses = any(each.verdict in ("refused", "wrong") for each in self.after)
+        refuses = any(finding.verdict in ("refused", "wrong") for finding in self.after)
         return bool(OUT_OF_RANGE.intersection(self.proposal.rule.asked_by)) and not refuses
 
 
@@ -143,15 +143,15 @@ class Driver:
         fp16: bool,
         obstacles: Sequence[Finding] = (),
     ) -> None:
-        self._obstacles = {(each.operator, each.nodes): each for each in obstacles}
+        self._obstacles = {(finding.operator, finding.nodes): finding for finding in obstacles}
         self.requested: set[ir.Node] = set()
         self._model, self._editor = model, Editor(model)
         self._assessor, self._cost, self._allowed = assessor, assessor.cost, allowed
         self._ranges, self._fp16 = ranges, fp16
         self._rules: dict[str, list[Rule]] = defaultdict(list)
-        for each in all_rules() if opset_of(model) == WORKING_OPSET else ():
-            for operator in each.operators if each.code not in allowed.disabled else ():
-                self._rules[operator].append(each)
+        for rule in all_rules() if opset_of(model) == WORKING_OPSET else ():
+            for operator in rule.operators if rule.code not in allowed.disabled else ():
+                self._rules[operator].append(rule)
         self._out_of_range = {n for n in model.graph if allowed.out_of_range & {*origins(n)}}
         self.too_slow: dict[ir.Node, Rewrite] = {}
         # By input: the bounds that the rewrites need, and the graph does not prove.
@@ -175,12 +175,12 @@ class Driver:
             if node not in fixes and not rewritten and self._request(node):
                 fixes[node] = f"`npufit build` {ASKS} (rule {REQUEST})"
             predicted += [
-                (node, replace(each, fix=at_edge) if _runtime_fixes(node, each) else each)
-                for each in findings
+                (node, replace(finding, fix=at_edge) if _runtime_fixes(node, finding) else finding)
+                for finding in findings
             ]
         # An obstacle can lie in a subgraph, or in what an operator expands to.
         placed = {finding for _, finding in predicted}
-        rest = [each for each in self._obstacles.values() if each not in placed]
+        rest = [finding for finding in self._obstacles.values() if finding not in placed]
         if rewritten and opset_of(self._model) == WORKING_OPSET:
             rest = []  # rules have cured these, or the conversion will name them again
         return rest + [replace(found, fix=fixes.get(node, found.fix)) for node, found in predicted]
@@ -189,10 +189,10 @@ class Driver:
         self, node: ir.Node, findings: list[Finding], command: str, *, rewritten: bool
     ) -> dict[ir.Node, str]:
         for weighed in self._improvements(node, findings):
-            proposal, each = weighed.proposal, weighed.proposal.rule
-            if not (rewritten and self._permits(each)):
-                option = "" if each.exact else " --approximate"
-                fix = f"`npufit {command}{option}` {each.description} (rule {each.code})"
+            proposal, rule = weighed.proposal, weighed.proposal.rule
+            if not (rewritten and self._permits(rule)):
+                option = "" if rule.exact else " --approximate"
+                fix = f"`npufit {command}{option}` {rule.description} (rule {rule.code})"
                 return dict.fromkeys([node, *proposal.removed_nodes], fix)
         return {}
 
@@ -209,8 +209,8 @@ class Driver:
         self._out_of_range.clear()  # the edge samples will tell what is left
         return made
 
-    def _permits(self, each: Rule) -> bool:
-        return each.exact or self._allowed.approximate
+    def _permits(self, rule: Rule) -> bool:
+        return rule.exact or self._allowed.approximate
 
     def _findings(self, node: ir.Node) -> list[Finding]:
         if obstacle := self._obstacles.get((node.op_type, origins(node))):
@@ -220,7 +220,7 @@ class Driver:
         risk = overflow(node, self._ranges) if self._fp16 else None
         found = self._assessor.findings(node)
         if self._allowed.edges:
-            found = [each for each in found if not _runtime_fixes(node, each)]
+            found = [finding for finding in found if not _runtime_fixes(node, finding)]
         if node in self._out_of_range:
             found.append(Finding(AT_AN_EDGE, "risk", origins(node), "", None, operator_of(node)))
         return [*found, *filter(None, [risk, self._assessor.lost_constant(node)])]
@@ -243,7 +243,7 @@ class Driver:
 
     def _request(self, node: ir.Node) -> Rewrite | None:
         findings, allowed = self._findings(node), self._allowed
-        if not self._assessor.on_request(node) or {each.verdict for each in findings} != {"cpu"}:
+        if not self._assessor.on_request(node) or {f.verdict for f in findings} != {"cpu"}:
             return None
         if REQUEST in allowed.disabled or allowed.taken_back.intersection(origins(node)):
             return None
@@ -257,33 +257,33 @@ class Driver:
 
         Those that need other rules after them come last, so that two rules never undo each other.
         """
-        asking = [each for each in findings if each.verdict != "unknown"]
-        if not asking or any(each.code in self._allowed.disabled for each in asking):
+        asking = [finding for finding in findings if finding.verdict != "unknown"]
+        if not asking or any(finding.code in self._allowed.disabled for finding in asking):
             return
         if self._allowed.taken_back.intersection(origins(node)):
             return
-        codes = {each.code for each in asking}
+        codes = {finding.code for finding in asking}
         # A draft's results are no outputs yet and have no ranges, so any rule would seem to cure
         # an edge or an overflow.
         general = codes - EDGE_CODES - OUT_OF_RANGE - {OVERFLOW}
         turns = [
-            (each, False)
-            for each in self._rules[operator_of(node)]
-            if (codes & {*each.asked_by} if each.asked_by else general)
+            (rule, False)
+            for rule in self._rules[operator_of(node)]
+            if (codes & {*rule.asked_by} if rule.asked_by else general)
         ]
         # Another rule would hide the constant that is out of range.
         turns.sort(key=lambda turn: OUT_OF_RANGE.isdisjoint(turn[0].asked_by))
-        for each, followed in turns:
+        for rule, followed in turns:
             allowed = self._allowed
             known = {**allowed.known, **self.assumed}
             integers = Assumptions(known, allowed.masks, checks_indices=allowed.checks_indices)
             attempt = Attempt(self._editor, node, self._ranges, self._assessor.precision, integers)
             try:
-                weighed = self._weigh(Proposal.written(each, attempt), asking, followed=followed)
+                weighed = self._weigh(Proposal.written(rule, attempt), asking, followed=followed)
                 if weighed and weighed.is_milder:
                     yield weighed
                 elif weighed and follow_ups and not followed:
-                    turns.append((each, True))
+                    turns.append((rule, True))
             except Declined:
                 continue
             finally:
@@ -326,28 +326,30 @@ class Driver:
     ) -> tuple[list[Finding], Cost]:
         """What a draft's findings and cost become, once the rules have had their turn at it."""
         left, drafted, price = Counter(findings), set(proposal.attempt.nodes), self._cost.estimate
-        unfixed = {(each.code, each.operator) for each in asking}
+        unfixed = {(finding.code, finding.operator) for finding in asking}
         for node in proposal.attempt.nodes:
             own = self._findings(node) if node in drafted else []
-            if not own or any((each.code, each.operator) in unfixed for each in own):
+            if not own or any((finding.code, finding.operator) in unfixed for finding in own):
                 continue
             if self._allowed.requests and self._request(node):
                 left -= Counter(own)
                 cost = _changed(cost, price([node], [node]), price([node]))
                 continue
-            for each in self._improvements(node, own, follow_ups=False):
-                removed = each.proposal.removed_nodes
-                if self._permits(each.proposal.rule) and drafted.issuperset(removed):
+            for improvement in self._improvements(node, own, follow_ups=False):
+                removed = improvement.proposal.removed_nodes
+                if self._permits(improvement.proposal.rule) and drafted.issuperset(removed):
                     drafted -= set(removed)
-                    left = left - Counter(each.before) + Counter(each.after)
-                    cost = _changed(cost, each.record.cost_before, each.record.cost_after)
+                    left = left - Counter(improvement.before) + Counter(improvement.after)
+                    cost = _changed(
+                        cost, improvement.record.cost_before, improvement.record.cost_after
+                    )
                     break
         return list(left.elements()), cost
 
     def _price(self, nodes: Sequence[ir.Node]) -> tuple[list[Finding], Cost]:
         found = {node: self._findings(node) for node in nodes}
-        on_cpu = {node for node in nodes if any(each.verdict == "cpu" for each in found[node])}
-        return [each for node in nodes for each in found[node]], self._cost.estimate(nodes, on_cpu)
+        on_cpu = {node for node in nodes if any(f.verdict == "cpu" for f in found[node])}
+        return [f for node in nodes for f in found[node]], self._cost.estimate(nodes, on_cpu)
 
 
 def _runtime_fixes(node: ir.Node, finding: Finding) -> bool:

@@ -12,11 +12,11 @@ from npufit.graph.queries import constant
 def merge_duplicates(graph: ir.Graph, own: Container[ir.Node]) -> None:
     """The nodes in `own` are the user's, and stay as they are."""
     seen: dict[Hashable, ir.Node] = {}
-    for node in [each for each in graph if each not in own]:
-        settings = sorted((name, repr(each.value)) for name, each in node.attributes.items())
+    for node in [inner for inner in graph if inner not in own]:
+        settings = sorted((name, repr(attr.value)) for name, attr in node.attributes.items())
         key = (node.op_type, len(node.outputs), *map(_identity, node.inputs), *settings)
         first = seen.setdefault(key, node)
-        if first is not node and not any(each.is_graph_output() for each in node.outputs):
+        if first is not node and not any(value.is_graph_output() for value in node.outputs):
             set_origins(first, origins(first, node))
             ir.convenience.replace_all_uses_with(node.outputs, first.outputs)
             remove_if_dead(node)

@@ -63,21 +63,21 @@ def _error_if_equal(proposal: Proposal, opsets: dict[str, int]) -> float | None:
     tolerance = rounding if proposal.rule.exact else _APPROXIMATION
     precision = "fp16" if halves else "fp32"
     # With no near-ties in it, as an equal form takes the same decisions at a tie too.
-    floor = KnownFloor(precision, [[_residues(each, tolerance) for each in wanted]])
+    floor = KnownFloor(precision, [[_residues(s, tolerance) for s in wanted]])
     criteria = Criteria([*map(Answer, wanted)], {}, floor, precision, tolerance).within(tolerance)
     if not proposal.rule.exact:
         criteria = replace(criteria, allowance=Allowance(tolerance, tolerance))
     outputs = judge(criteria, got)
-    agrees = all(each.agrees for each in outputs)
-    return max(each.error or 0.0 for each in outputs) if agrees else None
+    agrees = all(output.agrees for output in outputs)
+    return max(output.error or 0.0 for output in outputs) if agrees else None
 
 
 def _residues(outputs: Sample, tolerance: float) -> Sample:
     """Where terms cancel, another order of the same sum leaves another share of the largest."""
-    floats = {name: each for name, each in outputs.items() if each.dtype.kind == "f"}
+    floats = {name: array for name, array in outputs.items() if array.dtype.kind == "f"}
     peaks = {
-        name: np.abs(each[np.isfinite(each) & (each > -LEAST_MASK)]).max(initial=0)
-        for name, each in floats.items()
+        name: np.abs(array[np.isfinite(array) & (array > -LEAST_MASK)]).max(initial=0)
+        for name, array in floats.items()
     }
     share = _RESIDUE * tolerance
     return {name: np.full(floats[name].shape, share * peaks[name], np.float32) for name in peaks}

@@ -154,7 +154,7 @@ class InRange:
             parts = [self._terms(operand, depth + 1) for operand in operands]
             alike = all(need_shape(operand) == need_shape(value) for operand in operands)
             return [term for part in parts for term in part] if alike and all(parts) else []
-        if operator == "Mul" and all(made_by(each, "ReduceL2", "Sqrt") for each in operands):
+        if operator == "Mul" and all(made_by(operand, "ReduceL2", "Sqrt") for operand in operands):
             lengths = [self.precise(operand, depth + 1) for operand in operands]
             return [self.product([new.op("Sqrt", length) for length in lengths])]
         if operator in ("Div", "Mul"):

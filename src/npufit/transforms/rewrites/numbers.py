@@ -66,7 +66,7 @@ class Numbers:
         integers, results = [start], dict[ir.Value, ir.Value]()
         for value in integers:
             need(not value.is_graph_output(), "the integers are an output")
-            for node in [e for e in value.consumers() if e.graph is self._new.node.graph]:
+            for node in [r for r in value.consumers() if r.graph is self._new.node.graph]:
                 output = node.outputs[0]
                 if _is_float(output):
                     results[output] = results.get(output) or self.use(node)

@@ -48,8 +48,8 @@ class Proposal:
         removed: dict[ir.Node, None] = {}
         for node in reversed(self.old_nodes):
             outputs = [value for value in node.outputs if value not in self.results]
-            readers = [e for value in outputs for e in value.consumers() if e.graph is node.graph]
-            if all(each in removed for each in readers) and not any(
+            readers = [r for value in outputs for r in value.consumers() if r.graph is node.graph]
+            if all(reader in removed for reader in readers) and not any(
                 value.is_graph_output() for value in outputs
             ):
                 removed[node] = None

@@ -19,7 +19,7 @@ Pairs = dict[ir.Value, Array]
 
 
 def needed_tensors(path: Path) -> list[ir.Value]:
-    operands = [each for node in path.moves for each in given(node.inputs) if not is_constant(each)]
+    operands = [v for node in path.moves for v in given(node.inputs) if not is_constant(v)]
     return [*path.edges, *operands, *(node.outputs[0] for node in path.ends)]
 
 
@@ -64,9 +64,7 @@ def _to_inputs(path: Path, run: Run, opset: int) -> Pairs:
     shapes = [run[edge].shape for edge in path.edges]
     ends = np.cumsum([math.prod(shape) for shape in shapes])
     numbers = np.split(np.arange(ends[-1]), ends[:-1])
-    starts = {
-        edge: each.reshape(run[edge].shape) for edge, each in zip(path.edges, numbers, strict=True)
-    }
+    starts = {edge: n.reshape(run[edge].shape) for edge, n in zip(path.edges, numbers, strict=True)}
     moved = replay(path.moves, {**run, **starts}, opset)
     met = np.full(ends[-1], np.nan, np.complex128)
     for node in path.ends:

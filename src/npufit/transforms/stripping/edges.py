@@ -59,7 +59,7 @@ def output_path(output: ir.Value) -> Path:
             raise Blocked(node, "it computes in floats")
         elif node not in path.moves:
             path.moves.append(node)
-            pending += [(each, node) for each in moved_inputs(node)]
+            pending += [(tensor, node) for tensor in moved_inputs(node)]
     return _checked(path)
 
 
@@ -99,7 +99,7 @@ def _checked(path: Path) -> Path:
 
 def steered_by_data(node: ir.Node) -> bool:
     """Whether the values of an input, and not only its sizes, decide what the node moves."""
-    operands = [each for each in given(node.inputs) if each not in moved_inputs(node)]
+    operands = [value for value in given(node.inputs) if value not in moved_inputs(node)]
     return any(value.is_graph_input() for value in _sources(operands))
 
 
@@ -108,5 +108,5 @@ def _sources(values: list[ir.Value]) -> Iterator[ir.Value]:
     for value in values:
         yield value
         if (node := value.producer()) and not made_by(value, *_SIZES_ONLY):
-            values += [each for each in given(node.inputs) if each not in seen]
+            values += [tensor for tensor in given(node.inputs) if tensor not in seen]
             seen |= dict.fromkeys(given(node.inputs))

@@ -27,7 +27,7 @@ def replay(
 
     known = dict(arrays)
     for node in nodes:
-        feeds = {name_of(each): known.get(each, constant(each)) for each in given(node.inputs)}
+        feeds = {name_of(value): known.get(value, constant(value)) for value in given(node.inputs)}
         evaluator = ReferenceEvaluator(ir.serde.serialize_node(node), opsets={"": opset})
         known |= zip(node.outputs, map(np.asarray, evaluator.run(None, feeds)), strict=True)
     return known

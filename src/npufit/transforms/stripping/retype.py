@@ -10,7 +10,7 @@ from npufit.transforms.stripping.moves import moved_inputs
 
 def retype_inputs(editor: Editor, path: Path) -> None:
     integers = ir.TensorType(path.dtype)
-    for value in (*path.edges, *(each for node in path.moves for each in node.outputs)):
+    for value in (*path.edges, *(tensor for node in path.moves for tensor in node.outputs)):
         value.type = integers
     for node in path.ends:
         editor.draft(node).commit(given(node.inputs)[:1])
@@ -22,7 +22,7 @@ def retype_outputs(editor: Editor, paths: list[Path]) -> None:
     twins = {node.outputs[0]: given(node.inputs)[0] for path in paths for node in path.ends}
     for node in (node for path in paths for node in path.moves if node.outputs[0] not in twins):
         draft, moved = editor.draft(node), moved_inputs(node)
-        inputs = [twins[each] if each in moved else each for each in node.inputs]
+        inputs = [twins[value] if value in moved else value for value in node.inputs]
         outputs = draft.op_outputs(node.op_type, len(node.outputs), *inputs, **node.attributes)
         graph.extend(draft.nodes)
         twins |= zip(node.outputs, outputs, strict=True)

@@ -29,7 +29,7 @@ def bound_as_clip(new: Attempt) -> ir.Value:
 @rule("NF511", "Min", "takes the Max of the negated values")
 def min_as_max(new: Attempt) -> ir.Value:
     """min(a, b) = -max(-a, -b)."""
-    negated = [new.negated(new.floats(each)) for each in given(new.node.inputs)]
+    negated = [new.negated(new.floats(value)) for value in given(new.node.inputs)]
     return new.negated(reduce(partial(new.op, "Max"), negated))
 
 
@@ -48,7 +48,7 @@ def bound_as_relu(new: Attempt) -> ir.Value:
 @rule("NF513", "Mean Sum", "adds the operands one by one")
 def sum_as_add(new: Attempt) -> ir.Value:
     """Sum is a chain of Add, and Mean is that times 1/n."""
-    operands = [new.floats(each) for each in given(new.node.inputs)]
+    operands = [new.floats(value) for value in given(new.node.inputs)]
     total = reduce(partial(new.op, "Add"), operands)
     return new.op("Mul", total, 1 / len(operands)) if new.node.op_type == "Mean" else total
 
@@ -76,9 +76,9 @@ def division_of_pairs(new: Attempt) -> ir.Value:
     the result is kept."""
     sizes = [size for size in new.output_shape if size > 1]
     need(len(sizes) <= 1 and not any(map(is_constant, new.node.inputs)), "it divides no vectors")
-    operands = [new.floats(each) for each in given(new.node.inputs)]
-    columns = [new.reshape(each, [1, math.prod(need_shape(each)), 1, 1]) for each in operands]
-    result = new.op("Div", *(new.op("Concat", each, each, axis=3) for each in columns))
+    operands = [new.floats(value) for value in given(new.node.inputs)]
+    columns = [new.reshape(value, [1, math.prod(need_shape(value)), 1, 1]) for value in operands]
+    result = new.op("Div", *(new.op("Concat", value, value, axis=3) for value in columns))
     return new.reshape(new.slice(result, 3, 0, 1), new.output_shape)
 
 
@@ -125,7 +125,7 @@ def shift_apart(new: Attempt) -> ir.Value:
     operands = given(new.node.inputs)
     need(any(map(is_constant, operands)), "it adds no constant")
     fenced = [
-        e if is_constant(e) else new.op("LeakyRelu", new.floats(e), alpha=1.0) for e in operands
+        v if is_constant(v) else new.op("LeakyRelu", new.floats(v), alpha=1.0) for v in operands
     ]
     return new.op(new.node.op_type, *fenced)
 
@@ -150,10 +150,10 @@ def expand_by_broadcasting(new: Attempt) -> dict[ir.Value, ir.Value]:
     x = new.reshape(
         new.x, (*[1] * len(new.output_shape), *need_shape(new.x))[-len(new.output_shape) :]
     )
-    for reader in [each for each in expanded.consumers() if each.graph is not None]:
+    for reader in [node for node in expanded.consumers() if node.graph is not None]:
         need(reader.op_type in ("Add", "Div", "Mul", "Sub"), "another operator reads it")
         result = new.op(
-            reader.op_type, *(x if each is expanded else each for each in reader.inputs)
+            reader.op_type, *(x if value is expanded else value for value in reader.inputs)
         )
         need(need_shape(result) == need_shape(reader.outputs[0]), "the result would be smaller")
         results[reader.outputs[0]] = result

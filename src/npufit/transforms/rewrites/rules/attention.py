@@ -50,17 +50,17 @@ def mask_in_place_of_guard(new: Attempt) -> dict[ir.Value, ir.Value]:
     _, softmax, guard = _guard(new)
     need(not need_constant(guard.inputs[1]).any(), "the guard gives no zeros")
     terms = _terms(given(softmax.inputs)[0])
-    masks = [made_by(each, "Where") for each in terms if not is_finite(each)]
+    masks = [made_by(value, "Where") for value in terms if not is_finite(value)]
     if len(masks) != 1 or (mask := masks[0]) is None:
         raise Declined("no single mask makes the scores -inf")
     flag, *branches = given(mask.inputs)
-    hides = [is_constant(each) and np.isneginf(need_constant(each)).all() for each in branches]
+    hides = [is_constant(value) and np.isneginf(need_constant(value)).all() for value in branches]
     other = branches[1 if hides[0] else 0]
     need(any(hides) and is_finite(other), "the mask has other infinite values")
     numbers = Numbers(new)
     shown = numbers.negation(numbers.number(flag)) if hides[0] else numbers.number(flag)
-    terms = [other if each is mask.outputs[0] else each for each in terms]
-    terms = [each for each in terms if not is_constant(each) or need_constant(each).any()]
+    terms = [other if value is mask.outputs[0] else value for value in terms]
+    terms = [value for value in terms if not is_constant(value) or need_constant(value).any()]
     hidden = new.op("Mul", numbers.negation(shown), _LOWEST)
     scores = reduce(partial(new.op, "Add"), [*terms, hidden])
     result = new.op("Mul", new.op("Softmax", scores, **softmax.attributes), shown)
@@ -94,9 +94,7 @@ def keep_apart(new: Attempt) -> ir.Value:
 
 def _terms(scores: ir.Value) -> list[ir.Value]:
     addition = made_by(scores, "Add")
-    return (
-        [term for each in given(addition.inputs) for term in _terms(each)] if addition else [scores]
-    )
+    return [term for v in given(addition.inputs) for term in _terms(v)] if addition else [scores]
 
 
 @rule("NF500", "Softmax", "writes the ones that it gives", asked_by=(SOFTMAX_OF_ONE,))

@@ -73,7 +73,7 @@ def dilation_into_kernel(new: Attempt) -> ir.Value:
     node, weights = new.node, need_constant(new.node.inputs[1])
     strides, dilations, pads = geometry(new.node, weights.shape[2:])
     need(max(dilations) > _WIDEST_DILATION, "its dilation is small")
-    kept = [max(n for n in range(1, _WIDEST_DILATION + 1) if each % n == 0) for each in dilations]
+    kept = [max(n for n in range(1, _WIDEST_DILATION + 1) if d % n == 0) for d in dilations]
     gaps = np.floor_divide(dilations, kept)
     kernel = ((np.array(weights.shape[2:]) - 1) * gaps + 1).tolist()
     need(
@@ -151,8 +151,8 @@ def stride_into_channels(new: Attempt) -> ir.Value:
         x = pad_or_crop(new, x, axis, pads[axis - 2], length, 0.0)
         pads[axis - 2] = pads[axis - 2 + len(strides)] = 0
         widths = [
-            (0, taps * stride - size if each == axis else 0)
-            for each, size in enumerate(weights.shape)
+            (0, taps * stride - size if place == axis else 0)
+            for place, size in enumerate(weights.shape)
         ]
         weights = np.pad(weights, widths)
         split, perm, joined = _folding(need_shape(x), axis, stride)

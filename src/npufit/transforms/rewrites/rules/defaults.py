@@ -36,7 +36,7 @@ def plain_recurrence(new: Attempt) -> dict[ir.Value, ir.Value]:
     need("layout" in node.attributes or not input_at(node, 3), "it is spelled so already")
     ways, rows, _ = need_shape(node.inputs[1])
     bias = input_at(node, 3) or new.weights(np.zeros((ways, 2 * rows)))
-    attributes = {name: each for name, each in node.attributes.items() if name != "layout"}
+    attributes = {name: attr for name, attr in node.attributes.items() if name != "layout"}
     inputs = [*node.inputs[:3], bias, *node.inputs[4:]]
     outputs = new.op_outputs(node.op_type, len(node.outputs), *inputs, **attributes)
     return {old: made for old, made in zip(node.outputs, outputs, strict=True) if old.name}

@@ -108,7 +108,7 @@ class _Masks:
             huge, signs = is_huge(array), np.sign(array)
             lost = signs * (np.abs(array) >= _SWALLOWS)
             parts = np.where(huge, 0, array), huge * signs * _LEVELS_OF_A_FILL, lost
-            return _Parts(*(new.constant(new.weights(e)) if e.any() else None for e in parts))
+            return _Parts(*(new.constant(new.weights(p)) if p.any() else None for p in parts))
         if node is None or not fill_readers(value):
             return _Parts(value)
         operands = given(node.inputs)

@@ -63,7 +63,7 @@ class _Heads:
             return new.reshape(value, rows)
         operator, first = node.op_type, given(node.inputs)[0]
         if operator in (*_ELEMENTWISE, "MatMul"):
-            return new.op(operator, *(each and self.merged(each) for each in node.inputs))
+            return new.op(operator, *(operand and self.merged(operand) for operand in node.inputs))
         if operator == "Expand" and len(need_shape(first)) == 4:
             return new.op("Expand", self.merged(first), rows)
         if operator == "Transpose" and list(attribute(node, "perm", ())) == [0, 1, 3, 2]:
@@ -86,7 +86,7 @@ class _Heads:
         row, column = np.divmod(places, width)
         wanted = np.arange(batch * tokens).reshape(batch, 1, tokens, 1)
         turned = places.shape[2] != tokens or not (row == wanted).all()
-        row, column = (each.swapaxes(2, 3) if turned else each for each in (row, column))
+        row, column = (array.swapaxes(2, 3) if turned else array for array in (row, column))
         plain = row.shape[::2] == (batch, tokens) and (row == wanted).all()
         need(plain and (column == column[:1, :, :1]).all(), "the heads mix the tokens")
         need(weights.ndim == 2, "the weights are batched")
@@ -114,6 +114,6 @@ def _picked(value: ir.Value) -> tuple[ir.Value, Array]:
         need(ranges := slice_ranges(node), "its bounds are not constant")
         places = places[np.ix_(*ranges or ())]
     elif node.op_type == "Split":
-        ends = np.cumsum([need_shape(each)[axis] for each in node.outputs])
+        ends = np.cumsum([need_shape(tensor)[axis] for tensor in node.outputs])
         places = np.split(places, ends[:-1], axis)[node.outputs.index(value)]
     return source, places.reshape(shape)

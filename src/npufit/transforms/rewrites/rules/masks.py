@@ -23,7 +23,7 @@ def integers_as_floats(new: Attempt) -> dict[ir.Value, ir.Value]:
         return numbers.replace_uses(result)
     need(node.op_type in ("Cast", "Where"), "it works on floats")
     results = {result: numbers.use(node)}
-    same = any(each.op_type == "Cast" and each.inputs[0] is first for each in new.nodes)
+    same = any(cast.op_type == "Cast" and cast.inputs[0] is first for cast in new.nodes)
     need(node.op_type == "Where" or not same, "nothing before it can be computed in floats")
     return results
 

@@ -45,11 +45,11 @@ def triangle_as_mask(new: Attempt) -> ir.Value:
 def steps_as_stride(new: Attempt) -> ir.Value:
     """A Slice without steps, then a depthwise 1x1 Conv of ones with the steps as its strides."""
     x, ranges = new.x, slice_ranges(new.node) or []
-    steps = [each.step if len(each) > 1 else 1 for each in ranges]
+    steps = [taken.step if len(taken) > 1 else 1 for taken in ranges]
     need(len(steps) in (3, 4) and steps[:2] == [1, 1] and min(steps) > 0, "not along the image")
     need(all(ranges), "it takes nothing")
-    for axis, each in enumerate(ranges):
-        x = new.slice(x, axis, each[0], each[-1] + 1)
+    for axis, taken in enumerate(ranges):
+        x = new.slice(x, axis, taken[0], taken[-1] + 1)
     channels, window = len(ranges[1]), [1] * len(steps[2:])
     ones = new.weights(np.ones((channels, 1, *window)))
     return new.op("Conv", x, ones, group=channels, kernel_shape=window, strides=steps[2:])
@@ -79,7 +79,7 @@ def _indices(new: Attempt) -> dict[int, Array]:
         return {axis: np.arange(wanted) + int((old - wanted) / 2) for axis, (old, wanted) in sizes}
     if node.op_type == "Slice":
         need(ranges := slice_ranges(node), "its bounds are not constant")
-        return {axis: np.array(each) for axis, each in enumerate(ranges or ())}
+        return {axis: np.array(taken) for axis, taken in enumerate(ranges or ())}
     mode, pads = attribute(node, "mode", "constant"), need_pads(node)
     need(mode != "constant" and pads.min() >= 0, "not such a Pad")
     return {axis: np.pad(np.arange(size), pads[:, axis], mode) for axis, size in enumerate(shape)}

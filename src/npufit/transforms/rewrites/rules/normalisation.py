@@ -22,9 +22,9 @@ def layer_norm_of_rows(new: Attempt) -> ir.Value:
     node, shape = new.node, need_shape(new.x)
     need(len(given(node.outputs)) == 1, "it has further outputs")
     row = shape[need_axes(new)[0] :]
-    fixed = [need_constant(each) for each in given(node.inputs[1:])]
-    need(all(each.size in (1, math.prod(row)) for each in fixed), "its scale is broadcast")
-    flat = [np.resize(each, math.prod(row)) for each in fixed]
+    fixed = [need_constant(value) for value in given(node.inputs[1:])]
+    need(all(array.size in (1, math.prod(row)) for array in fixed), "its scale is broadcast")
+    flat = [np.resize(array, math.prod(row)) for array in fixed]
     rows = new.op("Reshape", new.x, [1, -1, math.prod(row)])
     epsilon = attribute(node, "epsilon", 1e-5)
     return new.reshape(new.op(node.op_type, rows, *flat, axis=-1, epsilon=epsilon), shape)
@@ -70,6 +70,6 @@ def instance_norm_of_image(new: Attempt) -> ir.Value:
     node, shape = new.node, need_shape(new.x)
     need(len(shape) != 4, "it is an image already")
     area = math.prod(shape[2:])
-    height = max(each for each in range(1, math.isqrt(area) + 1) if area % each == 0)
+    height = max(side for side in range(1, math.isqrt(area) + 1) if area % side == 0)
     image = new.reshape(new.x, [*shape[:2], height, area // height])
     return new.reshape(new.op(node.op_type, image, *node.inputs[1:], **node.attributes), shape)

@@ -39,7 +39,7 @@ def pad_into_conv(new: Attempt) -> dict[ir.Value, ir.Value]:
         raise Declined("no Conv follows")
     need(_fill(node) == 0 and pads.min() >= 0 and not pads[:, :2].any(), "no Conv pads like that")
     need(attribute(conv, "auto_pad", "NOTSET") in ("NOTSET", "VALID"), "the Conv pads itself")
-    own = {name: each for name, each in conv.attributes.items() if name not in ("auto_pad", "pads")}
+    own = {name: attr for name, attr in conv.attributes.items() if name not in ("auto_pad", "pads")}
     merged = (pads[:, 2:].ravel() + attribute(conv, "pads", 0)).tolist()
     return {conv.outputs[0]: new.op("Conv", new.x, *conv.inputs[1:], pads=merged, **own)}
 
@@ -54,7 +54,7 @@ def pad_as_concat(new: Attempt) -> ir.Value:
         shape = need_shape(x)
         sizes = [(*shape[:axis], max(count, 0), *shape[axis + 1 :]) for count in pair]
         need(sum(map(math.prod, sizes)) <= MOST_NEW_WEIGHTS, "the blocks would be too large")
-        before, after = ([new.weights(np.full(each, fill))] if all(each) else [] for each in sizes)
+        before, after = ([new.weights(np.full(size, fill))] if all(size) else [] for size in sizes)
         x = new.op("Concat", *before, x, *after, axis=axis) if before or after else x
     return x
 

@@ -37,7 +37,7 @@ def _patches(node: ir.Node) -> tuple[ir.Value, Strided]:
         with suppress(Declined):
             if start and node.outputs[0] in (views := dict(followed(start))):
                 value, view = [*views.items()][-1]
-                windows = len({each.axis for each in view.factors}) < len(view.factors)
+                windows = len({factor.axis for factor in view.factors}) < len(view.factors)
                 need(windows and view.has_windows, "it takes no windows")
                 return value, view
         before = start.inputs[0] if start and start.inputs else None

@@ -40,8 +40,8 @@ def join_first(new: Attempt) -> ir.Value:
     joined first, so that one Transpose and one Reshape serve all."""
     (axis,), rows, channels = axes_of(new.node) or (0,), [], set()
     need(math.prod(new.output_shape[:axis]) == 1, "it does not join whole tensors")
-    for each in given(new.node.inputs):
-        source, sizes, order = _chain_to(new, each)
+    for value in given(new.node.inputs):
+        source, sizes, order = _chain_to(new, value)
         if not order[1:]:  # a head of one pixel has nothing to turn
             sizes, order = [math.prod(sizes), 1], [1, 0]
         need(order == [1, 0], "a tensor is reordered in another way")
@@ -79,7 +79,7 @@ def _chain_to(new: Attempt, last: ir.Value) -> tuple[ir.Value, list[int], list[i
         length = int(breaks[0]) if len(breaks) else len(rest)
         axes.insert(0, (length, stride))
         rest = rest[::length]
-    by_stride = sorted(axes, key=lambda each: -each[1])
+    by_stride = sorted(axes, key=lambda item: -item[1])
     sizes, order = [length for length, _ in by_stride], [*map(by_stride.index, axes)]
     whole = math.prod(sizes) == places.size
     same = whole and np.arange(places.size).reshape(sizes).transpose(order).ravel()

@@ -55,7 +55,7 @@ def product_for_each_part(new: Attempt) -> dict[ir.Value, ir.Value]:
     if split is None or split.op_type != "Split" or weights.ndim != 2:
         raise Declined("no Split of its columns follows")
     rows = new.reshape(new.x, [*need_shape(split.inputs[0])[:-1], len(weights)])
-    ends = np.cumsum([need_shape(each)[-1] for each in split.outputs])
+    ends = np.cumsum([need_shape(value)[-1] for value in split.outputs])
     blocks = np.split(weights, ends[:-1], axis=1)
     return {
         part: new.op("MatMul", rows, block.copy())
@@ -154,7 +154,7 @@ def columns_in_blocks(new: Attempt) -> ir.Value:
     weights = need_constant(right)
     need(weights.shape[-1] > _COLUMNS, "it is narrow enough")
     blocks = np.split(weights, range(_COLUMNS, weights.shape[-1], _COLUMNS), axis=-1)
-    return new.op("Concat", *(new.op("MatMul", left, each.copy()) for each in blocks), axis=-1)
+    return new.op("Concat", *(new.op("MatMul", left, block.copy()) for block in blocks), axis=-1)
 
 
 @rule("NF573", "MatMul", "sums its products in blocks")

@@ -29,14 +29,14 @@ def unroll(new: Attempt) -> dict[ir.Value, ir.Value]:
     ways = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
     images = new.reshape(new.x, [steps * batch, size, 1, 1])
     directions = [_Direction(new, way) for way in range(len(ways))]
-    runs = [each.run(images, batch, back) for each, back in zip(directions, ways, strict=True)]
+    runs = [cell.run(images, batch, back) for cell, back in zip(directions, ways, strict=True)]
     states = [new.reshape(run[step], [1, batch, -1]) for step in range(steps) for run in runs]
     results = {}
     for index, old in enumerate(node.outputs):
         if old.name:
             last = [states[way if back else way - len(ways)] for way, back in enumerate(ways)]
             if index == _CELL:
-                last = [new.reshape(each.cell, [1, batch, -1]) for each in directions]
+                last = [new.reshape(cell.cell, [1, batch, -1]) for cell in directions]
             joined = new.op("Concat", *(last if index else states), axis=0)
             results[old] = new.reshape(joined, need_shape(old))
     return results
@@ -46,7 +46,7 @@ class _Direction:
     def __init__(self, new: Attempt, way: int) -> None:
         node, usual = new.node, _DEFAULT_ACTIVATIONS[new.node.op_type]
         self._new, self._way = new, way
-        self._input, self._state = (need_constant(each)[way] for each in node.inputs[1:3])
+        self._input, self._state = (need_constant(tensor)[way] for tensor in node.inputs[1:3])
         bias = need_constant(value)[way] if (value := input_at(node, 3)) else None
         self._biases = np.split(np.zeros(2 * len(self._input)) if bias is None else bias, 2)
         names = attribute(node, "activations", usual * 2)
@@ -62,7 +62,7 @@ class _Direction:
 
     def _filters(self, weights: Array, bias: Array) -> list[ir.Value]:
         new = self._new
-        return [new.constant(new.weights(each)) for each in (weights[..., None, None], bias)]
+        return [new.constant(new.weights(array)) for array in (weights[..., None, None], bias)]
 
     def run(self, images: ir.Value, batch: int, backwards: bool) -> dict[int, ir.Value]:
         """The state after each step."""

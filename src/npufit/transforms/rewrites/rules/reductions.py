@@ -43,7 +43,7 @@ def largest(new: Attempt, x: ir.Value, axes: Sequence[int]) -> ir.Value:
 
 
 def _pool(new: Attempt, x: ir.Value, axis: int, length: int) -> ir.Value:
-    size = next((each for each in range(_WINDOW, 1, -1) if length % each == 0), _WINDOW)
+    size = next((side for side in range(_WINDOW, 1, -1) if length % side == 0), _WINDOW)
     window, pads = [1, 1], [0, 0, 0, 0]
     window[axis - 2], pads[axis] = size, -length % size
     return new.op("MaxPool", x, kernel_shape=window, strides=window, pads=pads)
@@ -98,7 +98,7 @@ def along_channels(new: Attempt) -> ir.Value:
 def in_steps(new: Attempt, operator: str, x: ir.Value, axes: Sequence[int]) -> ir.Value:
     """A reduction of one axis at a time, and of a long one in two steps. The axes stay."""
     shape = list(need_shape(x))
-    for axis in [each for each in reversed(axes) if shape[each] > 1]:
+    for axis in [other for other in reversed(axes) if shape[other] > 1]:
         length = shape[axis]
         block = max(size for size in range(1, _LONGEST_ROW + 1) if length % size == 0)
         before, after = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])

@@ -58,14 +58,14 @@ def rescale_square(new: Attempt) -> dict[ir.Value, ir.Value]:
     """In sqrt(mean(x x) + e), as normalisations have it, x is divided by a power of two, e by its
     square, and the root is multiplied by it again. Powers of two round nothing."""
     x, chain = new.x, _to_the_root(new)
-    reached = max(peak(each.outputs[0], new.ranges) for each in chain)
+    reached = max(peak(node.outputs[0], new.ranges) for node in chain)
     need(FP16_LARGEST < reached < math.inf, "it stays in range")
     factor = 2.0 ** math.ceil(math.log2(_HEADROOM * reached / FP16_LARGEST) / 2)
     result = new.op("Mul", x, 1 / factor)
     result = new.op("Mul", result, result)
-    for before, each in pairwise(chain):
-        if each.op_type == "Add":
-            result = new.op("Add", result, new.weights(_offset(before, each) / factor**2))
+    for before, node in pairwise(chain):
+        if node.op_type == "Add":
+            result = new.op("Add", result, new.weights(_offset(before, node) / factor**2))
         else:
-            result = new.op(each.op_type, result, *each.inputs[1:], **each.attributes)
+            result = new.op(node.op_type, result, *node.inputs[1:], **node.attributes)
     return {chain[-1].outputs[0]: new.op("Mul", result, factor)}

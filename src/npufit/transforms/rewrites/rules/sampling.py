@@ -31,7 +31,7 @@ def resize_volume(new: Attempt) -> ir.Value:
     need(all(n % o == 0 for o, n in zip(old, sizes, strict=True)), "its factors are not whole")
     need(attribute(node, "coordinate_transformation_mode") != "tf_crop_and_resize", "it crops")
     policy = "keep_aspect_ratio_policy"
-    own = {name: each for name, each in node.attributes.items() if name not in ("axes", policy)}
+    own = {name: attr for name, attr in node.attributes.items() if name not in ("axes", policy)}
     (batch, channels, depth), area, x = old[:3], sizes[3] * sizes[4], new.x
     for before, after in (
         ([batch, channels * depth, *old[3:]], [batch, channels * depth, *sizes[3:]]),
@@ -62,7 +62,7 @@ def resize_as_gathers(new: Attempt) -> ir.Value:
     for axis, matrix in _interpolations(new):
         taps = np.count_nonzero(matrix, axis=0).max()
         need(0 < taps <= _MOST_TAPS, "it mixes too many pixels")
-        terms, along = [], [-1 if each == axis else 1 for each in range(4)]
+        terms, along = [], [-1 if place == axis else 1 for place in range(4)]
         for places in np.argsort(matrix == 0, axis=0, kind="stable")[:taps]:
             weights = new.weights(matrix[places, np.arange(len(places))].reshape(along))
             terms.append(new.op("Mul", new.op("Gather", x, places, axis=axis), weights))
@@ -87,7 +87,7 @@ def _interpolations(new: Attempt) -> Iterator[tuple[int, Array]]:
     factors = np.ones(len(old), np.float32)
     if scales is not None and scales.size:
         factors[list(attribute(node, "axes", range(len(old))))] = scales
-    own = {name: each for name, each in node.attributes.items() if name != "axes"}
+    own = {name: attr for name, attr in node.attributes.items() if name != "axes"}
     for axis in reversed(range(len(old))):
         if old[axis] == sizes[axis] and factors[axis] == 1:
             continue
