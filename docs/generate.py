@@ -121,10 +121,10 @@ def python_page():
     functions = [name for name in npufit.__all__ if inspect.isfunction(getattr(npufit, name))]
     return [
         "# Python",
-        "These functions and `NpufitError` are the whole public interface. They print nothing, and "
-        "raise `npufit.NpufitError` where the command exits 2. Progress goes to the `npufit` "
-        "logger. [Commands](commands.md) explains each [keyword](commands.md#options), and the "
-        f"fields of the frozen results, which are the [JSON keys](commands.md#json). {NOTE}",
+        "These functions and `NpufitError` are the whole public interface. They print nothing. "
+        "Where a command exits with 2, its function raises `npufit.NpufitError`. Progress goes to "
+        "the logger `npufit`. [Commands](commands.md) explains the keywords, and its "
+        f"[JSON keys](commands.md#json) are the fields of the results. {NOTE}",
         *(paragraph for name in functions for paragraph in entry(name)),
     ]
 
