@@ -7,7 +7,6 @@ from pathlib import Path
 
 from npufit import codes, progress
 from npufit.arguments import Shapes
-from npufit.building.search.stripping import Scales, Stripper
 from npufit.errors import NpufitError
 from npufit.files import StrPath, publish_files, require_file_output, staging
 from npufit.graph.io import save_model
@@ -21,6 +20,7 @@ from npufit.reference.reference import Reference, make_reference
 from npufit.report.c_header import HEADER_START, c_header
 from npufit.results import Comparison, Finding, StripResult
 from npufit.tensors.samples import Inputs, sample_files
+from npufit.transforms.stripping.stripper import Scales, Stripper
 
 SCALES_FORMAT = 1
 _SCALES_START = '{\n "format_version": 1,\n "inputs": {'
