@@ -49,39 +49,27 @@ def free_inputs(nodes: Sequence[ir.Node]) -> list[ir.Value]:
     return [value for value in used if not is_constant(value) and value.producer() not in inside]
 
 
-def excerpt(
+def copy_as_model(
     nodes: Sequence[ir.Node],
     inputs: Sequence[ir.Value],
     outputs: Sequence[ir.Value],
     opsets: Mapping[str, int],
 ) -> ir.Model:
-    """A copy of `nodes`, which hold no subgraphs, as a model."""
-    copies: dict[ir.Value, ir.Value] = {}
+    """A copy of `nodes`, which are in order and need not be in a graph, with their lineage.
 
-    def copy(value: ir.Value) -> ir.Value:
-        if value not in copies:
-            copies[value] = ir.Value(
-                name=value.name, type=value.type, shape=value.shape, const_value=value.const_value
-            )
-        return copies[value]
-
-    new_nodes = [
-        ir.Node(
-            node.domain,
-            node.op_type,
-            [value and copy(value) for value in node.inputs],
-            list(node.attributes.values()),
-            outputs=[copy(value) for value in node.outputs],
-            name=node.name,
-        )
-        for node in nodes
-    ]
-    graph = ir.Graph(
-        [copy(value) for value in inputs],
-        [copy(value) for value in outputs],
-        nodes=new_nodes,
-        initializers=[value for value in copies.values() if is_constant(value)],
-        opset_imports=dict(opsets),
-        name="excerpt",
+    Not `ir.convenience.extract`: that walks the whole graph on each call, and gives the weights in
+    another order in each run, so that no cache would know the file again.
+    """
+    edge = set(inputs)
+    used = dict.fromkeys([*(value for node in nodes for value in reads(node)), *outputs])
+    weights = [value for value in used if is_constant(value) and value not in edge]
+    view = ir.GraphView(
+        inputs, outputs, nodes=nodes, initializers=weights, opset_imports=dict(opsets), name="part"
     )
+    graph = view.clone()
+    # A node with several outputs may also make one of the inputs. Its readers take the input.
+    by_name = {value.name: value for value in graph.inputs}
+    for value in (value for node in graph for value in node.outputs if value.name in by_name):
+        value.replace_all_uses_with(by_name[value.name], replace_graph_outputs=True)
+        value.name = f"{value.name}_before_the_cut"
     return ir.Model(graph, ir_version=10)

@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 import onnx_ir as ir
 
-from npufit.graph.cut import upstream
-from npufit.graph.queries import given, inner_nodes, name_of, reads
+from npufit.graph.cut import copy_as_model, upstream
+from npufit.graph.queries import given, name_of, reads
 from npufit.graph.simplifying.simplify import drop_unused
 from npufit.tensors.spec import Array
 
@@ -33,26 +33,15 @@ def edges_of(graph: ir.Graph, nodes: Collection[ir.Node]) -> tuple[list[ir.Value
 
 def extract(model: ir.Model, inputs: Sequence[ir.Value], outputs: Sequence[ir.Value]) -> ir.Model:
     """A copy of what computes `outputs` from `inputs`, with its names and lineage."""
-    copy = model.clone()
-    graph = copy.graph
-    values = {name_of(value): value for node in graph for value in given(node.outputs)}
-    values |= {name_of(value): value for value in (*graph.inputs, *graph.outputs)}
-    graph.outputs.clear()
-    graph.inputs.clear()
-    for name in map(name_of, inputs):
-        old = values[name]
-        if old.producer() is not None:
-            values[name] = ir.Value(name=name, type=old.type, shape=old.shape)
-            old.replace_all_uses_with(values[name])
-            old.name = f"{name}_before_the_cut"
-        graph.inputs.append(values[name])
-    graph.outputs.extend(values[name_of(value)] for value in outputs)
-    needed = set(upstream(graph.outputs))
-    for node in [unused for unused in graph if unused not in needed]:
-        for inner in inner_nodes(node):
-            inner.resize_inputs(0)  # or it would still count as a reader
-    drop_unused(copy)
-    return copy
+    needed = set(upstream(outputs, stop=set(inputs)))
+    nodes = [node for node in model.graph if node in needed]
+    part = copy_as_model(nodes, inputs, outputs, model.opset_imports)
+    part.ir_version, part.graph.name = model.ir_version, model.graph.name
+    part.producer_name, part.producer_version = model.producer_name, model.producer_version
+    part.metadata_props.update(model.metadata_props)
+    part.functions.update({key: function.clone() for key, function in model.functions.items()})
+    drop_unused(part)
+    return part
 
 
 def declare(values: Sequence[ir.Value], arrays: Mapping[str, Array]) -> None:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from npufit.graph.cut import excerpt
+from npufit.graph.cut import copy_as_model
 from npufit.graph.io import to_proto
 from npufit.graph.queries import (
     RANDOM_OPERATORS,
@@ -66,7 +66,7 @@ class Folder:
         if schema is None:
             return None
         outputs = given(node.outputs)
-        single = excerpt([node], [], outputs, {"": max(schema.since_version, 7)})
+        single = copy_as_model([node], [], outputs, {"": max(schema.since_version, 7)})
         try:
             session = open_session(to_proto(single).SerializeToString(), optimise=False, threads=1)
             arrays: list[Array] = session.run(None, {})

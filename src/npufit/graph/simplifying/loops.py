@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from npufit.graph.cut import excerpt, free_inputs, upstream
+from npufit.graph.cut import copy_as_model, free_inputs, upstream
 from npufit.graph.edit import Draft, Editor
 from npufit.graph.io import to_proto
 from npufit.graph.queries import (
@@ -86,7 +86,7 @@ def _loop_count(loop: ir.Node, most: int, opset: int) -> int | None:
         return None
     known = {name_of(variable): np.asarray(constant(firsts[variable])) for variable in needed[1:]}
     known[name_of(condition)] = np.array(True)
-    model = excerpt(nodes, [counter, *needed], results, {"": opset})
+    model = copy_as_model(nodes, [counter, *needed], results, {"": opset})
     known[name_of(counter)] = np.array(0)
     for value in model.graph.inputs:  # a body need not declare their types
         value.dtype, value.shape = ir.tensor(known[name_of(value)]).dtype, None

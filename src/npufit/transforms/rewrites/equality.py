@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from npufit.analysis.integer_bounds import is_integer
 from npufit.analysis.random_samples import seeded_samples
-from npufit.graph.cut import excerpt
+from npufit.graph.cut import copy_as_model
 from npufit.graph.io import to_proto
 from npufit.graph.lineage import origins, set_origins
 from npufit.graph.queries import name_of
@@ -39,8 +39,8 @@ def apply_if_equal(proposal: Proposal, opsets: dict[str, int]) -> float | None:
 def _error_if_equal(proposal: Proposal, opsets: dict[str, int]) -> float | None:
     """The largest error as a share of the output's range, or None if that is too large."""
     olds, news = list(proposal.results), list(proposal.results.values())
-    old = excerpt(proposal.old_nodes, proposal.inputs, olds, opsets)
-    new = excerpt(proposal.attempt.nodes, proposal.inputs, news, opsets)
+    old = copy_as_model(proposal.old_nodes, proposal.inputs, olds, opsets)
+    new = copy_as_model(proposal.attempt.nodes, proposal.inputs, news, opsets)
     samples = seeded_samples(old.graph, 2, varied=True)
     random = np.random.default_rng(0)
     for value, (low, high) in proposal.attempt.covered.items():

@@ -7,7 +7,7 @@ from functools import partial, reduce
 import numpy as np
 import onnx_ir as ir
 
-from npufit.graph.cut import excerpt
+from npufit.graph.cut import copy_as_model
 from npufit.graph.declined import Declined, need, need_constant, need_shape
 from npufit.graph.io import to_proto
 from npufit.graph.opsets.convert import WORKING_OPSET
@@ -152,7 +152,9 @@ def _response(
         for index, array in enumerate(arrays)
     ]
     node = ir.node(operator, inputs, attributes, outputs=[ir.val("y", ir.DataType.FLOAT)])
-    model = to_proto(excerpt([node], [], node.outputs, {"": WORKING_OPSET})).SerializeToString()
+    model = to_proto(
+        copy_as_model([node], [], node.outputs, {"": WORKING_OPSET})
+    ).SerializeToString()
     try:
         return np.asarray(open_session(model, optimise=False, threads=1).run(None, {})[0])
     except Exception as error:  # its errors share no base class
