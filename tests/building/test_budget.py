@@ -77,6 +77,16 @@ def test_a_second_plan_starts_only_if_it_should_end_in_time(
     assert [len(each.int8.tried) for each in runs] == [1, 2]
 
 
+@pytest.mark.parametrize(("seconds", "tries"), [(5, 2), (10, 1)])
+def test_a_build_keeps_time_to_finish_its_bundle(
+    network, each_try, tmp_path, monkeypatch, seconds, tries
+):
+    each_try(lambda _: 15)
+    monkeypatch.setattr(Builder, "own_seconds", property(lambda _: seconds, lambda *_: None), False)
+    options = {"inputs": network[1], "precision": "int8", "budget": 30}
+    assert len(npufit.build(network[0], "cpu", tmp_path / "b", **options).int8.tried) == tries
+
+
 def test_the_default_budget_follows_a_slow_first_build(network, each_try, tmp_path):
     each_try(lambda _: 1000)
     assert len(npufit.quantize(*network, tmp_path / "q.onnx").int8.tried) == 3

@@ -1,5 +1,6 @@
 """The last step of a build: the bundle is written, loaded again, and compared as it ships."""
 
+import math
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -110,10 +111,12 @@ def _compare(
 ) -> Iterator[tuple[Comparison, list[Sample]]]:
     """Where the binary is too slow for all samples, the simulator answers the others."""
     recordings = [each for piece in pieces for each in piece.built.recordings]
+    budget = pieces[0].job.budget
+    seconds = min(_SECONDS_FOR_A_BINARY, budget.left if budget.given else math.inf)
     with open_shipped(folder, recordings) as model:
         slow = any(each.executor.has_quick_twin for each in model._parts)
         for name, reference in references.items():
-            deadline, results = time.monotonic() + _SECONDS_FOR_A_BINARY / len(references), []
+            deadline, results = time.monotonic() + seconds / len(references), []
             for outputs in runs(model, reference):
                 results.append(outputs)
                 if slow and len(results) >= _FEWEST_SAMPLES and time.monotonic() > deadline:

@@ -13,6 +13,8 @@ from npufit.building.search.plan import Plan, Trial
 
 # An engine in this process cannot be stopped, so a trial starts only if it should end by then.
 _GRACE_SECONDS = 5.0
+# Writing a bundle and comparing it take about as long as this many trials.
+_TRIALS_TO_FINISH = 2
 
 # Words that complete "trying ...", and the plan. A trial is the given one with more exact findings.
 Proposals = Generator[tuple[str, Plan] | Trial, None, None]
@@ -137,7 +139,8 @@ class Search:
 
     def _try_in_time(self, words: str, plan: Plan) -> Trial:
         budget, best = self.job.budget, self._kept[-1]
-        if budget.left < max(self._seconds - _GRACE_SECONDS, 0):
+        needed = self._seconds * (1 + _TRIALS_TO_FINISH * self.job.bundles)
+        if budget.left < max(needed - _GRACE_SECONDS, 0):
             raise _OutOfTime
         progress.step(f"trying {words} (best so far: {best}; {budget.left:.0f} s left)")
         new = self._try(plan)

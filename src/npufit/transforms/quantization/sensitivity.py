@@ -19,7 +19,7 @@ from npufit.transforms.quantization.calibration import running, tensor_values
 
 _SAMPLES_FOR_RANKING, _MOST_BYTES = 4, 1 << 29
 # Even past the budget, the layers to blame are worth this long.
-_LEAST_SECONDS = 4.0
+_LEAST_SECONDS = 3.0
 
 
 def hardest(
