@@ -76,7 +76,7 @@ def built(path, options, scratch, vendor_options):
 
 
 def has_fix(finding):
-    return (finding.fix or "").startswith(("`npufit fix` ", "`npufit build` "))
+    return finding.fixed_by in ("fix", "build")
 
 
 def summary(rows):

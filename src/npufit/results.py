@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Union
 
@@ -81,6 +81,11 @@ class Finding:
     source: Literal["profile", "compiler", "simulator", "onnxruntime"] = "profile"
     # For shrinking. It is no JSON key.
     symptom: Symptom | None = field(default=None, repr=False)
+    # The command that makes the `fix`, such as "fix" or "build --approximate".
+    fixed_by: str | None = None
+
+    def with_fix(self, command: str, action: str) -> Finding:
+        return replace(self, fix=f"`npufit {command}` {action}", fixed_by=command)
 
 
 def fits(findings: Iterable[Finding]) -> bool:
@@ -141,6 +146,7 @@ class OutputComparison:
     # On how many samples `top1_agreement` was counted, and the low end of its 95% interval.
     top1_samples: int | None = None
     top1_at_least: float | None = None
+    same_shape: bool = True
 
 
 @dataclass(frozen=True)

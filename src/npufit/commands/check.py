@@ -143,8 +143,8 @@ def _predict_findings(job: Job, target: Target) -> list[Finding]:
     if newest and own > newest and source.original:
         message = f"the model has opset {own}; {target.profile.name} takes {newest} at most"
         stuck = set(conversion.findings).intersection(predicted)
-        fix = None if stuck else f"`npufit fix` converts it to opset {newest}"
-        findings.append(Finding(codes.NEWER_OPSET, "refused", (), message, fix))
+        newer = Finding(codes.NEWER_OPSET, "refused", (), message)
+        findings.append(newer if stuck else newer.with_fix("fix", f"converts it to opset {newest}"))
     return findings + predicted
 
 
@@ -152,9 +152,9 @@ def _with_later_fixes(predicted: Sequence[Finding], driver: Driver) -> list[Find
     """Some nodes can be cured only after their neighbours, or go with them."""
     driver.rewrite()
     left = {name for each in driver.predict_findings(rewritten=True) for name in each.nodes}
-    fix = "`npufit build` fixes it, once it has rewritten the nodes around it"
+    fix = "build", "fixes it, once it has rewritten the nodes around it"
     return [
-        each if each.fix or not each.nodes or left & {*each.nodes} else replace(each, fix=fix)
+        each if each.fix or not each.nodes or left & {*each.nodes} else each.with_fix(*fix)
         for each in predicted
     ]
 
@@ -178,5 +178,5 @@ def _symbolic_batch(source: Source, target: Target) -> Iterator[Finding]:
     if source.unpinned_batch and target.profile.static_shapes:
         names = ", ".join(map(repr, source.unpinned_batch))
         message = f"the batch of {names} is symbolic; {target.profile.name} takes fixed shapes only"
-        fix = "`npufit fix` sets it to 1, or to what --shape says"
-        yield Finding(codes.SYMBOLIC_BATCH, "refused", (), message, fix)
+        finding = Finding(codes.SYMBOLIC_BATCH, "refused", (), message)
+        yield finding.with_fix("fix", "sets it to 1, or to what --shape says")

@@ -13,7 +13,7 @@ from npufit.backends.worker import WorkerDied, WorkerError
 from npufit.commands.build import build
 from npufit.errors import NpufitError, summary
 from npufit.remote.sweeping.folder import BUNDLE, Files
-from npufit.report.headline import headline
+from npufit.report.headline import of_build
 
 
 def build_cell(
@@ -56,7 +56,6 @@ class Cell:
         outputs = [output for each in built for output in each.outputs]
         judged = [each for each in outputs if each.loss is not None and each.limit]
         worst = max(judged, key=lambda each: (each.loss or 0) / (each.limit or 1), default=None)
-        message = headline(result).replace(f" {output}", " a bundle")
         return {
             "ok": result.ok,
             "verified": result.verified,
@@ -64,5 +63,5 @@ class Cell:
             "error": max((each.error for each in outputs if each.error is not None), default=None),
             "accuracy": worst and f"{worst.measure}: {worst.loss:.2g} (limit {worst.limit:.2g})",
             "estimated_seconds": result.estimate and result.estimate.seconds,
-            "message": message.partition(" The report is ")[0],
+            "message": of_build(result, "a bundle"),
         }

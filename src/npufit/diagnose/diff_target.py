@@ -10,7 +10,7 @@ from npufit.building.compiler.shrinking import Failure, Shrinker
 from npufit.building.compiler.taps import exact_values, tappable, tapped_run
 from npufit.building.search.unfixed import loadable, smallest
 from npufit.diagnose.counterparts import Counterpart
-from npufit.diagnose.layerwise import NO_FAULT, compare_layers
+from npufit.diagnose.layerwise import compare_layers
 from npufit.errors import NpufitError
 from npufit.graph.queries import name_of
 from npufit.job.job import Job
@@ -84,7 +84,7 @@ def against_target(job: Job) -> DiffResult:
         verbatim=True,
     )
     result = replace(
-        compare_layers(source, reference, run, label, precision),
+        compare_layers(source, reference, run, label, precision, fault_is_known=bool(failure)),
         ok=agrees and not refusals,
         findings=refusals,
         comparisons=tuple(judgement.comparisons),
@@ -122,14 +122,13 @@ def _confirmed(tapped: DiffResult, failure: Failure) -> DiffResult:
         "compiler",
         _BY_THE_COMPILER,
     )
-    notices = tuple(notice for notice in tapped.notices if not notice.startswith(NO_FAULT))
     if (seen := tapped.first) and seen.node in finding.nodes:
         first = replace(first, node=seen.node, operator=seen.operator)
         if seen.cause:
             first = replace(first, cause=seen.cause, explanation=seen.explanation)
-        return replace(tapped, first=first, notices=notices)
+        return replace(tapped, first=first)
     tensors = [layer.tensor for layer in tapped.layers]
     before = tapped.layers[: tensors.index(tensor) if tensor in tensors else 0]
     layers = (*before, Layer(first.node, tensor, first.operator, "fault", error, error, tensor))
-    notices += ("reading inner tensors hides this fault, so the layers after it are left out",)
-    return replace(tapped, first=first, layers=layers, notices=notices)
+    notice = "reading inner tensors hides this fault, so the layers after it are left out"
+    return replace(tapped, first=first, layers=layers, notices=(*tapped.notices, notice))

@@ -21,7 +21,6 @@ from npufit.verdict.comparisons import is_another_function
 _FP32_ROUNDING, _MANY_LAYERS, _FEWEST_LAYERS = 2e-5, 0.1, 3
 
 
-NO_FAULT = "no layer is at fault"
 _UNSEEN = (
     "rounding does not explain the outputs, yet no matched layer is wrong by itself on the sample "
     "that was followed; look among the tensors that were not matched"
@@ -29,8 +28,15 @@ _UNSEEN = (
 
 
 def compare_layers(
-    source: Source, reference: Reference, other: Counterpart, label: str, precision: str | None
+    source: Source,
+    reference: Reference,
+    other: Counterpart,
+    label: str,
+    precision: str | None,
+    *,
+    fault_is_known: bool = False,
 ) -> DiffResult:
+    """With `fault_is_known`, another search has found one, so rounding is not blamed."""
     aligned = _align(source, reference, other, precision or other.dump.precision)
     outputs = {name_of(value) for value in source.simplified.graph.outputs}
     noise, model = aligned.noise, source.simplified
@@ -55,9 +61,10 @@ def compare_layers(
         aligned = _aligned(source, reference, other, replace(noise, strict=True))
         first = fault_of(model, aligned.first, noise) if aligned.first else None
     notices = [*source.notices, *other.notices, *reference.notices]
-    if not first and not agrees:
-        faulty = any(map(is_another_function, comparisons))
-        notices.append(_UNSEEN if faulty else _build_up(aligned))
+    if not first and any(map(is_another_function, comparisons)):
+        notices.append(_UNSEEN)
+    elif not first and not agrees and not fault_is_known:
+        notices.append(_build_up(aligned))
     if not comparisons:
         notices.append("none of the model's outputs is among the matched tensors")
     return DiffResult(
@@ -113,6 +120,6 @@ def _compare(
 def _build_up(aligned: Alignment) -> str:
     worst = max(aligned.layers, key=lambda layer: layer.own_error or 0.0)
     return (
-        f"{NO_FAULT}: {aligned.noise.precision} rounding adds up, most at "
+        f"no layer is at fault: {aligned.noise.precision} rounding adds up, most at "
         f"{worst.node!r} (own error {worst.own_error or 0:.2g}); the model needs a higher precision"
     )

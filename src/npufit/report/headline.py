@@ -91,7 +91,9 @@ def headline(result: Outcome) -> str:
         said = f"The {result.target} bundle {verb} the original{within} ({ran})."
         return said + " So the bundle itself is not verified." * (result.ok and not result.verified)
     if isinstance(result, BuildResult):
-        return _of_build(result)
+        return of_build(result, str(result.bundle)) + f" The report is {result.report}" * (
+            not result.ok
+        )
     if isinstance(result, FixResult):
         if result.output is None:
             return "Nothing was written: the fitted model was not shown to give the same answers."
@@ -180,15 +182,16 @@ def _of_diff(result: DiffResult) -> str:
     return f"{result.other} agrees{within} at {matched}."
 
 
-def _of_build(result: BuildResult) -> str:
+def of_build(result: BuildResult, bundle: str) -> str:
+    """`bundle` is what the sentence calls it."""
     verified = f"verified{_within(result.comparisons)}"
     state = verified if result.verified else f"not verified: {result.unverified_because}"
     if result.ok and not result.compiled:
-        return f"Wrote {result.bundle}, fitted to {result.target} but not compiled. It is {state}."
+        return f"Wrote {bundle}, fitted to {result.target} but not compiled. It is {state}."
     if result.ok:
         several = any(each.entry for each in result.comparisons)
         parts = f" in {len(result.parts)} parts" * (len(result.parts) > 1 and not several)
-        built = f"Built {result.bundle} for {result.target}{parts}"
+        built = f"Built {bundle} for {result.target}{parts}"
         on_cpu = {each.device for each in result.parts} == {"cpu"} and result.target != "cpu"
         on_cpu |= bool(result.layers and result.layers.cpu and not result.layers.npu)
         if on_cpu:
@@ -219,4 +222,4 @@ def _of_build(result: BuildResult) -> str:
         cause = "--strict allows none of these findings"
     else:
         cause = "the fitted model does not run"
-    return f"No bundle for {result.target}: {cause}. The report is {result.report}"
+    return f"No bundle for {result.target}: {cause}."

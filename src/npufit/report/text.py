@@ -188,21 +188,12 @@ def _explanations(result: ExplainResult) -> list[Text]:
 
 
 def target_lines(result: AllTargetsResult) -> list[Text]:
-    def curable(each: CheckResult) -> str:
-        fixes = [(found.fix or "").startswith("`npufit fix`") for found in each.findings]
-        return f"`npufit fix` can fix {sum(fixes)} of them" if any(fixes) else ""
-
-    return table(
-        [
-            [
-                each.target,
-                fitness(each),
-                tally(each.findings),
-                curable(each),
-            ]
-            for each in result.targets
-        ]
-    )
+    rows = []
+    for checked in result.targets:
+        fixable = sum(finding.fixed_by == "fix" for finding in checked.findings)
+        fixes = f"`npufit fix` can fix {fixable} of them" if fixable else ""
+        rows.append([checked.target, fitness(checked), tally(checked.findings), fixes])
+    return table(rows)
 
 
 def _target_rows(result: TargetsResult) -> list[list[str]]:

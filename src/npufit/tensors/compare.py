@@ -63,6 +63,7 @@ class PlainError:
     # None: the shape or the type is another, or a NaN is new. `detail` says which.
     error: float | None
     detail: str | None = None
+    same_shape: bool = True
 
     @property
     def size(self) -> float:
@@ -103,7 +104,7 @@ def error_of(
     wanted = answer.outputs[name]
     if got.shape != wanted.shape:
         detail = f"shape is {show_shape(got.shape)}, not {show_shape(wanted.shape)}"
-        return PlainError(name, None, detail)
+        return PlainError(name, None, detail, same_shape=False)
     if got.dtype != wanted.dtype:
         return PlainError(name, None, f"type is {got.dtype}, not {wanted.dtype}")
     if wanted.dtype.kind != "f":

@@ -180,7 +180,7 @@ def _output(
     name, task = plain.name, criteria.meanings.get(plain.name, Meaning()).task
     made = OutputComparison(name, False, plain.error, plain.detail, task=task)
     if plain.error is None:
-        return replace(made, same_function=False, reason=plain.detail)
+        return replace(made, same_function=False, same_shape=plain.same_shape, reason=plain.detail)
     pairs = list(_pairs(criteria, name, results, calm))
     made = _with_top1(made, criteria, results, calm)
     too_far = f"the error is {plain.error:.2g}, over --tolerance {criteria.tolerance:g}"

@@ -139,7 +139,12 @@ def _explained(reported: Sequence[Finding], predicted: Sequence[Finding]) -> lis
 
 def _with_advice(findings: Sequence[Finding], graph: ir.Graph) -> list[Finding]:
     advice = {origins(node): each for node in graph if (each := constant_advice(node))}
-    return [replace(each, fix=advice.get(each.nodes, each.fix)) for each in findings]
+    return [
+        replace(finding, fix=advice[finding.nodes], fixed_by=None)
+        if finding.nodes in advice
+        else finding
+        for finding in findings
+    ]
 
 
 def difference(comparison: Comparison, *, explained: bool = False) -> Finding:
@@ -155,7 +160,7 @@ def difference(comparison: Comparison, *, explained: bool = False) -> Finding:
             "outputs' --task, or keep the layers that are most sensitive in floats with --place "
             "NODES=cpu"
         )
-    elif any((each.detail or "").startswith("shape") for each in failing):
+    elif not all(output.same_shape for output in failing):
         fix = (
             "a size depends on the data, and rounding moves values across its threshold; end the "
             "model before that with --outputs, or --place the layers before it on cpu"

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 
 from npufit import codes
 from npufit.errors import NpufitError
@@ -18,15 +17,16 @@ from npufit.transforms.rewrites.driver import WRITES_OUT, WRITTEN_OUT, Permissio
 
 def with_replaced(source: Source, target: Target, findings: Sequence[Finding]) -> list[Finding]:
     """`findings` are of the new forms. These are of the nodes that the file has."""
-    own, fix = [], f"`npufit fix` {WRITES_OUT} (rule {WRITTEN_OUT})"
+    own = []
     for node in source.replaced:
         if not is_foreign(node) or operator_of(node) in target.profile.operators:
-            own += [replace(each, fix=fix) for each in target.assessor.findings(node)]
+            own += target.assessor.findings(node)
         elif source.framework is None:
             message = f"{name_for_expansion(node)} is not an ONNX operator, so no compiler takes it"
             own.append(
-                Finding(codes.NOT_ONNX, "refused", origins(node), message, fix, node.op_type)
+                Finding(codes.NOT_ONNX, "refused", origins(node), message, None, node.op_type)
             )
+    own = [finding.with_fix("fix", f"{WRITES_OUT} (rule {WRITTEN_OUT})") for finding in own]
     named = {name for each in own for name in each.nodes}
     return own + [each for each in findings if not each.nodes or not {*each.nodes} <= named]
 

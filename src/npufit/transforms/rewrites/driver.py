@@ -43,6 +43,8 @@ from npufit.transforms.rewrites.rules import all_rules
 _MOST_ROUNDS = 32
 # These give wrong answers beyond the samples, so a cure is worth a CPU layer, and any time.
 OUT_OF_RANGE = frozenset({AT_AN_EDGE, HUGE_FILL, LOST_FLOOR})
+# A command, and what it does.
+_Fix = tuple[str, str]
 # Three rules that are no functions: the driver, the importer and the runtime carry them out.
 ASKS = "asks the compiler to put it on the NPU, by a setting"
 REQUEST = register(
@@ -162,8 +164,8 @@ class Driver:
 
         Once `rewritten`, the rules that have had their turn are not named again.
         """
-        predicted, fixes = [], dict[ir.Node, str]()
-        at_edge = f"`npufit build` {ADAPTS} (rule {AT_EDGES})"
+        predicted, fixes = [], dict[ir.Node, _Fix]()
+        at_edge = "build", f"{ADAPTS} (rule {AT_EDGES})"
         in_build = copy(self)
         in_build._allowed = self._allowed.in_a_build()
         for node in self._model.graph:
@@ -173,9 +175,9 @@ class Driver:
             if node not in fixes and findings and not rewritten:
                 fixes |= in_build._fixes(node, in_build._findings(node), "build", rewritten=False)
             if node not in fixes and not rewritten and self._request(node):
-                fixes[node] = f"`npufit build` {ASKS} (rule {REQUEST})"
+                fixes[node] = "build", f"{ASKS} (rule {REQUEST})"
             predicted += [
-                (node, replace(finding, fix=at_edge) if _runtime_fixes(node, finding) else finding)
+                (node, finding.with_fix(*at_edge) if _runtime_fixes(node, finding) else finding)
                 for finding in findings
             ]
         # An obstacle can lie in a subgraph, or in what an operator expands to.
@@ -183,16 +185,18 @@ class Driver:
         rest = [finding for finding in self._obstacles.values() if finding not in placed]
         if rewritten and opset_of(self._model) == WORKING_OPSET:
             rest = []  # rules have cured these, or the conversion will name them again
-        return rest + [replace(found, fix=fixes.get(node, found.fix)) for node, found in predicted]
+        return rest + [
+            found.with_fix(*fixes[node]) if node in fixes else found for node, found in predicted
+        ]
 
     def _fixes(
         self, node: ir.Node, findings: list[Finding], command: str, *, rewritten: bool
-    ) -> dict[ir.Node, str]:
+    ) -> dict[ir.Node, _Fix]:
         for weighed in self._improvements(node, findings):
             proposal, rule = weighed.proposal, weighed.proposal.rule
             if not (rewritten and self._permits(rule)):
                 option = "" if rule.exact else " --approximate"
-                fix = f"`npufit {command}{option}` {rule.description} (rule {rule.code})"
+                fix = command + option, f"{rule.description} (rule {rule.code})"
                 return dict.fromkeys([node, *proposal.removed_nodes], fix)
         return {}
 
