@@ -25,8 +25,8 @@ os.environ.setdefault("NNCF_CI", "1")  # its switch for telemetry
 import nncf
 import numpy as np
 import onnx
-import onnxruntime
 import openvino
+from engines import in_onnxruntime, in_openvino
 from onnxruntime.quantization import CalibrationDataReader, quantize_dynamic, quantize_static
 from PIL import Image, ImageOps
 from timing import in_turns, peak
@@ -84,18 +84,6 @@ class Sentences:
             (ours * theirs).sum(1) / np.linalg.norm(ours, axis=1) / np.linalg.norm(theirs, axis=1)
         )
         return f"least {cosines.min():.4f}, mean {cosines.mean():.4f}"
-
-
-def in_onnxruntime(path):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    return partial(onnxruntime.InferenceSession(path, options).run, None)
-
-
-def in_openvino(model):
-    settings = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
-    request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
-    return lambda sample: request.infer(sample, share_inputs=True, share_outputs=True).to_tuple()
 
 
 def tuned(source, result, task, seconds):

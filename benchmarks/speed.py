@@ -20,8 +20,7 @@ os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
 
 import numpy as np
 import onnx
-import onnxruntime
-import openvino
+from engines import in_onnxruntime, in_openvino
 from timing import in_turns, peak
 
 import npufit
@@ -60,18 +59,6 @@ def model_path(folder, name):
         script = Path(__file__).with_name("export_pretrained.py")
         subprocess.run([sys.executable, script, folder, name], check=True)
     return path
-
-
-def engines(path, feeds, threads):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 3
-    session = onnxruntime.InferenceSession(path, options)
-    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
-    request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
-    return {
-        "onnxruntime": lambda: session.run(None, feeds),
-        "openvino": lambda: request.infer(feeds, share_inputs=True, share_outputs=True),
-    }
 
 
 def in_pytorch(path, feeds, threads):
@@ -139,7 +126,11 @@ def compare(label, path, scratch, threads, released):
     )
     error = max(each.error for each in result.comparisons[-1].outputs)
     with npufit.load(result.bundle) as bundle:
-        runs = {"npufit": lambda: bundle.run(feeds), **engines(path, feeds, threads)}
+        runs = {
+            "npufit": lambda: bundle.run(feeds),
+            "onnxruntime": partial(in_onnxruntime(path, threads), feeds),
+            "openvino": partial(in_openvino(path, threads), feeds),
+        }
         if path.stem == "face":
             runs["pytorch"] = in_pytorch(path, feeds, threads)
         if label == "face" and released:

@@ -10,6 +10,8 @@ from onnx import numpy_helper
 
 ort.set_default_logger_severity(3)
 
+LAYERS = ["Conv", "ConvTranspose", "Gemm", "MatMul"]
+
 
 def _options(level):
     options = ort.SessionOptions()

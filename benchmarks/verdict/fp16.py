@@ -3,10 +3,9 @@
 from collections import defaultdict
 
 import numpy as np
-from engine import clone, set_nodes, trace
+from engine import LAYERS, clone, set_nodes, trace
 from onnx import TensorProto, helper, numpy_helper
 
-LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 ELEMENTWISE = {"Add", "BatchNormalization", "Clip", "Div", "Erf", "HardSigmoid", "HardSwish"}
 ELEMENTWISE |= {"LeakyRelu", "Mul", "Pow", "Relu", "Sigmoid", "Sqrt", "Sub", "Tanh"}
 SENSITIVE = {"Div", "LayerNormalization", "Pow", "ReduceMean", "Softmax", "Sqrt"}

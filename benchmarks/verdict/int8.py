@@ -7,10 +7,8 @@ import tempfile
 from pathlib import Path
 
 import onnx
-from engine import each, fold_constants
+from engine import LAYERS, each, fold_constants
 from onnxruntime import quantization
-
-LAYERS = ["Conv", "ConvTranspose", "Gemm", "MatMul"]
 
 # Calibration, weights' scales, activations' range, what is quantized, share of the samples.
 STYLES = [

@@ -1,10 +1,9 @@
 """A copy of a rounded model, with the random choices and edits that faults are made of."""
 
 import numpy as np
-from engine import clone
+from engine import LAYERS, clone
 from onnx import helper, numpy_helper
 
-LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 ROUNDING = {"Cast", "DequantizeLinear", "QuantizeLinear"}
 
 

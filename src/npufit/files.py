@@ -96,6 +96,11 @@ def require_file_output(output: Path, inputs: Iterable[Path], option: str = "-o"
         )
 
 
+def is_visible(path: StrPath) -> bool:
+    """Whether no part of this relative path is hidden, or was added by macOS to a zip file."""
+    return not any(part.startswith((".", "__MACOSX")) for part in Path(path).parts)
+
+
 def sha256(*paths: Path) -> str:
     digest = hashlib.sha256()
     for path in paths:

@@ -19,13 +19,12 @@ from npufit.bounds import Bounds
 from npufit.graph.cut import upstream
 from npufit.graph.edit import Editor
 from npufit.graph.lineage import origins
-from npufit.graph.queries import given, is_constant, made_by, name_of, reads
+from npufit.graph.queries import PRODUCTS, given, is_constant, made_by, name_of, reads
 from npufit.graph.section import extract
 from npufit.graph.work import count_operations
 
 # Behind more work than this, an index is the network's own result, and costs too much to repeat.
 _MOST_OPERATIONS = 1 << 22
-_LAYERS = ("Conv", "ConvTranspose", "Einsum", "GRU", "Gemm", "LSTM", "MatMul", "RNN")
 
 
 @dataclass(frozen=True)
@@ -145,7 +144,7 @@ class _Floats:
 
 def _is_cheap(value: ir.Value, unseen: Collection[str]) -> bool:
     nodes, names = upstream([value]), {*map(name_of, _sources(value))}
-    light = not any(node.op_type in _LAYERS or node.domain for node in nodes)
+    light = not any(node.op_type in PRODUCTS or node.domain for node in nodes)
     return (
         light
         and bool(names)

@@ -6,9 +6,8 @@ import onnx_ir as ir
 
 from npufit.analysis.fills import FORGET_FILLS, fill_readers, fills_of
 from npufit.analysis.floors import SPREADS, squared
-from npufit.graph.queries import given, is_constant, name_of, reads
+from npufit.graph.queries import LAYERS_WITH_WEIGHTS, given, is_constant, name_of, reads
 
-_PRODUCTS = ("Conv", "ConvTranspose", "GRU", "Gemm", "LSTM", "MatMul", "RNN")
 # A value that is out of range before one of these is still so after it.
 _PASS_ON = (*SPREADS, "Add", "Clip", "Max", "Pow", "Reciprocal", "ReduceMean", "ReduceSum", "Sqrt")
 _FURTHEST, _FURTHEST_WITHOUT_SQUARE = 8, 3
@@ -34,7 +33,7 @@ def _before(node: ir.Node, depth: int) -> tuple[list[ir.Node], bool]:
     operands = node.inputs[1:] if node.op_type == "Div" and not depth else node.inputs
     for maker in filter(None, (value.producer() for value in given(operands))):
         earlier, square = _before(maker, depth + 1)
-        is_near = depth < _FURTHEST_WITHOUT_SQUARE and maker.op_type not in _PRODUCTS
+        is_near = depth < _FURTHEST_WITHOUT_SQUARE and maker.op_type not in LAYERS_WITH_WEIGHTS
         if square or is_near:
             found += [*earlier, maker]
         has_square |= square
@@ -66,7 +65,7 @@ def reading_large(
     large, nodes = {name: name for name in inputs}, {}
     for node in graph:
         sources = [large[value.name] for value in reads(node) if value.name in large]
-        if sources and node.op_type not in _PRODUCTS:
+        if sources and node.op_type not in LAYERS_WITH_WEIGHTS:
             nodes[node] = sources[0]
             large |= dict.fromkeys(filter(is_large, map(name_of, given(node.outputs))), sources[0])
     return nodes

@@ -12,13 +12,13 @@ from npufit.analysis.range_regions import reading_large
 from npufit.analysis.ranges import observe_ranges
 from npufit.graph.cut import upstream
 from npufit.graph.lineage import origins
-from npufit.graph.queries import given, is_constant, made_by, name_of, reads
+from npufit.graph.queries import PRODUCTS, given, is_constant, made_by, name_of, reads
 from npufit.graph.work import VIEWS, count_operations
 from npufit.importing.source import Source
 from npufit.precisions import PRECISIONS
 from npufit.reference.original import Original
 from npufit.reference.reference import MOST_SAMPLES, Reference
-from npufit.reference.rounding.modes import PRODUCTS, FloatRounding, RoundingMode
+from npufit.reference.rounding.modes import FloatRounding, RoundingMode
 from npufit.tensors.compare import Answer
 from npufit.tensors.spec import Array, Sample
 from npufit.transforms.placement.constraints import MOST_MOVED

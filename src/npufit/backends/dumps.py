@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from npufit.errors import NpufitError
+from npufit.files import is_visible
 from npufit.runtime.plugins import vendors
 from npufit.tensors.dump import INDEX, Dump, Recorded, read_array, read_index
 
@@ -27,8 +28,7 @@ def read_files(folder: Path) -> list[Recorded]:
     readers = [vendor.read_dump_file for vendor in reversed([*vendors().values()])]
     records = []
     for file in sorted(folder.rglob("*"), key=_numbers_by_value):
-        hidden = any(part.startswith((".", "__MACOSX")) for part in file.relative_to(folder).parts)
-        if file.is_file() and not hidden:
+        if file.is_file() and is_visible(file.relative_to(folder)):
             record = next(filter(None, (read(file) for read in readers)), None)
             records += [record] if record else _plain(file)
     return records

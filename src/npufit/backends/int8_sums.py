@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.graph.queries import (
+    PRODUCTS,
     attribute,
     constant,
     given,
@@ -25,7 +26,6 @@ from npufit.runtime.unsigned import OPERANDS
 from npufit.tensors.spec import Array
 
 LARGEST_PAIR = 128
-_PRODUCTS = ("Conv", "ConvTranspose", "Einsum", "GRU", "Gemm", "LSTM", "MatMul", "RNN")
 _NEW_QLINEAR_MATMUL = 21
 
 
@@ -71,7 +71,7 @@ def for_any_processor(model: ir.Model) -> ir.Model:
 def _may_saturate(node: ir.Node) -> bool:
     if node.op_type in (*OPERANDS, "ConvInteger") or is_foreign(node):
         return True
-    if node.op_type not in _PRODUCTS:
+    if node.op_type not in PRODUCTS:
         return False
     if is_constant(input_at(node, 1)):
         return _is_between_integers(node)
@@ -99,7 +99,7 @@ def _comes_from_integers(value: ir.Value | None) -> bool:
     waiting, seen = given([value]), set[ir.Node]()
     while waiting:
         node = waiting.pop().producer()
-        if node is None or node in seen or node.op_type in (*_PRODUCTS, "Shape"):
+        if node is None or node in seen or node.op_type in (*PRODUCTS, "Shape"):
             continue
         if node.op_type == "DequantizeLinear" or _casts_bytes(node):
             return True

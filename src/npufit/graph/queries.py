@@ -10,6 +10,9 @@ import onnx_ir as ir
 from npufit.tensors.spec import Array, TensorSpec
 
 COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+# Operators that sum products. All but Einsum usually have weights.
+LAYERS_WITH_WEIGHTS = frozenset({"Conv", "ConvTranspose", "GRU", "Gemm", "LSTM", "MatMul", "RNN"})
+PRODUCTS = LAYERS_WITH_WEIGHTS | {"Einsum"}
 RANDOM_OPERATORS = frozenset(
     {"Bernoulli", "Multinomial"}
     | {f"Random{kind}{like}" for kind in ("Normal", "Uniform") for like in ("", "Like")}

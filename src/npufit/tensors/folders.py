@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from npufit.files import is_visible
+
 ARRAYS = (".npy", ".npz")
 PICTURES = (
     *(".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm", ".ppm"),
@@ -51,17 +53,13 @@ def list_folder(folder: Path) -> Listing:
 def _visible_files(folder: Path) -> list[Path]:
     files, seen = [], {folder.resolve()}
     for parent, folders, names in os.walk(folder, followlinks=True):
-        inner, folders[:] = sorted(filter(_is_visible, folders)), []
+        inner, folders[:] = sorted(filter(is_visible, folders)), []
         for name in inner:
             if (real := Path(parent, name).resolve()) not in seen:  # a link may lead back
                 seen.add(real)
                 folders.append(name)
-        files += [Path(parent, name) for name in names if _is_visible(name)]
+        files += [Path(parent, name) for name in names if is_visible(name)]
     return sorted(files)
-
-
-def _is_visible(name: str) -> bool:
-    return not name.startswith((".", "__MACOSX"))
 
 
 def _of_one_kind(files: Sequence[Path]) -> list[Path]:

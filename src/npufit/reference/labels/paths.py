@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from npufit.errors import NpufitError
-from npufit.files import read_text
+from npufit.files import is_visible, read_text
 
 ARRAYS = (".npy", ".npz")
 PICTURES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
@@ -20,10 +20,6 @@ def text_of(path: Path) -> str:
         raise NpufitError(
             f'{path} is not UTF-8 text. Save it as UTF-8; Excel calls that "CSV UTF-8".'
         ) from error
-
-
-def is_visible(path: Path) -> bool:
-    return not any(part.startswith((".", "__MACOSX")) for part in path.parts)
 
 
 def files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from npufit.errors import NpufitError
-from npufit.files import StrPath
+from npufit.files import StrPath, is_visible
 from npufit.reference.labels.box_files import read_coco, read_yolo
 from npufit.reference.labels.boxes import MeanAveragePrecision
 from npufit.reference.labels.classes import Top1
@@ -15,7 +15,7 @@ from npufit.reference.labels.labelled import Labels
 from npufit.reference.labels.masks import MASKS, MeanOverlap
 from npufit.reference.labels.matching import Label, Matched, match
 from npufit.reference.labels.metric import Metric
-from npufit.reference.labels.paths import ARRAYS, CLASS_LIST, PICTURES, files_in, is_visible
+from npufit.reference.labels.paths import ARRAYS, CLASS_LIST, PICTURES, files_in
 from npufit.reference.labels.table import read_table
 from npufit.reference.labels.text import CharacterErrors
 from npufit.results import Task

@@ -9,10 +9,10 @@ import onnx_ir as ir
 from npufit.analysis.fills import FP16_LARGEST, KNOWN_FILL
 from npufit.analysis.floors import squared
 from npufit.graph.cut import upstream
-from npufit.graph.queries import attribute, constant, given, is_constant, name_of, reads
+from npufit.graph.queries import PRODUCTS, attribute, constant, given, is_constant, name_of, reads
 from npufit.graph.stepwise import Stepper, Tensors, feed, last_reads
 from npufit.graph.work import VIEWS
-from npufit.reference.rounding.modes import PRODUCTS, FloatRounding
+from npufit.reference.rounding.modes import FloatRounding
 from npufit.tensors.spec import Array, Sample
 
 # The vendors' simulators all get a divisor, a variance and a Log's operand right in this range.

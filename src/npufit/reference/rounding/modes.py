@@ -7,12 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from npufit.graph.queries import attribute, sole_consumer
+from npufit.graph.queries import PRODUCTS, attribute, sole_consumer
 from npufit.precisions import PRECISIONS
 from npufit.tensors.spec import Array
 from npufit.verdict.scale import LEAST_MASK, loud_from
 
-PRODUCTS = frozenset({"Conv", "ConvTranspose", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN"})
 # Near this number, float32 has the step that fp16 has near zero.
 _HAS_FP16_STEP = np.float32(0.75)
 # Their other operands are sizes, thresholds or scales, which no engine rounds.

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from npufit.analysis.floors import chooses_a_floor
 from npufit.errors import NpufitError
-from npufit.graph.queries import given, is_constant, name_of, reads
+from npufit.graph.queries import PRODUCTS, given, is_constant, name_of, reads
 from npufit.graph.stepwise import Tensors
 from npufit.reference.rounding.decisions import (
     Evaluate,
@@ -20,7 +20,6 @@ from npufit.reference.rounding.decisions import (
     in_doubt,
     selection_axis,
 )
-from npufit.reference.rounding.modes import PRODUCTS
 from npufit.tensors.spec import Array, Sample
 from npufit.verdict.floor import Selected, TieTolerance
 

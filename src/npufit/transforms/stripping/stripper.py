@@ -11,7 +11,7 @@ from npufit.errors import NpufitError
 from npufit.graph.edit import Editor
 from npufit.graph.io import save_model
 from npufit.graph.lineage import origins
-from npufit.graph.queries import name_of, spec_of, static_shape
+from npufit.graph.queries import LAYERS_WITH_WEIGHTS, name_of, spec_of, static_shape
 from npufit.graph.session import Runner
 from npufit.graph.simplifying.simplify import simplify
 from npufit.results import Finding
@@ -21,7 +21,6 @@ from npufit.transforms.stripping import edges
 from npufit.transforms.stripping.carry import Run, carry, needed_tensors
 from npufit.transforms.stripping.retype import retype_inputs, retype_outputs
 
-_WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "GRU", "LSTM", "MatMul", "RNN")
 Scales = dict[str, Quantization]
 
 
@@ -75,7 +74,9 @@ class Stripper:
     def _report(self, edge: ir.Value, blocked: edges.Blocked) -> None:
         node, side = blocked.node, "input" if edge.is_graph_input() else "output"
         stays = f"{side} {edge.name!r} stays in floats"
-        if side == "input" and node.op_type in _WEIGHTED:  # the model was quantized from later on
+        if (
+            side == "input" and node.op_type in LAYERS_WITH_WEIGHTS
+        ):  # the model was quantized from later on
             self.notices.append(f"{stays}, as {origins(node)[0]} ({node.op_type}) takes it so")
             return
         fix = "quantize this node too" + ", or end the model before it with --outputs" * (
