@@ -54,14 +54,14 @@ def built(path, options, scratch, vendor_options):
     predicted = npufit.check(path, **options).findings
     unfixed = [e for e in predicted if e.verdict in ("cpu", "refused", "wrong") and not has_fix(e)]
     result = npufit.build(path, output=scratch / "bundle", vendor_options=vendor_options, **options)
-    estimate = getattr(result, "estimate", None)
+    estimate = result.estimate
     return {
         "bundle": result.bundle is not None,
         "cpu": result.layers.cpu if result.layers else 0,
         "parts": len(result.parts),
         "verified": result.verified,
         "npu_share": result.npu_share,
-        "domain": {name: str(bounds) for name, bounds in getattr(result, "domain", {}).items()},
+        "domain": {name: str(bounds) for name, bounds in result.domain.items()},
         "predicted_clean": not unfixed,
         "estimate": estimate and estimate.seconds,
         "slower": sum(

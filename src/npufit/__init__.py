@@ -54,36 +54,21 @@ __all__ = [
 ]
 
 # Imported on first use: `--help` and a board must not pay for onnx.
+# The other functions are in the file of their own name, in commands/.
 _MODULE_OF = {
-    "bench": "bench",
-    "build": "build",
-    "check": "check",
-    "diff": "diff",
-    "explain": "explain",
-    "export": "export",
-    "fix": "fix",
-    "pack_runtime": "runtime_file",
-    "probe": "probe",
-    "quantize": "quantize",
-    "reduce": "reduce",
-    "strip": "strip",
-    "sweep": "sweep",
-    "load": "load",
-    "load_pool": "load",
-    "run": "run",
-    "verify": "run",
-    "sdk_install": "catalog",
-    "sdk_list": "catalog",
-    "targets": "catalog",
+    "load_pool": "commands.load",
+    "pack_runtime": "commands.runtime_file",
+    "register_expansion": "importing.expansion",
+    "verify": "commands.run",
+    **dict.fromkeys(("sdk_install", "sdk_list", "targets"), "commands.catalog"),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name == "register_expansion":
-        return import_module("npufit.importing.expansion").register_expansion
-    if name not in _MODULE_OF:
+    if name not in __all__:
         raise AttributeError(f"module 'npufit' has no attribute {name!r}")
-    return getattr(import_module(f"npufit.commands.{_MODULE_OF[name]}"), name)
+    module = _MODULE_OF.get(name, f"commands.{name}")
+    return getattr(import_module(f"npufit.{module}"), name)
 
 
 def __dir__() -> list[str]:

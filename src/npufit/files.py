@@ -110,6 +110,11 @@ def sha256(*paths: Path) -> str:
     return digest.hexdigest()
 
 
+def files_under(path: Path) -> list[Path]:
+    """At any depth, in order. A file stands for itself."""
+    return sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
+
+
 def files_in(folder: Path) -> list[str]:
     files = (path for path in folder.rglob("*") if not path.is_dir())
     return sorted(path.relative_to(folder).as_posix() for path in files)

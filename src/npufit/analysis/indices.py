@@ -4,12 +4,20 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from npufit.graph.queries import attribute, constant, given, input_at, made_by, static_shape
+from npufit.graph.queries import (
+    RECURRENT,
+    attribute,
+    constant,
+    given,
+    input_at,
+    made_by,
+    static_shape,
+)
 
 _ALONG_ONE_AXIS = ("Gather", "GatherElements", "ScatterElements")
 _ALONG_SEVERAL = ("GatherND", "ScatterND")
 INDEX_OPERATORS = (*_ALONG_ONE_AXIS, *_ALONG_SEVERAL, "OneHot")
-_RECURRENT, _LENGTHS_INPUT = ("GRU", "LSTM", "RNN"), 4
+_LENGTHS_INPUT = 4
 _LAST_KEY_INPUT = 5
 
 # The least and the greatest value.
@@ -59,7 +67,7 @@ def index_of(node: ir.Node) -> Index | None:
     elif operator in _ALONG_SEVERAL and (columns := list(given(node.inputs)[1].shape or ())[-1:]):
         count = columns[0] if isinstance(columns[0], int) else 0
         sizes = [*shape[attribute(node, "batch_dims", 0) :][:count]]
-    elif operator in _RECURRENT and given(node.inputs[_LENGTHS_INPUT:][:1]) and shape:
+    elif operator in RECURRENT and given(node.inputs[_LENGTHS_INPUT:][:1]) and shape:
         return _lengths(node, _LENGTHS_INPUT, shape[attribute(node, "layout", 0)])
     elif operator == "ReverseSequence" and shape:
         return _lengths(node, 1, shape[attribute(node, "time_axis", 0)])

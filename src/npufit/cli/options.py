@@ -17,41 +17,31 @@ class _Collect(argparse.Action):
     def __call__(
         self, parser: object, namespace: argparse.Namespace, values: Any, option: object = None
     ) -> None:
-        setattr(namespace, self.dest, getattr(namespace, self.dest, {}) | dict([values]))
+        earlier, (name, value) = getattr(namespace, self.dest, {}), values
+        value = self.repeated(name, earlier[name], value) if name in earlier else value
+        setattr(namespace, self.dest, earlier | {name: value})
+
+    def repeated(self, name: str, earlier: Any, value: Any) -> Any:
+        """The value of a name that is given again."""
+        return value
 
 
 class _CollectOnce(_Collect):
-    def __call__(
-        self, parser: object, namespace: argparse.Namespace, values: Any, option: object = None
-    ) -> None:
-        if values[0] in getattr(namespace, self.dest, {}):
-            raise argparse.ArgumentError(self, f"{values[0]!r} is named twice. Give it once")
-        super().__call__(parser, namespace, values, option)
+    def repeated(self, name: str, earlier: Any, value: Any) -> Any:
+        raise argparse.ArgumentError(self, f"{name!r} is named twice. Give it once")
 
 
 class _CollectShape(_Collect):
-    def __call__(
-        self, parser: object, namespace: argparse.Namespace, values: Any, option: object = None
-    ) -> None:
-        if getattr(namespace, self.dest, {}).get(values[0], values[1]) != values[1]:
-            print(
-                f"note: only the last --shape of {values[0]!r} counts here; `npufit build` takes "
-                "several",
-                file=sys.stderr,
-            )
-        super().__call__(parser, namespace, values, option)
+    def repeated(self, name: str, earlier: Any, value: Any) -> Any:
+        if value != earlier:
+            note = f"only the last --shape of {name!r} counts here; `npufit build` takes several"
+            print(f"note: {note}", file=sys.stderr)
+        return value
 
 
-class _CollectShapes(argparse.Action):
-    """A name that is repeated gets a list of shapes."""
-
-    def __call__(
-        self, parser: object, namespace: argparse.Namespace, values: Any, option: object = None
-    ) -> None:
-        shapes, (name, sizes) = getattr(namespace, self.dest, {}), values
-        if earlier := shapes.get(name):
-            sizes = [*(earlier if isinstance(earlier[0], list) else [earlier]), sizes]
-        setattr(namespace, self.dest, shapes | {name: sizes})
+class _CollectShapes(_Collect):
+    def repeated(self, name: str, earlier: Any, value: Any) -> Any:
+        return [*(earlier if isinstance(earlier[0], list) else [earlier]), value]
 
 
 def _pair(text: str) -> tuple[str, str]:

@@ -98,8 +98,8 @@ def of_model(source: Source, reference: Reference, path: Path) -> Counterpart:
         records = record_all(path, graph, model.feed(reference.samples[index]))
     renamed = {other: name for name, other in outputs.items() if other != name}
     records = [
-        replace(array, tensors=(renamed[array.label],)) if array.label in renamed else array
-        for array in records
+        replace(record, tensors=(renamed[record.label],)) if record.label in renamed else record
+        for record in records
     ]
     notices = [
         f"{name!r} is compared with the other model's {other!r}" for other, name in renamed.items()

@@ -161,9 +161,7 @@ class Program:
         inputs = [self._as(call, self._real(call, spec.name), spec) for spec in part.inputs]
         # With an open input, exporters declare the outputs wrongly.
         known = all(tensor.spec.static_shape is not None for tensor in inputs)
-        made = [
-            value if known else replace(value, shape=_opened(value.shape)) for value in part.outputs
-        ]
+        made = [s if known else replace(s, shape=_opened(s.shape)) for s in part.outputs]
         outputs = [*map(self._tensor, made)]
         self.ports[index] = [*inputs, *outputs]
         call.steps.append(Step("RUN", index))

@@ -18,7 +18,7 @@ from npufit.exporting.interface import input_members, output_members, raw_member
 from npufit.exporting.parts import C_FOLDER, CPart, c_part, copy_files, view_of
 from npufit.exporting.program import Program, Tensor
 from npufit.exporting.sample import write_sample
-from npufit.files import sha256
+from npufit.files import files_under, sha256
 from npufit.runtime.finite import NOT_FINITE
 from npufit.runtime.loaded import vendor_of
 from npufit.runtime.manifest import Manifest
@@ -86,8 +86,7 @@ def write_project(bundle: Path, manifest: Manifest, folder: Path, *, plain: bool
 
 
 def write_index(folder: Path) -> None:
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
-    hashes = {file.relative_to(folder).as_posix(): sha256(file) for file in files}
+    hashes = {file.relative_to(folder).as_posix(): sha256(file) for file in files_under(folder)}
     (folder / INDEX).write_text(json.dumps({"files": hashes}, indent=2) + "\n", encoding="utf-8")
 
 

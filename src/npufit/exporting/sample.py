@@ -9,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from npufit.exporting.program import Program
+from npufit.files import files_under
 from npufit.runtime.cache import NEW, Cache, CacheStream, axis_of
 from npufit.runtime.constants import without_constants
 from npufit.runtime.manifest import Manifest
@@ -39,7 +40,7 @@ def write_sample(bundle: Path, program: Program, folder: Path, export: str) -> N
     informative = all(
         any(is_informative(step.inputs, step.answer) for step in steps) for steps in stored.values()
     )
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    files = files_under(folder)
     items: list[object] = [export, None if informative else SHOWS_LITTLE, len(files)]
     for file in files:
         items += [file.relative_to(folder).as_posix(), _checksum(file)]

@@ -13,6 +13,7 @@ COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 # Operators that sum products. All but Einsum usually have weights.
 LAYERS_WITH_WEIGHTS = frozenset({"Conv", "ConvTranspose", "GRU", "Gemm", "LSTM", "MatMul", "RNN"})
 PRODUCTS = LAYERS_WITH_WEIGHTS | {"Einsum"}
+RECURRENT = ("GRU", "LSTM", "RNN")
 RANDOM_OPERATORS = frozenset(
     {"Bernoulli", "Multinomial"}
     | {f"Random{kind}{like}" for kind in ("Normal", "Uniform") for like in ("", "Like")}
@@ -78,6 +79,14 @@ def is_constant(value: ir.Value | None) -> bool:
 
 def constant(value: ir.Value | None) -> Array | None:
     return None if value is None or value.const_value is None else value.const_value.numpy()
+
+
+def is_one_number(value: ir.Value | None) -> bool:
+    return (array := constant(value)) is not None and array.size == 1
+
+
+def is_float(value: ir.Value) -> bool:
+    return bool(value.dtype and value.dtype.is_floating_point())
 
 
 def static_shape(value: ir.Value | None) -> tuple[int, ...] | None:

@@ -155,17 +155,14 @@ def infer(node: ir.Node, opsets: Mapping[str, int]) -> None:
         shape = ir.serde.deserialize_type_proto_for_shape(proto)
         if shape is not None and any(map(is_negative, shape)):
             node.meta[_OBJECTION], shape = f"its result would have the shape {shape}", None
-        if not output.is_graph_output() or output.shape is None or _is_static(shape):
+        is_static = shape is not None and shape.is_static()
+        if not output.is_graph_output() or output.shape is None or is_static:
             output.shape = shape
 
 
 def objection(node: ir.Node) -> str | None:
     """Why ONNX found the node wrong when it was last inferred."""
     return node.meta.get(_OBJECTION)
-
-
-def _is_static(shape: ir.Shape | None) -> bool:
-    return shape is not None and shape.is_static()
 
 
 def type_proto(value: ir.Value) -> onnx.TypeProto:

@@ -6,7 +6,15 @@ from collections.abc import Callable, Container
 import onnx_ir as ir
 
 from npufit.graph.edit import Editor, remove_if_dead
-from npufit.graph.queries import attribute, given, made_by, name_of, sole_consumer, static_shape
+from npufit.graph.queries import (
+    attribute,
+    given,
+    is_float,
+    made_by,
+    name_of,
+    sole_consumer,
+    static_shape,
+)
 from npufit.graph.work import VIEWS
 
 Shape = tuple[int, ...]
@@ -77,8 +85,7 @@ def with_plain_edges(
         shapes = [static_shape(value), static_shape(far)]
         if None in shapes or value.name in kept or not all(shapes[0] or ()):
             return False
-        floats = value.dtype and value.dtype.is_floating_point()
-        return bool(floats) and any(is_slow(shape or ()) for shape in shapes)
+        return is_float(value) and any(is_slow(shape or ()) for shape in shapes)
 
     for value in graph.inputs:
         if value.name not in kept and value.uses():

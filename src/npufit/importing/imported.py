@@ -20,6 +20,7 @@ from npufit import progress
 from npufit.arguments import Shapes
 from npufit.backends.worker import Worker, WorkerDied, WorkerError
 from npufit.errors import NpufitError, summary
+from npufit.files import files_under
 from npufit.importing.formats import kind_of
 from npufit.importing.pytorch_job import Exported
 from npufit.tensors.archive import read_arrays, read_npz, write_npz
@@ -78,9 +79,10 @@ def import_model(
         raise NpufitError(f"cannot convert {path}: {summary(error).rstrip('.')}.{fix}") from error
     facts = json.loads((job.folder / "facts.json").read_bytes())
     groups = [[leader, *rest] for leader, rest in facts.get("groups", {}).items()]
-    files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
     framework = Framework(name, worker.run, facts.get("pins", {}), groups, facts.get("names", {}))
-    return Imported(path.resolve().name, job.folder / "model.onnx", tuple(files), framework)
+    return Imported(
+        path.resolve().name, job.folder / "model.onnx", (*files_under(path),), framework
+    )
 
 
 def _require_extra(extra: str, subject: str) -> None:

@@ -30,7 +30,7 @@ _OPSET_WITH_RANGE = 11
 _MARK = "npufit.random"
 
 
-def replace_random_nodes(model: ir.Model, pool: int = POOL) -> tuple[NoiseInput, ...]:
+def replace_random_nodes(model: ir.Model) -> tuple[NoiseInput, ...]:
     """Adds an input for each random node that the outputs need, and changes no other node.
 
     Pin the input shapes first. Where the noise's shape is then fixed, the input has that shape.
@@ -56,7 +56,7 @@ def replace_random_nodes(model: ir.Model, pool: int = POOL) -> tuple[NoiseInput,
         value = ir.Value(
             name=editor.names.fresh("noise"),
             type=ir.TensorType(ir.DataType.FLOAT),
-            shape=ir.Shape((pool,) if shape is None else shape),
+            shape=ir.Shape((POOL,) if shape is None else shape),
         )
         model.graph.inputs.append(value)
         noise.append(_described(node, name_of(value)))

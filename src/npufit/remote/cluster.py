@@ -123,7 +123,7 @@ class Cluster:
                         waiting.insert(0, number)
             slots.subtract(worker for _, worker in running.values())
             for number in [*waiting]:
-                able = [slot for slot in slots if self._is_able(slot, tasks[number])]
+                able = [name for name in slots if self._is_able(name, tasks[number])]
                 if free := [name for name in able if slots[name] > 0]:
                     worker = max(free, key=slots.__getitem__)
                     work = tasks[number].prepare()
@@ -141,7 +141,7 @@ class Cluster:
         """How many tasks each worker takes at once. A new one says what it has."""
         try:
             slots = Counter[str](self._client.nthreads())
-            new = [slot for slot in slots if slot not in self._toolchains]
+            new = [name for name in slots if name not in self._toolchains]
             answers = self._client.run(toolchains, workers=new, on_error="return") if new else {}
         except Exception as error:  # its errors share no base class
             raise NpufitError(

@@ -11,8 +11,8 @@ import numpy as np
 from npufit.errors import NpufitError, choices
 from npufit.runtime.finite import require_finite
 from npufit.runtime.program import Entry
-from npufit.runtime.stream import Arrays, require_by_name
-from npufit.tensors.spec import Array, Sample, TensorSpec, optional, show_shape
+from npufit.runtime.stream import require_by_name
+from npufit.tensors.spec import Array, Arrays, Sample, TensorSpec, optional, show_shape
 
 # The sizes that change from call to call: the tokens of this call, those before it, and both.
 NEW, PAST, TOTAL = "new", "past", "total"
@@ -110,7 +110,7 @@ def token_of(cache: Cache, given: Sample, past: int, index: int, count: int = 1)
 def joined(cache: Cache, results: Sequence[Sample]) -> Sample:
     """A call's outputs from its steps'. One without an axis for the tokens is the last step's."""
     whole = {}
-    for spec in (value for value in cache.outputs if value.name in results[0]):
+    for spec in (output for output in cache.outputs if output.name in results[0]):
         arrays, axis = [result[spec.name] for result in results], axis_of(spec, NEW)
         if spec.shape is not None and all(isinstance(s, int) or s == NEW for s in spec.shape):
             arrays = [array.reshape(shape_at(spec, 0, 1)) for array in arrays]

@@ -30,9 +30,9 @@ class OpenChain(OpenEntry):
         """Of an entry that runs in windows, the first window's."""
         tensors = self.through_parts(tensors)
         return [
-            tensor
+            pair
             for entry, windows in self._links
-            for tensor in entry.parts_with_tensors(
+            for pair in entry.parts_with_tensors(
                 next(windows.cut(tensors, entry.inputs)) if windows else tensors
             )
         ]

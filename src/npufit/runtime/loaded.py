@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Callable
 
 import numpy as np
-import numpy.typing as npt
 
 from npufit.compat import zip
 from npufit.engines import Engine, Ran
@@ -28,12 +27,12 @@ from npufit.runtime.noise import missing_noise
 from npufit.runtime.plugins import Vendor, vendors
 from npufit.runtime.processor import lacking
 from npufit.runtime.runnable import require_runnable
-from npufit.runtime.stream import Arrays, StateStream, Stream, require_by_name
+from npufit.runtime.stream import StateStream, Stream, require_by_name
 from npufit.tensors.archive import read_npz
 from npufit.tensors.camera import framed, with_frame
 from npufit.tensors.raw import Quantization
 from npufit.tensors.sizes import choose_entry
-from npufit.tensors.spec import Sample, TensorSpec, accept_sample, show_shape
+from npufit.tensors.spec import Arrays, Sample, TensorSpec, accept_sample, show_shape
 
 Simulate = Callable[[Path, Manifest, Part], Executor]
 _LEAST_SHOWN = ("stand-in", "simulator", "board", "binary")
@@ -81,7 +80,7 @@ class LoadedModel:
         self.outputs: tuple[TensorSpec, ...] = manifest.outputs
         self.raw_outputs: dict[str, Quantization] = manifest.raw_outputs
         self.engine: Engine = _main_engine(manifest.parts, executors)
-        self.ran: Ran = min((engine.ran for engine in executors), key=_LEAST_SHOWN.index)
+        self.ran: Ran = min((executor.ran for executor in executors), key=_LEAST_SHOWN.index)
         if not manifest.compiled and manifest.settings.chip != "cpu":
             self.ran = "stand-in"
         notices = [notice for executor in executors for notice in executor.notices]
@@ -92,9 +91,7 @@ class LoadedModel:
             )
         self.notices: tuple[str, ...] = tuple(dict.fromkeys(notices))
 
-    def run(
-        self, inputs: Mapping[str, npt.ArrayLike], *, raw: bool = False, out: Sample | None = None
-    ) -> Sample:
+    def run(self, inputs: Arrays, *, raw: bool = False, out: Sample | None = None) -> Sample:
         """With `raw`, the integers of a --raw-outputs build, by their names in `raw_outputs`.
 
         `out` holds arrays of your own for any outputs. No run writes to another array that you

@@ -104,7 +104,7 @@ class Settings:
 
 @dataclass(frozen=True)
 class Manifest:
-    """Without `entries`, it gets one that runs all `parts` in order."""
+    """Without `entries`, as in format 1, it gets one that runs all `parts` in order."""
 
     npufit_version: str
     source: dict[str, str]
@@ -159,7 +159,7 @@ class Manifest:
     def write(self, folder: Path) -> None:
         content: dict[str, Any] = {"format_version": FORMAT_VERSION, **asdict(self)}
         for key in ("noise", "constants", "padding", "cache", "chain", "finite"):
-            if not content[key]:  # an older npufit refuses a key that it does not know
+            if not content[key]:
                 del content[key]
         for entry in (stored for stored in content["entries"] if not stored["indices"]):
             del entry["indices"]
@@ -194,11 +194,9 @@ def read_manifest(folder: Path) -> Manifest:
                 f"{folder} has bundle format {version}, and this npufit reads up to "
                 f"{FORMAT_VERSION}. Upgrade npufit."
             )
-        if version == 1:
-            content = _from_format_1(content)
-        elif version != FORMAT_VERSION:
+        if version not in (1, FORMAT_VERSION):
             raise ValueError(f"there is no format {version}")
-        if not content["entries"]:
+        if version > 1 and not content["entries"]:
             raise ValueError("it has no entry")
         manifest: Manifest = from_json(content, Manifest)
         _check(manifest)
@@ -212,14 +210,6 @@ def read_manifest(folder: Path) -> Manifest:
         raise NpufitError(
             f"{path} is damaged ({summary(error)}). Copy or build the bundle again."
         ) from error
-
-
-def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 ran all its parts in order, for one set of shapes."""
-    shared = ("inputs", "outputs", "raw_outputs", "tail")
-    entry = {key: value for key, value in content.items() if key in shared}
-    entry["steps"] = [{"part": index} for index in range(len(content["parts"]))]
-    return {"entries": [entry], **content}
 
 
 def _check(manifest: Manifest) -> None:
@@ -252,7 +242,7 @@ def _check(manifest: Manifest) -> None:
 
 
 def _check_chain(manifest: Manifest) -> None:
-    if sorted(step.entry for step in manifest.chain) != [*range(len(manifest.entries))]:
+    if sorted(link.entry for link in manifest.chain) != [*range(len(manifest.entries))]:
         raise ValueError("its chain does not match its entries")
     made = _names(manifest.inputs)
     for link in manifest.chain:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-import numpy.typing as npt
 
-from npufit.tensors.spec import Sample, as_array
+from npufit.tensors.spec import Arrays, Sample, as_array
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Padding:
     # Masks that hide the padding only while each row shows a value: "any", or its "first".
     masks: dict[str, str] = field(default_factory=dict)
 
-    def length_of(self, arrays: Mapping[str, npt.ArrayLike]) -> int | None:
+    def length_of(self, arrays: Arrays) -> int | None:
         """None: these need no padding, or no padding makes them fit."""
         shapes = {name: np.shape(arrays.get(name, 0)) for name in self.inputs}
         sizes = {shapes[n][a : a + 1] for n, axes in self.inputs.items() for a in axes}
@@ -44,7 +43,7 @@ class Padding:
                 return None
         return only[0] if self.shortest <= only[0] < self.lengths[-1] else None
 
-    def padded(self, arrays: Mapping[str, npt.ArrayLike], length: int) -> Sample:
+    def padded(self, arrays: Arrays, length: int) -> Sample:
         missing = min(size for size in self.lengths if size >= length) - length
         made = {name: as_array(array) for name, array in arrays.items()}
         for name, axes in self.inputs.items():

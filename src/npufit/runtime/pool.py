@@ -11,8 +11,8 @@ import numpy as np
 
 from npufit.errors import NpufitError
 from npufit.runtime.loaded import LoadedModel
-from npufit.runtime.stream import Arrays, require_by_name
-from npufit.tensors.spec import Sample
+from npufit.runtime.stream import require_by_name
+from npufit.tensors.spec import Arrays, Sample
 
 
 class Pool:

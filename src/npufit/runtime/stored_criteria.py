@@ -36,7 +36,7 @@ def write_criteria(folder: Path, criteria: Criteria, floor: KnownFloor) -> None:
         steps.append(arrays)
     write_each(folder / FLOOR, steps)
     content = {
-        "meanings": {name: _stored(meaning) for name, meaning in criteria.meanings.items()},
+        "meanings": {name: asdict(meaning) for name, meaning in criteria.meanings.items()},
         "floor": floor.precision,
         "selections": [asdict(selection) for selection in all_ties[0].selections],
         "tolerance": criteria.tolerance,
@@ -86,13 +86,6 @@ def _of_a_tolerance(manifest: Manifest, answers: Sequence[Answer]) -> Criteria:
         all_ties.append(TieTolerance(seen))
     floor = KnownFloor(precision, (), all_ties)
     return Criteria(answers, {}, floor, precision, tolerance).within(tolerance)
-
-
-def _stored(meaning: Meaning) -> dict[str, object]:
-    """Without the keys that it does not need, so that a board's older runtime reads it."""
-    unused = ("unnamed",) if meaning.scale else ("unnamed", "scale", "zero_point")
-    own = {key: value for key, value in asdict(meaning).items() if key not in unused}
-    return {**own, "unnamed": _stored(meaning.unnamed)} if meaning.unnamed else own
 
 
 def _meaning(stored: dict[str, Any]) -> Meaning:

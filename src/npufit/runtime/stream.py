@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
-from typing import Mapping, Protocol
-
-import numpy.typing as npt
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Protocol
 
 from npufit.errors import NpufitError
 from npufit.runtime.program import State
-from npufit.tensors.spec import Sample, TensorSpec
-
-Arrays = Mapping[str, npt.ArrayLike]
+from npufit.tensors.spec import Arrays, Sample, TensorSpec
 
 
 class Stream(Protocol):

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Optional, Sequence, Union
 
 import numpy as np
-import numpy.typing as npt
 
 from npufit.errors import NpufitError, choices
 from npufit.tensors.pictures import Scale, read_picture
-from npufit.tensors.spec import Array, Sample, TensorSpec, show_shape
+from npufit.tensors.spec import Array, Arrays, Sample, TensorSpec, show_shape
 
 INPUT_FORMATS = ("rgb8", "bgr8", "nv12")
 # BT.601 over the full range, from RGB to Y, U and V.
@@ -116,7 +114,7 @@ class Camera:
 
 
 def with_frame(
-    inputs: Sequence[TensorSpec], arrays: Mapping[str, npt.ArrayLike], camera: Camera | None
+    inputs: Sequence[TensorSpec], arrays: Arrays, camera: Camera | None
 ) -> list[TensorSpec]:
     """The inputs as `arrays` gives them: bytes for the camera's input are a frame."""
     if camera and camera.format and np.asarray(arrays.get(camera.input, 0.0)).dtype == np.uint8:
@@ -208,7 +206,7 @@ def _picture_input(
         if len(fixed) == len(sizes) == 3:
             channels = [size for size in (fixed[0], fixed[2]) if size in counts]
             shape = (batch if isinstance(batch, int) else 1, *fixed)
-            found += [(spec, shape, channel) for channel in channels[:1]]
+            found += [(spec, shape, count) for count in channels[:1]]
     if len(found) != 1:
         seen = ", ".join(f"{spec.name!r} is {show_shape(spec.shape)}" for spec in inputs)
         raise NpufitError(

@@ -20,6 +20,7 @@ from npufit.tensors.folders import is_picture, list_folder
 from npufit.tensors.pictures import picture_notices
 from npufit.tensors.spec import (
     Array,
+    Arrays,
     OptionalSpec,
     Sample,
     TensorSpec,
@@ -28,7 +29,6 @@ from npufit.tensors.spec import (
     require_names,
 )
 
-Arrays = Mapping[str, npt.ArrayLike]
 Inputs = Union[StrPath, Arrays, Sequence[Union[StrPath, Arrays]]]
 _MOST_LOOKED_AT = 64
 

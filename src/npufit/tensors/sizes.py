@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import numpy.typing as npt
 
 from npufit.compat import zip
 from npufit.errors import NpufitError
-from npufit.tensors.spec import TensorSpec, show_shape
+from npufit.tensors.spec import Arrays, TensorSpec, show_shape
 
 Specs = typing.Sequence[TensorSpec]
 
@@ -38,7 +37,7 @@ def labels(sets: Sequence[Specs]) -> list[str]:
     ]
 
 
-def choose_entry(sets: Sequence[Specs], arrays: Mapping[str, npt.ArrayLike]) -> int:
+def choose_entry(sets: Sequence[Specs], arrays: Arrays) -> int:
     """The first set that takes the arrays. Any other fault of theirs is for that set to name."""
     if len(sets) == 1:
         return 0

@@ -31,8 +31,8 @@ def own_ranges(stacked: Array) -> Iterator[tuple[int, Array]]:
             elif not groups or len(group) >= _STRAY_SLICES * stacked.shape[axis]:
                 groups.append(group)
         groups += [np.concatenate(probabilities)] if probabilities else []
-        groups = [array for array in groups if has_a_range(stacked.take(array, axis))]
-        yield from ((axis, array) for array in groups if len(groups) > 1)
+        groups = [kept for kept in groups if has_a_range(stacked.take(kept, axis))]
+        yield from ((axis, kept) for kept in groups if len(groups) > 1)
         small = dwarfed(stacked, axis)
         if len(small) and not (len(groups) > 1 and np.isin(small, np.concatenate(groups)).all()):
             yield axis, small

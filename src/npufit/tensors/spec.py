@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Dict, Optional, Union
+from typing import Any, Dict, Mapping, Optional, Union
 
 import numpy as np
 import numpy.typing as npt
@@ -15,6 +15,8 @@ from npufit.errors import NpufitError, choices
 
 Array = npt.NDArray[Any]
 Sample = Dict[str, Array]
+# As a user gives them.
+Arrays = Mapping[str, npt.ArrayLike]
 # A size is a number, the name of a symbolic size, or None.
 Size = Union[int, str, None]
 
@@ -95,7 +97,7 @@ def optional(specs: Sequence[TensorSpec], names: Collection[str]) -> list[Tensor
     return [OptionalSpec(s.name, s.dtype, s.shape) if s.name in names else s for s in specs]
 
 
-def accept_sample(arrays: Mapping[str, npt.ArrayLike], inputs: Sequence[TensorSpec]) -> Sample:
+def accept_sample(arrays: Arrays, inputs: Sequence[TensorSpec]) -> Sample:
     require_names(arrays, inputs)
     return {spec.name: spec.accept(arrays[spec.name]) for spec in inputs}
 

@@ -52,9 +52,9 @@ def _typical(
         for axis, group in groups:
             ours, theirs = wanted.take(group, axis), got.take(group, axis)
             where = f"in the values at {show_slices(group, axis - 1)}"
-            errors.append((_rms(theirs - ours) / _spread(ours), where))
+            errors.append((rms(theirs - ours) / _spread(ours), where))
         if wanted.size:
-            errors.append((_rms(got - wanted) / typical_unit(wanted), None))
+            errors.append((rms(got - wanted) / typical_unit(wanted), None))
         if _may_be_class_scores(wanted):
             rows = (array.reshape(-1, wanted.shape[2]) for array in (wanted, got))
             errors += _class_errors(next(rows), next(rows), near_tie)
@@ -68,13 +68,13 @@ def typical_unit(stacked: Array) -> float:
     return max(_spread(stacked), float(stacked.max(axis=2).mean() - stacked.mean()) / LEAD_OF_NOISE)
 
 
-def _rms(values: Array) -> float:
-    return math.sqrt(np.mean(np.square(values, dtype=np.float64)))
+def rms(values: Array) -> float:
+    return math.sqrt(np.mean(np.square(values, dtype=np.float64))) if values.size else 0.0
 
 
 def _spread(values: Array) -> float:
     """An output of zeros has none, so its error is absolute."""
-    size = _rms(values)
+    size = rms(values)
     return (max(float(values.std()), _LEAST_SPREAD * size) if has_a_range(values) else size) or 1.0
 
 

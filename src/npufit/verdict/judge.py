@@ -18,14 +18,14 @@ from npufit.precisions import PRECISIONS, Precision
 from npufit.results import OutputComparison
 from npufit.tensors.compare import Answer, PlainError, largest_errors
 from npufit.tensors.spec import Array, Sample
-from npufit.tensors.typical_error import typical_errors
+from npufit.tensors.typical_error import rms, typical_errors
 from npufit.verdict.boxes import detection_losses
 from npufit.verdict.floor import Floor
 from npufit.verdict.losses import Loss, losses
 from npufit.verdict.meaning import Meaning
 from npufit.verdict.pair import Pair
 from npufit.verdict.sameness import MOST_OVER_FLOOR, Allowance, Errors, Excess, wrong_integers
-from npufit.verdict.scale import are_probabilities, groups_of, rms
+from npufit.verdict.scale import are_probabilities, groups_of
 from npufit.verdict.ties import settled
 from npufit.verdict.top_class import are_rivals, at_least, has_top_class, kept_classes
 

@@ -12,10 +12,10 @@ import numpy as np
 from npufit.compat import zip
 from npufit.results import Task
 from npufit.tensors.spec import Array
-from npufit.tensors.typical_error import LEAD_OF_NOISE
+from npufit.tensors.typical_error import LEAD_OF_NOISE, rms
 from npufit.verdict.pair import Pair
 from npufit.verdict.reading import decoded, logits
-from npufit.verdict.scale import LEAST_MASK, loud_from, rms, spread_of, varying
+from npufit.verdict.scale import LEAST_MASK, loud_from, spread_of, varying
 from npufit.verdict.top_class import CHANGED_CLASSES, TIE, has_top_class, near_tie, share_changed
 
 # The most that may be lost, in floats and in int8.

@@ -10,6 +10,7 @@ import numpy as np
 
 from npufit.tensors.slices import own_ranges, show_slices
 from npufit.tensors.spec import Array
+from npufit.tensors.typical_error import rms
 
 # Values are loud if they are this many times larger than all the others...
 _GAP = 8.0
@@ -44,10 +45,6 @@ class Group:
     def finest(self) -> float:
         """The smallest of its scales, which no offset and no tail inflates."""
         return min(self.spread, self.bulk, self.variation or math.inf)
-
-
-def rms(values: Array) -> float:
-    return math.sqrt(np.mean(np.square(values, dtype=np.float64))) if values.size else 0.0
 
 
 def some(values: Array) -> Array:

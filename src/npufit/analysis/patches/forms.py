@@ -10,7 +10,7 @@ import onnx_ir as ir
 from npufit.analysis.patches.strided import Factor, Strided, offsets
 from npufit.graph.declined import need, need_shape
 from npufit.graph.edit import Draft, Operand
-from npufit.graph.queries import static_shape
+from npufit.graph.queries import is_float, static_shape
 from npufit.tensors.spec import Array
 
 # Every NPU here takes a kernel of this size and a stride of this length.
@@ -31,7 +31,7 @@ def as_gathers(new: Draft, view: Strided) -> ir.Value:
 def as_convolutions(new: Draft, view: Strided) -> ir.Value:
     """A large window is taken along each axis in turn, in tiles of a size that any chip has."""
     need(
-        len(view.pads) == 4 and view.source.dtype and view.source.dtype.is_floating_point(),
+        len(view.pads) == 4 and is_float(view.source),
         "no image",
     )
     by_axis = [[factor for factor in view.factors if factor.axis == axis] for axis in range(4)]

@@ -20,11 +20,11 @@ from npufit.graph.queries import (
     static_shape,
 )
 from npufit.graph.sliding_window import geometry, same_pads
+from npufit.graph.work import VIEWS
 from npufit.tensors.spec import Array
 
 TENSORFLOW_PATCHES = "tensorflow.ExtractImagePatches"
-_RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
-_MOVES = (*_RESHAPES, "Gather", "Transpose")
+_MOVES = (*VIEWS, "Gather", "Transpose")
 
 
 def view_of(node: ir.Node) -> Strided:
@@ -124,7 +124,7 @@ def _eye_view(value: ir.Value) -> Strided:
     if (eye := made_by(value, "EyeLike")) and not attribute(eye, "k"):
         need(len({*need_shape(value)}) == 1, "the identity is not square")
         return Strided.of(value)
-    move = made_by(value, *_RESHAPES, "Transpose")
+    move = made_by(value, *VIEWS, "Transpose")
     if move is None:
         raise Declined("its kernel is no identity")
     return _moved(_eye_view(given(move.inputs)[0]), move)

@@ -9,7 +9,7 @@ from npufit.analysis.decoder import Decoder
 from npufit.analysis.indices import index_at
 from npufit.analysis.masks import final_uses, is_mask
 from npufit.analysis.random_samples import index_ranges
-from npufit.graph.queries import COMPARISONS, constant, is_constant, name_of
+from npufit.graph.queries import COMPARISONS, is_constant, is_one_number, name_of
 from npufit.runtime.cache import NEW, PAST, TOTAL, axis_of, shape_at
 from npufit.tensors.spec import Array, Sample, TensorSpec
 
@@ -31,7 +31,7 @@ class Feeds:
             return False
         return any(
             node.op_type in _TAKE_A_POSITION
-            or (node.op_type in COMPARISONS and not _is_a_number(node.inputs[1 - place]))
+            or (node.op_type in COMPARISONS and not is_one_number(node.inputs[1 - place]))
             for node, place in final_uses(value)
         )
 
@@ -75,10 +75,6 @@ class Feeds:
         ):
             return _mask(value, spec, past, new, gaps)
         return random.standard_normal(shape) if kind == "f" else positions
-
-
-def _is_a_number(value: ir.Value | None) -> bool:
-    return (fixed := constant(value)) is not None and fixed.size == 1
 
 
 def _hides_keys(value: ir.Value) -> bool:

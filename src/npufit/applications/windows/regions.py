@@ -10,7 +10,7 @@ from npufit.applications.windows.reach import POINTWISE, Reach, reach_of
 from npufit.applications.windows.runs import Runs
 from npufit.applications.windows.sizes import HEAVY, deciding_sizes, shaping_inputs
 from npufit.graph.declined import Declined, need
-from npufit.graph.queries import given, reads
+from npufit.graph.queries import given, is_float, reads
 from npufit.graph.section import live_nodes
 
 _SPREADING = ("ConstantOfShape", "Expand", "Tile")
@@ -97,7 +97,7 @@ def _trimmed(level: Region) -> Region:
     """Without the nodes at its end that make integers or flags, which the CPU does better."""
     for node in reversed(list(level)):
         outputs = given(node.outputs)
-        floats = all(each.dtype and each.dtype.is_floating_point() for each in outputs)
+        floats = all(is_float(each) for each in outputs)
         if not floats and not any(e in level for value in outputs for e in value.consumers()):
             del level[node]
     return level

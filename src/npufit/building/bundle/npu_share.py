@@ -7,12 +7,10 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.errors import NpufitError
-from npufit.graph.queries import given, static_shape, subgraphs
+from npufit.graph.queries import RECURRENT, given, static_shape, subgraphs
 from npufit.graph.stepwise import Stepper, feed, last_reads
 from npufit.graph.work import is_view, node_operations
 from npufit.tensors.spec import Sample
-
-_RECURRENT = ("GRU", "LSTM", "RNN")
 
 
 def true_operations(model: ir.Model, sample: Sample) -> list[int]:
@@ -37,7 +35,7 @@ def _pin(model: ir.Model, sample: Sample) -> None:
 
 
 def _operations(node: ir.Node) -> int:
-    if node.op_type in _RECURRENT:
+    if node.op_type in RECURRENT:
         steps, *weights = (static_shape(each) or () for each in node.inputs[:3])
         return 2 * math.prod(steps[:2]) * sum(map(math.prod, weights))
     inner = [sum(map(_operations, each)) for each in subgraphs(node)]

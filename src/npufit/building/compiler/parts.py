@@ -15,7 +15,7 @@ from npufit.codes import NOT_RAW
 from npufit.graph.io import save_model
 from npufit.graph.lineage import origins
 from npufit.graph.opsets.convert import convert
-from npufit.graph.queries import name_of, opset_of
+from npufit.graph.queries import is_float, name_of, opset_of
 from npufit.graph.section import edges_of, extract, live_nodes
 from npufit.graph.session import Runner
 from npufit.job.target import Target
@@ -99,17 +99,13 @@ def _with_edges(request: Request, whole: ir.Model, *, on_target: bool) -> Reques
     else:
         camera = None
     ends = {*map(name_of, whole.graph.outputs)}
-    last = any(name_of(each) in ends and _is_float(each) for each in model.graph.outputs)
+    last = any(name_of(each) in ends and is_float(each) for each in model.graph.outputs)
     settings = replace(
         settings,
         camera=camera if on_target else None,
         raw_outputs=settings.raw_outputs and on_target and last,
     )
     return replace(request, model=model, settings=settings)
-
-
-def _is_float(value: ir.Value) -> bool:
-    return bool(value.dtype and value.dtype.is_floating_point())
 
 
 def _ends_on_the_cpu(graph: ir.Graph) -> Finding:

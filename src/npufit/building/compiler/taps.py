@@ -12,7 +12,7 @@ from npufit.building.compiler.compiling import compile_for
 from npufit.building.compiler.judge import Judgement
 from npufit.errors import NpufitError
 from npufit.graph.lineage import origins
-from npufit.graph.queries import given, name_of
+from npufit.graph.queries import given, is_float, name_of
 from npufit.graph.section import declare, live_nodes
 from npufit.graph.shapes import size_in_bytes, weight_bytes
 from npufit.graph.stepwise import compute, feed
@@ -42,7 +42,7 @@ def tappable(source: Source, model: ir.Model, most: int | None = None) -> list[i
         if not (node.op_type == "Transpose" and given(node.inputs)[0].is_graph_input())
         for value in given(node.outputs)
         if value.name in kept and not value.is_graph_output()
-        if value.dtype and value.dtype.is_floating_point() and size_in_bytes(value) != 0
+        if is_float(value) and size_in_bytes(value) != 0
     ]
     if most:
         values = [each for each in values if (size_in_bytes(each) or 0) <= _MOST_BYTES_A_POINT]

@@ -4,7 +4,15 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.graph.edit import Editor
-from npufit.graph.queries import attribute, constant, given, input_at, made_by, sole_consumer
+from npufit.graph.queries import (
+    attribute,
+    constant,
+    given,
+    input_at,
+    is_one_number,
+    made_by,
+    sole_consumer,
+)
 from npufit.graph.simplifying.simplify import simplify
 from npufit.tensors.spec import Array
 
@@ -38,7 +46,7 @@ def moves_in_floats(model: ir.Model) -> None:
         if node.op_type not in (*_PICKS, *_BLENDS) or not source:
             continue
         scales, outputs = given(source.inputs[1:]), given(node.outputs)
-        if not all(map(_is_one_number, scales)):
+        if not all(map(is_one_number, scales)):
             continue
         new, rest = editor.draft(node), [*node.inputs[1:]]
         if node.op_type == "Pad":
@@ -55,10 +63,6 @@ def moves_in_floats(model: ir.Model) -> None:
                 for value, r in zip(made, rounds, strict=True)
             ]
         )
-
-
-def _is_one_number(value: ir.Value | None) -> bool:
-    return (array := constant(value)) is not None and array.size == 1
 
 
 def reals_of(integers: Array, node: ir.Node) -> Array:
@@ -83,7 +87,7 @@ def output_scales(value: ir.Value) -> tuple[float, int] | None:
         value = given(node.inputs)[0]
     node = value.producer()
     place = _SCALE_OF_RESULT.get(node.op_type) if node else None
-    if node is None or place is None or not _is_one_number(input_at(node, place)):
+    if node is None or place is None or not is_one_number(input_at(node, place)):
         return None
     scale, zero = (constant(input_at(node, index)) for index in (place, place + 1))
     whole = value.dtype is not None and value.dtype.is_integer()
@@ -110,19 +114,19 @@ def _float_tensor(editor: Editor, node: ir.Node) -> None:
     if (weights := constant(integers)) is not None:
         new.commit([new.constant(reals_of(weights, node))])
     elif (rows := made_by(integers, "Gather")) and (table := constant(rows.inputs[0])) is not None:
-        if _is_one_number(node.inputs[1]):  # an embedding
+        if is_one_number(node.inputs[1]):  # an embedding
             new.commit([new.op("Gather", reals_of(table, node), rows.inputs[1], **rows.attributes)])
     elif (source := made_by(integers, "QuantizeLinear")) and _same_scales(source, node):
         assert integers is not None and integers.dtype is not None
         x, ends = given(source.inputs)[0], np.array([integers.dtype.min, integers.dtype.max])
-        if _is_one_number(node.inputs[1]) and made_by(x, *_BEFORE_ACTIVATIONS):
+        if is_one_number(node.inputs[1]) and made_by(x, *_BEFORE_ACTIVATIONS):
             low, high = reals_of(ends, node)
             if not low and new.opset > 10:
                 x = new.op("Clip", x, np.asarray(low), np.asarray(high))
             elif not low:
                 x = new.op("Clip", x, min=0.0, max=float(high))
         new.commit([x])
-    elif _is_one_number(node.inputs[1]):  # integers from outside, such as an input
+    elif is_one_number(node.inputs[1]):  # integers from outside, such as an input
         zero, scale = reals_of(np.zeros(()), node), np.asarray(constant(node.inputs[1])).reshape(())
         new.commit(
             [

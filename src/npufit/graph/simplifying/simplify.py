@@ -10,6 +10,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from npufit.graph.edit import Draft, Editor
 from npufit.graph.lineage import Names, origins
 from npufit.graph.queries import (
+    RECURRENT,
     attribute,
     constant,
     given,
@@ -34,7 +35,6 @@ from npufit.graph.size_limits import require_bounded
 from npufit.tensors.spec import Array
 
 Visit = Callable[[ir.Node], None]
-_RECURRENT = ("GRU", "LSTM", "RNN")
 
 
 def simplify(
@@ -61,7 +61,7 @@ def drop_unused(model: ir.Model) -> None:
     blank = [value for node in model.graph for value in node.outputs if not value.name]
     names = Names.of(model) if blank else Names()
     for value in blank:
-        if (node := value.producer()) and node.op_type in _RECURRENT:
+        if (node := value.producer()) and node.op_type in RECURRENT:
             value.name = names.fresh(f"{node.name}_unused")
             infer(node, model.opset_imports)
 

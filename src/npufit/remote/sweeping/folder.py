@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from npufit.errors import NpufitError
-from npufit.files import replace_folder, sha256, staging, whole_file
+from npufit.files import files_under, replace_folder, sha256, staging, whole_file
 from npufit.report.as_json import to_json
 from npufit.report.page import sweep_page
 from npufit.runtime.manifest import REPORT
@@ -85,5 +85,4 @@ class SweepFolder:
         return self.path / _RECORDS / f"{place}.json"
 
     def _seal(self, row: SweepRow) -> str:
-        made = self.path / str(row.bundle or row.report)
-        return sha256(*sorted(path for path in made.rglob("*") if path.is_file()) or [made])
+        return sha256(*files_under(self.path / str(row.bundle or row.report)))

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from npufit.files import files_under
 from npufit.graph.io import load_model
 from npufit.importing.formats import kind_of
 from npufit.profiles.load import read_toml
@@ -20,7 +21,7 @@ def model_files(model: Path) -> list[Path]:
     kind, path = kind_of(model)
     if kind == "onnx":
         return [*map(absolute, load_model(path).files)]
-    return sorted(file for file in path.rglob("*") if file.is_file()) or [path]
+    return files_under(path)
 
 
 def profile_files(profile: Path) -> Iterator[Path]:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from npufit.analysis.ranges import Ranges
 from npufit.graph.declined import Declined, need, need_shape
 from npufit.graph.edit import Draft, Editor, disconnect
-from npufit.graph.queries import constant, given, made_by, name_of, static_shape
+from npufit.graph.queries import constant, given, is_float, made_by, name_of, static_shape
 from npufit.precisions import PRECISIONS
 from npufit.tensors.spec import Array
 from npufit.transforms.rewrites.assumptions import Assumptions
@@ -45,7 +45,7 @@ class Attempt(Draft):
         return need_shape(self.node.outputs[0])
 
     def floats(self, value: ir.Value) -> ir.Value:
-        need(value.dtype and value.dtype.is_floating_point(), "it works on floats only")
+        need(is_float(value), "it works on floats only")
         need(math.prod(need_shape(value)), "the tensor is empty")
         return value
 
@@ -71,6 +71,11 @@ class Attempt(Draft):
     def slice(self, value: ir.Value, axis: int, start: int, end: int) -> ir.Value:
         whole = (start, end) == (0, need_shape(value)[axis])
         return value if whole else self.op("Slice", value, [start], [end], [axis])
+
+    def expanded(self, value: ir.Value, shape: Sequence[int]) -> ir.Value:
+        if math.prod(need_shape(value)) == math.prod(shape):
+            return self.reshape(value, shape)
+        return self.op("Expand", value, shape)
 
     def negated(self, value: ir.Value) -> ir.Value:
         """A product, which more chips have than Neg, and which merges into a Conv."""

@@ -11,7 +11,15 @@ from npufit.analysis.integer_bounds import MOVES, is_integer
 from npufit.analysis.masks import is_mask
 from npufit.graph.axes import axes_of
 from npufit.graph.declined import need, need_constant, need_shape
-from npufit.graph.queries import COMPARISONS, attribute, constant, given, is_constant, made_by
+from npufit.graph.queries import (
+    COMPARISONS,
+    attribute,
+    constant,
+    given,
+    is_constant,
+    is_float,
+    made_by,
+)
 from npufit.graph.work import VIEWS, gathers_in_order
 from npufit.tensors.spec import Array
 from npufit.transforms.rewrites.attempt import MOST_NEW_WEIGHTS, Attempt
@@ -35,16 +43,12 @@ def is_finite(value: ir.Value) -> bool:
     """Whether it is built from matrix products, flags and finite constants alone."""
     if (fixed := constant(value)) is not None:
         return bool(np.isfinite(fixed).all())
-    if made_by(value, "Einsum", "MatMul") or not _is_float(value):
+    if made_by(value, "Einsum", "MatMul") or not is_float(value):
         return True
     node = made_by(value, "Where", *_KEEP_FINITE)
     if (division := made_by(value, "Div")) and is_constant(division.inputs[1]):
         node = division if need_constant(division.inputs[1]).all() else None
     return node is not None and all(map(is_finite, given(node.inputs)))
-
-
-def _is_float(value: ir.Value) -> bool:
-    return bool(value.dtype and value.dtype.is_floating_point())
 
 
 def _stays_finite(constants: Array) -> bool:
@@ -68,7 +72,7 @@ class Numbers:
             need(not value.is_graph_output(), "the integers are an output")
             for node in [r for r in value.consumers() if r.graph is self._new.node.graph]:
                 output = node.outputs[0]
-                if _is_float(output):
+                if is_float(output):
                     results[output] = results.get(output) or self.use(node)
                 else:
                     need(node.op_type in _CARRY_NUMBERS, "another operator reads the integers")
@@ -90,13 +94,7 @@ class Numbers:
         return self._numbers[value]
 
     def _whole(self, value: ir.Value) -> ir.Value:
-        return self._expanded(self.number(value), value)
-
-    def _expanded(self, number: ir.Value, like: ir.Value) -> ir.Value:
-        shape = need_shape(like)
-        if math.prod(need_shape(number)) == math.prod(shape):
-            return self._new.reshape(number, shape)
-        return self._new.op("Expand", number, shape)
+        return self._new.expanded(self.number(value), need_shape(value))
 
     def negation(self, number: ir.Value) -> ir.Value:
         if number in self._opposites:
@@ -118,11 +116,11 @@ class Numbers:
             if fixed is None or fixed.any():
                 gate = self.number(flag) if chosen else self.negation(self.number(flag))
                 terms.append(
-                    new.op("Mul", gate, branch if _is_float(branch) else self.number(branch))
+                    new.op("Mul", gate, branch if is_float(branch) else self.number(branch))
                 )
         need(terms, "both branches are zero")
         result = reduce(partial(new.op, "Add"), terms)
-        return self._expanded(result, node.outputs[0])
+        return self._new.expanded(result, need_shape(node.outputs[0]))
 
     def _lookup(self, node: ir.Node) -> ir.Value:
         """Each index becomes a channel of its own that is 1, and a Conv holds the table."""
@@ -198,7 +196,7 @@ class Numbers:
         source, dtype = given(cast.inputs)[0], cast.outputs[0].dtype
         if dtype == ir.DataType.BOOL:
             return True
-        if _is_float(source) or dtype is None or not dtype.is_integer():
+        if is_float(source) or dtype is None or not dtype.is_integer():
             return False
         (low, high), limits = self._integers.bounds.of(source), np.iinfo(dtype.numpy())
         return dtype == ir.DataType.INT64 or limits.min <= low <= high <= limits.max
@@ -245,7 +243,7 @@ class Numbers:
         if value.dtype == ir.DataType.FLOAT:
             need(self._floats, "it compares floats")
             return value
-        need(value.dtype and not _is_float(value), "it compares other floats")
+        need(value.dtype and not is_float(value), "it compares other floats")
         need(self._new.largest_integer > 1 or self._is_exact(value), "int8 would round them")
         return self.number(value)
 
@@ -258,7 +256,7 @@ class Numbers:
         # The integer after the largest exact one is rounded to it.
         new, largest = self._new, max(self._new.largest_integer - 1, 1)
         sides = sorted((a, b), key=self._integers.bounds.largest)
-        small = _is_float(a) or self._integers.keep_within(sides[0], largest)
+        small = is_float(a) or self._integers.keep_within(sides[0], largest)
         need(small, "fp16 may round both")
         difference = new.op("Sub", self._operand(a), self._operand(b))
         if operator == "Equal":
@@ -279,7 +277,7 @@ def _only_counts(node: ir.Node) -> bool:
         ends += [user.outputs[0] for user in value.consumers() if user.op_type in MOVES]
     users = (user for value in ends for user in value.consumers() if user.graph is node.graph)
     cast = all(
-        user.op_type in MOVES or (user.op_type == "Cast" and _is_float(user.outputs[0]))
+        user.op_type in MOVES or (user.op_type == "Cast" and is_float(user.outputs[0]))
         for user in users
     )
     return cast and all(map(is_mask, read))

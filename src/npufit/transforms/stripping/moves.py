@@ -6,10 +6,10 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.graph.queries import constant, given, name_of, operator_of
+from npufit.graph.work import VIEWS
 from npufit.tensors.spec import Array
 
-RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
-MOVES = (*RESHAPES, "Concat", "Gather", "Slice", "Split", "Transpose")
+MOVES = (*VIEWS, "Concat", "Gather", "Slice", "Split", "Transpose")
 
 
 def moved_inputs(node: ir.Node) -> list[ir.Value]:

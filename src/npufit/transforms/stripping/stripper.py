@@ -11,7 +11,7 @@ from npufit.errors import NpufitError
 from npufit.graph.edit import Editor
 from npufit.graph.io import save_model
 from npufit.graph.lineage import origins
-from npufit.graph.queries import LAYERS_WITH_WEIGHTS, name_of, spec_of, static_shape
+from npufit.graph.queries import LAYERS_WITH_WEIGHTS, is_float, name_of, spec_of, static_shape
 from npufit.graph.session import Runner
 from npufit.graph.simplifying.simplify import simplify
 from npufit.results import Finding
@@ -63,7 +63,7 @@ class Stripper:
     ) -> Iterator[edges.Path]:
         done: set[ir.Value] = set()
         for value in values:
-            if value not in done and value.dtype and value.dtype.is_floating_point():
+            if value not in done and is_float(value):
                 try:
                     if (path := find(value)).ends:
                         done.update(path.edges)

@@ -7,11 +7,12 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.graph.cut import upstream
-from npufit.graph.queries import given, is_constant, name_of, opset_of, static_shape
+from npufit.graph.queries import given, is_constant, is_float, name_of, opset_of, static_shape
 from npufit.graph.simplifying.simplify import drop_unused
+from npufit.graph.work import VIEWS
 from npufit.tensors.raw import View
 from npufit.tensors.spec import Array
-from npufit.transforms.stripping.moves import RESHAPES, moved_inputs, replay
+from npufit.transforms.stripping.moves import moved_inputs, replay
 
 
 def cut_tail(model: ir.Model) -> tuple[ir.Model, dict[str, View]]:
@@ -32,7 +33,7 @@ def tail_nodes(model: ir.Model) -> list[ir.Node]:
 
 def _heads(model: ir.Model) -> Iterator[tuple[ir.Value, tuple[ir.Value, View]]]:
     for output in model.graph.outputs:
-        if output.dtype and output.dtype.is_floating_point() and static_shape(output) is not None:
+        if is_float(output) and static_shape(output) is not None:
             yield output, _head(output, opset_of(model))
 
 
@@ -42,7 +43,7 @@ def _head(output: ir.Value, opset: int) -> tuple[ir.Value, View]:
     moves: list[ir.Node] = []
     last = output  # the output before the changes of shape that end it
     while size and (node := head.producer()) and (source := _source(node)):
-        last = source if head is last and node.op_type in RESHAPES else last
+        last = source if head is last and node.op_type in VIEWS else last
         head, shape = source, static_shape(source) or ()
         moves.insert(0, node)
         places = replay(moves, {head: np.arange(math.prod(shape)).reshape(shape)}, opset)[last]

@@ -33,20 +33,13 @@ def divide_in_steps(new: Attempt) -> ir.Value:
     for below, factor in zip_longest(divisors, factors[1:]):
         result = new.op("Div", result, below) if below else result
         result = new.op("Mul", result, factor) if factor else result
-    return _as_output(new, result if gain == 1 else new.op("Mul", result, gain))
+    return new.expanded(result if gain == 1 else new.op("Mul", result, gain), new.output_shape)
 
 
 def _whole_powers(new: Attempt, factors: list[ir.Value], power: float) -> list[ir.Value]:
     whole, rest = divmod(power, 1)
     roots = [new.op("Sqrt", x) if rest == 0.5 else new.op("Pow", x, rest) for x in factors if rest]
     return [*(x for x in factors for _ in range(int(whole))), *roots]
-
-
-def _as_output(new: Attempt, value: ir.Value) -> ir.Value:
-    shape = new.output_shape
-    if math.prod(need_shape(value)) == math.prod(shape):
-        return new.reshape(value, shape)
-    return new.op("Expand", value, shape)
 
 
 @rule("NF594", "Log", "takes the Log of a root", asked_by=(LOST_FLOOR, AT_AN_EDGE))
@@ -60,7 +53,7 @@ def log_of_a_root(new: Attempt) -> ir.Value:
         factors, power = [new.op("Sqrt", factor) for factor in factors], 2 * power
     result = new.op("Mul", new.op("Log", in_range.product(factors)), power)
     shift = math.log(operand.gain)
-    return _as_output(new, new.op("Add", result, shift) if shift else result)
+    return new.expanded(new.op("Add", result, shift) if shift else result, new.output_shape)
 
 
 @rule("NF595", "LayerNormalization", "writes it out in fp16's range", asked_by=(AT_AN_EDGE,))
