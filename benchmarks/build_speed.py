@@ -42,7 +42,7 @@ for file in sys.argv[2:]:
 
 def write_samples(model, count, folder):
     random, graph = np.random.default_rng(0), onnx.load(model, load_external_data=False).graph
-    shapes = {e.name: [d.dim_value for d in e.type.tensor_type.shape.dim] for e in graph.input}
+    shapes = {s.name: [d.dim_value for d in s.type.tensor_type.shape.dim] for s in graph.input}
     for number in range(count):
         arrays = {name: np.float32(random.normal(size=shape)) for name, shape in shapes.items()}
         np.savez(file := folder / f"{number}.npz", **arrays)

@@ -85,8 +85,8 @@ def outcome(case, folder):
         )
     except npufit.NpufitError as error:
         return "declined", str(error)
-    reasons = " ".join(each.message for each in result.findings)
-    if any(each.code == "NF002" and each.nodes for each in result.findings):
+    reasons = " ".join(finding.message for finding in result.findings)
+    if any(finding.code == "NF002" and finding.nodes for finding in result.findings):
         return "declined by name", reasons
     if result.output is None:
         return "declined", reasons
@@ -95,7 +95,7 @@ def outcome(case, folder):
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         return "invalid", str(error)
     if not gives_expected(fixed, sample, case):
-        return "changed", " ".join(each.code for each in result.rewrites)
+        return "changed", " ".join(rewrite.code for rewrite in result.rewrites)
     return "rewritten and equal" if result.rewrites else "equal", ""
 
 

@@ -43,7 +43,7 @@ class Photographs:
     def __init__(self, folder, every):
         samples = [self._read(file) for file in sorted(Path(folder).glob("n*.JPEG"))]
         self._classes = [index for index in range(len(samples)) if index % 10][::every]
-        self.calibration, self.tests = samples[::10], [samples[each] for each in self._classes]
+        self.calibration, self.tests = samples[::10], [samples[label] for label in self._classes]
 
     def _read(self, file):
         picture = ImageOps.fit(Image.open(file).convert("RGB"), (256, 256)).crop((16, 16, 240, 240))
@@ -64,9 +64,7 @@ class Sentences:
         self._tokenizer.enable_padding(length=128)
         prose = " ".join(" ".join(topics.values()).split())
         sentences = sorted({*re.findall(r"(?<=\. )[A-Z][a-z ,-]{30,200}\.", prose)})
-        chosen = [
-            self._read(each) for each in np.random.default_rng(0).permutation(sentences)[:200]
-        ]
+        chosen = [self._read(s) for s in np.random.default_rng(0).permutation(sentences)[:200]]
         self.calibration, self.tests = chosen[:100], chosen[100:]
 
     def _read(self, sentence):
@@ -76,9 +74,9 @@ class Sentences:
         return {name: np.array([row]) for name, row in rows.items()}
 
     def score(self, outputs, originals):
-        masks = np.concatenate([each["attention_mask"] for each in self.tests])
+        masks = np.concatenate([test["attention_mask"] for test in self.tests])
         ours, theirs = (
-            np.einsum("st,stc->sc", masks, np.concatenate(each)) for each in (outputs, originals)
+            np.einsum("st,stc->sc", masks, np.concatenate(array)) for array in (outputs, originals)
         )
         cosines = (
             (ours * theirs).sum(1) / np.linalg.norm(ours, axis=1) / np.linalg.norm(theirs, axis=1)
@@ -124,13 +122,13 @@ def dynamic(source, result, task, **options):
 
 
 def answers(run, samples):
-    return [[each.copy() for each in run(sample)] for sample in samples]
+    return [[array.copy() for array in run(sample)] for sample in samples]
 
 
 def keeps_budget(run, reference):
     """npufit's verdict, on the samples that a build verifies on."""
     names = reference.answers[0].outputs
-    results = [dict(zip(names, each, strict=True)) for each in answers(run, reference.samples)]
+    results = [dict(zip(names, answer, strict=True)) for answer in answers(run, reference.samples)]
     return reference.compare(results, "onnxruntime", "int8", "built", "binary").agrees
 
 
@@ -167,7 +165,7 @@ def main():
     best = min(times["fp32, onnxruntime"], times["fp32, OpenVINO"])
     print(f"{task.measure} on {len(task.tests)} samples; int8 peak: {most / 1e9:.0f} GOP/s")
     for label, run in runs.items():
-        outputs = [each[0] for each in answers(run, task.tests)]
+        outputs = [answer[0] for answer in answers(run, task.tests)]
         originals, seconds = originals or outputs, times[label]
         print(
             f"{label:32} {task.score(outputs, originals)}; "

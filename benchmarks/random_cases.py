@@ -99,7 +99,7 @@ class Draw:
         return self.pick(
             ("Slice", [x, [1], [length], [self.axis], [self.pick(1, 1, 2, 3)]], {}),
             ("Concat", [x, x], {"axis": self.axis}),
-            ("Tile", [x, [1 + each for each in on_axis]], {}),
+            ("Tile", [x, [1 + axis for axis in on_axis]], {}),
             ("Pad", [x, on_axis * 2], {"mode": self.pick("constant", "reflect", "edge")}),
             ("Gather", [x, order], {"axis": self.axis}),
             ("Trilu", [x], {}),

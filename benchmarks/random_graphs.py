@@ -80,7 +80,7 @@ def on_a_stream(judge, drawn, usual, stream):
 
 
 def why_not(result):
-    faults = [each for each in result.findings if each.verdict in ("wrong", "refused")]
+    faults = [finding for finding in result.findings if finding.verdict in ("wrong", "refused")]
     return " | ".join(f"{fault.code} {fault.nodes} {fault.message}" for fault in faults)
 
 
@@ -143,7 +143,7 @@ parser.add_argument("--count", type=int, default=2000)
 parser.add_argument("--build", action="store_true", help="for rk3588, with the compiler")
 parser.add_argument("--write", type=Path, help="only write the first seed's model and samples")
 options = parser.parse_args()
-TARGETS = [each.name for each in npufit.targets().targets]
+TARGETS = [target.name for target in npufit.targets().targets]
 if options.write:
     write(options.first, options.write)
     sys.exit()

@@ -68,7 +68,7 @@ def in_pytorch(path, feeds, threads):
 
     torch.set_num_threads(threads)
     graph = onnx.load(path).graph
-    known = {e.name: torch.tensor(onnx.numpy_helper.to_array(e)) for e in graph.initializer}
+    known = {t.name: torch.tensor(onnx.numpy_helper.to_array(t)) for t in graph.initializer}
     known |= {name: torch.tensor(array) for name, array in feeds.items()}
     calls = {
         "Conv": lambda x, w, b=None, strides=1, pads=(0, 0), group=1, **_: functional.conv2d(
@@ -124,7 +124,7 @@ def compare(label, path, scratch, threads, released):
     result = npufit.build(
         path, "cpu", scratch / label, threads=threads, tune=120, precision=precision, **options
     )
-    error = max(each.error for each in result.comparisons[-1].outputs)
+    error = max(output.error for output in result.comparisons[-1].outputs)
     with npufit.load(result.bundle) as bundle:
         runs = {
             "npufit": lambda: bundle.run(feeds),
@@ -148,8 +148,11 @@ def compare(label, path, scratch, threads, released):
     work = "" if "memcpy" in times else f"; {share:.0%} of the peak of {most / 1e9:.0f} G/s"
     print(f"{label}: {ours * 1e3:.3g} ms, error {error:.1g}; speed against {ratios}{work}")
     print(f"  {result.tuning.reason}, after {result.tuning.seconds:.0f} s")
-    for each in result.tuning.candidates[:4]:
-        print(f"    {each.engine}, {each.form}: {each.seconds}, {each.outcome}", flush=True)
+    for candidate in result.tuning.candidates[:4]:
+        print(
+            f"    {candidate.engine}, {candidate.form}: {candidate.seconds}, {candidate.outcome}",
+            flush=True,
+        )
 
 
 def start_up(path, scratch):

@@ -62,15 +62,15 @@ def start(folder, *words):
 def facts(result, bundle, error, seconds):
     """What a build gave. The answers that it stored stand for the vendor's file."""
     files = json.loads((bundle / "manifest.json").read_text())["files"] if result["ok"] else {}
-    same = {name: each for name, each in files.items() if name.endswith((".onnx", ".npz"))}
+    same = {name: file for name, file in files.items() if name.endswith((".onnx", ".npz"))}
     return result["ok"], result["verified"], result["layers"], error, seconds, [*files], same
 
 
 def single(folder, model, target):
     start(folder, "npufit", "build", model, "--target", target, "-o", "bundle", "--json").wait()
     result = json.loads((folder / "out").read_text())
-    built = [each for each in result["comparisons"] if each["subject"] == "built"]
-    error = max((output["error"] for each in built for output in each["outputs"]), default=None)
+    built = [comparison for comparison in result["comparisons"] if comparison["subject"] == "built"]
+    error = max((output["error"] for c in built for output in c["outputs"]), default=None)
     seconds = result["estimate"] and result["estimate"]["seconds"]
     return facts(result, folder / "bundle", error, seconds)
 
@@ -78,9 +78,9 @@ def single(folder, model, target):
 def clocks():
     """Wall time, the CPU time of this process and all below it, and that of all others."""
     times, me, own = psutil.cpu_times(), psutil.Process(), 0.0
-    for each in (me, *me.children(recursive=True)):
+    for process in (me, *me.children(recursive=True)):
         with suppress(psutil.NoSuchProcess):
-            own += sum(each.cpu_times()[:4])
+            own += sum(process.cpu_times()[:4])
     busy = times.user + times.nice + times.system + times.steal
     return np.array([time.perf_counter(), own, busy - own])
 
@@ -117,15 +117,15 @@ def sweep(folder, models, targets, cores, count, kill=False):
         seconds, own, others = clocks() - began
     again = (folder / "user" / "log").read_text().count("its task starts again")
     rows = json.loads((output / "sweep.json").read_text())["rows"]
-    verified = sum(each["verified"] for each in rows)
+    verified = sum(row["verified"] for row in rows)
     print(
         f"{folder.name}: {seconds:.1f} s (CPU {own:.1f} s), {verified} of {len(rows)} verified, "
         f"{again} started again; other programs took {others / seconds:.2f} cores",
         flush=True,
     )
     return seconds, [
-        facts(each, output / str(each["bundle"]), each["error"], each["estimated_seconds"])
-        for each in rows
+        facts(row, output / str(row["bundle"]), row["error"], row["estimated_seconds"])
+        for row in rows
     ]
 
 
@@ -148,9 +148,9 @@ def main():
             return 0
         runs["one killed"] = sweep(root / "one killed", models, targets, cores, 2, kill=True)
         cells = [*product(models, targets)]
-        singles = [single(root / f"{each.stem}-{target}", each, target) for each, target in cells]
+        singles = [single(root / f"{path.stem}-{target}", path, target) for path, target in cells]
     for name, (_, rows) in runs.items():
-        unequal = [each for each in zip(cells, rows, singles, strict=True) if each[1] != each[2]]
+        unequal = [trio for trio in zip(cells, rows, singles, strict=True) if trio[1] != trio[2]]
         print(f"{name}: {len(rows) - len(unequal)} of {len(rows)} rows equal the single builds")
         for (model, target), row, wanted in unequal:
             print(f"  {model.name} for {target}\n    sweep:  {row}\n    single: {wanted}")

@@ -65,12 +65,12 @@ def main():
             with bursts(number) if number % 2 else nullcontext():
                 result = npufit.build(path, "cpu", f"{scratch}/b", tune=arguments.tune, threads=1)
             speeds.append(speed_of(result.bundle, feeds, rivals))
-        (winner,) = [each for each in result.tuning.candidates if each.outcome == "chosen"]
+        (winner,) = [c for c in result.tuning.candidates if c.outcome == "chosen"]
         noise = "bursts" if number % 2 else "quiet"
         print(
             f"{noise:6}  {speeds[-1]:.3f} of the best: {winner.engine}, {winner.form}", flush=True
         )
-    under = sum(each < LEAST for each in speeds)
+    under = sum(speed < LEAST for speed in speeds)
     print(f"least {min(speeds):.3f}, most {max(speeds):.3f}; {under} under {LEAST}")
     sys.exit(bool(under))
 

@@ -28,7 +28,7 @@ def table(header, rows):
 
 def rules_page():
     def section(title, kind, header):
-        codes = [each for each in npufit.explain().codes if each.kind == kind]
+        codes = [code for code in npufit.explain().codes if code.kind == kind]
         return f"## {title}\n\n" + table(header, [[c.code, c.summary, c.text] for c in codes])
 
     return [
@@ -56,15 +56,15 @@ def condition(limit):
 
 def limits_page():
     # A plug-in that is installed here is no part of npufit's docs.
-    folders = [each for each in shipped_folders().values() if each.is_relative_to(PACKAGE)]
-    shipped = [load_profile(path) for each in folders for path in sorted(each.glob("*-*.toml"))]
-    profiles = [each for each in shipped if each.evidence == "measured"]
+    folders = [folder for folder in shipped_folders().values() if folder.is_relative_to(PACKAGE)]
+    shipped = [load_profile(path) for folder in folders for path in sorted(folder.glob("*-*.toml"))]
+    profiles = [p for p in shipped if p.evidence == "measured"]
     by_column = defaultdict(list)
     for profile in profiles:
         by_column[f"{profile.name} {profile.precision}"].append(profile)
 
     def placement(operator, toolkits):
-        runs = {each.toolkit: each.operators.get(operator, "unknown") for each in toolkits}
+        runs = {toolkit.toolkit: toolkit.operators.get(operator, "unknown") for toolkit in toolkits}
         if len({*runs.values()}) == 1:
             return runs[toolkits[0].toolkit]
         return ", ".join(f"{verdict} in {toolkit}" for toolkit, verdict in runs.items())
@@ -72,18 +72,16 @@ def limits_page():
     def holders(operator, limit):
         names = []
         for column, toolkits in by_column.items():
-            own = [each.toolkit for each in toolkits if limit in each.limits.get(operator, ())]
+            own = [t.toolkit for t in toolkits if limit in t.limits.get(operator, ())]
             names += [column] if len(own) == len(toolkits) else [f"{column} ({v})" for v in own]
         return "all" if names == [*by_column] else ", ".join(names)
 
-    operators = sorted({name for each in profiles for name in each.operators} - {"Boundary"})
-    placements = [
-        [name, *(placement(name, each) for each in by_column.values())] for name in operators
-    ]
+    operators = sorted({name for p in profiles for name in p.operators} - {"Boundary"})
+    placements = [[name, *(placement(name, p) for p in by_column.values())] for name in operators]
     limits = {
         (name, condition(limit), limit.verdict, limit.evidence): limit
-        for each in profiles
-        for name, own in each.limits.items()
+        for measured in profiles
+        for name, own in measured.limits.items()
         for limit in own
     }
     return [
@@ -105,7 +103,7 @@ def limits_page():
 def entry(name):
     function = getattr(npufit, name)
     signature = inspect.signature(function)
-    plain = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
+    plain = [param.replace(annotation=param.empty) for param in signature.parameters.values()]
     call = f"npufit.{name}{inspect.Signature(plain)}"
     result = signature.return_annotation
     fields = dataclasses.fields(result) if dataclasses.is_dataclass(result) else ()
@@ -113,7 +111,7 @@ def entry(name):
         f"## {name}",
         f"```text\n{textwrap.fill(call, 100, subsequent_indent='    ')}\n```",
         inspect.getdoc(function),
-        *[f"Its result has {', '.join(f'`{each.name}`' for each in fields)}."] * bool(fields),
+        *[f"Its result has {', '.join(f'`{field.name}`' for field in fields)}."] * bool(fields),
     ]
 
 
@@ -131,7 +129,7 @@ def python_page():
 
 def pages():
     paragraphs = {"rules.md": rules_page(), "limits.md": limits_page(), "python.md": python_page()}
-    return {name: "\n\n".join(each) + "\n" for name, each in paragraphs.items()}
+    return {name: "\n\n".join(paragraph) + "\n" for name, paragraph in paragraphs.items()}
 
 
 if __name__ == "__main__":

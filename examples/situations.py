@@ -106,5 +106,5 @@ def tvm():
 
 
 if __name__ == "__main__":
-    makers = {each.__name__: each for each in (rockchip, horizon, ascend, tensorflow, tvm)}
+    makers = {f.__name__: f for f in (rockchip, horizon, ascend, tensorflow, tvm)}
     makers.get("".join(sys.argv[1:]), lambda: sys.exit(__doc__))()

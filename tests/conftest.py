@@ -20,7 +20,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 TOOLCHAINS = ("horizon", "qualcomm", "rknn", "sophgo")
 ATC = """#!{python}
 import sys
-options = dict(each[2:].split("=", 1) for each in sys.argv[1:])
+options = dict(word[2:].split("=", 1) for word in sys.argv[1:])
 if b"refuse" in open(options["model"], "rb").read():
     sys.exit("ATC run failed\\nEZ3003: No kernel is found for [refuse], optype [Erf].")
 open(options["output"] + ".om", "w").write(" ".join(sys.argv[2:]))
@@ -35,7 +35,7 @@ def pytest_runtest_setup(item):
             needs = ", which needs micromamba or conda" if name in ("horizon", "sophgo") else ""
             stop(f"the toolchain is not installed: run `npufit sdk install {name}`{needs}")
     for mark in item.iter_markers("board"):
-        missing = [each for each in mark.args if not shutil.which(each)]
+        missing = [arg for arg in mark.args if not shutil.which(arg)]
         if missing or not ON_BOARD.is_dir():
             stop = pytest.fail if os.environ.get("CI") else pytest.skip
             stop(f"install {missing[0]}" if missing else "run `make .venv/board`")

@@ -93,10 +93,10 @@ def test_logs(save, reader, log):
     def read(text):
         read = reader(graph, text, "test")
         failures = [
-            read.of_failure(each, "compiler")
-            for each in (WorkerError(text, ""), WorkerDied("hung"))
+            read.of_failure(error, "compiler")
+            for error in (WorkerError(text, ""), WorkerDied("hung"))
         ]
-        assert all({*each.nodes} <= {"conv", "relu"} for each in (*read.of_build(), *failures))
+        assert all({*f.nodes} <= {"conv", "relu"} for f in (*read.of_build(), *failures))
         return read.counts()
 
     assert read(log).cpu

@@ -26,7 +26,7 @@ def _session(model):
     return ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
 
 
-def each(samples):
+def unstacked(samples):
     for values in zip(*samples.values(), strict=True):
         yield dict(zip(samples, values, strict=True))
 
@@ -37,7 +37,7 @@ def run(model, *sets):
     names = [output.name for output in model.graph.output]
     results = []
     for samples in sets:
-        columns = zip(*(session.run(names, feed) for feed in each(samples)), strict=True)
+        columns = zip(*(session.run(names, feed) for feed in unstacked(samples)), strict=True)
         results.append(dict(zip(names, map(np.stack, columns), strict=True)))
     return results
 

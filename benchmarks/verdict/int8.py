@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import onnx
-from engine import LAYERS, each, fold_constants
+from engine import LAYERS, fold_constants, unstacked
 from onnxruntime import quantization
 
 # Calibration, weights' scales, activations' range, what is quantized, share of the samples.
@@ -63,7 +63,7 @@ def copies(fused, calibration, rng):
     """Yields each style's description and model."""
     # The quantizer warns on the root logger about every tensor that it leaves alone.
     logging.getLogger().setLevel(logging.ERROR)
-    feeds = list(each(calibration))
+    feeds = list(unstacked(calibration))
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "float.onnx")
         onnx.save(fused, source)

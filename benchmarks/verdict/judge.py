@@ -20,7 +20,7 @@ HARM = 3.0
 def unstacked(path):
     with np.load(path) as archive:
         arrays = dict(archive)
-    return [dict(zip(arrays, each, strict=True)) for each in zip(*arrays.values(), strict=True)]
+    return [dict(zip(arrays, row, strict=True)) for row in zip(*arrays.values(), strict=True)]
 
 
 def by_npufit(folder, cases):

@@ -73,7 +73,7 @@ def cases(subject, precision, copies, original, folder, rng):
         yield rounded[-1][0]
     # A mutant of a copy that is already harmful would be caught whatever its fault.
     bases = [pair for pair in rounded if original - pair[0]["metric"] < HARM] or rounded
-    feed = next(engine.each(subject.calibration))
+    feed = next(engine.unstacked(subject.calibration))
     values = functools.cache(lambda index: engine.trace(bases[index][1], feed))
     for index, kind in zip(range(MUTANTS), itertools.cycle(faults.FAULTS)):
         choice = int(rng.integers(len(bases)))
@@ -86,7 +86,7 @@ def make(name, folder, seed):
     # A stream for each model and stage, so that one does not change with the others.
     data, *streams = np.random.default_rng([seed, zlib.crc32(name.encode())]).spawn(3)
     subject = getattr(importlib.import_module(MODELS[name]), name)(data)
-    feed = next(engine.each(subject.calibration))
+    feed = next(engine.unstacked(subject.calibration))
     model = engine.fold_constants(subject.model, feed)
     fused = engine.fuse(model, feed)
 

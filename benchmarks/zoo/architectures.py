@@ -51,7 +51,7 @@ class First(torch.nn.Module):
 
 def of(name, head, inputs, *settings, **more):
     def make():
-        values = {key: value for each in (*settings, more) for key, value in each.items()}
+        values = {key: value for group in (*settings, more) for key, value in group.items()}
         if backbone := values.pop("backbone", None):
             values["backbone_config"] = backbone()
         return First(getattr(tf, name + head)(getattr(tf, f"{name}Config")(**values)))

@@ -26,20 +26,22 @@ def samples_of(kind):
 @torch.no_grad()
 def settle(model, samples):
     """Gives it the statistics of a trained one, where a fresh one has zeros that hide layers."""
-    for each in model.parameters():
-        if each.numel() > 1 and each.std() == 0:
-            each.copy_(each.clamp(min=0.2 * (each.abs().max() > 0)) + torch.randn_like(each) * 0.02)
+    for weight in model.parameters():
+        if weight.numel() > 1 and weight.std() == 0:
+            weight.copy_(
+                weight.clamp(min=0.2 * (weight.abs().max() > 0)) + torch.randn_like(weight) * 0.02
+            )
     model.eval()
-    norms = [each for each in model.modules() if isinstance(each, torch.nn.BatchNorm2d)]
-    for each in norms:
-        each.train().momentum = 1.0
+    norms = [module for module in model.modules() if isinstance(module, torch.nn.BatchNorm2d)]
+    for weight in norms:
+        weight.train().momentum = 1.0
     if norms:
         model(torch.randn(32, *samples["x"].shape[2:]))
     return model.eval()
 
 
 def export(model, samples, path, dynamo):
-    arguments = tuple(torch.from_numpy(each[0]) for each in samples.values())
+    arguments = tuple(torch.from_numpy(sample[0]) for sample in samples.values())
     options = {"input_names": list(samples), "external_data": False, "verbose": False}
     try:
         torch.onnx.export(model, arguments, path, dynamo=dynamo, **options)
@@ -61,7 +63,7 @@ def main(folder, *only):
         model = settle(make(), samples)
         # The other exporter serves where one fails.
         if not any(
-            export(model, samples, path, each) for each in (number % 2 == 0, number % 2 == 1)
+            export(model, samples, path, dynamo) for dynamo in (number % 2 == 0, number % 2 == 1)
         ):
             continue
         np.savez(path.with_suffix(".npz"), **samples)

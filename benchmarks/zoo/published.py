@@ -62,7 +62,7 @@ def compare(folder, *chips):
         for name, (precision, shape, rates) in PUBLISHED.items():
             path = Path(folder, f"{name}.onnx")
             given = onnx.load(path).graph.input[0]
-            sizes = shape or [each.dim_value for each in given.type.tensor_type.shape.dim]
+            sizes = shape or [size.dim_value for size in given.type.tensor_type.shape.dim]
             sample = np.random.default_rng(0).random(sizes, np.float32)
             with tempfile.TemporaryDirectory() as scratch:
                 estimate = npufit.build(

@@ -38,7 +38,7 @@ def alone(path, options, scratch, simplified):
     predicted, result = npufit.check(path, **options), npufit.check(path, compiler=True, **options)
     builds = result.layers is not None
     return {
-        "bundle": builds and all(each.agrees for each in result.comparisons),
+        "bundle": builds and all(comparison.agrees for comparison in result.comparisons),
         "cpu": result.layers.cpu if builds else 0,
         "predicted_clean": predicted.ok,
         "falsely_refused": any(map(is_refusal, predicted.findings))
@@ -52,7 +52,7 @@ def is_refusal(finding):
 
 def built(path, options, scratch, vendor_options):
     predicted = npufit.check(path, **options).findings
-    unfixed = [e for e in predicted if e.verdict in ("cpu", "refused", "wrong") and not has_fix(e)]
+    unfixed = [f for f in predicted if f.verdict in ("cpu", "refused", "wrong") and not has_fix(f)]
     result = npufit.build(path, output=scratch / "bundle", vendor_options=vendor_options, **options)
     estimate = result.estimate
     return {
@@ -65,13 +65,13 @@ def built(path, options, scratch, vendor_options):
         "predicted_clean": not unfixed,
         "estimate": estimate and estimate.seconds,
         "slower": sum(
-            e.cost_after.seconds > e.cost_before.seconds
-            for e in result.rewrites
-            if estimate and e.cost_after and e.cures == "cpu"
+            rewrite.cost_after.seconds > rewrite.cost_before.seconds
+            for rewrite in result.rewrites
+            if estimate and rewrite.cost_after and rewrite.cures == "cpu"
         ),
-        "rules": Counter(each.code for each in result.rewrites),
-        "causes": Counter(f"{e.code} {e.operator}" for e in result.findings if e.verdict != "risk"),
-        "uncured": Counter(f"{e.code} {e.operator}" for e in unfixed),
+        "rules": Counter(rewrite.code for rewrite in result.rewrites),
+        "causes": Counter(f"{f.code} {f.operator}" for f in result.findings if f.verdict != "risk"),
+        "uncured": Counter(f"{finding.code} {finding.operator}" for finding in unfixed),
     }
 
 
@@ -80,12 +80,12 @@ def has_fix(finding):
 
 
 def summary(rows):
-    made = [each for each in rows if each["bundle"]]
-    clean = [each for each in made if not each["cpu"]]
-    right = sum(each.get("predicted_clean") == (each in clean) for each in rows)
+    made = [row for row in rows if row["bundle"]]
+    clean = [row for row in made if not row["cpu"]]
+    right = sum(row.get("predicted_clean") == (row in clean) for row in rows)
     return (
         f"{len(rows)} models: {len(made)} get a bundle, {len(clean)} have nothing on the CPU, "
-        f"{sum(each['cpu'] for each in made)} CPU layers; `check` predicts {right}"
+        f"{sum(row['cpu'] for row in made)} CPU layers; `check` predicts {right}"
     )
 
 
@@ -98,7 +98,7 @@ def main():
     parser.add_argument("--vendor-option", action="append", default=[], metavar="K=V")
     parser.add_argument("--peer", choices=["alone", "onnxsim"])
     given, rows = parser.parse_args(), []
-    vendor_options = dict(each.split("=", 1) for each in given.vendor_option)
+    vendor_options = dict(option.split("=", 1) for option in given.vendor_option)
     warnings.simplefilter("ignore")
     for path in given.models:
         options = {key: getattr(given, key) for key in ("target", "precision", "tolerance")}

@@ -14,7 +14,7 @@ NEW_TOKENS = 32
 
 
 def generate(model, prompt, count=NEW_TOKENS):
-    stream, names = model.stream(), {each.name for each in model.inputs}
+    stream, names = model.stream(), {spec.name for spec in model.inputs}
     tokens, past = list(prompt), 0
     for _ in range(count):
         # The first call holds the whole prompt, and each later one the last token.

@@ -17,14 +17,14 @@ def prepared(path: Path) -> np.ndarray:
     picture = Image.open(path).convert("RGB")
     width = min(max(round(picture.width * HEIGHT / picture.height), 1), WIDTHS[-1])
     bgr = np.asarray(picture.resize((width, HEIGHT)), np.float32)[..., ::-1] / 127.5 - 1
-    missing = min(each for each in WIDTHS if each >= width) - width
+    missing = min(length for length in WIDTHS if length >= width) - width
     return np.pad(bgr.transpose(2, 0, 1), [(0, 0), (0, 0), (0, missing)])[None]
 
 
 def text_of(scores: np.ndarray, keys: list[str]) -> str:
     """Repeats count once, and class 0 is the blank between them."""
     characters = ["", *keys, " "]
-    return "".join(characters[each] for each, _ in groupby(scores[0].argmax(-1)))
+    return "".join(characters[number] for number, _ in groupby(scores[0].argmax(-1)))
 
 
 def main() -> None:

@@ -14,7 +14,7 @@ import npufit
 
 def sentences(text, config):
     """The model's inputs for each sentence."""
-    scales = [config["inference"][each] for each in ("noise_scale", "length_scale", "noise_w")]
+    scales = [config["inference"][name] for name in ("noise_scale", "length_scale", "noise_w")]
     for phonemes in EspeakPhonemizer().phonemize(config["espeak"]["voice"], text):
         ids = phonemes_to_ids(phonemes, config["phoneme_id_map"])
         yield {"input": [ids], "input_lengths": [len(ids)], "scales": np.float32(scales)}

@@ -46,7 +46,7 @@ def main() -> None:
         return
     with npufit.load(given.bundle) as model:
         stream = model.stream()
-        for start, end in segments(stream.run({"input": each})["output"].item() for each in steps):
+        for start, end in segments(stream.run({"input": step})["output"].item() for step in steps):
             print(f"{start:7.3f} to {end:7.3f}")
 
 

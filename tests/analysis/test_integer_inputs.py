@@ -61,7 +61,7 @@ def build(save, tmp_path):
 def test_fix_is_equal_for_any_value_of_a_mask(fix, body, dtype):
     path, result = fix(gated(body, dtype))
     if dtype == "uint8":  # 1 - 255 is 2 there, which no floats give
-        assert ("NF581" in [each.code for each in result.rewrites]) == ("Cast" in body)
+        assert ("NF581" in [rewrite.code for rewrite in result.rewrites]) == ("Cast" in body)
     mask = np.resize([0, 1, 255, 7, -1], (1, 1, 4, 4)).astype(dtype)
     assert_same(path, result.output, {"x": IMAGE, "mask": mask})
 
@@ -220,7 +220,7 @@ def test_a_quotient_is_cut_toward_zero(build, operator):
 def test_check_predicts_what_sophgo_builds_wrongly(save):
     for body in ("Trilu(x, k)", "CumSum<reverse = 1>(x, k)", "Mod<fmod = 1>(x, x)"):
         model = make("(float[1,8,4,4] x) => (float[1,8,4,4] y)", f"y = {body}", 17, k=1)
-        assert [each.verdict for each in npufit.check(save(model), "bm1684x").findings] == ["wrong"]
+        assert [f.verdict for f in npufit.check(save(model), "bm1684x").findings] == ["wrong"]
 
 
 def test_an_index_from_the_networks_own_floats_is_still_checked(build):

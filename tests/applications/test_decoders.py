@@ -49,7 +49,7 @@ def test_prompts_and_single_tokens_up_to_the_last_slot(plain):
 
 def test_a_step_gives_one_slot_of_the_cache(plain):
     (step,) = json.loads((plain[1].bundle / "manifest.json").read_text())["entries"]
-    shapes = {each["name"]: each["shape"] for each in (*step["inputs"], *step["outputs"])}
+    shapes = {spec["name"]: spec["shape"] for spec in (*step["inputs"], *step["outputs"])}
     assert (shapes["past_key_values.0.key"][2], shapes["present.0.key"][2]) == (LENGTH - 1, 1)
 
 
@@ -60,8 +60,8 @@ def test_two_streams_do_not_disturb_each_other(crossed):
         one, other = model.stream(), model.stream()
         got = [(one.run(a), other.run(b)) for a, b in zip(first, second, strict=True)]
     for side, given in enumerate((first, second)):
-        for each, logits in zip(got, by_hand(path, given), strict=True):
-            np.testing.assert_allclose(each[side]["logits"], logits, atol=1e-3)
+        for step, logits in zip(got, by_hand(path, given), strict=True):
+            np.testing.assert_allclose(step[side]["logits"], logits, atol=1e-3)
 
 
 def test_a_refused_call_leaves_the_stream_as_it_was(plain):
@@ -88,7 +88,7 @@ def test_cross_attention_is_computed_once(crossed):
     """So only the first call needs the encoder's output, and none needs the flag."""
     path, result = crossed
     given = calls(path, (3, 1, 1, 1))
-    short = [{"input_ids": each["input_ids"]} for each in given]
+    short = [{"input_ids": step["input_ids"]} for step in given]
     short[0]["encoder_hidden_states"] = given[0]["encoder_hidden_states"]
     assert_streams(path, result.bundle, short, wanted=by_hand(path, given))
 
@@ -136,7 +136,7 @@ def test_a_stacked_cache_with_other_names(tmp_path):
     np.save(tmp_path / "tokens.npy", tokens)
     options = {"state": {"memory": "grown"}, "inputs": tmp_path / "tokens.npy"}
     path, result = built(tmp_path, stacked(mask=True), **options)
-    assert not any("seeded" in each for each in result.notices)
+    assert not any("seeded" in notice for notice in result.notices)
     assert_streams(path, result.bundle, calls(path, TO_THE_END))
 
 
@@ -145,7 +145,7 @@ def test_with_a_constant(tmp_path):
     ending = "raw = MatMul(hidden, head) logits = Div(raw, heat)"
     path, result = built(tmp_path, decoder(", float heat", ending), constants={"heat": 0.5})
     given = calls(path, (2, 1, 1))
-    whole = [each | {"heat": np.array(0.5, np.float32)} for each in given]
+    whole = [step | {"heat": np.array(0.5, np.float32)} for step in given]
     assert_streams(path, result.bundle, [whole[0], *given[1:]], wanted=by_hand(path, whole))
     with npufit.load(result.bundle) as model, pytest.raises(npufit.NpufitError, match="pins it"):
         model.stream().run(given[0] | {"heat": 2.0})

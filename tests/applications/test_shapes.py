@@ -17,15 +17,15 @@ def test_each_shape_is_built_verified_and_picked(cli, save, tmp_path, target):
     path, bundle = save(any_width()), tmp_path / "b"
     shapes = ["--shape", "x=1,3,8,16", "--shape", "x=1,3,8,40"]
     result = cli("build", path, "--target", target, *shapes, "-o", bundle, "--json").json
-    built = [each["entry"] for each in result["comparisons"] if each["subject"] == "built"]
+    built = [c["entry"] for c in result["comparisons"] if c["subject"] == "built"]
     assert (result["verified"], built) == (True, ["x [1, 3, 8, 16]", "x [1, 3, 8, 40]"])
     for width in (40, 16):
         got = npufit.run(bundle, line(width)).outputs["y"]
         np.testing.assert_allclose(got, run(path, line(width))["y"], atol=0.02)
     with pytest.raises(npufit.NpufitError, match=r"no entry for x \[1, 3, 8, 20\].*16\]; .*40\]"):
         npufit.run(bundle, line(20))
-    assert [(e.entry, e.agrees) for e in npufit.verify(bundle).comparisons] == [
-        (e, True) for e in built
+    assert [(c.entry, c.agrees) for c in npufit.verify(bundle).comparisons] == [
+        (entry, True) for entry in built
     ]
 
 
@@ -35,7 +35,7 @@ def test_the_shapes_of_the_samples_serve(save, tmp_path):
     assert (one.comparisons[0].samples, run(one.output, line(24))["y"].shape) == (3, (1, 8, 8, 24))
     samples = [line(32), line(16, 2)]
     two = npufit.build(path, "rk3588", tmp_path / "b", inputs=samples, compiler=False)
-    assert [(e.entry, e.samples) for e in two.comparisons[2:]] == [
+    assert [(comparison.entry, comparison.samples) for comparison in two.comparisons[2:]] == [
         ("x [1, 3, 8, 16]", 2),
         ("x [1, 3, 8, 32]", 1),
     ]
@@ -100,7 +100,7 @@ def words(length):
 def test_a_shorter_input_is_padded_where_that_is_harmless(save, tmp_path, model, sample, shortest):
     path, shapes = save(model), {n: [a.shape, sample(20)[n].shape] for n, a in sample(8).items()}
     result = npufit.build(path, "cpu", tmp_path / "b", shapes=shapes, inputs=[sample(5), sample(9)])
-    assert any(f"from {shortest} to 20" in each for each in result.notices)
+    assert any(f"from {shortest} to 20" in notice for notice in result.notices)
     with npufit.load(result.bundle) as bundle:
         for length in range(shortest, 21):
             got, wanted = bundle.run(sample(length))["y"], run(path, sample(length))["y"]

@@ -45,7 +45,7 @@ def test_two_streams_do_not_disturb_each_other(built):
     assert list(again) == ["y"]
     np.testing.assert_array_equal(again["y"], got[0][0]["y"])
     for side, xs in enumerate((first, second)):
-        np.testing.assert_allclose([e[side]["y"] for e in got], by_hand(path, xs), atol=1e-5)
+        np.testing.assert_allclose([step[side]["y"] for step in got], by_hand(path, xs), atol=1e-5)
 
 
 def test_run_and_verify_take_the_samples_as_steps(built, cli, tmp_path):
@@ -72,7 +72,7 @@ def test_verify_sees_a_state_that_is_lost(built, monkeypatch):
 def test_the_first_state_comes_from_the_inputs(save, tmp_path):
     path, xs, h = save(cell()), steps(3), np.full((1, 32), -0.5, np.float32)
     result = npufit.build(path, "cpu", tmp_path / "b", state=STATE, inputs={"x": xs, "h": h})
-    assert any("too few steps" in each for each in result.notices)
+    assert any("too few steps" in notice for notice in result.notices)
     with npufit.load(result.bundle) as model:
         np.testing.assert_allclose(
             model.stream().run({"x": xs[0]})["y"], by_hand(path, xs, h)[0], atol=1e-5
@@ -186,7 +186,7 @@ def test_open_sizes_and_samples_without_the_state_suggest_the_pair(save, tmp_pat
 
 def test_a_build_suggests_the_pair(save, tmp_path):
     notices = npufit.build(save(cell()), "cpu", tmp_path / "b").notices
-    assert any("--state h=h_out" in each for each in notices)
+    assert any("--state h=h_out" in notice for notice in notices)
 
 
 @pytest.mark.slow
@@ -199,7 +199,7 @@ def test_an_open_size_of_a_state_is_the_batch(save, tmp_path, shapes, batch):
     )
     result = npufit.build(save(model), "cpu", tmp_path / "b", state=STATE, shapes=shapes)
     with npufit.load(result.bundle) as loaded:
-        assert [each.shape for each in loaded.inputs] == [(batch, 16), (2, batch, 16)]
+        assert [spec.shape for spec in loaded.inputs] == [(batch, 16), (2, batch, 16)]
 
 
 @pytest.mark.parametrize(("second", "says"), [("h=y", "named twice"), ("x=h_out", "'h_out' twice")])

@@ -18,7 +18,7 @@ LINE = (1, 8, "N")
 def split(path, shape=LINE, seen=(400, 517, 333, 290), widest=None):
     model = load_model(path).model
     simplify(model)
-    return split_into_stages(model, [sample(each, shape) for each in seen], [], widest).stages
+    return split_into_stages(model, [sample(length, shape) for length in seen], [], widest).stages
 
 
 def assert_equal_at(lengths, path, stages, shape=LINE):
@@ -38,7 +38,7 @@ def assert_equal_at(lengths, path, stages, shape=LINE):
 
 
 def kinds(stages):
-    return ["window" if each.window else "plain" for each in stages]
+    return ["window" if stage.window else "plain" for stage in stages]
 
 
 @pytest.mark.parametrize("widest", [None, 1])

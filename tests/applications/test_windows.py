@@ -11,7 +11,7 @@ from graphs import make, run
 from tails import FRONT, NUMBERS, behind_counts, kernel, sample, vocoder
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-SEEN = [sample(each) for each in (40, 300, 170)]
+SEEN = [sample(length) for length in (40, 300, 170)]
 
 
 def voice(noisy=True):
@@ -51,14 +51,14 @@ def fitted(path, bundle, **options):
 
 def chain(bundle):
     links = json.loads((bundle / "manifest.json").read_text()).get("chain", [])
-    return ["window" if each["windows"] else "plain" for each in links]
+    return ["window" if link["windows"] else "plain" for link in links]
 
 
 def assert_same(path, bundle, samples, tolerance=1e-5):
     with npufit.load(bundle) as model:
-        for each in samples:
-            got = model.run(each)
-            for name, wanted in run(path, each).items():
+        for given in samples:
+            got = model.run(given)
+            for name, wanted in run(path, given).items():
                 limit = tolerance * np.abs(wanted).max()
                 np.testing.assert_allclose(got[name], wanted, rtol=0, atol=limit)
 
@@ -69,15 +69,15 @@ def test_a_voice_speaks_any_length_on_the_npu(cli, save, tmp_path):
     result = npufit.build(path, "rk3588", bundle, inputs=[text(9), text(50)])
     assert result.verified
     assert result.npu_share > 0.9
-    devices = {name: each.device for each in result.parts for name in each.nodes}
-    assert [devices[e] for e in ("durations", "first", "up", "final")] == ["cpu", *["npu"] * 3]
+    devices = {name: part.device for part in result.parts for name in part.nodes}
+    assert [devices[n] for n in ("durations", "first", "up", "final")] == ["cpu", *["npu"] * 3]
     assert "durations" in (bundle / "report.html").read_text()
     npufit.build(path, "cpu", tmp_path / "cpu", inputs=[text(9)])
     with npufit.load(bundle) as model, npufit.load(tmp_path / "cpu") as original:
         noise = np.random.default_rng(0).standard_normal(model.inputs[-1].shape, np.float32)
         for count in (1, 300):
             got, wanted = (
-                e.run(text(count) | {"noise": noise})["sound"] for e in (model, original)
+                side.run(text(count) | {"noise": noise})["sound"] for side in (model, original)
             )
             assert np.square(got - wanted).sum() < 1e-4 * np.square(wanted).sum()
         assert not np.array_equal(*(model.run(text(5))["sound"] for _ in range(2)))
@@ -135,7 +135,7 @@ def test_the_other_commands_take_such_a_bundle(cli, save, tmp_path):
     wanted = run(path, sample(700))["y"]
     np.testing.assert_allclose(np.load(tmp_path / "out.npz")["y"], wanted, atol=1e-5)
     index = json.loads((tmp_path / "dump" / "index.json").read_text())
-    assert {"t0", "g", "y"} <= {each["name"] for each in index["tensors"]}
+    assert {"t0", "g", "y"} <= {tensor["name"] for tensor in index["tensors"]}
     assert npufit.verify(bundle).ok
     assert npufit.bench(bundle, seconds=0.01).results[0].median_seconds
 
@@ -153,9 +153,9 @@ def test_damaged_windows_are_refused(save, tmp_path, key, value):
 def test_placement_reaches_into_a_window_and_says_what_it_cannot_do(save, tmp_path):
     path, options = save(voice(noisy=False)), {"inputs": [text(9), text(50)]}
     result = fitted(path, tmp_path / "b", place=["final=cpu", "durations=npu"], **options)
-    devices = {name: each.device for each in result.parts for name in each.nodes}
+    devices = {name: part.device for part in result.parts for name in part.nodes}
     assert (devices["up"], devices["final"]) == ("npu", "cpu")
-    assert ("durations",) in [each.nodes for each in result.findings if "wished" in each.message]
+    assert ("durations",) in [f.nodes for f in result.findings if "wished" in f.message]
     assert_same(path, tmp_path / "b", [text(200)])
 
 
@@ -168,10 +168,10 @@ def test_heavy_fixed_layers_beside_the_size_reach_the_npu_too(save, tmp_path):
         w=kernel(8, 8, 9),
         **NUMBERS,
     )
-    samples = [sample(each, positions=50) for each in (60, 110, 80, 700)]
-    samples = [{"given": each["x"], "counts": each["counts"]} for each in samples]
+    samples = [sample(length, positions=50) for length in (60, 110, 80, 700)]
+    samples = [{"given": given["x"], "counts": given["counts"]} for given in samples]
     result = fitted(path := save(model), tmp_path / "b", inputs=samples[:3])
-    assert {"encode", "decode"} <= {n for e in result.parts if e.device == "npu" for n in e.nodes}
+    assert {"encode", "decode"} <= {n for p in result.parts if p.device == "npu" for n in p.nodes}
     assert_same(path, tmp_path / "b", samples[3:])
 
 
@@ -180,6 +180,6 @@ def test_the_node_in_the_way_is_named(save, tmp_path):
     path = save(behind_counts(body, w=kernel(8, 8, 3)))
     with pytest.raises(npufit.NpufitError, match=r"--shape.*'halve' \(Conv\) is in the way"):
         fitted(path, tmp_path / "b")
-    samples = [sample(each, positions=20) for each in (30, 51)]
+    samples = [sample(length, positions=20) for length in (30, 51)]
     result = fitted(path, tmp_path / "b", inputs=samples, shapes={"counts": [20]})
-    assert any("'halve' (Conv) is in the way" in each for each in result.notices)
+    assert any("'halve' (Conv) is in the way" in notice for notice in result.notices)

@@ -74,7 +74,7 @@ def test_a_key_follows_the_content_of_npufits_code(update_npufit, addition):
 
 def test_a_key_follows_the_shape_and_type_of_a_sample():
     arrays = np.zeros((2, 3), "f"), np.zeros((3, 2), "f"), np.zeros((2, 3), "i")
-    assert len({cache.key_of([], [[each]]) for each in arrays}) == 3
+    assert len({cache.key_of([], [[array]]) for array in arrays}) == 3
 
 
 def test_a_probes_verdict_holds_for_one_toolkit_and_one_npufit(tmp_path, update_npufit):
@@ -109,8 +109,8 @@ def test_a_read_only_cache_still_gives_its_hits(tmp_path, monkeypatch):
     (made / "model.bin").write_bytes(b"built")
     cache.store("key", made)
     entry = cache.folder_for("compiles") / "key"
-    for each in (*entry.iterdir(), entry):
-        each.chmod(0o555)
+    for path in (*entry.iterdir(), entry):
+        path.chmod(0o555)
 
     def refuse(path):  # modes alone do not stop root
         raise PermissionError(path)
@@ -118,5 +118,5 @@ def test_a_read_only_cache_still_gives_its_hits(tmp_path, monkeypatch):
     monkeypatch.setattr("os.utime", refuse)
     assert cache.fetch("key", fetched)
     assert (fetched / "model.bin").read_bytes() == b"built"
-    assert all(each.stat().st_mode & 0o200 for each in (fetched, *fetched.iterdir()))
+    assert all(path.stat().st_mode & 0o200 for path in (fetched, *fetched.iterdir()))
     entry.chmod(0o755)

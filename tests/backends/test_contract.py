@@ -39,15 +39,15 @@ PARTS = {
     "cpu": ("model.onnx", "onnxruntime"),
     "openvino": ("model.onnx", "openvino"),
     "tvm": ("model.so", "tvm"),
-    **{chip: (f"model{each.suffixes[0]}", each.engine) for chip, each in CHIPS.items()},
+    **{chip: (f"model{vendor.suffixes[0]}", vendor.engine) for chip, vendor in CHIPS.items()},
 }
 
 
 @pytest.fixture(
     params=[
         "cpu",
-        *(pytest.param(each, marks=pytest.mark.slow) for each in ("openvino", "tvm")),
-        *(pytest.param(chip, marks=MARKS.get(each.engine, ())) for chip, each in CHIPS.items()),
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("openvino", "tvm")),
+        *(pytest.param(chip, marks=MARKS.get(vendor.engine, ())) for chip, vendor in CHIPS.items()),
     ]
 )
 def target(request):
@@ -89,8 +89,8 @@ def built(tmp_path_factory):
 
 
 def assert_close(got, wanted, target):
-    assert [(name, each.shape, each.dtype) for name, each in got.items()] == [
-        (name, each.shape, each.dtype) for name, each in wanted.items()
+    assert [(name, a.shape, a.dtype) for name, a in got.items()] == [
+        (name, a.shape, a.dtype) for name, a in wanted.items()
     ]
     for name, array in wanted.items():
         share = TOLERANCE[precision_of(target)] if array.dtype.kind == "f" else 0
@@ -156,9 +156,9 @@ def test_no_run_overwrites_an_array_that_is_still_held(built, target):
         def answer(shift, **options):
             return model.run({"x": np.roll(feeds["x"], shift)}, **options)["y"]
 
-        wanted = [answer(each).copy() for each in range(8)]
-        held = [answer(each)[0, 1] for each in range(8)]  # views alone
-        np.testing.assert_array_equal(held, [each[0, 1] for each in wanted])
+        wanted = [answer(number).copy() for number in range(8)]
+        held = [answer(number)[0, 1] for number in range(8)]  # views alone
+        np.testing.assert_array_equal(held, [array[0, 1] for array in wanted])
         own = np.zeros_like(wanted[0])
         assert answer(1, out={"y": own}) is own
         answer(2)

@@ -45,7 +45,7 @@ def test_raw_outputs(save, tmp_path, target):
     result = npufit.build(path, target, bundle, **options)
     assert (result.ok, result.findings, result.layers.cpu) == (True, (), 0)
     with npufit.load(bundle) as model:
-        floats, raw = (model.run({"x": samples[0]}, raw=each) for each in (False, True))
+        floats, raw = (model.run({"x": samples[0]}, raw=flag) for flag in (False, True))
     manifest = json.loads((bundle / "manifest.json").read_text())
     assert (list(raw), raw["head"].dtype.kind) == (["head"], "i")
     assert np.size(manifest["raw_outputs"]["head"]["scale"]) == (1 if target == "rk3588" else 32)
@@ -67,7 +67,7 @@ def test_a_last_layer_in_floats_is_named(save, tmp_path):
     )
     options = {"inputs": {"x": np.ones((1, 3, 8, 8))}}
     result = npufit.build(save(model), "j5", tmp_path / "b", raw_outputs=True, **options)
-    assert ("NF205", ("rest",)) in [(each.code, each.nodes) for each in result.findings]
+    assert ("NF205", ("rest",)) in [(finding.code, finding.nodes) for finding in result.findings]
     assert result.bundle is None
 
 
@@ -83,8 +83,8 @@ def pictures(tmp_path):
 @pytest.mark.parametrize(
     ("target", "form"),
     [
-        *(pytest.param("rk3588", each, marks=pytest.mark.rknn) for each in ("rgb8", "bgr8")),
-        *(pytest.param("j5", each, marks=pytest.mark.horizon) for each in ("rgb8", "bgr8", "nv12")),
+        *(pytest.param("rk3588", form, marks=pytest.mark.rknn) for form in ("rgb8", "bgr8")),
+        *(pytest.param("j5", form, marks=pytest.mark.horizon) for form in ("rgb8", "bgr8", "nv12")),
     ],
 )
 def test_a_camera_build_takes_frames(save, tmp_path, pictures, target, form):
@@ -126,7 +126,7 @@ def test_frames_and_integers_in_a_model_that_is_split(save, tmp_path, pictures, 
     options = {"inputs": pictures, "input_format": form, "mean": MEAN, "std": STD}
     options |= {"precision": "int8", "raw_outputs": True, "place": ["Sin=cpu", "Conv=npu"]}
     result = npufit.build(path, target, bundle, task="signal", repair=False, **options)
-    assert (result.ok, [each.device for each in result.parts]) == (True, ["cpu", "npu", "cpu"])
+    assert (result.ok, [part.device for part in result.parts]) == (True, ["cpu", "npu", "cpu"])
 
     picture = Image.open(pictures / "0.PNG")
     rgb, yuv = np.asarray(picture), np.asarray(picture.convert("YCbCr"))
@@ -152,10 +152,10 @@ def test_raw_outputs_behind_a_node_that_the_chip_refuses(save, tmp_path):
     samples = np.random.default_rng(0).standard_normal((40, 1, 3, 8, 8), "f")
     options = {"precision": "int8", "raw_outputs": True, "inputs": {"x": samples}}
     result = npufit.build(save(model), "rk3588", tmp_path / "bundle", **options)
-    assert (result.ok, [each.device for each in result.parts]) == (True, ["cpu", "npu"])
+    assert (result.ok, [part.device for part in result.parts]) == (True, ["cpu", "npu"])
     assert "_restore(const int8_t" in (result.bundle / "outputs.h").read_text()
     result = npufit.build(save(model), "rk3588", tmp_path / "other", place="last=cpu", **options)
-    assert ("NF205", ("last",)) in [(each.code, each.nodes) for each in result.findings]
+    assert ("NF205", ("last",)) in [(finding.code, finding.nodes) for finding in result.findings]
 
 
 @pytest.mark.parametrize("form", ["rgb8", "bgr8", "nv12"])

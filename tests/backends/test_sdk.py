@@ -58,7 +58,7 @@ def test_horizon_says_how_to_get_micromamba(cli, monkeypatch, tmp_path):
 
 
 def test_list_without_a_toolkit(cli):
-    assert not any(each["installed"] for each in cli("sdk", "list", "--json").json["sdks"])
+    assert not any(sdk["installed"] for sdk in cli("sdk", "list", "--json").json["sdks"])
 
 
 def test_a_named_interpreter_without_the_toolkit(cli, monkeypatch):

@@ -46,7 +46,7 @@ def test_at_the_budget_the_best_so_far_is_written(network, each_try, tmp_path):
     result = npufit.quantize(*network, tmp_path / "q.onnx", budget=30)
     assert result.ok
     assert len(result.int8.tried) == 1
-    assert any("stopped at its budget of 30 s" in each for each in result.notices)
+    assert any("stopped at its budget of 30 s" in notice for notice in result.notices)
 
 
 def test_over_the_budget_it_blames_layers_and_a_second_run_goes_on(network, each_try, tmp_path):
@@ -58,14 +58,14 @@ def test_over_the_budget_it_blames_layers_and_a_second_run_goes_on(network, each
     assert not first.ok
     assert blame.nodes
     assert len(first.int8.tried) == 2
-    assert any("continued where an earlier run had stopped" in each for each in second.notices)
+    assert any("continued where an earlier run had stopped" in notice for notice in second.notices)
     assert {*second.int8.tried} - {*first.int8.tried}
 
 
 def test_a_second_run_tries_a_new_plan_however_slow_the_first_is(network, each_try, tmp_path):
     each_try(lambda _: 100)
     runs = [npufit.quantize(*network, tmp_path / "q.onnx", budget=30, tolerance=1e-5) for _ in "12"]
-    assert [len(each.int8.tried) for each in runs] == [1, 2]
+    assert [len(run.int8.tried) for run in runs] == [1, 2]
 
 
 def test_a_second_plan_starts_only_if_it_should_end_in_time(
@@ -74,7 +74,7 @@ def test_a_second_plan_starts_only_if_it_should_end_in_time(
     each_try(lambda _: 25)
     monkeypatch.setattr(Builder, "own_seconds", property(lambda _: 20, lambda *_: None), False)
     runs = [npufit.quantize(*network, tmp_path / "q.onnx", budget=30, tolerance=1e-5) for _ in "12"]
-    assert [len(each.int8.tried) for each in runs] == [1, 2]
+    assert [len(run.int8.tried) for run in runs] == [1, 2]
 
 
 @pytest.mark.parametrize(("seconds", "tries"), [(5, 2), (10, 1)])

@@ -30,7 +30,7 @@ slow = pytest.mark.slow
 
 
 def outcomes(result):
-    return {(each.engine, each.form): each for each in result.tuning.candidates}
+    return {(candidate.engine, candidate.form): candidate for candidate in result.tuning.candidates}
 
 
 @slow
@@ -43,8 +43,8 @@ def test_the_fastest_that_agrees_wins_and_the_bundle_says_why(save, tmp_path):
     assert ("onnxruntime", "PRelu rewritten") in tried
     assert ("onnxruntime", "separate normalisation") not in tried
     assert tried["tvm", "channels last, tuned"].outcome == "not tried: too little time was left"
-    (winner,) = [each for each in tried.values() if each.outcome == "chosen"]
-    assert winner.seconds == min(each.seconds for each in tried.values() if each.seconds)
+    (winner,) = [timing for timing in tried.values() if timing.outcome == "chosen"]
+    assert winner.seconds == min(timing.seconds for timing in tried.values() if timing.seconds)
     assert json.loads((result.bundle / "tuning.json").read_text())["reason"] == result.tuning.reason
     assert npufit.diff(path, result.bundle).ok
 
@@ -112,7 +112,7 @@ def test_drift_and_bursts_do_not_mislead_a_race(seed):
 
     race = Race(turn)
     assert race.run([*truth][::-1], 100)[0] == "best"
-    assert sum("far" in each for each in race.rounds) <= 12
+    assert sum("far" in labels for labels in race.rounds) <= 12
 
 
 def test_noisy_rounds_with_a_newcomer_do_not_void_the_quiet_ones_before():
@@ -200,7 +200,7 @@ def test_a_strided_copy_is_exact(save, tmp_path, monkeypatch, seed):
     )
     path = save(unfold(shape, *settings) if seed else eye_conv(70, 47, 3))
     result = npufit.build(path, "cpu", tmp_path / "b", threads=dice.number(1, 2))
-    assert "copy" in [each.engine for each in result.parts]
+    assert "copy" in [part.engine for part in result.parts]
     feeds = normal_inputs(path)
     assert np.array_equal(npufit.run(result.bundle, feeds).outputs["y"], run(path, feeds)["y"])
 
@@ -255,11 +255,11 @@ def test_bench_sets_a_bundle_beside_its_original_in_each_engine(save, tmp_path, 
     bundle = npufit.build(save(small_net()), "cpu", tmp_path / "b").bundle
     result = cli("bench", bundle, "--seconds", 0.1, "--json").json
     engines = ["onnxruntime", "onnxruntime", "openvino", "tvm"]
-    assert [each["engine"] for each in result["results"]] == engines
-    for each in result["results"]:
-        assert 0 < each["spread_seconds"][0] <= each["median_seconds"] <= each["spread_seconds"][1]
-        assert min(each["load_seconds"], each["first_run_seconds"], each["peak_bytes"]) > 0
-    assert "Conv" in " ".join(each["operator"] for each in result["layers"])
+    assert [row["engine"] for row in result["results"]] == engines
+    for row in result["results"]:
+        assert 0 < row["spread_seconds"][0] <= row["median_seconds"] <= row["spread_seconds"][1]
+        assert min(row["load_seconds"], row["first_run_seconds"], row["peak_bytes"]) > 0
+    assert "Conv" in " ".join(layer["operator"] for layer in result["layers"])
 
 
 @slow
@@ -314,7 +314,7 @@ def test_a_loser_keeps_its_own_time_when_the_machine_slows_down(save, tmp_path, 
     pace, check = [1.0], Tuner._check_against_untouched
     times = {"openvino, untouched": 1.0, "openvino, PRelu rewritten": 1.6}
     monkeypatch.setattr(Tuner, "_turn", lambda _, e: pace[-1] * times.get(e.engine.label, 2.0))
-    monkeypatch.setattr(Tuner, "_check_against_untouched", lambda *e: pace.append(5) or check(*e))
+    monkeypatch.setattr(Tuner, "_check_against_untouched", lambda *a: pace.append(5) or check(*a))
     tried = outcomes(npufit.build(save(small_face_net()), "cpu", tmp_path / "b", tune=9.5))
     ratio = tried["openvino", "PRelu rewritten"].seconds / tried["openvino", "untouched"].seconds
     assert ratio == pytest.approx(1.6)
@@ -334,5 +334,5 @@ def test_attention_races_without_its_check_for_nan(save, tmp_path, monkeypatch, 
     path, fires = save(attention(guard)), "IsNaN" in guard and not disabled
     result = npufit.build(path, "cpu", tmp_path / "b", tune=9.5, disable_rules=disabled)
     assert (("openvino", "plain attention") in outcomes(result)) == fires
-    assert (result.verified, [each.code for each in result.rewrites]) == (True, ["NF580"] * fires)
+    assert (result.verified, [r.code for r in result.rewrites]) == (True, ["NF580"] * fires)
     assert result.tuning.candidates[0].form.endswith("separate normalisation")

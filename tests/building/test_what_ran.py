@@ -18,7 +18,7 @@ def test_a_cpu_bundle_is_executed_as_it_ships(save, cli, tmp_path):
     words = ("build", save(small_net()), "--target", "cpu", "-o", tmp_path / "b")
     result = cli(*words, "--json").json
     assert result["verified"]
-    assert [each["ran"] for each in result["comparisons"]] == ["stand-in", "binary"]
+    assert [comparison["ran"] for comparison in result["comparisons"]] == ["stand-in", "binary"]
     assert "verified (the shipped file ran in onnxruntime)" in cli(*words).out
 
 
@@ -149,7 +149,7 @@ def test_diff_names_a_flag_that_never_varies(save):
     path = save(make("(float[1,8] x, bool c) => (float[1,8] y)", "n = Neg(x) y = Where(c, x, n)"))
     inputs = {"x": np.arange(8, dtype="f")[None], "c": np.array(True)}
     notices = npufit.diff(path, path, inputs=inputs).notices
-    assert any("'c' is the same in every sample" in each for each in notices)
+    assert any("'c' is the same in every sample" in notice for notice in notices)
 
 
 @pytest.mark.parametrize(

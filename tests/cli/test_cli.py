@@ -80,7 +80,7 @@ def test_check_predicts_the_file_as_given(cli, save):
     model = make("(float[n,4,4,4] x) => (float[n,4,4,4] y)", "y = Gelu(x)", opset=20)
     outcome = cli("check", save(model), "--target", "rk3588", "--json")
     assert outcome.status == 1
-    assert [(each["code"], each["verdict"]) for each in outcome.json["findings"]] == [
+    assert [(finding["code"], finding["verdict"]) for finding in outcome.json["findings"]] == [
         ("NF003", "refused"),
         ("NF001", "refused"),
     ]
@@ -141,7 +141,7 @@ def test_a_fault_of_ours_is_exit_3(cli, save, monkeypatch):
 
 
 def test_targets(cli):
-    assert {"cpu", "rk3588"} <= {each["name"] for each in cli("targets", "--json").json["targets"]}
+    assert {"cpu", "rk3588"} <= {t["name"] for t in cli("targets", "--json").json["targets"]}
 
 
 def test_node_names_stay_text(cli, save, tmp_path):

@@ -26,7 +26,7 @@ def test_an_unknown_code_is_a_mistake(cli):
 def test_every_code_in_the_source_is_explained():
     source = "".join(path.read_text() for path in Path(npufit.__file__).parent.rglob("*.py"))
     used = {*re.findall(r'"(NF\d{3})"', source)}
-    assert used == {each.code for each in npufit.explain().codes if each.summary and each.text}
+    assert used == {code.code for code in npufit.explain().codes if code.summary and code.text}
 
 
 @pytest.mark.parametrize("taken", ["NF001", "NF112", "NF146", "NF150", "NF511", "NF700", "NF704"])

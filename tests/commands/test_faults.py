@@ -87,7 +87,7 @@ def test_a_build_that_is_killed(start, earlier, tmp_path, number):
         build.communicate()
     assert build.returncode == (-number if number == signal.SIGKILL else 130)
     if number != signal.SIGKILL:
-        assert sorted(each.name for each in earlier.parent.iterdir()) == ["bundle", "model.onnx"]
+        assert sorted(path.name for path in earlier.parent.iterdir()) == ["bundle", "model.onnx"]
         assert not any((tmp_path / "scratch").glob("npufit-*"))
 
 
@@ -131,7 +131,7 @@ def test_a_disk_that_takes_no_more(start, earlier):
     with start("cpu", limit=limit) as build:
         assert "Make room" in json.loads(build.communicate()[0])["error"]
     assert build.returncode == 2
-    assert sorted(each.name for each in earlier.parent.iterdir()) == ["bundle", "model.onnx"]
+    assert sorted(path.name for path in earlier.parent.iterdir()) == ["bundle", "model.onnx"]
 
 
 @pytest.mark.rknn
@@ -147,7 +147,7 @@ def test_two_builds_share_a_cache(start, earlier):
     for build in [start(output=name) for name in "ab"]:
         assert json.loads(build.communicate()[0])["ok"]
     entries = Path(os.environ["NPUFIT_CACHE"], "compiles").iterdir()
-    assert {len(each.name) for each in entries} == {64}  # hashes, and nothing half written
+    assert {len(entry.name) for entry in entries} == {64}  # hashes, and nothing half written
     assert all(npufit.verify(earlier.with_name(name)).ok for name in "ab")
 
 

@@ -92,7 +92,7 @@ def test_it_writes_standard_qdq_with_a_scale_for_each_channel(quantize, opset, c
         "Flatten",
         "MatMul",
     }
-    scales = [tuple(each.dims) for each in graph.initializer if each.data_type == 1]
+    scales = [tuple(tensor.dims) for tensor in graph.initializer if tensor.data_type == 1]
     assert {(4,), (5,)} <= {*scales} <= {(), (1,), (4,), (5,)}
     assert relative_error(path, run(result.output, normal_inputs(path))) < 0.1
     assert capfd.readouterr() == ("", "")
@@ -100,7 +100,7 @@ def test_it_writes_standard_qdq_with_a_scale_for_each_channel(quantize, opset, c
 
 def test_the_method_is_the_one_with_the_least_error(quantize):
     _, result = quantize(small_net())
-    errors = {each.method: each.error for each in result.int8.tried}
+    errors = {trial.method: trial.error for trial in result.int8.tried}
     assert (list(errors), result.int8.method) == (list(METHODS), min(errors, key=errors.get))
 
 
@@ -172,10 +172,10 @@ def test_scores_keep_their_own_scale_beside_small_boxes(save, tmp_path, side, pa
 @pytest.mark.parametrize("target", TARGETS[:2])
 def test_without_repair_the_guard_catches_the_loss(cli, save, tmp_path, target, ending):
     path = save(detector(ENDINGS[ending]))
-    np.save(tmp_path / "x.npy", [each["x"] for each in samples(path)])
+    np.save(tmp_path / "x.npy", [sample["x"] for sample in samples(path)])
     options = ("--precision", "int8", "--inputs", tmp_path / "x.npy", "--no-repair", "--json")
     outcome = cli("build", path, "--target", target, "-o", tmp_path / "b", *options)
-    (finding,) = [each for each in outcome.json["findings"] if each["verdict"] == "wrong"]
+    (finding,) = [found for found in outcome.json["findings"] if found["verdict"] == "wrong"]
     assert (outcome.status, finding["code"], (tmp_path / "b").exists()) == (1, "NF007", False)
     assert "join" in finding["nodes"]
 

@@ -54,7 +54,7 @@ def softmax(net, x):
 
 
 def python_of(name):
-    return next(each.python for each in npufit.sdk_list().sdks if each.name == name and each.python)
+    return next(sdk.python for sdk in npufit.sdk_list().sdks if sdk.name == name and sdk.python)
 
 
 @rknn
@@ -78,7 +78,7 @@ def test_the_reduced_model_is_wrong_in_the_plain_toolkit(save, tmp_path):
     assert (operators(result.output), result.random_weights) == (SHUFFLE, True)
     assert result.compiles <= 20
     weights = [
-        {each.raw_data for each in m.graph.initializer if each.data_type == 1}
+        {tensor.raw_data for tensor in m.graph.initializer if tensor.data_type == 1}
         for m in (model, onnx.load(result.output))
     ]
     assert not weights[0] & weights[1]
@@ -118,12 +118,12 @@ def test_build_fixes_faults_that_no_profile_knows(save, tmp_path, unaware, disab
     assert npufit.check(path, unaware).ok
     result = npufit.build(path, unaware, tmp_path / "bundle", disable_rules=disabled)
     assert result.ok
-    assert {each.code for each in result.rewrites} == {code}
+    assert {rewrite.code for rewrite in result.rewrites} == {code}
 
 
 @rknn
 def test_build_names_the_layer_that_it_cannot_fix(save, tmp_path, unaware):
-    rules = [each.code for each in npufit.explain().codes if each.kind == "exact rule"]
+    rules = [code.code for code in npufit.explain().codes if code.kind == "exact rule"]
     result = npufit.build(save(buried(shuffle)), unaware, tmp_path / "b", disable_rules=rules)
     assert (result.bundle, result.findings[-1].nodes[-1]) == (None, "/14/Transpose")
 

@@ -86,9 +86,9 @@ def test_ascends_matrices_in_fractal_nz(save, tmp_path, rows, flat):
 def test_ascends_names(spoiled, tmp_path, pattern):
     path, other, node, feeds = spoiled
     (folder := tmp_path / "d" / "0").mkdir(parents=True)
-    for each, array in zip(other.graph.node, tensors_of(other, feeds).values(), strict=True):
+    for layer, array in zip(other.graph.node, tensors_of(other, feeds).values(), strict=True):
         array = blocked(array, 16) if array.ndim == 4 else array
-        np.save(folder / pattern.format(each.name.replace("/", "_")), array.astype("f2"))
+        np.save(folder / pattern.format(layer.name.replace("/", "_")), array.astype("f2"))
     result = npufit.diff(path, tmp_path / "d", inputs=feeds)
     assert (result.first.node, result.unmatched) == (node.name, ())
 
@@ -111,13 +111,13 @@ def test_integers_without_their_scales(save, tmp_path):
     del other.graph.node[5].input[1]
     firsts = []
     for place, model in enumerate((small_face_net(), other)):
-        tensors = {name: as_int8(each) for name, each in tensors_of(model, feeds).items()}
+        tensors = {name: as_int8(tensor) for name, tensor in tensors_of(model, feeds).items()}
         result = npufit.diff(path, write(tmp_path / str(place), tensors), inputs=feeds)
         firsts.append((result.precision, result.first and result.first.node))
     assert firsts == [("int8", None), ("int8", other.graph.node[5].name)]
 
 
-MEAN, STD = (np.float32(each).reshape(3, 1, 1) for each in ([124, 116, 104], [58, 57, 57]))
+MEAN, STD = (np.float32(numbers).reshape(3, 1, 1) for numbers in ([124, 116, 104], [58, 57, 57]))
 
 
 @pytest.mark.parametrize(
@@ -151,7 +151,7 @@ def test_a_dump_that_holds_its_input(save, tmp_path, cause, mistake):
     folder = write(tmp_path / "d", fed | tensors_of(model, fed))
     result = npufit.diff(path, folder, inputs=feeds)
     assert (result.first.tensor, result.first.cause) == ("x", cause)
-    assert "fault" not in [each.status for each in result.layers]
+    assert "fault" not in [layer.status for layer in result.layers]
     assert npufit.diff(path, folder).ok
 
 
@@ -185,7 +185,7 @@ def test_a_mask_that_fp16_makes_infinite_is_no_fault(save, tmp_path):
     path = save(model := of("a = Add(x, mask) y = Softmax(a)", mask=mask))
     feeds = normal_inputs(path)
     with np.errstate(over="ignore"):
-        tensors = {name: each.astype("f2") for name, each in tensors_of(model, feeds).items()}
+        tensors = {name: tensor.astype("f2") for name, tensor in tensors_of(model, feeds).items()}
     assert npufit.diff(path, write(tmp_path / "d", tensors), inputs=feeds).ok
 
 
@@ -212,8 +212,8 @@ def test_run_dump_makes_its_folder_with_safe_names(bundle, tmp_path):
     for _ in range(2):  # the second replaces the first
         folder = npufit.run(built, feeds, dump=tmp_path / "new" / "dump").dump
     index = json.loads((folder / "index.json").read_text())
-    assert [each["name"] for each in index["tensors"]] == ["x", "../层 <a>:0", "y"]
-    assert all(re.fullmatch(r"\w+\.npy", each["file"], re.ASCII) for each in index["tensors"])
+    assert [tensor["name"] for tensor in index["tensors"]] == ["x", "../层 <a>:0", "y"]
+    assert all(re.fullmatch(r"\w+\.npy", tensor["file"], re.ASCII) for tensor in index["tensors"])
     assert len(npufit.diff(path, folder).layers) == len(npufit.diff(path, built).layers) == 2
 
 
@@ -223,7 +223,7 @@ def test_a_dump_replaces_no_other_folder(bundle, tmp_path):
     for folder in (mine, built, built / "inside", tmp_path):
         with pytest.raises(npufit.NpufitError, match="--dump"):
             npufit.run(built, feeds, dump=folder)
-    assert [each.name for each in mine.iterdir()] == ["x.npy"]
+    assert [path.name for path in mine.iterdir()] == ["x.npy"]
 
 
 def test_an_index_cannot_reach_outside(bundle, tmp_path):

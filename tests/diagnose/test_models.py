@@ -19,7 +19,7 @@ def test_it_names_the_spoiled_node(save, network, seed):
     other, node = spoil(model, feeds := normal_inputs(path), np.random.default_rng(seed))
     result = npufit.diff(path, save(other), inputs=feeds)
     assert (result.ok, result.first.node, result.first.tensor) == (False, node.name, node.output[0])
-    assert [each.node for each in result.layers if each.status == "fault"] == [node.name]
+    assert [layer.node for layer in result.layers if layer.status == "fault"] == [node.name]
 
 
 @each_network
@@ -41,15 +41,15 @@ def test_between_fp32_models_a_small_difference_is_a_fault(save):
     models = (of("a = Relu(x) [gain] b = Mul(a, k) y = Tanh(b)", k=k) for k in (1.0, 1.005))
     result = npufit.diff(*map(save, models))
     assert (result.first.node, result.first.cause, result.precision) == ("gain", "scale", "fp32")
-    assert [each.status for each in result.layers] == ["agrees", "fault", "inherits"]
+    assert [layer.status for layer in result.layers] == ["agrees", "fault", "inherits"]
 
 
 def numbered(model):
     """As older exporters name tensors, so that one name means another tensor in each export."""
     names = {node.output[0]: str(100 + place) for place, node in enumerate(model.graph.node[:-1])}
     for node in model.graph.node:
-        node.input[:] = [names.get(each, each) for each in node.input]
-        node.output[:] = [names.get(each, each) for each in node.output]
+        node.input[:] = [names.get(name, name) for name in node.input]
+        node.output[:] = [names.get(name, name) for name in node.output]
     del model.graph.value_info[:]
     return model
 

@@ -106,20 +106,20 @@ def test_state_and_two_shapes_in_one_program_of_the_users(build, tmp_path):
         build(cell(), "cell", state={"h": "h_out"}, inputs=steps),
         build(any_width(), "wide", shapes={"x": [[1, 3, 8, 16], [1, 3, 8, 40]]}),
     ]
-    folders = [npufit.export(each, f"{each}-c").output for each in bundles]
+    folders = [npufit.export(bundle, f"{bundle}-c").output for bundle in bundles]
     app = application(tmp_path / "app", PROGRAM, *folders)
     for name, folder in zip(("cell", "wide"), folders, strict=True):
         done = app.run(folder / "model", 0, program=f"build/{name}_model/{name}_model_verify")
         assert done.returncode == 0, done.stdout + done.stderr
     assert "for x [1, 3, 8, 40]" in done.stdout
 
-    done = app.run(*(each / "model" for each in folders), program="build/app")
+    done = app.run(*(bundle / "model" for bundle in folders), program="build/app")
     assert done.returncode == 0, done.stderr
     *ys, narrow, refused, wide, missing = done.stdout.splitlines()
     x = np.arange(960, dtype=np.float32) % 7 - 3
     one = run(tmp_path / "cell.onnx", {"x": x[None, :16], "h": first})
     two = run(tmp_path / "cell.onnx", {"x": x[None, :16], "h": one["h_out"]})
-    wanted = [each["y"][0, 7] for each in (one, two, one, one)]
+    wanted = [outputs["y"][0, 7] for outputs in (one, two, one, one)]
     for width in (16, 40):
         feeds = {"x": x[: 24 * width].reshape(1, 3, 8, width)}
         wanted.append(run(tmp_path / "wide.onnx", feeds)["y"].flat[-1])

@@ -55,11 +55,11 @@ def test_rk3588_on_each_core(on_board, chip, precision):
     assert project.assert_verifies().count("agrees (") == 4
     (stored,) = chip._tensors.values()
     assert [tensor.name for tensor in stored] == ["x", "y"]
-    for each in stored:
-        listed = layouts(bundle)[each.name]
-        assert (listed["dtype"], listed["size_bytes"]) == (each.dtype, each.size)
+    for tensor in stored:
+        listed = layouts(bundle)[tensor.name]
+        assert (listed["dtype"], listed["size_bytes"]) == (tensor.dtype, tensor.size)
         assert (listed["scale"] or 0, listed["zero_point"] or 0) == pytest.approx(
-            (each.scale, each.zero_point)
+            (tensor.scale, tensor.zero_point)
         )
     assert layouts(bundle)["x"]["strides"][1] == 3 * {"fp16": 24, "int8": 32}[precision]
 
@@ -89,7 +89,7 @@ def test_rk3588_split_with_frames_and_integer_outputs(on_board):
         **options,
     )
     project.assert_verifies()
-    assert {each.name for each in project.folder.glob("model/part*")} == {
+    assert {path.name for path in project.folder.glob("model/part*")} == {
         "part0.rknn",
         "part1.onnx",
     }

@@ -45,7 +45,7 @@ class Twins:
         return npufit.verify(self.bundle).ok, "not the files" in last
 
     def check(self, honest, faults):
-        got = {name: self.verdicts(each) for name, each in (honest | faults).items()}
+        got = {name: self.verdicts(outputs) for name, outputs in (honest | faults).items()}
         assert got == {name: (name in honest, name in honest) for name in got}
 
 

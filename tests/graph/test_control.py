@@ -45,16 +45,16 @@ def window(end="end = Add(at, four)", rows=20, **more):
 
 def test_the_finding_on_an_if_suggests_the_constant(save):
     findings = npufit.check(save(two_rates()), "rk3588").findings
-    assert all("--constant sr=16000" in each.fix for each in findings if each.operator == "If")
-    assert "If" in {each.operator for each in findings}
+    assert all("--constant sr=16000" in f.fix for f in findings if f.operator == "If")
+    assert "If" in {finding.operator for finding in findings}
     counted = npufit.check(save(loop("steps", inputs=", int64 steps")), "rk3588").findings
-    assert any("--constant steps=N" in (each.fix or "") for each in counted)
+    assert any("--constant steps=N" in (finding.fix or "") for finding in counted)
 
 
 @pytest.mark.rknn
 def test_the_compilers_refusal_suggests_it_too(save):
     findings = npufit.check(save(two_rates()), "rk3588", compiler=True).findings
-    assert ["--constant sr=16000" in e.fix for e in findings if e.verdict == "refused"] == [True]
+    assert ["--constant sr=16000" in f.fix for f in findings if f.verdict == "refused"] == [True]
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -165,7 +165,7 @@ def appending():
 def test_a_loop_that_appends_to_a_list_builds_in_one_part(save, tmp_path, target):
     result = npufit.build(save(appending()), target, tmp_path / "b")
     assert (result.verified, result.parts) == (True, ())
-    assert not LISTS_AND_LOOPS & {each.operator for each in result.findings}
+    assert not LISTS_AND_LOOPS & {finding.operator for finding in result.findings}
 
 
 def test_placing_a_loop_places_its_turns(save, tmp_path):
@@ -173,7 +173,7 @@ def test_placing_a_loop_places_its_turns(save, tmp_path):
     model.graph.node.append(onnx.helper.make_node("Relu", ["y"], ["z"], "after"))
     model.graph.output[0].name = "z"
     result = npufit.build(save(model), "rk3588", tmp_path / "b", place="turns=cpu", compiler=False)
-    assert [each.device for each in result.parts if "mix" in each.nodes] == ["cpu"]
+    assert [part.device for part in result.parts if "mix" in part.nodes] == ["cpu"]
 
 
 @pytest.mark.parametrize(
@@ -188,7 +188,7 @@ def test_lists_of_known_tensors_go_away(fix, body):
     path, result = fix(
         make("(float[2,5] x) => (float[A,B] y)", body, two=2, last=-1, sizes=[1, 3, 1]), "cpu"
     )
-    assert not any("Sequence" in each for each in operators(result.output))
+    assert not any("Sequence" in operator for operator in operators(result.output))
     assert_same(path, result.output)
 
 
@@ -213,7 +213,7 @@ def test_a_slice_at_an_offset_has_a_fixed_shape(fix, seed):
     x = random.standard_normal((3, 2, 31), np.float32)
     path, result = fix(model, inputs={"x": x, "at": np.array([2])})
     sizes = onnx.load(result.output).graph.output[0].type.tensor_type.shape.dim
-    assert [each.dim_value for each in sizes] == [2, 2, -(-length // step)]
+    assert [size.dim_value for size in sizes] == [2, 2, -(-length // step)]
     for at in (0, 3, 9):
         assert_same(path, result.output, {"x": x, "at": np.array([at])})
 

@@ -25,7 +25,7 @@ def test_a_model_in_pieces_has_the_bytes_of_the_whole(saved, save):
     inline = small_net()
     inline.doc_string, inline.graph.doc_string = "before the graph", "after the weights"
     onnx.helper.set_model_props(inline, {"after": "the graph"})
-    for model in (load_model(each).model for each in (saved, save(inline))):
+    for model in (load_model(file).model for file in (saved, save(inline))):
         whole = to_proto(model).SerializeToString()
         assert b"".join(in_pieces(model)) == whole == to_proto(model).SerializeToString()
 

@@ -71,7 +71,7 @@ def one_input(body, opset):
 def test_it_reaches_opset_11_unchanged(fix, opset, body):
     path, result = fix(one_input(body, opset), "cpu", opset=11)
     lowered = onnx.load(result.output)
-    assert ([each.version for each in lowered.opset_import], lowered.ir_version) == ([11], 6)
+    assert ([i.version for i in lowered.opset_import], lowered.ir_version) == ([11], 6)
     assert_same(path, result.output)
 
 
@@ -106,7 +106,7 @@ def test_a_symbolic_batch_stays_symbolic(fix):
 def test_what_cannot_be_expressed_is_named(fix):
     model = make("(int32[4] x) => (int32[4] y)", "a = Neg(x) [bits] y = BitwiseNot(a)", 18)
     _, result = fix(model, "cpu", opset=11)
-    assert [(each.code, each.verdict, each.nodes) for each in result.findings] == [
+    assert [(finding.code, finding.verdict, finding.nodes) for finding in result.findings] == [
         ("NF002", "refused", ("bits",))
     ]
 

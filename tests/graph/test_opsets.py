@@ -73,7 +73,7 @@ def test_it_reaches_opset_19_unchanged(fix, opset, body):
     if IS_OLD and body == "y = Attention(x, kv, kv, keep)":  # a row is masked whole
         assert (result.ok, result.output) == (False, None)
         return
-    assert [each.version for each in onnx.load(result.output).opset_import] == [19]
+    assert [imported.version for imported in onnx.load(result.output).opset_import] == [19]
     assert_same(path, result.output)
 
 

@@ -43,7 +43,7 @@ def test_functions_are_inlined_under_the_calls_name(fix):
     body = "[first] h = local.F(x) [second] y = local.F(h)"
     path, result = fix(make("(float[1,4,4,4] x) => (float[1,4,4,4] y)", body, functions=function))
     assert operators(result.output) == ["Atan", "Relu"] * 2
-    assert [each.nodes for each in result.findings] == [("first",), ("second",)]
+    assert [finding.nodes for finding in result.findings] == [("first",), ("second",)]
     assert_same(path, result.output)
 
 

@@ -58,9 +58,9 @@ def exported(bundle, system="host", *, plain_c=None, **variables):
 
 def application(folder, source, *exports, **variables):
     """A user's own project around these exports, whose program is build/app."""
-    names = [next(each.glob("src/*model.c")).stem for each in exports]
+    names = [next(export.glob("src/*model.c")).stem for export in exports]
     added = "".join(
-        f"add_subdirectory({each} {n})\n" for each, n in zip(exports, names, strict=True)
+        f"add_subdirectory({export} {n})\n" for export, n in zip(exports, names, strict=True)
     )
     folder.mkdir()
     (folder / "app.c").write_text(source)

@@ -80,21 +80,21 @@ class Chip:
         if task == "tensors":
             texts = manifest.settings.chip, self.facts.get("version", "9.0.0")
             head = struct.pack("32s32s2i", *map(str.encode, texts), len(part.inputs), len(stored))
-            connection.send_bytes(head + b"".join(each.packed() for each in stored))
+            connection.send_bytes(head + b"".join(tensor.packed() for tensor in stored))
             return
         inputs = {
-            each.place: each.read(connection.recv_bytes(), how, part.inputs[each.place])
-            for each, how in zip(stored, connection.recv_bytes().decode(), strict=True)
-            if not each.is_output
+            tensor.place: tensor.read(connection.recv_bytes(), how, part.inputs[tensor.place])
+            for tensor, how in zip(stored, connection.recv_bytes().decode(), strict=True)
+            if not tensor.is_output
         }
         outputs = executor.run([inputs[place] for place in sorted(inputs)])
-        for each in stored[len(inputs) :]:
-            connection.send_bytes(each.written(outputs[each.place] * self.facts.get("gain", 1)))
+        for tensor in stored[len(inputs) :]:
+            connection.send_bytes(tensor.written(outputs[tensor.place] * self.facts.get("gain", 1)))
 
     def _find(self, digest):
-        for folder in [self.runs] if self.runs else (e.parent for e in self._root.rglob(MANIFEST)):
+        for folder in [self.runs] if self.runs else (b.parent for b in self._root.rglob(MANIFEST)):
             manifest = read_manifest(folder)
-            parts = [each for each in manifest.parts if each.engine != "onnxruntime"]
+            parts = [p for p in manifest.parts if p.engine != "onnxruntime"]
             for part in parts if any(folder.glob("**/sim")) else ():
                 if self.runs or sha256(folder / part.file) == digest:
                     return folder, manifest, part
@@ -111,7 +111,7 @@ class Chip:
         inputs, outputs = ([vars(spec) for spec in specs] for specs, _ in part.sides)
         own = {"chip": manifest.settings.chip, "frames": manifest.settings.frame_places(part)}
         made = (folder / part.beside("sim/model.onnx")).read_bytes()
-        own["loads"] = not any(each.encode() in made for each in self.facts.get("refuses", ()))
+        own["loads"] = not any(word.encode() in made for word in self.facts.get("refuses", ()))
         return {"inputs": inputs, "outputs": outputs} | own | self.facts, []
 
     def run(self, digest, arrays):
@@ -123,15 +123,15 @@ class Chip:
         scales = get_backend(part.engine).scales(folder, manifest, part)
         records = self._simulator(digest).dump(arrays)
         layers = [
-            scales[e.label].to_raw(e.array) if e.label in scales else e.array for e in records
+            scales[r.label].to_raw(r.array) if r.label in scales else r.array for r in records
         ]
-        return [each.label for each in records], layers
+        return [record.label for record in records], layers
 
     def close(self):
         with Client(self.address) as connection:
             connection.send_bytes(b"null")
         self._thread.join()
         self._listener.close()
-        for each in self._open.values():
-            each.close()
+        for executor in self._open.values():
+            executor.close()
         self._scratch.cleanup()

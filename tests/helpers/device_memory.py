@@ -42,7 +42,7 @@ class Stored:
         return math.prod(self.padded) * np.dtype(self.dtype).itemsize
 
     def packed(self):
-        sizes = [size for each in (self.shape, self.padded) for size in (*each, *[0] * 8)[:8]]
+        sizes = [size for shape in (self.shape, self.padded) for size in (*shape, *[0] * 8)[:8]]
         head = self.name.encode(), self.is_output, self.code, self.form, len(self.shape)
         return struct.pack("256s22if", *head, *sizes, self.size, self.zero_point, self.scale)
 
@@ -87,7 +87,7 @@ def rknn(folder, manifest, part, _):
             made = replace(made, form=BLOCKED)
         elif real and len(spec.shape) == 4:
             axes = (0, 1, 2, 3) if frame else (0, 2, 3, 1)
-            batch, height, width, channels = shape = tuple(spec.shape[each] for each in axes)
+            batch, height, width, channels = shape = tuple(spec.shape[axis] for axis in axes)
             form = CHANNELS_LAST if channels in (1, 3, 4) else BLOCKED
             width += -width % RKNN_ALIGNMENTS[settings.chip, dtype] * (form == CHANNELS_LAST)
             padded = batch, height, width, channels

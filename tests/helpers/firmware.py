@@ -8,8 +8,8 @@ import numpy as np
 def through_c(header, statement, given, dtype, count):
     """Runs `statement` with the array `given`, and returns the `count` values of `made`."""
     given_type, made_type = (
-        "float" if np.dtype(each).kind == "f" else f"{np.dtype(each)}_t"
-        for each in (given.dtype, dtype)
+        "float" if np.dtype(kind).kind == "f" else f"{np.dtype(kind)}_t"
+        for kind in (given.dtype, dtype)
     )
     program = f"""
         #include <stdio.h>

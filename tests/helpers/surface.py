@@ -71,14 +71,14 @@ _parser = functools.cache(make_parser)
 def parameters(function):
     """In order: name, kind, and the default as source text, or None."""
     return [
-        [each.name, each.kind.name, None if each.default is each.empty else repr(each.default)]
-        for each in inspect.signature(function).parameters.values()
+        [param.name, param.kind.name, None if param.default is param.empty else repr(param.default)]
+        for param in inspect.signature(function).parameters.values()
     ]
 
 
 def functions():
     public = {name: getattr(npufit, name) for name in npufit.__all__}
-    return {name: each for name, each in public.items() if inspect.isfunction(each)}
+    return {name: member for name, member in public.items() if inspect.isfunction(member)}
 
 
 def field_paths(kind, path=""):
@@ -87,10 +87,10 @@ def field_paths(kind, path=""):
     By path, because the classes have no public names and may be renamed.
     """
     if not dataclasses.is_dataclass(kind):
-        return {found for each in typing.get_args(kind) for found in field_paths(each, path)}
+        return {found for arg in typing.get_args(kind) for found in field_paths(arg, path)}
     paths = set()
-    for name, each in _hints(kind).items():
-        paths |= {path + name, *field_paths(each, f"{path}{name}.")}
+    for name, hint in _hints(kind).items():
+        paths |= {path + name, *field_paths(hint, f"{path}{name}.")}
     return paths
 
 
@@ -109,7 +109,7 @@ def members(owner):
     """Each public method's parameters, and None for an attribute."""
     names = [name for name in dir(owner) if not name.startswith("_") or name == "__enter__"]
     found = {name: getattr(owner, name) for name in names}
-    return {name: parameters(each) if callable(each) else None for name, each in found.items()}
+    return {name: parameters(m) if callable(m) else None for name, m in found.items()}
 
 
 def objects():
@@ -125,11 +125,11 @@ def objects():
 def command_lines(parser=None, words=()):
     """For each command: its shortest line, and that line with each optional argument."""
     actions = (parser or _parser())._actions
-    if nested := [each for each in actions if isinstance(each, argparse._SubParsersAction)]:
+    if nested := [a for a in actions if isinstance(a, argparse._SubParsersAction)]:
         for name, child in nested[0].choices.items():
             yield from command_lines(child, (*words, name))
         return
-    needed = [word for each in actions if each.required for word in _spellings(each)[0]]
+    needed = [word for a in actions if a.required for word in _spellings(a)[0]]
     yield [*words, *needed]
     for action in actions:
         if action.dest != "help":
@@ -161,12 +161,12 @@ def outcome(line):
 
 def _key_paths(value, path):
     if isinstance(value, list):
-        for each in value:
-            yield from _key_paths(each, path)
+        for item in value:
+            yield from _key_paths(item, path)
     elif isinstance(value, dict):
-        for key, each in value.items():
-            yield path + key, "number" if type(each) in (int, float) else type(each).__name__
-            yield from _key_paths(each, f"{path}{key}.")
+        for key, item in value.items():
+            yield path + key, "number" if type(item) in (int, float) else type(item).__name__
+            yield from _key_paths(item, f"{path}{key}.")
 
 
 def copy_files(folder):

@@ -60,7 +60,7 @@ def test_aten(fix, name):
     attributes, inputs, wanted = CASES[name]
     _, result = fix(aten(name, attributes, inputs), "cpu")
     np.testing.assert_allclose(-run(result.output, {"x": X})["z"], wanted, atol=1e-5)
-    assert any(each.startswith("import unverified") for each in result.notices)
+    assert any(notice.startswith("import unverified") for notice in result.notices)
 
 
 def test_check_predicts_the_refusal_and_its_fix(save):

@@ -32,7 +32,7 @@ def pinned(image):
         return tf.add(features, tf.cast(tf.reduce_max(places), "float32"), "sum")
 
 def patches(size, stride, rate, padding):
-    settings = [[1, *each, 1] for each in (size, stride, rate)]
+    settings = [[1, *pair, 1] for pair in (size, stride, rate)]
     return lambda x: tf.image.extract_patches(x, *settings, padding, name="patches")
 
 frozen("pinned", [None, 16, 16, 2], pinned)
@@ -53,7 +53,7 @@ tints = random.uniform(0, 0.5, (20, 1, 1, 1, 3))
 pictures = np.float32(random.uniform(0, 0.5, (20, 1, 16, 16, 3)) + tints)
 converter = tf.lite.TFLiteConverter.from_saved_model("saved")
 converter.optimizations = [tf.lite.Optimize.DEFAULT]
-converter.representative_dataset = lambda: ([each] for each in pictures)
+converter.representative_dataset = lambda: ([picture] for picture in pictures)
 converter.inference_input_type = converter.inference_output_type = tf.uint8
 open("uint8.tflite", "wb").write(converter.convert())
 np.save("pixels.npy", np.uint8(pictures * 255))
@@ -116,7 +116,7 @@ def test_quantized_tflite_with_integers_at_its_edges(tensorflow, tmp_path, targe
     options = {"inputs": tensorflow / "pixels.npy", "precision": "int8"}
     result = npufit.build(tensorflow / "uint8.tflite", target, tmp_path / "b", **options)
     assert result.verified, result
-    assert "Conv" not in [each.operator for each in result.findings]
+    assert "Conv" not in [finding.operator for finding in result.findings]
     assert npufit.verify(result.bundle).ok
 
 
@@ -132,7 +132,7 @@ def test_a_graph_pinned_to_a_gpu_builds_for_the_cpu(tensorflow, tmp_path):
 def test_a_graphs_own_group_follows_the_node_that_the_chip_refuses(tensorflow, tmp_path):
     result = npufit.build(tensorflow / "pinned.pb", "rk3588", tmp_path / "bundle")
     assert result.ok
-    grouped = next(each for each in result.findings if "features" in each.nodes)
+    grouped = next(finding for finding in result.findings if "features" in finding.nodes)
     assert (grouped.code, grouped.nodes[0][:6]) == ("NF008", "places")
 
 
@@ -162,7 +162,7 @@ def test_tensorflows_patches_are_exact(tensorflow, tmp_path):
 
 def test_both_results_of_a_last_topk(tensorflow, tmp_path):
     result = npufit.build(tensorflow / "top.pb", "cpu", tmp_path / "bundle")
-    assert [each.name for each in result.comparisons[-1].outputs] == ["top", "top:1"]
+    assert [output.name for output in result.comparisons[-1].outputs] == ["top", "top:1"]
 
 
 def test_an_input_of_unknown_rank_needs_its_shape(tensorflow):
@@ -200,7 +200,7 @@ class Net(torch.nn.Module):
         return {"sum": batch["a"] + batch["b"] * gain, "low": batch["a"].min(1).values}
 example = {"a": torch.randn(2, 3), "b": torch.randn(2, 3)}, 2.0
 result = npufit.build(torch.export.export(Net(), example), "cpu", "bundle")
-assert [each.name for each in result.comparisons[-1].outputs] == ["sum", "low"]"""
+assert [output.name for output in result.comparisons[-1].outputs] == ["sum", "low"]"""
     assert (made_by(script, tmp_path) / "bundle").exists()
 
 

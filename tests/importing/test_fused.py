@@ -92,7 +92,7 @@ CASES = [
 
 def fused(inputs, body):
     outputs = ", ".join(
-        f"float[] {each}" for each in body.split(" = ")[0].split(", ") if each in "yst"
+        f"float[] {name}" for name in body.split(" = ")[0].split(", ") if name in "yst"
     )
     model = make(f"({inputs}) => ({outputs})", body, **WEIGHTS)
     model.graph.node[0].domain = "com.microsoft"
@@ -103,7 +103,7 @@ def fused(inputs, body):
 def assert_written_out(path, result, feeds=None):
     assert result.output, result.findings
     assert not any(node.domain for node in onnx.load(result.output).graph.node)
-    assert not any("unverified" in each for each in result.notices)
+    assert not any("unverified" in notice for notice in result.notices)
     assert_same(path, result.output, feeds, tolerance=1e-4)
 
 

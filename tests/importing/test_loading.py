@@ -11,7 +11,7 @@ from graphs import assert_same, make, normal_inputs, operators, small_net
 def test_external_data_is_read_and_the_result_stands_alone(save, tmp_path):
     path = save(small_net(), save_as_external_data=True, location="w.bin", size_threshold=0)
     result = npufit.fix(path, "rk3588", tmp_path / "elsewhere" / "m.onnx", compiler=False)
-    assert [each.name for each in result.output.parent.iterdir()] == ["m.onnx"]
+    assert [file.name for file in result.output.parent.iterdir()] == ["m.onnx"]
     assert_same(path, result.output)
 
 
@@ -57,7 +57,7 @@ def test_unsorted_nodes_and_weights_listed_as_inputs(fix):
 def test_findings_use_the_files_names_even_where_they_repeat_or_lack(save):
     body = "[same] a = Atan(x) [same] b = Atan(a) y = Atan(b)"
     found = npufit.check(save(make("(float[1,4,4,4] x) => (float[1,4,4,4] y)", body)), "rk3588")
-    assert [each.nodes for each in found.findings] == [("same",), ("same",), ("y",)]
+    assert [finding.nodes for finding in found.findings] == [("same",), ("same",), ("y",)]
 
 
 def test_a_symbolic_batch_becomes_one_with_a_notice(fix):

@@ -17,8 +17,8 @@ def noisy(node, opset=19, shape="4,500"):
 
 def inputs_of(path):
     return {
-        each.name: [size.dim_value for size in each.type.tensor_type.shape.dim]
-        for each in onnx.load(path).graph.input
+        spec.name: [size.dim_value for size in spec.type.tensor_type.shape.dim]
+        for spec in onnx.load(path).graph.input
     }
 
 
@@ -36,7 +36,7 @@ def test_a_random_node_becomes_an_input_of_its_shape(fix, node, words, opset):
     _, result = fix(noisy(node, opset), "cpu")
     assert result.ok and operators(result.output) == ["Add"]
     assert inputs_of(result.output) == {"x": [4, 500], "noise": [4, 500]}
-    assert any("'draw' is the input 'noise'" in each and words in each for each in result.notices)
+    assert any("'draw' is the input 'noise'" in n and words in n for n in result.notices)
 
 
 def test_bernoulli_and_multinomial_keep_their_chances(fix):
@@ -113,8 +113,8 @@ def test_a_bundle_draws_the_noise_unless_it_is_given(save, tmp_path, target):
 def test_uniform_noise_does_not_round_to_its_ends_in_fp16():
     noise = NoiseInput("noise", "node", "uniform")
     plain, kept = (
-        noise.draw([100_000], np.random.default_rng(0), fp16=each).astype(np.float16)
-        for each in (False, True)
+        noise.draw([100_000], np.random.default_rng(0), fp16=fp16).astype(np.float16)
+        for fp16 in (False, True)
     )
     assert plain.max() == 1
     assert 0 < kept.min() < kept.max() < 1

@@ -61,7 +61,7 @@ def test_a_classifier_that_ends_in_zip_map(save, tmp_path, outputs):
     (wanted,) = onnxruntime.InferenceSession(path).run(None, feeds)[0]
     (got,) = npufit.run(built.bundle, feeds).outputs.values()
     np.testing.assert_allclose(got[0], [*wanted.values()], rtol=1e-5)
-    assert any("ZipMap" in each for each in built.notices) == (outputs is None)
+    assert any("ZipMap" in notice for notice in built.notices) == (outputs is None)
 
 
 def test_other_formats_are_named(save, tmp_path, cli):
@@ -83,7 +83,7 @@ def test_a_mistyped_session_entry(save, tmp_path, key):
 def test_the_newest_opset_quantizes_and_compares(save, tmp_path):
     newest = onnx.version_converter.convert_version(small_net(), onnx.defs.onnx_opset_version())
     path = save(newest)
-    samples = [normal_inputs(save(small_net()), seed=each) for each in range(10)]
+    samples = [normal_inputs(save(small_net()), seed=seed) for seed in range(10)]
     assert npufit.quantize(path, samples, tmp_path / "int8.onnx").ok
     assert npufit.diff(path, tmp_path / "int8.onnx", inputs=samples).ok
     assert npufit.diff(path, target="cpu").ok

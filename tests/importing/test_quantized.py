@@ -35,7 +35,7 @@ def quantized(save, tmp_path):
             "last": (8, 8),
         }
         source = save(make("(float[1,8,12,12] x) => (float[1,8] y)", BODY, **weights))
-        path, feeds = tmp_path / f"{form}.onnx", iter([{"x": each} for each in SAMPLES])
+        path, feeds = tmp_path / f"{form}.onnx", iter([{"x": sample} for sample in SAMPLES])
         if form == "dynamic":
             quantization.quantize_dynamic(source, path, weight_type=quantization.QuantType.QUInt8)
         else:
@@ -67,10 +67,10 @@ def test_integer_operators_become_qdq(quantized):
     path = quantized("QOperator")
     assert {"QLinearConv", "QLinearAdd", "QGemm", "QLinearConcat"} <= {*operators(path)}
     result, made = fitted(path, "rk3588", precision="int8")
-    assert not [each for each in made if each.startswith(("QLinear", "QGemm"))]
+    assert not [operator for operator in made if operator.startswith(("QLinear", "QGemm"))]
     nodes = onnx.load(result.output).graph.node
-    (pool,) = [each for each in nodes if each.op_type == "MaxPool"]
-    assert [each.op_type for each in nodes if pool.input[0] in each.output] == ["DequantizeLinear"]
+    (pool,) = [node for node in nodes if node.op_type == "MaxPool"]
+    assert [node.op_type for node in nodes if pool.input[0] in node.output] == ["DequantizeLinear"]
 
 
 @pytest.mark.parametrize(
@@ -78,8 +78,8 @@ def test_integer_operators_become_qdq(quantized):
 )
 def test_scales_that_the_chip_cannot_take_are_dropped(quantized, form, target):
     result, made = fitted(path := quantized(form), target)
-    assert not [each for each in made if "uantize" in each or "Integer" in each]
-    assert any("scales are not used" in each for each in result.notices)
+    assert not [operator for operator in made if "uantize" in operator or "Integer" in operator]
+    assert any("scales are not used" in notice for notice in result.notices)
     assert not npufit.check(path, target).ok
 
 

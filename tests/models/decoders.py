@@ -70,7 +70,7 @@ def _named(model, **names):
         for value in (*graph.input, *graph.output):
             value.name = names.get(value.name, value.name)
         for side in (side for node in graph.node for side in (node.input, node.output)):
-            side[:] = [names.get(each, each) for each in side]
+            side[:] = [names.get(name, name) for name in side]
     onnx.checker.check_model(model)
     return model
 
@@ -122,7 +122,7 @@ def merged():
 
     made = f"{_heads('own_k', 'encoded', 'xk')} {_heads('own_v', 'encoded', 'xv')}"
     placeholders = "own_k = Identity(empty) own_v = Identity(empty)"
-    past, total, cross = (_CACHE % each for each in ("past", "total", "frames"))
+    past, total, cross = (_CACHE % name for name in ("past", "total", "frames"))
     model = make(
         f"""({_ids()}, float[batch,frames,{WIDTH}] encoded, {past} past_k, {past} past_v,
              {cross} cross_k, {cross} cross_v, bool[1] use_cache_branch)
@@ -149,7 +149,7 @@ def merged():
 
 def calls(path, counts, seed=1):
     """What a user gives in each call, for `counts` tokens. The mask hides the second token."""
-    names = {each.name for each in onnx.load(path).graph.input}
+    names = {spec.name for spec in onnx.load(path).graph.input}
     random, past, made = np.random.default_rng(seed), 0, []
     encoded = random.standard_normal((1, ENCODED, WIDTH)).astype(np.float32)
     for count in counts:
@@ -167,7 +167,7 @@ def calls(path, counts, seed=1):
 
 def by_hand(path, given):
     """The original's logits in each call, on its own cache."""
-    inputs = [each.name for each in onnx.load(path).graph.input if each.name not in given[0]]
+    inputs = [spec.name for spec in onnx.load(path).graph.input if spec.name not in given[0]]
     sizes = {"memory": (2, 1, HEADS, 0, _HEAD)}
     cache = {name: np.zeros(sizes.get(name, (1, HEADS, 0, _HEAD)), np.float32) for name in inputs}
     logits = []

@@ -114,8 +114,8 @@ def uniform_inputs(model, low=-2.0, high=2.0, seed=99):
 def joint_projection(product):
     """An attention whose queries, keys and values come from one product of `f`, `w` and `b`."""
     heads = " ".join(
-        f"{each}4 = Reshape({each}, heads) {each}t = Transpose<perm = [0, 2, 1, 3]>({each}4)"
-        for each in "qkv"
+        f"{name}4 = Reshape({name}, heads) {name}t = Transpose<perm = [0, 2, 1, 3]>({name}4)"
+        for name in "qkv"
     )
     body = f"""f = Reshape(x, flat) g = {product} r = Reshape(g, joint)
         q, k, v = Split<axis = 2, num_outputs = 3>(r) {heads}

@@ -29,8 +29,8 @@ class Builder:
 
     def model(self, shape, opset):
         self.nodes[-1].output[0] = "y"
-        edges = (helper.make_tensor_value_info(*each) for each in (("x", 1, shape), ("y", 1, None)))
-        graph = helper.make_graph(self.nodes, "net", *([each] for each in edges), self.weights)
+        edges = (helper.make_tensor_value_info(*spec) for spec in (("x", 1, shape), ("y", 1, None)))
+        graph = helper.make_graph(self.nodes, "net", *([edge] for edge in edges), self.weights)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
         model.ir_version = 8
         return onnx.shape_inference.infer_shapes(model, strict_mode=True)
@@ -139,7 +139,7 @@ def spoil(model, feeds, random):
         except Exception:
             continue
         old, new = before[node.output[0]], after[node.output[0]]
-        alike = all(np.shape(after[name]) == np.shape(each) for name, each in before.items())
+        alike = all(np.shape(after[name]) == np.shape(array) for name, array in before.items())
         if alike and np.abs(new - old).max() >= 0.05 * np.abs(old).max() > 0:
             return copy, node
 

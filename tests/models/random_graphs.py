@@ -60,7 +60,7 @@ class Grower:
     def op(self, operator, *operands, count=1, **attributes):
         if "axes" in attributes and self.opset >= _AXES_AS_INPUT.get(operator, 18):
             operands = (*operands, attributes.pop("axes"))
-        inputs = [self.operand(each) for each in operands]
+        inputs = [self.operand(operand) for operand in operands]
         outputs = [f"t{len(self.nodes)}_{place}" for place in range(count)]
         node = helper.make_node(operator, inputs, outputs, f"n{len(self.nodes)}", **attributes)
         self.types |= onnx.shape_inference.infer_node_outputs(
@@ -93,7 +93,7 @@ class Grower:
         outputs = [*dict.fromkeys([*outputs, *more_outputs])]
         edges = [
             [helper.make_value_info(name, self.types[name]) for name in names]
-            for names in ([each for each in self.inputs if each in read], outputs)
+            for names in ([name for name in self.inputs if name in read], outputs)
         ]
         weights = [tensor for name, tensor in self.weights.items() if name in read]
         graph = helper.make_graph(self.nodes, "random", *edges, weights)
@@ -126,7 +126,7 @@ class Grower:
         return self.op(operator, *self.pick((x, other), (other, x)))
 
     def partner(self, x):
-        alike = [each for each in self.made if each != x and self.shape(each) == self.shape(x)]
+        alike = [name for name in self.made if name != x and self.shape(name) == self.shape(x)]
         return self.pick(*alike) if alike else self.unary(x)
 
     def join(self, x):
@@ -278,7 +278,7 @@ class Grower:
         shape, axis = self.shape(x), self.axis(x)
         if shape[axis] == 1:
             return self.op("Expand", x, [*shape[:axis], 4, *shape[axis + 1 :]])
-        return self.op("Tile", x, [1 + (each == axis) for each in range(len(shape))])
+        return self.op("Tile", x, [1 + (place == axis) for place in range(len(shape))])
 
     def resize(self, x):
         if len(self.shape(x)) != 4:

@@ -43,13 +43,13 @@ def cosine_attention(tokens=64, heads=4, width=16, batch=1):
 def detector_heads(channels=24, sizes=(20, 10, 5, 3, 2, 1), perm="[0, 2, 3, 1]"):
     """Each head turns its channels last, and all are joined."""
     names = [f"x{n}" for n in range(len(sizes))]
-    inputs = ", ".join(f"float[1,16,{e},{e}] {n}" for e, n in zip(sizes, names, strict=True))
+    inputs = ", ".join(f"float[1,16,{s},{s}] {n}" for s, n in zip(sizes, names, strict=True))
     heads = " ".join(
         f"{n}c = Conv({n}, w) {n}t = Transpose<perm = {perm}>({n}c) {n}r = Reshape({n}t, rows)"
         for n in names
     )
     width = 4 if channels % 4 == 0 else channels
-    count = sum(each * each for each in sizes) * channels // width
+    count = sum(size * size for size in sizes) * channels // width
     return make(
         f"({inputs}) => (float[1,{count},{width}] y)",
         f"{heads} y = Concat<axis = 1>({', '.join(f'{n}r' for n in names)})",

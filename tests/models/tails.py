@@ -25,7 +25,7 @@ def sample(length, shape=(1, CHANNELS, "N"), positions=None):
     """Inputs for which `t0` has this length."""
     random = np.random.default_rng(length)
     positions = positions or length // 3 + 1
-    x = random.standard_normal([positions if each == "N" else each for each in shape], np.float32)
+    x = random.standard_normal([positions if size == "N" else size for size in shape], np.float32)
     return {"x": x, "counts": random.multinomial(length, [1 / positions] * positions)}
 
 

@@ -26,13 +26,13 @@ NOT_PROBED = """
 
 def test_every_standard_operator_has_a_probe():
     schemas = onnx.defs.get_all_schemas_with_history()
-    standard = {each.name for each in schemas if not each.domain and each.since_version <= 19}
-    assert standard - {each.operator for each in all_families()} == set(NOT_PROBED.split())
+    standard = {s.name for s in schemas if not s.domain and s.since_version <= 19}
+    assert standard - {family.operator for family in all_families()} == set(NOT_PROBED.split())
 
 
 def test_a_case_is_a_valid_model_alone_and_between_convs():
-    (family,) = [each for each in all_families() if each.operator == "Atan"]
-    graphs = [make_model(each)[0].graph for each in family.first]
+    (family,) = [other for other in all_families() if other.operator == "Atan"]
+    graphs = [make_model(case)[0].graph for case in family.first]
     assert [[node.op_type for node in graph] for graph in graphs] == [
         ["Conv", "Atan", "Conv"],
         ["Atan"],
@@ -63,7 +63,7 @@ def test_it_measures_bisects_and_resumes(tmp_path, monkeypatch):
     assert result.changed == ("Atan", "MaxPool")
     measured, shipped = load_profile(result.output), load_profile("rk3588")
     assert (measured.operators, measured.limits) == (shipped.operators, shipped.limits)
-    assert [each.max for each in measured.limits["MaxPool"] if each.max] == [7, 1]
+    assert [limit.max for limit in measured.limits["MaxPool"] if limit.max] == [7, 1]
 
     monkeypatch.setattr(Worker, "__init__", None)
     again = npufit.probe(heir, tmp_path / "again.toml", operators=operators)

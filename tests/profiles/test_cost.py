@@ -50,7 +50,7 @@ def test_a_mistake_names_its_key(with_cost, text):
 
 def test_it_decides_whether_a_rewrite_pays(fix, with_cost):
     model = of("y = SpaceToDepth<blocksize = 32>(x)", (1, 2, 32, 32))
-    assert [each.declined for each in fix(model)[1].declined] == ["cost"]
+    assert [rewrite.declined for rewrite in fix(model)[1].declined] == ["cost"]
     result = fix(model, with_cost("cpu_layer_seconds = 1"))[1]
     assert (len(result.rewrites), result.declined) == (1, ())
 
@@ -66,7 +66,7 @@ def test_it_decides_whether_an_island_is_worth_reaching(save, tmp_path, with_cos
     def island_on(target):
         options = {"compiler": False, "place": "Tanh=cpu"}
         parts = npufit.build(save(model), target, tmp_path / "b", **options).parts
-        return next(each.device for each in parts if "island" in each.nodes)
+        return next(part.device for part in parts if "island" in part.nodes)
 
     assert island_on("rk3588") == "cpu"
     assert island_on(with_cost("cpu_part_operations_per_second = 1e3")) == "npu"

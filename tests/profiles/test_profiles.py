@@ -38,7 +38,7 @@ def test_the_older_toolkit_example_names_and_pads_a_narrow_matmul(fix):
     opset, finding = npufit.check(path, OLDER).findings
     assert (opset.code, finding.nodes) == ("NF001", ("narrow",))
     assert "is 4; rk3588-older takes 8 at least (documented" in finding.message
-    assert [8, 16] in [each.dims for each in onnx.load(result.output).graph.initializer]
+    assert [8, 16] in [tensor.dims for tensor in onnx.load(result.output).graph.initializer]
     assert result.ok
     assert_same(path, result.output, tolerance=1e-6)
     assert npufit.check(path, "rk3588").ok
@@ -51,7 +51,7 @@ def test_limits_add_up_unless_the_operator_is_stated_again(profile):
     inherited = load_profile("rk3588").limits["Pow"]
     assert load_profile(profile(HEADER + limit)).limits["Pow"][:-1] == inherited
     afresh = profile(HEADER + '[operators]\nPow = "npu"\n' + limit)
-    assert [each.measure for each in load_profile(afresh).limits["Pow"]] == ["rank"]
+    assert [bound.measure for bound in load_profile(afresh).limits["Pow"]] == ["rank"]
 
 
 def test_a_profile_inherits_from_a_file_beside_it_as_windows_saves_it(profile):
@@ -110,7 +110,7 @@ def test_all_targets_get_a_line_each(cli, save):
 def test_rk3568_pays_for_a_sequence_at_the_edge_and_not_inside(save):
     body = "[a] a = Relu(x) [in] s = Sigmoid(a) [out] y = Tanh(s)"
     findings = npufit.check(save(of(body, (1, 16, 64))), "rk3568").findings
-    assert [(each.code, each.nodes) for each in findings] == [
+    assert [(finding.code, finding.nodes) for finding in findings] == [
         ("NF139", ("a",)),
         ("NF139", ("out",)),
     ]

@@ -60,13 +60,13 @@ def read(path, meanings, inputs="photos", **more):
 def measure(labels, before, after=None):
     """`before` and `after` hold each model's output for the sample of each grey."""
     greys = [int(sample["x"].flat[0]) for sample in labels.samples()]
-    pairs = (({"y": before[each]}, {"y": (after or before)[each]}) for each in greys)
+    pairs = (({"y": before[grey]}, {"y": (after or before)[grey]}) for grey in greys)
     (result,) = labels.measure(pairs)
     return result.metric, pytest.approx(result.before), pytest.approx(result.after), result.samples
 
 
 def scores(*classes, count=3):
-    return [np.eye(count, dtype="f")[[each]] for each in classes]
+    return [np.eye(count, dtype="f")[[label]] for label in classes]
 
 
 def stacked(count):
@@ -169,7 +169,7 @@ def test_a_table_gives_the_same_however_it_is_saved(pictures, write, content):
     pictures("a.png", "b.png", "c.png")
     labels = read(write("labels.csv", content), CLASSES)
     assert measure(labels, scores(2, 0, 1), scores(2, 0, 0)) == ("top-1", 1, 2 / 3, 3)
-    assert not any("skipped" in each for each in labels.notices)
+    assert not any("skipped" in notice for notice in labels.notices)
 
 
 def test_what_is_skipped_is_said(pictures, write):
@@ -177,7 +177,7 @@ def test_what_is_skipped_is_said(pictures, write):
     write("photos/b.png", b"never read")
     labels = read(write("labels.csv", "a.png,1\nlost.png,0\n"), CLASSES)
     assert measure(labels, scores(1)) == ("top-1", 1, 1, 1)
-    assert [each.split()[-1] for each in labels.notices[1:]] == ["b.png", "lost.png"]
+    assert [notice.split()[-1] for notice in labels.notices[1:]] == ["b.png", "lost.png"]
 
 
 def test_files_of_one_name_are_told_apart_by_their_folders(pictures, write):
@@ -249,7 +249,7 @@ def coco(**changes):
 
 @pytest.mark.parametrize("unit", [(WIDTH, HEIGHT), (1, 1)])
 @pytest.mark.parametrize(
-    ("path", "classes"), [("yolo", (0, 1)), *(("c.json", e) for e in [(0, 1), (1, 7), (0, 6)])]
+    ("path", "classes"), [("yolo", (0, 1)), *(("c.json", p) for p in [(0, 1), (1, 7), (0, 6)])]
 )
 def test_boxes_follow_the_stretched_picture(pictures, write, capsys, path, classes, unit):
     pictures("a.png", "b.png", "empty.png")
@@ -330,7 +330,7 @@ MISTAKES = [
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "meanings", "message"), MISTAKES, ids=[each[-1] for each in MISTAKES]
+    ("name", "content", "meanings", "message"), MISTAKES, ids=[mistake[-1] for mistake in MISTAKES]
 )
 def test_mistakes(pictures, write, name, content, meanings, message):
     pictures("a.png", "b.png")

@@ -36,7 +36,7 @@ def variant(model, samples, random, words):
     """The model's inputs and outputs get the `words`, and all else a name that says nothing."""
     graph = (model := onnx.ModelProto.FromString(model.SerializeToString())).graph
     values = [*graph.input, *graph.output, *graph.initializer]
-    old = [*dict.fromkeys([*(v.name for v in values), *(n for e in graph.node for n in e.output)])]
+    old = [*dict.fromkeys([*(v.name for v in values), *(n for o in graph.node for n in o.output)])]
     new = [f"v{number}" for number in random.permutation(len(old))]
     names = dict(zip(old, [*words, *new], strict=False)) | {"": ""}
     for value in values:
@@ -46,7 +46,7 @@ def variant(model, samples, random, words):
         for tensors in (node.input, node.output):
             tensors[:] = [names[name] for name in tensors]
     shuffled = [samples[place] for place in random.permutation(len(samples))]
-    return Variant(model, names, [{names[n]: a for n, a in each.items()} for each in shuffled])
+    return Variant(model, names, [{names[n]: a for n, a in given.items()} for given in shuffled])
 
 
 def variants(model, samples, seed):

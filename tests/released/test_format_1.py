@@ -130,4 +130,4 @@ def test_strip_still_writes_all_that_its_scales_file_held(tmp_path):
     assert new["format_version"] == old["format_version"]
     for side in ("inputs", "outputs"):
         assert list(new[side]) == list(old[side])
-        assert all(each.items() <= new[side][name].items() for name, each in old[side].items())
+        assert all(fields.items() <= new[side][name].items() for name, fields in old[side].items())

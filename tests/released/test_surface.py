@@ -31,8 +31,8 @@ def among_the_files(tmp_path, monkeypatch):
 
 
 def assert_takes_the_same_calls(old, new):
-    positional = [each for each in old if each[1] != "KEYWORD_ONLY"]
-    assert [each[:2] for each in new[: len(positional)]] == [each[:2] for each in positional]
+    positional = [param for param in old if param[1] != "KEYWORD_ONLY"]
+    assert [param[:2] for param in new[: len(positional)]] == [param[:2] for param in positional]
     defaults = {name: default for name, _, default in new}
     for name, _, default in old:
         assert name in defaults
@@ -114,7 +114,7 @@ def test_npufit_home_holds_a_toolchain_that_the_release_installed(no_toolkit, tm
         (folder := tmp_path / "home" / "sdk" / name).joinpath("bin").mkdir(parents=True)
         (folder / "bin" / "python").symlink_to(sys.executable)
         (folder / "npufit-complete").touch()
-    found = {each.name: each.python for each in npufit.sdk_list().sdks if each.installed}
+    found = {sdk.name: sdk.python for sdk in npufit.sdk_list().sdks if sdk.installed}
     assert all(found[name].is_relative_to(tmp_path / "home") for name in versions)
 
 

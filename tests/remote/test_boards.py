@@ -35,10 +35,10 @@ def script(path, text):
 class Board:
     def __init__(self, folder):
         self.folder, self.disk = folder, folder / "disk"
-        for each in ("bin", "disk"):
-            (folder / each).mkdir(parents=True)
-        for each in ("sh", "cat", "mkdir", "rm"):
-            (folder / "bin" / each).symlink_to(shutil.which(each))
+        for name in ("bin", "disk"):
+            (folder / name).mkdir(parents=True)
+        for name in ("sh", "cat", "mkdir", "rm"):
+            (folder / "bin" / name).symlink_to(shutil.which(name))
         self.start_python_with("")
         self.set_up()
 
@@ -215,10 +215,10 @@ def test_each_file_of_the_runtime_imports_with_numpy_alone(tmp_path):
     file = npufit.pack_runtime(tmp_path / "npufit.pyz").output
     package = Path(npufit.__file__).parent
     modules = [
-        ".".join(each.relative_to(package.parent).with_suffix("").parts)
-        for each in runtime_files()
-        if each.suffix == ".py"
-        and not each.stem.startswith(("onnxruntime", "cuda", "openvino", "tvm"))
+        ".".join(path.relative_to(package.parent).with_suffix("").parts)
+        for path in runtime_files()
+        if path.suffix == ".py"
+        and not path.stem.startswith(("onnxruntime", "cuda", "openvino", "tvm"))
     ]
     program = f"import sys; sys.path.insert(0, {str(file)!r}); import {', '.join(modules)}"
     assert subprocess.run([PYTHON, "-I", "-c", program], capture_output=True).stderr == b""

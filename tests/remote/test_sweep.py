@@ -46,21 +46,21 @@ def test_a_broken_model_a_hang_and_a_missing_toolchain_cost_their_own_cells(
     result = npufit.sweep(
         [broken, endless, save(small_net())], ["cpu", "rk3588"], tmp_path / "s", timeout=15
     )
-    assert [each.ok for each in result.rows] == [False] * 4 + [True, False]
+    assert [row.ok for row in result.rows] == [False] * 4 + [True, False]
     assert "not an ONNX model" in result.rows[0].message
     assert "did not end in 15 s" in result.rows[2].message
     assert "npufit sdk install rknn" in result.rows[5].message
 
 
 def test_a_second_run_builds_only_what_has_changed(save, tmp_path):
-    models = [save(of(f"y = {each}(x)", (1, 4)), f"{each}.onnx") for each in ("Relu", "Abs", "Neg")]
+    models = [save(of(f"y = {o}(x)", (1, 4)), f"{o}.onnx") for o in ("Relu", "Abs", "Neg")]
     for model in models:
         np.save(model.with_suffix(".npy"), np.float32([[1, -2, 3, -4]]))
         model.with_suffix(".txt").write_text(f"{model.with_suffix('.npy')}\n")
     options = {"inputs": tmp_path / "{model}.txt", "output": tmp_path / "s"}
     first = npufit.sweep(models, "cpu", **options)
-    files = [tmp_path / "s" / each.bundle / "model.onnx" for each in first.rows]
-    stamps = [each.stat().st_mtime_ns for each in files]
+    files = [tmp_path / "s" / row.bundle / "model.onnx" for row in first.rows]
+    stamps = [file.stat().st_mtime_ns for file in files]
     np.save(tmp_path / "Abs.npy", np.float32([[5, -6, 7, -8]]))
     files[2].write_bytes(b"damaged")
     assert npufit.sweep(models, "cpu", **options).ok

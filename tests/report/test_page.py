@@ -32,7 +32,7 @@ def visit(browser):
     page, errors = browser.new_page(viewport={"width": 1280, "height": 720}), []
     page.on("console", lambda message: errors.append(message.text))
     page.on("pageerror", errors.append)
-    page.on("request", lambda each: each.is_navigation_request() or errors.append(each.url))
+    page.on("request", lambda r: r.is_navigation_request() or errors.append(r.url))
 
     def visit(path):
         page.goto(path.as_uri())

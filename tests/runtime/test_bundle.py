@@ -85,12 +85,12 @@ def test_a_cpu_bundle_keeps_symbolic_sizes_and_its_threads(save, tmp_path):
 
 def test_run_stacks_several_samples(cli, bundle, tmp_path):
     samples = [normal_inputs(bundle / "model.onnx", seed) for seed in range(3)]
-    np.save(tmp_path / "in.npy", np.concatenate([each["x"] for each in samples]))
+    np.save(tmp_path / "in.npy", np.concatenate([sample["x"] for sample in samples]))
     outcome = cli(
         "run", bundle, "--inputs", tmp_path / "in.npy", "-o", tmp_path / "o.npz", "--json"
     )
     assert outcome.json["outputs"] == {"y": {"dtype": "float32", "shape": [3, 1, 8, 8, 8]}}
-    wanted = [run(tmp_path / "model0.onnx", each)["y"] for each in samples]
+    wanted = [run(tmp_path / "model0.onnx", sample)["y"] for sample in samples]
     np.testing.assert_allclose(np.load(tmp_path / "o.npz")["y"], wanted, atol=1e-5)
 
 

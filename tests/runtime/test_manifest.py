@@ -54,7 +54,7 @@ def set_layouts(bundle, **layouts):
 
 
 def assert_refused(bundle, message):
-    for use in (npufit.load, npufit.verify, lambda each: npufit.run(each, each / "sample.npz")):
+    for use in (npufit.load, npufit.verify, lambda f: npufit.run(f, f / "sample.npz")):
         with pytest.raises(npufit.NpufitError, match=message):
             use(bundle)
 

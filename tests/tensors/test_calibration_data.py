@@ -12,7 +12,7 @@ CAMERA = PictureOptions(std=1).camera_for(IMAGE)
 
 
 def corners(source):
-    return [each["x"][0, :, 0, 0].tolist() for each in read_samples(source, IMAGE, CAMERA)]
+    return [sample["x"][0, :, 0, 0].tolist() for sample in read_samples(source, IMAGE, CAMERA)]
 
 
 def test_pictures_as_users_keep_them(tmp_path):

@@ -17,7 +17,7 @@ def test_samples_as_users_stack_them(tmp_path, shape, count):
     values = np.arange(np.prod(shape), dtype=np.float64).reshape(shape)
     np.save(tmp_path / "x.npy", values)
     samples = [sample["x"] for sample in read_samples(tmp_path / "x.npy", IMAGE)]
-    assert [(each.shape, each.dtype) for each in samples] == [((1, 3, 4, 5), np.float32)] * count
+    assert [(s.shape, s.dtype) for s in samples] == [((1, 3, 4, 5), np.float32)] * count
     np.testing.assert_array_equal(np.ravel(samples), values.ravel())
 
 

@@ -54,22 +54,22 @@ def test_what_atc_refuses_goes_to_the_cpu(atc, save, tmp_path):
         "a = Conv(x, w) [refuse] b = Erf(a) y = Conv(b, w)", (1, 16, 64, 64), w=(16, 16, 3, 3)
     )
     result = npufit.build(save(model), "ascend310", tmp_path / "b")
-    assert [each.file for each in result.parts] == ["part0.om", "part1.onnx", "part2.om"]
+    assert [part.file for part in result.parts] == ["part0.om", "part1.onnx", "part2.om"]
     assert "EZ3003" in result.findings[0].message
 
 
 def test_the_identity_conv_is_named_with_both_figures(save):
     result = npufit.check(save(eye_conv(319, 127, 8)), "ascend910", toolkit="2020")
-    (finding,) = [each for each in result.findings if each.nodes]
+    (finding,) = [found for found in result.findings if found.nodes]
     assert finding.nodes == ("patches",)
-    assert all(each in finding.message for each in ("2,007,616", "1,048,576", "3,756,544"))
+    assert all(word in finding.message for word in ("2,007,616", "1,048,576", "3,756,544"))
 
 
 @pytest.mark.parametrize("target", ["cpu", "ascend910b", "rk3588"])
 def test_an_unbuilt_kernel_becomes_exact_patches(fix, target):
     path, result = fix(eye_conv(60, 47, 5), target)
     assert "EyeLike" not in operators(result.output)
-    assert not [each for each in result.findings if each.verdict == "refused"]
+    assert not [finding for finding in result.findings if finding.verdict == "refused"]
     assert_same(path, result.output, tolerance=0)
 
 

@@ -29,7 +29,7 @@ def vendors_names():
     for vendor in plugins.vendors().values():
         if vendor.profiles.is_relative_to(PACKAGE):
             profiles = map(load_profile, vendor.profiles.glob("*/*.toml"))
-            names |= {name for each in profiles for name in (each.name, each.chip)}
+            names |= {name for profile in profiles for name in (profile.name, profile.chip)}
             names |= {vendor.engine, get_backend(vendor.engine).toolchain}
     return names
 
@@ -57,7 +57,7 @@ def test_no_source_file_outside_vendors_names_one():
 
 
 def test_each_folder_has_its_entry_point():
-    declared = {each.name: each.value for each in entry_points(group=plugins.GROUP)}
+    declared = {point.name: point.value for point in entry_points(group=plugins.GROUP)}
     wanted = {name: f"npufit.vendors.{name}:VENDOR" for name in FOLDERS}
     assert wanted.items() <= declared.items(), "add it to pyproject.toml, and install npufit again"
 

@@ -45,19 +45,19 @@ def test_a_cpu_layer_goes_by_the_users_name(build):
     model.graph.node[1].name = name = "/a very long/名字: that hb_mapper would cut short/" * 2
     _, result = build(model)
     assert result.ok
-    assert [(each.verdict, each.nodes) for each in result.findings] == [("cpu", (name,))]
+    assert [(finding.verdict, finding.nodes) for finding in result.findings] == [("cpu", (name,))]
 
 
 def test_a_setting_moves_softmax_to_the_bpu(build):
     model = of("a = Conv(x, w) [soft] y = Softmax(a)", w=np.eye(16, dtype="f")[..., None, None])
     _, result = build(model)
-    assert [(each.code, each.nodes) for each in result.rewrites] == [("NF700", ("soft",))]
+    assert [(rewrite.code, rewrite.nodes) for rewrite in result.rewrites] == [("NF700", ("soft",))]
     assert (result.ok, result.layers.cpu) == (True, 0)
 
 
 def test_check_predicts_the_opset_and_the_compiler_confirms_it(save):
     result = npufit.check(save(small_net()), "j5", compiler=True)
-    assert [(each.verdict, each.source) for each in result.findings] == [
+    assert [(finding.verdict, finding.source) for finding in result.findings] == [
         ("refused", "profile"),
         ("refused", "compiler"),
     ]

@@ -94,8 +94,8 @@ def test_a_foreign_or_damaged_binary_is_an_error(build):
         "for the BPU bayes, not bayes-e": build(small_net(), "j5"),
         r"its input 'x' is float32 \[2, 3, 8, 8\]": build(small_net(batch=2)),
     }
-    cases = [(message, (each / "model.bin").read_bytes()) for message, (_, each) in others.items()]
-    cases += [("is damaged", each) for each in (b"", shipped[:1000], shipped[:-1])]
+    cases = [(message, (f / "model.bin").read_bytes()) for message, (_, f) in others.items()]
+    cases += [("is damaged", data) for data in (b"", shipped[:1000], shipped[:-1])]
     for message, content in cases:
         (bundle / "model.bin").write_bytes(content)
         with pytest.raises(npufit.NpufitError, match=message):
@@ -123,7 +123,7 @@ def test_an_nhwc_input_keeps_its_layout_on_x3(build, body):
     np.testing.assert_array_equal(answers(bundle, feeds), answers(bundle, feeds, BACKEND.simulate))
     manifest = read_manifest(bundle)
     with closing(BACKEND.open_binary(bundle, manifest, manifest.parts[0])) as binary:
-        assert not any("transpose it" in each for each in binary.notices)
+        assert not any("transpose it" in notice for notice in binary.notices)
 
 
 def test_an_input_that_both_the_bpu_and_the_cpu_read_on_x3(build):

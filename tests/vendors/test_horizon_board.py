@@ -35,7 +35,7 @@ def test_two_inputs_and_integer_outputs_with_padded_rows(save, tmp_path, board, 
     bundle = npufit.build(
         save(model), "x5", tmp_path / "b", inputs=samples, raw_outputs=True
     ).bundle
-    feeds = {name: each[0] for name, each in samples.items()}
+    feeds = {name: sample[0] for name, sample in samples.items()}
     simulated = npufit.run(bundle, feeds, raw=True).outputs
 
     layout = json.loads((bundle / "manifest.json").read_text())["parts"][0]["output_layouts"]["a:0"]

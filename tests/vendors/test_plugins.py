@@ -40,8 +40,8 @@ def install(site, name, files, entry_points):
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    sources = [each for each in EXAMPLE.glob("npufit_toy/**/*") if each.suffix in (".py", ".toml")]
-    files = {each.relative_to(EXAMPLE).as_posix(): each.read_text() for each in sources}
+    sources = [path for path in EXAMPLE.glob("npufit_toy/**/*") if path.suffix in (".py", ".toml")]
+    files = {source.relative_to(EXAMPLE).as_posix(): source.read_text() for source in sources}
     project = tomlkit.loads((EXAMPLE / "pyproject.toml").read_text())["project"]
     site = tmp_path_factory.mktemp("toy") / "site"
     return install(site, "npufit_toy", files, project["entry-points"]["npufit.vendors"])
@@ -73,7 +73,7 @@ def test_check_build_and_run(site, save, cli, tmp_path):
     assert built.returncode == 0, built.stdout + built.stderr
     assert "ran in toysim" in " ".join(built.stdout.split())
     parts = json.loads((bundle / "manifest.json").read_text())["parts"]
-    assert [(each["file"], each["engine"]) for each in parts] == [
+    assert [(part["file"], part["engine"]) for part in parts] == [
         ("part0.toy", "toy"),
         ("part1.onnx", "onnxruntime"),
     ]
@@ -152,4 +152,4 @@ def test_a_broken_plugin_is_named_and_the_others_work(save, tmp_path):
     done = npufit_with(site, "check", save(small_net()), "--target", "rk3588")
     said = " ".join(done.stderr.split())
     assert done.returncode == 0
-    assert all(each in said for each in ("its_missing_runtime", "engine 'rknn'", "not an instance"))
+    assert all(word in said for word in ("its_missing_runtime", "engine 'rknn'", "not an instance"))

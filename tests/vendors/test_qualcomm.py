@@ -45,7 +45,7 @@ def test_sensitive_layers_get_16_bits(save, tmp_path):
     inputs = {"x": np.random.default_rng(0).uniform(-1, 1, (40, *SHAPE))}
     built = npufit.build(path, "sm8650", tmp_path / "b", precision="int8", inputs=inputs)
     assert built.ok, built.findings
-    assert {each.precision for each in built.int8.kept} == {"int16"}
+    assert {kept.precision for kept in built.int8.kept} == {"int16"}
     assert built.layers.cpu == 0
 
 
@@ -87,7 +87,7 @@ def test_its_own_softplus_is_not(save, tmp_path):
     path = save(between_convs("a = Softplus(c)"))
     assert not npufit.check(path, "sm8650", compiler=True).ok
     built = npufit.build(path, "sm8650", tmp_path / "b")
-    assert (built.ok, [each.code for each in built.rewrites]) == (True, ["NF521"])
+    assert (built.ok, [rewrite.code for rewrite in built.rewrites]) == (True, ["NF521"])
 
 
 def test_a_refusal_that_no_profile_knows_gets_an_equal_form(save, tmp_path):
@@ -97,7 +97,7 @@ def test_a_refusal_that_no_profile_knows_gets_an_equal_form(save, tmp_path):
     path = save(of(body, (1, 16, 32, 32), rows=[1, 4, -1], image=[1, 16, 32, 32], **weights))
     assert npufit.check(path, "sm8650").findings == ()
     built = npufit.build(path, "sm8650", tmp_path / "b")
-    assert [(each.code, each.cures) for each in built.rewrites] == [("NF587", "refused")]
+    assert [(rewrite.code, rewrite.cures) for rewrite in built.rewrites] == [("NF587", "refused")]
     assert (built.ok, built.parts, built.layers.cpu) == (True, (), 0)
 
 
@@ -110,10 +110,10 @@ def test_a_guard_for_masked_rows_is_predicted_and_fixed(save, tmp_path):
     """The HTP's Softmax gives no NaN, so the guard would let a masked row through."""
     model = guarded_by_input()
     samples = [uniform_inputs(model, -1.0, 1.6, seed) for seed in range(3)]
-    assert "NF179" in [each.code for each in npufit.check(save(model), "sm8650").findings]
+    assert "NF179" in [finding.code for finding in npufit.check(save(model), "sm8650").findings]
     built = npufit.build(save(model), "sm8650", tmp_path / "b", inputs=samples)
     assert built.ok, built.findings
-    assert "NF579" in [each.code for each in built.rewrites]
+    assert "NF579" in [rewrite.code for rewrite in built.rewrites]
 
 
 def test_an_exported_mask_is_reshaped_and_stays_a_choice(save, tmp_path):
@@ -138,7 +138,7 @@ def test_the_square_of_a_negative_zero_is_predicted_and_fixed(save, tmp_path):
     path = save(of("y = Pow(x, two)", SHAPE, two=2.0))
     x = np.random.default_rng(0).uniform(-1, 1, SHAPE).astype(np.float32)
     x[0, 0, 0, 0] = -0.0
-    assert [each.code for each in npufit.check(path, "sm8650").findings] == ["NF180"]
+    assert [finding.code for finding in npufit.check(path, "sm8650").findings] == ["NF180"]
     assert npufit.check(path, "sm8650", precision="int8").findings == ()
     assert not npufit.check(path, "sm8650", compiler=True, inputs={"x": x}).comparisons[-1].agrees
     with npufit.load(npufit.build(path, "sm8650", tmp_path / "b").bundle) as loaded:
@@ -150,7 +150,7 @@ def test_a_tanh_after_a_product_keeps_its_precision(save, tmp_path):
     path = save(of("g = Gemm(x, w) y = Tanh(g)", (4, 64), w=(64, 64)))
     feeds = {"x": np.random.default_rng(0).uniform(-0.05, 0.05, (4, 64)).astype(np.float32)}
     built = npufit.build(path, "sm8650", tmp_path / "b", inputs=feeds)
-    assert [each.code for each in built.rewrites] == ["NF592"]
+    assert [rewrite.code for rewrite in built.rewrites] == ["NF592"]
     with npufit.load(built.bundle) as loaded:
         np.testing.assert_allclose(loaded.run(feeds)["y"], run(path, feeds)["y"], atol=1e-3)
 

@@ -25,7 +25,7 @@ from npufit.vendors.{vendor} import board
 
 board.on_board = lambda *chip: True
 result = npufit.verify(sys.argv[1])
-print(result.ok, *{{each.engine for each in result.comparisons}})
+print(result.ok, *{{c.engine for c in result.comparisons}})
 """
 
 

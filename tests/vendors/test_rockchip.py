@@ -37,7 +37,7 @@ def test_a_rewrite_that_the_compiler_repeats_forever_is_turned_off(
     monkeypatch.setenv("NPUFIT_TIMEOUT", "15")
     result = npufit.build(save(random_graph(seed)), "rk3588", tmp_path / "bundle")
     assert (result.ok, result.parts) == (True, ())
-    assert any(f"disable_rules=['{rule}']" in each for each in result.notices)
+    assert any(f"disable_rules=['{rule}']" in notice for notice in result.notices)
 
 
 def test_a_vendor_option_reaches_the_compiler_and_later_runs(cli, save, tmp_path):
@@ -59,7 +59,7 @@ def test_cpu_layers_are_listed_under_the_users_names_and_fail_strict(save, tmp_p
     path = save(model)
     result = npufit.build(path, "rk3588", tmp_path / "b")
     assert result.ok
-    assert [(each.verdict, each.nodes, each.source) for each in result.findings] == [
+    assert [(finding.verdict, finding.nodes, finding.source) for finding in result.findings] == [
         ("cpu", ("层 1/it's:Atan",), "compiler")
     ]
     assert (result.layers.npu, result.layers.cpu) == (2, 1)
@@ -71,20 +71,20 @@ def test_a_refusal_names_its_node(save, tmp_path):
     model = make("(float[1,8] x) => (int64[2,?] y)", "a = Relu(x) [where] y = NonZero(a)")
     result = npufit.build(save(model), "rk3588", tmp_path / "b")
     assert (result.ok, result.bundle) == (False, None)
-    assert [(each.verdict, each.nodes) for each in result.findings] == [("refused", ("where",))]
+    assert [(f.verdict, f.nodes) for f in result.findings] == [("refused", ("where",))]
 
 
 def test_an_error_line_is_a_refusal_though_the_build_succeeds(save):
     model = make(IMAGE, "y = MaxPool<kernel_shape = [2, 2], dilations = [2, 2]>(x)")
     result = npufit.check(save(model), "rk3588", compiler=True)
     assert result.comparisons[0].agrees
-    assert any(each.code == "NF203" and "dilations" in each.message for each in result.findings)
+    assert any(f.code == "NF203" and "dilations" in f.message for f in result.findings)
 
 
 def test_a_crash_is_a_finding_and_the_next_build_works(save):
     crashing = make("(uint8[1,3,8,8] x) => (float[1,3,8,8] y)", "a = Add(x, x) y = Cast<to = 1>(a)")
     findings = npufit.check(save(crashing), "rk3588", compiler=True).findings
-    assert any(each.code == "NF204" and "crashed with SIG" in each.message for each in findings)
+    assert any(f.code == "NF204" and "crashed with SIG" in f.message for f in findings)
     assert npufit.check(save(small_net()), "rk3588", compiler=True).ok
 
 
@@ -103,7 +103,7 @@ def test_a_hang_is_a_finding(save, monkeypatch):
 
 def test_check_compiles_the_file_as_given(save):
     result = npufit.check(save(make(IMAGE, "y = Gelu(x)", opset=20)), "rk3588", compiler=True)
-    assert [each.code for each in result.findings] == ["NF001", "NF202"]
+    assert [finding.code for finding in result.findings] == ["NF001", "NF202"]
 
 
 def test_a_compile_is_cached_by_content(save, tmp_path, monkeypatch):
@@ -182,7 +182,7 @@ def test_a_product_of_a_column_builds(save, tmp_path, monkeypatch, body, shape):
     path = save(of(body, (1, 32, 1), w=shape, k=2.0, last=[3]))
     result = npufit.build(path, "rk3588", tmp_path / "bundle")
     assert result.ok
-    assert "NF528" in [each.code for each in result.rewrites]
+    assert "NF528" in [rewrite.code for rewrite in result.rewrites]
 
 
 def phase():
@@ -198,7 +198,7 @@ def test_a_product_with_itself_builds(save, tmp_path, monkeypatch, model):
     monkeypatch.setenv("NPUFIT_TIMEOUT", "60")
     result = npufit.build(save(model), "rk3588", tmp_path / "bundle")
     assert (result.ok, result.parts) == (True, ())
-    assert [each.code for each in result.rewrites] == ["NF568"]
+    assert [rewrite.code for rewrite in result.rewrites] == ["NF568"]
     assert not any("disable_rules" in notice for notice in result.notices)
 
 
@@ -224,6 +224,6 @@ def test_a_large_window_reaches_the_npu_in_tiles(fix):
     path, result = fix(
         unfold((1, 1, 32, 32), (17, 17), (4, 4), image=True), "rk3568", compiler=True
     )
-    assert [each.code for each in result.rewrites] == ["NF552"]
+    assert [rewrite.code for rewrite in result.rewrites] == ["NF552"]
     assert (result.layers.cpu, operators(result.output).count("Conv")) == (0, 6)
     assert_same(path, result.output, tolerance=0)

@@ -45,7 +45,7 @@ def test_logging_keeps_its_levels(board):
 )
 def test_a_core_mask_must_fit_the_chip(board, target, taken, refused):
     _, bundle = board(target=target)
-    assert all(npufit.verify(bundle, core_mask=each).ok for each in (taken, "all"))
+    assert all(npufit.verify(bundle, core_mask=mask).ok for mask in (taken, "all"))
     with pytest.raises(npufit.NpufitError, match=f"not a core mask of {target}, which has fewer"):
         npufit.verify(bundle, core_mask=refused)
 
@@ -85,7 +85,10 @@ def test_a_dump_after_the_library_has_read_its_variables(board, tmp_path):
     assert not {"RKNN_LOG_LEVEL", "RKNN_DUMP_DIR"} & {*os.environ}
     assert not any("slow" in notice for notice in result.notices)
     layers = npufit.diff(path, result.dump).layers
-    assert [(each.node, each.status) for each in layers] == [("conv", "agrees"), ("relu", "agrees")]
+    assert [(layer.node, layer.status) for layer in layers] == [
+        ("conv", "agrees"),
+        ("relu", "agrees"),
+    ]
 
 
 def test_dump_variables_that_were_left_on(board, tmp_path, monkeypatch):

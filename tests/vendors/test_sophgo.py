@@ -36,12 +36,12 @@ def test_what_it_gets_wrong_is_predicted_and_fixed(save, tmp_path, model):
     assert fixed.ok
     assert fixed.comparisons[-1].engine == "simulator"
 
-    rules = [each.code for each in fixed.rewrites]
+    rules = [rewrite.code for rewrite in fixed.rewrites]
     unfixed = npufit.check(path, "bm1684x", compiler=True)
-    assert not all(each.agrees for each in unfixed.comparisons)
+    assert not all(comparison.agrees for comparison in unfixed.comparisons)
     built = npufit.build(path, "bm1684x", tmp_path / "b", disable_rules=rules)
     assert (built.ok, built.bundle) == (False, None)
-    assert any("bad" in each.nodes for each in built.findings)
+    assert any("bad" in found.nodes for found in built.findings)
 
 
 @pytest.mark.parametrize(
@@ -98,13 +98,13 @@ def test_a_pool_without_strides_is_caught_and_fixed(save, tmp_path):
     """The compiler takes the window's size for them."""
     path = save(of("y = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(x)", SHAPE))
     built = npufit.build(path, "bm1684x", tmp_path / "b")
-    assert (built.ok, [each.code for each in built.rewrites]) == (True, ["NF502"])
+    assert (built.ok, [rewrite.code for rewrite in built.rewrites]) == (True, ["NF502"])
 
 
 def test_a_cubic_resize_is_predicted_and_fixed(save, tmp_path):
     body = '[bad] y = Resize<mode = "cubic">(x, , , sizes)'
     path = save(of(body, SHAPE, opset=17, sizes=[1, 16, 16, 16]))
-    assert [each.verdict for each in npufit.check(path, "bm1684x").findings] == ["wrong"]
+    assert [finding.verdict for finding in npufit.check(path, "bm1684x").findings] == ["wrong"]
     built = npufit.build(path, "bm1684x", tmp_path / "b")
     assert (built.verified, built.parts, built.layers.cpu) == (True, (), 0)
 
@@ -118,7 +118,7 @@ def test_an_output_without_a_fixed_size_comes_from_the_cpu(save, tmp_path):
     )
     built = npufit.build(save(model), "bm1684x", tmp_path / "b")
     assert built.verified
-    assert {each.engine for each in built.parts} == {"sophgo", "onnxruntime"}
+    assert {part.engine for part in built.parts} == {"sophgo", "onnxruntime"}
 
 
 @pytest.mark.parametrize(
@@ -134,7 +134,7 @@ def test_large_integers_stay_exact(save, tmp_path, dtype, body):
         k=np.array(20001),
     )
     built = npufit.build(path := save(model), "bm1684x", tmp_path / "b")
-    assert {each.engine for each in built.parts} == {"sophgo", "onnxruntime"}
+    assert {part.engine for part in built.parts} == {"sophgo", "onnxruntime"}
     feeds = {"x": np.ones((1, 16, 16, 16), np.float32), "ids": np.array([[20000, 20001, 4099, 7]])}
     with npufit.load(built.bundle) as bundle:
         np.testing.assert_array_equal(bundle.run(feeds)["n"], run(path, feeds)["n"])

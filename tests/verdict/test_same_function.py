@@ -134,8 +134,8 @@ def test_a_large_error_that_rounding_explains_is_only_imprecise(compared):
 def test_a_given_tolerance_bounds_the_error_in_its_old_units(compared):
     original = model("y = Identity(s)")
     (loose,), (tight,) = (
-        compared(original, in_halves(original), "fp16", tolerance=each).comparisons
-        for each in (1e-2, 1e-5)
+        compared(original, in_halves(original), "fp16", tolerance=tolerance).comparisons
+        for tolerance in (1e-2, 1e-5)
     )
     assert loose.agrees
     assert not tight.agrees

@@ -21,7 +21,7 @@ BOXES = "p = Sigmoid(x) y = Mul(p, sizes)"
 def tasks(path, **options):
     inputs = [normal_inputs(path, seed) for seed in range(8)]
     (comparison,) = npufit.diff(path, path, inputs=inputs, **options).comparisons
-    return [each.task for each in comparison.outputs]
+    return [output.task for output in comparison.outputs]
 
 
 @pytest.mark.parametrize(
@@ -71,11 +71,11 @@ def test_task_overrides_it_for_all_outputs_or_for_one(save, cli):
 
 def loses(meaning, wanted, got):
     """By the second question alone, in int8."""
-    answers = [Answer({"y": each}) for each in np.asarray(wanted, np.float32)]
+    answers = [Answer({"y": array}) for array in np.asarray(wanted, np.float32)]
     criteria = Criteria(
         answers, {"y": meaning}, KnownFloor("int8"), "int8", 0.1, allowance=Allowance(1e6)
     )
-    (output,) = judge(criteria, [{"y": each} for each in np.asarray(got, np.float32)])
+    (output,) = judge(criteria, [{"y": array} for array in np.asarray(got, np.float32)])
     assert output.same_function
     return not output.agrees
 
@@ -124,7 +124,7 @@ def test_changed_detections_are_named_and_their_order_is_free():
     cat, dog, faint = [10, 10, 50, 50, 0.9, 3], [60, 5, 90, 40, 0.8, 7], [0, 0, 9, 9, 0.1, 1]
 
     def changes(*rows):
-        wanted, got = ([{"y": np.array([each], "f")}] for each in ([cat, dog, faint], rows))
+        wanted, got = ([{"y": np.array([row], "f")}] for row in ([cat, dog, faint], rows))
         return detection_losses(meanings, wanted, got, "fp16")[0].changes
 
     assert changes(dog, [5, 5, 30, 30, 0.2, 2], cat) is None
@@ -138,7 +138,7 @@ def test_crowded_boxes_lose_nothing_against_themselves():
     corners = random.uniform(0, 60, (300, 2))
     rows = np.column_stack([corners, corners + 50, random.uniform(0.4, 1, 300), np.ones(300)])
     same = [{"y": np.float32(rows[None])}]
-    lost = [each.amount for each in detection_losses(meanings, same, same, "fp32")]
+    lost = [loss.amount for loss in detection_losses(meanings, same, same, "fp32")]
     assert lost == pytest.approx([0, 0, 0], abs=1e-6)
 
 
@@ -149,11 +149,11 @@ def test_crowded_boxes_lose_nothing_against_themselves():
 def test_scores_in_coarse_steps_fail_though_each_detection_stays(step, boxes, fails):
     meanings = {"y": Meaning("detections", "box, score and class", 2, corners=True)}
     scores = np.linspace(0.45, 1, boxes)
-    rows = np.float32([[20 * n, 0, 20 * n + 9, 9, each, 1] for n, each in enumerate(scores)])
+    rows = np.float32([[20 * n, 0, 20 * n + 9, 9, score, 1] for n, score in enumerate(scores)])
     rounded = rows.copy()
     rounded[:, 4] = np.rint(rows[:, 4] / step) * step
     *others, last = detection_losses(meanings, [{"y": rows[None]}], [{"y": rounded[None]}], "int8")
-    assert ([each.amount for each in others], last.amount > last.limit) == ([0, 0], fails)
+    assert ([other.amount for other in others], last.amount > last.limit) == ([0, 0], fails)
 
 
 def test_a_metric_judges_in_floats_too(save, tmp_path):

@@ -9,8 +9,8 @@ from verdicts import by_tolerance
 
 
 def judged(wanted, got, tolerance=0.1):
-    answers = [Answer({"y": each.astype("f")}) for each in wanted]
-    results = [{"y": each.astype("f")} for each in got]
+    answers = [Answer({"y": array.astype("f")}) for array in wanted]
+    results = [{"y": array.astype("f")} for array in got]
     return by_tolerance(answers, results, "int8", tolerance)[0]
 
 
@@ -75,8 +75,8 @@ def test_a_lone_score_or_angle_beside_pixels_counts(precision, shape, count):
     wanted[:, :, 4] = random.uniform(-0.9, -0.4, wanted[:, :, 4].shape)
     erased = wanted.copy()
     erased[:, :, 4] = 0
-    answers = [Answer({"y": each}) for each in wanted]
-    close = [{"y": each * 1.001} for each in wanted]
+    answers = [Answer({"y": array}) for array in wanted]
+    close = [{"y": array * 1.001} for array in wanted]
     assert by_tolerance(answers, close, precision, 0.02)[0].agrees
-    (output,) = by_tolerance(answers, [{"y": each} for each in erased], precision, 0.1)
+    (output,) = by_tolerance(answers, [{"y": array} for array in erased], precision, 0.1)
     assert (output.agrees, output.detail[-11:]) == (False, "4 of axis 1")

@@ -66,8 +66,8 @@ def test_it_says_how_sure_it_is_and_only_of_classes(compared):
 def test_the_highest_point_of_a_wave_is_no_class(save):
     random, time = np.random.default_rng(0), np.arange(200, dtype=np.float32)[None]
     waves = (np.sin(time / random.uniform(5, 9) + random.uniform(0, 6)) for _ in range(16))
-    inputs = [{"x": each, "e": random.standard_normal((1, 200))} for each in waves]
-    original, other = (save(scores("y", "1,200", noise=each)) for each in (0.0, 0.005))
+    inputs = [{"x": wave, "e": random.standard_normal((1, 200))} for wave in waves]
+    original, other = (save(scores("y", "1,200", noise=noise)) for noise in (0.0, 0.005))
     (output,) = npufit.diff(original, other, inputs=inputs, precision="int8").comparisons[0].outputs
     assert (output.agrees, output.task, output.top1_agreement) == (True, "values", None)
 
@@ -101,7 +101,7 @@ def test_the_repair_reaches_a_bundle_that_keeps_the_classes(
     result = npufit.build(path, "cpu", tmp_path / "b", precision="int8", inputs=inputs[:100])
     assert (result.comparisons[-1].samples, result.comparisons[-1].screened) == (20, 80)
     with npufit.load(result.bundle) as model:
-        kept = [model.run(e)[name].argmax() == run(path, e)[name].argmax() for e in inputs[100:]]
+        kept = [model.run(g)[name].argmax() == run(path, g)[name].argmax() for g in inputs[100:]]
     assert np.mean(kept) >= 0.95
 
 

@@ -39,11 +39,11 @@ PRODUCT = between_convs("[product] p = MatMul(first_out, m) [squash] mid_out = T
 
 
 def devices(result):
-    return [each.device for each in result.parts]
+    return [part.device for part in result.parts]
 
 
 def device_of(result, name):
-    return next(each.device for each in result.parts if name in each.nodes)
+    return next(part.device for part in result.parts if name in part.nodes)
 
 
 def assert_agrees(path, bundle, tolerance=2e-2):
@@ -58,8 +58,8 @@ def test_a_nonzero_between_convs(save, tmp_path):
     path = save(between_convs(counted("mid", "first_out")))
     result = npufit.build(path, "rk3588", tmp_path / "bundle")
     parts = json.loads((result.bundle / "manifest.json").read_text())["parts"]
-    assert [each["file"] for each in parts] == ["part0.rknn", "part1.onnx", "part2.rknn"]
-    assert all(None not in each["shape"] for part in parts for each in part["outputs"])
+    assert [part["file"] for part in parts] == ["part0.rknn", "part1.onnx", "part2.rknn"]
+    assert all(None not in spec["shape"] for part in parts for spec in part["outputs"])
     assert result.findings[0].nodes == ("mid",)
     assert_agrees(path, result.bundle)
     dump = npufit.run(result.bundle, normal_inputs(path), dump=tmp_path / "dump").dump
@@ -89,9 +89,9 @@ def test_a_refusal_that_no_profile_knows(save, tmp_path):
     path = save(between_convs(pool))
     fixed = npufit.build(path, profile, tmp_path / "cured")
     assert (fixed.verified, fixed.parts, fixed.layers.cpu) == (True, (), 0)
-    rules = [each.code for each in fixed.rewrites]
+    rules = [rewrite.code for rewrite in fixed.rewrites]
     result = npufit.build(path, profile, tmp_path / "bundle", disable_rules=rules)
-    assert [each.nodes for each in result.parts] == [("first",), ("mid",), ("last",)]
+    assert [part.nodes for part in result.parts] == [("first",), ("mid",), ("last",)]
 
 
 @pytest.mark.rknn
@@ -100,7 +100,7 @@ def test_a_refusal_that_no_profile_knows(save, tmp_path):
 )
 def test_only_matmul_on_the_npu(save, tmp_path, place):
     result = npufit.build(path := save(PRODUCT), "rk3588", tmp_path / "bundle", place=place)
-    assert [(each.engine, each.nodes) for each in result.parts][1] == ("rknn", ("product",))
+    assert [(part.engine, part.nodes) for part in result.parts][1] == ("rknn", ("product",))
     assert devices(result) == ["cpu", "npu", "cpu"]
     assert_agrees(path, result.bundle)
 
@@ -142,7 +142,7 @@ def test_the_cut_lies_where_the_fewest_bytes_pass(plan):
 
 def test_the_more_particular_rule_wins(plan):
     result = plan(PRODUCT, place=["first=npu", "Conv=cpu"])
-    assert [device_of(result, each) for each in ("first", "last")] == ["npu", "cpu"]
+    assert [device_of(result, name) for name in ("first", "last")] == ["npu", "cpu"]
 
 
 CONFLICTS = [
@@ -193,7 +193,7 @@ def test_placement_is_read_back_from_a_run(save, tmp_path, monkeypatch):
     """We have no GPU. A provider that has no kernels stands in, so that every node falls back."""
     monkeypatch.setattr(onnxruntime_executor, "CUDA", "AzureExecutionProvider")
     result = npufit.build(save(small_net()), "cuda", tmp_path / "bundle")
-    assert [each.nodes for each in result.findings] == [("conv",), ("relu",)]
+    assert [finding.nodes for finding in result.findings] == [("conv",), ("relu",)]
     assert (result.layers.npu, result.layers.cpu) == (0, 2)
 
 

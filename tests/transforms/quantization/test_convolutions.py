@@ -21,7 +21,7 @@ def two_convs(between="Relu", groups=1, seed=0):
 def equalized(save, source):
     model = load_model(path := save(source)).model
     simplify(model)
-    equalize_convolutions(model, [uniform_inputs(source, seed=each) for each in range(4)])
+    equalize_convolutions(model, [uniform_inputs(source, seed=seed) for seed in range(4)])
     return path, save_model(model, path.with_suffix(".equalized.onnx"))[-1]
 
 

@@ -46,12 +46,12 @@ def winner(monkeypatch):
 def rounding(result):
     """For each node of the bundle: whether each of its inputs comes from integers."""
     nodes = onnx.load(result.bundle / "model.onnx").graph.node
-    rounded = {each.output[0] for each in nodes if each.op_type == "DequantizeLinear"}
-    return {node.name: [each in rounded for each in node.input[:2]] for node in nodes}
+    rounded = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
+    return {node.name: [name in rounded for name in node.input[:2]] for node in nodes}
 
 
 def labels(result):
-    return {f"{each.engine}, {each.form}" for each in result.tuning.candidates}
+    return {f"{candidate.engine}, {candidate.form}" for candidate in result.tuning.candidates}
 
 
 def block():
@@ -87,14 +87,14 @@ def test_onnxruntime_and_quantize_get_the_standard_form(build, save, tmp_path):
     assert (result.int8.form, rounding(result)["active"]) == ("standard", [True, False])
     path = save(with_a_deep_negative_side())
     result = npufit.quantize(path, [normal_inputs(path, n) for n in range(20)], tmp_path / "q.onnx")
-    assert {each.form for each in result.int8.tried} == {"standard"}
+    assert {trial.form for trial in result.int8.tried} == {"standard"}
 
 
 def test_openvino_starts_with_the_inputs_alone(build):
     result = build(block(), engine="openvino")
-    assert (result.verified, {each.form for each in result.int8.tried}) == (True, {INPUTS})
+    assert (result.verified, {trial.form for trial in result.int8.tried}) == (True, {INPUTS})
     rounded = rounding(result)
-    assert all(rounded[each] == [True, True] for each in ("first", "depthwise", "beside", "last"))
+    assert all(rounded[name] == [True, True] for name in ("first", "depthwise", "beside", "last"))
     assert (rounded["active"], rounded["sum"], rounded["pool"]) == ([0, 0], [0, 0], [True])
     assert has_small_sums(result.bundle / "model.onnx")
 
@@ -109,7 +109,7 @@ def test_openvino_starts_with_the_standard_form_where_all_activations_are_bounds
 def test_tvm_starts_with_its_own_form(build, groups, form):
     body = f"a = Conv(x, w) r = Relu(a) y = Conv<group = {groups}>(r, k)"
     result = build(of(body, IMAGE, w=(8, 8, 1, 1), k=(8, 8 // groups, 3, 3)), engine="tvm")
-    assert (result.verified, {each.form for each in result.int8.tried}) == (True, {form})
+    assert (result.verified, {trial.form for trial in result.int8.tried}) == (True, {form})
 
 
 def test_the_summary_is_of_the_form_that_won(build, winner):
@@ -136,15 +136,15 @@ def test_the_summary_is_of_the_form_that_won(build, winner):
 def test_only_forms_that_differ_and_can_win_race(build, winner, network, others):
     winner("onnxruntime, fitted")
     result = build(network(), tune=9, tolerance=1)
-    assert {each for each in labels(result) if "int8" in each} == others
-    assert [each.engine for each in result.tuning.candidates].count("tvm") == 1
+    assert {label for label in labels(result) if "int8" in label} == others
+    assert [candidate.engine for candidate in result.tuning.candidates].count("tvm") == 1
     assert (result.int8.form, result.int8.kept) == ("standard", ())
 
 
 def test_a_faster_form_over_the_budget_loses(build, winner):
     winner("openvino, int8 standard", "openvino, fitted")
     result = build(with_a_deep_negative_side(), engine="openvino", tune=9)
-    outcomes = {each.form: each.outcome for each in result.tuning.candidates}
+    outcomes = {candidate.form: candidate.outcome for candidate in result.tuning.candidates}
     assert (outcomes["int8 standard"], outcomes["fitted"]) == ("its answers differ", "chosen")
     assert result.int8.form == INPUTS
 
@@ -153,7 +153,7 @@ def test_a_form_repairs_and_says_where_it_is_slow(build):
     assert not build(with_a_deep_negative_side(), repair=False).ok
     result = build(with_a_deep_negative_side())
     assert (result.verified, result.int8.form) == (True, INPUTS)
-    assert any("--engine openvino" in each for each in result.notices)
+    assert any("--engine openvino" in notice for notice in result.notices)
 
 
 def test_weights_alone_are_the_last_repair(build):
@@ -166,12 +166,12 @@ def test_weights_alone_are_the_last_repair(build):
 @pytest.mark.parametrize(("version", "slow"), [("1.24.4", True), ("1.25.0", False)])
 def test_an_onnxruntime_that_is_slow_with_them_gets_a_note(build, monkeypatch, version, slow):
     monkeypatch.setattr("npufit.building.repairs.int8.VERSION", version)
-    assert any("upgrade it" in each for each in build(with_a_loud_row()).notices) == slow
+    assert any("upgrade it" in notice for notice in build(with_a_loud_row()).notices) == slow
 
 
 def test_where_no_form_is_enough_the_layers_are_still_named(build):
     result = build(block(), tolerance=1e-5)
-    assert (result.ok, [each.code for each in result.findings]) == (False, ["NF007"])
+    assert (result.ok, [finding.code for finding in result.findings]) == (False, ["NF007"])
     assert result.int8.tried[-1].form == "weights"
 
 
@@ -200,7 +200,7 @@ def test_a_decoder_gets_int8_weights_with_no_samples(save, tmp_path, engine):
         path, "cpu", tmp_path / "b", precision="int8", max_length=8, engine=engine
     )
     assert (result.verified, result.int8.form, result.int8.calibration_samples) == (1, "weights", 0)
-    assert not any("calibrat" in each for each in result.notices)
+    assert not any("calibrat" in notice for notice in result.notices)
     kinds = operators(result.bundle / "model.onnx")
     assert (kinds.count("DequantizeLinear"), kinds.count("QuantizeLinear")) == (5, 0)
     assert npufit.verify(result.bundle).ok
@@ -211,12 +211,12 @@ def test_a_coarse_cache_counts_by_what_it_does_to_the_answers(save, tmp_path, we
     model, first = decoder(), np.eye(WIDTH, dtype="f")[0]
     # Large weights for a channel that is always zero make the steps of the values coarse.
     factors = {"gain": 1 - first, "wv": 1 + 400 * first[:, None], "wo": np.float32(weight)}
-    for each in (each for each in model.graph.initializer if each.name in factors):
-        values = onnx.numpy_helper.to_array(each) * factors[each.name]
-        each.CopyFrom(onnx.numpy_helper.from_array(values, each.name))
+    for tensor in (tensor for tensor in model.graph.initializer if tensor.name in factors):
+        values = onnx.numpy_helper.to_array(tensor) * factors[tensor.name]
+        tensor.CopyFrom(onnx.numpy_helper.from_array(values, tensor.name))
     result = npufit.build(save(model), "cpu", tmp_path / "b", precision="int8", max_length=20)
     assert (result.ok, result.comparisons[-1].streamed) == (agrees, True)
-    assert ["--precision fp32" in each.fix for each in result.findings] == [True] * (not agrees)
+    assert ["--precision fp32" in f.fix for f in result.findings] == [True] * (not agrees)
 
 
 def test_a_decoder_over_its_budget_gets_no_bundle(save, tmp_path):
@@ -229,8 +229,8 @@ def test_a_decoder_over_its_budget_gets_no_bundle(save, tmp_path):
 def test_weights_have_a_scale_for_each_block_unless_the_opset_is_given(build, opset, scales):
     result = build(with_a_loud_row(width=64), opset=opset)
     graph = onnx.load(result.bundle / "model.onnx").graph
-    (name,) = [each.input[1] for each in graph.node if each.op_type == "DequantizeLinear"]
-    assert [each.dims for each in graph.initializer if each.name == name] == [scales]
+    (name,) = [node.input[1] for node in graph.node if node.op_type == "DequantizeLinear"]
+    assert [tensor.dims for tensor in graph.initializer if tensor.name == name] == [scales]
     onnx.checker.check_model(result.bundle / "model.onnx", full_check=True)
 
 
@@ -249,7 +249,7 @@ def test_a_channel_that_is_large_on_both_sides_gets_a_float_product(save, body, 
     model = load_model(path := save(with_a_large_channel(size, body))).model
     simplify(model)
     floats = balance_products(model, [normal_inputs(path, seed) for seed in range(4)])
-    assert [each.inputs[1].shape.numpy() for each in floats] == apart
+    assert [node.inputs[1].shape.numpy() for node in floats] == apart
     assert_same(path, save_model(model, path.with_suffix(".balanced.onnx"))[-1])
 
 

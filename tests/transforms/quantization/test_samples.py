@@ -14,7 +14,7 @@ def test_any_order_gives_the_same_bundle(save, tmp_path, noisy):
     body = "n = RandomNormalLike(x) s = Add(x, n) y = Conv(s, w)"
     path = save(of(body, (1, 3, 8, 8), w=(4, 3, 3, 3)) if noisy else small_net())
     inputs = [normal_inputs(path, seed) for seed in range(30)]
-    shuffled = [inputs[each] for each in np.random.default_rng(0).permutation(30)]
+    shuffled = [inputs[number] for number in np.random.default_rng(0).permutation(30)]
     first, second = (
         npufit.build(path, "cpu", tmp_path / name, precision="int8", inputs=given)
         for name, given in (("a", inputs), ("b", shuffled))
@@ -27,9 +27,9 @@ def test_any_order_gives_the_same_bundle(save, tmp_path, noisy):
 def test_many_samples_come_from_the_quietest_to_the_loudest():
     sizes = np.random.default_rng(0).permutation(300).astype(np.float32)
     every = Selection.by_content(lambda: ({"x": np.array([-size])} for size in sizes))
-    assert [-each["x"].item() for each in every] == list(range(300))
-    assert [-each["x"].item() for each in every.with_ends(4)] == [0, 75, 224, 299]
-    assert [-each["x"].item() for each in every.as_read()] == sizes.tolist()
+    assert [-given["x"].item() for given in every] == list(range(300))
+    assert [-given["x"].item() for given in every.with_ends(4)] == [0, 75, 224, 299]
+    assert [-given["x"].item() for given in every.as_read()] == sizes.tolist()
 
 
 @pytest.mark.parametrize("place", [0, 2, 39])

@@ -38,14 +38,14 @@ def test_the_mask_becomes_arithmetic_and_then_the_guard_goes(fix, ones):
 @pytest.mark.parametrize("ones", [5, 0])
 def test_an_infinite_mask_that_hides_a_whole_row_still_gives_zeros(fix, ones):
     path, result = fix(exported_attention(-np.inf))
-    assert "NF580" not in [each.code for each in result.rewrites]
+    assert "NF580" not in [rewrite.code for rewrite in result.rewrites]
     x = np.random.default_rng(0).standard_normal((1, 4, 16, 32), np.float32)
     assert_same(path, result.output, {"x": x, "mask": np.int64(np.arange(16)[None] < ones)})
 
 
 def test_zero_is_never_multiplied_by_what_fp16_makes_infinite(fix):
     weights = onnx.load(fix(exported_attention(-1e9))[1].output).graph.initializer
-    assert max(np.abs(onnx.numpy_helper.to_array(each)).max() for each in weights) <= 65504
+    assert max(np.abs(onnx.numpy_helper.to_array(weight)).max() for weight in weights) <= 65504
 
 
 @pytest.mark.rknn
@@ -53,7 +53,7 @@ def test_joining_the_heads_of_long_rows_is_no_cpu_layer(save):
     path = save(exported_attention(rows=272))
     for compiler in (False, True):
         findings = npufit.check(path, "rk3588", compiler=compiler).findings
-        assert "join" not in [name for each in findings for name in each.nodes]
+        assert "join" not in [name for finding in findings for name in finding.nodes]
 
 
 @pytest.mark.rknn
@@ -75,8 +75,8 @@ def test_one_product_for_queries_keys_and_values_builds_right(fix, product, code
     path, result = fix(joint_projection(product), compiler=True)
     assert (result.ok, result.layers.cpu) == (True, 0)
     before = npufit.check(path, "rk3588", compiler=True)
-    assert code in [each.code for each in before.findings]
-    assert not any(each.agrees for each in before.comparisons)
+    assert code in [finding.code for finding in before.findings]
+    assert not any(comparison.agrees for comparison in before.comparisons)
 
 
 def test_the_guard_stays_where_two_finite_masks_add_up_to_infinity(fix):

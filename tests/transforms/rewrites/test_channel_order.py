@@ -37,12 +37,12 @@ MISCOMPILED = {
 @pytest.mark.parametrize("kind", MISCOMPILED)
 def test_it_is_predicted_and_fixed_without_the_compiler(fix, kind):
     path, result = fix(MISCOMPILED[kind])
-    (finding,) = [each for each in npufit.check(path, "rk3588").findings if each.verdict == "wrong"]
+    (finding,) = [f for f in npufit.check(path, "rk3588").findings if f.verdict == "wrong"]
     assert finding.nodes[1] == "grouped"
     assert "NF501" in finding.fix
     assert result.rewrites[0].code == "NF501"
     assert operators(result.output).count("Conv") == 2
-    assert not [each for each in result.findings if each.verdict == "wrong"]
+    assert not [found for found in result.findings if found.verdict == "wrong"]
     assert_same(path, result.output, tolerance=0)
 
 
@@ -50,7 +50,7 @@ def test_it_is_predicted_and_fixed_without_the_compiler(fix, kind):
 @pytest.mark.parametrize("kind", MISCOMPILED)
 def test_the_compiler_is_wrong_before_and_right_after(fix, kind):
     path, result = fix(MISCOMPILED[kind], compiler=True)
-    assert [each.agrees for each in result.comparisons] == [True, True]
+    assert [comparison.agrees for comparison in result.comparisons] == [True, True]
     assert not npufit.check(path, "rk3588", compiler=True).comparisons[0].agrees
 
 
@@ -74,13 +74,13 @@ def test_one_channel_gathered_from_a_conv_no_longer_crashes(fix):
     ids=["dense Conv", "activation between", "within groups", "rows", "attention heads"],
 )
 def test_it_does_not_fire_where_the_compiler_is_right(fix, model):
-    assert "NF501" not in [each.code for each in fix(model)[1].rewrites]
+    assert "NF501" not in [rewrite.code for rewrite in fix(model)[1].rewrites]
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_any_factoring_and_order_stays_equal(fix, seed):
     random = np.random.default_rng(seed)
-    factors = [int(each) for each in random.integers(2, 5, random.integers(2, 4))]
+    factors = [int(number) for number in random.integers(2, 5, random.integers(2, 4))]
     batch, channels = int(random.integers(1, 3)), int(np.prod(factors))
     shape = [batch, *factors, 3, 5]
     perm = random.permutation(len(shape)).tolist()

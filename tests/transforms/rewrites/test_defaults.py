@@ -15,7 +15,7 @@ def layer_norm(attributes="", shape=(1, 6, 16), scale=(16,)):
 def test_omitted_attributes_are_written_out(fix):
     _, result = fix(layer_norm("<epsilon = 0.5>"))
     (node,) = onnx.load(result.output).graph.node
-    written = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+    written = {attr.name: onnx.helper.get_attribute_value(attr) for attr in node.attribute}
     assert written == {"axis": -1, "epsilon": 0.5}
 
 

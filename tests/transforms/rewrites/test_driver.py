@@ -47,7 +47,7 @@ def test_a_rewrite_that_changes_the_whole_model_is_taken_back(fix, monkeypatch):
     monkeypatch.setattr("npufit.transforms.rewrites.equality._error_if_equal", lambda *_: 0.0)
     _, result = fix(ATAN)
     assert operators(result.output) == ["Atan"]
-    assert [(each.code, each.declined) for each in result.declined] == [("NF599", "comparison")]
+    assert [(r.code, r.declined) for r in result.declined] == [("NF599", "comparison")]
 
 
 def test_an_unequal_model_is_never_written(fix, monkeypatch):
@@ -77,7 +77,7 @@ def test_a_rewrite_that_the_compiler_finds_worse_is_taken_back(fix, tmp_path):
         'format = 1\ninherits = "rk3588"\n[operators]\nReduceL2 = "cpu"\nReduceSum = "npu"'
     )
     _, result = fix(of("y = ReduceL2(x, a)", (1, 2, 2, 2048), a=[3]), mistaken, compiler=True)
-    assert [(each.code, each.declined) for each in result.declined] == [("NF531", "compiler")]
+    assert [(r.code, r.declined) for r in result.declined] == [("NF531", "compiler")]
     assert operators(result.output) == ["ReduceL2"]
 
 
@@ -96,7 +96,7 @@ def test_an_approximation_covers_twice_the_range_and_holds_still_past_it(fix):
 def test_a_rule_is_disabled_by_its_code_or_its_findings(fix, code):
     _, result = fix(shuffled(), disable_rules=[code])
     assert result.rewrites == ()
-    assert [each.verdict for each in result.findings] == ["wrong"]
+    assert [finding.verdict for finding in result.findings] == ["wrong"]
 
 
 def test_an_unknown_code_is_a_mistake(fix):
@@ -109,5 +109,5 @@ def test_no_rule_fires_where_no_finding_asks(fix):
 
 
 def test_codes_are_unique():
-    codes = [each.code for each in all_rules()]
+    codes = [rule.code for rule in all_rules()]
     assert len(codes) == len(set(codes))

@@ -11,7 +11,7 @@ NORM = "[square] s = Mul(x, x) m = ReduceMean(s, a) n = Add(m, e) r = Sqrt(n) y 
 def test_the_finding_is_at_the_first_tensor_out_of_range(save):
     model = of(NORM, a=[1], e=1e-5)
     result = npufit.check(save(model), "rk3588", inputs=uniform_inputs(model, -900, 900))
-    assert [(each.verdict, each.nodes) for each in result.findings] == [("risk", ("square",))]
+    assert [(f.verdict, f.nodes) for f in result.findings] == [("risk", ("square",))]
     assert "NF589" in result.findings[0].fix
     assert result.ok
 
@@ -19,7 +19,7 @@ def test_the_finding_is_at_the_first_tensor_out_of_range(save):
 def test_an_overflow_is_seen_through_large_weights(save):
     model = of("[product] y = MatMul(x, w)", (1, 256), w=np.full((256, 256), 300, np.float32))
     result = npufit.check(save(model), "rk3588", inputs=np.ones((1, 256), np.float32))
-    assert [(each.verdict, each.nodes) for each in result.findings] == [("risk", ("product",))]
+    assert [(f.verdict, f.nodes) for f in result.findings] == [("risk", ("product",))]
 
 
 def test_values_in_range_and_int8_are_no_risk(save):
@@ -51,10 +51,10 @@ def test_an_attention_mask_is_no_overflow(save):
 def test_no_rule_hides_an_overflow_that_it_does_not_fix(fix):
     model = of("y = Pow(x, three)", three=3.0)
     _, result = fix(model, inputs=uniform_inputs(model, -50, 50))
-    assert (result.rewrites, {each.code for each in result.findings}) == ((), {"NF160", "NF192"})
+    assert (result.rewrites, {f.code for f in result.findings}) == ((), {"NF160", "NF192"})
 
 
 def test_a_power_of_two_is_rescaled(fix):
     model = of(NORM.replace("Mul(x, x)", "Pow(x, two)"), a=[1], e=1e-5, two=2.0)
     _, result = fix(model, inputs=uniform_inputs(model, -900, 900))
-    assert ([each.code for each in result.rewrites], result.findings) == (["NF589"], ())
+    assert ([rewrite.code for rewrite in result.rewrites], result.findings) == (["NF589"], ())

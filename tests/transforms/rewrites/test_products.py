@@ -21,9 +21,9 @@ WRONG = [
 @pytest.mark.parametrize(("code", "body", "shapes"), WRONG)
 def test_a_product_that_the_compiler_merges_badly_is_predicted_and_fixed(fix, code, body, shapes):
     path, result = fix(of(body, *shapes, **WEIGHTS), compiler=True)
-    assert [each.agrees for each in result.comparisons] == [True, True]
-    assert not any("gave wrong answers" in each for each in result.notices)
-    (finding,) = [each for each in npufit.check(path, "rk3588").findings if each.verdict != "cpu"]
+    assert [comparison.agrees for comparison in result.comparisons] == [True, True]
+    assert not any("gave wrong answers" in notice for notice in result.notices)
+    (finding,) = [f for f in npufit.check(path, "rk3588").findings if f.verdict != "cpu"]
     assert (finding.code, finding.verdict, finding.nodes) == (code, "wrong", ("product",))
     assert not npufit.check(path, "rk3588", compiler=True).comparisons[0].agrees
 
@@ -40,4 +40,4 @@ def test_a_product_that_the_compiler_merges_badly_is_predicted_and_fixed(fix, co
 )
 def test_their_sound_neighbours_are_not_blamed(save, body, shapes):
     findings = npufit.check(save(of(body, *shapes, **WEIGHTS)), "rk3588").findings
-    assert "wrong" not in [each.verdict for each in findings]
+    assert "wrong" not in [finding.verdict for finding in findings]

@@ -12,7 +12,7 @@ from random_graphs import random_graph
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("target", [each.name for each in npufit.targets().targets])
+@pytest.mark.parametrize("target", [target.name for target in npufit.targets().targets])
 def test_fix_keeps_a_random_graph_equal(fix, target):
     first = zlib.crc32(target.encode())
     for seed in range(first, first + 10):
@@ -41,5 +41,5 @@ def test_a_slice_of_small_values_is_held_to_its_own_rounding(save, tmp_path):
 @pytest.mark.rknn
 def test_terms_that_cancel_are_not_blamed_on_the_compiler(save, tmp_path):
     result = npufit.build(save(random_graph(237)), "rk3588", tmp_path / "b")
-    (finding,) = [each for each in result.findings if each.verdict == "wrong"]
+    (finding,) = [found for found in result.findings if found.verdict == "wrong"]
     assert "rounding each layer to fp16 alone does that" in finding.message

@@ -18,7 +18,7 @@ from rule_draws import Draw
 from rule_examples import EXAMPLES
 
 ROOT = Path(__file__).parents[3]
-BY_FIX = [each for each in all_rules() if not EXAMPLES[each.code].in_bundle]
+BY_FIX = [rule for rule in all_rules() if not EXAMPLES[rule.code].in_bundle]
 each_rule = pytest.mark.parametrize("rule", all_rules(), ids=lambda rule: rule.code)
 
 
@@ -60,7 +60,7 @@ def fix_example(fix, monkeypatch):
 @pytest.mark.parametrize("rule", BY_FIX, ids=lambda rule: rule.code)
 def test_it_fires(fix_example, rule):
     path, result = fix_example(rule)
-    assert rule.code in [each.code for each in result.rewrites]
+    assert rule.code in [rewrite.code for rewrite in result.rewrites]
     example = EXAMPLES[rule.code]
     feeds = uniform_inputs(example.fires, *example.within)
     assert_same(path, result.output, feeds, tolerance(rule))
@@ -85,9 +85,9 @@ def test_it_is_equal_on_random_models(save, rule, request):
         assert_same(path, apply_unchecked(rule, path, feeds), feeds, tolerance(rule))
 
 
-@pytest.mark.parametrize("code", [each.code for each in all_rules() if not each.exact])
+@pytest.mark.parametrize("code", [rule.code for rule in all_rules() if not rule.exact])
 def test_an_approximation_needs_permission(fix_example, code):
-    (rule,) = [each for each in all_rules() if each.code == code]
+    (rule,) = [r for r in all_rules() if r.code == code]
     _, result = fix_example(rule, approximate=False)
     assert result.rewrites == ()
     assert "--approximate" in result.findings[0].fix
@@ -100,24 +100,24 @@ def with_its_toolchain(rule):
 
 
 @pytest.mark.parametrize(
-    "rule", [with_its_toolchain(e) for e in all_rules() if EXAMPLES[e.code].in_bundle]
+    "rule", [with_its_toolchain(rule) for rule in all_rules() if EXAMPLES[rule.code].in_bundle]
 )
 def test_it_fires_in_a_build(save, tmp_path, rule):
     example = EXAMPLES[rule.code]
     feeds = uniform_inputs(example.fires, *example.within)
     result = npufit.build(save(example.fires), example.target, tmp_path / "bundle", inputs=feeds)
     assert result.verified
-    assert rule.code in [each.code for each in result.rewrites]
-    assert tuple(each.operator for each in result.findings) == example.stays_on_cpu
+    assert rule.code in [rewrite.code for rewrite in result.rewrites]
+    assert tuple(finding.operator for finding in result.findings) == example.stays_on_cpu
 
 
 @pytest.mark.parametrize(
-    "rule", [with_its_toolchain(e) for e in BY_FIX if "ascend" not in EXAMPLES[e.code].target]
+    "rule", [with_its_toolchain(r) for r in BY_FIX if "ascend" not in EXAMPLES[r.code].target]
 )
 def test_the_compiler_keeps_the_result_on_the_npu(fix_example, rule):
     _, result = fix_example(rule, compiler=True)
-    assert rule.code in [each.code for each in result.rewrites]
-    assert [each.agrees for each in result.comparisons] == [True, True]
+    assert rule.code in [rewrite.code for rewrite in result.rewrites]
+    assert [comparison.agrees for comparison in result.comparisons] == [True, True]
     # 1 / x passes fp16's range near zero, and an approximate Log does not cover zero.
     expected = {"NF192"} if rule.code in ("NF514", "NF604") else set()
-    assert ({each.code for each in result.findings}, result.layers.cpu) == (expected, 0)
+    assert ({finding.code for finding in result.findings}, result.layers.cpu) == (expected, 0)

@@ -51,12 +51,12 @@ def test_the_edges_can_be_left_as_they_are(build):
 def test_check_names_the_fixes_of_a_build(save, model):
     findings = npufit.check(save(model), "rk3588").findings
     assert findings
-    assert all(each.fix.startswith("`npufit ") for each in findings)
+    assert all(finding.fix.startswith("`npufit ") for finding in findings)
 
 
 def test_check_names_no_fix_where_there_is_none(save):
     model = of("a = Max(x, k) y = Floor(a)", k=0.5)
-    fixes = {each.operator: each.fix for each in npufit.check(save(model), "rk3588").findings}
+    fixes = {f.operator: f.fix for f in npufit.check(save(model), "rk3588").findings}
     assert fixes["Floor"] is None
 
 
@@ -72,7 +72,7 @@ def test_layers_that_fp16_spoils_go_to_the_cpu(build):
     )
     assert build(model, repair=False)[1].bundle is None
     _, result = build(model)
-    on_cpu = {name for each in result.parts if each.device == "cpu" for name in each.nodes}
+    on_cpu = {name for part in result.parts if part.device == "cpu" for name in part.nodes}
     assert result.verified
     assert {"up", "keep", "down"} <= on_cpu
     assert not {"first", "last"} <= on_cpu
@@ -89,7 +89,7 @@ def test_the_estimate_names_the_heavy_layer(build, target):
     estimate = result.estimate
     assert "heavy" in estimate.layers[0].nodes
     assert estimate.layers[0].source == "compiler"
-    assert estimate.seconds == pytest.approx(sum(each.seconds for each in estimate.layers))
+    assert estimate.seconds == pytest.approx(sum(layer.seconds for layer in estimate.layers))
     assert (estimate.cpu_seconds, estimate.npu_seconds) == (0, pytest.approx(estimate.seconds))
 
 
@@ -114,7 +114,7 @@ def test_a_wide_head_does_not_follow_a_cpu_layer_at_its_end(build):
     model = of(body, (1, 1, 64), v=(64, 8192), t=small, w=(64, 50257))
     _, result = build(model, place={"first": "cpu"})
     assert result.verified
-    assert [each.device for each in result.parts if "head" in each.nodes] == ["npu"]
+    assert [part.device for part in result.parts if "head" in part.nodes] == ["npu"]
 
 
 @pytest.mark.parametrize("compiler", [False, pytest.param(True, marks=pytest.mark.rknn)])
@@ -123,4 +123,4 @@ def test_a_gather_that_only_reshapes_is_not_refused(save, compiler, step, verdic
     places = np.argwhere(np.ones((1, 32)))[::step].reshape(1, 1, 1, 32, 2)
     model = of("a = Relu(x) g = GatherND(a, i) y = Sigmoid(g)", (1, 32), i=places)
     result = npufit.check(save(model), "rk3588", compiler=compiler)
-    assert [each.verdict for each in result.findings] == verdicts
+    assert [finding.verdict for finding in result.findings] == verdicts

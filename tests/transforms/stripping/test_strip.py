@@ -85,7 +85,7 @@ def test_quantize_moves_to_the_input(strip):
 def test_the_node_that_blocks_is_named_and_the_other_outputs_are_stripped(strip):
     body = f"{BY_CHANNEL} y = Flatten(d) [squash] s = Sigmoid(d) z = Flatten(s)"
     path, result = strip(body, outputs="float[] y, float[] z")
-    assert [(each.code, each.nodes) for each in result.findings] == [("NF006", ("squash",))]
+    assert [(f.code, f.nodes) for f in result.findings] == [("NF006", ("squash",))]
     assert (result.ok, list(result.outputs)) == (False, ["y"])
     feeds = normal_inputs(path)
     np.testing.assert_array_equal(run(result.output, feeds)["z"], run(path, feeds)["z"])

@@ -92,10 +92,10 @@ def _load(path):
         return 0, _OTHER_CHIP if _has_context() else _NO_CONTEXT
     facts, _ = ask("describe", content)
     outputs = [
-        {**each, "name": f"Node_{place}:0:{each['name']}", "place": place}
-        for place, each in enumerate(facts["outputs"])
+        {**spec, "name": f"Node_{place}:0:{spec['name']}", "place": place}
+        for place, spec in enumerate(facts["outputs"])
     ]
-    inputs = [{**each, "place": place} for place, each in enumerate(facts["inputs"])]
+    inputs = [{**spec, "place": place} for place, spec in enumerate(facts["inputs"])]
     # Nothing promises the ONNX's order.
     return _make("model", {"content": content, "input": inputs[::-1], "output": outputs[::-1]}), 0
 
@@ -115,8 +115,8 @@ def _add_buffer(dataset, buffer):
 
 
 def _memories(specs, dataset):
-    buffers = [_get("buffer", each) for each in _get("dataset", dataset)]
-    assert [size for _, size in buffers] == [_size(each) for each in specs]
+    buffers = [_get("buffer", tensor) for tensor in _get("dataset", dataset)]
+    assert [size for _, size in buffers] == [_size(spec) for spec in specs]
     pairs = sorted(zip(specs, buffers), key=lambda pair: pair[0]["place"])
     return [(spec, _get("memory", address)) for spec, (address, _) in pairs]
 

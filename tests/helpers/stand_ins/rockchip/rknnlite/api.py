@@ -83,7 +83,7 @@ class RKNNLite:
         if _DUMPS and Path(_DUMPS).is_dir():
             self._dump(arrays)
         gain = self._facts.get("gain", 1)
-        return [each * gain for each in ask("run", self._content, arrays)[1]]
+        return [output * gain for output in ask("run", self._content, arrays)[1]]
 
     def _dump(self, arrays):
         for number, (name, array) in enumerate(zip(*ask("dump", self._content, arrays))):
