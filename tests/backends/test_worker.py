@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from npufit import NpufitError
-from npufit.backends.worker import Worker, WorkerDied, meanwhile, start_early
+from npufit.backends.worker import Worker, WorkerDied, start_early, while_waiting
 
 from watching import soon
 
@@ -84,8 +84,8 @@ def two_cores(monkeypatch):
 
 
 def test_chores_run_during_a_call_and_do_not_lift_its_limit(script, tmp_path, two_cores):
-    note, job = tmp_path / "note", Worker(Path(sys.executable), script, seconds=2)
-    with meanwhile(note.touch() for _ in itertools.count()):
+    note, job = tmp_path / "note", Worker(Path(sys.executable), script, timeout=2)
+    with while_waiting(note.touch() for _ in itertools.count()):
         job.call("wait", note=str(note))
         with pytest.raises(WorkerDied, match="no answer in 2 s"):
             job.call("hang", note=str(note))

@@ -76,7 +76,7 @@ def test_a_timeout_is_unknown_and_is_measured_the_next_time(tmp_path, monkeypatc
     npufit.probe("rk3588", tmp_path / "first.toml", operators=["Relu"])
 
     def impatient(job, method, **arguments):
-        job._seconds = 1e-6 if method == "build" else 60
+        job._timeout = 1e-6 if method == "build" else 60
         call(job, method, **arguments)
 
     with monkeypatch.context() as patch:

@@ -92,7 +92,7 @@ def test_a_hang_is_a_finding(save, monkeypatch):
     call = Worker.call
 
     def impatient(job, method, **arguments):
-        job._seconds = 0.001 if method == "build" else 60
+        job._timeout = 0.001 if method == "build" else 60
         call(job, method, **arguments)
 
     monkeypatch.setattr(Worker, "call", impatient)

@@ -40,7 +40,7 @@ class ToyCompiler(Compiler[Worker]):
         self, worker: Worker, error: WorkerError | WorkerDied, actor: Actor
     ) -> Compilation:
         nodes = [node for node in self.model.graph if repr(node.name) in str(error)]
-        return Compilation([failed(error, actor, str(error), nodes, self.basis)])
+        return Compilation([failed(error, actor, str(error), nodes, self.conditions)])
 
     def read_results(self, answers: Answers, log: str) -> Compilation:
         return Compilation([], self.part, layers=Layers(npu=len(self.model.graph), cpu=0))

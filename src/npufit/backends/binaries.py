@@ -134,12 +134,12 @@ class _BinaryCompiler(Compiler[Worker]):
     ) -> Compilation:
         reason = one_line(self._backend.reason(error, worker.log()))
         nodes = self._backend.nodes_at_fault(reason, self._numbering)
-        return Compilation([failed(error, actor, reason, nodes, self.basis)])
+        return Compilation([failed(error, actor, reason, nodes, self.conditions)])
 
     def read_results(self, answers: Answers, log: str) -> Compilation:
         part, raw = _as_in_the_file(self.part, json.loads((self.results / TENSORS).read_bytes()))
         if self.settings.raw_outputs and not raw:
-            message = f"the compiler keeps the outputs in floats ({self.basis})"
+            message = f"the compiler keeps the outputs in floats ({self.conditions})"
             return refusal(message, "end the model earlier with --outputs", NOT_RAW)
         report = json.loads((self.results / REPORT).read_bytes())
         findings = [self._on_cpu(layer) for layer in report["layers"] if layer["on_cpu"]]
@@ -149,7 +149,7 @@ class _BinaryCompiler(Compiler[Worker]):
 
     def _on_cpu(self, layer: Mapping[str, Any]) -> Finding:
         name, why = layer["name"], f', as "{layer["reason"]}"' if layer.get("reason") else ""
-        return on_cpu(self._numbering.find(name), layer["operator"], name, self.basis, why)
+        return on_cpu(self._numbering.find(name), layer["operator"], name, self.conditions, why)
 
 
 def _as_in_the_file(
@@ -157,11 +157,13 @@ def _as_in_the_file(
 ) -> tuple[Part, dict[str, Quantization]]:
     """With its layouts. An output that has a scale stays in integers."""
     raw, outputs, layouts = dict[str, Quantization](), [], []
-    for spec, each in zip((*part.inputs, *part.outputs), tensors, strict=True):
-        stored = TensorSpec(each["name"], each["dtype"], tuple(each["shape"]))
-        scales = Quantization(each["scale"], each["zero_point"], stored.dtype, spec.shape)
-        is_raw = each["scale"] is not None and np.dtype(spec.dtype).kind == "f"
-        layouts.append((spec.name, plain_layout(stored, each["index"], scales if is_raw else None)))
+    for spec, tensor in zip((*part.inputs, *part.outputs), tensors, strict=True):
+        stored = TensorSpec(tensor["name"], tensor["dtype"], tuple(tensor["shape"]))
+        scales = Quantization(tensor["scale"], tensor["zero_point"], stored.dtype, spec.shape)
+        is_raw = tensor["scale"] is not None and np.dtype(spec.dtype).kind == "f"
+        layouts.append(
+            (spec.name, plain_layout(stored, tensor["index"], scales if is_raw else None))
+        )
         if len(layouts) > len(part.inputs):
             raw |= {spec.name: scales} if is_raw else {}
             outputs.append(replace(spec, dtype=stored.dtype) if is_raw else spec)

@@ -49,8 +49,8 @@ class Boundary:
         self, part: Part, samples: Sequence[Sample], arrays: Sequence[Sequence[Array]]
     ) -> list[Sample]:
         return [
-            with_part_outputs(part, sample, each, self.constants)
-            for sample, each in zip(samples, arrays, strict=True)
+            with_part_outputs(part, sample, outputs, self.constants)
+            for sample, outputs in zip(samples, arrays, strict=True)
         ]
 
 

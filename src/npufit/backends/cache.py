@@ -17,14 +17,14 @@ from npufit.runtime.plugins import vendors
 from npufit.tensors.spec import Array
 
 _MOST_BYTES = 2 << 30
-_SEAL = "seal"
+_CHECKSUM = "checksum"
 _PACKAGE = Path(__file__).parent.parent
 
 
 @cache
 def _code() -> str:
     """A version number would not do: it stays the same while a clone is updated or edited."""
-    files = sorted(each for kind in ("py", "toml") for each in _PACKAGE.rglob(f"[!.]*.{kind}"))
+    files = sorted(file for kind in ("py", "toml") for file in _PACKAGE.rglob(f"[!.]*.{kind}"))
     for kind in map(type, vendors().values()):
         if not kind.__module__.startswith("npufit."):
             files += sorted(_sources(Path(inspect.getfile(kind))))
@@ -54,8 +54,8 @@ def _root() -> Path:
     return folder_for("compiles")
 
 
-def _seal_of(folder: Path) -> str:
-    return sha256(*sorted(path for path in folder.iterdir() if path.name != _SEAL))
+def _checksum_of(folder: Path) -> str:
+    return sha256(*sorted(path for path in folder.iterdir() if path.name != _CHECKSUM))
 
 
 def fetch(key: str, folder: Path) -> bool:
@@ -64,7 +64,7 @@ def fetch(key: str, folder: Path) -> bool:
     with suppress(OSError):
         for file in entry.iterdir():  # without the modes, as the cache may be read-only
             shutil.copyfile(file, folder / file.name)
-        if (folder / _SEAL).read_bytes() == _seal_of(folder).encode():
+        if (folder / _CHECKSUM).read_bytes() == _checksum_of(folder).encode():
             with suppress(OSError):
                 os.utime(entry)
             return True
@@ -78,7 +78,7 @@ def store(key: str, folder: Path) -> None:
     """A cache that cannot be written, or that another build wrote first, is no fault."""
     with suppress(OSError, NpufitError), staging(_root() / key) as stage:
         entry = shutil.copytree(folder, stage / key)
-        (entry / _SEAL).write_bytes(_seal_of(entry).encode())
+        (entry / _CHECKSUM).write_bytes(_checksum_of(entry).encode())
         entry.rename(_root() / key)
         _drop_least_used()
 

@@ -46,7 +46,7 @@ class Compiler(ABC, Generic[VendorWorker]):
 
     def __init__(self, environment: Environment, request: Request) -> None:
         self.python, self.request, self.settings = environment.python, request, request.settings
-        self.basis = f"{self.toolchain} {environment.version}, {self.settings.precision}"
+        self.conditions = f"{self.toolchain} {environment.version}, {self.settings.precision}"
         self.is_trial = request.trial_seconds is not None
         self._boundary = fit_boundary(request.model)
         # A copy, which the steps may change.
@@ -63,7 +63,7 @@ class Compiler(ABC, Generic[VendorWorker]):
             self.scratch, self.results = Path(folder, "scratch"), Path(folder, "results")
             self.scratch.mkdir()
             self.results.mkdir()
-            key = cache.key_of([], self.feeds, self.write_sources(), self.basis, self.settings)
+            key = cache.key_of([], self.feeds, self.write_sources(), self.conditions, self.settings)
             if self.is_trial or not cache.fetch(key, self.results):
                 if failure := self._build_and_simulate():
                     return failure
@@ -120,7 +120,7 @@ class Compiler(ABC, Generic[VendorWorker]):
 
     def _build_and_simulate(self) -> Compilation | None:
         """Fills `results`, or returns the failure."""
-        progress.step(f"compiling for {self.settings.chip} ({self.basis})")
+        progress.step(f"compiling for {self.settings.chip} ({self.conditions})")
         with closing(self.start_worker()) as worker:
             actor: Actor = "compiler"
             try:

@@ -15,7 +15,7 @@ def read_dump(folder: Path) -> Dump:
         return Dump([Recorded.named(name, read_array(f)) for f, name in names.items()], precision)
     laid_out = (vendor.read_dump_folder(folder) for vendor in vendors().values())
     if records := next(filter(None, laid_out), None) or read_files(folder):
-        return Dump(records, "int8" if any(each.quantized for each in records) else None)
+        return Dump(records, "int8" if any(record.quantized for record in records) else None)
     sources = ["`npufit run --dump`", *filter(None, (v.dump_source for v in vendors().values()))]
     raise NpufitError(
         f"{folder} holds no .npy or .bin dump. Give a folder from {', or from '.join(sources)}."

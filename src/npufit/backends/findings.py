@@ -1,6 +1,6 @@
 """What any compiler can say of a model, as findings under the user's node names.
 
-A `basis` says who spoke, as "toolkit 1.2, fp16".
+`conditions` names the toolchain and the precision, as "toolkit 1.2, fp16".
 """
 
 from collections.abc import Sequence
@@ -31,31 +31,31 @@ def failed(
     actor: Actor,
     reason: str,
     nodes: Sequence[ir.Node],
-    basis: str,
+    conditions: str,
     circumstance: str = "",
 ) -> Finding:
     """`reason` is in the toolchain's own words. A crash may have none, and a `circumstance`."""
     if isinstance(error, WorkerError):
-        message = f'the {actor} stops with "{reason}" ({basis})'
+        message = f'the {actor} stops with "{reason}" ({conditions})'
         return refused(nodes, message, symptom=Symptom.of(reason, actor))
     ending = str(error) + f', after "{reason}"' * bool(reason) + circumstance
-    message = f"the {actor} {ending} ({basis})"
+    message = f"the {actor} {ending} ({conditions})"
     return refused(nodes, message, error.fix, code=CRASH, symptom=Symptom.of(ending, actor))
 
 
 def on_cpu(
-    nodes: Sequence[ir.Node], operator: str, name: str, basis: str, detail: str = ""
+    nodes: Sequence[ir.Node], operator: str, name: str, conditions: str, detail: str = ""
 ) -> Finding:
     """`operator` and `name` are those of the compiler's layer, which it may have added itself."""
     added = not nodes or nodes[0].op_type != operator
     what = f"a {operator} layer of its own here" if added else "it"
     what = what if nodes else f"its {operator} layer {name!r}"
-    message = f"the compiler puts {what} on the CPU{detail} ({basis})"
+    message = f"the compiler puts {what} on the CPU{detail} ({conditions})"
     symptom = replace(Symptom.of(detail), added_layer=operator if added else None)
     operator = nodes[0].op_type if nodes else operator
     return Finding(CPU_LAYER, "cpu", origins(*nodes), message, None, operator, "compiler", symptom)
 
 
-def no_layer_table(basis: str) -> Finding:
-    message = f"the compiler printed no layer table, so placement is unknown ({basis})"
+def no_layer_table(conditions: str) -> Finding:
+    message = f"the compiler printed no layer table, so placement is unknown ({conditions})"
     return Finding(CPU_LAYER, "unknown", (), message, source="compiler")

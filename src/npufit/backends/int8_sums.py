@@ -52,7 +52,7 @@ def largest_pairs(node: ir.Node, weights: Array) -> Array | None:
 
 
 def for_any_processor(model: ir.Model) -> ir.Model:
-    """The same model, marked if no sum can saturate, or else ready for the runtime's cure."""
+    """The same model, marked if no sum can saturate, or else ready for the runtime's fix."""
     if not is_quantized(model.graph):
         return model
     model = model.clone()

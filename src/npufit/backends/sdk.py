@@ -28,17 +28,17 @@ class Recipe:
     versions: Sequence[str]
     pythons: Sequence[str]
     # Whose software it is, and how large.
-    disclosure: str
+    licence_note: str
     # The arguments of each `pip install`, for a version.
     installs: Callable[[str], Sequence[Sequence[str]]]
     # A statement that works only in a sound environment.
-    proof: str
+    check_statement: str
     # One that prints its version, without the slow import.
     version_statement: str
     # Packages from conda-forge, Python among them. With none, it is a venv of one of `pythons`.
     conda: Sequence[str] = ()
     # A statement that mends the new environment, after pip.
-    finish: str = "pass"
+    setup_statement: str = "pass"
 
     @property
     def variable(self) -> str:
@@ -64,7 +64,7 @@ def find(recipe: Recipe, version: str | None) -> Environment | None:
             )
         if version in (None, own):
             return Environment(python, own)
-    made = (_made(recipe, each) for each in recipe.versions if version in (None, each))
+    made = (_made(recipe, known) for known in recipe.versions if version in (None, known))
     return next(filter(None, made), None)
 
 
@@ -95,7 +95,7 @@ def install(recipe: Recipe, version: str | None) -> Environment:
         if _made(recipe, version) and _works(recipe, folder):
             return Environment(_python(folder), version)
         create = _creation(recipe, folder)
-        progress.announce(f"{recipe.disclosure} It goes to {folder}")
+        progress.announce(f"{recipe.licence_note} It goes to {folder}")
         if folder.exists():
             # pip takes a half-written package for a whole one, so nothing of it is kept. What
             # pip had downloaded is in its cache.
@@ -107,9 +107,9 @@ def install(recipe: Recipe, version: str | None) -> Environment:
         for arguments in recipe.installs(version):
             progress.step(f"pip install {' '.join(arguments)}")
             _run([_python(folder), "-m", "pip", "install", "--no-input", *arguments])
-        _run([_python(folder), "-c", recipe.finish])
+        _run([_python(folder), "-c", recipe.setup_statement])
         progress.step(f"starting {recipe.distribution} once")
-        _run([_python(folder), "-c", recipe.proof])
+        _run([_python(folder), "-c", recipe.check_statement])
         (folder / _COMPLETE).touch()
     return Environment(_python(folder), version)
 
@@ -130,7 +130,7 @@ def _made(recipe: Recipe, version: str) -> Environment | None:
 
 
 def _works(recipe: Recipe, folder: Path) -> bool:
-    return _ask(_python(folder), recipe.proof) is not None
+    return _ask(_python(folder), recipe.check_statement) is not None
 
 
 @cache
@@ -154,7 +154,7 @@ def _creation(recipe: Recipe, folder: Path) -> list[str | Path]:
 
 
 def _base_python(recipe: Recipe) -> str:
-    for python in (sys.executable, *(f"python{each}" for each in recipe.pythons)):
+    for python in (sys.executable, *(f"python{version}" for version in recipe.pythons)):
         if _ask(python, "import sys; print('%d.%d' % sys.version_info[:2])") in recipe.pythons:
             return python
     raise NpufitError(

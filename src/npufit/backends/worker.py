@@ -27,8 +27,8 @@ from npufit.tensors.spec import Array
 
 _SERVER = Path(__file__).with_name("fork_server.py")
 _SECONDS_TO_START, _SECONDS_TO_FORK = 300.0, 20.0
-# A chore would only hold up a call that is answered sooner.
-_SECONDS_BEFORE_A_CHORE = 0.15
+# An idle task would only hold up a call that is answered sooner.
+_SECONDS_BEFORE_IDLE = 0.15
 _FULL_BELOW_BYTES, _MOST_LOG_BYTES = 1 << 16, 1 << 28
 _AFTER_A_KILL = "the system kills a process when memory runs out: free some, and try again"
 # A compiler copies the weights many times, and each small page of a copy costs a fault.
@@ -70,7 +70,7 @@ def watching_for_stops() -> Iterator[list[WorkerStopped]]:
         _stops.reset(token)
 
 
-_chores: ContextVar[Iterator[object]] = ContextVar("chores")
+_idle_tasks: ContextVar[Iterator[object]] = ContextVar("idle_tasks")
 
 
 def _has_a_second_core() -> bool:
@@ -79,13 +79,13 @@ def _has_a_second_core() -> bool:
 
 
 @contextmanager
-def meanwhile(chores: Iterator[object]) -> Iterator[None]:
-    """While this thread waits for a job, it draws from `chores`. Some may never be drawn."""
-    token = _chores.set(chores if _has_a_second_core() else iter(()))
+def while_waiting(idle_tasks: Iterator[object]) -> Iterator[None]:
+    """While this thread waits for a job, it draws from `idle_tasks`. Some may never be drawn."""
+    token = _idle_tasks.set(idle_tasks if _has_a_second_core() else iter(()))
     try:
         yield
     finally:
-        _chores.reset(token)
+        _idle_tasks.reset(token)
 
 
 def vendor_environment() -> dict[str, str]:
@@ -157,9 +157,9 @@ class _Server:
     def _answers_within(self, seconds: float) -> bool:
         assert self.process.stdout
         end, pipes = time.monotonic() + seconds, [self.process.stdout]
-        chores, over = _chores.get(iter(())), object()
-        while not select.select(pipes, [], [], min(seconds, _SECONDS_BEFORE_A_CHORE))[0]:
-            if time.monotonic() >= end or next(chores, over) is over:
+        idle_tasks, over = _idle_tasks.get(iter(())), object()
+        while not select.select(pipes, [], [], min(seconds, _SECONDS_BEFORE_IDLE))[0]:
+            if time.monotonic() >= end or next(idle_tasks, over) is over:
                 return bool(select.select(pipes, [], [], max(end - time.monotonic(), 0))[0])
         return True
 
@@ -189,8 +189,8 @@ class Worker:
     Files pass through `folder`. Calls raise WorkerError and WorkerDied where the toolchain fails.
     """
 
-    def __init__(self, python: Path, script: Path, seconds: float | None = None) -> None:
-        self._seconds = seconds or time_limit()
+    def __init__(self, python: Path, script: Path, timeout: float | None = None) -> None:
+        self._timeout = timeout or time_limit()
         self._pool = _idle[python, script]
         self._scratch = tempfile.TemporaryDirectory(prefix="npufit-job-")
         self.folder = Path(self._scratch.name)
@@ -214,13 +214,13 @@ class Worker:
 
     def _exchange(self, request: dict[str, Any]) -> None:
         clock, start = budget.current(), time.monotonic()
-        seconds = min(self._seconds, clock.until_cut) if request.get("call") else _SECONDS_TO_FORK
+        seconds = min(self._timeout, clock.until_cut) if request.get("call") else _SECONDS_TO_FORK
         try:
             status = self._server.exchange(request, seconds).get("exit")
             clock.longest_call = max(clock.longest_call, time.monotonic() - start)
         except WorkerDied as death:
-            if time.monotonic() - start >= self._seconds:
-                clock.after_hang(self._seconds)
+            if time.monotonic() - start >= self._timeout:
+                clock.after_hang(self._timeout)
             self._death = death
             return
         self._death = None

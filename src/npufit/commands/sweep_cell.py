@@ -28,7 +28,7 @@ def build_cell(
         for name, content in files.items():
             _below(given, name).parent.mkdir(parents=True, exist_ok=True)
             _below(given, name).write_bytes(content)
-        arguments = {key: str(_below(given, each)) for key, each in paths.items()}
+        arguments = {key: str(_below(given, path)) for key, path in paths.items()}
         try:
             with closing(Remote(__name__, "Cell", seconds)) as cell:
                 facts = cell.ask("build", output=str(made / BUNDLE), **{**options, **arguments})
@@ -39,8 +39,8 @@ def build_cell(
             late = time.monotonic() - start >= seconds
             message = f"the build did not end in {seconds:g} s. Give a larger --timeout."
             raise NpufitError(message if late else f"the build {error}") from None
-        written = (each for each in made.rglob("*") if each.is_file())
-        return facts, {each.relative_to(made).as_posix(): each.read_bytes() for each in written}
+        written = (file for file in made.rglob("*") if file.is_file())
+        return facts, {file.relative_to(made).as_posix(): file.read_bytes() for file in written}
 
 
 def _below(root: Path, path: str) -> Path:
@@ -52,15 +52,19 @@ class Cell:
 
     def build(self, output: str, **arguments: Any) -> dict[str, Any]:
         result = build(output=output, **arguments)
-        built = [each for each in result.comparisons if each.subject == "built"]
-        outputs = [output for each in built for output in each.outputs]
-        judged = [each for each in outputs if each.loss is not None and each.limit]
-        worst = max(judged, key=lambda each: (each.loss or 0) / (each.limit or 1), default=None)
+        built = [comparison for comparison in result.comparisons if comparison.subject == "built"]
+        outputs = [output for comparison in built for output in comparison.outputs]
+        judged = [output for output in outputs if output.loss is not None and output.limit]
+        worst = max(
+            judged, key=lambda output: (output.loss or 0) / (output.limit or 1), default=None
+        )
         return {
             "ok": result.ok,
             "verified": result.verified,
             "layers": result.layers and asdict(result.layers),
-            "error": max((each.error for each in outputs if each.error is not None), default=None),
+            "error": max(
+                (output.error for output in outputs if output.error is not None), default=None
+            ),
             "accuracy": worst and f"{worst.measure}: {worst.loss:.2g} (limit {worst.limit:.2g})",
             "estimated_seconds": result.estimate and result.estimate.seconds,
             "message": of_build(result, "a bundle"),

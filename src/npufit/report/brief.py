@@ -20,8 +20,10 @@ _MOST, _MOST_CHECKED = 3, 8
 def brief_paragraphs(result: CheckResult | QuantizeResult) -> Iterator[list[Text]]:
     built = result if isinstance(result, BuildResult) else None
     if isinstance(result, FixResult | BuildResult):
-        groups = sorted(grouped_rewrites(result.rewrites), key=lambda e: (e[0].exact, -len(e)))
-        shown = (rewrite_title(each, f": {what_it_does(each[0])}", 1) for each in groups[:_MOST])
+        groups = sorted(
+            grouped_rewrites(result.rewrites), key=lambda group: (group[0].exact, -len(group))
+        )
+        shown = (rewrite_title(group, f": {what_it_does(group[0])}", 1) for group in groups[:_MOST])
         yield [*shown, *_more(groups, _MOST, "other rule")]
     if built:
         yield _parts(built)
@@ -35,7 +37,7 @@ def brief_paragraphs(result: CheckResult | QuantizeResult) -> Iterator[list[Text
     )
     most = _MOST_CHECKED if type(result) is CheckResult else _MOST
     yield [
-        *(line for each in found[:most] for line in finding_lines(each)),
+        *(line for group in found[:most] for line in finding_lines(group)),
         *_more(found, most, "other finding"),
     ]
     if result.comparisons:
@@ -50,9 +52,12 @@ def _more(things: Sequence[object], shown: int, noun: str) -> list[Text]:
 
 def _parts(result: BuildResult) -> list[Text]:
     devices = {
-        part.device: [e for e in result.parts if e.device == part.device] for part in result.parts
+        part.device: [other for other in result.parts if other.device == part.device]
+        for part in result.parts
     }
-    nodes = {name: [node for e in parts for node in e.nodes] for name, parts in devices.items()}
+    nodes = {
+        name: [node for part in parts for node in part.nodes] for name, parts in devices.items()
+    }
     return table(
         [
             [
@@ -76,12 +81,14 @@ def how_quantized(report: Int8) -> str:
 
 def _int8(report: Int8) -> Text:
     said = f"  {how_quantized(report)}"
-    if kept := [name for each in report.kept for name in each.nodes]:
-        precisions = " or ".join(dict.fromkeys(each.precision for each in report.kept))
-        share = sum(each.operations for each in report.kept)
+    if kept := [name for layers in report.kept for name in layers.nodes]:
+        precisions = " or ".join(dict.fromkeys(layers.precision for layers in report.kept))
+        share = sum(layers.operations for layers in report.kept)
         said += f"; kept in {precisions} ({share:.1%} of the operations): {some_names(kept)}"
     return Text.assemble(("int8 ", "bold"), said)
 
 
 def _most_informative(comparisons: Sequence[Comparison]) -> Comparison:
-    return next((each for each in comparisons if not each.agrees), comparisons[-1])
+    return next(
+        (comparison for comparison in comparisons if not comparison.agrees), comparisons[-1]
+    )

@@ -39,22 +39,22 @@ def c_header(
         name: names.fresh(f"{prefix}_{_identifier(name)}") for name in (*inputs, *outputs, *tail)
     }
     blocks = [_PREAMBLE]
-    for name, each in inputs.items():
-        blocks.append(_numbers(stems[name], f"Input {_comment(name)}", each))
-        if found := _lookups(stems[name], each):
-            bounds = np.iinfo(each.dtype)
+    for name, tensor in inputs.items():
+        blocks.append(_numbers(stems[name], f"Input {_comment(name)}", tensor))
+        if found := _lookups(stems[name], tensor):
+            bounds = np.iinfo(tensor.dtype)
             blocks.append(
-                f"static inline {each.dtype}_t {stems[name]}_raw(float real, size_t i) {{\n"
+                f"static inline {tensor.dtype}_t {stems[name]}_raw(float real, size_t i) {{\n"
                 f"    (void)i;\n    float raw = rintf(real / {found[0]}) + (float){found[1]};\n"
-                f"    return ({each.dtype}_t)fminf(fmaxf(raw, {bounds.min}.0f), {bounds.max}.0f);"
+                f"    return ({tensor.dtype}_t)fminf(fmaxf(raw, {bounds.min}.0f), {bounds.max}.0f);"
                 "\n}\n"
             )
-    for name, each in outputs.items():
-        blocks.append(_numbers(stems[name], f"Output {places[name]}, {_comment(name)}", each))
-        if found := _lookups(stems[name], each):
+    for name, tensor in outputs.items():
+        blocks.append(_numbers(stems[name], f"Output {places[name]}, {_comment(name)}", tensor))
+        if found := _lookups(stems[name], tensor):
             blocks.append(
-                f"static inline float {stems[name]}_real(const {each.dtype}_t *raw, size_t i) {{\n"
-                f"    return (float)(raw[i] - {found[1]}) * {found[0]};\n}}\n"
+                f"static inline float {stems[name]}_real(const {tensor.dtype}_t *raw, size_t i) "
+                f"{{\n    return (float)(raw[i] - {found[1]}) * {found[0]};\n}}\n"
             )
     for name, view in tail.items():
         if view.raw in outputs:
@@ -82,11 +82,11 @@ def _comment(name: str) -> str:
     return re.sub(r"[^\w .:/\[\]-]", "_", name, flags=re.ASCII)
 
 
-def _numbers(stem: str, title: str, each: Quantization) -> str:
-    scales = [f"{float(number):.9e}f" for number in np.ravel(np.array(each.scale, np.float32))]
-    zeros = [str(number) for number in np.ravel(each.zero_point)]
+def _numbers(stem: str, title: str, tensor: Quantization) -> str:
+    scales = [f"{float(number):.9e}f" for number in np.ravel(np.array(tensor.scale, np.float32))]
+    zeros = [str(number) for number in np.ravel(tensor.zero_point)]
     return (
-        f"/* {title}: {each.dtype} {_comment(show_shape(each.shape).replace(',', ' x'))} */\n"
+        f"/* {title}: {tensor.dtype} {_comment(show_shape(tensor.shape).replace(',', ' x'))} */\n"
         + _array(f"float {stem}_scale", scales)
         + _array(f"int32_t {stem}_zero_point", zeros)
     )
@@ -103,17 +103,19 @@ def _array(declaration: str, numbers: Sequence[str]) -> str:
     return f"static const {declaration}[{len(numbers)}] = {{\n{body}\n}};\n"
 
 
-def _lookups(stem: str, each: Quantization) -> tuple[str, str] | None:
+def _lookups(stem: str, tensor: Quantization) -> tuple[str, str] | None:
     """The scale and zero point of value i. None: that depends on a symbolic size."""
-    scale, zero = (_place(each, np.shape(numbers)) for numbers in (each.scale, each.zero_point))
+    scale, zero = (
+        _place(tensor, np.shape(numbers)) for numbers in (tensor.scale, tensor.zero_point)
+    )
     return (f"{stem}_scale[{scale}]", f"{stem}_zero_point[{zero}]") if scale and zero else None
 
 
-def _place(each: Quantization, sizes: Sequence[int]) -> str | None:
+def _place(tensor: Quantization, sizes: Sequence[int]) -> str | None:
     first = next((axis for axis, size in enumerate(sizes) if size > 1), None)
     if first is None:
         return "0"
-    sizes, shape = sizes[first:], [n for n in (each.shape or ())[first:] if isinstance(n, int)]
+    sizes, shape = sizes[first:], [n for n in (tensor.shape or ())[first:] if isinstance(n, int)]
     strides = [math.prod(sizes[axis + 1 :]) * (size > 1) for axis, size in enumerate(sizes)]
     return _index(shape, strides) if len(shape) == len(sizes) else None
 

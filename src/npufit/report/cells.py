@@ -11,7 +11,7 @@ MOST_NAMES = 4
 
 def printable(text: str) -> str:
     """Control characters in a node's name must not steer the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def some_names(names: Sequence[str], most: int = MOST_NAMES) -> str:

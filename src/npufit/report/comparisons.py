@@ -13,7 +13,7 @@ def comparison_lines(comparison: Comparison, most: int | None = None) -> list[Te
     """Of more than `most` outputs, it shows the worst."""
     outputs = [*comparison.outputs]
     if most and outputs[most:]:
-        outputs = sorted(outputs, key=lambda each: (each.agrees, -(each.error or 0)))[:most]
+        outputs = sorted(outputs, key=lambda output: (output.agrees, -(output.error or 0)))[:most]
     shipped = comparison.ran == "binary" and comparison.subject == "built"
     samples = count(comparison.samples, "step" if comparison.streamed else "sample")
     samples += ", each side on its own state" * comparison.streamed
@@ -60,12 +60,12 @@ def _top1(output: OutputComparison) -> str:
 def metric_lines(metrics: Sequence[TaskMetric]) -> list[Text]:
     rows = [
         [
-            f"  {each.output}",
-            each.metric,
-            f"{each.before:.1%} before",
-            f"{each.after:.1%} after",
-            f"on {count(each.samples, 'sample')}",
+            f"  {metric.output}",
+            metric.metric,
+            f"{metric.before:.1%} before",
+            f"{metric.after:.1%} after",
+            f"on {count(metric.samples, 'sample')}",
         ]
-        for each in metrics
+        for metric in metrics
     ]
     return [Text("against the labels:"), *table(rows)] if rows else []

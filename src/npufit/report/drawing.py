@@ -42,13 +42,13 @@ def lay_out(graph: ir.Graph, inferred: ir.Graph, shown: Sequence[str] = ()) -> L
     row_of = {item: row for row, item in enumerate(items)}
     sources = [
         sorted(
-            {row_of[made] for each in reads(item) if (made := each.producer() or each) in row_of}
+            {row_of[made] for value in reads(item) if (made := value.producer() or value) in row_of}
         )
         if isinstance(item, ir.Node)
         else []
         for item in items
     ]
-    last_read = {source: row for row, each in enumerate(sources) for source in each}
+    last_read = {source: row for row, earlier in enumerate(sources) for source in earlier}
     lanes: list[int] = []
     busy_until: dict[int, int] = {}
     edges = []
@@ -106,5 +106,8 @@ def plot(errors: Mapping[int, float], rows: int, tolerance: float | None) -> Plo
         row: (round(_LEFT + _WIDTH * (row + 0.5) / rows, 1), y(power(error)))
         for row, error in sorted(errors.items())
     }
-    ticks = [(y(each), f"{10.0**each:g}".replace("e-0", "e-")) for each in range(low, high + 1)]
+    ticks = [
+        (y(exponent), f"{10.0**exponent:g}".replace("e-0", "e-"))
+        for exponent in range(low, high + 1)
+    ]
     return Plot(points, ticks, y(power(tolerance)) if tolerance else None)

@@ -15,7 +15,7 @@ _COLOURS = {"cpu": "yellow", "refused": "red", "wrong": "red", "risk": "magenta"
 
 def finding_lines(group: Sequence[Finding]) -> list[Text]:
     """The first stands for the others, which have its code and operator."""
-    finding, nodes = group[0], [name for each in group for name in each.nodes]
+    finding, nodes = group[0], [name for member in group for name in member.nodes]
     place = some_names(nodes) or "the whole model"
     operator = f" ({printable(finding.operator)})" if finding.operator else ""
     indent = " " * (len(finding.verdict) + 2)
@@ -30,7 +30,7 @@ def finding_lines(group: Sequence[Finding]) -> list[Text]:
 
 def rewrite_title(group: Sequence[Rewrite], rest: str = "", most: int = MOST_NAMES) -> Text:
     label = ("left ", "bold yellow") if group[0].declined else ("fixed", "bold green")
-    nodes = some_names([name for each in group for name in each.nodes[:1]], most)
+    nodes = some_names([name for rewrite in group for name in rewrite.nodes[:1]], most)
     inexact = " (approximate)" * bool(rest and not group[0].exact)
     return Text.assemble(label, f"  {group[0].code}  ", (nodes, "bold"), rest, inexact)
 
@@ -41,18 +41,18 @@ def rewrite_lines(rewrites: Sequence[Rewrite]) -> Iterator[Text]:
         yield rewrite_title(group)
         yield Text(f"       {what_it_does(group[0])}")
         if not declined and not group[0].exact:
-            ends = [end for each in group for end in each.valid_range or ()]
+            ends = [end for rewrite in group for end in rewrite.valid_range or ()]
             span = f" on [{min(ends):.3g}, {max(ends):.3g}]" if ends else ""
-            error = max(each.error or 0 for each in group)
+            error = max(rewrite.error or 0 for rewrite in group)
             yield Text(f"       approximate: error {error:.2g} of the result's range{span}")
         if declined == "cost" or (not declined and group[0].cures == "cpu"):
-            before = _price([each.cost_before for each in group])
-            after = _price([each.cost_after for each in group])
+            before = _price([rewrite.cost_before for rewrite in group])
+            after = _price([rewrite.cost_after for rewrite in group])
             yield Text(f"       estimate: from {before} to {after}", "dim")
 
 
 def _price(costs: Sequence[Cost]) -> str:
-    operations = sum(each.operations for each in costs)
-    moved = decimal(sum(each.bytes for each in costs))
-    trips = count(sum(each.cpu_round_trips for each in costs), "CPU round trip")
+    operations = sum(cost.operations for cost in costs)
+    moved = decimal(sum(cost.bytes for cost in costs))
+    trips = count(sum(cost.cpu_round_trips for cost in costs), "CPU round trip")
     return f"({operations:,} operations, {moved}, {trips})"

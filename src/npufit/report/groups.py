@@ -17,10 +17,12 @@ _DECLINED = {
 def grouped_findings(findings: Iterable[Finding]) -> list[Finding]:
     """The worst first, each with a fix. Those that differ only in their nodes stand once."""
     groups: dict[Finding, list[str]] = defaultdict(list)
-    for finding in sorted(findings, key=lambda each: -SEVERITY[each.verdict]):
+    for finding in sorted(findings, key=lambda finding: -SEVERITY[finding.verdict]):
         advice = finding.fix or f"none known; `npufit explain {finding.code}` says more"
         groups[replace(finding, nodes=(), fix=advice)] += finding.nodes
-    return [replace(each, nodes=tuple(dict.fromkeys(nodes))) for each, nodes in groups.items()]
+    return [
+        replace(finding, nodes=tuple(dict.fromkeys(nodes))) for finding, nodes in groups.items()
+    ]
 
 
 def like_findings(
@@ -32,11 +34,14 @@ def like_findings(
         groups[finding.verdict, finding.code, finding.operator].append(finding)
 
     def cost(group: Sequence[Finding]) -> tuple[int, float, int]:
-        nodes = {name for each in group for name in each.nodes}
-        slow = (each for each in layers if each.device != "npu" and nodes & {*each.nodes})
-        return SEVERITY[group[0].verdict], sum(each.seconds for each in slow), len(nodes)
+        nodes = {name for finding in group for name in finding.nodes}
+        slow = (layer for layer in layers if layer.device != "npu" and nodes & {*layer.nodes})
+        return SEVERITY[group[0].verdict], sum(layer.seconds for layer in slow), len(nodes)
 
-    ordered = (sorted(each, key=lambda e: cost([e]), reverse=True) for each in groups.values())
+    ordered = (
+        sorted(group, key=lambda finding: cost([finding]), reverse=True)
+        for group in groups.values()
+    )
     return sorted(ordered, key=cost, reverse=True)
 
 

@@ -47,8 +47,8 @@ def headline(result: Outcome) -> str:
     if isinstance(result, AllTargetsResult):
         return _of_all_targets(result)
     if isinstance(result, BenchResult):
-        timed = [each for each in result.results if each.median_seconds]
-        best = min(timed, key=lambda each: each.median_seconds or 0, default=None)
+        timed = [row for row in result.results if row.median_seconds]
+        best = min(timed, key=lambda row: row.median_seconds or 0, default=None)
         return (
             f"The fastest is {best.name} ({best.engine})."
             if best
@@ -74,14 +74,14 @@ def headline(result: Outcome) -> str:
         if result.output:
             within = _within(result.comparisons) or " within the budget"
             return f"Wrote {result.output} in int8. Its accuracy is{within}."
-        if any(each.subject == "built" for each in result.comparisons):
+        if any(comparison.subject == "built" for comparison in result.comparisons):
             return (
                 "Nothing was written: in int8 the model loses more accuracy than the budget allows."
             )
         return "Nothing was written: the int8 model could not be made, as the finding above says."
     if isinstance(result, RunResult):
         ran = f"Ran {count(result.samples, 'sample')} ({result.engine})"
-        written = " and ".join(str(each) for each in (result.output, result.dump) if each)
+        written = " and ".join(str(path) for path in (result.output, result.dump) if path)
         return f"{ran} and wrote {written}." if written else f"{ran}."
     if isinstance(result, VerifyResult):
         verb = "agrees with" if result.ok else "DIFFERS from"
@@ -97,7 +97,7 @@ def headline(result: Outcome) -> str:
     if isinstance(result, FixResult):
         if result.output is None:
             return "Nothing was written: the fitted model was not shown to give the same answers."
-        likeness = "equal" if all(each.exact for each in result.rewrites) else "close"
+        likeness = "equal" if all(rewrite.exact for rewrite in result.rewrites) else "close"
         within = _within(result.comparisons)
         return f"Wrote {result.output}, {likeness} to the original{within}. {_summary(result)}"
     return _summary(result)
@@ -105,7 +105,7 @@ def headline(result: Outcome) -> str:
 
 def _within(comparisons: Sequence[Comparison], words: str = "--tolerance") -> str:
     """A pass by the user's own tolerance says nothing of the tasks' limits."""
-    bounded = [each.tolerance for each in comparisons if each.bounded]
+    bounded = [comparison.tolerance for comparison in comparisons if comparison.bounded]
     return f" within {words} {bounded[-1]:g}" if bounded else ""
 
 
@@ -133,7 +133,7 @@ def tally(findings: Sequence[Finding]) -> str:
 def fitness(result: CheckResult) -> str:
     if not result.ok:
         return "does not fit"
-    return "may fit" if any(each.verdict == "unknown" for each in result.findings) else "fits"
+    return "may fit" if any(finding.verdict == "unknown" for finding in result.findings) else "fits"
 
 
 def _of_all_targets(result: AllTargetsResult) -> str:
@@ -142,7 +142,7 @@ def _of_all_targets(result: AllTargetsResult) -> str:
     clauses = [
         f"{word} {', '.join(names)}"
         for word in ("fits", "may fit")
-        if (names := [each.target for each in result.targets if fitness(each) == word])
+        if (names := [checked.target for checked in result.targets if fitness(checked) == word])
     ]
     return f"Without changes, it {'; it '.join(clauses)}."
 
@@ -189,10 +189,10 @@ def of_build(result: BuildResult, bundle: str) -> str:
     if result.ok and not result.compiled:
         return f"Wrote {bundle}, fitted to {result.target} but not compiled. It is {state}."
     if result.ok:
-        several = any(each.entry for each in result.comparisons)
+        several = any(comparison.entry for comparison in result.comparisons)
         parts = f" in {len(result.parts)} parts" * (len(result.parts) > 1 and not several)
         built = f"Built {bundle} for {result.target}{parts}"
-        on_cpu = {each.device for each in result.parts} == {"cpu"} and result.target != "cpu"
+        on_cpu = {part.device for part in result.parts} == {"cpu"} and result.target != "cpu"
         on_cpu |= bool(result.layers and result.layers.cpu and not result.layers.npu)
         if on_cpu:
             return (
@@ -214,9 +214,9 @@ def of_build(result: BuildResult, bundle: str) -> str:
         cause = "the compiler did not finish"
     elif result.compiled and refusals:
         cause = "the compiler refuses the model"
-    elif unmet := [each for each in result.findings if each.code == PLACE_NOT_MET]:
+    elif unmet := [finding for finding in result.findings if finding.code == PLACE_NOT_MET]:
         cause = f"placement is strict, and {unmet[0].nodes[0]} forces a fallback to the CPU"
-    elif any(each.verdict == "wrong" for each in result.findings) and result.comparisons:
+    elif any(finding.verdict == "wrong" for finding in result.findings) and result.comparisons:
         cause = "it could not be verified, as the finding above says"
     elif result.comparisons:
         cause = "--strict allows none of these findings"

@@ -54,15 +54,15 @@ def _table(result: DiffResult) -> list[Text]:
     shown, which = _worth_showing(result.layers)
     rows = [
         [
-            f"  {each.node}",
-            each.operator,
-            show_error(each.error),
-            show_error(each.own_error),
-            each.status,
-            "" if each.other == each.tensor else f"as {each.other}",
-            each.layout or "",
+            f"  {layer.node}",
+            layer.operator,
+            show_error(layer.error),
+            show_error(layer.own_error),
+            layer.status,
+            "" if layer.other == layer.tensor else f"as {layer.other}",
+            layer.layout or "",
         ]
-        for each in shown
+        for layer in shown
     ]
     lines = table([["  node", "operator", "error", "own error", "", "", ""], *rows])
     for line, layer in zip(lines[1:], shown, strict=True):
@@ -73,10 +73,10 @@ def _table(result: DiffResult) -> list[Text]:
 def _worth_showing(layers: Sequence[Layer]) -> tuple[Sequence[Layer], str]:
     if len(layers) <= _ALL:
         return layers, ""
-    faults = [place for place, each in enumerate(layers) if each.status == "fault"]
+    faults = [place for place, layer in enumerate(layers) if layer.status == "fault"]
     if faults:
         near = range(max(faults[0] - _BEFORE, 0), min(faults[0] + _AFTER, len(layers)))
         which = f", with {count(len(faults), 'fault')}; around the first"
         return [layers[place] for place in sorted({*near, *faults[:_AFTER]})], which
-    furthest = sorted(layers, key=lambda each: -(each.own_error or 0))[:_AFTER]
-    return [each for each in layers if each in furthest], "; those with the largest own error"
+    furthest = sorted(layers, key=lambda layer: -(layer.own_error or 0))[:_AFTER]
+    return [layer for layer in layers if layer in furthest], "; those with the largest own error"

@@ -59,13 +59,16 @@ def write_page(
     """`errors` are those of some nodes, for a result that holds none."""
     graph, inferred = source.as_given.graph, source.simplified.graph
     findings = grouped_findings(result.findings)
-    lanes = lay_out(graph, inferred, [name for each in findings for name in each.nodes])
+    lanes = lay_out(graph, inferred, [name for finding in findings for name in finding.nodes])
     inputs = len(graph.inputs)
     row_of = {row.name: place for place, row in reversed([*enumerate(lanes.rows)][inputs:])}
     named, default = _states(result)
     states = ["input"] * inputs + [named.get(row.name, default) for row in lanes.rows[inputs:]]
     if isinstance(result, DiffResult):
-        errors = [(e.node, math.inf if e.error is None else e.error) for e in result.layers]
+        errors = [
+            (layer.node, math.inf if layer.error is None else layer.error)
+            for layer in result.layers
+        ]
     by_row = {row_of[name]: error for name, error in errors if name in row_of}
     rewrites = [*result.rewrites, *result.declined] if isinstance(result, BuildResult) else []
     fault = result.first if isinstance(result, DiffResult) else None
@@ -89,7 +92,7 @@ def write_page(
             )
             for group in grouped_rewrites(rewrites)
         ],
-        rewritten={name for each in rewrites if not each.declined for name in each.nodes},
+        rewritten={name for rewrite in rewrites if not rewrite.declined for name in rewrite.nodes},
         lanes=lanes,
         row_height=ROW,
         row_of=row_of,
@@ -97,7 +100,9 @@ def write_page(
         stretches=[(state, len([*run])) for state, run in groupby(states)],
         legend=[(key, words, n) for key, words in _STATES.items() if (n := Counter(states)[key])],
         words=_STATES,
-        errors={row: show_error(each if each < math.inf else None) for row, each in by_row.items()},
+        errors={
+            row: show_error(error if error < math.inf else None) for row, error in by_row.items()
+        },
         plot=plot(by_row, len(lanes.rows), tolerance) if by_row else None,
         tapped=isinstance(result, BuildResult),
     )
@@ -117,10 +122,12 @@ def sweep_page(result: SweepResult) -> str:
 
 def _states(result: CheckResult | DiffResult) -> tuple[dict[str, str], str]:
     """Of the nodes that the result names, and of all others."""
-    mildest_first = sorted(result.findings, key=lambda each: SEVERITY[each.verdict])
-    states: dict[str, str] = {name: each.verdict for each in mildest_first for name in each.nodes}
+    mildest_first = sorted(result.findings, key=lambda finding: SEVERITY[finding.verdict])
+    states: dict[str, str] = {
+        name: finding.verdict for finding in mildest_first for name in finding.nodes
+    }
     if isinstance(result, DiffResult):
-        states |= {each.node: each.status for each in result.layers}
+        states |= {layer.node: layer.status for layer in result.layers}
         return states | dict.fromkeys(result.first.nodes if result.first else (), "fault"), "none"
     if isinstance(result, AllTargetsResult):
         return states, "unknown"

@@ -33,7 +33,7 @@ with tempfile.TemporaryDirectory() as scratch:
 print("reported:", seen)
 errors = []
 for ours, theirs in zip(wanted, got):
-    ours, theirs = (np.ravel(each).astype(float) for each in (ours, theirs))
+    ours, theirs = (np.ravel(array).astype(float) for array in (ours, theirs))
     errors.append(np.abs(theirs - ours).max() / (np.abs(ours).max() or 1))
     errors[-1] = max(errors[-1], np.linalg.norm(theirs - ours) / (np.linalg.norm(ours) or 1))
     print(f"error {{errors[-1]:.3g}} against onnxruntime, where {tolerance:g} is allowed")

@@ -22,8 +22,13 @@ def show_time(seconds: float | None) -> str:
 
 def tuning_lines(tuning: Tuning) -> list[Text]:
     rows = [
-        [f"       {each.engine}", each.form, show_time(each.seconds), each.outcome[:_MOST_LETTERS]]
-        for each in tuning.candidates
+        [
+            f"       {candidate.engine}",
+            candidate.form,
+            show_time(candidate.seconds),
+            candidate.outcome[:_MOST_LETTERS],
+        ]
+        for candidate in tuning.candidates
     ]
     title = f"  in {tuning.seconds:.0f} s: {printable(tuning.reason)}"
     return [Text.assemble(("tuned", "bold green"), title), *table(rows)]
@@ -35,18 +40,18 @@ def estimate_lines(estimate: Estimate, most: int) -> list[Text]:
         "on the CPU": estimate.cpu_seconds,
         "to copy tensors between parts": estimate.crossing_seconds,
     }
-    parts = [f"{show_time(each)} {where}" for where, each in shares.items() if each]
+    parts = [f"{show_time(seconds)} {where}" for where, seconds in shares.items() if seconds]
     split = f": {', '.join(parts)}" if parts[1:] else ""
     rows = [
         [
-            f"       {each.seconds / estimate.seconds:4.0%}",
-            show_time(each.seconds),
-            each.device,
-            each.operator,
-            next(iter(each.nodes), ""),
+            f"       {layer.seconds / estimate.seconds:4.0%}",
+            show_time(layer.seconds),
+            layer.device,
+            layer.operator,
+            next(iter(layer.nodes), ""),
         ]
-        for each in estimate.layers[:most]
-        if each.seconds
+        for layer in estimate.layers[:most]
+        if layer.seconds
     ]
     time = f"about {show_time(estimate.seconds)}".replace("about under", "under")
     title = f"   {time} a run on one core, by an estimate{split}"
@@ -54,15 +59,24 @@ def estimate_lines(estimate: Estimate, most: int) -> list[Text]:
 
 
 def bench_paragraphs(result: BenchResult) -> Iterator[list[Text]]:
-    timed = [each for each in result.results if each.median_seconds]
-    fastest = min((each.median_seconds or 0 for each in timed), default=0)
+    timed = [row for row in result.results if row.median_seconds]
+    fastest = min((row.median_seconds or 0 for row in timed), default=0)
     header = ["", "engine", "load", "first run", "median", "10% to 90%", "relative", "peak memory"]
-    yield table([header, *(_row(each, fastest) for each in timed)]) if timed else []
-    yield [Text(printable(f"{e.name} ({e.engine}): {e.note}")) for e in result.results if e.note]
-    total = sum(each.seconds for each in result.layers)
+    yield table([header, *(_row(row, fastest) for row in timed)]) if timed else []
+    yield [
+        Text(printable(f"{row.name} ({row.engine}): {row.note}"))
+        for row in result.results
+        if row.note
+    ]
+    total = sum(layer.seconds for layer in result.layers)
     rows = [
-        [f"  {each.name}", each.operator, show_time(each.seconds), f"{each.seconds / total:.0%}"]
-        for each in result.layers[:_MOST_LAYERS]
+        [
+            f"  {layer.name}",
+            layer.operator,
+            show_time(layer.seconds),
+            f"{layer.seconds / total:.0%}",
+        ]
+        for layer in result.layers[:_MOST_LAYERS]
     ]
     title = f"the slowest of {count(len(result.layers), 'layer')} of {result.profiled}:"
     yield [Text(printable(title)), *table(rows)] if rows else []

@@ -34,7 +34,7 @@ def sweep_cells(row: SweepRow) -> list[str]:
 
 
 def sweep_headline(result: SweepResult) -> str:
-    built = sum(each.ok for each in result.rows)
+    built = sum(row.ok for row in result.rows)
     return f"{built} of {count(len(result.rows), 'build')} gave a bundle."
 
 
@@ -47,6 +47,6 @@ def sweep_lines(result: SweepResult) -> Iterator[Text]:
     for message, names in failures.items():
         yield from (Text(), Text(f"{some_names(names)}:", "bold"), Text(f"  {printable(message)}"))
     yield Text()
-    yield from (Text.assemble(("note: ", "dim"), each) for each in result.notices)
+    yield from (Text.assemble(("note: ", "dim"), notice) for notice in result.notices)
     said = f"{sweep_headline(result)} The page is {printable(str(result.report))}"
     yield Text(said, "bold green" if result.ok else "bold red")

@@ -69,7 +69,7 @@ def lines(result: Result | SweepResult, *, verbose: bool = False) -> Iterator[Te
 
 
 def _report(result: Outcome, *, verbose: bool) -> list[Text]:
-    notes = [Text.assemble(("note: ", "dim"), printable(each)) for each in _notes(result)]
+    notes = [Text.assemble(("note: ", "dim"), printable(note)) for note in _notes(result)]
     shown = _joined([*_paragraphs(result), notes])
     shortens = isinstance(result, CheckResult | QuantizeResult) and not verbose
     if shortens and len(shown) > _LINES_ON_A_SCREEN and not isinstance(result, AllTargetsResult):
@@ -88,12 +88,12 @@ def _notes(result: Outcome) -> list[str]:
     commands = result.commands if isinstance(result, BuildResult) and result.bundle else ()
     return [
         *getattr(result, "notices", ()),
-        *(f"in the bundle's folder, run: {e}" for e in commands),
+        *(f"in the bundle's folder, run: {command}" for command in commands),
     ]
 
 
 def _joined(paragraphs: Sequence[list[Text]]) -> list[Text]:
-    return [line for each in paragraphs if each for line in (*each, Text())]
+    return [line for paragraph in paragraphs if paragraph for line in (*paragraph, Text())]
 
 
 def outcome(result: Outcome) -> Text:
@@ -108,8 +108,8 @@ def _paragraphs(result: Outcome) -> Iterator[list[Text]]:
     if isinstance(result, BuildResult):
         yield table(
             [
-                [each.file, each.device, count(len(each.nodes), "node"), some_names(each.nodes)]
-                for each in result.parts
+                [part.file, part.device, count(len(part.nodes), "node"), some_names(part.nodes)]
+                for part in result.parts
             ]
         )
     if isinstance(result, BuildResult) and result.bundle:
@@ -127,12 +127,12 @@ def _paragraphs(result: Outcome) -> Iterator[list[Text]]:
     if isinstance(result, DiffResult):
         yield from layer_paragraphs(result)
     if isinstance(result, CheckResult | DiffResult | QuantizeResult | ReduceResult | StripResult):
-        yield from (finding_lines([each]) for each in grouped_findings(result.findings))
+        yield from (finding_lines([finding]) for finding in grouped_findings(result.findings))
     if isinstance(result, RunResult):
         yield table(
             [
-                [name, str(each.dtype), show_shape(each.shape)]
-                for name, each in result.outputs.items()
+                [name, str(array.dtype), show_shape(array.shape)]
+                for name, array in result.outputs.items()
             ]
         )
     elif not isinstance(result, BenchResult | ProbeResult | ReduceResult):
@@ -148,40 +148,42 @@ def int8_lines(report: Int8) -> Iterator[Text]:
     rows = [
         [
             "       tried weights alone"
-            if each.form == "weights"
-            else f"       tried {each.method}",
-            "" if each.form in ("standard", "weights") else f"form {each.form!r}",
-            f"{count(each.kept_nodes, 'node')} kept" if each.kept_nodes else "",
-            "refused" if each.error is None else f"error {each.error:.2g}",
+            if trial.form == "weights"
+            else f"       tried {trial.method}",
+            "" if trial.form in ("standard", "weights") else f"form {trial.form!r}",
+            f"{count(trial.kept_nodes, 'node')} kept" if trial.kept_nodes else "",
+            "refused" if trial.error is None else f"error {trial.error:.2g}",
         ]
-        for each in report.tried
+        for trial in report.tried
     ]
     yield from table(rows) if len(rows) > 1 else ()
-    for each in report.kept:
-        yield Text.assemble(("kept ", "bold yellow"), "  ", (some_names(each.nodes), "bold"))
-        cost = f"{each.operations:.1%} of the operations"
-        yield Text(f"       in {each.precision}, {_KEPT[each.reason]}; that is {cost}")
+    for kept in report.kept:
+        yield Text.assemble(("kept ", "bold yellow"), "  ", (some_names(kept.nodes), "bold"))
+        cost = f"{kept.operations:.1%} of the operations"
+        yield Text(f"       in {kept.precision}, {_KEPT[kept.reason]}; that is {cost}")
 
 
 def _next_steps(result: ExportResult) -> Iterator[Text]:
-    yield from (Text.assemble(("note: ", "dim"), printable(each)) for each in result.notices)
+    yield from (Text.assemble(("note: ", "dim"), printable(notice)) for notice in result.notices)
     header, folder = printable(str(result.header)), printable(shlex.quote(str(result.output)))
     yield Text(f"Wrote a C project; its calls are in {header}. Build it, and run its check:")
-    options = "".join(f" -D{each}=FOLDER" for each in result.variables)
+    options = "".join(f" -D{variable}=FOLDER" for variable in result.variables)
     yield Text(f"  cd {folder} && cmake -B build{options} && cmake --build build && build/verify")
 
 
 def _integer_rows(result: StripResult) -> Iterator[list[str]]:
     for side, tensors in (("input", result.inputs), ("output", result.outputs)):
-        for name, each in tensors.items():
+        for name, tensor in tensors.items():
             scales = (
-                f"scale {each.scale:.6g}" if isinstance(each.scale, float) else "scales by place"
+                f"scale {tensor.scale:.6g}"
+                if isinstance(tensor.scale, float)
+                else "scales by place"
             )
-            yield [side, name, each.dtype, show_shape(each.shape), scales]
+            yield [side, name, tensor.dtype, show_shape(tensor.shape), scales]
 
 
 def _explanations(result: ExplainResult) -> list[Text]:
-    rows = table([[each.code, each.kind, each.summary] for each in result.codes])
+    rows = table([[entry.code, entry.kind, entry.summary] for entry in result.codes])
     if len(rows) > 1:
         return rows
     return [*rows, Text(), Text(textwrap.fill(result.codes[0].text, 88))]
@@ -199,21 +201,21 @@ def target_lines(result: AllTargetsResult) -> list[Text]:
 def _target_rows(result: TargetsResult) -> list[list[str]]:
     return [["target", "precisions", "toolchain", ""]] + [
         [
-            each.name,
-            ", ".join(each.precisions),
-            f"{each.toolchain} {each.installed or '(not installed)'}",
-            each.description,
+            target.name,
+            ", ".join(target.precisions),
+            f"{target.toolchain} {target.installed or '(not installed)'}",
+            target.description,
         ]
-        for each in result.targets
+        for target in result.targets
     ]
 
 
 def _sdk_rows(result: SdkResult) -> list[list[str]]:
     return [
         [
-            each.name,
-            each.version,
-            f"installed: {each.python}" if each.installed else "not installed",
+            sdk.name,
+            sdk.version,
+            f"installed: {sdk.python}" if sdk.installed else "not installed",
         ]
-        for each in result.sdks
+        for sdk in result.sdks
     ]

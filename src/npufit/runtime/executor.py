@@ -23,7 +23,7 @@ class Executor(ABC):
     # Whether `run` writes into the arrays that it is given.
     fills_buffers = False
     # Whether the backend's `simulate` gives the same answers in far less time.
-    has_quick_twin = False
+    has_faster_simulator = False
 
     @abstractmethod
     def run(self, inputs: Sequence[Array], into: Sequence[Array] = ()) -> list[Array]:

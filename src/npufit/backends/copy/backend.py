@@ -31,13 +31,15 @@ def copies(graph: ir.Graph) -> list[tuple[Strided, list[ir.Node]]]:
                 found.setdefault(value, view)
     chains = [(view, upstream([value], {view.source})) for value, view in found.items()]
     return [
-        each for each in chains if all(sum(n in other for _, other in chains) == 1 for n in each[1])
+        chain
+        for chain in chains
+        if all(sum(n in other for _, other in chains) == 1 for n in chain[1])
     ]
 
 
 def copied_nodes(graph: ir.Graph) -> list[str]:
     """Of the largest alone, as two in one part would not be one copy."""
-    largest = max(copies(graph), key=lambda each: math.prod(each[0].shape), default=None)
+    largest = max(copies(graph), key=lambda copy: math.prod(copy[0].shape), default=None)
     return [*map(name_of, largest[1])] if largest else []
 
 
@@ -54,8 +56,8 @@ class CopyBackend(HostBackend):
             "offset": sum(
                 start * stride for start, stride in zip(view.starts, strides, strict=True)
             ),
-            "sizes": [each.size for each in view.factors],
-            "steps": [each.step * strides[each.axis] for each in view.factors],
+            "sizes": [factor.size for factor in view.factors],
+            "steps": [factor.step * strides[factor.axis] for factor in view.factors],
         }
         part = replace(onnx_part(request.model), file="model.json", engine="copy")
         (request.folder / part.file).write_text(json.dumps(plan), encoding="utf-8")

@@ -26,11 +26,11 @@ class CudaBackend(OnnxruntimeBackend):
         # Unoptimised, so that the nodes keep their names.
         file, sample = request.folder / built.part.file, request.samples[0]
         providers = {
-            name: each["args"]["provider"]
-            for name, each in self.kernel_events(
+            name: event["args"]["provider"]
+            for name, event in self.kernel_events(
                 file, sample, request.settings, optimise=False
             ).items()
-            if not each["args"]["op_name"].startswith("Memcpy")
+            if not event["args"]["op_name"].startswith("Memcpy")
         }
         nodes = {name_of(node): node for node in request.model.graph}
         on_cpu = [name for name, provider in providers.items() if provider != runtime.CUDA]

@@ -51,7 +51,7 @@ def _newest_opset() -> int:
 
 def _seconds_a_run(events: Sequence[Any]) -> float:
     """One slow run, such as the first, must not decide it. In a Loop, a node runs many times."""
-    return float(median(each["dur"] for each in events)) * len(events) / _RUNS_TO_PROFILE / 1e6
+    return float(median(event["dur"] for event in events)) * len(events) / _RUNS_TO_PROFILE / 1e6
 
 
 class OnnxruntimeBackend(HostBackend):
@@ -104,8 +104,9 @@ class OnnxruntimeBackend(HostBackend):
                 session.run(None, sample)
             events = json.loads(Path(session.end_profiling()).read_bytes())
         runs = defaultdict(list)
-        for each in (each for each in events if "provider" in each.get("args", {})):
-            runs[each["name"].removesuffix("_kernel_time")].append(each)
+        for event in events:
+            if "provider" in event.get("args", {}):
+                runs[event["name"].removesuffix("_kernel_time")].append(event)
         return runs
 
     def dump(

@@ -42,6 +42,6 @@ def require_session_entries(keys: Iterable[str]) -> None:
         if misspelt or not key.startswith(_FAMILIES):
             raise NpufitError(
                 f"--vendor-option: onnxruntime has no session entry {key!r}. "
-                + choices(key, [each for each in known if each.startswith("session.")], most=4)
+                + choices(key, [entry for entry in known if entry.startswith("session.")], most=4)
             )
         progress.announce(f"npufit does not know {key!r}; onnxruntime ignores it if it is misspelt")

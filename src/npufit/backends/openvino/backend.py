@@ -51,7 +51,10 @@ class OpenvinoBackend(HostBackend):
             for _ in range(5):
                 counted.run(inputs)
             rows = counted.request.profiling_info
-            return [LayerTime(e.node_name, e.node_type, e.real_time.total_seconds()) for e in rows]
+            return [
+                LayerTime(row.node_name, row.node_type, row.real_time.total_seconds())
+                for row in rows
+            ]
 
 
 BACKEND = OpenvinoBackend()

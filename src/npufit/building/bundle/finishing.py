@@ -114,7 +114,7 @@ def _compare(
     budget = pieces[0].job.budget
     seconds = min(_SECONDS_FOR_A_BINARY, budget.left if budget.given else math.inf)
     with open_shipped(folder, recordings) as model:
-        slow = any(each.executor.has_quick_twin for each in model._parts)
+        slow = any(each.executor.has_faster_simulator for each in model._parts)
         for name, reference in references.items():
             deadline, results = time.monotonic() + seconds / len(references), []
             for outputs in runs(model, reference):

@@ -61,7 +61,7 @@ def _rgb_of_nv12(draft: Draft, frame: ir.Value, camera: Camera) -> ir.Value:
     # Each U and V serves a square of four pixels.
     squares = draft.op("Reshape", chroma, [batch, height // 2, 1, width // 2, 1, 2])
     spread = draft.op("Expand", squares, [batch, height // 2, 2, width // 2, 2, 2])
-    planes = [draft.op("Reshape", each, [batch, height, width, -1]) for each in (luma, spread)]
+    planes = [draft.op("Reshape", plane, [batch, height, width, -1]) for plane in (luma, spread)]
     yuv = draft.op("Sub", draft.op("Concat", *planes, axis=3), CHROMA_ZERO)
     rgb = draft.op("MatMul", yuv, np.linalg.inv(TO_YUV).T.astype(np.float32))
     return draft.op("Clip", rgb, np.array(0, np.float32), np.array(255, np.float32))

@@ -36,8 +36,8 @@ def compile_for(
         model = for_camera(model, camera)
     samples = [framed(sample, camera) for sample in reference.samples]
     chosen = reference.calibration.with_ends(MOST_FOR_A_VENDOR)
-    calibration = replace(chosen, read=lambda: (framed(each, camera) for each in chosen.read()))
+    calibration = replace(chosen, read=lambda: (framed(sample, camera) for sample in chosen.read()))
     request = Request(model, settings, samples, folder, calibration, requested=requested, plan=plan)
     built = compile_parts(target, request) if target.devices else target.compile(request)
-    restored = [restore(each, built.raw_outputs, tail, outputs) for each in built.outputs]
+    restored = [restore(result, built.raw_outputs, tail, outputs) for result in built.outputs]
     return replace(built, outputs=restored, tail=tail)

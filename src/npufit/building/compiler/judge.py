@@ -10,7 +10,7 @@ import onnx_ir as ir
 from npufit import codes, progress
 from npufit.analysis.switches import constant_advice
 from npufit.backends.protocol import Compilation, Int8Plan, get_backend
-from npufit.backends.worker import meanwhile
+from npufit.backends.worker import while_waiting
 from npufit.building.compiler.compiling import compile_for
 from npufit.graph.lineage import origins
 from npufit.job.target import Target
@@ -49,16 +49,16 @@ def judge(
     requested: Sequence[str] = (),
     plan: Int8Plan | None = None,
     edges: Sequence[Sample] = (),
-    chores: Iterable[object] = (),
+    idle_tasks: Iterable[object] = (),
     run: Callable[[Sequence[Sample]], Compilation] | None = None,
 ) -> Judgement:
-    """The build also runs the `edges`. `chores` are drawn from while the compiler works.
+    """The build also runs the `edges`. `idle_tasks` are drawn from while the compiler works.
 
     `run` stands for the compiler, where the model is compiled already.
     """
     samples = reference.widened().samples
     fed = replace(reference, samples=[*samples, *edges])
-    with meanwhile(chain(_first_draw(target, reference), chores)):
+    with while_waiting(chain(_measure_floor(target, reference), idle_tasks)):
         given = target, model, fed, folder, requested, plan or Int8Plan()
         compilation = run(fed.samples) if run else compile_for(*given)
     outputs, at_edges = compilation.outputs[: len(samples)], compilation.outputs[len(samples) :]
@@ -67,14 +67,18 @@ def judge(
     findings = _with_advice(findings, model.graph)
     if compilation.part is None:
         # The compiler stops at its first error, so the profile's are still worth knowing.
-        confirmed = {replace(each, source="profile") for each in findings}
-        rest = [each for each in predicted if each not in confirmed and each.verdict != "unknown"]
-        if any(each.verdict == "refused" for each in rest):
+        confirmed = {replace(finding, source="profile") for finding in findings}
+        rest = [
+            finding
+            for finding in predicted
+            if finding not in confirmed and finding.verdict != "unknown"
+        ]
+        if any(finding.verdict == "refused" for finding in rest):
             findings = [
-                each
-                if each.fix or replace(each, source="profile") in predicted
-                else replace(each, fix="see the finding above")
-                for each in findings
+                finding
+                if finding.fix or replace(finding, source="profile") in predicted
+                else replace(finding, fix="see the finding above")
+                for finding in findings
             ]
         return Judgement(compilation, rest + findings, [], folder, model)
     engine = compilation.engine or target.backend.engine
@@ -82,8 +86,8 @@ def judge(
     ran = "stand-in" if stand_ins(compilation, target) else ran
     precision = target.settings.precision
     comparison, widened = compare_widely(reference, outputs, engine, precision, ran)
-    findings += [each for each in predicted if each.verdict == "risk"]
-    known = [each for each in predicted if each.verdict == "wrong"]
+    findings += [finding for finding in predicted if finding.verdict == "risk"]
+    known = [finding for finding in predicted if finding.verdict == "wrong"]
     if not comparison.agrees:
         findings += [*known, difference(comparison, explained=bool(known))]
     unexplained = not comparison.agrees and not known
@@ -103,8 +107,8 @@ def compare_widely(
     return with_screened(own, widened), widened
 
 
-def _first_draw(target: Target, reference: Reference) -> Iterator[object]:
-    """Of the floor, which the comparison of a vendor's build in floats nearly always asks for."""
+def _measure_floor(target: Target, reference: Reference) -> Iterator[object]:
+    """Sample by sample. The comparison of a vendor's build in floats nearly always needs it."""
     if target.backend.recipe and not (target.settings.traits.is_integer or reference.quantized):
         floor = reference.criteria(target.settings.precision, "built").floor
         for sample in range(len(reference.samples)):
@@ -115,20 +119,22 @@ def _first_draw(target: Target, reference: Reference) -> Iterator[object]:
 
 def stand_ins(built: Compilation, target: Target) -> list[str]:
     """Why what ran here is not what ships."""
-    parts = [each for each in (*built.earlier, built.part) if each]
+    parts = [part for part in (*built.earlier, built.part) if part]
     reasons = [
-        f"{each.file} is for {each.needs[0]}, so a build of the same model for this processor ran "
+        f"{part.file} is for {part.needs[0]}, so a build of the same model for this processor ran "
         "in its place"
-        if lacking(each.needs)
-        else get_backend(each.engine).stand_in(target.settings)
-        for each in parts
+        if lacking(part.needs)
+        else get_backend(part.engine).stand_in(target.settings)
+        for part in parts
     ]
     return list(dict.fromkeys(filter(None, reasons)))
 
 
 def _explained(reported: Sequence[Finding], predicted: Sequence[Finding]) -> list[Finding]:
     """A compiler rarely says why. Where the profile predicted its verdict, that has the reason."""
-    reasons = {(each.verdict, each.nodes[0]): each for each in predicted if each.nodes}
+    reasons = {
+        (finding.verdict, finding.nodes[0]): finding for finding in predicted if finding.nodes
+    }
     findings = []
     for finding in reported:
         keys = ((finding.verdict, name) for name in finding.nodes)
@@ -138,7 +144,7 @@ def _explained(reported: Sequence[Finding], predicted: Sequence[Finding]) -> lis
 
 
 def _with_advice(findings: Sequence[Finding], graph: ir.Graph) -> list[Finding]:
-    advice = {origins(node): each for node in graph if (each := constant_advice(node))}
+    advice = {origins(node): fix for node in graph if (fix := constant_advice(node))}
     return [
         replace(finding, fix=advice[finding.nodes], fixed_by=None)
         if finding.nodes in advice

@@ -36,7 +36,9 @@ def split(model: ir.Model, target: Target) -> list[tuple[str, list[ir.Node], ir.
     parts, scheduled = [], schedule(nodes, devices)
     for own in scheduled:
         inputs, outputs = edges_of(graph, own)
-        outputs += [each for each in graph.outputs if each not in made and own is scheduled[-1]]
+        outputs += [
+            output for output in graph.outputs if output not in made and own is scheduled[-1]
+        ]
         part, device = extract(model, inputs, outputs), devices[own[0]]
         newest = target.opset or target.profile.opset
         if device == target.default_device and newest and opset_of(part) > newest:
@@ -47,7 +49,7 @@ def split(model: ir.Model, target: Target) -> list[tuple[str, list[ir.Node], ir.
 
 def compile_parts(target: Target, request: Request, *, compiler: bool = True) -> Compilation:
     """Without the `compiler`, each part is its ONNX."""
-    pieces, tensors = split(request.model, target), [dict(each) for each in request.samples]
+    pieces, tensors = split(request.model, target), [dict(sample) for sample in request.samples]
     parts, placed, counts = list[Part](), list[Placed](), list[Layers]()
     findings, recordings = list[Finding](), list[Recording]()
     raw, compiled = dict[str, Quantization](), list[CompiledLayer]()
@@ -57,7 +59,7 @@ def compile_parts(target: Target, request: Request, *, compiler: bool = True) ->
         own = replace(
             request,
             model=model,
-            samples=[{name: _real(each, name, raw) for name in names} for each in tensors],
+            samples=[{name: _real(sample, name, raw) for name in names} for sample in tensors],
             folder=(folder := request.folder / f"part{number}"),
             calibration=_inputs_of(request, names),
         )
@@ -75,11 +77,11 @@ def compile_parts(target: Target, request: Request, *, compiler: bool = True) ->
         counts += [built.layers] if built.layers else [Layers(0, len(nodes))] * (device == CPU)
     if request.settings.raw_outputs and not raw:
         return Compilation([*findings, _ends_on_the_cpu(request.model.graph)])
-    seconds = sum(each.estimated_npu_seconds or 0 for each in counts) or None
-    layers = Layers(sum(each.npu for each in counts), sum(each.cpu for each in counts), seconds)
+    seconds = sum(count.estimated_npu_seconds or 0 for count in counts) or None
+    layers = Layers(sum(count.npu for count in counts), sum(count.cpu for count in counts), seconds)
     *earlier, last = parts
     shown = layers if compiler and layers.npu else None
-    on_the_target = any(each.device == target.default_device for each in placed)
+    on_the_target = any(part.device == target.default_device for part in placed)
     engine: Engine | None = None if on_the_target else "onnxruntime"
     whole = Compilation(findings, last, tensors, shown, earlier=earlier, placed=placed)
     return replace(
@@ -99,7 +101,7 @@ def _with_edges(request: Request, whole: ir.Model, *, on_target: bool) -> Reques
     else:
         camera = None
     ends = {*map(name_of, whole.graph.outputs)}
-    last = any(name_of(each) in ends and is_float(each) for each in model.graph.outputs)
+    last = any(name_of(output) in ends and is_float(output) for output in model.graph.outputs)
     settings = replace(
         settings,
         camera=camera if on_target else None,
@@ -109,7 +111,7 @@ def _with_edges(request: Request, whole: ir.Model, *, on_target: bool) -> Reques
 
 
 def _ends_on_the_cpu(graph: ir.Graph) -> Finding:
-    nodes = [node for each in graph.outputs if (node := each.producer())]
+    nodes = [node for output in graph.outputs if (node := output.producer())]
     return Finding(
         NOT_RAW,
         "refused",

@@ -60,7 +60,7 @@ def cut(model: ir.Model, nodes: Sequence[ir.Node], sample: Sample) -> Section | 
     inputs, outputs = edges_of(model.graph, nodes)
     tensors = compute(model, [*inputs, *outputs], feed(model.graph, sample))
     arrays = {name_of(value): array for value, array in tensors.items()}
-    if not outputs or not all(isinstance(each, np.ndarray) for each in arrays.values()):
+    if not outputs or not all(isinstance(array, np.ndarray) for array in arrays.values()):
         return None
     part = extract(model, inputs, outputs)
     declare([*part.graph.inputs, *part.graph.outputs], arrays)
@@ -73,7 +73,7 @@ class Shrinker:
     def __init__(self, target: Target, noise: Noise, requested: Sequence[str] = ()) -> None:
         self._target, self._requested, self.noise = target, requested, noise
         self._settings = replace(target.settings, camera=None, raw_outputs=False)
-        self._seconds = time_limit()
+        self._timeout = time_limit()
         self.compiles = 0
 
     def failures(self, section: Section, ends: Sequence[str] = ()) -> list[Failure]:
@@ -85,20 +85,22 @@ class Shrinker:
         samples, start = [section.sample], time.monotonic()
         with tempfile.TemporaryDirectory(prefix="npufit-") as scratch, progress.muted():
             request = Request(
-                section.model, self._settings, samples, Path(scratch), samples, self._seconds
+                section.model, self._settings, samples, Path(scratch), samples, self._timeout
             )
             built = self._target.backend.compile(replace(request, requested=self._requested))
         taken = time.monotonic() - start
         if not built.part and not budget.current().until_cut:  # it was stopped, and did not fail
             return []
         if self.compiles == 1 and built.part:
-            self._seconds = min(self._seconds, max(_TIMES_THE_FIRST * taken, _LEAST_SECONDS))
+            self._timeout = min(self._timeout, max(_TIMES_THE_FIRST * taken, _LEAST_SECONDS))
         if built.part and len(built.part.inputs) > len(section.sample):
             return []  # the backend had to add to it, so it would not fail alike by itself
-        found = [Failure(section, each) for each in built.findings if each.verdict != "unknown"]
+        found = [
+            Failure(section, finding) for finding in built.findings if finding.verdict != "unknown"
+        ]
         if built.outputs:
             found += self._wrong(section, built.outputs[0], ends)
-        return sorted(found, key=lambda each: -SEVERITY[each.finding.verdict])
+        return sorted(found, key=lambda failure: -SEVERITY[failure.finding.verdict])
 
     def _wrong(self, section: Section, got: Sample, ends: Sequence[str]) -> list[Failure]:
         graph, noise = section.model.graph, self.noise
@@ -111,11 +113,11 @@ class Shrinker:
             errors[value] = distance(wanted, array) if wanted.shape == array.shape else math.inf
         worst = max(errors, key=lambda value: errors[value])
         known = feed(graph, section.sample)
-        suspects = [each for each in errors if noise.suspects(errors[each])]
+        suspects = [output for output in errors if noise.suspects(errors[output])]
         faults = (
-            each
-            for each in sorted(suspects, key=lambda value: -errors[value])
-            if not noise.explains(got[name_of(each)], section.model, each, known)
+            output
+            for output in sorted(suspects, key=lambda value: -errors[value])
+            if not noise.explains(got[name_of(output)], section.model, output, known)
         )
         fault = next(faults, None)
         if fault is None and errors[worst] <= noise.tolerance:
@@ -145,7 +147,9 @@ class Shrinker:
         self, model: ir.Model, sample: Sample, nodes: Sequence[ir.Node], built: Comparison
     ) -> Failure | None:
         """`built` has differed. A fault that is small beside the peak needs the stricter look."""
-        found = next((each for each in self.whole(model, sample, nodes) if each.tensor), None)
+        found = next(
+            (failure for failure in self.whole(model, sample, nodes) if failure.tensor), None
+        )
         if found or self.noise.strict or not is_another_function(built):
             return found
         self.noise = replace(self.noise, strict=True)
@@ -156,7 +160,7 @@ class Shrinker:
         best, ends = failure, [*map(name_of, model.graph.outputs)]
         tried: set[frozenset[ir.Node]] = set()
         # Rounding also moves an inner tensor past the tolerance, and is another failure.
-        genuine = not failure.is_rounding
+        is_fault = not failure.is_rounding
 
         def fails(nodes: Sequence[ir.Node]) -> bool:
             nonlocal best
@@ -167,16 +171,16 @@ class Shrinker:
                 return False
             tried.add(frozenset(nodes))
             section = cut(model, nodes, sample)
-            for each in self.failures(section, ends) if section else ():
-                if each.is_like(failure) and not (genuine and each.is_rounding):
-                    best = each
+            for candidate in self.failures(section, ends) if section else ():
+                if candidate.is_like(failure) and not (is_fault and candidate.is_rounding):
+                    best = candidate
                     return True
             return False
 
-        fails([each for each in best.section.nodes if {*origins(each)} & {*failure.finding.nodes}])
+        fails([node for node in best.section.nodes if {*origins(node)} & {*failure.finding.nodes}])
         _bisect(best.section.nodes, fails)
         needed = set(upstream(best.section.nodes[-1].outputs))
-        fails([each for each in best.section.nodes if each in needed])
+        fails([node for node in best.section.nodes if node in needed])
         _bisect(best.section.nodes[::-1], lambda nodes: fails(nodes[::-1]))
         size = len(best.section.nodes) // 2
         while size:
@@ -184,9 +188,9 @@ class Shrinker:
             for start in range(0, len(before), size):
                 fails(
                     [
-                        each
-                        for each in best.section.nodes
-                        if each not in before[start : start + size]
+                        node
+                        for node in best.section.nodes
+                        if node not in before[start : start + size]
                     ]
                 )
             size = 1 if size == 1 and best.section.nodes is not before else size // 2

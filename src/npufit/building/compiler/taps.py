@@ -45,10 +45,10 @@ def tappable(source: Source, model: ir.Model, most: int | None = None) -> list[i
         if is_float(value) and size_in_bytes(value) != 0
     ]
     if most:
-        values = [each for each in values if (size_in_bytes(each) or 0) <= _MOST_BYTES_A_POINT]
-        ends = [each for each in values if (node := each.producer()) and node.op_type in _ENDS]
+        values = [value for value in values if (size_in_bytes(value) or 0) <= _MOST_BYTES_A_POINT]
+        ends = [value for value in values if (node := value.producer()) and node.op_type in _ENDS]
         values = ends if len(ends) >= most else values
-    total = sum(size_in_bytes(each) or 0 for each in values)
+    total = sum(size_in_bytes(value) or 0 for value in values)
     step = max(-(-total // _MOST_BYTES), -(-len(values) // most) if most else 1, 1)
     return values[step - 1 :: step]
 

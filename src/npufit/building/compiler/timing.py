@@ -21,11 +21,15 @@ def estimate_of(model: ir.Model, built: Compilation, target: Target) -> Estimate
     if built.compiled_layers:
         layers = estimate.of_compiled_layers(built.compiled_layers, cost)
     else:
-        on_cpu = {name for each in built.findings if each.verdict == "cpu" for name in each.nodes}
+        on_cpu = {
+            name for finding in built.findings if finding.verdict == "cpu" for name in finding.nodes
+        }
         seconds = built.layers.estimated_npu_seconds if built.layers else None
         layers = estimate.of_nodes(own, on_cpu, seconds, cost)
     inside = {*own}
-    layers += estimate.of_cpu_part([e for e in live_nodes(model.graph) if e not in inside], cost)
+    layers += estimate.of_cpu_part(
+        [node for node in live_nodes(model.graph) if node not in inside], cost
+    )
     crossing = {
         name_of(value): value
         for node in live_nodes(model.graph)
@@ -36,9 +40,9 @@ def estimate_of(model: ir.Model, built: Compilation, target: Target) -> Estimate
 
 
 def _total_of(layers: Iterable[LayerEstimate]) -> Estimate:
-    layers = sorted(layers, key=lambda each: -each.seconds)
+    layers = sorted(layers, key=lambda layer: -layer.seconds)
     npu, cpu, crossings = (
-        sum(each.seconds for each in layers if each.device == device)
+        sum(layer.seconds for layer in layers if layer.device == device)
         for device in ("npu", "cpu", "crossing")
     )
     return Estimate(npu + cpu + crossings, npu, cpu, crossings, tuple(layers))

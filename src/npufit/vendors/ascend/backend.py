@@ -36,7 +36,7 @@ def _words(file: str, output: str, part: Part, settings: Settings) -> list[str]:
         raise NpufitError(
             f"--vendor-option cannot set {name}, which npufit gives atc. Leave it out."
         )
-    shapes = (f"{each.name}:{','.join(map(str, each.shape or ()))}" for each in part.inputs)
+    shapes = (f"{spec.name}:{','.join(map(str, spec.shape or ()))}" for spec in part.inputs)
     options = {"model": file, "framework": 5, "output": output, "soc_version": settings.chip}
     options |= {"input_shape": ";".join(shapes), **settings.vendor_options}
     return ["atc", *(f"--{key}={value}" for key, value in options.items())]

@@ -162,7 +162,7 @@ class AclExecutor(Executor):
         )
 
     def run(self, inputs: Sequence[Array], into: Sequence[Array] = ()) -> list[Array]:
-        outputs = [np.empty(each.shape, each.dtype) for each in self._given]
+        outputs = [np.empty(output.shape, output.dtype) for output in self._given]
         with self._lock:
             self._call("rt.set_context", self._context)  # each thread has its own current one
             for array, buffer in zip(inputs, self._taken):

@@ -19,7 +19,9 @@ _OPERAND = re.compile(r".+\.\d+\.input\.\d+(\.[^.]+)*\.npy")
 def read_file(file: Path) -> Recorded | None:
     if _OPERAND.fullmatch(file.name):  # some other node's output, or the model's input
         return Recorded(file.name, read_array(file))
-    readings = [found for each in (_DEVICE, _REFERENCE) if (found := each.fullmatch(file.name))]
+    readings = [
+        found for pattern in (_DEVICE, _REFERENCE) if (found := pattern.fullmatch(file.name))
+    ]
     if not readings:
         return None
     nodes = tuple(found["node"] for found in readings)

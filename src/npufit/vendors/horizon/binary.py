@@ -98,7 +98,7 @@ def _open_nodes(mapper: Mapper, contents: Contents) -> None:
 class Binary(Executor):
     engine: Engine = "simulator"
     ran: Ran = "binary"
-    has_quick_twin = True
+    has_faster_simulator = True
 
     def __init__(self, mapper: Mapper, file: Path, manifest: Manifest, part: Part) -> None:
         with _reading(file):

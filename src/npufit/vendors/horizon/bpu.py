@@ -53,7 +53,7 @@ class Bpu:
         self._mapper.program("hbdk-sim", *words, "--output", folder.name)
         outputs = [_read(folder, place) for place in range(len(node.outputs))]
         planar = "--output-layout NCHW" in options
-        return [each.transpose(0, 3, 1, 2) if planar else each for each in outputs]
+        return [array.transpose(0, 3, 1, 2) if planar else array for array in outputs]
 
 
 def _read(folder: Path, place: int) -> Array:

@@ -38,7 +38,7 @@ from npufit.vendors.horizon.prepare import (
     tag_names,
     tensor_names,
 )
-from npufit.vendors.horizon.raw import Blocked, end_in_integers
+from npufit.vendors.horizon.raw import StaysInFloats, end_in_integers
 from npufit.vendors.horizon.simulator import QUANTIZED_MODEL, TENSOR_NAMES
 
 _QUANTIZED, _SCALES, _LAYOUTS = "quantized.onnx", "scales.npz", "layouts.json"
@@ -149,7 +149,7 @@ class _HorizonCompiler(Compiler[Mapper]):
         self, worker: Mapper, error: WorkerError | WorkerDied, actor: Actor
     ) -> Compilation:
         reader = self._reader(worker.log())
-        if isinstance(error, Blocked):
+        if isinstance(error, StaysInFloats):
             return Compilation([reader.not_raw(error.name, str(error))])
         if self.settings.vendor_options and "yaml file parse failed" in worker.log():
             raise NpufitError(
@@ -194,7 +194,7 @@ class _HorizonCompiler(Compiler[Mapper]):
         return Compilation([*reader.of_build()], part, (), reader.counts(), raw)
 
     def _reader(self, log: str) -> LogReader:
-        return LogReader(self._nodes, log, self.basis)
+        return LogReader(self._nodes, log, self.conditions)
 
     def _remove_dequantize(self, mapper: Mapper) -> None:
         file, binary = self.results / _QUANTIZED, str(self.results / self.file)
@@ -209,7 +209,7 @@ class _HorizonCompiler(Compiler[Mapper]):
         mapper.command("hb_model_modifier", binary, "-o", binary, *removals)
         removed = self._reader(mapper.log()).removed
         for name in [name for name in names if name not in removed]:
-            raise Blocked(name, "hb_model_modifier does not remove the Dequantize here")
+            raise StaysInFloats(name, "hb_model_modifier does not remove the Dequantize here")
         mapper.open(file)
         scales, integers = {}, mapper.simulate(self.feeds[0])
         for spec, ending, raw, real in zip(
@@ -217,6 +217,6 @@ class _HorizonCompiler(Compiler[Mapper]):
         ):
             if ending is not None:
                 if not np.allclose(raw * ending.scales, real, rtol=1e-5, atol=0):
-                    raise Blocked(ending.nodes[-1], "its scales do not give back the floats")
+                    raise StaysInFloats(ending.nodes[-1], "its scales do not give back the floats")
                 scales[spec.name] = ending.scales.reshape(spec.static_shape or ())
         write_npz(self.results / _SCALES, scales)

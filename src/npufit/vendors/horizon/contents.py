@@ -59,7 +59,7 @@ def read_contents(folder: Path) -> Contents:
             zip(*(notes[key].split(";") for key in ("INPUT_NAMES", "INPUT_TYPE_RT")), strict=True)
         ),
         outputs=graph["outputs"],
-        nodes=[Node(**each) for each in graph["nodes"]],
+        nodes=[Node(**node) for node in graph["nodes"]],
         tensors=tensors,
         constants=dict(zip(graph["constants"], arrays, strict=True)),
         raw_scales=[

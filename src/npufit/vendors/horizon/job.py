@@ -31,7 +31,7 @@ class HorizonJob:
     def command(self, words: list[str]) -> None:
         # At O3 it puts its configuration's folder into a command line, where a space splits it.
         folder, alias = Path.cwd(), f"/proc/{os.getpid()}/fd/{os.open('.', os.O_RDONLY)}"
-        sys.argv = [f"{alias}/{each}" if each.endswith(".yaml") else each for each in words]
+        sys.argv = [f"{alias}/{word}" if word.endswith(".yaml") else word for word in words]
         try:
             _COMMANDS[words[0]]()
         except SystemExit as end:
@@ -67,16 +67,18 @@ class HorizonJob:
         if len(model.graphs) != 1 or not model.metadata_props_info:
             raise ValueError("it does not hold one whole model")
         graph = model.graphs[0]
-        constants = {each.name: each for each in graph.initializer}
+        constants = {tensor.name: tensor for tensor in graph.initializer}
         Path("model.hbm").write_bytes(constants.pop(_BPU_CODE).string_data[0])
         np.savez("constants.npz", *map(_array, constants.values()))
         tensors = (*graph.value_info, *graph.input, *graph.output)
         content = {
             "notes": dict(model.metadata_props_info[0].model_info),
-            "inputs": [each.name for each in graph.input],
-            "outputs": [each.name for each in graph.output],
-            "nodes": [_node(each) for each in graph.node],
-            "tensors": [(each.name, _dtype(each.type), list(each.type.dim)) for each in tensors],
+            "inputs": [tensor.name for tensor in graph.input],
+            "outputs": [tensor.name for tensor in graph.output],
+            "nodes": [_node(node) for node in graph.node],
+            "tensors": [
+                (tensor.name, _dtype(tensor.type), list(tensor.type.dim)) for tensor in tensors
+            ],
             "constants": list(constants),
         }
         Path("graph.json").write_text(json.dumps(content, default=_plain))
@@ -97,9 +99,9 @@ def _array(tensor: Any) -> Any:
 def _node(node: Any) -> dict[str, Any]:
     """An attribute of a kind that JSON cannot hold is None."""
     attributes = {}
-    for each in node.attribute:
-        field = _ATTRIBUTE_FIELDS.get(AttributeProto.AttributeType.Name(each.type))
-        attributes[each.name] = field and getattr(each, field)
+    for attribute in node.attribute:
+        field = _ATTRIBUTE_FIELDS.get(AttributeProto.AttributeType.Name(attribute.type))
+        attributes[attribute.name] = field and getattr(attribute, field)
     return {
         "name": node.name,
         "operator": node.op_type,

@@ -23,7 +23,9 @@ def dump_layers(
     """Integers, most of them NHWC."""
     model = ir.load(manifest.checked_file(folder, part.beside(QUANTIZED_MODEL)))
     made = [value for node in model.graph for value in given(node.outputs)]
-    model.graph.outputs.extend(each for each in made if each.type and not each.is_graph_output())
+    model.graph.outputs.extend(
+        value for value in made if value.type and not value.is_graph_output()
+    )
     names = {}
     if part.beside(TENSOR_NAMES) in manifest.files:  # without it, `diff` goes by the values
         names = json.loads(manifest.checked_file(folder, part.beside(TENSOR_NAMES)).read_bytes())

@@ -22,7 +22,7 @@ def read_layouts(mapper: Mapper, contents: Contents, part: Part) -> tuple[Layout
     mapper.program("hbdk-disas", "--json", "--output", _LISTING, "model.hbm")
     listed = json.loads((mapper.folder / _LISTING).read_bytes())
     subgraphs, ordered = (
-        {each["model name"]: each for each in listed},
+        {subgraph["model name"]: subgraph for subgraph in listed},
         in_part_order(contents, part),
     )
     inputs, outputs = (
@@ -45,14 +45,14 @@ def _layout(
     tensor, padded = contents.tensors[name], contents.tensors[name].shape
     if contents.formats.get(name) == "nv12":  # the board's camera path decides its rows
         return None
-    for node in (each for each in contents.nodes if each.operator == BPU):
+    for node in (node for node in contents.nodes if node.operator == BPU):
         names = node.inputs if side == "input" else node.outputs
         if name in names:
             feature = subgraphs[node.name][f"{side} features"][names.index(name)]
             planar = feature["layout type name"].startswith("NCHW")
             axes = (0, 3, 1, 2) if planar else (0, 1, 2, 3)
             valid, padded = (
-                tuple(feature[f"{e} dim"][a] for a in axes) for e in ("valid", "aligned")
+                tuple(feature[f"{kind} dim"][a] for a in axes) for kind in ("valid", "aligned")
             )
             if valid != tensor.shape or not feature["layout type name"].endswith("_NATIVE"):
                 return None

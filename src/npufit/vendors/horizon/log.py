@@ -26,17 +26,17 @@ _NOTHING_ON_BPU = "no node can execute on BPU"
 
 
 class LogReader:
-    """`basis` says who spoke, as "hb_mapper 1.2, int8"."""
+    """`conditions` names the toolchain and the precision, as "hb_mapper 1.2, int8"."""
 
-    def __init__(self, nodes: Sequence[ir.Node], log: str, basis: str) -> None:
-        self._nodes, self._log, self._basis = nodes, without_colours(log), basis
+    def __init__(self, nodes: Sequence[ir.Node], log: str, conditions: str) -> None:
+        self._nodes, self._log, self._conditions = nodes, without_colours(log), conditions
         self.removed = set(_REMOVED.findall(self._log))
         # Inputs that the .bin takes in another layout than the quantized model does.
-        self.transposed = sorted({"".join(each) for each in _TRANSPOSED.findall(self._log)})
+        self.transposed = sorted({"".join(groups) for groups in _TRANSPOSED.findall(self._log)})
         self._rows = [
             (name, device, operator)
             for name, device, operator in _ROW.findall(self._log)
-            if not any(each.endswith(name.lstrip(".")) for each in self.removed)
+            if not any(removed.endswith(name.lstrip(".")) for removed in self.removed)
         ]
         self.has_table = bool(self._rows)
 
@@ -61,20 +61,20 @@ class LogReader:
     def of_build(self) -> Iterator[Finding]:
         for name, device, operator in self._rows:
             if device == "CPU":
-                yield on_cpu(self._find(name), operator, name, self._basis)
+                yield on_cpu(self._find(name), operator, name, self._conditions)
         if not self.has_table:
-            yield no_layer_table(self._basis)
+            yield no_layer_table(self._conditions)
 
     def of_transposed(self) -> Finding:
         message = (
             f"the compiler transposes the input {self.transposed[0]!r} for some of the nodes that "
-            f"read it and not for others, so its .bin would be wrong ({self._basis})"
+            f"read it and not for others, so its .bin would be wrong ({self._conditions})"
         )
         fix = "give the model this input with 3 or 5 axes, followed by a Reshape"
         return refused(self._find(self.transposed[0]), message, fix)
 
     def not_raw(self, name: str, reason: str) -> Finding:
-        message = f"the output cannot be integers: {reason} ({self._basis})"
+        message = f"the output cannot be integers: {reason} ({self._conditions})"
         fix = "end the model before this node with --outputs, or leave out --raw-outputs"
         return refused(self._find(name), message, fix, code=NOT_RAW)
 
@@ -91,4 +91,4 @@ class LogReader:
         nodes = [node for node in self._nodes if node.op_type in lacking]
         if not nodes and (number := number_in(reason)) is not None:
             nodes = list(self._nodes[number : number + 1])
-        return failed(error, actor, reason, nodes, self._basis)
+        return failed(error, actor, reason, nodes, self._conditions)

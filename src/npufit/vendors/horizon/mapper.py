@@ -15,9 +15,9 @@ _BYTE_ZERO = 128
 
 class Mapper(Worker):
     def __init__(
-        self, python: Path, settings: Settings, part: Part, seconds: float | None = None
+        self, python: Path, settings: Settings, part: Part, timeout: float | None = None
     ) -> None:
-        super().__init__(python, JOB_SCRIPT, seconds)
+        super().__init__(python, JOB_SCRIPT, timeout)
         self._camera, self._frames = settings.compiled_camera, settings.frame_places(part)
 
     def command(self, *words: str) -> None:

@@ -63,8 +63,12 @@ def _of_inputs(contents: Contents, manifest: Manifest, part: Part) -> Iterator[s
 
 def _same_scales(contents: Contents, manifest: Manifest, part: Part) -> bool:
     """A program on a board may read them from either."""
-    raw = [manifest.raw_outputs[e.name] for e in part.outputs if e.name in manifest.raw_outputs]
-    listed = {scale for each in raw for scale in np.array(each.scale, np.float32).flat}
+    raw = [
+        manifest.raw_outputs[spec.name]
+        for spec in part.outputs
+        if spec.name in manifest.raw_outputs
+    ]
+    listed = {scale for output in raw for scale in np.array(output.scale, np.float32).flat}
     return listed == {s for name in contents.raw_scales for s in contents.constants[name].flat}
 
 

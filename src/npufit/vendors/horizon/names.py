@@ -17,5 +17,5 @@ def edge_names(names: Iterable[str]) -> list[str]:
     for name in names:
         stem = UNSAFE.sub("_", name)[:_MOST_LETTERS]
         tries = (f"{stem}_{number}" if number else stem for number in count())
-        taken.append(next(each for each in tries if each not in taken))
+        taken.append(next(candidate for candidate in tries if candidate not in taken))
     return taken

@@ -21,7 +21,7 @@ _FLOAT = ir.DataType.FLOAT
 def slice_in_place_of_gather(model: ir.Model) -> None:
     """A Gather of one row, as of a class token, can give BPU code that its simulator aborts on."""
     editor = Editor(model)
-    for node in [each for each in model.graph if each.op_type == "Gather"]:
+    for node in [node for node in model.graph if node.op_type == "Gather"]:
         (data, indices), result = given(node.inputs), static_shape(node.outputs[0])
         index, shape, axis = constant(indices), static_shape(data), attribute(node, "axis", 0)
         if index is not None and not index.ndim and shape and result and data.dtype == _FLOAT:

@@ -14,11 +14,11 @@ from npufit.transforms.stripping.moves import replay
 _DEQUANTIZE = "HzDequantize"
 
 
-class Blocked(WorkerError):
+class StaysInFloats(WorkerError):
     """`name` is of a node in the quantized model."""
 
     def __init__(self, name: str, reason: str) -> None:
-        super().__init__(reason, "Blocked")
+        super().__init__(reason, "StaysInFloats")
         self.name = name
 
 
@@ -32,8 +32,8 @@ class Ending:
 
 def end_in_integers(quantized: ir.Model) -> list[Ending | None]:
     """Changes the model. None stands for an output that is no float."""
-    floats = [each.dtype == ir.DataType.FLOAT for each in quantized.graph.outputs]
-    return [_end(quantized, place) if each else None for place, each in enumerate(floats)]
+    floats = [output.dtype == ir.DataType.FLOAT for output in quantized.graph.outputs]
+    return [_end(quantized, place) if is_float else None for place, is_float in enumerate(floats)]
 
 
 def _end(model: ir.Model, place: int) -> Ending:
@@ -45,11 +45,11 @@ def _end(model: ir.Model, place: int) -> Ending:
         node = given(node.inputs)[0].producer()
     assert node is not None  # `fit_boundary` leaves no output that only repeats an input
     if node.op_type != _DEQUANTIZE:
-        raise Blocked(name_of(node), f"a {node.op_type} in floats on the CPU comes last")
+        raise StaysInFloats(name_of(node), f"a {node.op_type} in floats on the CPU comes last")
     integers, scale = given(node.inputs)[0], constant(node.inputs[1])
     shape = static_shape(integers) or static_shape(node.outputs[0])
     if shape is None or scale is None or integers.dtype is None:
-        raise Blocked(name_of(node), "the quantized model does not state its scales")
+        raise StaysInFloats(name_of(node), "the quantized model does not state its scales")
     along = [-1 if axis == attribute(node, "axis", 1) else 1 for axis in range(len(shape))]
     spread = np.broadcast_to(scale.reshape(along if scale.size > 1 else ()), shape)
     scales = replay(moves, {node.outputs[0]: spread}, opset_of(model))[output]
@@ -64,6 +64,6 @@ def _end(model: ir.Model, place: int) -> Ending:
     model.graph.append(ending)
     model.graph.outputs[place] = ending.outputs[0]
     # In the .bin, a Transpose here is part of the BPU's own output layout.
-    removed = [name_of(each) for each in (*reversed(moves), node) if each.op_type != "Transpose"]
+    removed = [name_of(last) for last in (*reversed(moves), node) if last.op_type != "Transpose"]
     remove_if_dead((moves or [node])[-1])
     return Ending(removed, scales)

@@ -32,7 +32,7 @@ def build_and_run(model, feeds):
     ort.register_execution_provider_library(qnn.EP_NAME, qnn.get_library_path())
     options = ort.SessionOptions()
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-    devices = [each for each in ort.get_ep_devices() if each.ep_name == qnn.EP_NAME]
+    devices = [device for device in ort.get_ep_devices() if device.ep_name == qnn.EP_NAME]
     options.add_provider_for_devices(devices, {{"backend_path": qnn.get_qnn_htp_path(), **{own!r}}})
     return ort.InferenceSession(model, options).run(None, feeds)
 """

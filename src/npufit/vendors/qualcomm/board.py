@@ -33,7 +33,7 @@ def soc_model(chip: str) -> str:
 def on_board() -> bool:
     # Not the package: on a PC it simulates.
     on_windows = sys.platform == "win32" and architecture() == "aarch64"
-    return on_windows or any(each.exists() for each in _DEVICES)
+    return on_windows or any(path.exists() for path in _DEVICES)
 
 
 @cache
@@ -62,8 +62,10 @@ class QnnExecutor(Executor):
         self.notices = (UNTESTED, *older)
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
-        devices = [each for each in onnxruntime.get_ep_devices() if each.ep_name == qnn.EP_NAME]
-        npus = [each for each in devices if each.device.type.name == "NPU"]
+        devices = [
+            device for device in onnxruntime.get_ep_devices() if device.ep_name == qnn.EP_NAME
+        ]
+        npus = [device for device in devices if device.device.type.name == "NPU"]
         own = {
             "backend_path": qnn.get_qnn_htp_path(),
             "soc_model": soc_model(manifest.settings.chip),

@@ -61,8 +61,8 @@ class QnnJob:
         # It writes its own newest version, which a board's older onnxruntime would refuse.
         context.ir_version = onnx.load(model, load_external_data=False).ir_version
         domains = {"", *(node.domain for node in context.graph.node)}
-        for each in [each for each in context.opset_import if each.domain not in domains]:
-            context.opset_import.remove(each)
+        for opset in [opset for opset in context.opset_import if opset.domain not in domains]:
+            context.opset_import.remove(opset)
         context.metadata_props.add(key=_SCALES, value=json.dumps(scales))
         Path(file).write_bytes(context.SerializeToString())
 
@@ -71,9 +71,9 @@ class QnnJob:
         scales = json.loads(session.get_modelmeta().custom_metadata_map.get(_SCALES, "{}"))
         tensors = []
         for side in (session.get_inputs(), session.get_outputs()):
-            own = [_described(each, index, scales) for index, each in enumerate(side)]
-            tensors += sorted(own, key=lambda each: int(re.sub(r"\D", "", each["name"])))
-        self._outputs = [each["name"] for each in tensors[len(session.get_inputs()) :]]
+            own = [_described(tensor, index, scales) for index, tensor in enumerate(side)]
+            tensors += sorted(own, key=lambda tensor: int(re.sub(r"\D", "", tensor["name"])))
+        self._outputs = [tensor["name"] for tensor in tensors[len(session.get_inputs()) :]]
         Path("tensors.json").write_text(json.dumps(tensors))
 
     def simulate(self, inputs: str, outputs: str) -> None:
@@ -85,7 +85,7 @@ def _session(model: str, own: dict[str, str], entries: dict[str, str]) -> Any:
     options.log_severity_level = _WARNINGS
     for key, value in entries.items():
         options.add_session_config_entry(key, value)
-    devices = [each for each in ort.get_ep_devices() if each.ep_name == qnn.EP_NAME]
+    devices = [device for device in ort.get_ep_devices() if device.ep_name == qnn.EP_NAME]
     options.add_provider_for_devices(devices, {"backend_path": qnn.get_qnn_htp_path(), **own})
     # With a fallback, a failure of the provider would give a session on the CPU alone.
     return ort.InferenceSession(model, options, enable_fallback=False)
@@ -97,12 +97,12 @@ def _quantized(model: str, samples: _Samples, method: str, kept: list[str]) -> s
         model = "joined.onnx"
     graph = onnx.load(model, load_external_data=False).graph
     floats = {
-        each.name
-        for each in (*graph.input, *graph.value_info, *graph.output)
-        if each.type.tensor_type.elem_type == onnx.TensorProto.FLOAT
+        value.name
+        for value in (*graph.input, *graph.value_info, *graph.output)
+        if value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT
     }
     wide = {name for node in graph.node if {*node.output} & {*kept} for name in node.input}
-    wide = (wide | {*kept}) & floats - {each.name for each in graph.initializer}
+    wide = (wide | {*kept}) & floats - {weight.name for weight in graph.initializer}
     made = {name for node in graph.node for name in node.output} & floats
     everywhere = made <= wide
     config = get_qnn_qdq_config(
@@ -122,17 +122,17 @@ def _end_in_integers(source: str, target: str) -> dict[str, Any]:
     """Takes the last DequantizeLinear away from each output. Returns their scales."""
     model, scales = onnx.load(source), {}
     graph = model.graph
-    weights = {each.name: each for each in graph.initializer}
+    weights = {weight.name: weight for weight in graph.initializer}
     for output in graph.output:
         last = next(node for node in graph.node if output.name in node.output)
         read = any(output.name in node.input for node in graph.node)
         if last.op_type == "DequantizeLinear" and not read and {*last.input[1:]} <= weights.keys():
-            scale, zero = (onnx.numpy_helper.to_array(weights[each]) for each in last.input[1:])
+            scale, zero = (onnx.numpy_helper.to_array(weights[name]) for name in last.input[1:])
             scales[output.name] = scale.item(), zero.item()
             output.type.tensor_type.elem_type = weights[last.input[2]].data_type
             graph.node.remove(last)
             for names in (side for node in graph.node for side in (node.input, node.output)):
-                names[:] = [output.name if each == last.input[0] else each for each in names]
+                names[:] = [output.name if name == last.input[0] else name for name in names]
     del graph.value_info[:]
     onnx.save(model, target)
     return scales
@@ -141,8 +141,8 @@ def _end_in_integers(source: str, target: str) -> dict[str, Any]:
 def _layers(session: Any) -> list[dict[str, Any]]:
     reasons = {}
     for file in Path().glob("qnn_op_trace.json"):
-        for each in json.loads(file.read_bytes())["unsupported_nodes"]:
-            reasons[each["node_name"]] = " ".join(each["reason"].split())[:300].rstrip(".")
+        for entry in json.loads(file.read_bytes())["unsupported_nodes"]:
+            reasons[entry["node_name"]] = " ".join(entry["reason"].split())[:300].rstrip(".")
     layers = [
         {
             "name": node.name,
@@ -153,11 +153,13 @@ def _layers(session: Any) -> list[dict[str, Any]]:
         for subgraph in session.get_provider_graph_assignment_info()
         for node in subgraph.get_nodes()
     ]
-    own = [each for each in layers if each["operator"] not in _CONVERSIONS]
+    own = [layer for layer in layers if layer["operator"] not in _CONVERSIONS]
     # A conversion on the CPU counts if no layer there explains it.
-    explained = any(each["on_cpu"] for each in own)
+    explained = any(layer["on_cpu"] for layer in own)
     return own + [
-        e for e in layers if e["operator"] in _CONVERSIONS and e["on_cpu"] and not explained
+        layer
+        for layer in layers
+        if layer["operator"] in _CONVERSIONS and layer["on_cpu"] and not explained
     ]
 
 

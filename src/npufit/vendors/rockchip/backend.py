@@ -82,9 +82,9 @@ class RknnBackend(Backend):
             toolkit.write_scales(model, file)
             table = json.loads(file.read_bytes())
         return {
-            name: Quantization(each["scale"][0], each["zero_point"][0], each["dtype"], None)
-            for name, each in table.items()
-            if str(each.get("dtype")).startswith("int") and len(each.get("scale", ())) == 1
+            name: Quantization(entry["scale"][0], entry["zero_point"][0], entry["dtype"], None)
+            for name, entry in table.items()
+            if str(entry.get("dtype")).startswith("int") and len(entry.get("scale", ())) == 1
         }
 
     def reproducer(self, settings: Settings) -> str:

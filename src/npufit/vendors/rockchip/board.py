@@ -114,7 +114,7 @@ class RknnExecutor(Executor):
 
     def run(self, inputs: Sequence[Array], into: Sequence[Array] = ()) -> list[Array]:
         with self._lock:
-            self._nhwc = self._nhwc or [self._takes_nhwc(*each) for each in enumerate(inputs)]
+            self._nhwc = self._nhwc or [self._takes_nhwc(*pair) for pair in enumerate(inputs)]
             arranged = [
                 np.ascontiguousarray(array.transpose(0, 2, 3, 1) if nhwc else array)
                 for array, nhwc in zip(inputs, self._nhwc)

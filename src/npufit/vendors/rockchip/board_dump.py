@@ -36,7 +36,7 @@ def dump_layers(
 ) -> list[Recorded]:
     settings, file = manifest.settings, str((folder / part.file).absolute())
     arguments = [file, settings.chip, manifest.toolkit, settings.frame_places(part)]
-    paths = [str(Path(each).absolute()) for each in sys.path]
+    paths = [str(Path(path).absolute()) for path in sys.path]
     with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
         write_npz(Path(scratch) / _INPUTS, {str(place): a for place, a in enumerate(inputs)})
         layers = Path(scratch) / "dumps"
@@ -55,8 +55,8 @@ def dump_layers(
                 f"the board's runtime failed while it dumped the layers ({said}). Check that the "
                 "folder for temporary files (TMPDIR) has room for them."
             )
-        records = (read_file(each) for each in sorted(layers.iterdir()))
-        return [each for each in records if each]
+        records = (read_file(file) for file in sorted(layers.iterdir()))
+        return [record for record in records if record]
 
 
 def run_once(file: str, chip: str, toolkit: str | None, frames: Sequence[int]) -> None:

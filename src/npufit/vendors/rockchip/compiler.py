@@ -61,14 +61,16 @@ class RknnCompiler(Compiler[Toolkit]):
         self, worker: Toolkit, error: WorkerError | WorkerDied, actor: Actor
     ) -> Compilation:
         died = isinstance(error, WorkerDied)
-        reader = LogReader(self.model.graph, worker.log(), self.basis, died=died)
+        reader = LogReader(self.model.graph, worker.log(), self.conditions, died=died)
         workaround = _without(reader.failed_rule, self.settings)
         return Compilation([reader.of_failure(error, actor)], workaround=workaround)
 
     def read_results(self, answers: Answers, log: str) -> Compilation:
         part, binary, scales = self.part, self.results / self.file, dict[str, Quantization]()
         if (kept := len(answers[0])) != len(part.outputs):
-            message = f"the compiler keeps {kept} of the {len(part.outputs)} outputs ({self.basis})"
+            message = (
+                f"the compiler keeps {kept} of the {len(part.outputs)} outputs ({self.conditions})"
+            )
             return refusal(message, "leave out the outputs that repeat another with --outputs")
         if self.settings.raw_outputs:
             if self.calibrates:
@@ -79,10 +81,10 @@ class RknnCompiler(Compiler[Toolkit]):
                 part, scales = raw_part(part, table, answers)
             except Declined as declined:
                 fix = "end the model earlier with --outputs"
-                return refusal(f"{declined} ({self.basis})", fix, NOT_RAW)
+                return refusal(f"{declined} ({self.conditions})", fix, NOT_RAW)
         if not self.is_trial:
             part = with_layouts(part, binary, log, self.settings.frame_places(part), answers)
-        reader = LogReader(self.model.graph, log, self.basis)
+        reader = LogReader(self.model.graph, log, self.conditions)
         built = Compilation([*reader.of_build()], part, (), reader.counts(), scales)
         recording = self.recording(answers, "simulator", self._hashes)
         return replace(built, recordings=[recording], compiled_layers=reader.compiled_layers())
@@ -109,7 +111,7 @@ def _write_dataset(part: Part, request: Request) -> list[Path]:
 
 
 def _hybrid(graph: ir.Graph, plan: Int8Plan) -> Hybrid:
-    kept = [each for each in graph if each.name in (*plan.sensitive, *plan.mixing)]
+    kept = [node for node in graph if node.name in (*plan.sensitive, *plan.mixing)]
     tensors = [value for node in kept for value in given(node.outputs)]
     for value in tensors:
         # A layer that swallows the nodes after it makes the last one's tensor.
@@ -117,7 +119,7 @@ def _hybrid(graph: ir.Graph, plan: Int8Plan) -> Hybrid:
         if (
             after
             and after.op_type in _SWALLOWED
-            and sum(not is_constant(each) for each in after.inputs) == 1
+            and sum(not is_constant(operand) for operand in after.inputs) == 1
         ):
             tensors.append(after.outputs[0])
     return Hybrid(plan.method or METHODS[0], sorted({*map(name_of, tensors)}))

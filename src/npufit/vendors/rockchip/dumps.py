@@ -26,7 +26,7 @@ def read_file(file: Path) -> Recorded | None:
 
 def read_snapshot(folder: Path) -> list[Recorded] | None:
     """None: the folder is not one of `accuracy_analysis`."""
-    runs = [folder / each / "npy" for each in _RUNS if (folder / each / "npy").is_dir()]
+    runs = [folder / run / "npy" for run in _RUNS if (folder / run / "npy").is_dir()]
     if not runs:
         return None
     files = {file.stem: file for file in sorted(runs[0].glob("*.npy"))}

@@ -21,10 +21,10 @@ _MOST_TURNS_A_NODE, _MOST_TURNS_AT_EDGES = 5, 20
 
 
 class LogReader:
-    """`basis` says who spoke, as "rknn-toolkit2 1.2, fp16"."""
+    """`conditions` names the toolchain and the precision, as "rknn-toolkit2 1.2, fp16"."""
 
-    def __init__(self, graph: ir.Graph, log: str, basis: str, *, died: bool = False) -> None:
-        self._graph, self._log, self._basis = graph, logs.plain(log), basis
+    def __init__(self, graph: ir.Graph, log: str, conditions: str, *, died: bool = False) -> None:
+        self._graph, self._log, self._conditions = graph, logs.plain(log), conditions
         self._layers = logs.layers(self._log)
         most_turns = _MOST_TURNS_A_NODE * len(graph) + _MOST_TURNS_AT_EDGES
         self._looping = logs.looping_rule(self._log, most_turns) if died else None
@@ -55,19 +55,19 @@ class LogReader:
     def compiled_layers(self) -> list[CompiledLayer]:
         return [
             CompiledLayer(
-                origins(*_find(self._nodes, each.name)),
-                each.operator,
-                "cpu" if each.device == "CPU" else "npu",
-                each.cycles,
-                each.kilobytes << 10,
-                sum(map(math.prod, each.shapes)),
+                origins(*_find(self._nodes, layer.name)),
+                layer.operator,
+                "cpu" if layer.device == "CPU" else "npu",
+                layer.cycles,
+                layer.kilobytes << 10,
+                sum(map(math.prod, layer.shapes)),
             )
-            for each in self._layers or ()
+            for layer in self._layers or ()
         ]
 
     def of_build(self) -> Iterator[Finding]:
         for line in logs.error_lines(self._log):
-            message = f'the compiler logs the error "{line}" ({self._basis})'
+            message = f'the compiler logs the error "{line}" ({self._conditions})'
             yield refused(
                 self._suspects("", line), message, code=ERROR_LINE, symptom=Symptom.of(line)
             )
@@ -76,19 +76,21 @@ class LogReader:
                 nodes, sizes = _find(self._nodes, layer.name), ""
                 if layer.operator == "Reshape" and layer.shapes:
                     sizes = f", from {list(layer.shapes[0])} to {list(layer.shapes[-1])}"
-                yield on_cpu(nodes, layer.operator, layer.name, self._basis, sizes)
+                yield on_cpu(nodes, layer.operator, layer.name, self._conditions, sizes)
         if self._layers is None:
-            yield no_layer_table(self._basis)
+            yield no_layer_table(self._conditions)
 
     def of_failure(self, error: WorkerError | WorkerDied, actor: Actor) -> Finding:
         if isinstance(error, WorkerDied):
             reason = "".join(logs.error_lines(self._log)[-1:])
             rewrite = f", repeating its rewrite {self._looping}" if self._looping else ""
             rewrite += f", after its rewrite {self._last}" if self._last else ""
-            finding = failed(error, actor, reason, [], self._basis, rewrite)
+            finding = failed(error, actor, reason, [], self._conditions, rewrite)
         else:
             reason = logs.last_words(str(error))
-            finding = failed(error, actor, reason, self._suspects(self._log, reason), self._basis)
+            finding = failed(
+                error, actor, reason, self._suspects(self._log, reason), self._conditions
+            )
         option = f"disable_rules=['{self.failed_rule}']"
         fix = f"`npufit build` tries again with {option}, which your own RKNN.config also takes"
         return replace(finding, fix=finding.fix or fix) if self.failed_rule else finding

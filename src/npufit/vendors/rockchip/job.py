@@ -38,7 +38,9 @@ class UnknownOption(Exception):
 class RknnJob:
     def configure(self, chip: str, options: dict[str, Any]) -> None:
         parameters = inspect.signature(RKNN.config).parameters.values()
-        known = [each.name for each in parameters if each.default is not each.empty]
+        known = [
+            parameter.name for parameter in parameters if parameter.default is not parameter.empty
+        ]
         known.append("disable_rules")  # documented, but not in the signature
         for name in options:
             if name not in known:

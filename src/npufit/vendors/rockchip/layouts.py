@@ -31,9 +31,11 @@ def with_layouts(
     """What neither says stays None. `simulated` has the outputs of each sample."""
     table = plain(log).rpartition(_TABLE_TITLE)[2]
     with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as view:
-        ranges = ((name, _scales(each)) for name, each in _ranges(view).items())
+        ranges = ((name, _scales(entry)) for name, entry in _ranges(view).items())
         # The compiler narrows some ranges later. Then the file does not hold the scale.
-        scales = {n: e for n, e in ranges if e and view.find(np.float32(e[0]).tobytes()) >= 0}
+        scales = {
+            n: pair for n, pair in ranges if pair and view.find(np.float32(pair[0]).tobytes()) >= 0
+        }
     inputs, outputs = dict[str, Layout | None](), dict[str, Layout | None]()
     for place, spec in enumerate(part.inputs):
         layout, size = _listed(spec, place, table, scales)
@@ -46,7 +48,7 @@ def with_layouts(
         layout, _ = _listed(spec, place, table, scales)
         if layout and layout.scale:
             own = Quantization(layout.scale, layout.zero_point, layout.dtype, None)
-            layout = layout if all(is_on_grid(each[place], own) for each in simulated) else None
+            layout = layout if all(is_on_grid(arrays[place], own) for arrays in simulated) else None
         outputs[spec.name] = layout
     return replace(part, input_layouts=inputs, output_layouts=outputs)
 
@@ -95,8 +97,8 @@ def _padded(layout: Layout, size: int) -> Layout | None:
     batch, height, width, channels = layout.shape
     if channels not in _PICTURE_CHANNELS:
         return replace(layout, order="NHWC")
-    widths = {width + -width % each for each in _ALIGNMENTS}
-    sizes = {each: layout.size_bytes // width * each for each in widths}
+    widths = {width + -width % alignment for alignment in _ALIGNMENTS}
+    sizes = {padded: layout.size_bytes // width * padded for padded in widths}
     fitting = [wide for wide, own in sizes.items() if size in (own, own + -own % _BLOCK_BYTES)]
     if len(fitting) != 1:
         return None

@@ -49,7 +49,7 @@ def layers(log: str) -> list[Layer] | None:
 
 
 def _layer(row: re.Match[str]) -> Layer:
-    shapes = tuple(tuple(map(int, each.split(","))) for each in _SHAPE.findall(row["shapes"]))
+    shapes = tuple(tuple(map(int, shape.split(","))) for shape in _SHAPE.findall(row["shapes"]))
     work = int(row["cycles"]), int(row["kilobytes"] or 0)
     return Layer(row["operator"], row["device"], row["name"], shapes, *work)
 
@@ -83,7 +83,7 @@ def looping_rule(log: str, most_turns: int) -> str | None:
     """Of the compiler's rewrites that undo each other without end, the one that lengthens names."""
     turns = [(len(found[2]), found[1]) for found in _REWRITE.finditer(log)]
     counts = Counter(rule for _, rule in turns)
-    return max((each for each in turns if counts[each[1]] > most_turns), default=(0, None))[1]
+    return max((turn for turn in turns if counts[turn[1]] > most_turns), default=(0, None))[1]
 
 
 def last_rule(log: str) -> str | None:

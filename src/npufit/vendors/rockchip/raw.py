@@ -23,9 +23,9 @@ def is_on_grid(reals: Array, scales: Quantization) -> bool:
 def scales_in(part: Part) -> dict[str, Any]:
     """Those of its output layouts, in the form of the toolkit's table."""
     return {
-        name: {"dtype": each.dtype, "scale": [each.scale], "zero_point": [each.zero_point]}
-        for name, each in part.output_layouts.items()
-        if each and each.scale
+        name: {"dtype": layout.dtype, "scale": [layout.scale], "zero_point": [layout.zero_point]}
+        for name, layout in part.output_layouts.items()
+        if layout and layout.scale
     }
 
 
@@ -40,9 +40,9 @@ def raw_part(
         if entry.get("dtype") != "int8" or len(entry["scale"]) != 1:
             raise Declined(f"the toolkit keeps {spec.name!r} in floats")
         scale = float(np.float32(entry["scale"][0]))
-        found[spec.name] = each = Quantization(scale, entry["zero_point"][0], "int8", spec.shape)
+        found[spec.name] = Quantization(scale, entry["zero_point"][0], "int8", spec.shape)
         for reals in (arrays[place] for arrays in simulated):
-            if not is_on_grid(reals, each):
+            if not is_on_grid(reals, found[spec.name]):
                 raise Declined(f"the simulator's values of {spec.name!r} are not int8 at its scale")
-    outputs = (replace(each, dtype="int8") if each.name in found else each for each in part.outputs)
+    outputs = (replace(spec, dtype="int8") if spec.name in found else spec for spec in part.outputs)
     return replace(part, outputs=tuple(outputs)), found

@@ -23,12 +23,12 @@ RECIPE = Recipe(
     distribution="rknn-toolkit2",
     versions=("2.5.0", "2.3.2"),
     pythons=("3.12", "3.11", "3.10"),
-    disclosure=(
+    licence_note=(
         "rknn-toolkit2 is Rockchip's proprietary software, under Rockchip's own terms, and is "
         "not part of npufit. With its dependencies it takes about 1.5 GB where pip is offered a "
         "CPU build of PyTorch, and about 6 GB where it gets the CUDA build."
     ),
     installs=lambda version: [_REQUIREMENTS, ["--no-deps", f"rknn-toolkit2=={version}"]],
-    proof="from rknn.api import RKNN",
+    check_statement="from rknn.api import RKNN",
     version_statement="import importlib.metadata as m; print(m.version('rknn-toolkit2'))",
 )

@@ -18,7 +18,7 @@ _EXPORT_ONLY = ("remove_weight", "remove_reshape", "dynamic_input")
 
 
 def stand_in(settings: Settings) -> str | None:
-    names = " and ".join(each for each in _EXPORT_ONLY if settings.vendor_options.get(each))
+    names = " and ".join(option for option in _EXPORT_ONLY if settings.vendor_options.get(option))
     return f"with {names}, the simulator does not run what is exported" if names else None
 
 

@@ -21,9 +21,9 @@ JOB_SCRIPT = Path(__file__).with_name("job.py")
 
 class Toolkit(Worker):
     def __init__(
-        self, python: Path, settings: Settings, part: Part, seconds: float | None = None
+        self, python: Path, settings: Settings, part: Part, timeout: float | None = None
     ) -> None:
-        super().__init__(python, JOB_SCRIPT, seconds)
+        super().__init__(python, JOB_SCRIPT, timeout)
         self._settings, self._part = settings, part
         self._frames = settings.frame_places(part)
 
@@ -89,8 +89,8 @@ class Toolkit(Worker):
 
     def _planar(self, inputs: Sequence[Array]) -> list[Array]:
         return [
-            each.transpose(0, 3, 1, 2) if place in self._frames else each
-            for place, each in enumerate(inputs)
+            array.transpose(0, 3, 1, 2) if place in self._frames else array
+            for place, array in enumerate(inputs)
         ]
 
     def dump(self, inputs: Sequence[Array]) -> list[Recorded]:

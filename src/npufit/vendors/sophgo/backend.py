@@ -81,7 +81,7 @@ class SophgoBackend(BinaryBackend):
     def reason(self, error: WorkerError | WorkerDied, log: str) -> str:
         if isinstance(error, WorkerError) and "tpuc-opt" not in str(error):
             return f"{error.kind}: {error}"
-        said = _ERROR.findall(log) or [f"tpuc-opt: {each}" for each in _CRASH.findall(log)]
+        said = _ERROR.findall(log) or [f"tpuc-opt: {crash}" for crash in _CRASH.findall(log)]
         return next(iter(said), str(error) * isinstance(error, WorkerError))
 
     def nodes_at_fault(self, reason: str, numbering: Numbering) -> list[ir.Node]:

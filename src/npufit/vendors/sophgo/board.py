@@ -33,7 +33,7 @@ def is_small(chip: str) -> bool:
 
 def on_board(chip: str) -> bool:
     names = ["cvi-tpu0"] if is_small(chip) else ["bm-tpu0", "bm-sophon0", "bmdev-ctl"]
-    return any((_DEVICES / each).exists() for each in names)
+    return any((_DEVICES / name).exists() for name in names)
 
 
 class _Executor(Executor):
@@ -44,7 +44,7 @@ class _Executor(Executor):
     def __init__(self, file: Path, manifest: Manifest, part: Part) -> None:
         self._file, self._chip, self._lock = file, manifest.settings.chip, threading.Lock()
         self._inputs, self._outputs = (
-            [each for spec in specs if (each := layouts.get(spec.name))]
+            [layout for spec in specs if (layout := layouts.get(spec.name))]
             for specs, layouts in part.sides
         )
         with ExitStack() as self._owned:
@@ -63,8 +63,8 @@ class _Executor(Executor):
 
     def _require_same(self, listed: Sequence[Layout], found: Sequence[tuple[object, int]]) -> None:
         """`found` has the type and the number of values of each of the file's tensors."""
-        ordered = sorted(listed, key=lambda each: each.index)
-        if [(each.dtype, math.prod(each.shape)) for each in ordered] != found:
+        ordered = sorted(listed, key=lambda layout: layout.index)
+        if [(layout.dtype, math.prod(layout.shape)) for layout in ordered] != found:
             raise NpufitError(
                 f"{self._file.name} does not take and give this bundle's tensors. Copy or build "
                 "the bundle again."
@@ -102,9 +102,10 @@ class BmrtExecutor(_Executor):
 
     def run(self, inputs: Sequence[Array], into: Sequence[Array] = ()) -> list[Array]:
         taken = [
-            np.ascontiguousarray(a, e.dtype) for a, e in zip(inputs, self._inputs, strict=True)
+            np.ascontiguousarray(a, tensor.dtype)
+            for a, tensor in zip(inputs, self._inputs, strict=True)
         ]
-        made = [np.empty(each.shape, each.dtype) for each in self._outputs]
+        made = [np.empty(tensor.shape, tensor.dtype) for tensor in self._outputs]
         with self._lock:
             launched = self._library.bmrt_launch_data(
                 self._runtime,
@@ -144,7 +145,9 @@ class CviExecutor(_Executor):
         for listed, own, count in zip(
             (self._inputs, self._outputs), (self._taken, self._given), counts
         ):
-            self._require_same(listed, [(types.get(e.type), e.count) for e in own[: count.value]])
+            self._require_same(
+                listed, [(types.get(tensor.type), tensor.count) for tensor in own[: count.value]]
+            )
 
     def _view(self, tensors: object, layout: Layout) -> Array:
         address = self._library.CVI_NN_TensorPtr(byref(tensors[layout.index]))  # type: ignore[index]
@@ -157,4 +160,4 @@ class CviExecutor(_Executor):
                 self._view(self._taken, layout)[...] = array.reshape(layout.shape)
             sides = self._taken, len(self._inputs), self._given, len(self._outputs)
             self._require(not self._library.CVI_NN_Forward(self._model, *sides), "CVI_NN_Forward")
-            return [self._view(self._given, each).copy() for each in self._outputs]
+            return [self._view(self._given, tensor).copy() for tensor in self._outputs]

@@ -45,8 +45,8 @@ class SophgoJob:
     ) -> None:
         """`kept` are the tensors whose layers compute in the mode `floats`."""
         # It hands paths to a shell, so all of them are plain names in this folder.
-        for each in Path(folder).iterdir():
-            Path(each.name).symlink_to(each)
+        for source in Path(folder).iterdir():
+            Path(source.name).symlink_to(source)
         _tool("model_transform", "--model_name m --model_def model.onnx --mlir m.mlir")
         if method:
             Path("list.txt").write_text("\n".join(sorted(map(str, Path().glob("[0-9]*.npz")))))
@@ -54,8 +54,8 @@ class SophgoJob:
             _tool("run_calibration", f"m.mlir --data_list list.txt {how} -o table")
             options = [*options, "--calibration_table", "table"]
         if kept:
-            starts = tuple(f"{each}_" for each in kept)
-            names = [each for each in _names(Path("m.mlir")).values() if each.startswith(starts)]
+            starts = tuple(f"{tensor}_" for tensor in kept)
+            names = [name for name in _names(Path("m.mlir")).values() if name.startswith(starts)]
             Path("floats").write_text("".join(f"{name} {floats}\n" for name in names))
             options = [*options, "--quantize_table", "floats"]
         options = options + ["--quant_output"] * raw_outputs
@@ -76,7 +76,7 @@ class SophgoJob:
             self._net = self._model.Net(self._model.networks[0])
             _slow_rare_engines()
         self._inputs, self._outputs = map(_in_our_order, (self._net.inputs, self._net.outputs))
-        tensors = [self._described(*each) for each in (*self._inputs, *self._outputs)]
+        tensors = [self._described(*pair) for pair in (*self._inputs, *self._outputs)]
         Path("tensors.json").write_text(json.dumps(tensors))
 
     def _described(self, index: int, tensor: Any) -> dict[str, Any]:
@@ -116,8 +116,8 @@ def _tool(name: str, arguments: str) -> None:
 
 def _in_our_order(tensors: list[Any]) -> list[tuple[int, Any]]:
     """With each one's index. A layer that is folded away gives an output another name."""
-    found = [re.match(r"(?:in|out)(\d+)", each.name) for each in tensors]
-    numbers = [int(each[1]) if each else index for index, each in enumerate(found)]
+    found = [re.match(r"(?:in|out)(\d+)", tensor.name) for tensor in tensors]
+    numbers = [int(match[1]) if match else index for index, match in enumerate(found)]
     if sorted(numbers) != list(range(len(tensors))):
         return list(enumerate(tensors))
     return [(index, tensors[index]) for index in map(numbers.index, range(len(tensors)))]
@@ -141,8 +141,8 @@ def _layers(mlir: Path) -> list[dict[str, Any]]:
 
 
 def _seconds() -> float | None:
-    texts = (each.read_text() for each in Path().glob("compiler_profile_*.txt"))
-    times = [float(each) for text in texts for each in re.findall(r"runtime: ([\d.]+)ms", text)]
+    texts = (file.read_text() for file in Path().glob("compiler_profile_*.txt"))
+    times = [float(number) for text in texts for number in re.findall(r"runtime: ([\d.]+)ms", text)]
     return sum(times) / 1e3 or None
 
 

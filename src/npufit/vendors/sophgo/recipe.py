@@ -37,14 +37,14 @@ RECIPE = Recipe(
     distribution="tpu_mlir",
     versions=("1.30.2",),
     pythons=("3.10",),
-    disclosure=(
+    licence_note=(
         "tpu_mlir is Sophgo's software, under Sophgo's own terms, and is not part of npufit. "
         "With its dependencies it takes about 2.7 GB, and it runs on x86-64 only."
     ),
     installs=lambda version: [_REQUIREMENTS, ["--no-deps", f"tpu_mlir=={version}"]],
-    proof="import tpu_mlir, pymlir",
+    check_statement="import tpu_mlir, pymlir",
     version_statement="import importlib.metadata as m; print(m.version('tpu_mlir'))",
     # It does not start without a PyTorch, and this one has no CUDA.
     conda=("python=3.10", "pip", "pytorch=*=cpu_generic*", "numpy=1.24.3"),
-    finish=_USE_THE_SYSTEMS_LIBRARIES,
+    setup_statement=_USE_THE_SYSTEMS_LIBRARIES,
 )
