@@ -1,4 +1,4 @@
-"""The error that users can cure."""
+"""The error that users can fix."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 
 class NpufitError(Exception):
-    """Bad usage, bad input or a missing toolchain. The message names the cause and the cure."""
+    """Bad usage, bad input or a missing toolchain. The message names the cause and the fix."""
 
 
 def choices(wrong: str, right: Iterable[str], most: int = 12, *, guess: bool = True) -> str:

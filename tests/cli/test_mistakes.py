@@ -1,4 +1,4 @@
-"""Each ordinary mistake, in each command that can meet it: exit 2, the cause, and the cure."""
+"""Each ordinary mistake, in each command that can meet it: exit 2, the cause, and the fix."""
 
 import json
 import os

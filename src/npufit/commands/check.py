@@ -149,7 +149,7 @@ def _predict_findings(job: Job, target: Target) -> list[Finding]:
 
 
 def _with_later_fixes(predicted: Sequence[Finding], driver: Driver) -> list[Finding]:
-    """Some nodes can be cured only after their neighbours, or go with them."""
+    """Some nodes can be fixed only after their neighbours, or go with them."""
     driver.rewrite()
     left = {name for each in driver.predict_findings(rewritten=True) for name in each.nodes}
     fix = "build", "fixes it, once it has rewritten the nodes around it"

@@ -81,7 +81,7 @@ def require_static(
     better: str | None = None,
     state_options: str = "",
 ) -> None:
-    """`better` is a cure that suits this model more than --shape does."""
+    """`better` is a fix that suits this model more than --shape does."""
     loose = [spec_of(value) for value in graph.inputs if static_shape(value) is None]
     if not loose:
         return

@@ -90,7 +90,7 @@ def expand(model: ir.Model, known: Known) -> ir.Model:
             f"{', '.join(obstacle.nodes)} {obstacle.reason}. Export it at that opset."
         )
     editor = Editor(converted)
-    for node in [inner for inner in converted.graph.all_nodes() if known(inner)]:
+    for node in [n for n in converted.graph.all_nodes() if known(n)]:
         draft = editor.draft(node)
         draft.commit(_expanded(draft))
     simplify(converted)
@@ -140,7 +140,7 @@ def drop_unbuilt_kernels(model: ir.Model) -> ir.Model:
         return model
     converted = convert(model.clone(), max(opset_of(model), 11))[0]
     editor = Editor(converted)
-    for node in [inner for inner in converted.graph if has_unbuilt_kernel(inner)]:
+    for node in [n for n in converted.graph if has_unbuilt_kernel(n)]:
         with suppress(Declined):
             draft, (value, view) = editor.draft(node), [*followed(node)][-1]
             draft.replace({value: as_gathers(draft, view)})

@@ -17,7 +17,7 @@ _NO_OUTPUTS = ("Assert", "Const", "NoOp", "Placeholder")
 
 
 class Mistake(Exception):
-    """Its message has the cause and the cure."""
+    """Its message has the cause and the fix."""
 
 
 class TensorflowJob:

@@ -52,7 +52,7 @@ def survey(family: Family, trials: Trials, boundary: Entry, hints: Sequence[Limi
     trials = replace(trials, neutral_end=any(limit.pattern for limit in boundary.limits))
     spelling = _needs_defaults(family, trials)
     trials = replace(trials, explicit=bool(spelling))
-    shown = {name: trials.run(pattern).runs for name, pattern in family.patterns.items()} | spelling
+    shown = {name: trials.run(case).runs for name, case in family.patterns.items()} | spelling
     faults: dict[str, Runs] = {
         name: runs for name, runs in shown.items() if runs in ("refused", "wrong")
     }

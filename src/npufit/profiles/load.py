@@ -163,8 +163,8 @@ def _merged(
             return parent | own | table  # validation names the key
     operators, added = own.get("operators", {}), own.get("limits", {})
     # To state an operator again is to start it afresh; otherwise limits add up.
-    limits = {key: limit for key, limit in parent.get("limits", {}).items() if key not in operators}
-    for key, entry in added.items():
-        limits[key] = limits.get(key, []) + entry if isinstance(entry, list) else entry
+    limits = {key: rows for key, rows in parent.get("limits", {}).items() if key not in operators}
+    for key, rows in added.items():
+        limits[key] = limits.get(key, []) + rows if isinstance(rows, list) else rows
     tables = {key: parent.get(key, {}) | own.get(key, {}) for key in ("operators", "cost")}
     return parent | own | tables | {"limits": limits}

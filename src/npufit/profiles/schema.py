@@ -14,7 +14,7 @@ from npufit.profiles.measures import MEASURES
 from npufit.profiles.patterns import PATTERNS
 
 FORMAT_VERSION = 1
-# A few steps of fp16. A coarser kernel is a fault, which a rule has to cure.
+# A few steps of fp16. A coarser kernel is a fault, which a rule has to fix.
 _MOST_KERNEL_ERROR = 4e-3
 # Keys of [limits] that hold for every node. The second is about the model's inputs and outputs.
 ANY, BOUNDARY = "Any", "Boundary"

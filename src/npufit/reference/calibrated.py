@@ -19,7 +19,7 @@ _FEWEST, _USUAL, _FEW_BYTES, _MOST_BYTES = 2, 128, 1 << 22, 1 << 27
 def with_calibrated(reference: Reference, source: Source, *, simulated: bool) -> Reference:
     """If not all of them fit, the quietest and the loudest are among those that do."""
     first = (*reference.samples[0].values(), *reference.answers[0].outputs.values())
-    size = max(sum(row.nbytes for row in first), 1)
+    size = max(sum(a.nbytes for a in first), 1)
     by_size = min(max(_FEW_BYTES // size, _USUAL), _MOST_BYTES // size)
     by_work = int(_MOST_OPERATIONS[simulated] / max(count_operations(source.simplified.graph), 1))
     most = max(min(by_size, by_work, _MOST_SAMPLES[simulated]), _FEWEST)

@@ -36,7 +36,7 @@ class Edge:
     input: str
     # A domain can keep out quiet, loud and negative values, and no others.
     kind: Literal["quiet", "loud", "negative", "other"] = "other"
-    # Whether a user's data may well hold it, so that a cure is worth any time.
+    # Whether a user's data may well hold it, so that a fix is worth any time.
     ordinary: bool = True
 
     @property

@@ -22,7 +22,7 @@ Size = Union[int, str, None]
 
 
 class MissingInput(NpufitError):
-    """A build has other cures for this than a run has."""
+    """A build has other fixes for this than a run has."""
 
 
 def as_array(values: Any) -> Array:

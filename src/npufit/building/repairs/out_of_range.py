@@ -22,7 +22,7 @@ from npufit.reference.rounding.in_fp16 import is_delicate
 from npufit.results import Finding
 from npufit.transforms.placement.constraints import MOST_MOVED, NPU
 
-# A fault that a domain keeps out, and that ordinary data does not meet, is cured if that is cheap.
+# A fault that a domain keeps out, and that ordinary data does not meet, is fixed if that is cheap.
 _SLOWER_BY_SHARE, _SLOWER_BY_SECONDS = 0.1, 2e-4
 
 

@@ -13,7 +13,7 @@ from npufit.transforms.placement.constraints import MOST_MOVED, NPU
 
 def propose(search: Search, trial: Trial) -> Proposals:
     job, plan, graph = search.job, trial.plan, trial.fitted.model.graph
-    # Who turns a rule off wants to see what the compiler does without a cure.
+    # Who turns a rule off wants to see what the compiler does without a fix.
     if not job.options.search.repair or job.allowed.disabled or trial.built is None or trial.agrees:
         return
     if job.constraints is None or job.constraints.default_device != NPU:

@@ -101,9 +101,9 @@ def quantizes_at_run_time(graph: ir.Graph) -> bool:
 def without_scales(model: ir.Model) -> None:
     """The weights keep their rounded values, and nothing else is rounded any more."""
     editor = Editor(model)
-    for node in [inner for inner in model.graph if inner.op_type in _PRODUCTS]:
+    for node in [n for n in model.graph if n.op_type in _PRODUCTS]:
         _float_product(editor, node)
-    for node in [inner for inner in model.graph if inner.op_type == "DequantizeLinear"]:
+    for node in [n for n in model.graph if n.op_type == "DequantizeLinear"]:
         if node.graph and all(constant(value) is not None for value in given(node.inputs[1:])):
             _float_tensor(editor, node)
     simplify(model)

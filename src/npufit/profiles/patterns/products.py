@@ -178,7 +178,7 @@ def _product_with_itself(node: ir.Node) -> Match | None:
     """A compiler merges the Mul or Add into the product, which then reads its own result."""
     if node.op_type not in ("Add", "Mul"):
         return None
-    # A rule's draft may reshape each operand by itself, which cures nothing.
+    # A rule's draft may reshape each operand by itself, which fixes nothing.
     value, other = (
         given(reshape.inputs)[0] if (reshape := made_by(operand, "Reshape")) else operand
         for operand in given(node.inputs)

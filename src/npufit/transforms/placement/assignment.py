@@ -107,11 +107,11 @@ def _settle(
         for name in origins(n)
         if name in constraints.devices
     }
-    devices = {device.device for device in wished.values()}
+    devices = {wish.device for wish in wished.values()}
     wanted = min(devices - {CPU}, default=CPU if devices else constraints.default_device)
     forcing: ir.Node | None = None
     if len(devices) > 1:
-        forcing = next(node for node, device in wished.items() if device.device != wanted)
+        forcing = next(node for node, wish in wished.items() if wish.device != wanted)
         reason = f"it is put on {wished[forcing].device} by {wished[forcing].source}"
     elif wanted in constraints.absent:
         source = next(iter(wished.values())).source
@@ -127,7 +127,7 @@ def _settle(
         return (wanted if wished else None), None
     if not wished and len(group) == 1:
         return CPU, None
-    by = next((f" by {device.source}" for device in wished.values() if device.device == wanted), "")
+    by = next((f" by {wish.source}" for wish in wished.values() if wish.device == wanted), "")
     who = "it is" if len(group) == 1 else f"its colocation group of {len(group)} is"
     message = f"{reason}; so {who} on the CPU, not on {wanted} as requested{by}"
     fix = _ACCEPT if len(group) == 1 else "take it out of the group"

@@ -46,7 +46,7 @@ class Constraints:
     @property
     def elsewhere(self) -> frozenset[str]:
         return frozenset(
-            name for name, device in self.devices.items() if device.device != self.default_device
+            name for name, wish in self.devices.items() if wish.device != self.default_device
         )
 
 
@@ -62,7 +62,7 @@ class ConstraintReader:
 
     def devices(self, place: Place | None, pins: Mapping[str, str]) -> dict[str, Constraint]:
         own = self._own_devices(place, pins)
-        return {inner: device for name, device in own.items() for inner in self._inner[name]} | own
+        return {inner: wish for name, wish in own.items() for inner in self._inner[name]} | own
 
     def _own_devices(self, place: Place | None, pins: Mapping[str, str]) -> dict[str, Constraint]:
         """A rule outranks a pin. Among rules, the more particular one wins."""

@@ -33,7 +33,7 @@ OLDEST_QDQ_OPSET, NEWEST_QDQ_OPSET = 13, 22 if VERSION.startswith("1.23.") else 
 def fold_batch_norms(model: ir.Model) -> None:
     """Left alone, each would stay in floats between a Conv and its activation."""
     editor = Editor(model)
-    for node in [inner for inner in model.graph if inner.op_type == "BatchNormalization"]:
+    for node in [n for n in model.graph if n.op_type == "BatchNormalization"]:
         conv = made_by(node.inputs[0], "Conv")
         numbers = [array for array in map(constant, node.inputs[1:]) if array is not None]
         plain = len(numbers) == 4 and len(given(node.outputs)) == 1
@@ -52,7 +52,7 @@ def fold_batch_norms(model: ir.Model) -> None:
 def with_plain_biases(model: ir.Model) -> None:
     """onnxruntime's quantizer takes a Gemm's bias only as one value for each column."""
     editor = Editor(model)
-    for node in [inner for inner in model.graph if inner.op_type == "Gemm" and has_weights(inner)]:
+    for node in [n for n in model.graph if n.op_type == "Gemm" and has_weights(n)]:
         weights, bias = np.asarray(constant(node.inputs[1])), constant(input_at(node, 2))
         if bias is None or bias.shape == (columns := (weights.shape[channel_axis(node)],)):
             continue

@@ -27,7 +27,7 @@ def with_int8_weights(model: ir.Model, names: Collection[str], *, blocks: bool) 
     model = (_for_blocks(model) if blocks else model).clone()
     blocks = blocks and opset_of(model) >= _OPSET_WITH_BLOCKS
     editor, made = Editor(model), dict[object, ir.Value]()
-    for node in [inner for inner in model.graph if inner.name in names]:
+    for node in [n for n in model.graph if n.name in names]:
         weights, turned = np.asarray(constant(node.inputs[1])), bool(attribute(node, "transB"))
         product = node.op_type in PRODUCTS
         if not np.isfinite(weights).all():

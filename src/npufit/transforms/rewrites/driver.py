@@ -39,9 +39,9 @@ from npufit.transforms.rewrites.proposal import Proposal
 from npufit.transforms.rewrites.rule import Rule
 from npufit.transforms.rewrites.rules import all_rules
 
-# A finding about a node's readers does not show in a draft, so a rule can seem to cure it forever.
+# A finding about a node's readers does not show in a draft, so a rule can seem to fix it forever.
 _MOST_ROUNDS = 32
-# These give wrong answers beyond the samples, so a cure is worth a CPU layer, and any time.
+# These give wrong answers beyond the samples, so a fix is worth a CPU layer, and any time.
 OUT_OF_RANGE = frozenset({AT_AN_EDGE, HUGE_FILL, LOST_FLOOR})
 # A command, and what it does.
 _Fix = tuple[str, str]
@@ -160,7 +160,7 @@ class Driver:
         self.assumed: dict[str, Span] = {}
 
     def predict_findings(self, *, rewritten: bool = False) -> list[Finding]:
-        """The model's findings, each with a rule that would cure it. The model is unchanged.
+        """The model's findings, each with a rule that would fix it. The model is unchanged.
 
         Once `rewritten`, the rules that have had their turn are not named again.
         """
@@ -184,7 +184,7 @@ class Driver:
         placed = {finding for _, finding in predicted}
         rest = [finding for finding in self._obstacles.values() if finding not in placed]
         if rewritten and opset_of(self._model) == WORKING_OPSET:
-            rest = []  # rules have cured these, or the conversion will name them again
+            rest = []  # rules have fixed these, or the conversion will name them again
         return rest + [
             found.with_fix(*fixes[node]) if node in fixes else found for node, found in predicted
         ]
@@ -267,7 +267,7 @@ class Driver:
         if self._allowed.taken_back.intersection(origins(node)):
             return
         codes = {finding.code for finding in asking}
-        # A draft's results are no outputs yet and have no ranges, so any rule would seem to cure
+        # A draft's results are no outputs yet and have no ranges, so any rule would seem to fix
         # an edge or an overflow.
         general = codes - EDGE_CODES - OUT_OF_RANGE - {OVERFLOW}
         turns = [

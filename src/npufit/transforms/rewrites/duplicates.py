@@ -12,7 +12,7 @@ from npufit.graph.queries import constant
 def merge_duplicates(graph: ir.Graph, own: Container[ir.Node]) -> None:
     """The nodes in `own` are the user's, and stay as they are."""
     seen: dict[Hashable, ir.Node] = {}
-    for node in [inner for inner in graph if inner not in own]:
+    for node in [n for n in graph if n not in own]:
         settings = sorted((name, repr(attr.value)) for name, attr in node.attributes.items())
         key = (node.op_type, len(node.outputs), *map(_identity, node.inputs), *settings)
         first = seen.setdefault(key, node)
