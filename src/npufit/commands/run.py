@@ -19,14 +19,14 @@ from npufit.runtime.cache import Cache, by_token
 from npufit.runtime.loaded import LoadedModel
 from npufit.runtime.manifest import MANIFEST, Manifest, read_manifest
 from npufit.runtime.stored_criteria import read_criteria
-from npufit.runtime.stored_sample import StoredSample, read_steps, stored_places
+from npufit.runtime.stored_sample import StoredSample, are_informative, read_streams
 from npufit.tensors.archive import write_npz
 from npufit.tensors.compare import require_tolerance
 from npufit.tensors.samples import Inputs, read_samples, sample_files, sample_notices
 from npufit.tensors.sizes import labels
 from npufit.tensors.spec import Sample
 from npufit.verdict.judge import judge
-from npufit.verdict.samples import SHOWS_LITTLE, is_informative
+from npufit.verdict.samples import SHOWS_LITTLE
 
 
 def run(
@@ -95,7 +95,7 @@ def verify(
     require_tolerance(tolerance)
     folder = Path(bundle)
     manifest = read_manifest(folder)
-    stored = {each: read_steps(folder, manifest, each) for each in stored_places(manifest)}
+    stored = read_streams(folder, manifest)
     streams = [[each.inputs for each in steps] for steps in stored.values()]
     if on is None:
         with LoadedModel(folder, execute, core_mask, None) as model:
@@ -137,9 +137,7 @@ def _judged(
         made = replace(made, bounded=criteria.bounded)
         comparisons.append(replace(made, entry=name or None, streamed=len(steps) > 1))
     ok = all(each.agrees for each in comparisons)
-    informative = all(
-        any(is_informative(e.inputs, e.answer) for e in steps) for steps in stored.values()
-    )
+    informative = are_informative(stored.values())
     notices = (*runs.notices, *(SHOWS_LITTLE,) * (not informative))
     verified = ok and informative and runs.ran != "stand-in"
     return VerifyResult(ok, manifest.target, tuple(comparisons), notices, verified)

@@ -15,12 +15,12 @@ from npufit.runtime.constants import without_constants
 from npufit.runtime.manifest import Manifest
 from npufit.runtime.program import Entry
 from npufit.runtime.stored_criteria import read_criteria
-from npufit.runtime.stored_sample import StoredSample, read_steps, stored_places
+from npufit.runtime.stored_sample import StoredSample, are_informative, read_streams
 from npufit.tensors.camera import framed
 from npufit.tensors.sizes import labels
 from npufit.tensors.spec import Array, Sample
 from npufit.verdict.limits import Limits, limits_of
-from npufit.verdict.samples import SHOWS_LITTLE, is_informative
+from npufit.verdict.samples import SHOWS_LITTLE
 
 SAMPLE = "sample.bin"
 _ABSENT = -1
@@ -36,10 +36,8 @@ class _Call:
 def write_sample(bundle: Path, program: Program, folder: Path, export: str) -> None:
     """`folder` holds the model's other files. `export` tells this project from any other."""
     manifest = program.manifest
-    stored = {place: read_steps(bundle, manifest, place) for place in stored_places(manifest)}
-    informative = all(
-        any(is_informative(step.inputs, step.answer) for step in steps) for steps in stored.values()
-    )
+    stored = read_streams(bundle, manifest)
+    informative = are_informative(stored.values())
     files = files_under(folder)
     items: list[object] = [export, None if informative else SHOWS_LITTLE, len(files)]
     for file in files:

@@ -12,14 +12,7 @@ import onnx_ir as ir
 from npufit.errors import NpufitError, summary
 from npufit.graph.external import ExternalData
 from npufit.graph.lineage import origins
-from npufit.graph.queries import (
-    attribute,
-    given,
-    is_foreign,
-    made_by,
-    name_of,
-    operator_of,
-)
+from npufit.graph.queries import attribute, given, is_foreign, made_by, name_of, operator_of
 from npufit.graph.section import live_nodes
 from npufit.graph.zip_map import unzip_outputs
 from npufit.runtime.onnxruntime_executor import VERSION, exact_bytes, open_session

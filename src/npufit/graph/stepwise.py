@@ -23,11 +23,7 @@ def feed(graph: ir.Graph, sample: Sample) -> Tensors:
     return {value: sample[name_of(value)] for value in graph.inputs}
 
 
-def compute(
-    model: ir.Model,
-    wanted: Iterable[ir.Value],
-    known: Mapping[ir.Value, Any],
-) -> Tensors:
+def compute(model: ir.Model, wanted: Iterable[ir.Value], known: Mapping[ir.Value, Any]) -> Tensors:
     """`wanted` from `known`."""
     wanted = list(wanted)
     nodes, tensors = upstream(wanted, known), dict(known)
@@ -53,11 +49,7 @@ def last_reads(
     return spent
 
 
-def evaluate(
-    model: ir.Model,
-    node: ir.Node,
-    tensors: Mapping[ir.Value, Any],
-) -> Tensors:
+def evaluate(model: ir.Model, node: ir.Node, tensors: Mapping[ir.Value, Any]) -> Tensors:
     return Stepper(model).evaluate(node, tensors)
 
 

@@ -16,11 +16,7 @@ from npufit.runtime.cache import CacheStream
 from npufit.runtime.chain import OpenChain
 from npufit.runtime.constants import without_constants
 from npufit.runtime.entry import OpenEntry, OpenPart
-from npufit.runtime.executor import (
-    Executor,
-    is_host_engine,
-    open_on_host,
-)
+from npufit.runtime.executor import Executor, is_host_engine, open_on_host
 from npufit.runtime.finite import require_finite
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part, Settings, read_manifest
 from npufit.runtime.noise import missing_noise

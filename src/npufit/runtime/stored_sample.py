@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from npufit.runtime.manifest import Manifest, entry_folder, read_manifest
 from npufit.tensors.archive import read_npz, write_npz
 from npufit.tensors.compare import Answer, Decision
 from npufit.tensors.spec import Array, Sample
+from npufit.verdict.samples import is_informative
 
 INPUTS = "sample.npz"
 ANSWER = "answer.npz"
@@ -58,10 +59,15 @@ def read_steps(folder: Path, manifest: Manifest, within: str = "") -> list[Store
     return [_from_arrays(*pair) for pair in zip(inputs, answers, strict=True)]
 
 
-def stored_places(manifest: Manifest) -> list[str]:
-    """The bundle's folders that hold a sample, as prefixes. Its own is the first."""
+def read_streams(folder: Path, manifest: Manifest) -> dict[str, list[StoredSample]]:
+    """By the folder that holds each, as a prefix. The bundle's own is the first."""
     places = ["", *(f"{entry_folder(index)}/" for index in range(1, len(manifest.entries)))]
-    return [place for place in places if not place or place + INPUTS in manifest.files]
+    held = [place for place in places if not place or place + INPUTS in manifest.files]
+    return {place: read_steps(folder, manifest, place) for place in held}
+
+
+def are_informative(streams: Iterable[Sequence[StoredSample]]) -> bool:
+    return all(any(is_informative(step.inputs, step.answer) for step in steps) for steps in streams)
 
 
 def write_each(path: Path, steps: Sequence[Sample]) -> None:

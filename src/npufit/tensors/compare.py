@@ -10,13 +10,7 @@ import numpy as np
 
 from npufit.compat import zip
 from npufit.errors import NpufitError
-from npufit.tensors.slices import (
-    VALUES_IN_A_RANGE,
-    dwarfed,
-    has_a_range,
-    range_groups,
-    show_slices,
-)
+from npufit.tensors.slices import VALUES_IN_A_RANGE, dwarfed, has_a_range, range_groups, show_slices
 from npufit.tensors.spec import Array, Sample, show_shape
 
 # fp16's smallest normal number. Below it the type itself cannot keep a relative error.

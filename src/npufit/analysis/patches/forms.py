@@ -30,10 +30,7 @@ def as_gathers(new: Draft, view: Strided) -> ir.Value:
 
 def as_convolutions(new: Draft, view: Strided) -> ir.Value:
     """A large window is taken along each axis in turn, in tiles of a size that any chip has."""
-    need(
-        len(view.pads) == 4 and is_float(view.source),
-        "no image",
-    )
+    need(len(view.pads) == 4 and is_float(view.source), "no image")
     by_axis = [[factor for factor in view.factors if factor.axis == axis] for axis in range(4)]
     whole = [
         [factor.size for factor in own if factor.step == 1] in ([size], [] if size == 1 else None)

@@ -8,17 +8,7 @@ from npufit.applications.decoders.plan import FixedDecoder, users_inputs
 from npufit.applications.decoders.sizes import grows
 from npufit.errors import NpufitError
 from npufit.graph.queries import name_of
-from npufit.runtime.cache import (
-    FIRST,
-    LATER,
-    NEW,
-    PAST,
-    TOTAL,
-    Cache,
-    axis_of,
-    size_in,
-    token_of,
-)
+from npufit.runtime.cache import FIRST, LATER, NEW, PAST, TOTAL, Cache, axis_of, size_in, token_of
 from npufit.tensors.spec import Sample
 
 _PROMPT, _LATER_PROMPT_AT = 3, 5

@@ -21,10 +21,7 @@ _MOST_UNKNOWN = 6
 
 
 def find_sizes(
-    decoder: Decoder,
-    specs: Sequence[TensorSpec],
-    run: Run,
-    given: Mapping[str, Sequence[int]],
+    decoder: Decoder, specs: Sequence[TensorSpec], run: Run, given: Mapping[str, Sequence[int]]
 ) -> tuple[TensorSpec, ...]:
     """The inputs with NEW, PAST and TOTAL for those sizes, and None for a free one.
 

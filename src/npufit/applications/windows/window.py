@@ -106,11 +106,7 @@ class Window:
 
 
 def make_window(
-    model: ir.Model,
-    region: Region,
-    outputs: Sequence[ir.Value],
-    runs: Runs,
-    widest: int | None,
+    model: ir.Model, region: Region, outputs: Sequence[ir.Value], runs: Runs, widest: int | None
 ) -> Window:
     """Raises Declined. Lines longer than `widest` become columns."""
     tracks = Tracks(region, outputs, runs)

@@ -15,10 +15,7 @@ from npufit.verdict.sameness import MOST_OVER_FLOOR
 from npufit.verdict.scale import groups_of, levels_of, noise_by_level
 
 _RANKERS = frozenset({"ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "TopK"})
-_DECIDERS = _RANKERS.union(
-    COMPARISONS,
-    ("Ceil", "Floor", "Mod", "NonZero", "Round", "Sign"),
-)
+_DECIDERS = _RANKERS.union(COMPARISONS, ("Ceil", "Floor", "Mod", "NonZero", "Round", "Sign"))
 # However coarse the rounding, values that are this share of their spread apart are no tie.
 _WIDEST_DOUBT = 0.1
 
