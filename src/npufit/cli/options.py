@@ -8,6 +8,7 @@ import sys
 from contextlib import suppress
 from typing import Any, get_args
 
+from npufit.precisions import PRECISIONS
 from npufit.results import Task
 
 
@@ -124,9 +125,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "A,B",
         "help": "end the model at these tensors",
     },
-    "--precision": {
-        "help": "fp32, bf16, fp16 or int8 (default: the target's float type, else int8)"
-    },
+    "--precision": {"help": f"{', '.join(PRECISIONS)} (default: the first that the target has)"},
     "--toolkit": {"metavar": "V", "help": "the version of the vendor's toolchain"},
     "--tolerance": {
         "type": float,

@@ -67,7 +67,7 @@ class Errors:
         of_value, of_spread = traits.least_floor
         least = np.abs(wanted) * max(of_value, allowance.of_value)
         span = sum(g.span for g in groups if not g.is_loud)
-        steps = [_step(grid[g.members], span) * traits.is_integer for g in groups]
+        steps = [_step(grid[g.members], span, traits.steps) for g in groups]
         faint = _FAINT_RIVAL if rivals else traits.faint_probability
         self._faint = max(faint, _STEPS_TO_SHOW * min(steps, default=0))
         for group, step in zip(groups, steps, strict=True):
@@ -179,10 +179,10 @@ def largest_of(power: Array, draws: int) -> float:
     return max(math.sqrt(power.max() * max(draws, 1)), _LARGEST_OF_MANY)
 
 
-def _step(values: Array, span: float) -> float:
-    """The step of values that lie on an int8 grid over about `span`. Others have next to none."""
+def _step(values: Array, span: float, steps: int) -> float:
+    """The step of values that lie on a grid over about `span`. Others have next to none."""
     gaps = np.diff(np.unique(some(values)))
-    return min(float(gaps.min(initial=math.inf)), _WIDEST_GRID * span / 255)
+    return min(float(gaps.min(initial=math.inf)), _WIDEST_GRID * span / steps) if steps else 0.0
 
 
 def _times(error: Array, power: Array, count: Array | int) -> Array:

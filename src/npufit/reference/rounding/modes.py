@@ -108,6 +108,8 @@ def _in_blocks(function: Callable[..., Array], array: Array, *by_row: Array) -> 
 @dataclass(frozen=True)
 class Int8Rounding(RoundingMode):
     extents: Mapping[ir.Value, Extent]
+    # Of a result. Weights have those of int8.
+    steps: int
     # Whether each node's result is rounded, or only each layer's.
     every_node: bool = False
     symmetric: bool = False
@@ -132,7 +134,7 @@ class Int8Rounding(RoundingMode):
         if value not in self.extents or not (self.cuts if last else self._rounds(value)):
             return array
         low, high = self._range(*self.extents[value])
-        step = (2 * max(-low, high) if self.symmetric else high - low) / 255
+        step = (2 * max(-low, high) if self.symmetric else high - low) / self.steps
         if not step:
             return array
         with np.errstate(over="ignore", invalid="ignore"):
@@ -189,11 +191,11 @@ def modes_of(
     """The finest first."""
     if PRECISIONS[precision].is_full:
         return [FloatRounding(precision, seed, {}) for seed in range(3)]
-    if not PRECISIONS[precision].is_integer:
+    if not (steps := PRECISIONS[precision].steps):
         return [FloatRounding(precision, seed, kernel_errors, underflow) for seed in range(10)]
     return [
-        Int8Rounding(extents),
-        Int8Rounding(extents, symmetric=True),
-        Int8Rounding(extents, cuts=True),
-        Int8Rounding(extents, every_node=True, per_channel=False),
+        Int8Rounding(extents, steps),
+        Int8Rounding(extents, steps, symmetric=True),
+        Int8Rounding(extents, steps, cuts=True),
+        Int8Rounding(extents, steps, every_node=True, per_channel=False),
     ]
