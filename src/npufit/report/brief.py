@@ -51,24 +51,13 @@ def _more(things: Sequence[object], shown: int, noun: str) -> list[Text]:
 
 
 def _parts(result: BuildResult) -> list[Text]:
-    devices = {
-        part.device: [other for other in result.parts if other.device == part.device]
-        for part in result.parts
-    }
-    nodes = {
-        name: [node for part in parts for node in part.nodes] for name, parts in devices.items()
-    }
-    return table(
-        [
-            [
-                name,
-                count(len(parts), "part"),
-                count(len(nodes[name]), "node"),
-                some_names(nodes[name]),
-            ]
-            for name, parts in devices.items()
-        ]
-    )
+    rows = []
+    for device in dict.fromkeys(part.device for part in result.parts):
+        parts = [part for part in result.parts if part.device == device]
+        nodes = [node for part in parts for node in part.nodes]
+        counts = count(len(parts), "part"), count(len(nodes), "node")
+        rows.append([device, *counts, some_names(nodes)])
+    return table(rows)
 
 
 def how_quantized(report: Int8) -> str:

@@ -36,9 +36,8 @@ def split(model: ir.Model, target: Target) -> list[tuple[str, list[ir.Node], ir.
     parts, scheduled = [], schedule(nodes, devices)
     for own in scheduled:
         inputs, outputs = edges_of(graph, own)
-        outputs += [
-            output for output in graph.outputs if output not in made and own is scheduled[-1]
-        ]
+        if own is scheduled[-1]:
+            outputs += [output for output in graph.outputs if output not in made]
         part, device = extract(model, inputs, outputs), devices[own[0]]
         newest = target.opset or target.profile.opset
         if device == target.default_device and newest and opset_of(part) > newest:

@@ -186,13 +186,8 @@ class Shrinker:
         while size:
             before = best.section.nodes
             for start in range(0, len(before), size):
-                fails(
-                    [
-                        node
-                        for node in best.section.nodes
-                        if node not in before[start : start + size]
-                    ]
-                )
+                left_out = before[start : start + size]
+                fails([node for node in best.section.nodes if node not in left_out])
             size = 1 if size == 1 and best.section.nodes is not before else size // 2
         return best
 

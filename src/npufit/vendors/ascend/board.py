@@ -15,9 +15,7 @@ from typing import Any
 import numpy as np
 
 from npufit.errors import NpufitError
-from npufit.results import Engine, Ran
-from npufit.runtime.board import UNTESTED
-from npufit.runtime.executor import Executor
+from npufit.runtime.board import BoardExecutor
 from npufit.runtime.manifest import Manifest, Part, Settings
 from npufit.tensors.spec import Array, TensorSpec
 
@@ -75,17 +73,13 @@ class _Buffer:
     shape: tuple[int, ...]
 
 
-class AclExecutor(Executor):
+class AclExecutor(BoardExecutor):
     """It never finalizes ACL: a process can start that once, and other models may be using it."""
-
-    engine: Engine = "board"
-    ran: Ran = "board"
 
     def __init__(self, file: Path, manifest: Manifest, part: Part) -> None:
         acl = self._acl = _acl()
         self._file, self._lock = file, threading.Lock()
         self._built_for, self._chip = soc_version(manifest.settings), acl.get_soc_name()
-        self.notices = (UNTESTED,)
         if self._chip and self._chip != self._built_for:
             self.notices += (f"this chip is {self._chip}, and {self._fix()}",)
         status = acl.init()

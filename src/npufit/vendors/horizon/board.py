@@ -19,9 +19,7 @@ from typing import Any
 import numpy as np
 
 from npufit.errors import NpufitError
-from npufit.results import Engine, Ran
-from npufit.runtime.board import UNTESTED, version_notices
-from npufit.runtime.executor import Executor
+from npufit.runtime.board import BoardExecutor, version_notices
 from npufit.runtime.manifest import Manifest, Part
 from npufit.tensors.spec import Array, TensorSpec, show_shape
 from npufit.vendors.horizon import libdnn
@@ -37,17 +35,14 @@ def on_board() -> bool:
     return _DEVICE.exists()
 
 
-class DnnExecutor(Executor):
-    engine: Engine = "board"
-    ran: Ran = "board"
-
+class DnnExecutor(BoardExecutor):
     def __init__(self, file: Path, manifest: Manifest, part: Part) -> None:
         self._library, self._file, self._lock = libdnn.load(), file, threading.Lock()
         self._library.hbDNNGetVersion.restype = c_char_p
         found = re.search(r"\d+\.\d+\.\d+", self._library.hbDNNGetVersion().decode("latin-1"))
         self._version, self._toolkit = found[0] if found else None, manifest.toolkit
         self._chip, self._frames = manifest.target, manifest.settings.frame_places(part)
-        self.notices = (UNTESTED, *version_notices(self._version, self._toolkit, "libdnn.so"))
+        self.notices += version_notices(self._version, self._toolkit, "libdnn.so")
         names = edge_names(spec.name for spec in (*part.inputs, *part.outputs))
         with ExitStack() as self._owned:
             self._model = self._open()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from ctypes import Structure, c_int32, c_int64, c_uint32, c_uint64, c_void_p
 
-from npufit.errors import NpufitError
+from npufit.runtime.board import load_library
 
 INVALIDATE, CLEAN = 1, 2
 NV12, RGB, BGR = 1, 4, 5
@@ -66,13 +66,5 @@ class Control(Structure):
 
 
 def load() -> ctypes.CDLL:
-    reasons = []
-    for file in _FILES:
-        try:
-            return ctypes.CDLL(file)
-        except OSError as error:
-            reasons.append(error)
-    raise NpufitError(
-        f"this board lacks Horizon's runtime ({reasons[0]}). Install hobot-dnn, or put the folder "
-        "of libdnn.so into LD_LIBRARY_PATH."
-    )
+    fix = "Install hobot-dnn, or put the folder of libdnn.so into LD_LIBRARY_PATH"
+    return load_library(_FILES, "Horizon", fix)

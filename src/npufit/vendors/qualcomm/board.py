@@ -10,9 +10,7 @@ from typing import Any
 
 from npufit.compat import cache, zip
 from npufit.errors import NpufitError, choices, summary
-from npufit.results import Engine, Ran
-from npufit.runtime.board import UNTESTED, version_notices
-from npufit.runtime.executor import Executor
+from npufit.runtime.board import BoardExecutor, version_notices
 from npufit.runtime.manifest import Manifest
 from npufit.runtime.processor import architecture
 from npufit.tensors.spec import Array
@@ -50,16 +48,12 @@ def _libraries() -> tuple[Any, Any]:
     return onnxruntime, qnn
 
 
-class QnnExecutor(Executor):
-    engine: Engine = "board"
-    ran: Ran = "board"
-
+class QnnExecutor(BoardExecutor):
     def __init__(self, file: Path, manifest: Manifest, names: Sequence[str]) -> None:
         """`names` are the file's own, of the inputs and then of the outputs."""
         onnxruntime, qnn = _libraries()
         self._file, self._manifest, self._names = file, manifest, names
-        older = version_notices(qnn.__version__, manifest.toolkit, "onnxruntime-qnn")
-        self.notices = (UNTESTED, *older)
+        self.notices += version_notices(qnn.__version__, manifest.toolkit, "onnxruntime-qnn")
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
         devices = [

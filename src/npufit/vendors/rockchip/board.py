@@ -14,9 +14,7 @@ from typing import Any
 import numpy as np
 
 from npufit.errors import NpufitError
-from npufit.results import Engine, Ran
-from npufit.runtime.board import UNTESTED, version_notices
-from npufit.runtime.executor import Executor
+from npufit.runtime.board import BoardExecutor, version_notices
 from npufit.tensors.spec import Array
 
 CORE_MASKS = ("auto", "0", "1", "2", "0_1", "0_1_2", "all")
@@ -53,10 +51,7 @@ def _keeping_log_levels() -> Iterator[None]:
         logging._levelToName.update(names)
 
 
-class RknnExecutor(Executor):
-    engine: Engine = "board"
-    ran: Ran = "board"
-
+class RknnExecutor(BoardExecutor):
     def __init__(
         self,
         file: Path,
@@ -91,10 +86,7 @@ class RknnExecutor(Executor):
                 f"the chip is an {chip}, and that librknnrt.so is {toolkit} or newer."
             )
         found = re.search(r"API:\D*(\d+\.\d+\.\d+)", self._sdk_report())
-        self.notices: tuple[str, ...] = (
-            UNTESTED,
-            *version_notices(found[1] if found else None, toolkit, "librknnrt.so"),
-        )
+        self.notices += version_notices(found[1] if found else None, toolkit, "librknnrt.so")
 
     def _sdk_report(self) -> str:
         try:

@@ -15,9 +15,7 @@ import numpy as np
 
 from npufit.compat import zip
 from npufit.errors import NpufitError
-from npufit.results import Engine, Ran
-from npufit.runtime.board import UNTESTED
-from npufit.runtime.executor import Executor
+from npufit.runtime.board import BoardExecutor
 from npufit.runtime.manifest import Manifest, Part
 from npufit.runtime.program import Layout
 from npufit.tensors.spec import Array
@@ -36,11 +34,7 @@ def on_board(chip: str) -> bool:
     return any((_DEVICES / name).exists() for name in names)
 
 
-class _Executor(Executor):
-    engine: Engine = "board"
-    ran: Ran = "board"
-    notices = (UNTESTED,)
-
+class _Executor(BoardExecutor):
     def __init__(self, file: Path, manifest: Manifest, part: Part) -> None:
         self._file, self._chip, self._lock = file, manifest.settings.chip, threading.Lock()
         self._inputs, self._outputs = (

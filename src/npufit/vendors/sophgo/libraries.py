@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from ctypes import POINTER, Structure, c_bool, c_char_p, c_int, c_void_p
 
-from npufit.errors import NpufitError
+from npufit.runtime.board import load_library
 
 # By bm_data_type_t, and by CVI_FMT. npufit builds no file that has bf16 at its edges.
 BM_TYPES = ("float32", "float16", "int8", "uint8", "int16", "uint16", "int32", "uint32")
@@ -68,13 +68,5 @@ class CviTensor(Structure):
 
 
 def load(name: str) -> ctypes.CDLL:
-    reasons = []
-    for folder in _FOLDERS:
-        try:
-            return ctypes.CDLL(folder + name)
-        except OSError as error:
-            reasons.append(error)
-    raise NpufitError(
-        f"this board lacks Sophgo's runtime ({reasons[0]}). Put the folder of {name} into "
-        "LD_LIBRARY_PATH."
-    )
+    files = [folder + name for folder in _FOLDERS]
+    return load_library(files, "Sophgo", f"Put the folder of {name} into LD_LIBRARY_PATH")
