@@ -5,71 +5,51 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from npufit.errors import NpufitError
-from npufit.version import __version__
+from npufit.errors import NpufitError as NpufitError
+from npufit.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from npufit.commands.bench import bench
-    from npufit.commands.build import build
-    from npufit.commands.catalog import sdk_install, sdk_list, targets
-    from npufit.commands.check import check
-    from npufit.commands.diff import diff
-    from npufit.commands.explain import explain
-    from npufit.commands.export import export
-    from npufit.commands.fix import fix
-    from npufit.commands.load import load, load_pool
-    from npufit.commands.probe import probe
-    from npufit.commands.quantize import quantize
-    from npufit.commands.reduce import reduce
-    from npufit.commands.run import run, verify
-    from npufit.commands.runtime_file import pack_runtime
-    from npufit.commands.strip import strip
-    from npufit.commands.sweep import sweep
-    from npufit.importing.expansion import register_expansion
+    from npufit.commands.bench import bench as bench
+    from npufit.commands.build import build as build
+    from npufit.commands.catalog import sdk_install as sdk_install
+    from npufit.commands.catalog import sdk_list as sdk_list
+    from npufit.commands.catalog import targets as targets
+    from npufit.commands.check import check as check
+    from npufit.commands.diff import diff as diff
+    from npufit.commands.explain import explain as explain
+    from npufit.commands.export import export as export
+    from npufit.commands.fix import fix as fix
+    from npufit.commands.load import load as load
+    from npufit.commands.load import load_pool as load_pool
+    from npufit.commands.probe import probe as probe
+    from npufit.commands.quantize import quantize as quantize
+    from npufit.commands.reduce import reduce as reduce
+    from npufit.commands.run import run as run
+    from npufit.commands.run import verify as verify
+    from npufit.commands.runtime_file import pack_runtime as pack_runtime
+    from npufit.commands.strip import strip as strip
+    from npufit.commands.sweep import sweep as sweep
+    from npufit.importing.expansion import register_expansion as register_expansion
+else:
+    # Imported on first use: `--help` and a board must not pay for onnx.
+    _IN_A_FILE_OF_THEIR_NAME = (
+        *("bench", "build", "check", "diff", "explain", "export", "fix", "load", "probe"),
+        *("quantize", "reduce", "run", "strip", "sweep"),
+    )
+    _MODULE_OF = {
+        **{name: f"commands.{name}" for name in _IN_A_FILE_OF_THEIR_NAME},
+        **dict.fromkeys(("sdk_install", "sdk_list", "targets"), "commands.catalog"),
+        "load_pool": "commands.load",
+        "pack_runtime": "commands.runtime_file",
+        "register_expansion": "importing.expansion",
+        "verify": "commands.run",
+    }
+    __all__ = ["NpufitError", "__version__", *sorted(_MODULE_OF)]
 
-__all__ = [
-    "NpufitError",
-    "__version__",
-    "bench",
-    "build",
-    "check",
-    "diff",
-    "explain",
-    "export",
-    "fix",
-    "load",
-    "load_pool",
-    "pack_runtime",
-    "probe",
-    "quantize",
-    "reduce",
-    "register_expansion",
-    "run",
-    "sdk_install",
-    "sdk_list",
-    "strip",
-    "sweep",
-    "targets",
-    "verify",
-]
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'npufit' has no attribute {name!r}")
+        return getattr(import_module(f"npufit.{_MODULE_OF[name]}"), name)
 
-# Imported on first use: `--help` and a board must not pay for onnx.
-# The other functions are in the file of their own name, in commands/.
-_MODULE_OF = {
-    "load_pool": "commands.load",
-    "pack_runtime": "commands.runtime_file",
-    "register_expansion": "importing.expansion",
-    "verify": "commands.run",
-    **dict.fromkeys(("sdk_install", "sdk_list", "targets"), "commands.catalog"),
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module 'npufit' has no attribute {name!r}")
-    module = _MODULE_OF.get(name, f"commands.{name}")
-    return getattr(import_module(f"npufit.{module}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+    def __dir__() -> list[str]:
+        return __all__

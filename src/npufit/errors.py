@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class NpufitError(Exception):
@@ -17,6 +17,12 @@ def choices(wrong: str, right: Iterable[str], most: int = 12, *, guess: bool = T
     hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
     listed = ", ".join(names[:most]) + (", ..." if len(names) > most else "")
     return f"{hint}Choose from: {listed}"
+
+
+def require_known(name: str, known: Collection[str], refusal: str) -> None:
+    """`refusal` starts the message, as in "the model has no input"."""
+    if name not in known:
+        raise NpufitError(f"{refusal} {name!r}. {choices(str(name), known)}")
 
 
 def summary(error: BaseException, most: int = 400) -> str:

@@ -9,22 +9,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Union
 
 from npufit.bounds import Bounds
-from npufit.engines import Engine as Engine
-from npufit.engines import Ran as Ran
-from npufit.listings import ExplainResult as ExplainResult
-from npufit.listings import Explanation as Explanation
-from npufit.listings import ExportResult as ExportResult
-from npufit.listings import RuntimeResult as RuntimeResult
-from npufit.listings import Sdk as Sdk
-from npufit.listings import SdkResult as SdkResult
-from npufit.listings import Target as Target
-from npufit.listings import TargetsResult as TargetsResult
+from npufit.listings import ExplainResult, ExportResult, RuntimeResult, SdkResult, TargetsResult
 from npufit.timings import BenchResult, Estimate, Tuning
 
 if TYPE_CHECKING:
     from npufit.tensors.raw import Quantization
     from npufit.tensors.spec import Sample
 
+# What ran a model: "simulator", "board", "dump", or an engine's own name, which a plug-in may give.
+Engine = str
+# What was executed: the shipped file on this PC, the compiler's graph, another form of the part.
+Ran = Literal["none", "stand-in", "simulator", "binary", "board"]
 Verdict = Literal["cpu", "refused", "wrong", "risk", "unknown"]
 Task = Literal[
     "classes", "sequence", "detections", "keypoints", "mask", "embedding", "signal", "values"
@@ -393,6 +388,34 @@ class ProbeResult:
     operators: int
     # Those that the written profile states, as they differ from the one it inherits.
     changed: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class SweepRow:
+    model: str
+    target: str
+    precision: str
+    ok: bool = False
+    verified: bool = False
+    layers: Layers | None = None
+    # Paths from the sweep's folder.
+    bundle: str | None = None
+    report: str | None = None
+    # Of the worst output: its error, and what it loses of its meaning, in words.
+    error: float | None = None
+    accuracy: str | None = None
+    estimated_seconds: float | None = None
+    message: str = "not built yet"
+    worker: str | None = None
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    ok: bool
+    rows: tuple[SweepRow, ...]
+    output: Path
+    report: Path
+    notices: tuple[str, ...]
 
 
 Outcome = Union[

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from npufit.errors import NpufitError, choices
+from npufit.errors import NpufitError, require_known
 from npufit.graph.constants import pin_constants
 from npufit.graph.cut import upstream
 from npufit.graph.queries import given, is_constant, made_by, name_of, specs_of, static_shape
@@ -61,9 +61,7 @@ def read_decoder(model: ir.Model, states: Mapping[str, str]) -> Decoder:
     inputs, outputs = (list(map(name_of, s)) for s in (model.graph.inputs, model.graph.outputs))
     for side, names, known in (("input", states, inputs), ("output", states.values(), outputs)):
         for name in names:
-            if name not in known:
-                fix = choices(name, known)
-                raise NpufitError(f"--state: the model has no {side} {name!r}. {fix}")
+            require_known(name, known, f"--state: the model has no {side}")
     pairs = named_pairs(model.graph) | dict(states)
     if not pairs:
         raise NpufitError(

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from npufit.errors import NpufitError, choices
+from npufit.errors import NpufitError, require_known
 from npufit.graph.queries import name_of, specs_of
 from npufit.tensors.spec import TensorSpec, show_shape
 
@@ -40,11 +40,8 @@ def require_state(graph: ir.Graph, state: Mapping[str, str]) -> None:
     for name, result in state.items():
         if name not in inputs and name in outputs and result in inputs:
             raise NpufitError(f"--state takes the input first. Give --state {result}={name}")
-        if name not in inputs:
-            raise NpufitError(f"--state: the model has no input {name!r}. {choices(name, inputs)}")
-        if result not in outputs:
-            fix = choices(str(result), outputs)
-            raise NpufitError(f"--state: the model has no output {result!r}. {fix}")
+        require_known(name, inputs, "--state: the model has no input")
+        require_known(result, outputs, "--state: the model has no output")
         if [*state.values()].count(result) > 1:
             raise NpufitError(
                 f"--state names the output {result!r} twice. Give each input its own."

@@ -3,8 +3,8 @@
 from npufit.backends import sdk
 from npufit.backends.protocol import backend_names, get_backend
 from npufit.errors import NpufitError, choices
+from npufit.listings import Sdk, SdkResult, Target, TargetsResult
 from npufit.profiles.load import shipped_precisions, usable_profiles
-from npufit.results import Sdk, SdkResult, Target, TargetsResult
 
 
 def targets() -> TargetsResult:

@@ -1,7 +1,7 @@
 """`npufit explain`."""
 
 from npufit.errors import NpufitError
-from npufit.results import ExplainResult
+from npufit.listings import ExplainResult
 from npufit.transforms.rewrites.driver import all_codes
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from npufit import progress
-from npufit.errors import NpufitError, choices
+from npufit.errors import NpufitError, require_known
 from npufit.files import StrPath, require_file_output, whole_file
 from npufit.job.target import Target, choose_target
 from npufit.options import TargetOptions
@@ -76,8 +76,7 @@ def probe(
 def _families(operators: Sequence[str] | None) -> list[Family]:
     families = {family.operator: family for family in all_families()}
     for name in operators or ():
-        if name not in families:
-            raise NpufitError(f"there is no probe for {name!r}. {choices(name, families)}")
+        require_known(name, families, "there is no probe for")
     wanted = {*(operators or families)}
     shared = {pattern for pattern, others in ALSO_AT.items() if wanted & {*others}}
     return [each for name, each in families.items() if name in wanted or shared & {*each.patterns}]

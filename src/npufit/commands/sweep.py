@@ -22,8 +22,7 @@ from npufit.profiles.load import load_profile
 from npufit.remote.cluster import Task, TaskResult, open_cluster
 from npufit.remote.sweeping.folder import PAGE, SweepFolder, folder_names
 from npufit.remote.sweeping.packing import absolute, content_of, model_files, other_files
-from npufit.results import Layers
-from npufit.sweeps import SweepResult, SweepRow
+from npufit.results import Layers, SweepResult, SweepRow
 from npufit.tensors.camera import Numbers
 
 # A build with its compiler takes about this much memory, and this many times its model's size.

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.arguments import Constants
-from npufit.errors import NpufitError, choices
+from npufit.errors import NpufitError, require_known
 from npufit.graph.queries import name_of, spec_of
 from npufit.graph.shapes import bind_symbols
 from npufit.graph.size_limits import require_bounded
@@ -22,9 +22,7 @@ def pin_constants(graph: ir.Graph, constants: Constants) -> Sample:
         raise NpufitError(f"constants is {constants!r}. Give values by name, as {{'sr': 16000}}")
     inputs, pinned = {name_of(value): value for value in graph.inputs}, {}
     for name, given in constants.items():
-        if name not in inputs:
-            fix = choices(name, inputs)
-            raise NpufitError(f"--constant: the model has no input {name!r}. {fix}")
+        require_known(name, inputs, "--constant: the model has no input")
         value = inputs[name]
         try:
             pinned[name] = array = _accepted(value, _read(given))

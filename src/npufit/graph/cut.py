@@ -4,7 +4,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 
 import onnx_ir as ir
 
-from npufit.errors import NpufitError, choices
+from npufit.errors import NpufitError, require_known
 from npufit.graph.queries import given, is_constant, name_of, reads
 
 
@@ -16,10 +16,7 @@ def end_at(model: ir.Model, names: Sequence[str]) -> None:
         if name not in tensors and name in by_node:
             outputs = ",".join(map(name_of, by_node[name]))
             raise NpufitError(f"--outputs: {name!r} is a node. Name its tensor: {outputs}")
-        if name not in tensors:
-            raise NpufitError(
-                f"--outputs: no node has the output {name!r}. {choices(name, tensors)}"
-            )
+        require_known(name, tensors, "--outputs: no node has the output")
     model.graph.outputs.clear()
     model.graph.outputs.extend(tensors[name] for name in dict.fromkeys(names))
 

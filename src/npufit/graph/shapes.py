@@ -8,7 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from npufit.arguments import Shapes
-from npufit.errors import NpufitError, choices, summary
+from npufit.errors import NpufitError, require_known, summary
 from npufit.graph.queries import (
     given,
     is_negative,
@@ -38,8 +38,7 @@ def pin_shapes(graph: ir.Graph, shapes: Shapes) -> None:
     inputs = {name_of(value): value for value in graph.inputs}
     symbols: dict[str | None, int] = {}
     for name, sizes in shapes.items():
-        if name not in inputs:
-            raise NpufitError(f"--shape: the model has no input {name!r}. {choices(name, inputs)}")
+        require_known(name, inputs, "--shape: the model has no input")
         spec = spec_of(inputs[name])
         if min(sizes, default=1) < 1 or not spec.takes(sizes):
             fix = (

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.arguments import Tasks
-from npufit.errors import NpufitError, choices
+from npufit.errors import NpufitError, require_known
 from npufit.graph.queries import attribute, given, made_by, name_of, static_shape
 from npufit.graph.simplifying.dequantize import output_scales
 from npufit.reference.detectors import detector_meanings
@@ -94,8 +94,8 @@ def _wished(tasks: Tasks | None, outputs: Sequence[str]) -> dict[str, Task]:
     for name, task in sorted(pairs, key=lambda pair: bool(pair[0])):
         if task not in get_args(Task):
             raise NpufitError(f"--task is {task!r}. Give one of {', '.join(get_args(Task))}.")
-        if name and name not in outputs:
-            raise NpufitError(f"--task: the model has no output {name!r}. {choices(name, outputs)}")
+        if name:
+            require_known(name, outputs, "--task: the model has no output")
         wished |= dict.fromkeys([name] if name else outputs, cast(Task, task))
     return wished
 

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import json
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from npufit.results import Result, RunResult
-
-if TYPE_CHECKING:
-    from npufit.sweeps import SweepResult
+from npufit.results import Result, RunResult, SweepResult
 
 
 def to_json(result: Result | SweepResult) -> str:

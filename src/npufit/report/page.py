@@ -20,8 +20,14 @@ from npufit.report.layers import fault_lines, show_error, unmatched_lines
 from npufit.report.speed import estimate_lines, tuning_lines
 from npufit.report.sweep import SWEEP_HEADER, sweep_cells, sweep_headline
 from npufit.report.text import int8_lines, target_lines
-from npufit.results import SEVERITY, AllTargetsResult, BuildResult, CheckResult, DiffResult
-from npufit.sweeps import SweepResult
+from npufit.results import (
+    SEVERITY,
+    AllTargetsResult,
+    BuildResult,
+    CheckResult,
+    DiffResult,
+    SweepResult,
+)
 from npufit.version import __version__
 
 _TEMPLATES = jinja2.Environment(

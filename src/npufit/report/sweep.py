@@ -8,7 +8,7 @@ from rich.text import Text
 from npufit.report.cells import printable, some_names, table
 from npufit.report.headline import count
 from npufit.report.speed import show_time
-from npufit.sweeps import SweepResult, SweepRow
+from npufit.results import SweepResult, SweepRow
 
 SWEEP_HEADER = [
     "model",

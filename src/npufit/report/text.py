@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
+from npufit.listings import ExplainResult, ExportResult, RuntimeResult, SdkResult, TargetsResult
 from npufit.report.brief import brief_paragraphs, how_quantized
 from npufit.report.cells import printable, some_names, table
 from npufit.report.comparisons import comparison_lines, metric_lines
@@ -21,8 +22,6 @@ from npufit.results import (
     BuildResult,
     CheckResult,
     DiffResult,
-    ExplainResult,
-    ExportResult,
     FixResult,
     Int8,
     Outcome,
@@ -31,13 +30,10 @@ from npufit.results import (
     ReduceResult,
     Result,
     RunResult,
-    RuntimeResult,
-    SdkResult,
     StripResult,
-    TargetsResult,
+    SweepResult,
     VerifyResult,
 )
-from npufit.sweeps import SweepResult
 from npufit.tensors.spec import show_shape
 from npufit.timings import BenchResult
 

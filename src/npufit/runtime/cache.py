@@ -8,7 +8,7 @@ from typing import Optional, Protocol
 
 import numpy as np
 
-from npufit.errors import NpufitError, choices
+from npufit.errors import NpufitError, require_known
 from npufit.runtime.finite import require_finite
 from npufit.runtime.program import Entry
 from npufit.runtime.stream import require_by_name
@@ -234,8 +234,7 @@ class CacheStream:
         require_by_name(arrays, self._cache.own_inputs)
         arrays = self._complete(arrays)
         for name in arrays:
-            if name not in self._specs:
-                raise NpufitError(f"the model has no input {name!r}. {choices(name, self._specs)}")
+            require_known(name, self._specs, "the model has no input")
         flag, own = self._cache.flag, {*self._cache.pairs, *self._cache.kept}
         starts = flag is not None and flag in arrays and not np.any(arrays[flag])
         return {

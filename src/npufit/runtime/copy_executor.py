@@ -13,7 +13,6 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from npufit.compat import zip
-from npufit.engines import Engine
 from npufit.errors import NpufitError
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Part, Settings
@@ -26,7 +25,7 @@ _LONG_RUN = 64
 class CopyExecutor(Executor):
     """The file has the input's `pads`, the first value's `offset`, and `sizes` and `steps`."""
 
-    engine: Engine = "numpy"
+    engine = "numpy"
     fills_buffers = True
 
     def __init__(self, file: Path, part: Part, settings: Settings) -> None:

@@ -7,8 +7,7 @@ from typing import Dict
 
 import numpy as np
 
-from npufit.bounds import Bounds as Bounds
-from npufit.bounds import show_number
+from npufit.bounds import Bounds, show_number
 from npufit.errors import NpufitError
 from npufit.tensors.spec import Array
 

@@ -10,8 +10,8 @@ from typing import Any, Callable
 import numpy as np
 
 from npufit.compat import zip
-from npufit.engines import Engine, Ran
-from npufit.errors import NpufitError, choices
+from npufit.errors import NpufitError, choices, require_known
+from npufit.results import Engine, Ran
 from npufit.runtime.cache import CacheStream
 from npufit.runtime.chain import OpenChain
 from npufit.runtime.constants import without_constants
@@ -180,8 +180,7 @@ def _require_fit(out: Sample, specs: Sequence[TensorSpec], inputs: Mapping[str, 
             f"out takes arrays by output name, as in out={{{specs[0].name!r}: array}}."
         )
     for name, array in out.items():
-        if name not in by_name:
-            raise NpufitError(f"out: the model has no output {name!r}. {choices(name, by_name)}")
+        require_known(name, by_name, "out: the model has no output")
         spec, plain = by_name[name], isinstance(array, np.ndarray) and array.flags.carray
         others = [*inputs.values(), *(buffer for key, buffer in out.items() if key != name)]
         if (

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from npufit.compat import cache, zip
-from npufit.engines import Engine
 from npufit.errors import NpufitError, summary
 from npufit.runtime import saturation
 from npufit.runtime.executor import Executor
@@ -120,7 +119,7 @@ def _fix(error: Exception) -> str:
 
 
 class OnnxruntimeExecutor(Executor):
-    engine: Engine = "onnxruntime"
+    engine = "onnxruntime"
     fills_buffers = True
 
     def __init__(self, file: Path, part: Part, settings: Settings) -> None:

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from npufit.compat import cache, zip
-from npufit.engines import Engine
 from npufit.errors import NpufitError, summary
 from npufit.runtime import saturation
 from npufit.runtime.executor import Executor
@@ -41,7 +40,7 @@ def _has_bytes(model: Any) -> bool:
 
 
 class OpenvinoExecutor(Executor):
-    engine: Engine = "openvino"
+    engine = "openvino"
     fills_buffers = True
 
     def __init__(

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 import tvm_ffi
 
-from npufit.engines import Engine
 from npufit.errors import NpufitError, summary
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Part, Settings
@@ -28,7 +27,7 @@ _CPU_WITH_A_POOL, _ANY_CORES = (1, 0, 2), 1
 
 
 class TvmExecutor(Executor):
-    engine: Engine = "tvm"
+    engine = "tvm"
 
     def __init__(self, file: Path, part: Part, settings: Settings) -> None:
         try:

@@ -11,7 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from npufit.compat import zip
-from npufit.errors import NpufitError, choices
+from npufit.errors import NpufitError, require_known
 
 Array = npt.NDArray[Any]
 Sample = Dict[str, Array]
@@ -105,8 +105,7 @@ def accept_sample(arrays: Arrays, inputs: Sequence[TensorSpec]) -> Sample:
 def require_names(arrays: Mapping[str, object], inputs: Sequence[TensorSpec]) -> None:
     names = [spec.name for spec in inputs]
     for name in arrays:
-        if name not in names:
-            raise NpufitError(f"the model has no input {name!r}. {choices(name, names)}")
+        require_known(name, names, "the model has no input")
     for name in names:
         if name not in arrays:
             raise MissingInput(f"input {name!r} is missing. Give each of: {', '.join(names)}")

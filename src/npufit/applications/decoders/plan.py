@@ -10,7 +10,7 @@ from npufit.analysis.decoder import read_decoder
 from npufit.applications.decoders.feeds import Feeds
 from npufit.applications.decoders.sizes import Run, find_sizes, grows, pin_free_sizes
 from npufit.applications.decoders.step import Step, for_one_token, make_step
-from npufit.errors import NpufitError, choices
+from npufit.errors import NpufitError, require_known
 from npufit.graph.queries import name_of, specs_of, static_shape
 from npufit.runtime.cache import FIRST, LATER, NEW, PAST, Cache, axis_of, joined, shape_at, token_of
 from npufit.tensors.spec import Sample, TensorSpec, show_shape
@@ -110,8 +110,7 @@ def fix_decoder(
 def _require_takes(specs: Sequence[TensorSpec], shapes: Mapping[str, Sequence[int]]) -> None:
     by_name = {spec.name: spec for spec in specs}
     for name, shape in shapes.items():
-        if name not in by_name:
-            raise NpufitError(f"--shape: the model has no input {name!r}. {choices(name, by_name)}")
+        require_known(name, by_name, "--shape: the model has no input")
         if not by_name[name].takes(shape):
             raise NpufitError(
                 f"--shape: input {name!r} is {show_shape(by_name[name].shape)} and cannot be "

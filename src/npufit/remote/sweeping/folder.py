@@ -12,8 +12,8 @@ from npufit.errors import NpufitError
 from npufit.files import files_under, replace_folder, sha256, staging, whole_file
 from npufit.report.as_json import to_json
 from npufit.report.page import sweep_page
+from npufit.results import SweepResult, SweepRow
 from npufit.runtime.manifest import REPORT
-from npufit.sweeps import SweepResult, SweepRow
 
 # Contents by path.
 Files = Mapping[str, bytes]

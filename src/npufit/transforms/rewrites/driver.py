@@ -26,10 +26,11 @@ from npufit.graph.lineage import origins
 from npufit.graph.opsets.convert import WORKING_OPSET
 from npufit.graph.queries import operator_of, opset_of
 from npufit.graph.views import is_input_cast, is_output_cast
+from npufit.listings import Explanation
 from npufit.profiles.assess import EDGE_CODES, EDGE_SHAPES, Assessor
 from npufit.profiles.measures import register_vendors_codes
 from npufit.profiles.overflow import overflow
-from npufit.results import Cost, Explanation, Finding, Rewrite, weight
+from npufit.results import Cost, Finding, Rewrite, weight
 from npufit.transforms.rewrites import alternatives, speed  # noqa: F401  # for their rules' codes
 from npufit.transforms.rewrites.assumptions import Assumptions
 from npufit.transforms.rewrites.attempt import Attempt

@@ -9,7 +9,7 @@ from npufit.backends.binaries import BinaryBackend
 from npufit.backends.numbering import Numbering
 from npufit.backends.protocol import Compilation, Request
 from npufit.backends.worker import WorkerDied, WorkerError
-from npufit.errors import NpufitError, choices
+from npufit.errors import NpufitError, require_known
 from npufit.graph.lineage import origins
 from npufit.profiles.patterns import PATTERNS
 from npufit.results import Finding
@@ -97,8 +97,7 @@ class SophgoBackend(BinaryBackend):
 def _deploy_options(settings: Settings) -> list[str]:
     words = ["--processor", settings.chip, "--quantize", _MODES[settings.precision]]
     for key, value in settings.vendor_options.items():
-        if key not in _OPTIONS:
-            raise NpufitError(f"--vendor-option cannot set {key!r}. {choices(key, _OPTIONS)}")
+        require_known(key, _OPTIONS, "--vendor-option cannot set")
         words += [f"--{key}"] * value if isinstance(value, bool) else [f"--{key}", str(value)]
     for word in words:  # the toolchain hands them to a shell
         if not re.fullmatch(r"[\w.-]+", word, re.ASCII):
