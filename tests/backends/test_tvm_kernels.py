@@ -156,6 +156,18 @@ def test_random_layers_are_equal(save, tmp_path, monkeypatch, seed, machine, thr
     assert_equal_in_tvm(save(model), feeds, tmp_path / "b", threads)
 
 
+@slow
+def test_the_last_channels_of_a_pixel_leave_the_next_pixel_alone(save, tmp_path):
+    """With each number of channels that can be left over after whole vectors."""
+    net, outputs = Layers(0, in_bytes=True), []
+    for channels in range(NATIVE.lanes + 1, 2 * NATIVE.lanes):
+        y = net.conv(net.conv("x", 4, channels), channels, channels, group=channels)
+        outputs.append(net.op("Neg", y))
+    net.op("Concat", *outputs, axis=1)
+    feeds = {"x": np.float32(net.random.integers(-64, 64, (1, 4, 1, 4)) / 32)}
+    assert_equal_in_tvm(save(net.model([1, 4, 1, 4], 17)), feeds, tmp_path / "b", 1)
+
+
 def test_a_depthwise_conv_is_fused_with_its_neighbours(save):
     chains, operators = chains_of(save(small_face_net()))
     assert "product_depthwise_product" in [chain.kinds for chain in chains]

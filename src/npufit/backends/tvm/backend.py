@@ -33,7 +33,7 @@ from npufit.tensors.spec import Array
 from npufit.timings import LayerTime
 
 _LIBRARY, _STAND_IN = "model.so", f"{SIMULATOR_FOLDER}/{ONNX_PART}"
-_USE_ANOTHER_ENGINE = "use another --engine"
+_FIX = "use another --engine"
 _SECONDS_BETWEEN_MESSAGES, _SECONDS_A_SEARCH, _RUNS_TO_PROFILE = 10, 30, 5
 
 
@@ -54,11 +54,7 @@ class TvmBackend(HostBackend):
             return NOTHING_TO_COMPILE
         folder = request.folder
         part = replace(boundary.part(_LIBRARY, "tvm", request), needs=machine.needs)
-        fix = (
-            "use --target cpu, whose ONNX runs on Arm too"
-            if machine.is_foreign
-            else _USE_ANOTHER_ENGINE
-        )
+        fix = "use --target cpu, whose ONNX runs on Arm too" if machine.is_foreign else _FIX
         for node in boundary.model.graph:
             if any(static_shape(value) is None for value in given(node.outputs)):
                 message = "a size depends on the data, and npufit's TVM parts have fixed shapes"
@@ -124,23 +120,19 @@ def _build(files: Sequence[Path], machine: Machine, request: Request, library: P
     linker, start = machine.linker(), time.monotonic()
     threads = request.settings.threads or os.cpu_count()
     target = {"kind": "llvm", "num-cores": threads, **machine.llvm}
-    fields = asdict(replace(machine, parallel=threads != 1))
+    fields, file = asdict(replace(machine, parallel=threads != 1)), str(files[-1].absolute())
     progress.step("compiling with TVM")
-    settings = {"file": str(files[-1].absolute()), "target": target, "machine": fields}
-    settings["linker"] = linker
-    with closing(
-        Remote(f"{__package__}.builder", "Builder", request.trial_seconds, **settings)
-    ) as builder:
+    settings = {"file": file, "target": target, "machine": fields, "linker": linker}
+    builder = Remote(f"{__package__}.builder", "Builder", request.trial_seconds, **settings)
+    with closing(builder):
         if request.tune_seconds:
             key = cache.key_of(files, [], target, get_backend("tvm").installed_version(None))
-            (records := cache.folder_for("tuning") / f"tvm-{key}").mkdir(
-                parents=True, exist_ok=True
-            )
+            records = cache.folder_for("tuning") / f"tvm-{key}"
+            records.mkdir(parents=True, exist_ok=True)
             with filelock.FileLock(records.with_suffix(".lock")):
                 # Writing the library takes no longer than reading the model did.
-                _tune(
-                    builder, records, start + request.tune_seconds - 2 * (time.monotonic() - start)
-                )
+                reserve = 2 * (time.monotonic() - start)
+                _tune(builder, records, start + request.tune_seconds - reserve)
         builder.ask("export", file=str(library.absolute()))
 
 

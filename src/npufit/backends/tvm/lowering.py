@@ -62,7 +62,7 @@ def _with_chains(main: Any, chains: Sequence[Chain]) -> Any:
 
 def fused(model: ir.Model, chains: Sequence[Chain], target: Any) -> Any:
     """Channels last, where the vector lanes run along the channels."""
-    module, passes = from_onnx(to_proto(model)), relax.transform
+    module, passes = from_onnx(to_proto(model), sanitize_input_names=False), relax.transform
     if chains:
         module["main"] = _with_chains(module["main"], chains)
         module = passes.Normalize()(module)
@@ -87,13 +87,9 @@ def fused(model: ir.Model, chains: Sequence[Chain], target: Any) -> Any:
 
 def kernels(module: Any) -> dict[str, tuple[Any, int]]:
     """Each function with the number of its calls."""
-    calls: Counter[str] = Counter()
-
-    def visit(expression: Any) -> None:
-        if isinstance(expression, tvm.ir.GlobalVar):
-            calls[expression.name_hint] += 1
-
-    relax.analysis.post_order_visit(module["main"], visit)
+    visited = list[Any]()
+    relax.analysis.post_order_visit(module["main"], visited.append)
+    calls = Counter(item.name_hint for item in visited if isinstance(item, tvm.ir.GlobalVar))
     functions = {name.name_hint: function for name, function in module.functions.items()}
     return {
         name: (function, calls[name] or 1)
@@ -103,10 +99,10 @@ def kernels(module: Any) -> dict[str, tuple[Any, int]]:
 
 
 def by_default(function: Any, machine: Machine) -> Any:
-    for index in (0, 1):
-        with suppress(Exception):  # a schedule that does not apply, or a symbolic size
-            tile = next(iter(tiles(function, machine)), None) if index == 0 else None
-            return scheduled(function, machine, tile).mod["main"]
+    with suppress(Exception):  # it has no tile that applies
+        return scheduled(function, machine, tiles(function, machine)[0]).mod["main"]
+    with suppress(Exception):  # a size is symbolic
+        return scheduled(function, machine, None).mod["main"]
     return function
 
 

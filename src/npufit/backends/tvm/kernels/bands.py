@@ -11,7 +11,7 @@ from typing import Any
 from tvm.tirx.script import builder as T
 
 from npufit.backends.tvm.kernels.chains import Chain, symbol
-from npufit.backends.tvm.kernels.kernel import first_row, inside, local, loop, when
+from npufit.backends.tvm.kernels.kernel import local, loop, when
 from npufit.backends.tvm.kernels.stages import Image, Stage
 from npufit.backends.tvm.machine import Machine
 
@@ -43,24 +43,20 @@ def _part(rows: Any, number: Any, parts: Any) -> list[Any]:
 
 def share(chain: Chain, machine: Machine, pointers: Sequence[Any], begin: Any, end: Any) -> None:
     """The rows of the output from `begin` to `end`, counted through all images."""
-    last, height = len(chain.stages) - 1, chain.stages[-1].output.height
-    rows_a_band = _rows_a_band(chain.stages)
-    with T.serial(begin // height, T.ceildiv(end, height)) as image:
+    output, rows_a_band = chain.stages[-1].output, _rows_a_band(chain.stages)
+    with T.serial(begin // output.height, T.ceildiv(end, output.height)) as image:
         bands = _Bands(chain, machine, pointers, image, rows_a_band)
-        first = T.Bind(T.max(begin - image * height, 0))
-        rows = T.Bind(T.min(end - image * height, height) - first)
-        count = T.Bind(T.ceildiv(rows, rows_a_band))
-        with loop(count) as band:
+        first = T.Bind(T.max(begin - image * output.height, 0))
+        rows = T.Bind(T.min(end - image * output.height, output.height) - first)
+        with loop(count := T.ceildiv(rows, rows_a_band)) as band:
             top, bottom = (first + edge for edge in _part(rows, band, count))
-            bands.compute(
-                last, _row(pointers[-1], chain.stages[-1].output, image, top), top, bottom
-            )
+            target = _row(pointers[-1], output, image, top)
+            bands.compute(len(chain.stages) - 1, target, top, bottom)
 
 
 def _rows_a_band(stages: Sequence[Stage]) -> int:
     output = stages[-1].output
-    between = (replace(stage.output, gap=0) for stage in stages[:-1])
-    held = sum(image.height * image.row_bytes for image in between)
+    held = sum(stage.output.height * stage.output.row_bytes for stage in stages[:-1])
     fitting = _BYTES_A_BAND * output.height // max(held, 1)
     return min(max(fitting, -(-_FEWEST_PIXELS // output.width)), output.height)
 
@@ -83,14 +79,14 @@ class _Bands:
             rows = min(stage.window.span(rows, 0), stage.input.height)
             room = T.alloc_buffer((T.int64(rows * stage.input.row_bytes),), "uint8")
             self._held[number] = room.data, (edges := local(2, "int64"))
-            for edge in range(2):
-                T.buffer_store(edges, T.int64(0), [edge])
+            T.buffer_store(edges, T.int64(0), [0])
+            T.buffer_store(edges, T.int64(0), [1])
 
     def compute(self, number: int, target: Any, begin: Any, end: Any) -> None:
         stage, before = self._stages[number], self._stages[:number]
-        top = first_row(stage, begin)
-        bottom = top + stage.window.span(end - begin, 0)
-        source = self._rows(number, T.Bind(inside(stage, top)), T.Bind(inside(stage, bottom)))
+        top, height = stage.window.start(begin, 0), stage.input.height
+        edges = top, top + stage.window.span(end - begin, 0)
+        source = self._rows(number, *(T.Bind(T.max(0, T.min(row, height))) for row in edges))
         skipped = sum(earlier.constants.nbytes for earlier in before)
         constants = T.handle_add_byte_offset(self._constants, T.int64(skipped))
         pointers = self._others[sum(len(earlier.others) for earlier in before) :]

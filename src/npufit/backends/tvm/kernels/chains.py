@@ -54,7 +54,7 @@ def cut_out_chains(model: ir.Model, machine: Machine, threads: int) -> list[Chai
 
     For each chain in turn, what it reads becomes outputs of the graph, and its result an input.
     """
-    chains, editor, layouts = list[Chain](), Editor(model), _ChannelsLast()
+    chains, editor, layouts = list[Chain](), Editor(model), _Layouts()
     groups = _grouped([*find_layers(model.graph, machine)], threads)
     ends = {layers[-1].nodes[-1]: layers for layers in groups}
     inner = {node for layers in groups for layer in layers for node in layer.nodes}
@@ -77,11 +77,8 @@ def _grouped(layers: Sequence[Layer], threads: int) -> list[list[Layer]]:
     """A depthwise layer goes with the one before it and the one after it."""
     groups: dict[ir.Value, list[Layer]] = {}
     for layer in layers:
-        before = groups.get(layer.input, [])
-        if before and _joins(before, layer, threads):
-            groups[layer.output] = [*groups.pop(layer.input), layer]
-        else:
-            groups[layer.output] = [layer]
+        joins = layer.input in groups and _joins(groups[layer.input], layer, threads)
+        groups[layer.output] = [*groups.pop(layer.input), layer] if joins else [layer]
     return [*groups.values()]
 
 
@@ -101,7 +98,7 @@ def _joins(before: Sequence[Layer], layer: Layer, threads: int) -> bool:
     )
 
 
-class _ChannelsLast:
+class _Layouts:
     def __init__(self) -> None:
         # Of an image, the same with its channels last.
         self.images: dict[ir.Value, ir.Value] = {}
@@ -123,18 +120,14 @@ class _ChannelsLast:
         draft.keep_node()
 
 
-def _cut_out(
-    editor: Editor, layers: Sequence[Layer], machine: Machine, layouts: _ChannelsLast
-) -> Chain:
+def _cut_out(editor: Editor, layers: Sequence[Layer], machine: Machine, layouts: _Layouts) -> Chain:
     last, (images, stages) = layers[-1], stages_of(layers, machine)
     graph, draft = editor.model.graph, editor.draft(last.nodes[-1])
     inputs = [layers[0].input, *(other for layer in layers for other in layer.epilogue.others)]
     if last.is_image:
         inputs = [layouts.of(draft, value) for value in inputs]
     shape = last.sizes(last.output) if last.is_image else need_shape(last.output)
-    result = ir.Value(
-        name=editor.names.fresh("chain"), type=last.output.type, shape=ir.Shape(shape)
-    )
+    result = ir.val(editor.names.fresh("chain"), last.output.dtype, shape)
     graph.outputs.extend(inputs)
     graph.inputs.append(result)
     layouts.replace(draft, result, is_image=last.is_image)
@@ -143,7 +136,7 @@ def _cut_out(
     return Chain(images, tuple(stages), (*tensors, constants, (shape, dtype_of(result))))
 
 
-def _with_channels_last(draft: Draft, layouts: _ChannelsLast) -> ir.Value:
+def _with_channels_last(draft: Draft, layouts: _Layouts) -> ir.Value:
     node, operator = draft.node, operator_of(draft.node)
     need(len(need_shape(node.outputs[0])) == 4, "it gives no image")
     inputs, attributes = given(node.inputs), dict[str, object](node.attributes)

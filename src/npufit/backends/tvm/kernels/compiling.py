@@ -24,17 +24,14 @@ _KERNELS = {"product": product, "depthwise": depthwise, "maximum": depthwise, "p
 
 def compile_kernels(chains: Sequence[Chain], machine: Machine, folder: Path) -> list[Path]:
     """The code holds no weights or scales, so the tries of an int8 search share one compile."""
-    unlike = {chain.name: chain for chain in chains}
-    key = cache.key_of([], [], [*unlike], machine, tvm.__version__)
+    bodies = {chain.name: partial(chain_function, chain, machine) for chain in chains}
+    key = cache.key_of([], [], [*bodies], machine, tvm.__version__)
     folder.mkdir()
     if chains and not cache.fetch(key, folder):
-        functions = {
-            name: partial(chain_function, chain, machine) for name, chain in unlike.items()
-        }
         packing = transform.MakePackedAPI(), transform.LowerTVMBuiltin()
-        compile_functions(functions, machine, folder / "chains.o", *packing)
+        compile_functions(bodies, machine, folder / "chains.o", *packing)
         # Apart from their callers: TVM tells LLVM that two functions' pointers never overlap.
-        stages = [*dict.fromkeys(stage for chain in chains for stage in chain.stages)]
+        stages = [stage for chain in chains for stage in chain.stages]
         _compile_stages(stages, machine, folder / "stages.o")
         if twice := [stage for stage in stages if asks_for_dot_products(stage, machine)]:
             _compile_stages(twice, machine.with_dot_products(), folder / "dot_products.o")
@@ -46,14 +43,14 @@ def _compile_stages(stages: Sequence[Stage], machine: Machine, file: Path) -> No
     def body(stage: Stage) -> None:
         _KERNELS[stage.kind](Kernel(stage, machine))
 
-    functions = {symbol(stage.kind, stage, machine.int8): partial(body, stage) for stage in stages}
-    compile_functions(functions, machine, file)
+    bodies = {symbol(stage.kind, stage, machine.int8): partial(body, stage) for stage in stages}
+    compile_functions(bodies, machine, file)
 
 
 def compile_functions(
     bodies: Mapping[str, Callable[[], None]], machine: Machine, file: Path, *passes: Any
 ) -> None:
-    """The loops are as they should be. TVM's usual passes would only take several times as long."""
+    """The loops need no schedule, and TVM's usual passes would take several times as long."""
     module, target = tvm.IRModule(), tvm.target.Target({"kind": "llvm", **machine.llvm})
     for name, body in bodies.items():
         with IRBuilder() as builder, T.prim_func(s_tir=True):

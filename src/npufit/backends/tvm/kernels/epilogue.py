@@ -130,7 +130,7 @@ def _formula(node: ir.Node) -> str:
     slopes = {"LeakyRelu": attribute(node, "alpha", 0), "PRelu": constant(input_at(node, 1))}
     if (slope := slopes.get(node.op_type)) is not None and np.max(slope) <= 1:
         return "small slope"  # one instruction fewer
-    return node.op_type
+    return {"LeakyRelu": "PRelu", "Sum": "Add"}.get(node.op_type, node.op_type)
 
 
 def _bound(clip: ir.Node, place: int, default: float) -> npt.ArrayLike:
@@ -155,11 +155,10 @@ def followers(
             need(node not in taken, "another layer has it")
             trial.add(node)
             nodes.append(node)
-            is_read_outside = any(
-                value.is_graph_output() or {*value.consumers()} - {*nodes} for value in made
-            )
+            users = {user for value in made for user in value.consumers()}
+            is_inner = users <= {*nodes} and not any(value.is_graph_output() for value in made)
             # The next layer is quicker with bytes.
-            if not is_read_outside and node.op_type != "DequantizeLinear":
+            if is_inner and node.op_type != "DequantizeLinear":
                 best = len(nodes)
             made.append(node.outputs[0])
     return nodes[:best]

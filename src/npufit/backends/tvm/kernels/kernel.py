@@ -33,19 +33,10 @@ def local(count: int, dtype: str) -> Any:
     return T.alloc_buffer((T.int64(count),), dtype, scope="local")
 
 
-def first_row(stage: Stage, row: Any) -> Any:
-    """Where the window of an output row starts in the input. That may be in the padding."""
-    return row * stage.window.strides[0] - stage.window.padding[0]
-
-
-def inside(stage: Stage, row: Any) -> Any:
-    return T.max(0, T.min(row, stage.input.height))
-
-
 class Kernel:
     """A plain function that makes the rows from `begin` to `end` of a stage's output.
 
-    `source` starts at the first row that they read. `target` and `others` start at `begin`.
+    `source` starts at `first_row` of the input. `target` and `others` start at `begin`.
     """
 
     def __init__(self, stage: Stage, machine: Machine) -> None:
@@ -57,6 +48,7 @@ class Kernel:
             T.decl_buffer((T.int64(_ANY_SIZE),), dtype, data=pointer)
             for dtype, pointer in zip(types, pointers, strict=True)
         )
+        self.first_row = T.Bind(T.max(stage.window.start(self.begin, 0), 0))
         self._table_width = -(-stage.output.channels // self.lanes) * self.lanes
         self.weights_start = stage.table_rows * self._table_width
 
@@ -78,25 +70,26 @@ class Kernel:
     def write(self, sums: Any, pixel: Any, channel: Any, count: int) -> None:
         """Runs the epilogue on `count` channels of one pixel, and stores them."""
         output, values = self.stage.output, list[Any]()
+        start = pixel * output.channels + channel
         for name, operands in self.stage.steps:
             if name == "sums":
                 value = sums
             elif name == "table":
                 value = self.table(operands[0], channel)
             elif name == "other":
-                value = self.load(
-                    self.others[operands[0]], pixel * output.channels + channel, count
-                )
+                value = self.load(self.others[operands[0]], start, count)
             else:
                 value = FORMULAS[name](*(values[operand] for operand in operands))
             values.append(T.Bind(value))
-        result, places = values[-1], self._places(pixel * output.pitch + channel)
+        result, start = values[-1], pixel * output.pitch + channel
         if output.dtype == "uint8":  # each byte is the low bits of a float
             result = converted("uint8", bits_as("int32", result))
         if count == self.lanes:
-            T.buffer_store(self.target, result, [places])
+            T.buffer_store(self.target, result, [self._places(start)])
+        elif count == 1:  # with a mask for one byte, LLVM 22 writes four in AVX-512
+            T.buffer_store(self.target, T.Shuffle([result], [0]), [start])
         else:
-            T.evaluate(T.masked_store(self.target, result, places, self._mask(count)))
+            T.evaluate(T.masked_store(self.target, result, self._places(start), self._mask(count)))
 
     def _places(self, start: Any) -> Any:
         return T.Ramp(T.int64(0) + start, T.int64(1), self.lanes)

@@ -33,6 +33,10 @@ class Window:
     dilations: tuple[int, ...] = (1, 1)
     padding: tuple[int, ...] = (0, 0)
 
+    def start(self, output: Any, axis: int) -> Any:
+        """The first row or column that one of the output reads. It may be in the padding."""
+        return output * self.strides[axis] - self.padding[axis]
+
     def span(self, outputs: Any, axis: int) -> Any:
         """The rows or columns of the padded input that so many of the output read."""
         return (outputs - 1) * self.strides[axis] + (self.size[axis] - 1) * self.dilations[axis] + 1

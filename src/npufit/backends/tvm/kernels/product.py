@@ -1,5 +1,6 @@
 """Every pixel times one matrix, in tiles of results that stay in registers."""
 
+from collections.abc import Callable
 from typing import Any
 
 from tvm.tirx.script import builder as T
@@ -14,93 +15,76 @@ _MOST_PIXELS_A_TILE = 8
 _PREFETCH = 0, 2, 1
 
 
-class Product:
-    def __init__(self, kernel: Kernel) -> None:
-        self._kernel, stage = kernel, kernel.stage
-        self._in_bytes = stage.input.dtype == "uint8"
-        # A step of the sum takes four bytes of each pixel, and as many of weights for each channel.
-        self._steps = stage.input.channels * stage.input.itemsize // 4
-        self._block = max(_BYTES_A_BLOCK // (4 * self._steps * stage.panel), 1) * stage.panel
-        pixels = stage.output.height * stage.output.width
-        fitting = kernel.machine.registers * 3 // 4 // (stage.panel // kernel.lanes)
-        self._height = min(fitting, _MOST_PIXELS_A_TILE, pixels)
-        self._count = T.Bind((kernel.end - kernel.begin) * stage.output.width)
-        # While one block of weights serves all pixels, the next is fetched, at these bytes a step.
-        self._pace = T.Bind(4 * stage.panel * self._height // T.max(self._count, self._height) + 1)
-        self._fetched = local(1, "int64")
-
-    def emit(self) -> None:
-        stage, block = self._kernel.stage, self._block
-        channels, panel, runs = stage.output.channels, stage.panel, self._runs()
-        with loop(-(-channels // block)) as number:
-            first, end = number * block, T.min((number + 1) * block, channels)
-            T.buffer_store(self._fetched, 4 * (self._kernel.weights_start + end * self._steps), [0])
-            for start, tiles, height in runs:
-                with loop(tiles) as tile:
-                    pixel = T.Bind(start + tile * height)
-                    if channels >= panel:
-                        with loop((end - first) // panel) as place:
-                            self._tile(pixel, height, T.Bind(first + place * panel), panel)
-                    if rest := channels % panel:
-                        with when(end == channels):
-                            self._tile(pixel, height, channels - rest, rest)
-
-    def _runs(self) -> list[tuple[Any, Any, int]]:
-        """The first pixel, the number and the height of like tiles.
-
-        Two heights cover all but the smallest counts of pixels with none left over.
-        """
-        count, high, output = self._count, self._height, self._kernel.stage.output
-        if output.width % high == 0:
-            return [(0, count // high, high)]
-        low = high - 1
-        in_low = -count % high * low
-        rest = T.Bind(T.Select(in_low <= count, in_low, count % high))
-        runs = [(0, (count - rest) // high, high), (count - rest, rest // low, low)]
-        return runs if low == 1 else [*runs, (count - rest % low, rest % low, 1)]
-
-    def _tile(self, pixel: Any, height: int, channel: Any, columns: int) -> None:
-        kernel, lanes = self._kernel, self._kernel.lanes
-        vectors, dtype = -(-columns // lanes), "int32" if self._in_bytes else "float32"
-        sums = local(vectors * height, f"{dtype}x{lanes}")
-        with unrolled(height) as row, unrolled(vectors) as vector:
-            start = bits_as(dtype, kernel.table(0, channel + vector * lanes))
-            T.buffer_store(sums, start, [vector * height + row])
-        with loop(self._steps) as step:
-            if self._block < kernel.stage.output.channels:
-                self._prefetch()
-            first_weight = T.Bind(channel * self._steps + step * (vectors * lanes))
-            weights = [T.Bind(kernel.weights(first_weight + lanes * n)) for n in range(vectors)]
-            with unrolled(height) as row:
-                factor = T.Bind(self._factor(pixel + row, step))
-                for vector, weight in enumerate(weights):
-                    place = vector * height + row
-                    if self._in_bytes:
-                        total = add_products(sums[place], factor, weight, kernel.machine)
-                    else:
-                        total = factor * weight + sums[place]
-                    T.buffer_store(sums, total, [place])
-        whole, rest = divmod(columns, lanes)
-        with unrolled(whole) as vector, unrolled(height) as row:
-            kernel.write(sums[vector * height + row], pixel + row, channel + vector * lanes, lanes)
-        if rest:
-            with unrolled(height) as row:
-                kernel.write(sums[whole * height + row], pixel + row, channel + whole * lanes, rest)
-
-    def _factor(self, pixel: Any, step: Any) -> Any:
-        """One float or four bytes of a pixel, in every lane."""
-        source, start = self._kernel.source, pixel * self._kernel.stage.input.pitch
-        if self._in_bytes:
-            word = T.reinterpret("int32", source[T.Ramp(start + 4 * step, T.int64(1), 4)])
-        else:
-            word = source[start + step]
-        return T.Broadcast(word, self._kernel.lanes)
-
-    def _prefetch(self) -> None:
-        address = T.handle_add_byte_offset(self._kernel.constants.data, self._fetched[0])
-        T.evaluate(T.call_llvm_intrin("void", "llvm.prefetch", address, *_PREFETCH))
-        T.buffer_store(self._fetched, self._fetched[0] + self._pace, [0])
-
-
 def product(kernel: Kernel) -> None:
-    Product(kernel).emit()
+    stage, steps = kernel.stage, _steps(kernel)
+    channels, panel = stage.output.channels, stage.panel
+    block = max(_BYTES_A_BLOCK // (4 * steps * panel), 1) * panel
+    fitting = kernel.machine.registers * 3 // 4 // (panel // kernel.lanes)
+    high = min(fitting, _MOST_PIXELS_A_TILE, stage.output.height * stage.output.width)
+    count = T.Bind((kernel.end - kernel.begin) * stage.output.width)
+    # While one block of weights serves all pixels, the next is fetched, at these bytes a step.
+    pace, fetched = T.Bind(4 * panel * high // T.max(count, high) + 1), local(1, "int64")
+
+    def prefetch() -> None:
+        if block < channels:
+            address = T.handle_add_byte_offset(kernel.constants.data, fetched[0])
+            T.evaluate(T.call_llvm_intrin("void", "llvm.prefetch", address, *_PREFETCH))
+            T.buffer_store(fetched, fetched[0] + pace, [0])
+
+    with loop(-(-channels // block)) as number:
+        first, end = number * block, T.min((number + 1) * block, channels)
+        T.buffer_store(fetched, 4 * (kernel.weights_start + end * steps), [0])
+        for start, tiles, height in _runs(count, high, stage.output.width):
+            with loop(tiles) as tile:
+                pixel = T.Bind(start + tile * height)
+                if channels >= panel:
+                    with loop((end - first) // panel) as place:
+                        _tile(kernel, pixel, height, first + place * panel, panel, prefetch)
+                if rest := channels % panel:
+                    with when(end == channels):
+                        _tile(kernel, pixel, height, channels - rest, rest, prefetch)
+
+
+def _steps(kernel: Kernel) -> int:
+    """A step of the sum takes four bytes of each pixel, and as many of weights for each channel."""
+    return kernel.stage.input.channels * kernel.stage.input.itemsize // 4
+
+
+def _runs(count: Any, high: int, width: int) -> list[tuple[Any, Any, int]]:
+    """The first pixel, the number and the height of like tiles.
+
+    Two heights cover all but the smallest counts of pixels with none left over.
+    """
+    if width % high == 0:
+        return [(0, count // high, high)]
+    low = high - 1
+    in_low = -count % high * low
+    rest = T.Bind(T.Select(in_low <= count, in_low, count % high))
+    runs = [(0, (count - rest) // high, high), (count - rest, rest // low, low)]
+    return runs if low == 1 else [*runs, (count - rest % low, rest % low, 1)]
+
+
+def _tile(
+    kernel: Kernel, pixel: Any, height: int, channel: Any, width: int, prefetch: Callable[[], None]
+) -> None:
+    lanes, vectors, image = kernel.lanes, -(-width // kernel.lanes), kernel.stage.input
+    dtype = "int32" if image.dtype == "uint8" else "float32"
+    sums = local(vectors * height, f"{dtype}x{lanes}")
+    with unrolled(height) as row, unrolled(vectors) as vector:
+        start = bits_as(dtype, kernel.table(0, channel + vector * lanes))
+        T.buffer_store(sums, start, [vector * height + row])
+    with loop(_steps(kernel)) as step:
+        prefetch()
+        first = T.Bind(channel * _steps(kernel) + step * (vectors * lanes))
+        weights = [T.Bind(kernel.weights(first + vector * lanes)) for vector in range(vectors)]
+        with unrolled(height) as row:
+            start = (pixel + row) * image.pitch + step * (4 // image.itemsize)
+            word = kernel.source[T.Ramp(start, T.int64(1), 4) if dtype == "int32" else start]
+            factor = T.Bind(T.Broadcast(T.reinterpret(dtype, word), lanes))
+            for vector, weight in enumerate(weights):
+                total = add_products(sums[vector * height + row], factor, weight, kernel.machine)
+                T.buffer_store(sums, total, [vector * height + row])
+    for vector in range(vectors):
+        first, count = channel + vector * lanes, min(width - vector * lanes, lanes)
+        with unrolled(height) as row:
+            kernel.write(sums[vector * height + row], pixel + row, first, count)

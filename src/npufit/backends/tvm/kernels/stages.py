@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
 from typing import Literal
 
 import numpy as np
@@ -68,14 +67,13 @@ def stages_of(layers: Sequence[Layer], machine: Machine) -> tuple[int, list[Stag
         source = replace(first.input, height=pixels, width=1)
         target = replace(first.output, height=pixels, width=1)
         return 1, [replace(first, input=source, output=target)]
-    for writer, reader in pairwise(range(len(stages))):
-        image = stages[writer].output
+    for number, reader in enumerate(stages[1:]):
+        image = reader.input
         # A gap after each pixel keeps a window's many values out of one set of the cache.
-        crowded = image.channels * image.itemsize % (4 * _CACHE_LINE) == 0
-        if crowded and stages[reader].kind != "patches":
+        if reader.kind != "patches" and image.channels * image.itemsize % (4 * _CACHE_LINE) == 0:
             image = replace(image, gap=_CACHE_LINE // image.itemsize)
-            stages[writer] = replace(stages[writer], output=image)
-            stages[reader] = replace(stages[reader], input=image)
+            stages[number] = replace(stages[number], output=image)
+            stages[number + 1] = replace(reader, input=image)
     return images, stages
 
 

@@ -9,6 +9,7 @@ from tvm.tirx.script import builder as T
 from npufit.backends.tvm.kernels.epilogue import ROUNDER
 from npufit.backends.tvm.machine import Machine
 
+_BYTES = ROUNDER, ROUNDER + 255
 # A polynomial that is within 2e-7 of exp(x) for |x| < 0.35, from its highest power down.
 _EXP = (0.00829028357, 0.0418980983, 0.166676376, 0.499991483, 0.999999707, 1.0)
 
@@ -26,12 +27,8 @@ def at_least(x: Any, low: Any) -> Any:
     return T.max(low, x)
 
 
-def _at_most(x: Any, high: Any) -> Any:
-    return T.min(high, x)
-
-
 def _clip(x: Any, low: Any, high: Any) -> Any:
-    return _at_most(at_least(x, low), high)
+    return T.min(high, at_least(x, low))
 
 
 def _sigmoid(x: Any) -> Any:
@@ -51,20 +48,16 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "Add": operator.add,
     "Div": operator.truediv,
     "Max": at_least,
-    "Min": _at_most,
+    "Min": lambda x, high: T.min(high, x),
     "Mul": operator.mul,
     "Sub": operator.sub,
-    "Sum": operator.add,
     "Clip": _clip,
     "HardSigmoid": lambda x, alpha, beta: _clip(x * alpha + beta, 0.0, 1.0),
     "HardSwish": lambda x: x * _clip(x * (1 / 6) + 0.5, 0.0, 1.0),
-    "LeakyRelu": lambda x, slope: T.Select(x < 0.0, x * slope, x),
     "PRelu": lambda x, slope: T.Select(x < 0.0, x * slope, x),
     "Relu": lambda x: at_least(x, 0.0),
     "Sigmoid": _sigmoid,
-    "QuantizeLinear": lambda x, gain, zero: _clip(
-        x * gain + ROUNDER + zero, ROUNDER, ROUNDER + 255
-    ),
+    "QuantizeLinear": lambda x, gain, zero: _clip(x * gain + ROUNDER + zero, *_BYTES),
     "DequantizeLinear": lambda x, zero, scale: (x - zero) * scale,
     "small slope": lambda x, slope: at_least(x, x * slope),
     "scaled sums": lambda sums, gain, bias: converted("float32", sums) * gain + bias,
@@ -72,7 +65,9 @@ FORMULAS: dict[str, Callable[..., Any]] = {
 
 
 def add_products(sums: Any, inputs: Any, weights: Any, machine: Machine) -> Any:
-    """Adds to each int32 lane the products of four uint8 inputs and four int8 weights."""
+    """To an int32 lane, it adds the products of four uint8 inputs and four int8 weights."""
+    if sums.ty.dtype == f"float32x{machine.lanes}":
+        return inputs * weights + sums
     lanes, bits = machine.lanes, 32 * machine.lanes
     inputs, weights = (bits_as("int8", words, 4 * lanes) for words in (inputs, weights))
 
