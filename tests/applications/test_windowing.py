@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from npufit.applications.windows.stages import inputs_of, split_into_stages
+from npufit.applications.windows.stages import run_stages, split_into_stages
 from npufit.graph.declined import Declined
 from npufit.graph.io import load_model
 from npufit.graph.simplifying.simplify import simplify
@@ -18,7 +18,7 @@ LINE = (1, 8, "N")
 def split(path, shape=LINE, seen=(400, 517, 333, 290), widest=None):
     model = load_model(path).model
     simplify(model)
-    return split_into_stages(model, [sample(length, shape) for length in seen], [], widest).stages
+    return split_into_stages(model, [sample(length, shape) for length in seen], [], widest)[0]
 
 
 def assert_equal_at(lengths, path, stages, shape=LINE):
@@ -30,7 +30,7 @@ def assert_equal_at(lengths, path, stages, shape=LINE):
             wanted = run(path, sample(length, shape))["y"]
         except Exception:  # too short for its kernels
             continue
-        got = inputs_of(stages, len(stages), sample(length, shape))["y"]
+        got = run_stages(stages, sample(length, shape))["y"]
         if wanted.size:
             np.testing.assert_allclose(got, wanted, rtol=0, atol=2e-5 * np.abs(wanted).max())
             compared += 1

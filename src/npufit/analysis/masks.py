@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from npufit.analysis.indices import index_at
 from npufit.analysis.integer_bounds import is_integer
-from npufit.graph.queries import COMPARISONS, constant, given, static_shape
+from npufit.graph.queries import COMPARISONS, MEASURING, constant, given, static_shape
 from npufit.graph.work import VIEWS
 
 _KEEP_VALUES = (*VIEWS, "Cast", "Expand", "Gather", "GatherND", "Slice", "Tile", "Transpose")
@@ -33,7 +33,7 @@ def final_uses(value: ir.Value) -> Iterator[tuple[ir.Node, int]]:
             passes = node.op_type == "Concat" or (node.op_type in _KEEP_VALUES and not place)
             if passes and (node.outputs[0].dtype != ir.DataType.BOOL or node.op_type != "Cast"):
                 moved += [node.outputs[0]] * (node.outputs[0] not in moved)
-            elif node.op_type not in ("Shape", "Size"):
+            elif node.op_type not in MEASURING:
                 yield node, place
 
 

@@ -1,6 +1,6 @@
 """Samples for a model that came without any: seeded, and valid for token ids and masks."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container
 
 import numpy as np
 import onnx_ir as ir
@@ -53,9 +53,8 @@ def _values(
     )
     dtype = np.dtype(spec.dtype)
     values: Array
-    if bounds := list(index_ranges(value)):
-        low = max(low for low, _ in bounds)
-        high = min(high for _, high in bounds)
+    if bounds := index_range(value):
+        low, high = bounds
         values = random.integers(low, max(high, low + 1), shape)
     elif dtype.kind != "f" and varied:
         values = random.integers(-3 * (dtype.kind == "i"), 2 if dtype.kind == "b" else 4, shape)
@@ -79,20 +78,19 @@ def _padding_mask(shape: tuple[int, ...], index: int, dtype: np.dtype[np.generic
     return mask
 
 
-def index_ranges(start: ir.Value) -> Iterator[tuple[int, int]]:
-    """For each use of the input as an index, the half-open range of values that is valid there."""
-    pending, seen = [(start, 0)], {start}
+def index_range(start: ir.Value) -> tuple[int, int] | None:
+    """The half-open range of values that is valid in each use of the input as an index."""
+    pending, seen, lows, highs = [(start, 0)], {start}, [], []
     while pending:
         value, offset = pending.pop()
         for node, place in value.uses():
             if valid := _valid_range(node, place):
-                yield valid[0] - min(offset, 0), valid[1] - offset
-                continue
-            shift = _shift(node, place)
-            for output in node.outputs if shift is not None else ():
-                if output not in seen:
-                    seen.add(output)
-                    pending.append((output, offset + (shift or 0)))
+                lows.append(valid[0] - min(offset, 0))
+                highs.append(valid[1] - offset)
+            elif (shift := _shift(node, place)) is not None:
+                pending += [(new, offset + shift) for new in node.outputs if new not in seen]
+                seen.update(node.outputs)
+    return (max(lows), min(highs)) if lows else None
 
 
 def _valid_range(node: ir.Node, place: int) -> tuple[int, int] | None:
@@ -100,11 +98,8 @@ def _valid_range(node: ir.Node, place: int) -> tuple[int, int] | None:
         low, high = index.narrowest
         return (0 if low < 0 else min(max(low, 1), high)), high + 1  # a length starts at 1
     # Each table of an open size has a first row.
-    return (
-        (0, 1)
-        if node.op_type in INDEX_OPERATORS and node.op_type != "OneHot" and place == 1
-        else None
-    )
+    has_table = node.op_type in INDEX_OPERATORS and node.op_type != "OneHot"
+    return (0, 1) if has_table and place == 1 else None
 
 
 def _shift(node: ir.Node, place: int) -> int | None:

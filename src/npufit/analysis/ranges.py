@@ -1,17 +1,15 @@
 """The lowest and highest value that each float tensor takes on the samples."""
 
-import tempfile
 from collections.abc import Iterable
-from pathlib import Path
+from contextlib import ExitStack
 
 import numpy as np
 import onnx_ir as ir
 
 from npufit.errors import NpufitError
 from npufit.graph.edit import Editor
-from npufit.graph.io import save_model
 from npufit.graph.queries import given, is_empty, name_of
-from npufit.graph.session import Runner
+from npufit.graph.session import running
 from npufit.graph.simplifying.simplify import drop_unused
 from npufit.tensors.spec import Sample
 
@@ -51,12 +49,11 @@ def ranges_by_sample(model: ir.Model, samples: Iterable[Sample]) -> list[Ranges]
     if not taps:
         return []
     drop_unused(model)
-    weights = _as_inputs(graph)
-    with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
-        file = save_model(model, Path(scratch) / "tapped.onnx")[-1]
+    weights, runs = _as_inputs(graph), []
+    with ExitStack() as stack:
         # The comparison with the original reports a model that does not run.
         try:
-            runner, runs = Runner(file, [tap for pair in taps.values() for tap in pair]), []
+            runner = stack.enter_context(running(model, [*map(name_of, graph.outputs)]))
         except NpufitError:
             return []
         for sample in samples:  # a sample that cannot be read is an error

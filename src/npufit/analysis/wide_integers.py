@@ -8,7 +8,7 @@ import onnx_ir as ir
 from npufit.analysis.indices import Span, index_at
 from npufit.analysis.integer_bounds import MOVES, IntegerBounds, is_integer, overlap, type_span
 from npufit.analysis.masks import final_uses
-from npufit.graph.queries import COMPARISONS, given, inner_nodes, made_by, name_of, reads
+from npufit.graph.queries import COMPARISONS, MEASURING, given, inner_nodes, made_by, name_of, reads
 from npufit.graph.work import VIEWS
 
 # Masks come as 0 and 1, 0 and 255, or 0 and -1.
@@ -88,7 +88,7 @@ def _from_data(graph: ir.Graph) -> set[ir.Value]:
             node.op_type == "Cast"
             and (operands[0].dtype == ir.DataType.BOOL or _is_an_input(operands[0]))
         )
-        carries = found.intersection(operands) and node.op_type not in ("Shape", "Size")
+        carries = found.intersection(operands) and node.op_type not in MEASURING
         if (starts or carries) and "Integer" not in node.op_type and "Linear" not in node.op_type:
             found.update(filter(is_integer, node.outputs))
     return found
@@ -108,7 +108,7 @@ def _passed_limit(
     node: ir.Node, bounds: IntegerBounds, limits: IntegerLimits, from_data: Collection[ir.Value]
 ) -> float | None:
     """The limit that one of its integers can pass."""
-    if node.op_type in ("Shape", "Size"):
+    if node.op_type in MEASURING:
         return None
     own = [value for value in _tensors(node) if value in from_data]
     for result in (value for value in node.outputs if value in from_data):

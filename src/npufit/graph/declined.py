@@ -1,18 +1,24 @@
 """How a conversion step or a rule says that a node has no equal form of its kind."""
 
+from typing import TypeVar
+
 import onnx_ir as ir
 
 from npufit.graph.queries import constant, static_shape
 from npufit.tensors.spec import Array
+
+_T = TypeVar("_T")
 
 
 class Declined(Exception):
     """The message says why."""
 
 
-def need(condition: object, otherwise: str) -> None:
-    if not condition:
+def need(found: _T | None, otherwise: str) -> _T:
+    """Hands back what is true, so that a result can be checked where it is taken."""
+    if not found:
         raise Declined(otherwise)
+    return found
 
 
 def need_shape(value: ir.Value | None) -> tuple[int, ...]:

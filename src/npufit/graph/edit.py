@@ -1,6 +1,7 @@
 """Replacing a node with new ones that keep its lineage and its tensors' names."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,11 @@ class Draft:
     def opset(self) -> int:
         return opset_of(self._editor.model)
 
+    @property
+    def _graph(self) -> ir.Graph:
+        assert self.node.graph is not None
+        return self.node.graph
+
     def constant(self, values: npt.ArrayLike | ir.TensorProtocol) -> ir.Value:
         name = self._editor.names.fresh(f"{self.node.name}_const")
         tensor = values if isinstance(values, ir.TensorProtocol) else ir.tensor(np.asarray(values))
@@ -54,6 +60,10 @@ class Draft:
 
     def op(self, op_type: str, *inputs: Operand, **attributes: Any) -> ir.Value:
         return self.op_outputs(op_type, 1, *inputs, **attributes)[0]
+
+    def chain(self, op_type: str, values: Iterable[ir.Value]) -> ir.Value:
+        """One node for each value after the first, as in (a + b) + c."""
+        return reduce(partial(self.op, op_type), values)
 
     def op_outputs(
         self, op_type: str, count: int, *inputs: Operand, **attributes: Any
@@ -100,8 +110,7 @@ class Draft:
 
     def follow_with(self, results: Sequence[ir.Value]) -> None:
         """As `commit`, but after the node's place, so that a pass over the graph meets them."""
-        node, graph = self.node, self.node.graph
-        assert graph is not None
+        node, graph = self.node, self._graph
         for old, result in zip(node.outputs, results, strict=True):
             if old.name:
                 new = self.op("Identity", result)
@@ -111,7 +120,7 @@ class Draft:
         graph.insert_after(node, self.nodes)
         for inner in inner_nodes(node):
             disconnect(inner)
-        self._register_constants(graph)
+        self._register_constants()
         graph.remove(node, safe=True)
 
     def _value(self, operand: Operand, siblings: Sequence[Operand]) -> ir.Value | None:
@@ -133,22 +142,24 @@ class Draft:
 
     def keep_node(self) -> None:
         """Adds what was drafted for new inputs of the node, which itself stays."""
-        graph = self.node.graph
-        assert graph is not None
-        graph.insert_before(self.node, self.nodes)
-        self._register_constants(graph)
+        self._graph.insert_before(self.node, self.nodes)
+        self._register_constants()
 
     def add_after_node(self) -> None:
         """Adds what was drafted from the node's results."""
-        graph = self.node.graph
-        assert graph is not None
-        graph.insert_after(self.node, self.nodes)
-        self._register_constants(graph)
+        self._graph.insert_after(self.node, self.nodes)
+        self._register_constants()
 
-    def _register_constants(self, graph: ir.Graph) -> None:
+    def replace_output(self, old: ir.Value, new: ir.Value) -> None:
+        """Adds the draft after the node. `new` takes the name and the place of that output."""
+        old.name, new.name = new.name, old.name
+        self.add_after_node()
+        self._graph.outputs[self._graph.outputs.index(old)] = new
+
+    def _register_constants(self) -> None:
         for value in self._constants:
             if value.uses():
-                graph.initializers.add(value)
+                self._graph.initializers.add(value)
 
     def commit(self, results: Sequence[ir.Value]) -> None:
         """Makes `results` stand for the node's outputs."""
@@ -156,9 +167,7 @@ class Draft:
 
     def replace(self, results: Mapping[ir.Value, ir.Value]) -> None:
         """Makes new tensors stand for old ones, and drops what nothing reads then."""
-        graph = self.node.graph
-        assert graph is not None
-        moves = []
+        graph, moves = self._graph, []
         own = {*self._constants, *(output for node in self.nodes for output in node.outputs)}
         for old, new in results.items():
             if old.is_graph_output() and (new not in own or new.producer() is None):
@@ -174,7 +183,7 @@ class Draft:
                 if new.shape is None or (old.shape is not None and not new.shape.is_static()):
                     new.shape = old.shape
             old.replace_all_uses_with(new, replace_graph_outputs=True)
-        self._register_constants(graph)
+        self._register_constants()
         for node in (*filter(None, (old.producer() for old in results)), *self.nodes):
             remove_if_dead(node)
 

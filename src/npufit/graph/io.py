@@ -3,6 +3,7 @@
 import codecs
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -153,6 +154,13 @@ def to_proto(model: ir.Model) -> onnx.ModelProto:
     """At the lowest IR version that its opset allows."""
     _lower_ir_version(model)
     return ir.serde.serialize_model(model)
+
+
+def plain_session(model: ir.Model, threads: int | None = None) -> Any:
+    """onnxruntime's, with no graph optimisation. Its errors share no base class."""
+    from npufit.runtime.onnxruntime_executor import open_session
+
+    return open_session(to_proto(model).SerializeToString(), optimise=False, threads=threads)
 
 
 def save_model(model: ir.Model, path: Path) -> list[Path]:

@@ -14,6 +14,8 @@ COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 LAYERS_WITH_WEIGHTS = frozenset({"Conv", "ConvTranspose", "GRU", "Gemm", "LSTM", "MatMul", "RNN"})
 PRODUCTS = LAYERS_WITH_WEIGHTS | {"Einsum"}
 RECURRENT = ("GRU", "LSTM", "RNN")
+# They read a tensor's sizes, and none of its values.
+MEASURING = ("Shape", "Size")
 RANDOM_OPERATORS = frozenset(
     {"Bernoulli", "Multinomial"}
     | {f"Random{kind}{like}" for kind in ("Normal", "Uniform") for like in ("", "Like")}
@@ -115,6 +117,19 @@ def made_by(value: ir.Value | None, *operators: str) -> ir.Node | None:
     """The producer of `value`, if it is one of these operators."""
     producer = None if value is None else value.producer()
     return producer if producer is not None and operator_of(producer) in operators else None
+
+
+def read_by(value: ir.Value, *operators: str) -> ir.Node | None:
+    """The sole consumer of `value`, if it is one of these operators."""
+    reader = sole_consumer(value)
+    return reader if reader is not None and reader.op_type in operators else None
+
+
+def source_of(value: ir.Value, *operators: str) -> ir.Value:
+    """The tensor before any chain of these operators, going back by their first inputs."""
+    while node := made_by(value, *operators):
+        value = given(node.inputs)[0]
+    return value
 
 
 def is_quantized(graph: ir.Graph) -> bool:

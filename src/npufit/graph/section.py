@@ -1,11 +1,11 @@
 """Any set of a graph's nodes as a model, subgraphs and functions included."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 
 import onnx_ir as ir
 
 from npufit.graph.cut import copy_as_model, upstream
-from npufit.graph.queries import given, name_of, reads
+from npufit.graph.queries import MEASURING, given, name_of, reads
 from npufit.graph.simplifying.simplify import drop_unused
 from npufit.tensors.spec import Array
 
@@ -18,6 +18,17 @@ def live_nodes(graph: ir.Graph) -> list[ir.Node]:
             live.update(node.outputs)
             nodes.append(node)
     return nodes
+
+
+def depending_on(
+    graph: ir.Graph, sources: Iterable[ir.Value], starts: Container[ir.Node] = ()
+) -> set[ir.Value]:
+    """What depends on the values of `sources` or on `starts`. A shape does not."""
+    reached = set(sources)
+    for node in graph:
+        if node in starts or (node.op_type not in MEASURING and reached.intersection(reads(node))):
+            reached.update(node.outputs)
+    return reached
 
 
 def edges_of(graph: ir.Graph, nodes: Collection[ir.Node]) -> tuple[list[ir.Value], list[ir.Value]]:

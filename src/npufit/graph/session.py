@@ -1,7 +1,8 @@
 """The original's answers: the user's own file, run with no graph optimisation."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,17 @@ import onnx_ir as ir
 
 from npufit.errors import NpufitError, summary
 from npufit.graph.external import ExternalData
+from npufit.graph.io import save_model
 from npufit.graph.lineage import origins
-from npufit.graph.queries import attribute, given, is_foreign, made_by, name_of, operator_of
+from npufit.graph.queries import (
+    attribute,
+    given,
+    is_foreign,
+    made_by,
+    name_of,
+    operator_of,
+    source_of,
+)
 from npufit.graph.section import live_nodes
 from npufit.graph.zip_map import unzip_outputs
 from npufit.runtime.onnxruntime_executor import VERSION, exact_bytes, open_session
@@ -80,6 +90,12 @@ class Runner:
         return {name: np.asarray(array) for name, array in zip(self._tensors, arrays, strict=True)}
 
 
+@contextmanager
+def running(model: ir.Model, tensors: Sequence[str]) -> Iterator[Runner]:
+    with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
+        yield Runner(save_model(model, Path(scratch) / "model.onnx")[-1], tensors)
+
+
 def record_all(path: Path, graph: ir.Graph, sample: Sample) -> list[Recorded]:
     """Each tensor that the file computes from its inputs. `graph` is its own, as loaded."""
     # A quantized tensor is also there as floats, and a sequence is no array.
@@ -138,8 +154,7 @@ def _fix(graph: ir.Graph, error: NpufitError) -> str:
 
 def _decider(value: ir.Value) -> ir.Node | None:
     """The node that turned floats into this output's integers, if there is one."""
-    while node := made_by(value, *_KEEP_ORDER):
-        value = given(node.inputs)[0]
+    value = source_of(value, *_KEEP_ORDER)
     if value.index() == 1:
         return made_by(value, "TopK")
     return made_by(value, "ArgMax", "ArgMin", *_COMPARISONS)

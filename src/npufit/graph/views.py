@@ -6,15 +6,7 @@ from collections.abc import Callable, Container
 import onnx_ir as ir
 
 from npufit.graph.edit import Editor, remove_if_dead
-from npufit.graph.queries import (
-    attribute,
-    given,
-    is_float,
-    made_by,
-    name_of,
-    sole_consumer,
-    static_shape,
-)
+from npufit.graph.queries import attribute, given, is_float, read_by, source_of, static_shape
 from npufit.graph.work import VIEWS
 
 Shape = tuple[int, ...]
@@ -25,9 +17,7 @@ def is_input_cast(node: ir.Node) -> bool:
     """Whether it casts an input to float, and that input can arrive as floats."""
     if node.op_type != "Cast" or attribute(node, "to") != ir.DataType.FLOAT:
         return False
-    source = given(node.inputs)[0]
-    while move := made_by(source, *_MOVES):
-        source = given(move.inputs)[0]
+    source = source_of(given(node.inputs)[0], *_MOVES)
     # A draft's cast is judged as if the input's other readers will follow.
     return source.is_graph_input() and (node.graph is None or bool(_moved_and_cast(source)))
 
@@ -96,25 +86,17 @@ def with_plain_edges(
                 _start_as_image(editor, value, far)
     for value in [tensor for tensor in graph.outputs if tensor.name not in kept]:
         give_as_floats(value)
-    for place, value in enumerate(list(graph.outputs)):
-        far = _before_views(value)
+    for value in list(graph.outputs):
+        far = source_of(value, *VIEWS)
         if far.producer() and not value.uses() and needs_image(value, far):
-            _end_as_image(editor, place, far)
+            _end_as_image(editor, value, far)
     graph.sort()
     return model
 
 
 def _after_views(value: ir.Value) -> ir.Value:
-    while (node := sole_consumer(value)) and node.op_type in VIEWS:
-        if node.outputs[0].is_graph_output():
-            break
+    while (node := read_by(value, *VIEWS)) and not node.outputs[0].is_graph_output():
         value = node.outputs[0]
-    return value
-
-
-def _before_views(value: ir.Value) -> ir.Value:
-    while node := made_by(value, *VIEWS):
-        value = given(node.inputs)[0]
     return value
 
 
@@ -140,13 +122,9 @@ def _start_as_image(editor: Editor, value: ir.Value, far: ir.Value) -> None:
         remove_if_dead(view)
 
 
-def _end_as_image(editor: Editor, place: int, far: ir.Value) -> None:
-    outputs = editor.model.graph.outputs
-    old, last = outputs[place], outputs[place].producer()
+def _end_as_image(editor: Editor, output: ir.Value, far: ir.Value) -> None:
+    last = output.producer()
     assert last is not None
     draft = editor.draft(last)
-    image = draft.op("Reshape", far, _as_image(static_shape(far) or ()))
-    draft.add_after_node()
-    old.name, image.name = name_of(image), name_of(old)
-    outputs[place] = image
+    draft.replace_output(output, draft.op("Reshape", far, _as_image(static_shape(far) or ())))
     remove_if_dead(last)

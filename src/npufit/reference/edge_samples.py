@@ -12,8 +12,8 @@ from npufit.analysis.fills import FP16_LARGEST
 from npufit.analysis.flags import other_settings
 from npufit.analysis.integer_bounds import is_integer
 from npufit.analysis.masks import final_uses, is_mask
-from npufit.analysis.random_samples import index_ranges
-from npufit.graph.queries import attribute, constant, given, is_constant, name_of
+from npufit.analysis.random_samples import index_range
+from npufit.graph.queries import MEASURING, attribute, constant, given, is_constant, name_of
 from npufit.tensors.spec import Array, Sample
 
 # Shares of the samples' size. Squares vanish between 1e-3 and 1e-4.
@@ -132,14 +132,14 @@ def is_quantity(graph: ir.Graph, value: ir.Value) -> bool:
     """Whether it is an integer that becomes a float, as a count or a time step does."""
     if not is_integer(value) or is_integer(value, below=16) or is_mask(value):
         return False
-    if _divides_integers(graph) or any(index_ranges(value)):
+    if _divides_integers(graph) or index_range(value):
         return False
     reached, becomes_float = {value}, False
     for node in graph:
         places = [place for place, operand in enumerate(node.inputs) if operand in reached]
         if places and places[-1] >= _SIZES.get(node.op_type, math.inf):
             return False
-        results = node.outputs if places and node.op_type not in ("Shape", "Size") else ()
+        results = node.outputs if places and node.op_type not in MEASURING else ()
         reached.update(filter(is_integer, results))
         casts = bool(results) and node.op_type == "Cast"
         becomes_float |= casts and ir.DataType(attribute(node, "to")).is_floating_point()
@@ -169,8 +169,8 @@ def integer_edges(graph: ir.Graph, sample: Sample, names: Collection[str]) -> It
             array = np.resize(np.asarray(values), sample[name].shape)
             return Edge(f"{words} in {name!r}", _changed(sample, {name: array}), name)
 
-        if ranges := list(index_ranges(value)):
-            low, high = max(low for low, _ in ranges), min(high for _, high in ranges)
+        if bounds := index_range(value):
+            low, high = bounds
             high = min(high, int(np.iinfo(own.dtype).max) + 1) if own.dtype.kind in "iu" else high
             rows = [row for row in _extreme_rows(value) if low <= row < high]
             yield edge("the first and the last index", [high - 1, low, *rows])

@@ -15,17 +15,12 @@ def with_whole_cache(step: ir.Model, cache: Cache) -> ir.Model:
     values = {name_of(value): value for value in (*graph.inputs, *graph.outputs)}
     for spec in cache.inputs:
         axis = axis_of(spec, PAST)
-        if (
-            axis is None
-            or spec.name not in cache.pairs
-            or not {spec.name, cache.length} <= {*values}
-        ):
+        is_read = spec.name in values and cache.length in values
+        if axis is None or spec.name not in cache.pairs or not is_read:
             continue
         past, new = values[spec.name], values[cache.pairs[spec.name]]
         draft, behind = editor.draft(graph[-1]), len(static_shape(past) or ()) - axis - 1
         slots = np.arange(cache.max_length - 1).reshape(-1, *[1] * behind)
         whole = draft.op("Where", draft.op("Equal", values[cache.length], slots), new, past)
-        whole.name, new.name = new.name, whole.name
-        draft.add_after_node()
-        graph.outputs[graph.outputs.index(new)] = whole
+        draft.replace_output(new, whole)
     return model

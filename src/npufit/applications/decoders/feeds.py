@@ -8,7 +8,7 @@ import onnx_ir as ir
 from npufit.analysis.decoder import Decoder
 from npufit.analysis.indices import index_at
 from npufit.analysis.masks import final_uses, is_mask
-from npufit.analysis.random_samples import index_ranges
+from npufit.analysis.random_samples import index_range
 from npufit.graph.queries import COMPARISONS, is_constant, is_one_number, name_of
 from npufit.runtime.cache import NEW, PAST, TOTAL, axis_of, shape_at
 from npufit.tensors.spec import Array, Sample, TensorSpec
@@ -67,8 +67,8 @@ class Feeds:
             return _mask(value, spec, past, new, gaps)
         # Positions are valid for any use, and other values only for looking rows up.
         looked_up = all(index_at(*use) for use in final_uses(value))
-        if kind != "f" and looked_up and (bounds := list(index_ranges(value))):
-            low, high = max(low for low, _ in bounds), min(high for _, high in bounds)
+        if kind != "f" and looked_up and (bounds := index_range(value)):
+            low, high = bounds
             return random.integers(low, max(high, low + 1), shape)
         if (grows and (kind != "f" or len(shape) < 3)) or (
             kind == "f" and _is_added(value) and (grows or _hides_keys(value))

@@ -10,10 +10,11 @@ from collections.abc import Container, Mapping, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from npufit.applications.decoders.trace import MEASURES, PRODUCTS, Trace, network, refusal, spread
+from npufit.applications.decoders.trace import PRODUCTS, Trace, network, refusal
 from npufit.errors import NpufitError
 from npufit.graph.edit import Draft, Editor
 from npufit.graph.queries import (
+    MEASURING,
     attribute,
     constant,
     given,
@@ -24,7 +25,7 @@ from npufit.graph.queries import (
     sole_consumer,
     subgraphs,
 )
-from npufit.graph.section import live_nodes
+from npufit.graph.section import depending_on, live_nodes
 from npufit.runtime.cache import PAST, TOTAL, axis_of, shape_at
 from npufit.tensors.spec import Array, TensorSpec
 
@@ -47,7 +48,7 @@ class Padder:
         self._live = live_nodes(graph)
         self._layers = [node for node in self._live if node.outputs[0] in self._network]
         self._changing = {*graph.inputs, *(v for node in self._live for v in node.outputs)}
-        self._from_values = spread(graph, graph.inputs)
+        self._from_values = depending_on(graph, graph.inputs)
         self.length = ir.val(self._editor.names.fresh("past_length"), ir.DataType.INT64, [1])
         # The nodes that see the padding and whose results do not have it.
         self.mixers = [
@@ -77,7 +78,7 @@ class Padder:
             if (axis := axis_of(by_name[name], PAST)) is not None:
                 self._end_in_new_slot(next(v for v in graph.outputs if v.name == output), axis)
         for node in self._live:
-            if node.op_type in MEASURES and node.graph and node.inputs[0] in self._network:
+            if node.op_type in MEASURING and node.graph and node.inputs[0] in self._network:
                 self._measure(node)
         for where, weights in guards.items():  # no mask holds -inf now
             self._editor.draft(where).commit([weights])
@@ -197,7 +198,7 @@ class Padder:
         where.replace_input_with(1, added)
 
     def _end_in_new_slot(self, output: ir.Value, axis: int) -> None:
-        node, graph = output.producer(), self._model.graph
+        node = output.producer()
         assert node is not None
         draft = self._editor.draft(node)
         pieces = given(node.inputs) if made_by(output, "Concat") else []
@@ -205,9 +206,8 @@ class Padder:
             new = draft.op("Identity", pieces[1])
         else:
             new = draft.op("Slice", output, [self._slots], [self._slots + 1], [axis])
-        new.name, output.name, new.shape = output.name, new.name, None
-        draft.add_after_node()
-        graph.outputs[graph.outputs.index(output)] = new
+        new.shape = None
+        draft.replace_output(output, new)
 
     def _measure(self, node: ir.Node) -> None:
         """The control goes on to see the true sizes."""

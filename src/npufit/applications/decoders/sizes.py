@@ -33,7 +33,7 @@ def find_sizes(
     feeds, why = Feeds(decoder), ""
     for new in (2, 1):
         for guess in _guesses(decoder, specs, given):
-            tried = [_with(spec, lambda size: _FREE if size is None else size) for spec in guess]
+            tried = [*map(_with_free_sizes, guess)]
             try:
                 outputs = run(feeds.at(tried, _PAST, new))
             except NpufitError as error:
@@ -55,8 +55,8 @@ def find_sizes(
     )
 
 
-def _with(spec: TensorSpec, change: Callable[[Size], Size]) -> TensorSpec:
-    return replace(spec, shape=tuple(map(change, spec.shape or ())))
+def _with_free_sizes(spec: TensorSpec) -> TensorSpec:
+    return replace(spec, shape=tuple(_FREE if size is None else size for size in spec.shape or ()))
 
 
 def _open(spec: TensorSpec) -> list[int]:

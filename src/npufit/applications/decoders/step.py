@@ -11,7 +11,7 @@ from onnx_ir.passes.common import CommonSubexpressionEliminationPass, Deduplicat
 from npufit.analysis.decoder import Decoder, drop_unread_inputs
 from npufit.applications.decoders.feeds import Feeds
 from npufit.applications.decoders.padding import Padder
-from npufit.applications.decoders.trace import PRODUCTS, Trace, network, refusal, running, spread
+from npufit.applications.decoders.trace import PRODUCTS, Trace, network, refusal
 from npufit.errors import NpufitError
 from npufit.graph.edit import Editor
 from npufit.graph.opsets.convert import WORKING_OPSET, convert
@@ -24,7 +24,8 @@ from npufit.graph.queries import (
     specs_of,
     static_shape,
 )
-from npufit.graph.section import live_nodes
+from npufit.graph.section import depending_on, live_nodes
+from npufit.graph.session import running
 from npufit.graph.simplifying.simplify import simplify
 from npufit.graph.work import is_view
 from npufit.runtime.cache import NEW, PAST, axis_of, shape_at
@@ -105,8 +106,8 @@ def _scores_as_channels(model: ir.Model, names: Container[str]) -> None:
 
     A vocabulary has an odd size, and NPUs copy a row of such a size out on the CPU.
     """
-    graph, editor = model.graph, Editor(model)
-    for place, output in enumerate(graph.outputs):
+    editor = Editor(model)
+    for output in model.graph.outputs:
         node, shape = output.producer(), static_shape(output) or ()
         source = output
         while (link := source.producer()) and (is_view(link) or link.op_type in _BEHIND_A_HEAD):
@@ -114,14 +115,13 @@ def _scores_as_channels(model: ir.Model, names: Container[str]) -> None:
         if node and output.name in names and made_by(source, *PRODUCTS) and 0 < len(shape) < 4:
             draft = editor.draft(node)
             view = draft.op("Reshape", output, [math.prod(shape[:-1]), shape[-1], 1, 1])
-            view.name, output.name = output.name, view.name
-            draft.add_after_node()
-            graph.outputs[place] = view
+            draft.replace_output(output, view)
 
 
 def _settle_branches(model: ir.Model, trace: Trace) -> bool:
     """Takes the branch of each If that asks only about sizes, and gets one answer at any length."""
-    editor, from_values, settled = Editor(model), spread(model.graph, model.graph.inputs), False
+    editor, settled = Editor(model), False
+    from_values = depending_on(model.graph, model.graph.inputs)
     for node in [each for each in model.graph if each.op_type == "If"]:
         condition = given(node.inputs)[0]
         line = None if condition in from_values else trace.value(condition)

@@ -1,22 +1,17 @@
 """How each tensor of a one-token decoder depends on the cache's length, from runs at several."""
 
-import tempfile
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable, Container, Sequence
 
 import numpy as np
 import onnx_ir as ir
 
 from npufit.errors import NpufitError
-from npufit.graph.io import save_model
 from npufit.graph.lineage import Names, origins
-from npufit.graph.queries import given, name_of, reads, static_shape
-from npufit.graph.section import live_nodes
-from npufit.graph.session import Runner
+from npufit.graph.queries import given, name_of, static_shape
+from npufit.graph.section import depending_on, live_nodes
+from npufit.graph.session import running
 from npufit.tensors.spec import Array, Sample
 
-MEASURES = ("Shape", "Size")
 PRODUCTS = ("Conv", "Einsum", "Gemm", "MatMul", "MatMulInteger", "MatMulNBits", "QLinearMatMul")
 
 
@@ -25,17 +20,6 @@ def refusal(node: ir.Node, reason: str) -> NpufitError:
         f"--max-length: node {(origins(node) or [node.name])[0]!r} ({node.op_type}) {reason}, so "
         "the cache cannot have a fixed size. Export the model with plain attention."
     )
-
-
-def spread(
-    graph: ir.Graph, sources: Iterable[ir.Value], starts: Container[ir.Node] = ()
-) -> set[ir.Value]:
-    """What depends on the values of `sources` or on `starts`. A shape does not."""
-    reached = set(sources)
-    for node in graph:
-        if node in starts or (node.op_type not in MEASURES and reached.intersection(reads(node))):
-            reached.update(node.outputs)
-    return reached
 
 
 def network(graph: ir.Graph, caches: Container[str]) -> set[ir.Value]:
@@ -52,13 +36,7 @@ def network(graph: ir.Graph, caches: Container[str]) -> set[ir.Value]:
         for weights in given(node.inputs[:2])
         if weights not in changing and sum(size > 1 for size in static_shape(weights) or ()) > 1
     }
-    return spread(graph, (value for value in graph.inputs if value.name in caches), layers)
-
-
-@contextmanager
-def running(model: ir.Model, tensors: Sequence[str]) -> Iterator[Runner]:
-    with tempfile.TemporaryDirectory(prefix="npufit-") as folder:
-        yield Runner(save_model(model, Path(folder) / "decoder.onnx")[-1], tensors)
+    return depending_on(graph, (value for value in graph.inputs if value.name in caches), layers)
 
 
 class Trace:

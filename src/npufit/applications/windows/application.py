@@ -1,6 +1,6 @@
 """A model with heavy layers behind a size that depends on the data. docs/windows.md explains it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -58,17 +58,17 @@ class Windowed(Application):
         constraints = read_constraints(source, chosen, options.placement)
         self._constraints = constraints or Constraints(NPU)
         progress.step("cutting the layers behind an open size into windows")
-        split = split_into_stages(
+        stages, seen = split_into_stages(
             source.simplified,
             reference.samples,
             lengths.more(),
             chosen.profile.longest_row,
             lengths.resized,
         )
-        self._stages = stages = split.stages
+        self._stages = stages
         share = sum(e.operations for e in stages if e.window) / sum(e.operations for e in stages)
         need(share > _WORTH_IT or not optional, "the layers before that size do more work")
-        self._reference, self._inputs = reference, lengths.inputs(split.samples)
+        self._reference, self._inputs = reference, lengths.inputs(seen)
         # The main job is the heaviest window.
         main = max(stages, key=lambda each: (bool(each.window), each.operations))
         self._order = sorted(range(len(stages)), key=lambda each: stages[each] is not main)
@@ -175,17 +175,13 @@ def _samples_of(stages: Sequence[Stage], samples: Iterable[Sample]) -> list[list
     found: list[list[Sample]] = [[] for _ in stages]
     for tensors in samples:
         for stage, own in zip(stages, found, strict=True):
-            own += _calls(stage, tensors)
+            if stage.window:
+                own += stage.window.samples(tensors)
+            else:
+                own.append({name: tensors[name] for name in map(name_of, stage.model.graph.inputs)})
             if stage is not stages[-1]:
                 tensors = tensors | stage.run(tensors)
     return found
-
-
-def _calls(stage: Stage, tensors: Sample) -> Iterator[Sample]:
-    if stage.window:
-        yield from stage.window.samples(tensors)
-    else:
-        yield {name: tensors[name] for name in map(name_of, stage.model.graph.inputs)}
 
 
 def _spread(samples: list[Sample], most: int) -> list[Sample]:

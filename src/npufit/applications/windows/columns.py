@@ -17,9 +17,10 @@ from npufit.graph.queries import (
     is_constant,
     name_of,
     set_attribute,
+    source_of,
     static_shape,
 )
-from npufit.graph.work import is_view
+from npufit.graph.work import VIEWS
 from npufit.tensors.spec import Array
 
 _SLIDING = ("AveragePool", "Conv", "ConvTranspose", "LpPool", "MaxPool")
@@ -81,9 +82,7 @@ def lines_as_columns(model: ir.Model, edges: Collection[str]) -> None:
                 value.shape = ir.Shape([*lines[value], 1])
         draft.keep_node()
     for place, output in enumerate(graph.outputs):
-        value, last = output, output.producer()
-        while (view := value.producer()) and is_view(view):
-            value = given(view.inputs)[0]
+        value, last = source_of(output, *VIEWS), output.producer()
         if last and value in columns and not value.is_graph_output() and not output.uses():
             value.name, output.name = output.name, value.name
             graph.outputs[place] = value

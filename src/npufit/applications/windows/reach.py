@@ -8,7 +8,7 @@ from typing import Literal
 import onnx_ir as ir
 
 from npufit.applications.windows.runs import Runs
-from npufit.graph.declined import Declined, need
+from npufit.graph.declined import need
 from npufit.graph.queries import attribute, given, operator_of, opset_of
 from npufit.graph.sliding_window import same_pads
 from npufit.runtime.windows import Scaling
@@ -76,9 +76,8 @@ class _Site:
 def reach_of(model: ir.Model, node: ir.Node, cut: Sequence[ir.Value], runs: Runs) -> Reach:
     """Raises Declined. Whatever a rule here says, the lengths in the runs must bear it out."""
     operator = operator_of(node)
-    read = _READERS.get("Reduce" if operator.startswith("Reduce") else operator)
-    if read is None:
-        raise Declined("npufit knows no way to run that operator in windows")
+    known = _READERS.get("Reduce" if operator.startswith("Reduce") else operator)
+    read = need(known, "npufit knows no way to run that operator in windows")
     reach = read(_Site(node, runs, cut, opset_of(model)))
     for value in cut:
         lengths = tuple(map(reach.scaling(reach.plus).of, runs.lengths(value)))

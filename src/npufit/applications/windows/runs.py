@@ -7,13 +7,12 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from npufit.applications.windows.sizes import data_values
 from npufit.errors import NpufitError, summary
 from npufit.graph.declined import Declined, need
 from npufit.graph.io import to_proto
 from npufit.graph.lineage import Names
 from npufit.graph.queries import attribute, constant, given, input_at, name_of
-from npufit.graph.section import live_nodes
+from npufit.graph.section import depending_on, live_nodes
 from npufit.graph.work import count_operations
 from npufit.runtime.onnxruntime_executor import open_session
 from npufit.tensors.spec import Array, Sample
@@ -29,7 +28,7 @@ class Runs:
         graph, names = model.graph, Names.of(model)
         made = (value for node in graph for value in given(node.outputs))
         self._values = [e for e in (*graph.inputs, *made) if isinstance(e.type, ir.TensorType)]
-        self.data = data_values(graph)
+        self.data = depending_on(graph, graph.inputs)
         self.live = {*graph.inputs, *(e for node in live_nodes(graph) for e in node.outputs)}
         self._sized = [each for each in self._values if each in self.live and each not in self.data]
         proto = to_proto(model)

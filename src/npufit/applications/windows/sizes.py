@@ -4,9 +4,8 @@ import onnx_ir as ir
 
 from npufit.graph.cut import upstream
 from npufit.graph.queries import given, operator_of, reads, static_shape
-from npufit.graph.section import live_nodes
+from npufit.graph.section import depending_on, live_nodes
 
-MEASURING = ("Shape", "Size")
 HEAVY = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
 # The inputs whose values decide the shape of the result.
 _SHAPING_INPUTS = {
@@ -25,15 +24,6 @@ def shaping_inputs(node: ir.Node) -> list[ir.Value]:
     return given(each for place, each in enumerate(node.inputs) if place in places)
 
 
-def data_values(graph: ir.Graph) -> set[ir.Value]:
-    """The tensors that depend on the values of an input, and not only on shapes."""
-    data = set(graph.inputs)
-    for node in graph:
-        if node.op_type not in MEASURING and data.intersection(reads(node)):
-            data.update(node.outputs)
-    return data
-
-
 def _deciding(node: ir.Node, data: set[ir.Value]) -> list[ir.Value]:
     """The data that may decide the shape of its results."""
     if all(static_shape(each) is not None for each in given(node.outputs)):
@@ -44,7 +34,7 @@ def _deciding(node: ir.Node, data: set[ir.Value]) -> list[ir.Value]:
 
 def behind_open_sizes(graph: ir.Graph) -> list[ir.Node]:
     """The nodes with open shapes that come after one whose shape the data may decide."""
-    data, behind, nodes = data_values(graph), set[ir.Value](), []
+    data, behind, nodes = depending_on(graph, graph.inputs), set[ir.Value](), []
     for node in live_nodes(graph):
         is_behind = bool(behind.intersection(reads(node)))
         nodes += [node] if is_behind and static_shape(node.outputs[0]) is None else []
@@ -59,5 +49,8 @@ def has_work_behind_open_size(graph: ir.Graph) -> bool:
 
 def deciding_sizes(graph: ir.Graph) -> set[ir.Node]:
     """The nodes whose values decide a size that heavy nodes work at."""
-    data, heavy = data_values(graph), [e.outputs[0] for e in graph if e.op_type in HEAVY]
+    data, heavy = (
+        depending_on(graph, graph.inputs),
+        [e.outputs[0] for e in graph if e.op_type in HEAVY],
+    )
     return set(upstream(each for node in upstream(heavy) for each in _deciding(node, data)))

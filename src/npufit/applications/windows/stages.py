@@ -52,16 +52,9 @@ class Stage:
         return self.window.cuts.run(tensors, specs_of(self.model.graph.inputs), self._run)
 
 
-@dataclass(frozen=True)
-class Split:
-    stages: list[Stage]
-    # All on which the model has run.
-    samples: list[Sample]
-
-
-def inputs_of(stages: Sequence[Stage], index: int, sample: Sample) -> Sample:
-    """All tensors that there are before one stage runs."""
-    for stage in stages[:index]:
+def run_stages(stages: Sequence[Stage], sample: Sample) -> Sample:
+    """All tensors that there are after them."""
+    for stage in stages:
         sample = sample | stage.run(sample)
     return sample
 
@@ -72,8 +65,11 @@ def split_into_stages(
     more: Iterable[Sample],
     widest: int | None = None,
     shown: Sequence[Sample] = (),
-) -> Split:
-    """Raises Declined. `shown` only serve to show other lengths, as do `more` if need be."""
+) -> tuple[list[Stage], list[Sample]]:
+    """And all samples on which the model has run. Raises Declined.
+
+    `shown` only serve to show other lengths, as do `more` if need be.
+    """
     runs, behind = Runs(model), behind_open_sizes(model.graph)
     for sample in (*samples, *shown):
         runs.add(sample)
@@ -107,10 +103,10 @@ def split_into_stages(
             continue
         window = make_window(model, region, outputs, runs, widest)
         lengths = runs.lengths(next(iter(region.values())).cut[0])
-        window.prove(inputs_of(stages, len(stages), runs.samples[lengths.index(max(lengths))]))
+        window.prove(run_stages(stages, runs.samples[lengths.index(max(lengths))]))
         calls = work / count_operations(window.model.graph)
         stages.append(Stage(window.model, work, calls, window))
-    return Split(stages, runs.samples)
+    return stages, runs.samples
 
 
 def _is_fixed(node: ir.Node) -> bool:

@@ -72,11 +72,8 @@ class Tracks:
 
     def strip(self, value: ir.Value) -> Strip:
         need(self._hop > 0, "its outputs are too short for a window")
-        shape, axis, length = (
-            list(self._runs.shape(value)),
-            self._runs.axis(value),
-            self.lengths[value],
-        )
+        shape, axis = list(self._runs.shape(value)), self._runs.axis(value)
+        length = self.lengths[value]
         shape[axis] = length.of(self.window)
         hop, skip = self._hop * self._steps[value], self._right[value].start
         return Strip(name_of(value), tuple(shape), axis, hop, length, skip)

@@ -10,18 +10,16 @@ from npufit.applications.windows.columns import lines_as_columns, longest_row
 from npufit.applications.windows.ends import mask_ends
 from npufit.applications.windows.regions import Region
 from npufit.applications.windows.runs import Runs
-from npufit.applications.windows.sizes import MEASURING
 from npufit.applications.windows.tracks import Tracks
 from npufit.errors import NpufitError, summary
 from npufit.graph.declined import Declined, need, need_shape
 from npufit.graph.edit import Editor
-from npufit.graph.io import to_proto
+from npufit.graph.io import plain_session
 from npufit.graph.opsets.convert import WORKING_OPSET, convert
-from npufit.graph.queries import constant, given, name_of, reads, specs_of, static_shape
+from npufit.graph.queries import MEASURING, constant, given, name_of, reads, specs_of, static_shape
 from npufit.graph.section import extract
 from npufit.graph.simplifying.simplify import drop_unused, simplify
 from npufit.graph.work import count_operations
-from npufit.runtime.onnxruntime_executor import open_session
 from npufit.runtime.windows import Windows
 from npufit.tensors.spec import Sample
 
@@ -37,7 +35,7 @@ def runner(model: ir.Model) -> Callable[[Sample], Sample]:
     """Takes any tensors that include the model's inputs."""
     inputs, outputs = ([*map(name_of, each)] for each in (model.graph.inputs, model.graph.outputs))
     try:
-        session = open_session(to_proto(model).SerializeToString(), optimise=False)
+        session = plain_session(model)
     except Exception as error:  # onnxruntime's errors share no base class
         raise Declined(f"onnxruntime cannot load a part of it ({summary(error)})") from error
 

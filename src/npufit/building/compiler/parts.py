@@ -1,7 +1,6 @@
 """A placed model, compiled as parts that run in order."""
 
 import shutil
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,12 +11,11 @@ from npufit import progress
 from npufit.backends.protocol import Compilation, Recording, Request, get_backend
 from npufit.building.compiler.camera_input import for_camera, from_frames
 from npufit.codes import NOT_RAW
-from npufit.graph.io import save_model
 from npufit.graph.lineage import origins
 from npufit.graph.opsets.convert import convert
 from npufit.graph.queries import is_float, name_of, opset_of
 from npufit.graph.section import edges_of, extract, live_nodes
-from npufit.graph.session import Runner
+from npufit.graph.session import running
 from npufit.job.target import Target
 from npufit.results import Engine, Finding, Layers, Placed
 from npufit.runtime.manifest import Part
@@ -143,8 +141,7 @@ def _by(backend: str, request: Request, chip: str = CPU) -> Compilation:
 
 def _inputs_of(request: Request, names: Sequence[str]) -> Iterator[Sample]:
     """A later part is calibrated on what the float model hands it."""
-    with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
-        runner = Runner(save_model(request.model, Path(scratch) / "whole.onnx")[-1], names)
+    with running(request.model, names) as runner:
         camera = request.settings.compiled_camera
         for sample in request.calibration:
             picture = {camera.input: camera.from_frame(sample[camera.input])} if camera else {}

@@ -6,8 +6,9 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.graph.cut import copy_as_model
-from npufit.graph.io import to_proto
+from npufit.graph.io import plain_session
 from npufit.graph.queries import (
+    MEASURING,
     RANDOM_OPERATORS,
     attribute,
     given,
@@ -35,7 +36,7 @@ class Folder:
 
     def fold(self, node: ir.Node) -> list[Array] | None:
         """The node's outputs, if they are constant and small enough."""
-        if node.op_type in ("Shape", "Size"):
+        if node.op_type in MEASURING:
             return _measure(node)
         inputs = given(node.inputs)
         if node.op_type in _NEVER_FOLDED or list(subgraphs(node)):
@@ -60,16 +61,13 @@ class Folder:
 
     def _evaluate(self, node: ir.Node) -> list[Array] | None:
         # The engine that gives the reference also folds, so that the two round alike.
-        from npufit.runtime.onnxruntime_executor import open_session
-
         schema = schema_at(node.op_type, self._opset)
         if schema is None:
             return None
         outputs = given(node.outputs)
         single = copy_as_model([node], [], outputs, {"": max(schema.since_version, 7)})
         try:
-            session = open_session(to_proto(single).SerializeToString(), optimise=False, threads=1)
-            arrays: list[Array] = session.run(None, {})
+            arrays: list[Array] = plain_session(single, threads=1).run(None, {})
         except Exception:  # no kernel for this type: the node stays
             return None
         faithful = all(

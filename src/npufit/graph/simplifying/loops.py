@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from npufit.graph.cut import copy_as_model, free_inputs, upstream
 from npufit.graph.edit import Draft, Editor
-from npufit.graph.io import to_proto
+from npufit.graph.io import plain_session
 from npufit.graph.queries import (
     attribute,
     constant,
@@ -59,8 +59,6 @@ def _scan_count(scan: ir.Node, opset: int) -> int | None:
 
 def _loop_count(loop: ir.Node, most: int, opset: int) -> int | None:
     """Runs the part of the body that decides whether to go on, if constants alone feed it."""
-    from npufit.runtime.onnxruntime_executor import open_session
-
     body: ir.Graph = attribute(loop, "body")
     limit, start = input_at(loop, 0), input_at(loop, 1)
     if not all(map(is_constant, given([limit, start]))):
@@ -91,7 +89,7 @@ def _loop_count(loop: ir.Node, most: int, opset: int) -> int | None:
     for value in model.graph.inputs:  # a body need not declare their types
         value.dtype, value.shape = ir.tensor(known[name_of(value)]).dtype, None
     try:
-        session = open_session(to_proto(model).SerializeToString(), optimise=False, threads=1)
+        session = plain_session(model, threads=1)
         for turn in range(turns):
             arrays = session.run(None, known | {name_of(counter): np.array(turn, np.int64)})
             if not arrays[0].item():

@@ -1,17 +1,14 @@
 """The range that each tensor is rounded to, from one pass over any number of samples."""
 
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 
 from npufit.analysis.ranges import Ranges
 from npufit.errors import NpufitError
-from npufit.graph.io import save_model
-from npufit.graph.session import Runner
+from npufit.graph.session import running
 from npufit.tensors.spec import Array, Sample
 
 # A value's bin is its sign, exponent and first four fraction bits, so no range is needed ahead.
@@ -25,9 +22,8 @@ _CLIPPED_SHARE = 1e-5
 
 
 @contextmanager
-def running(model: ir.Model, names: Sequence[str]) -> Iterator[Callable[[Sample], Sample]]:
-    with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
-        runner = Runner(save_model(model, Path(scratch) / "model.onnx")[-1], names)
+def sample_runs(model: ir.Model, names: Sequence[str]) -> Iterator[Callable[[Sample], Sample]]:
+    with running(model, names) as runner:
 
         def run(sample: Sample) -> Sample:
             try:
@@ -43,7 +39,7 @@ def running(model: ir.Model, names: Sequence[str]) -> Iterator[Callable[[Sample]
 def tensor_values(
     model: ir.Model, names: Sequence[str], samples: Iterable[Sample]
 ) -> Iterator[Sample]:
-    with running(model, names) as run:
+    with sample_runs(model, names) as run:
         yield from map(run, samples)
 
 

@@ -15,7 +15,7 @@ from npufit.reference.rounding.alone import rounded_alone
 from npufit.tensors.compare import Answer
 from npufit.tensors.spec import Array, Sample
 from npufit.tensors.typical_error import typical_errors
-from npufit.transforms.quantization.calibration import running, tensor_values
+from npufit.transforms.quantization.calibration import sample_runs, tensor_values
 
 _SAMPLES_FOR_RANKING, _MOST_BYTES = 4, 1 << 29
 # Even past the budget, the layers to blame are worth this long.
@@ -51,7 +51,7 @@ def sensitivities(
         tensors.append(sample)
         if sum(array.nbytes for array in sample.values()) * (len(tensors) + 1) > _MOST_BYTES:
             break
-    with running(shifted, [*map(name_of, model.graph.outputs)]) as run:
+    with sample_runs(shifted, [*map(name_of, model.graph.outputs)]) as run:
         start = clock.spent
         exact = [run(sample | zeros) for sample in samples[: len(tensors)]]
         needed = (clock.spent - start) * len(ranges)

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from npufit.analysis.integer_bounds import is_integer
 from npufit.analysis.random_samples import seeded_samples
 from npufit.graph.cut import copy_as_model
-from npufit.graph.io import to_proto
+from npufit.graph.io import plain_session
 from npufit.graph.lineage import origins, set_origins
 from npufit.graph.queries import name_of
 from npufit.tensors.compare import Answer
@@ -84,8 +84,6 @@ def _residues(outputs: Sample, tolerance: float) -> Sample:
 
 
 def _run(model: ir.Model, samples: list[Sample]) -> list[Sample]:
-    from npufit.runtime.onnxruntime_executor import open_session
-
-    session = open_session(to_proto(model).SerializeToString(), optimise=False)
+    session = plain_session(model)
     runs = (session.run(None, sample) for sample in samples)
     return [{str(index): array for index, array in enumerate(run)} for run in runs]

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from npufit.graph.cut import copy_as_model
 from npufit.graph.declined import Declined, need, need_constant, need_shape
-from npufit.graph.io import to_proto
+from npufit.graph.io import plain_session
 from npufit.graph.opsets.convert import WORKING_OPSET
 from npufit.graph.queries import attribute, constant, given, input_at, is_constant
 from npufit.tensors.spec import Array
@@ -145,17 +145,13 @@ def grid_sample_by_distance(new: Attempt) -> ir.Value:
 def _response(
     operator: str, arrays: Sequence[Array | None], attributes: Mapping[str, ir.Attr]
 ) -> Array:
-    from npufit.runtime.onnxruntime_executor import open_session
-
     inputs = [
         None if array is None else ir.val(f"c{index}", const_value=ir.tensor(array))
         for index, array in enumerate(arrays)
     ]
     node = ir.node(operator, inputs, attributes, outputs=[ir.val("y", ir.DataType.FLOAT)])
-    model = to_proto(
-        copy_as_model([node], [], node.outputs, {"": WORKING_OPSET})
-    ).SerializeToString()
+    model = copy_as_model([node], [], node.outputs, {"": WORKING_OPSET})
     try:
-        return np.asarray(open_session(model, optimise=False, threads=1).run(None, {})[0])
+        return np.asarray(plain_session(model, threads=1).run(None, {})[0])
     except Exception as error:  # its errors share no base class
         raise Declined("onnxruntime does not compute it") from error
