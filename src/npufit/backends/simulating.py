@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def is_whole() -> bool:
     """Whether this is all of npufit with its dependencies, and not the runtime alone."""
-    return all(map(find_spec, ("npufit.backends", "onnx_ir")))
+    return all(map(find_spec, ("npufit.backends.protocol", "onnx_ir")))
 
 
 def _backend(manifest: Manifest, part: Part) -> Backend:
