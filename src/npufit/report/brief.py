@@ -11,7 +11,7 @@ from npufit.report.findings import finding_lines, rewrite_title
 from npufit.report.groups import grouped_rewrites, like_findings, what_it_does
 from npufit.report.headline import count
 from npufit.report.speed import estimate_lines, tuning_lines
-from npufit.results import BuildResult, CheckResult, Comparison, FixResult, Int8, QuantizeResult
+from npufit.results import BuildResult, CheckResult, FixResult, Int8, QuantizeResult
 
 # How many of each kind. The findings are all that `check` has to say, so it shows more.
 _MOST, _MOST_CHECKED = 3, 8
@@ -41,7 +41,8 @@ def brief_paragraphs(result: CheckResult | QuantizeResult) -> Iterator[list[Text
         *_more(found, most, "other finding"),
     ]
     if result.comparisons:
-        yield comparison_lines(_most_informative(result.comparisons), _MOST)
+        differing = (comparison for comparison in result.comparisons if not comparison.agrees)
+        yield comparison_lines(next(differing, result.comparisons[-1]), _MOST)
     if isinstance(result, BuildResult | QuantizeResult):
         yield metric_lines(result.metrics)
 
@@ -75,9 +76,3 @@ def _int8(report: Int8) -> Text:
         share = sum(layers.operations for layers in report.kept)
         said += f"; kept in {precisions} ({share:.1%} of the operations): {some_names(kept)}"
     return Text.assemble(("int8 ", "bold"), said)
-
-
-def _most_informative(comparisons: Sequence[Comparison]) -> Comparison:
-    return next(
-        (comparison for comparison in comparisons if not comparison.agrees), comparisons[-1]
-    )

@@ -91,9 +91,8 @@ def headline(result: Outcome) -> str:
         said = f"The {result.target} bundle {verb} the original{within} ({ran})."
         return said + " So the bundle itself is not verified." * (result.ok and not result.verified)
     if isinstance(result, BuildResult):
-        return of_build(result, str(result.bundle)) + f" The report is {result.report}" * (
-            not result.ok
-        )
+        said = of_build(result, str(result.bundle))
+        return said if result.ok else f"{said} The report is {result.report}"
     if isinstance(result, FixResult):
         if result.output is None:
             return "Nothing was written: the fitted model was not shown to give the same answers."

@@ -54,6 +54,7 @@ _STATES = {
     "fault": "fault",
     "none": "not compared",
 }
+_DEVICES = dict.fromkeys(("aarch64", "copy", "cpu", "onnxruntime"), "host") | {"cuda": "gpu"}
 
 
 def write_page(
@@ -137,16 +138,9 @@ def _states(result: CheckResult | DiffResult) -> tuple[dict[str, str], str]:
         return states | dict.fromkeys(result.first.nodes if result.first else (), "fault"), "none"
     if isinstance(result, AllTargetsResult):
         return states, "unknown"
-    devices = {
-        "aarch64": "host",
-        "copy": "host",
-        "cpu": "host",
-        "cuda": "gpu",
-        "onnxruntime": "host",
-    }
     for part in result.parts if isinstance(result, BuildResult) else ():
-        states = dict.fromkeys(part.nodes, devices.get(part.device, "npu")) | states
-    return states, devices.get(result.target, "npu")
+        states = dict.fromkeys(part.nodes, _DEVICES.get(part.device, "npu")) | states
+    return states, _DEVICES.get(result.target, "npu")
 
 
 def _tables(result: CheckResult | DiffResult) -> list[list[Text]]:
@@ -155,12 +149,9 @@ def _tables(result: CheckResult | DiffResult) -> list[list[Text]]:
         tables.append(target_lines(result))
     if isinstance(result, BuildResult | DiffResult) and result.metrics:
         tables.append(metric_lines(result.metrics))
-    if isinstance(result, BuildResult) and result.domain:
-        tables.append(domain_lines(result.domain))
-    if isinstance(result, BuildResult) and result.int8:
-        tables.append([*int8_lines(result.int8)])
-    if isinstance(result, BuildResult) and result.tuning:
-        tables.append(tuning_lines(result.tuning))
-    if isinstance(result, BuildResult) and result.estimate:
-        tables.append(estimate_lines(result.estimate, _SLOWEST_LAYERS))
+    if isinstance(result, BuildResult):
+        tables += [domain_lines(result.domain)] if result.domain else []
+        tables += [[*int8_lines(result.int8)]] if result.int8 else []
+        tables += [tuning_lines(result.tuning)] if result.tuning else []
+        tables += [estimate_lines(result.estimate, _SLOWEST_LAYERS)] if result.estimate else []
     return tables

@@ -67,16 +67,11 @@ def lines(result: Result | SweepResult, *, verbose: bool = False) -> Iterator[Te
 def _report(result: Outcome, *, verbose: bool) -> list[Text]:
     notes = [Text.assemble(("note: ", "dim"), printable(note)) for note in _notes(result)]
     shown = _joined([*_paragraphs(result), notes])
-    shortens = isinstance(result, CheckResult | QuantizeResult) and not verbose
-    if shortens and len(shown) > _LINES_ON_A_SCREEN and not isinstance(result, AllTargetsResult):
-        assert isinstance(result, CheckResult | QuantizeResult)
-        page = (
-            f", and so does {printable(str(result.report))}"
-            if isinstance(result, BuildResult)
-            else ""
-        )
-        notes.append(Text(f"This is a summary. --verbose shows everything{page}.", "dim"))
-        shown = _joined([*brief_paragraphs(result), notes])
+    is_long = len(shown) > _LINES_ON_A_SCREEN and not isinstance(result, AllTargetsResult)
+    if is_long and not verbose and isinstance(result, CheckResult | QuantizeResult):
+        page = f", and so does {result.report}" if isinstance(result, BuildResult) else ""
+        summary = f"This is a summary. --verbose shows everything{page}."
+        shown = _joined([*brief_paragraphs(result), [*notes, Text(printable(summary), "dim")]])
     return [*shown, outcome(result)]
 
 
@@ -108,12 +103,9 @@ def _paragraphs(result: Outcome) -> Iterator[list[Text]]:
                 for part in result.parts
             ]
         )
-    if isinstance(result, BuildResult) and result.bundle:
-        yield domain_lines(result.domain)
-    if isinstance(result, BuildResult) and result.tuning:
-        yield tuning_lines(result.tuning)
-    if isinstance(result, BuildResult) and result.estimate:
-        yield estimate_lines(result.estimate, _SLOWEST_LAYERS)
+        yield domain_lines(result.domain) if result.bundle else []
+        yield tuning_lines(result.tuning) if result.tuning else []
+        yield estimate_lines(result.estimate, _SLOWEST_LAYERS) if result.estimate else []
     if isinstance(result, BenchResult):
         yield from bench_paragraphs(result)
     if isinstance(result, StripResult):
