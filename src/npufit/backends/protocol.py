@@ -93,6 +93,10 @@ class Compilation:
     # Where the compiler tells the work of each layer.
     compiled_layers: Sequence[CompiledLayer] = ()
 
+    @property
+    def parts(self) -> list[Part]:
+        return [*self.earlier, self.part] if self.part else []
+
 
 def refusal(message: str, fix: str | None = None, code: str = REFUSAL) -> Compilation:
     """Of the whole model."""

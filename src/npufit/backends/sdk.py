@@ -92,8 +92,9 @@ def install(recipe: Recipe, version: str | None) -> Environment:
     folder = _folder(recipe, version)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
-        if _made(recipe, version) and _works(recipe, folder):
-            return Environment(_python(folder), version)
+        made = _made(recipe, version)
+        if made and _ask(made.python, recipe.check_statement) is not None:
+            return made
         create = _creation(recipe, folder)
         progress.announce(f"{recipe.licence_note} It goes to {folder}")
         if folder.exists():
@@ -127,10 +128,6 @@ def _made(recipe: Recipe, version: str) -> Environment | None:
     folder = _folder(recipe, version)
     complete = (folder / _COMPLETE).exists() and _python(folder).exists()
     return Environment(_python(folder), version) if complete else None
-
-
-def _works(recipe: Recipe, folder: Path) -> bool:
-    return _ask(_python(folder), recipe.check_statement) is not None
 
 
 @cache

@@ -91,9 +91,8 @@ def bench(
         notices.append(_OF_ONE_TOKEN)
     elif bundles and not originals:
         originals = [*dict.fromkeys(filter(None, map(original_of, bundles)))]
-        notices += ["give the original model too, to see each engine's time for it"] * (
-            not originals
-        )
+        if not originals:
+            notices.append("give the original model too, to see each engine's time for it")
     if bundles and threads is None:
         threads = read_manifest(bundles[0]).settings.threads
     with ExitStack() as stack:
@@ -111,9 +110,8 @@ def bench(
     if layers:
         notices.append(f"the layers are those of {timed[0].name} in {timed[0].engine}")
     notices.append(f"threads: {threads or 'all'}; the load time includes importing the engine")
-    return BenchResult(
-        True, results, timed[0].name if timed else None, tuple(layers), tuple(notices)
-    )
+    profiled = timed[0].name if timed else None
+    return BenchResult(True, results, profiled, tuple(layers), tuple(notices))
 
 
 def _of_bundle(folder: Path, inputs: Inputs | None) -> _Row:
@@ -166,9 +164,8 @@ def _of_model(
         build = EngineBuild(model, EngineChoice(name, UNTOUCHED).target(target), folder)
         if (built := build.compile()).part:
             stack.enter_context(build.as_bundle())
-        yield _Row(
-            source.name, name, folder, sample, None if built.part else built.findings[0].message
-        )
+        note = None if built.part else built.findings[0].message
+        yield _Row(source.name, name, folder, sample, note)
 
 
 def _start(row: _Row, threads: int | None, stack: ExitStack) -> None:

@@ -12,15 +12,8 @@ def targets() -> TargetsResult:
     found = []
     for name, profile in usable_profiles().items():
         backend = get_backend(profile.backend)
-        found.append(
-            Target(
-                name,
-                profile.description,
-                tuple(shipped_precisions(name)),
-                backend.toolchain,
-                backend.installed_version(None),
-            )
-        )
+        precisions, version = tuple(shipped_precisions(name)), backend.installed_version(None)
+        found.append(Target(name, profile.description, precisions, backend.toolchain, version))
     return TargetsResult(True, tuple(found))
 
 

@@ -130,8 +130,7 @@ def _open(job: Job, path: Path) -> Counterpart:
         sample = counterparts.dumped_inputs(job.source, dump.records, path)
         job.options = job.options.updated(inputs=sample)
     job.run_original()
-    notices = ["npufit assumes that the dump was made from the first sample"] * (
-        len(job.reference.samples) > 1
-    )
+    assumed = "npufit assumes that the dump was made from the first sample"
+    notices = [assumed] if job.reference.samples[1:] else []
     job.reference = replace(job.reference, notices=[])
     return Counterpart("dump", "none", dump, notices=notices)

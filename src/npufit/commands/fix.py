@@ -7,7 +7,7 @@ from npufit.arguments import Constants, Model, Shapes, Tasks
 from npufit.building.repairs import all_repairs
 from npufit.building.search.builder import Builder
 from npufit.building.search.search import Search
-from npufit.building.search.summary import fit_fields
+from npufit.building.search.summary import common_fields
 from npufit.errors import NpufitError
 from npufit.files import StrPath, publish_files, require_file_output, staging
 from npufit.job.job import Job
@@ -64,5 +64,8 @@ def fix(
         compiled=best.judgement is not None,
         layers=best.judgement.compilation.layers if best.judgement else None,
         output=path if best.files else None,
-        **fit_fields(search, best),
+        target=job.target.profile.name,
+        rewrites=tuple(best.fitted.rewrites),
+        declined=tuple(best.fitted.declined),
+        **common_fields(search, best),
     )

@@ -162,10 +162,8 @@ def _survey_all(
     scheduler: str | None,
 ) -> dict[str, Entry]:
     profile, settings = chosen.profile, replace(chosen.settings, toolkit=chosen.installed)
-    trials, operators = (
-        Trials(chosen.backend, settings, profile.opset),
-        [e.operator for e in families],
-    )
+    trials = Trials(chosen.backend, settings, profile.opset)
+    operators = [family.operator for family in families]
     if board:
         _require_working(trials, BoardTrials(board, profile.name, settings))
     progress.step("probing inputs and outputs")

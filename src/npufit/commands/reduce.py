@@ -83,7 +83,7 @@ def reduce(
         if random_weights and not hidden:
             notices.append("it does not fail with random weights, so the files hold YOUR weights")
         failure = hidden or failure
-        section = failure.section
+        section, nodes = failure.section, origins(*failure.section.nodes)
         write_npz(stage / files[1].name, section.sample)
         script = reproducer(
             build_and_run,
@@ -107,13 +107,9 @@ def reduce(
     return ReduceResult(
         ok=True,
         target=chosen.profile.name,
-        findings=(
-            replace(
-                failure.finding, nodes=failure.finding.nodes or origins(*section.nodes), fix=fix
-            ),
-        ),
+        findings=(replace(failure.finding, nodes=failure.finding.nodes or nodes, fix=fix),),
         nodes_before=len(source.as_given.graph),
-        nodes=origins(*section.nodes),
+        nodes=nodes,
         compiles=shrinker.compiles,
         random_weights=hidden is not None,
         output=files[0],

@@ -45,11 +45,11 @@ def run(
     `dump` is a folder for each layer's output on the first sample.
     """
     folder, path = Path(bundle), None if output is None else Path(output)
+    manifest = read_manifest(folder)
     if path:
-        own = [folder / name for name in (MANIFEST, *read_manifest(folder).files)]
+        own = [folder / name for name in (MANIFEST, *manifest.files)]
         require_file_output(path, [*own, *sample_files(inputs)])
     # Reading one sample first finds most mistakes before a simulator's slow start.
-    manifest = read_manifest(folder)
     specs, camera = manifest.sample_specs, manifest.settings.camera
     first = next(read_samples(inputs, specs, camera))
     layers = None if dump is None else Path(dump)
@@ -73,10 +73,8 @@ def run(
     if path:
         with whole_file(path) as file:
             write_npz(file, arrays)
-    notices = model.notices + ("the dump was made from the first sample",) * bool(
-        layers and results[1:]
-    )
-    notices += (*sample_notices(inputs, camera),)
+    of_the_dump = ["the dump was made from the first sample"] if layers and results[1:] else []
+    notices = (*model.notices, *of_the_dump, *sample_notices(inputs, camera))
     return RunResult(True, model.engine, len(results), arrays, path, notices, layers)
 
 

@@ -8,10 +8,8 @@ from npufit.transforms.placement.constraints import CUDA, ConstraintReader, Cons
 
 
 def read_constraints(source: Source, target: Target, options: PlacementOptions) -> Constraints:
-    reader, own = (
-        ConstraintReader(source.as_given.graph, target.profile.name, target.default_device),
-        source.framework,
-    )
+    reader = ConstraintReader(source.as_given.graph, target.profile.name, target.default_device)
+    own = source.framework
     devices = reader.devices(options.place, own.pins if own else {})
     absent = {}
     if any(each.device == CUDA for each in devices.values()) and target.default_device != CUDA:
@@ -19,9 +17,5 @@ def read_constraints(source: Source, target: Target, options: PlacementOptions) 
             absent[CUDA] = "onnxruntime has no CUDA provider here"
         elif not options.place:
             absent[CUDA] = f"the target is {target.profile.name}"
-    return Constraints(
-        target.default_device,
-        devices,
-        reader.groups(options.colocate, own.groups if own else ()),
-        absent,
-    )
+    groups = reader.groups(options.colocate, own.groups if own else ())
+    return Constraints(target.default_device, devices, groups, absent)

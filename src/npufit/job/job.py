@@ -101,14 +101,18 @@ class Job:
 
     @property
     def traits(self) -> Precision:
-        return PRECISIONS[self.precision]
+        return self.target.settings.traits
+
+    @property
+    def may_move_to_cpu(self) -> bool:
+        """Whether a repair may take a layer that the chip builds off the chip."""
+        return self.options.search.repair and self.bundles and self.target.default_device == NPU
 
     @property
     def rounds_weights_only(self) -> bool:
         """One token of a decoder on a CPU waits for its weights alone."""
-        return (
-            self.traits.is_integer and self.has_engine and self.options.model.max_length is not None
-        )
+        is_decoder = self.options.model.max_length is not None
+        return is_decoder and self.traits.is_integer and self.has_engine
 
     def require_scales(self) -> None:
         """For a command whose result is compiled."""

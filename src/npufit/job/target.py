@@ -35,10 +35,10 @@ class Target:
     notices: tuple[str, ...]
     # The user's, in place of the profile's.
     opset: int | None = None
-    # By the fitted model's nodes, where some are not at `default_device`.
-    devices: Mapping[str, str] = field(default_factory=dict)
     # The user's, for what runs on the CPU.
     engine: str | None = None
+    # By the fitted model's nodes, where some are not at `default_device`.
+    devices: Mapping[str, str] = field(default_factory=dict)
     # Whether the runtime reshapes and casts a part's inputs and outputs, where that saves a layer.
     plain_edges: bool = False
 
@@ -60,14 +60,13 @@ class Target:
         """For the sensitive layers of an int8 build."""
         return self.backend.higher_precision(self.settings.chip, mixing=False)
 
+    def device_of(self, node: ir.Node) -> str:
+        return self.devices.get(name_of(node), self.default_device)
+
     def own_nodes(self, model: ir.Model) -> list[ir.Node]:
         """Those that run on the target's own device."""
         nodes = live_nodes(model.graph)
-        return [
-            each
-            for each in nodes
-            if self.devices.get(name_of(each), self.default_device) == self.default_device
-        ]
+        return [node for node in nodes if self.device_of(node) == self.default_device]
 
     def compile(self, request: Request) -> Compilation:
         """One part, for the target's own device."""
@@ -99,10 +98,8 @@ class Target:
         return replace(self, settings=settings)
 
     def with_options(self, options: Mapping[str, object]) -> "Target":
-        settings = replace(
-            self.settings, vendor_options={**self.settings.vendor_options, **options}
-        )
-        return replace(self, settings=settings)
+        options = {**self.settings.vendor_options, **options}
+        return replace(self, settings=replace(self.settings, vendor_options=options))
 
     def require_simulator(self) -> None:
         if not self.backend.runs_its_builds:
@@ -149,18 +146,10 @@ def choose_target(target: StrPath, options: TargetOptions) -> Target:
         )
     conditions = f"{backend.toolchain} {profile.toolkit or ''}".strip() + f", {precision}"
     settings = Settings(
-        profile.chip, precision, toolkit, threads, {**(options.vendor_options or {})}
+        profile.chip, precision, toolkit, threads, dict(options.vendor_options or {})
     )
-    return Target(
-        profile,
-        backend,
-        settings,
-        installed,
-        Assessor(profile, conditions),
-        tuple(notices),
-        opset,
-        engine=engine,
-    )
+    assessor = Assessor(profile, conditions)
+    return Target(profile, backend, settings, installed, assessor, tuple(notices), opset, engine)
 
 
 def _with_engine(profile: Profile, engine: str | None) -> Profile:

@@ -25,12 +25,11 @@ class CudaBackend(OnnxruntimeBackend):
             return built
         # Unoptimised, so that the nodes keep their names.
         file, sample = request.folder / built.part.file, request.samples[0]
+        runs = self.kernel_runs(file, sample, request.settings, optimise=False)
         providers = {
-            name: event["args"]["provider"]
-            for name, event in self.kernel_events(
-                file, sample, request.settings, optimise=False
-            ).items()
-            if not event["args"]["op_name"].startswith("Memcpy")
+            name: events[-1]["args"]["provider"]
+            for name, events in runs.items()
+            if not events[-1]["args"]["op_name"].startswith("Memcpy")
         }
         nodes = {name_of(node): node for node in request.model.graph}
         on_cpu = [name for name, provider in providers.items() if provider != runtime.CUDA]
@@ -39,9 +38,8 @@ class CudaBackend(OnnxruntimeBackend):
             Finding(CPU_LAYER, "cpu", origins(node), message, None, node.op_type, "onnxruntime")
             for node in filter(None, map(nodes.get, on_cpu))
         ]
-        return replace(
-            built, findings=findings, layers=Layers(len(providers) - len(on_cpu), len(on_cpu))
-        )
+        layers = Layers(len(providers) - len(on_cpu), len(on_cpu))
+        return replace(built, findings=findings, layers=layers)
 
 
 BACKEND = CudaBackend()

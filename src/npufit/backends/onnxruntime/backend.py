@@ -75,22 +75,16 @@ class OnnxruntimeBackend(HostBackend):
         self, folder: Path, manifest: Manifest, part: Part, inputs: Sequence[Array]
     ) -> list[LayerTime]:
         sample = {spec.name: array for spec, array in zip(part.inputs, inputs, strict=True)}
-        runs = self._kernel_runs(folder / part.file, sample, manifest.settings, optimise=True)
+        runs = self.kernel_runs(folder / part.file, sample, manifest.settings, optimise=True)
         return [
             LayerTime(name, events[0]["args"]["op_name"], _seconds_a_run(events))
             for name, events in runs.items()
         ]
 
-    def kernel_events(
-        self, file: Path, sample: Sample, settings: Settings, *, optimise: bool
-    ) -> dict[str, Any]:
-        """By node, from the profile of the last run."""
-        runs = self._kernel_runs(file, sample, settings, optimise=optimise)
-        return {name: events[-1] for name, events in runs.items()}
-
-    def _kernel_runs(
+    def kernel_runs(
         self, file: Path, sample: Sample, settings: Settings, *, optimise: bool
     ) -> dict[str, list[Any]]:
+        """By node, its events in the profile of a few runs."""
         with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
             session = open_session(
                 file,

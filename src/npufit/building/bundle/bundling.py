@@ -59,7 +59,7 @@ def complete_bundle(
     built = pieces[0].built
     if built.part and built.raw_outputs:
         entry = Entry((), (), (), dict(built.raw_outputs), dict(built.tail))
-        text = entry_header(Path(application.source.name).stem, entry, pieces[0].parts)
+        text = entry_header(Path(application.source.name).stem, entry, built.parts)
         (folder / HEADER).write_text(text, encoding="utf-8")
     if build.commands:
         script = "\n".join(["#!/bin/sh", "set -e", *build.commands, ""])
@@ -77,12 +77,11 @@ def manifest_of(application: Application, pieces: Sequence[Piece], folder: Path)
     parts, entries = list[Part](), list[Entry]()
     for piece in pieces:
         graph, built = piece.job.source.as_given.graph, piece.built
-        steps = tuple(Step(len(parts) + each) for each in range(len(piece.parts)))
+        steps = tuple(Step(len(parts) + each) for each in range(len(built.parts)))
         edges = specs_of(graph.inputs), specs_of(graph.outputs)
-        entries.append(
-            Entry(*edges, steps, dict(built.raw_outputs), dict(built.tail), piece.domain)
-        )
-        parts += [_with_layouts(each, entries[-1]) for each in piece.parts]
+        entry = Entry(*edges, steps, dict(built.raw_outputs), dict(built.tail), piece.domain)
+        entries.append(entry)
+        parts += [_with_layouts(each, entry) for each in built.parts]
     manifest = Manifest(
         npufit_version=__version__,
         source={"file": source.name, "sha256": sha256(*source.files)},

@@ -151,7 +151,7 @@ def _doubts(
     reasons = [reason for each in pieces for reason in stand_ins(each.built, each.best.target)]
     if last.ran == "stand-in" and not pieces[0].job.compiles:
         reasons = ["its ONNX agrees with the original, but no compiler has built it"]
-    files = [folder / part.file for each in pieces for part in each.parts]
+    files = [folder / part.file for each in pieces for part in each.built.parts]
     reasons += [f"{each.name} is empty" for each in files if not each.stat().st_size]
     silent = [
         as_finding(fault, each.job.precision)

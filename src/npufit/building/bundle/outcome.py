@@ -12,7 +12,6 @@ from npufit.building.bundle.npu_share import true_operations
 from npufit.building.bundle.pieces import Piece, domain_of
 from npufit.codes import PLACE_NOT_MET
 from npufit.graph.lineage import origins
-from npufit.graph.queries import name_of
 from npufit.results import BuildResult, Layers, fits
 from npufit.runtime.manifest import REPORT
 from npufit.transforms.placement.constraints import NPU
@@ -75,7 +74,7 @@ def _layers(counts: Sequence[Layers]) -> Layers | None:
 def _commands(piece: Piece) -> Iterator[str]:
     target = piece.job.target
     away = {each.file for each in piece.built.placed if each.device != target.default_device}
-    parts = [each for each in piece.parts if each.file not in away]
+    parts = [each for each in piece.built.parts if each.file not in away]
     return filter(None, (target.backend.command(each, target.settings) for each in parts))
 
 
@@ -99,9 +98,10 @@ def _npu_share(pieces: Sequence[Piece], calls: Sequence[float]) -> float | None:
         off = _on_cpu(piece.built)
         operations = true_operations(model, piece.job.reference.samples[0])
         for node, count in zip(model.graph, operations, strict=True):
-            device = target.devices.get(name_of(node), target.default_device)
             layers = [operator for name in origins(node) for operator in off[name]]
-            stays = device == NPU and not any(node.op_type in each for each in layers)
+            stays = target.device_of(node) == NPU and not any(
+                node.op_type in each for each in layers
+            )
             on_npu += times * count * stays
             total += times * count
     return on_npu / total if total else None

@@ -12,7 +12,7 @@ from npufit.graph.lineage import origins
 from npufit.job.job import Job
 from npufit.results import Int8, Placed
 from npufit.runtime.domain import Domain, intersection
-from npufit.runtime.manifest import Part, entry_folder
+from npufit.runtime.manifest import entry_folder
 
 
 @dataclass(frozen=True)
@@ -23,10 +23,6 @@ class Piece:
     # Holds the parts. None: there are none.
     folder: Path | None
     int8: Int8 | None = None
-
-    @property
-    def parts(self) -> list[Part]:
-        return [each for each in (*self.built.earlier, self.built.part) if each]
 
     @property
     def domain(self) -> Domain:
@@ -42,19 +38,16 @@ def domain_of(pieces: Sequence[Piece]) -> Domain:
 
 def piece_of(job: Job, best: Trial, stage: Path) -> Piece:
     """Without a compiler, the fitted ONNX is the part."""
+    model = best.fitted.model
     if best.judgement:
         return Piece(job, best, best.judgement.compilation, best.judgement.folder)
     if best.files and best.target.devices:
         (folder := stage / "parts").mkdir()
-        request = Request(
-            best.fitted.model, best.target.settings, job.reference.samples[:1], folder
-        )
+        request = Request(model, best.target.settings, job.reference.samples[:1], folder)
         built = replace(compile_parts(best.target, request, compiler=False), outputs=())
         return Piece(job, best, built, folder)
     if best.files:
-        return Piece(
-            job, best, Compilation([], onnx_part(best.fitted.model)), best.files[-1].parent
-        )
+        return Piece(job, best, Compilation([], onnx_part(model)), best.files[-1].parent)
     return Piece(job, best, Compilation([]), None)
 
 
@@ -75,7 +68,7 @@ def _moved(piece: Piece, bundle: Path, name: str) -> Piece:
     placed = [replace(each, file=f"{name}/{each.file}") for each in piece.built.placed or [whole]]
     *earlier, last = (
         replace(e, file=f"{name}/{e.file}", constants=e.constants and f"{name}/{e.constants}")
-        for e in piece.parts
+        for e in piece.built.parts
     )
     built = replace(piece.built, part=last, earlier=earlier, placed=placed)
     return replace(piece, built=built, folder=bundle)

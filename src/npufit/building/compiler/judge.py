@@ -1,7 +1,7 @@
 """The real compiler's word on a model, which outranks the profile's."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from npufit.building.compiler.compiling import compile_for
 from npufit.graph.lineage import origins
 from npufit.job.target import Target
 from npufit.reference.reference import Reference
-from npufit.results import Comparison, Engine, Finding, Ran
+from npufit.results import Comparison, Finding, Ran
 from npufit.runtime.processor import lacking
 from npufit.tensors.spec import Sample
 from npufit.verdict.comparisons import is_only_imprecise, with_screened
@@ -31,7 +31,7 @@ class Judgement:
     # What the compiler got.
     model: ir.Model
     requested: Sequence[str] = ()
-    plan: Int8Plan | None = None
+    plan: Int8Plan = field(default_factory=Int8Plan)
     # Whether it differs, and no known limit says why.
     unexplained: bool = False
     # On the reference's samples and the calibrated ones: the outputs, and their comparison.
@@ -56,10 +56,11 @@ def judge(
 
     `run` stands for the compiler, where the model is compiled already.
     """
-    samples = reference.widened().samples
+    wide, plan = reference.widened(), plan or Int8Plan()
+    samples = wide.samples
     fed = replace(reference, samples=[*samples, *edges])
     with while_waiting(chain(_measure_floor(target, reference), idle_tasks)):
-        given = target, model, fed, folder, requested, plan or Int8Plan()
+        given = target, model, fed, folder, requested, plan
         compilation = run(fed.samples) if run else compile_for(*given)
     outputs, at_edges = compilation.outputs[: len(samples)], compilation.outputs[len(samples) :]
     compilation = replace(compilation, outputs=outputs[: len(reference.samples)])
@@ -85,7 +86,9 @@ def judge(
     ran: Ran = "simulator" if engine == "simulator" else "binary"
     ran = "stand-in" if stand_ins(compilation, target) else ran
     precision = target.settings.precision
-    comparison, widened = compare_widely(reference, outputs, engine, precision, ran)
+    own = reference.compare(compilation.outputs, engine, precision, "built", ran)
+    widened = None if wide is reference else wide.compare(outputs, engine, precision, "built", ran)
+    comparison = with_screened(own, widened)
     findings += [finding for finding in predicted if finding.verdict == "risk"]
     known = [finding for finding in predicted if finding.verdict == "wrong"]
     if not comparison.agrees:
@@ -95,16 +98,6 @@ def judge(
         compilation, findings, [comparison], folder, model, requested, plan, unexplained
     )
     return replace(made, all_outputs=outputs, widened=widened, edge_outputs=at_edges)
-
-
-def compare_widely(
-    reference: Reference, outputs: Sequence[Sample], engine: Engine, precision: str, ran: Ran
-) -> tuple[Comparison, Comparison | None]:
-    """`outputs` are for the widened reference. The second result is `Judgement.widened`."""
-    own = reference.compare(outputs[: len(reference.samples)], engine, precision, "built", ran)
-    wide = reference.widened()
-    widened = None if wide is reference else wide.compare(outputs, engine, precision, "built", ran)
-    return with_screened(own, widened), widened
 
 
 def _measure_floor(target: Target, reference: Reference) -> Iterator[object]:
@@ -119,13 +112,12 @@ def _measure_floor(target: Target, reference: Reference) -> Iterator[object]:
 
 def stand_ins(built: Compilation, target: Target) -> list[str]:
     """Why what ran here is not what ships."""
-    parts = [part for part in (*built.earlier, built.part) if part]
     reasons = [
         f"{part.file} is for {part.needs[0]}, so a build of the same model for this processor ran "
         "in its place"
         if lacking(part.needs)
         else get_backend(part.engine).stand_in(target.settings)
-        for part in parts
+        for part in built.parts
     ]
     return list(dict.fromkeys(filter(None, reasons)))
 

@@ -29,7 +29,7 @@ from npufit.transforms.placement.schedule import schedule
 def split(model: ir.Model, target: Target) -> list[tuple[str, list[ir.Node], ir.Model]]:
     """Each part's device, nodes and model."""
     graph, nodes = model.graph, live_nodes(model.graph)
-    devices = {node: target.devices.get(name_of(node), target.default_device) for node in nodes}
+    devices = {node: target.device_of(node) for node in nodes}
     made = {*graph.inputs, *(value for node in nodes for value in node.outputs)}
     parts, scheduled = [], schedule(nodes, devices)
     for own in scheduled:

@@ -104,10 +104,8 @@ class Shrinker:
 
     def _wrong(self, section: Section, got: Sample, ends: Sequence[str]) -> list[Failure]:
         graph, noise = section.model.graph, self.noise
-        errors = {}
-        for value, wanted in compute(
-            section.model, graph.outputs, feed(graph, section.sample)
-        ).items():
+        errors, exact = {}, compute(section.model, graph.outputs, feed(graph, section.sample))
+        for value, wanted in exact.items():
             array = got[name_of(value)]
             distance = noise.distance_as_output if value.name in ends else noise.distance
             errors[value] = distance(wanted, array) if wanted.shape == array.shape else math.inf

@@ -7,7 +7,6 @@ from pathlib import Path
 import onnx_ir as ir
 
 from npufit import progress
-from npufit.backends.protocol import Int8Plan
 from npufit.building.compiler.compiling import compile_for
 from npufit.building.compiler.judge import Judgement
 from npufit.errors import NpufitError
@@ -66,9 +65,7 @@ def tapped_run(
     progress.step(f"building it again to read inner tensors ({len(taps):,})")
     with tempfile.TemporaryDirectory(prefix="npufit-") as scratch, progress.muted():
         one = replace(reference, samples=[sample])
-        built = compile_for(
-            target, model, one, Path(scratch), judgement.requested, judgement.plan or Int8Plan()
-        )
+        built = compile_for(target, model, one, Path(scratch), judgement.requested, judgement.plan)
     return built.outputs[0] if built.outputs else {}
 
 

@@ -6,21 +6,16 @@ from npufit.building.search.plan import Trial
 from npufit.building.search.search import Proposals, Repair, Search, always
 
 _MOST_TRIES = 4
+_FAILED = "the compiler failed in a step of its own"
 
 
 def propose(search: Search, trial: Trial) -> Proposals:
     plan, wanted = trial.plan, trial.judgement and trial.judgement.compilation.workaround
     tries = {repr(each.vendor_options) for each in search.tried}
     if wanted and search.job.allowed.requests and len(tries) <= _MOST_TRIES:
-        options = {**plan.vendor_options, **wanted}
-        said = (
-            f"the compiler failed in a step of its own, so it got {k}={v}"
-            for k, v in wanted.items()
-        )
-        yield (
-            "without the compiler's step that failed",
-            replace(plan, vendor_options=options, notices=(*plan.notices, *said)),
-        )
+        said = (f"{_FAILED}, so it got {key}={value}" for key, value in wanted.items())
+        plan = replace(plan, vendor_options={**plan.vendor_options, **wanted})
+        yield "without the compiler's step that failed", plan.noted(*said)
 
 
 REPAIR = Repair(10, propose, always)

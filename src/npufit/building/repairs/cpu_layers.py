@@ -1,7 +1,6 @@
 """Where the compiler puts a layer on the CPU, other equal forms are tried."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import cache
 
 import onnx_ir as ir
@@ -48,7 +47,7 @@ def propose(search: Search, trial: Trial) -> Proposals:
         changed, rewrites = in_form(model, form := Form(rule.code, name_of(node), "cpu"), target)
         covered |= {(rule.code, name) for each in rewrites for name in each.nodes}
         if rewrites and (rule.asked_by or _predicted(changed, target) <= predicted()):
-            yield f"rule {rule.code} for a CPU layer", replace(plan, forms=(*plan.forms, form))
+            yield f"rule {rule.code} for a CPU layer", plan.with_form(form)
 
 
 def keeps(old: Trial, new: Trial) -> bool:
@@ -98,8 +97,7 @@ def _predicted(model: ir.Model, target: Target) -> int:
 
 
 def _most_tries(graph: ir.Graph) -> int:
-    weights = weight_bytes(graph)
-    return _FEW_TRIES if len(graph) > _MANY_NODES or weights > _MANY_BYTES else _TRIES
+    return _FEW_TRIES if len(graph) > _MANY_NODES or weight_bytes(graph) > _MANY_BYTES else _TRIES
 
 
 REPAIR = Repair(70, propose, keeps)

@@ -22,16 +22,14 @@ def propose(search: Search, trial: Trial) -> Proposals:
     if not (refused or constraints) or {*found} <= {*plan.unsupported}:
         return
     found += [each for each in trial.fitted.findings if each.verdict == "cpu" and not constraints]
-    unsupported = tuple(dict.fromkeys([*plan.unsupported, *found]))
-    target, notes = search.builder.placed(trial.fitted, unsupported)
+    plan = replace(plan, unsupported=tuple(dict.fromkeys([*plan.unsupported, *found])))
+    target, notes = search.builder.placed(trial.fitted, plan.unsupported)
     if not constraints and not target.own_nodes(trial.fitted.model):
         yield trial.noted(_NOTHING_LEFT)
     elif target.devices == trial.target.devices:
-        yield replace(
-            trial, plan=replace(plan, unsupported=unsupported), findings=[*notes, *made.findings]
-        )
+        yield replace(trial, plan=plan, findings=[*notes, *made.findings])
     else:
-        yield "the CPU for what the chip does not run", replace(plan, unsupported=unsupported)
+        yield "the CPU for what the chip does not run", plan
 
 
 def keeps(old: Trial, new: Trial) -> bool:

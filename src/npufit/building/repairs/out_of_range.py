@@ -14,13 +14,11 @@ from npufit.building.search.edge_check import EdgeFault
 from npufit.building.search.forms import fixing_form
 from npufit.building.search.plan import Trial
 from npufit.building.search.search import Proposals, Repair, Search
-from npufit.codes import OWN_PART
 from npufit.errors import NpufitError
 from npufit.graph.lineage import origins
 from npufit.graph.work import count_operations
 from npufit.reference.rounding.in_fp16 import is_delicate
-from npufit.results import Finding
-from npufit.transforms.placement.constraints import MOST_MOVED, NPU
+from npufit.transforms.placement.constraints import MOST_MOVED
 
 # A fault that a domain keeps out, and that ordinary data does not meet, is fixed if that is cheap.
 _SLOWER_BY_SHARE, _SLOWER_BY_SECONDS = 0.1, 2e-4
@@ -48,9 +46,7 @@ def propose(search: Search, trial: Trial) -> Proposals:
     for fault in [fault for fault in faults if fault.edge.ordinary][:1]:
         yield from _in_range(search, trial, fault.nodes)
         yield from _on_the_cpu(search, trial, fault.nodes, fault.edge.words)
-        yield from (
-            _without_a_rule(trial) if not fault.in_the_build else _located(search, trial, fault)
-        )
+        yield from _located(search, trial, fault) if fault.in_the_build else _without_a_rule(trial)
 
 
 def _in_range(search: Search, trial: Trial, nodes: Sequence[ir.Node]) -> Proposals:
@@ -64,29 +60,16 @@ def _in_range(search: Search, trial: Trial, nodes: Sequence[ir.Node]) -> Proposa
 
 
 def _on_the_cpu(search: Search, trial: Trial, nodes: Sequence[ir.Node], words: str) -> Proposals:
-    job, plan = search.job, trial.plan
-    if (
-        not job.options.search.repair
-        or job.constraints is None
-        or job.constraints.default_device != NPU
-    ):
+    job = search.job
+    if not job.may_move_to_cpu:
         return
     # A rewrite makes many nodes of one, so the neighbours are those of the user's own graph.
     names = {*origins(*nodes)}
     region = region_of(node for node in job.source.simplified.graph if names & {*origins(node)})
-    message = f"with {words}, the chip goes wrong here"
-    heavy = [node for node in region if count_operations([node]) > _most_moved(trial)]
-    moved = [Finding(OWN_PART, "refused", (name,), message) for name in origins(*region)]
-    if moved and not heavy:
-        unsupported = tuple(dict.fromkeys([*plan.unsupported, *moved]))
-        yield (
-            f"the CPU for the nodes that fail on {words}",
-            replace(plan, unsupported=unsupported),
-        )
-
-
-def _most_moved(trial: Trial) -> float:
-    return MOST_MOVED * count_operations(trial.fitted.model.graph)
+    moved = dict.fromkeys(origins(*region), f"with {words}, the chip goes wrong here")
+    most = MOST_MOVED * count_operations(trial.fitted.model.graph)
+    if moved and all(count_operations([node]) <= most for node in region):
+        yield f"the CPU for the nodes that fail on {words}", trial.plan.with_on_cpu(moved)
 
 
 def _without_a_rule(trial: Trial) -> Proposals:
@@ -108,7 +91,7 @@ def _located(search: Search, trial: Trial, fault: EdgeFault) -> Proposals:
         if wrong := next((failure for failure in failures if failure.tensor), None):
             place = {*shrinker.shrink(model, sample, wrong).finding.nodes}
     if place and (form := fixing_form(job, model, place, "wrong", shrinker, sample)):
-        yield f"the whole model with rule {form.rule}", replace(plan, forms=(*plan.forms, form))
+        yield f"the whole model with rule {form.rule}", plan.with_form(form)
     nodes = [node for node in model.graph if place.intersection(origins(node))]
     yield from _on_the_cpu(search, trial, nodes, fault.edge.words)
 

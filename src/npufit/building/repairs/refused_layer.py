@@ -1,7 +1,6 @@
 """A layer that the compiler refuses, against the profile's word, gets an equal form."""
 
 from contextlib import suppress
-from dataclasses import replace
 
 from npufit.building.compiler.shrinking import Shrinker
 from npufit.building.search.forms import MOST_PLACES, fixing_form
@@ -18,16 +17,14 @@ def propose(search: Search, trial: Trial) -> Proposals:
     if not trial.refusals or trial.target.default_device == CPU or len(plan.forms) >= MOST_PLACES:
         return
     # Where the profile predicted it, the rules have had their turn.
-    predicted = {
-        n for each in trial.fitted.findings if each.verdict == "refused" for n in each.nodes
-    }
+    predicted = any(found.nodes for found in trial.fitted.findings if found.verdict == "refused")
     if predicted or (job.constraints is None and any(e.code == CRASH for e in trial.findings)):
         return  # without a split to fall back on, tracing a hang is not worth its time
     shrinker = Shrinker(trial.target, job.reference.noise(job.precision), trial.fitted.requested)
     with suppress(NpufitError):  # onnxruntime cannot step through every model
         model, place = trial.fitted.model, {*traced(job, trial).place}
         if form := fixing_form(job, model, place, "refused", shrinker, job.reference.samples[0]):
-            yield f"rule {form.rule} for a refused layer", replace(plan, forms=(*plan.forms, form))
+            yield f"rule {form.rule} for a refused layer", plan.with_form(form)
 
 
 REPAIR = Repair(45, propose)

@@ -8,12 +8,10 @@ import onnx_ir as ir
 from npufit.analysis.ranges import observe_ranges
 from npufit.building.search.plan import Trial
 from npufit.building.search.search import Proposals, Repair, Search
-from npufit.codes import OWN_PART
 from npufit.graph.lineage import origins
 from npufit.graph.queries import name_of
 from npufit.graph.work import count_operations
-from npufit.results import Finding
-from npufit.transforms.placement.constraints import MOST_MOVED, NPU
+from npufit.transforms.placement.constraints import MOST_MOVED
 from npufit.transforms.quantization.layers import around, tensors_of
 from npufit.transforms.quantization.sensitivity import hardest, sensitivities
 from npufit.verdict.comparisons import is_another_function
@@ -23,13 +21,9 @@ _TENSORS_TO_MOVE = (1, 3, 8, 20)
 
 def propose(search: Search, trial: Trial) -> Proposals:
     job, plan, built = search.job, trial.plan, trial.built
-    if (
-        not job.options.search.repair
-        or job.constraints is None
-        or job.constraints.default_device != NPU
-    ):
+    if not job.may_move_to_cpu or job.budget.left <= 0:
         return
-    if built is None or built.agrees or is_another_function(built) or job.budget.left <= 0:
+    if built is None or built.agrees or is_another_function(built):
         return
     precision, quantizer = job.precision, search.builder.quantizer(trial)
     if quantizer and trial.target.higher_precision == "int16":
@@ -39,9 +33,8 @@ def propose(search: Search, trial: Trial) -> Proposals:
         return
     message = f"rounding to {precision} here changes the answers too much"
     for nodes in _ever_more(search, trial, precision):
-        moved = [Finding(OWN_PART, "refused", (name,), message) for name in origins(*nodes)]
         words = f"the CPU for the most sensitive of the nodes ({len(nodes)})"
-        yield words, replace(plan, unsupported=(*plan.unsupported, *moved))
+        yield words, plan.with_on_cpu(dict.fromkeys(origins(*nodes), message))
 
 
 def _ever_more(search: Search, trial: Trial, precision: str) -> Iterator[list[ir.Node]]:

@@ -11,8 +11,8 @@ def propose(search: Search, trial: Trial) -> Proposals:
     if trial.files:
         return
     if any(not each.exact for each in fitted.rewrites):
-        notices = (*plan.notices, "the approximations added up to too much, so none is used")
-        yield "without approximations", replace(plan, approximate=False, notices=notices)
+        notice = "the approximations added up to too much, so none is used"
+        yield "without approximations", replace(plan, approximate=False).noted(notice)
     elif fitted.optional and not plan.declined:
         declined = tuple(replace(each, declined="comparison") for each in fitted.optional)
         yield f"again without {len(declined)} of the rewrites", replace(plan, declined=declined)

@@ -12,8 +12,8 @@ def propose(search: Search, trial: Trial) -> Proposals:
     if not trial.judgement or trial.built or not check or not check.for_the_build:
         return
     if not any(failure.nodes or failure.code == CRASH for failure in failures):
-        notices = (*trial.plan.notices, "the engine stopped on an edge sample, so none was built")
-        yield "without edge samples", replace(trial.plan, builds_edges=False, notices=notices)
+        notice = "the engine stopped on an edge sample, so none was built"
+        yield "without edge samples", replace(trial.plan, builds_edges=False).noted(notice)
 
 
 REPAIR = Repair(80, propose, keeps=lambda old, new: new.built is not None)

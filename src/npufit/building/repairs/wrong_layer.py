@@ -11,6 +11,8 @@ from npufit.building.search.search import Proposals, Repair, Search
 from npufit.errors import NpufitError
 from npufit.verdict.comparisons import is_another_function
 
+_NO_FORM = "none of npufit's equivalent forms helps; `npufit reduce` writes a case for the vendor"
+
 
 def propose(search: Search, trial: Trial) -> Proposals:
     made, built, quantizer = trial.judgement, trial.built, search.builder.quantizer(trial)
@@ -20,9 +22,8 @@ def propose(search: Search, trial: Trial) -> Proposals:
         return
     progress.step("looking for the layer that makes the difference")
     job, model, plan = search.job, trial.fitted.model, trial.plan
-    sample = job.reference.samples[
-        job.reference.worst_sample(made.compilation.outputs, job.precision)
-    ]
+    worst = job.reference.worst_sample(made.compilation.outputs, job.precision)
+    sample = job.reference.samples[worst]
     shrinker = Shrinker(trial.target, job.reference.noise(job.precision), trial.fitted.requested)
     difference = made.findings[-1]
     rest = [each for each in trial.findings if each != difference]
@@ -31,27 +32,22 @@ def propose(search: Search, trial: Trial) -> Proposals:
         if whole is None:
             return
         if whole.is_rounding:
-            message = (
-                f"{difference.message}; rounding each layer to {job.precision} alone does that"
-            )
+            cause = f"rounding each layer to {job.precision} alone does that"
+            message = f"{difference.message}; {cause}"
             fix = "give real --inputs, or " * job.reference.seeded
             fix += "end the model before the error grows, with --outputs"
             yield replace(trial, findings=[*rest, replace(difference, message=message, fix=fix)])
             return
         finding = shrinker.shrink(model, sample, whole).finding
         message = f"built by themselves, these nodes give wrong answers: {finding.message}"
-        fix = (
-            "none of npufit's equivalent forms helps; `npufit reduce` writes a case for the vendor"
-        )
-        yield replace(trial, findings=[*rest, replace(finding, message=message, fix=fix)])
+        yield replace(trial, findings=[*rest, replace(finding, message=message, fix=_NO_FORM)])
         place = {*finding.nodes}
         if len(plan.forms) < MOST_PLACES and (
             form := fixing_form(job, model, place, "wrong", shrinker, sample)
         ):
             names = ", ".join(finding.nodes)
             notice = f"the compiler gave wrong answers for {names}, which rule {form.rule} fixes"
-            fixed = replace(plan, forms=(*plan.forms, form), notices=(*plan.notices, notice))
-            yield f"the whole model with rule {form.rule}", fixed
+            yield f"the whole model with rule {form.rule}", plan.with_form(form).noted(notice)
 
 
 REPAIR = Repair(60, propose, keeps=lambda old, new: new.built is not None)

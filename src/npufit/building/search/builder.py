@@ -68,10 +68,8 @@ class Builder:
         if target.devices:
             own = {*origins(*target.own_nodes(fitted.model))}
             predicted = [found for found in predicted if not found.nodes or found.nodes[0] in own]
-        files, findings = (
-            [] if shared.faults else shared.files,
-            [*notes, *predicted, *shared.faults],
-        )
+        files = [] if shared.faults else shared.files
+        findings = [*notes, *predicted, *shared.faults]
         notices, comparisons = [*fitted.notices, *plan.notices], shared.comparisons
         trial = Trial(plan, target, fitted, files, findings, notices, comparisons, fitted.domain)
         if not files:
@@ -172,9 +170,8 @@ class Builder:
                 known = intersection(fitted.domain, job.made_inputs)
                 exact = exact_integers(job, job.target, fitted.model, known)
                 domain = intersection(fitted.domain, exact.domain, calibrated_flags(job))
-                fitted = replace(
-                    fitted, domain=domain, inexact={**exact.moved, **_wide(job, fitted)}
-                )
+                inexact = {**exact.moved, **_wide(job, fitted)}
+                fitted = replace(fitted, domain=domain, inexact=inexact)
             fitted.declined.extend(plan.declined)
             files = save_model(fitted.model, self._folder() / (self._file_name or ONNX_PART))
             ran: Ran = "binary" if self._file_name else "stand-in"

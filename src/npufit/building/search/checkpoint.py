@@ -35,11 +35,8 @@ class Checkpoint:
 
     def read(self) -> State | None:
         with suppress(OSError, ValueError):
-            return (
-                TypeAdapter(State).validate_json(self._file.read_bytes())
-                if self._exists()
-                else None
-            )
+            if self._exists():
+                return TypeAdapter(State).validate_json(self._file.read_bytes())
         return None
 
     def write(self, best: Plan, tried: list[Plan]) -> None:

@@ -73,10 +73,8 @@ class EdgeCheck:
     @cached_property
     def for_the_build(self) -> list[Edge]:
         """Those that the imitation finds hardest, and that the original takes."""
-        edges, integers = (
-            self._edges,
-            [e for e in self._ordinary if e.input not in self._edges.floats],
-        )
+        edges = self._edges
+        integers = [edge for edge in self._ordinary if edge.input not in edges.floats]
         if self._cuts_off:
             loud = [
                 edges.loud(name, times * (edges.seen[name][1] or 1.0))

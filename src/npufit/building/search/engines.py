@@ -77,10 +77,7 @@ class EngineBuild:
         """In here, its folder has enough of a manifest to be loaded."""
         built, graph = self.compilation, self.model.graph
         assert built and built.part
-        edges, parts = (
-            (specs_of(graph.inputs), specs_of(graph.outputs)),
-            (*built.earlier, built.part),
-        )
+        edges, parts = (specs_of(graph.inputs), specs_of(graph.outputs)), tuple(built.parts)
         settings, files = self.target.settings, file_hashes(self.folder)
         manifest = Manifest(
             __version__, {}, "cpu", None, True, settings, *edges, parts, 0, [], files

@@ -1,7 +1,7 @@
 """A plan holds every decision of one build, and a trial is a plan with its outcome."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +12,7 @@ from npufit.building.compiler.timing import estimate_of
 from npufit.building.search.edge_check import EdgeCheck, EdgeFault
 from npufit.building.search.engines import EngineChoice
 from npufit.building.search.fitting import Fitted, Form
+from npufit.codes import OWN_PART
 from npufit.job.target import Target
 from npufit.results import Comparison, Finding, Rewrite, weight
 from npufit.runtime.domain import Domain
@@ -43,6 +44,17 @@ class Plan:
     notices: tuple[str, ...] = field(default=(), compare=False)
     tuning: Tuning | None = field(default=None, compare=False)
 
+    def noted(self, *notices: str) -> "Plan":
+        return replace(self, notices=(*self.notices, *notices))
+
+    def with_form(self, form: Form) -> "Plan":
+        return replace(self, forms=(*self.forms, form))
+
+    def with_on_cpu(self, reasons: Mapping[str, str]) -> "Plan":
+        """`reasons` go by the nodes of the user's file."""
+        moved = (Finding(OWN_PART, "refused", (name,), why) for name, why in reasons.items())
+        return replace(self, unsupported=tuple(dict.fromkeys([*self.unsupported, *moved])))
+
     def differs_only_in_int8(self, other: "Plan") -> bool:
         """Or in what only makes it faster."""
         as_fast = replace(self, engine=other.engine, final_options=other.final_options)
@@ -73,9 +85,7 @@ class Trial:
 
     @property
     def built(self) -> Comparison | None:
-        return (
-            self.judgement.comparisons[0] if self.judgement and self.judgement.comparisons else None
-        )
+        return next(iter(self.judgement.comparisons), None) if self.judgement else None
 
     @property
     def agrees(self) -> bool:

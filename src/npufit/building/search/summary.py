@@ -20,14 +20,6 @@ def common_fields(search: Search, best: Trial) -> dict[str, Any]:
     }
 
 
-def fit_fields(search: Search, best: Trial) -> dict[str, Any]:
-    return common_fields(search, best) | {
-        "target": best.target.profile.name,
-        "rewrites": tuple(best.fitted.rewrites),
-        "declined": tuple(best.fitted.declined),
-    }
-
-
 def int8_summary(search: Search, best: Trial) -> Int8 | None:
     quantizer, plan = search.builder.quantizer(best), best.plan.int8
     if quantizer is None or best.built is None:

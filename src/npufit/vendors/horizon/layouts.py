@@ -21,10 +21,8 @@ def read_layouts(mapper: Mapper, contents: Contents, part: Part) -> tuple[Layout
     """Without scales. `contents` is unpacked in the mapper's folder, and in the file's order."""
     mapper.program("hbdk-disas", "--json", "--output", _LISTING, "model.hbm")
     listed = json.loads((mapper.folder / _LISTING).read_bytes())
-    subgraphs, ordered = (
-        {subgraph["model name"]: subgraph for subgraph in listed},
-        in_part_order(contents, part),
-    )
+    subgraphs = {subgraph["model name"]: subgraph for subgraph in listed}
+    ordered = in_part_order(contents, part)
     inputs, outputs = (
         {
             spec.name: _layout(contents, subgraphs, name, own.index(name), side)

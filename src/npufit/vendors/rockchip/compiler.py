@@ -52,10 +52,10 @@ class RknnCompiler(Compiler[Toolkit]):
         if self.settings.raw_outputs and self.calibrates:
             with closing(self.start_worker()) as second:
                 second.write_scales(self._source, self.results / _SCALES)
-        worker.export(self.results / self.file)
+        worker.call("export", file=str(self.results / self.file))
 
     def start_simulator(self, worker: Toolkit) -> None:
-        worker.start_simulator()
+        worker.call("start_simulator")
 
     def read_failure(
         self, worker: Toolkit, error: WorkerError | WorkerDied, actor: Actor

@@ -39,7 +39,7 @@ class RknnSimulator(Simulator):
         super().__init__(self._toolkit, "Rockchip's simulator", last_words)
         with self.reporting():
             self._toolkit.build(model)
-            self._toolkit.start_simulator()
+            self._toolkit.call("start_simulator")
 
     def dump(self, inputs: Sequence[Array]) -> list[Recorded]:
         with self.reporting():

@@ -81,12 +81,6 @@ class Toolkit(Worker):
                 "profile's chip."
             ) from error
 
-    def export(self, file: Path) -> None:
-        self.call("export", file=str(file.absolute()))
-
-    def start_simulator(self) -> None:
-        self.call("start_simulator")
-
     def _planar(self, inputs: Sequence[Array]) -> list[Array]:
         return [
             array.transpose(0, 3, 1, 2) if place in self._frames else array
