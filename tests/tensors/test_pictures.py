@@ -40,6 +40,15 @@ def test_a_picture_that_shows_nothing_on_white_is_refused(tmp_path):
         read(tmp_path / "chalk.png", std=255)
 
 
+def test_a_png_that_is_damaged_after_its_start_is_refused(tmp_path):
+    path = tmp_path / "a.png"
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (200, 200, 3), np.uint8)).save(path)
+    start, _, rest = path.read_bytes().rpartition(b"IDAT")
+    assert b"IDAT" in start
+    with pytest.raises(NpufitError, match=r"cannot read .*broken PNG"):
+        read(path, start + bytes(4) + rest, std=255)
+
+
 FILES = {
     "a.png": imagecodecs.png_encode(COLOUR),
     "a.tif": imagecodecs.tiff_encode(COLOUR, compression="lzw"),

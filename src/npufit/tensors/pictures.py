@@ -27,7 +27,7 @@ def read_picture(path: Path, size: tuple[int, int], channels: int, scale: Scale)
     """[height, width, channels], on a white ground."""
     from PIL import Image
 
-    with _opened(path) as file:
+    with open_picture(path) as file:
         stored = _keeps_stored_values(file, scale)
         pixels, white = read_deep(file, path) if is_deep(file) else (_bytes_of(file), _WHITE)
         floats = file.mode == "F"
@@ -48,7 +48,7 @@ def read_picture(path: Path, size: tuple[int, int], channels: int, scale: Scale)
 
 
 def picture_notices(path: Path, scale: Scale) -> Iterator[str]:
-    with _opened(path) as file:
+    with open_picture(path) as file:
         if file.has_transparency_data:
             yield "where a picture is transparent, it is read as white"
         if is_deep(file) and _keeps_stored_values(file, scale):
@@ -66,13 +66,13 @@ def picture_notices(path: Path, scale: Scale) -> Iterator[str]:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[ImageFile]:
+def open_picture(path: Path) -> Iterator[ImageFile]:
     from PIL import Image
 
     try:
         with Image.open(path) as file:
             yield file
-    except (OSError, ValueError, RuntimeError, Image.DecompressionBombError) as error:
+    except (OSError, ValueError, RuntimeError, SyntaxError, Image.DecompressionBombError) as error:
         raise NpufitError(f"cannot read {path} ({error}). Remove or replace it.") from error
 
 

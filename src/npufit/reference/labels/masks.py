@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
+from npufit.tensors.pictures import open_picture
 from npufit.errors import NpufitError
 from npufit.reference.labels.metric import Metric, Row, library
 from npufit.results import TaskMetric
@@ -87,14 +88,11 @@ class MeanOverlap(Metric):
 
 
 def _read(file: Path) -> Array:
-    try:
-        with Image.open(file) as opened:
-            picture = ImageOps.exif_transpose(opened)
-            # A palette's indices are the classes.
-            picture = picture.convert("L") if picture.mode == "1" else picture
-            values = np.atleast_3d(np.asarray(picture))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise NpufitError(f"cannot read {file} ({error}). Remove or replace it.") from error
+    with open_picture(file) as opened:
+        picture = ImageOps.exif_transpose(opened)
+        # A palette's indices are the classes.
+        picture = picture.convert("L") if picture.mode == "1" else picture
+        values = np.atleast_3d(np.asarray(picture))
     if values.shape[2] >= 3 and (values[..., 1:3] != values[..., :1]).any():
         raise NpufitError(
             f"{file} is in colour, and nothing says which class a colour is. Save each mask as a "
