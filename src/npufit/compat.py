@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import builtins
 import sys
+from functools import lru_cache
 from pathlib import Path
 
 __all__ = ["cache", "is_within", "zip"]
 
-if sys.version_info >= (3, 10):
-    from functools import cache
+cache = lru_cache(maxsize=None)
 
+if sys.version_info >= (3, 10):
     zip = builtins.zip
 else:
-    from functools import lru_cache
-
-    cache = lru_cache(maxsize=None)
 
     def zip(*iterables, strict=False):
         if strict:

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from npufit import NpufitError
-from npufit.reference.labels import read_labels
+from npufit.reference.labels.read import read_labels
 from npufit.tensors.camera import Camera
 from npufit.tensors.spec import TensorSpec
 from npufit.verdict.meaning import Meaning

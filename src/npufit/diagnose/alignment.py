@@ -252,20 +252,16 @@ class Alignment:
         ahead = self._ahead(value, place)
         without = self._agreements(value, None, ahead, len(ahead) if named else 1)
         guesses = [] if without else self._guesses(others, predicted)
-        scores = [
-            (
-                self._agreements(value, pair, ahead, len(ahead)),
-                pair in named,
-                self._plausibility(pair),
-                index,
-            )
-            for index, pair in enumerate([*named, *guesses])
-        ]
-        if not scores:
+        pairs = [*named, *guesses]
+        if not pairs:
             return None
-        score, by_name, _, index = max(scores)
+        agreements = [self._agreements(value, pair, ahead, len(ahead)) for pair in pairs]
+        score, by_name, _, index = max(
+            (agreements[index], pair in named, self._plausibility(pair), index)
+            for index, pair in enumerate(pairs)
+        )
         needed = without if by_name else max(1, min(_CONVINCING, len(ahead) - 1))
-        return [*named, *guesses][index] if score >= needed else None
+        return pairs[index] if score >= needed else None
 
     def _plausibility(self, pair: Pair) -> float:
         """Among layouts that are all far off, the one that is commonest so far is the likeliest."""

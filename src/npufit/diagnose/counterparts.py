@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +32,7 @@ class Counterpart:
     index: int = 0
     # For each sample, the outputs that it shares with the original. A dump has no such list.
     results: Sequence[Sample] = ()
-    notices: Sequence[str] = field(default_factory=list)
+    notices: Sequence[str] = ()
     # Whether its tensors are in the names and layouts of an ONNX file.
     verbatim: bool = False
 
@@ -126,7 +126,7 @@ def _fitted(array: Array, spec: TensorSpec, path: Path) -> Array:
     turns = [np.moveaxis(array, 1, -1), np.moveaxis(array, -1, 1)] if array.ndim > 2 else []
     for turned in (array, *turns):
         if spec.takes(turned.shape):
-            return spec.accept(np.ascontiguousarray(turned).reshape(turned.shape))
+            return spec.accept(np.asarray(turned, order="C"))
     raise NpufitError(
         f"{path} takes {spec.name!r} as {show_shape(spec.shape)}, and the sample is "
         f"{show_shape(array.shape)}. Give two models of the same inputs, or pin them with --shape."
@@ -163,5 +163,5 @@ def dumped_inputs(source: Source, records: Sequence[Recorded], folder: Path) -> 
                 f"{folder} does not hold the input {spec.name!r} as the model takes it. Give "
                 "--inputs the sample that the dump was made from."
             )
-        sample[spec.name] = spec.accept(np.ascontiguousarray(forms[0]).reshape(forms[0].shape))
+        sample[spec.name] = spec.accept(np.asarray(forms[0], order="C"))
     return sample

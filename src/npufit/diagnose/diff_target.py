@@ -104,9 +104,8 @@ def against_target(job: Job) -> DiffResult:
 
 
 def _inner_tensors(failure: Failure | None) -> set[str]:
-    made = (
-        [value for node in failure.section.model.graph for value in node.outputs] if failure else []
-    )
+    nodes = failure.section.model.graph if failure else ()
+    made = (value for node in nodes for value in node.outputs)
     return {name_of(value) for value in made if not value.is_graph_output()}
 
 

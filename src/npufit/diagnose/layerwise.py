@@ -1,7 +1,8 @@
 """Another run against the original, layer by layer, as the result of `diff`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from npufit import progress
@@ -37,9 +38,13 @@ def compare_layers(
     fault_is_known: bool = False,
 ) -> DiffResult:
     """With `fault_is_known`, another search has found one, so rounding is not blamed."""
-    aligned = _align(source, reference, other, precision or other.dump.precision)
-    outputs = {name_of(value) for value in source.simplified.graph.outputs}
-    noise, model = aligned.noise, source.simplified
+    model, sample = source.simplified, reference.samples[other.index]
+    align = partial(Alignment, model, sample, other.dump.records, verbatim=other.verbatim)
+    progress.step("comparing layer by layer")
+    known = precision or other.dump.precision or evident_precision(other.dump.records)
+    aligned = align(reference.noise(known)) if known else _in_fp16_or_fp32(align, reference)
+    outputs = {name_of(value) for value in model.graph.outputs}
+    noise = aligned.noise
     first = fault_of(model, aligned.first, noise) if aligned.first else None
     # An output that differs for no known cause shows nothing if all else went unmatched.
     hollow = all(layer.status == "fault" and layer.tensor in outputs for layer in aligned.layers)
@@ -55,10 +60,10 @@ def compare_layers(
     agrees = all(comparison.agrees for comparison in comparisons)
     if first and comparisons and agrees and reference.quantized and not precision:
         # Two engines round such a model's values to neighbouring steps.
-        aligned = _aligned(source, reference, other, noise := reference.noise("int8"))
+        aligned = align(noise := reference.noise("int8"))
         first = fault_of(model, aligned.first, noise) if aligned.first else None
     if not first and any(map(is_another_function, comparisons)):
-        aligned = _aligned(source, reference, other, replace(noise, strict=True))
+        aligned = align(replace(noise, strict=True))
         first = fault_of(model, aligned.first, noise) if aligned.first else None
     notices = [*source.notices, *other.notices, *reference.notices]
     if not first and any(map(is_another_function, comparisons)):
@@ -81,40 +86,26 @@ def compare_layers(
     )
 
 
-def _align(
-    source: Source, reference: Reference, other: Counterpart, precision: str | None
-) -> Alignment:
-    def at(precision: str) -> Alignment:
-        return _aligned(source, reference, other, reference.noise(precision))
-
-    progress.step("comparing layer by layer")
-    if precision := precision or evident_precision(other.dump.records):
-        return at(precision)
-    coarse = at("fp16")
+def _in_fp16_or_fp32(align: Callable[[Noise], Alignment], reference: Reference) -> Alignment:
+    coarse = align(reference.noise("fp16"))
     errors = [layer.own_error or 0.0 for layer in coarse.layers if layer.status != "fault"]
     rounded = sum(error > _FP32_ROUNDING for error in errors)
-    return coarse if rounded >= max(_FEWEST_LAYERS, _MANY_LAYERS * len(errors)) else at("fp32")
-
-
-def _aligned(source: Source, reference: Reference, other: Counterpart, noise: Noise) -> Alignment:
-    sample, records = reference.samples[other.index], other.dump.records
-    return Alignment(source.simplified, sample, records, noise, verbatim=other.verbatim)
+    is_fp16 = rounded >= max(_FEWEST_LAYERS, _MANY_LAYERS * len(errors))
+    return coarse if is_fp16 else align(reference.noise("fp32"))
 
 
 def _compare(
     reference: Reference, other: Counterpart, dumped: Mapping[str, Any], precision: str
 ) -> tuple[Comparison, ...]:
     results = other.results or [dict(dumped)]
+    if not results[0]:
+        return ()
     answers = [
         Answer({name: answer.outputs[name] for name in result}, answer.decisions)
         for answer, result in zip(reference.answers, results, strict=False)
     ]
     shared = replace(reference, answers=answers)
-    return (
-        (shared.compare(results, other.engine, precision, "other", other.ran),)
-        if results[0]
-        else ()
-    )
+    return (shared.compare(results, other.engine, precision, "other", other.ran),)
 
 
 def _build_up(aligned: Alignment) -> str:

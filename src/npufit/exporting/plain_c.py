@@ -73,7 +73,7 @@ def _anonymous(model: ir.Model) -> ir.Model:
     values = [v for g in model.graphs() for v in (*g.inputs, *g.initializers.values())]
     for node in model.graph.all_nodes():
         node.name = node.doc_string = None
-        values += [output for output in given(node.outputs) if output.name]
+        values += given(node.outputs)
     taken = {v.name for v in values}
     free = (f"t{number}" for number in range(2 * len(values) + 1) if f"t{number}" not in taken)
     for value in dict.fromkeys(values):

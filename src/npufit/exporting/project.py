@@ -18,7 +18,7 @@ from npufit.exporting.interface import input_members, output_members, raw_member
 from npufit.exporting.parts import C_FOLDER, CPart, c_part, copy_files, view_of
 from npufit.exporting.program import Program, Tensor
 from npufit.exporting.sample import write_sample
-from npufit.files import files_under, sha256
+from npufit.files import file_hashes
 from npufit.runtime.finite import NOT_FINITE
 from npufit.runtime.loaded import vendor_of
 from npufit.runtime.manifest import Manifest
@@ -86,8 +86,8 @@ def write_project(bundle: Path, manifest: Manifest, folder: Path, *, plain: bool
 
 
 def write_index(folder: Path) -> None:
-    hashes = {file.relative_to(folder).as_posix(): sha256(file) for file in files_under(folder)}
-    (folder / INDEX).write_text(json.dumps({"files": hashes}, indent=2) + "\n", encoding="utf-8")
+    index = json.dumps({"files": file_hashes(folder)}, indent=2)
+    (folder / INDEX).write_text(index + "\n", encoding="utf-8")
 
 
 def _copy(files: Iterable[Path], folder: Path) -> None:
@@ -159,7 +159,7 @@ def _floats(values: object) -> list[str]:
 
 def _strides(values: npt.ArrayLike, shape: Sequence[int]) -> list[int]:
     """With which these values broadcast to that shape."""
-    array = np.ascontiguousarray(values, np.float32).reshape(np.shape(values))
+    array = np.asarray(values, np.float32, order="C")
     strides = np.broadcast_to(array, shape).strides
     return [
         stride // array.itemsize * (size > 1) for stride, size in zip(strides, shape, strict=True)

@@ -72,15 +72,10 @@ def _side_by_side(first: Array, second: Array, both: Array) -> bool:
     forms = [np.concatenate([first, second], axis) for axis in range(first.ndim)]
     # A Squeeze takes a batch of one away.
     forms += [np.stack([first, second], axis) for axis in range(first.ndim + 1)]
-    near = 1e-2 * float(
-        np.abs(np.nan_to_num(both.astype(float), posinf=0, neginf=0)).max(initial=0)
-    )
-    return (
-        any(
-            form.shape == both.shape
-            and np.isclose(form, both, 0, near, equal_nan=True).mean() > 0.99
-            for form in forms
-            if form.size
-        )
-        or not both.size
+    finite = np.nan_to_num(both.astype(float), posinf=0, neginf=0)
+    near = 1e-2 * float(np.abs(finite).max(initial=0))
+    return not both.size or any(
+        np.isclose(form, both, 0, near, equal_nan=True).mean() > 0.99
+        for form in forms
+        if form.shape == both.shape
     )

@@ -94,10 +94,8 @@ def expand(model: ir.Model, known: Known) -> ir.Model:
         draft = editor.draft(node)
         draft.commit(_expanded(draft))
     simplify(converted)
-    for domain in {*converted.opset_imports} - {
-        "",
-        *(n.domain for n in converted.graph.all_nodes()),
-    }:
+    used = {"", *(node.domain for node in converted.graph.all_nodes())}
+    for domain in converted.opset_imports.keys() - used:
         del converted.opset_imports[domain]
     return converted
 
@@ -119,8 +117,8 @@ def _expanded(new: Draft) -> Sequence[ir.Value]:
         results = [results] if isinstance(results, ir.Value) else list(results)
         need(len(results) == len(given(node.outputs)), "its expansion gives other outputs")
         for made in new.nodes:
-            need(schema_at(made.op_type, WORKING_OPSET), f"ONNX has no operator {made.op_type}")
             schema = schema_at(made.op_type, WORKING_OPSET)
+            need(schema, f"ONNX has no operator {made.op_type}")
             fitting = schema and schema.min_input <= len(made.inputs) <= schema.max_input
             need(fitting, f"{made.op_type} does not take {len(made.inputs)} inputs")
     except Exception as error:  # the user's function can raise anything

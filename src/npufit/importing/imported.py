@@ -11,6 +11,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from npufit.errors import NpufitError, summary
 from npufit.files import files_under
 from npufit.importing.formats import kind_of
 from npufit.importing.pytorch_job import Exported
-from npufit.tensors.archive import read_arrays, read_npz, write_npz
+from npufit.tensors.archive import read_arrays
 from npufit.tensors.samples import Inputs, sample_files
 from npufit.tensors.spec import Sample, as_array
 
@@ -62,7 +63,8 @@ def import_model(
     _require_extra(extra, f"{path} is a {name} model")
     progress.step(f"converting it from {name}")
     job = Worker(Path(sys.executable), Path(__file__).with_name(f"{name.lower()}_job.py"))
-    worker = _Worker(job, name)
+    run = partial(_run_in_worker, job, name)
+    weakref.finalize(run, job.close)  # the ONNX file in its folder lasts as long as `run` does
     sizes = {key: [*map(int, shape)] for key, shape in (shapes or {}).items()}
     try:
         job.call(
@@ -79,7 +81,7 @@ def import_model(
         raise NpufitError(f"cannot convert {path}: {summary(error).rstrip('.')}.{fix}") from error
     facts = json.loads((job.folder / "facts.json").read_bytes())
     groups = [[leader, *rest] for leader, rest in facts.get("groups", {}).items()]
-    framework = Framework(name, worker.run, facts.get("pins", {}), groups, facts.get("names", {}))
+    framework = Framework(name, run, facts.get("pins", {}), groups, facts.get("names", {}))
     return Imported(
         path.resolve().name, job.folder / "model.onnx", (*files_under(path),), framework
     )
@@ -93,24 +95,12 @@ def _require_extra(extra: str, subject: str) -> None:
         )
 
 
-class _Worker:
-    """Its job, and the ONNX file in the job's folder, last as long as it does."""
-
-    def __init__(self, job: Worker, name: str) -> None:
-        self._job, self._name = job, name
-        weakref.finalize(self, job.close)
-
-    def run(self, sample: Sample) -> Sample:
-        folder = self._job.folder
-        write_npz(
-            folder / "in.npz", {str(place): array for place, array in enumerate(sample.values())}
-        )
-        try:
-            self._job.call("run", names=[*sample])
-        except (WorkerError, WorkerDied) as error:
-            raise NpufitError(f"{self._name}: {summary(error)}") from error
-        names = json.loads((folder / "out.json").read_bytes())
-        return dict(zip(names, read_npz(folder / "out.npz").values(), strict=True))
+def _run_in_worker(job: Worker, framework: str, sample: Sample) -> Sample:
+    try:
+        arrays = job.run([*sample.values()], names=[*sample])
+    except (WorkerError, WorkerDied) as error:
+        raise NpufitError(f"{framework}: {summary(error)}") from error
+    return dict(zip(json.loads((job.folder / "out.json").read_bytes()), arrays, strict=True))
 
 
 def _from_module(model: Any, shapes: Shapes | None, inputs: Inputs | None) -> Imported:

@@ -1,7 +1,5 @@
 """The model in the number types that the target computes in, with its edges unchanged."""
 
-from dataclasses import dataclass
-
 import onnx_ir as ir
 
 from npufit.graph.queries import is_quantized
@@ -17,14 +15,8 @@ from npufit.profiles.schema import Profile
 _OF_INTEGERS = ("ConvInteger", "DequantizeLinear", "DynamicQuantizeLinear", "MatMulInteger")
 
 
-@dataclass(frozen=True)
-class Retyped:
-    notices: list[str]
-    # The nodes of its quantization that are gone.
-    dropped: list[ir.Node]
-
-
-def retype(model: ir.Model, profile: Profile) -> Retyped:
+def retype(model: ir.Model, profile: Profile) -> tuple[list[str], list[ir.Node]]:
+    """Returns what to tell the user, and the nodes of its quantization that are gone."""
     notices, dropped, graph = [], [], model.graph
     if profile.static_shapes and is_quantized(graph):
         moves_in_floats(model)
@@ -44,7 +36,7 @@ def retype(model: ir.Model, profile: Profile) -> Retyped:
         notices.append(
             "the model computes in float32 here; its inputs and outputs keep their types"
         )
-    return Retyped(notices, dropped)
+    return notices, dropped
 
 
 def _unusable_floats(profile: Profile, model: ir.Model) -> list[ir.DataType]:

@@ -60,13 +60,11 @@ class PytorchJob:
             self._exported = Exported(torch.export.load(opened), Path("model.onnx"))
         Path("facts.json").write_text("{}")
 
-    def run(self, names: list[str]) -> None:
-        with np.load("in.npz") as archive:
-            made = self._exported.run(
-                {name: archive[str(place)] for place, name in enumerate(names)}
-            )
+    def simulate(self, inputs: str, outputs: str, names: list[str]) -> None:
+        with np.load(inputs) as archive:
+            made = self._exported.run(dict(zip(names, archive.values(), strict=True)))
         Path("out.json").write_text(json.dumps([*made]))
-        np.savez("out.npz", *made.values())
+        np.savez(outputs, *made.values())
 
 
 JOB = PytorchJob

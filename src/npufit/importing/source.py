@@ -159,7 +159,7 @@ def open_source(
         for name in file.unzipped
         if name in map(name_of, graph.outputs)
     ]
-    retyped = retype(simplified, profile)
+    type_notices, dropped = retype(simplified, profile)
     replaced = [n for n in shaped.graph if has_unbuilt_kernel(n) or (expands and known(n))]
     graph, named = as_given.graph, {*map(origins, replaced)}
     for declared, inferred in zip(graph.outputs, simplified.graph.outputs, strict=True):
@@ -173,9 +173,8 @@ def open_source(
         framework=imported.framework,
         as_given=as_given,
         simplified=simplified,
-        replaced=(*replaced, *(node for node in retyped.dropped if origins(node) not in named)),
-        rounds_elsewhere=is_quantized(graph)
-        and bool(imported.framework or expands or retyped.dropped),
+        replaced=(*replaced, *(node for node in dropped if origins(node) not in named)),
+        rounds_elsewhere=is_quantized(graph) and bool(imported.framework or expands or dropped),
         unpinned_batch=tuple(batch),
         sized_by_samples=tuple(sized),
         not_batches=tuple(long),
@@ -185,7 +184,7 @@ def open_source(
         noise=noise,
         fixed_slices=tuple(slices),
         kernel_errors=profile.kernel_errors,
-        changes=(*changes, *retyped.notices),
+        changes=(*changes, *type_notices),
         fused=shaped if any(node.domain and index_of(node) for node in replaced) else None,
     )
 

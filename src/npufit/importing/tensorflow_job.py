@@ -60,9 +60,8 @@ class TensorflowJob:
             if node.device:
                 self._facts["pins"][node.name] = node.device
             for group in node.attr["_class"].list.s if "_class" in node.attr else ():
-                self._facts["groups"].setdefault(group.decode().removeprefix("loc:@"), []).append(
-                    node.name
-                )
+                leader = group.decode().removeprefix("loc:@")
+                self._facts["groups"].setdefault(leader, []).append(node.name)
             node.device = ""
             node.attr.pop("_class", None)
         return graph
@@ -128,11 +127,9 @@ class TensorflowJob:
         def call(**feeds: Any) -> dict[str, Any]:
             given = keras.tree.map_structure(lambda tensor: feeds[tensor.name], structure)
             made = model(given, training=False)
-            return (
-                made
-                if isinstance(made, dict)
-                else dict(zip(layers, keras.tree.flatten(made), strict=True))
-            )
+            if isinstance(made, dict):
+                return made
+            return dict(zip(layers, keras.tree.flatten(made), strict=True))
 
         return self._freeze(call, specs, shapes, outputs)
 
@@ -198,11 +195,11 @@ class TensorflowJob:
 
         self._run = run
 
-    def run(self, names: list[str]) -> None:
-        with np.load("in.npz") as archive:
-            made = self._run({name: archive[str(place)] for place, name in enumerate(names)})
+    def simulate(self, inputs: str, outputs: str, names: list[str]) -> None:
+        with np.load(inputs) as archive:
+            made = self._run(dict(zip(names, archive.values(), strict=True)))
         Path("out.json").write_text(json.dumps([*made]))
-        np.savez("out.npz", *made.values())
+        np.savez(outputs, *made.values())
 
 
 JOB = TensorflowJob

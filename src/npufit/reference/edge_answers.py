@@ -1,9 +1,9 @@
 """A job's edge samples, the original's answers to them, and the judge's word on another's."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from npufit.reference.original import Original
 from npufit.reference.reference import Reference
 from npufit.reference.rounding.runs import MeasuredFloor
 from npufit.reference.samples import as_seen
-from npufit.results import OutputComparison
+from npufit.runtime.finite import is_finite
 from npufit.runtime.stream import shown_outputs
 from npufit.tensors.compare import Answer
 from npufit.tensors.spec import Array, Sample
@@ -68,11 +68,11 @@ class Edges:
         graph = source.simplified.graph
         quantities = [name_of(value) for value in graph.inputs if is_quantity(graph, value)]
         self.unbounded += [name for name in quantities if name in free]
-        self.loud, self.negative = cache(self._loud), cache(self._negative)
+        self.loud, self.negative = cache(self._loud), cache(partial(negated, base))
 
     @cached_property
-    def ordinary(self) -> list[Edge]:
-        """All but the loud ones."""
+    def not_loud(self) -> list[Edge]:
+        """Silence, padding, quiet values, indices and flags."""
         graph, camera = self._source.simplified.graph, self._source.camera
         made = (
             *float_edges(self._base, self.floats),
@@ -90,9 +90,6 @@ class Edges:
 
     def loud_peaks(self, name: str) -> list[float]:
         return loud_peaks(self.seen[name][1], self._base[name].dtype)
-
-    def _negative(self, name: str) -> Edge:
-        return negated(self._base, name)
 
     @cached_property
     def seen(self) -> dict[str, tuple[float, float, float]]:
@@ -120,7 +117,7 @@ class Edges:
             with suppress(NpufitError), progress.muted():
                 answer = self._original.answer(edge.sample)
                 usual = self._reference.answers[self._place].outputs
-                if all(_is_finite(answer.outputs, n) >= _is_finite(usual, n) for n in self._shown):
+                if all(is_finite(answer.outputs[n]) >= is_finite(usual[n]) for n in self._shown):
                     self._answers[edge] = answer
         return self._answers[edge]
 
@@ -131,7 +128,7 @@ class Edges:
         reference, source = self._reference, self._source
         usual = reference.answers[self._place]
         if edge.kind == "quiet" and all(
-            _is_negligible(answer.outputs[name], outputs[name], usual.outputs[name])
+            _is_close_at_usual_scale(answer.outputs[name], outputs[name], usual.outputs[name])
             for name in self._shown
         ):
             return None
@@ -155,30 +152,23 @@ class Edges:
         criteria = replace(criteria, loss_factor=None, bounded=False, varied=False)
         with progress.muted(), np.errstate(all="ignore"):
             judged = judge(criteria, [self._only_shown(outputs), answers[1].outputs])
-        return next(_faults(judged), None)
+        for output in judged:
+            if output.same_function is False:
+                fault = f"has a fault ({output.detail})" if output.error is None else "is wrong"
+                return f"{output.name!r} {fault}"
+        return None
 
     def _only_shown(self, outputs: Sample) -> Sample:
         return {name: outputs[name] for name in self._shown}
 
 
-def _faults(judged: Iterable[OutputComparison]) -> Iterator[str]:
-    for output in judged:
-        if output.same_function is False:
-            broken = output.error is None
-            yield f"{output.name!r} {f'has a fault ({output.detail})' if broken else 'is wrong'}"
-
-
-def _is_negligible(wanted: Array, got: Array, usual: Array) -> bool:
+def _is_close_at_usual_scale(wanted: Array, got: Array, usual: Array) -> bool:
     """The judge would hold a quiet answer to its own size, and its user holds it to the usual."""
     if wanted.dtype.kind != "f" or wanted.shape != got.shape or not usual.size:
         return False
     spread = min(group.finest for group in groups_of(np.nan_to_num(usual)[None]))
     with np.errstate(all="ignore"):
         return bool(np.abs(got - wanted).max(initial=0) <= _ALLOWED.of_spread * spread)
-
-
-def _is_finite(outputs: Sample, name: str) -> bool:
-    return bool(np.isfinite(outputs[name]).all())
 
 
 def _size(sample: Sample) -> tuple[float, ...]:

@@ -170,9 +170,8 @@ def make_reference(source: Source, options: ReferenceOptions, precision: str) ->
     calibration, holds_out = None, False
     camera = source.camera
     places: Sequence[int] = ()
-    most = max(
-        _MOST_ANSWER_BYTES // max(sum(size_in_bytes(value) or 0 for value in graph.outputs), 1), 1
-    )
+    answer_bytes = sum(size_in_bytes(value) or 0 for value in graph.outputs)
+    most = max(_MOST_ANSWER_BYTES // max(answer_bytes, 1), 1)
     if inputs is None:
         for spec in specs_of(graph.inputs):
             if spec.shape is None:
@@ -241,15 +240,20 @@ def reference_to(
     starts: Sequence[int] = (0,),
 ) -> Reference:
     """With `state`, each sample holds the original's own at that step, and the answers lose it."""
-    graph, shown = (
-        source.simplified.graph,
-        shown_outputs(answers[0].outputs, [*(state or {}).values()]),
-    )
+    graph = source.simplified.graph
     if state:
+        shown = shown_outputs(answers[0].outputs, state.values())
         answers = [replace(a, outputs={name: a.outputs[name] for name in shown}) for a in answers]
     halves = any(value.dtype == ir.DataType.FLOAT16 for node in graph for value in node.outputs)
     own = "int8" if source.rounds_elsewhere else "fp16" if halves else "fp32"
     reproduced: dict[int, Sample] = {}
+
+    @cache
+    def floor(precision: str) -> Floor:
+        return MeasuredFloor(
+            source.simplified, samples, precision, state, starts, source.kernel_errors, reproduced
+        )
+
     return Reference(
         samples,
         Selection.of_all(samples.__iter__),
@@ -258,17 +262,7 @@ def reference_to(
         None,
         own,
         infer_meanings(graph, [answer.outputs for answer in answers], task),
-        cache(
-            lambda precision: MeasuredFloor(
-                source.simplified,
-                samples,
-                precision,
-                state,
-                starts,
-                source.kernel_errors,
-                reproduced,
-            )
-        ),
+        floor,
         quantized=is_quantized(graph),
         seeded=seeded,
         varied=not seeded and not state and are_unlike(samples),

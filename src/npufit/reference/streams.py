@@ -1,8 +1,7 @@
 """`--state`: the original over many steps, feeding on its own state."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -52,43 +51,43 @@ def stream_references(
         )
         given = [given[step % len(given)] for step in range(_FEWEST_STEPS)]
     progress.step(f"running the original for {min(len(given), most):,} steps")
-    original, samples, answers = Original(source), list[Sample](), list[Answer]()
-    carried = {name: given[0][name] for name in state}
-    for step in given[:most]:
-        samples.append(step | carried)
-        answers += answers_of(original, samples[-1:], seeded=inputs is None)
-        carried = {name: answers[-1].outputs[result] for name, result in state.items()}
-        for name, array in carried.items():
-            if array.shape != given[0][name].shape:
-                raise NpufitError(
-                    f"--state: {state[name]!r} comes out as {list(array.shape)}, and {name!r} "
-                    f"takes {list(given[0][name].shape)}. If it grows, give --max-length."
-                )
+    original, is_seeded = Original(source), inputs is None
+    run = list(_run_steps(original, given[:most], state, seeded=is_seeded))
+    samples, answers = [sample for sample, _ in run], [answer for _, answer in run]
     notices += original.basis()
-    whole = reference_to(
-        source, samples, answers, notices, task, seeded=inputs is None, state=state
-    )
+    whole = reference_to(source, samples, answers, notices, task, seeded=is_seeded, state=state)
     steps = Selection.of_all(samples.__iter__)
     few = steps.spread(MOST_SAMPLES)
     if is_longer:
-        read = partial(_carried, original, source, state, inputs)
+
+        def read() -> Iterator[Sample]:
+            every = _run_steps(original, _steps(source, state, inputs, 0), state, seeded=False)
+            return (sample for sample, _ in every)
+
         few = Selection(read, sorted(most_informative(source.simplified, read, MOST_SAMPLES)))
-    chosen, is_seeded = list(few), inputs is None
+    chosen = list(few)
     own = answers_of(original, chosen, seeded=is_seeded)
     calls = reference_to(source, chosen, own, notices, task, seeded=is_seeded)
     calls = replace(calls, calibration=steps, varied=False, tolerance=options.tolerance)
     return calls, replace(whole, tolerance=options.tolerance, metric=options.metric)
 
 
-def _carried(
-    original: Original, source: Source, state: Mapping[str, str], inputs: Inputs | None
-) -> Iterator[Sample]:
-    """Each step with the state that the original has there."""
+def _run_steps(
+    original: Original, steps: Iterable[Sample], state: Mapping[str, str], *, seeded: bool
+) -> Iterator[tuple[Sample, Answer]]:
+    """Each step with the state that the original has there, and its answer."""
     carried: Sample = {}
-    for step in _steps(source, state, inputs, 0):
-        yield (sample := step | carried)
-        outputs = answers_of(original, [sample], seeded=False)[0].outputs
-        carried = {name: outputs[result] for name, result in state.items()}
+    for step in steps:
+        sample = step | carried
+        (answer,) = answers_of(original, [sample], seeded=seeded)
+        carried = {name: answer.outputs[result] for name, result in state.items()}
+        for name, array in carried.items():
+            if array.shape != sample[name].shape:
+                raise NpufitError(
+                    f"--state: {state[name]!r} comes out as {list(array.shape)}, and {name!r} "
+                    f"takes {list(sample[name].shape)}. If it grows, give --max-length."
+                )
+        yield sample, answer
 
 
 def _steps(

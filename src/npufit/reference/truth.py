@@ -17,7 +17,7 @@ from npufit.tensors.spec import Sample
 
 class GroundTruth:
     def __init__(self, path: Path, inputs: Inputs, source: Source, reference: Reference) -> None:
-        from npufit.reference.labels import read_labels
+        from npufit.reference.labels.read import read_labels
 
         specs, self._source = sample_specs(source), source
         alphabet = source.as_given.metadata_props.get("character", "").splitlines()

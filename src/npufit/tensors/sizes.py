@@ -43,11 +43,8 @@ def choose_entry(sets: Sequence[Specs], arrays: Arrays) -> int:
         return 0
     shapes = {name: tuple(np.shape(array)) for name, array in arrays.items()}
 
-    def takes(specs: Specs) -> bool:
-        return all(spec.takes(shapes[spec.name]) for spec in specs if spec.name in shapes)
-
     for index, specs in enumerate(sets):
-        if takes(specs):
+        if all(spec.takes(shapes[spec.name]) for spec in specs if spec.name in shapes):
             return index
     given = [replace(spec, shape=shapes.get(spec.name, spec.shape)) for spec in sets[0]]
     *own, theirs = labels([*sets, given])

@@ -74,7 +74,7 @@ class EdgeCheck:
     def for_the_build(self) -> list[Edge]:
         """Those that the imitation finds hardest, and that the original takes."""
         edges = self._edges
-        integers = [edge for edge in self._ordinary if edge.input not in edges.floats]
+        integers = [edge for edge in self._not_loud if edge.input not in edges.floats]
         if self._cuts_off:
             loud = [
                 edges.loud(name, times * (edges.seen[name][1] or 1.0))
@@ -86,9 +86,9 @@ class EdgeCheck:
                 for name in edges.unbounded
                 if name in edges.floats and edges.seen[name][2] >= 0
             ]
-            silent = [e for e in self._ordinary if e.kind == "quiet" and not e.peak and e.ordinary]
+            silent = [e for e in self._not_loud if e.kind == "quiet" and not e.peak and e.ordinary]
             return [edge for edge in (*loud, *silent[-1:], *integers[:1]) if edges.answer(edge)]
-        chosen = [*self._ordinary, *self._loud_for_the_build()] if self._is_delicate else integers
+        chosen = [*self._not_loud, *self._loud_for_the_build()] if self._is_delicate else integers
         if self._is_delicate and self._imitation:
             chosen = sorted(chosen, key=self._ease)
         affordable = _OPERATIONS_IN_THE_BUILD // max(count_operations(self._model.graph), 1)
@@ -118,8 +118,8 @@ class EdgeCheck:
         return self._blamed(Edge("a sample", sample, ""))
 
     @cached_property
-    def _ordinary(self) -> list[Edge]:
-        edges = [edge for edge in self._edges.ordinary if contains(self._domain, edge.sample)]
+    def _not_loud(self) -> list[Edge]:
+        edges = [edge for edge in self._edges.not_loud if contains(self._domain, edge.sample)]
         floats = [edge for edge in edges if edge.input in self._edges.floats]
         # Products and simple activations treat all small values alike, so one edge shows them.
         return edges if self._is_delicate else [e for e in edges if e not in floats[1:]]
@@ -152,7 +152,7 @@ class EdgeCheck:
     def _imitate_all(self) -> Iterator[None]:
         if not self._imitation and not self._rewrites:
             return
-        for edge in self._ordinary:
+        for edge in self._not_loud:
             self._try(edge)
             yield
         for name in self._edges.unbounded:

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from npufit.tensors.pictures import open_picture
 from npufit.errors import NpufitError
 from npufit.reference.labels.metric import Metric, Row, library
 from npufit.results import TaskMetric
+from npufit.tensors.pictures import open_picture
 from npufit.tensors.spec import Array, Sample, show_shape
 from npufit.verdict.meaning import Meaning
 from npufit.verdict.reading import chosen

@@ -67,10 +67,8 @@ class MeasuredFloor:
         self._ties: dict[int, TieTolerance] = {}
         self._said: set[str] = set()
         self._exacts: dict[int, Tensors] = {}
-        self._weights: tuple[RoundingMode | None, dict[tuple[ir.Node, ir.Value], Array]] = (
-            None,
-            {},
-        )
+        self._weights_mode: RoundingMode | None = None
+        self._weights: dict[tuple[ir.Node, ir.Value], Array] = {}
 
     def noise(self, draw: int, sample: int) -> Sample | None:
         try:
@@ -176,18 +174,16 @@ class MeasuredFloor:
             tensors |= passed(made)
             for value in spent.get(node, ()):
                 tensors.pop(value, None)
-        constants = {
-            tensor: tensor.const_value.numpy() for tensor in kept if tensor.const_value is not None
-        }
+        constants = {value: array for value in kept if (array := constant(value)) is not None}
         return constants | {tensor: tensors[tensor] for tensor in kept if tensor in tensors}
 
     def _weights_of(self, node: ir.Node, mode: RoundingMode | None) -> Tensors:
         """Those of one mode are kept, for its next sample."""
         if mode is None:
             return {}
-        if self._weights[0] is not mode:
-            self._weights = mode, {}
-        known = self._weights[1]
+        if self._weights_mode is not mode:
+            self._weights_mode, self._weights = mode, {}
+        known = self._weights
         for value in reads(node):
             if (node, value) not in known and _is_float(array := constant(value)):
                 known[node, value] = mode.weight(node, value, array)
