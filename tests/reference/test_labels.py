@@ -83,6 +83,12 @@ def test_class_folders_are_their_own_inputs(pictures, write, inputs):
     assert "'ant' as 0" in labels.notices[0]
 
 
+@pytest.mark.parametrize("suffix", [".gif", ".jfif", ".pnm"])
+def test_class_folders_hold_any_picture_that_is_a_sample(pictures, suffix):
+    pictures("ant/1.png", f"bee/1{suffix}", "cat/1.png", folder="set")
+    assert measure(read("set", CLASSES, None), scores(0, 0, 2)) == ("top-1", 2 / 3, 2 / 3, 3)
+
+
 def test_folders_take_their_numbers_from_their_names_or_from_a_list(pictures, write):
     pictures("10/a.png", "2/a.png", folder="numbers")
     assert measure(read("numbers", CLASSES, None), scores(10, 2, count=11))[1] == 1

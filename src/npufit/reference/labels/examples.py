@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from npufit.reference.labels.paths import PICTURES
 from npufit.tensors.camera import Camera
 from npufit.tensors.dataset import is_dataset, read_dataset
+from npufit.tensors.folders import is_picture
 from npufit.tensors.samples import Inputs, read_samples, sample_files
 from npufit.tensors.spec import Sample, TensorSpec
 
@@ -31,7 +31,7 @@ def list_examples(
 ) -> list[Example]:
     examples = []
     for source, files in _sources(inputs, specs):
-        if camera and len(files) == 1 and files[0].suffix.lower() in PICTURES:
+        if camera and len(files) == 1 and is_picture(files[0]):
             examples.append(Example(source, 0, files[0], 1, camera.size))  # decoded when needed
             continue
         forms = [_form_of(sample, camera) for sample in read_samples(source, specs, camera)]

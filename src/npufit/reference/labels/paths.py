@@ -7,9 +7,8 @@ from pathlib import Path
 
 from npufit.errors import NpufitError
 from npufit.files import is_visible, read_text
+from npufit.tensors.folders import ARRAYS, PICTURES
 
-ARRAYS = (".npy", ".npz")
-PICTURES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 CLASS_LIST = "classes.txt"
 
 

@@ -15,11 +15,12 @@ from npufit.reference.labels.labelled import Labels
 from npufit.reference.labels.masks import MASKS, MeanOverlap
 from npufit.reference.labels.matching import Label, Matched, match
 from npufit.reference.labels.metric import Metric
-from npufit.reference.labels.paths import ARRAYS, CLASS_LIST, PICTURES, files_in
+from npufit.reference.labels.paths import CLASS_LIST, files_in
 from npufit.reference.labels.table import read_table
 from npufit.reference.labels.text import CharacterErrors
 from npufit.results import Task
 from npufit.tensors.camera import Camera
+from npufit.tensors.folders import ARRAYS, PICTURES
 from npufit.tensors.samples import Inputs, sample_files
 from npufit.tensors.spec import TensorSpec
 from npufit.verdict.meaning import Meaning
