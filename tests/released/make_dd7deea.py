@@ -8,11 +8,13 @@ checked out in OLD, and with the extras and rknn-toolkit2 installed:
 
 import os
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import onnx
 
 import npufit
+from npufit.backends.tvm import machine
 
 import surface
 from decoders import decoder
@@ -36,6 +38,7 @@ MODELS = {
     ),
     "decoder": decoder(mask=True, positions=True),
     "vocoder": vocoder(),
+    "mobile": of("a = Conv(x, p) y = Conv<group = 8>(a, d)", IMAGE, p=(8, 3, 1, 1), d=(8, 1, 3, 3)),
     "classes": of("f = Flatten(x) s = MatMul(f, w) y = Softmax(s)", IMAGE, w=(192, 3)),
 }
 STEPS = {"x": RANDOM.standard_normal((32, 1, 16), "f"), "h": np.full((1, 32), 0.25, "f")}
@@ -49,6 +52,7 @@ BUNDLES = {
     "noise": ("noisy", "cpu", {"constants": {"gain": [3.0]}}),
     "decoder": ("decoder", "cpu", {"max_length": 8}),
     "int8": ("classes", "cpu", INT8),
+    "tvm": ("mobile", "cpu", {"engine": "tvm", "threads": 2}),
     "windows": ("vocoder", "rk3588", {"compiler": False, "inputs": SENTENCES}),
     "state-in-parts": ("cell", "rk3588", {"compiler": False, "place": ["update=cpu"], **STATE}),
 }
@@ -70,5 +74,7 @@ if __name__ == "__main__":
     assert not Path(npufit.__file__).parents[2].joinpath("CHANGELOG.md").exists(), "too new"
     HERE.mkdir(exist_ok=True)
     os.chdir(HERE)
-    write_files()
+    # TVM's library is for AVX2, so that it runs on more machines.
+    with patch("npufit.backends.tvm.machine._V4", machine._V3):
+        write_files()
     surface.write_record(HERE, surface.COMMANDS)

@@ -1,6 +1,7 @@
 """Bundles that commit dd7deea wrote still open, run, verify and export. See make_dd7deea.py."""
 
 import json
+import platform
 import shutil
 from pathlib import Path
 
@@ -89,6 +90,15 @@ def test_a_bundle_gives_the_originals_answers_on_new_inputs(name, samples, toler
         for inputs in samples:
             got, wanted = model.run(inputs)["y"], run(original, inputs)["y"]
             np.testing.assert_allclose(got, wanted, atol=tolerance, strict=True)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="its library is for AVX2")
+def test_a_library_with_the_earlier_kernels_of_tvm_runs():
+    inputs = {"x": normal(1, 3, 8, 8)}
+    with npufit.load(RELEASED / "tvm") as model:
+        got = model.run(inputs)["y"]
+    np.testing.assert_allclose(got, run(MODELS / "mobile.onnx", inputs)["y"], atol=1e-5)
+    assert npufit.verify(RELEASED / "tvm").ok
 
 
 def test_a_pool_gives_the_answers_in_order():
