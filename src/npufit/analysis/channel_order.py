@@ -6,7 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from npufit.graph.queries import attribute, constant, given, made_by, slice_ranges, static_shape
+from npufit.graph.queries import (
+    attribute,
+    constant,
+    given,
+    made_by,
+    slice_ranges,
+    source_of,
+    static_shape,
+)
 from npufit.tensors.spec import Array
 
 
@@ -41,11 +49,8 @@ def _gather(node: ir.Node, shape: tuple[int, ...]) -> ChannelOrder | None:
 
 def _shuffle(node: ir.Node, shape: tuple[int, ...]) -> ChannelOrder | None:
     """A Reshape cuts the channel axis into factors, and this Transpose changes their order."""
-    source = given(node.inputs)[0]
-    split = static_shape(source)
-    while reshape := made_by(source, "Reshape", "Squeeze", "Unsqueeze", "Flatten"):
-        source = given(reshape.inputs)[0]
-    sizes = _feature_shape(source)
+    source = source_of(given(node.inputs)[0], "Reshape", "Squeeze", "Unsqueeze", "Flatten")
+    split, sizes = static_shape(node.inputs[0]), _feature_shape(source)
     if split is None or sizes is None:
         return None
     batch, channels = sizes[:2]

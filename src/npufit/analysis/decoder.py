@@ -9,7 +9,7 @@ import onnx_ir as ir
 from npufit.errors import NpufitError, require_known
 from npufit.graph.constants import pin_constants
 from npufit.graph.cut import upstream
-from npufit.graph.queries import given, is_constant, made_by, name_of, specs_of, static_shape
+from npufit.graph.queries import given, is_constant, name_of, source_of, specs_of, static_shape
 from npufit.graph.simplifying.simplify import drop_unused, simplify
 
 _PAST = re.compile(r"past(_key_values)?")
@@ -92,9 +92,7 @@ def _flag(graph: ir.Graph) -> str | None:
     """The one flag that chooses between whole decoders."""
     for node in upstream(graph.outputs):
         if node.op_type == "If" and any(value.is_graph_output() for value in node.outputs):
-            condition = given(node.inputs)[0]
-            while link := made_by(condition, "Cast", "Identity", "Reshape", "Squeeze"):
-                condition = given(link.inputs)[0]
+            condition = source_of(given(node.inputs)[0], "Cast", "Identity", "Reshape", "Squeeze")
             if condition.is_graph_input() and static_shape(condition) in ((), (1,)):
                 return name_of(condition)
     return None
@@ -110,9 +108,8 @@ def _branch(model: ir.Model, flag: str | None, *, with_cache: bool) -> ir.Model:
 
 def _stays(output: ir.Value, name: str) -> bool:
     """Whether the step hands this cache back unchanged, or a placeholder for it."""
-    while link := made_by(output, "Identity"):
-        output = given(link.inputs)[0]
-    return is_constant(output) or output.name == name
+    source = source_of(output, "Identity")
+    return is_constant(source) or source.name == name
 
 
 def _end_at(model: ir.Model, names: list[str]) -> None:

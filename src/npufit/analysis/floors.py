@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.graph.cut import upstream
-from npufit.graph.queries import constant, given, input_at, is_constant, made_by, sole_consumer
+from npufit.graph.queries import constant, given, input_at, is_constant, made_by, read_by
 from npufit.graph.work import VIEWS
 
 SPREADS = (*VIEWS, "Expand", "Tile", "Transpose")
@@ -89,8 +89,8 @@ def _floor_at(node: ir.Node) -> Floored | None:
 
 def chooses_a_floor(comparison: ir.Node) -> bool:
     """Then it is a Max, and makes no difference where its two sides are nearly equal."""
-    where = sole_consumer(comparison.outputs[0])
-    return bool(where and where.op_type == "Where" and _floor_at(where))
+    where = read_by(comparison.outputs[0], "Where")
+    return bool(where and _floor_at(where))
 
 
 def may_be_nan(value: ir.Value) -> bool:

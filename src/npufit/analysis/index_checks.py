@@ -16,7 +16,7 @@ from npufit.analysis.integer_bounds import (
     type_span,
 )
 from npufit.bounds import Bounds
-from npufit.graph.cut import upstream
+from npufit.graph.cut import input_sources, upstream
 from npufit.graph.edit import Editor
 from npufit.graph.lineage import origins
 from npufit.graph.queries import PRODUCTS, given, is_constant, made_by, name_of, reads
@@ -54,7 +54,7 @@ class Indices:
     def domain(self) -> dict[str, Bounds]:
         domain, inputs = {}, {name_of(value): value for value in self._model.graph.inputs}
         for name, span in self.spans().items():
-            uses = (index for index in self._all if inputs[name] in _sources(index.value))
+            uses = (index for index in self._all if inputs[name] in input_sources(index.value))
             smallest = min(uses, key=lambda index: index.widest[1])
             low, high = map(int, span) if is_integer(inputs[name]) else span
             domain[name] = Bounds(low, high, reason=f"it gives {_role(smallest)}")
@@ -92,7 +92,9 @@ class Indices:
         wanted = [(i, c) for i, c in self.unproved(known) if _is_cheap(i.value, unseen)]
         if not wanted:
             return None
-        sources = dict.fromkeys(source for index, _ in wanted for source in _sources(index.value))
+        sources = dict.fromkeys(
+            source for index, _ in wanted for source in input_sources(index.value)
+        )
         values = [*dict.fromkeys(_checked(index) for index, _ in wanted)]
         model = extract(self._model, [*sources], values)
         graph, editor, bounds = model.graph, Editor(model), dict[str, Bounds]()
@@ -109,7 +111,7 @@ class Indices:
             shown.name = editor.names.fresh(f"{name_of(index.value)} (checked)")
             graph.extend(draft.nodes)
             graph.outputs.append(shown)
-            names = " and ".join(repr(name_of(source)) for source in _sources(index.value))
+            names = " and ".join(repr(name_of(source)) for source in input_sources(index.value))
             reason = f"it is computed from input {names}, and is {_role(index)}"
             bounds[shown.name] = Bounds(*self._span(index, column or 0), reason=reason)
         return IndexCheck(model, bounds)
@@ -122,11 +124,6 @@ class Indices:
 def _checked(index: Index) -> ir.Value:
     wrapped = counted_from_start(index.value)
     return wrapped[0] if wrapped and -wrapped[1] == index.narrowest[0] else index.value
-
-
-def _sources(value: ir.Value) -> list[ir.Value]:
-    read = [value, *(operand for node in upstream([value]) for operand in reads(node))]
-    return [source for source in dict.fromkeys(read) if source.is_graph_input()]
 
 
 def _is_a_plain_cast(value: ir.Value) -> bool:
@@ -143,14 +140,10 @@ class _Floats:
 
 
 def _is_cheap(value: ir.Value, unseen: Collection[str]) -> bool:
-    nodes, names = upstream([value]), {*map(name_of, _sources(value))}
+    nodes, names = upstream([value]), {*map(name_of, input_sources(value))}
     light = not any(node.op_type in PRODUCTS or node.domain for node in nodes)
-    return (
-        light
-        and bool(names)
-        and names.isdisjoint(unseen)
-        and count_operations(nodes) <= _MOST_OPERATIONS
-    )
+    readable = bool(names) and names.isdisjoint(unseen)
+    return light and readable and count_operations(nodes) <= _MOST_OPERATIONS
 
 
 def _role(index: Index) -> str:

@@ -1,6 +1,5 @@
 """Whether a graph uses an input as a mask. That shapes samples, and proves no value."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,8 +7,8 @@ import onnx_ir as ir
 
 from npufit.analysis.indices import index_at
 from npufit.analysis.integer_bounds import is_integer
-from npufit.graph.queries import COMPARISONS, MEASURING, constant, given, static_shape
-from npufit.graph.work import VIEWS
+from npufit.graph.queries import COMPARISONS, MEASURING, constant, given
+from npufit.graph.work import VIEWS, value_count
 
 _KEEP_VALUES = (*VIEWS, "Cast", "Expand", "Gather", "GatherND", "Slice", "Tile", "Transpose")
 # A smaller factor scales a value, and does not hide it from a Softmax.
@@ -57,7 +56,7 @@ def _sign(start: ir.Value, node: ir.Node, place: int) -> bool | None:
         weighs = not floats and not is_integer(node.outputs[0])
         if fixed is not None:
             return weighs and _hides(node)
-        return (weighs and (wide or _size(start) < _size(other))) or None
+        return (weighs and (wide or value_count(start) < value_count(other))) or None
     if fixed is None or not np.isin(fixed, (0, 1)).all():
         return False
     if operator == "Sub":
@@ -78,7 +77,3 @@ def _divides(count: ir.Value) -> bool:
         or (node.op_type in _BEFORE_A_DIVISION and not place and _divides(node.outputs[0]))
         for node, place in final_uses(count)
     )
-
-
-def _size(value: ir.Value) -> int:
-    return math.prod(static_shape(value) or ())

@@ -8,7 +8,15 @@ import onnx_ir as ir
 from npufit.analysis.indices import Span, index_at
 from npufit.analysis.integer_bounds import MOVES, IntegerBounds, is_integer, overlap, type_span
 from npufit.analysis.masks import final_uses
-from npufit.graph.queries import COMPARISONS, MEASURING, given, inner_nodes, made_by, name_of, reads
+from npufit.graph.queries import (
+    COMPARISONS,
+    MEASURING,
+    given,
+    inner_nodes,
+    name_of,
+    reads,
+    source_of,
+)
 from npufit.graph.work import VIEWS
 
 # Masks come as 0 and 1, 0 and 255, or 0 and -1.
@@ -84,20 +92,14 @@ def _from_data(graph: ir.Graph) -> set[ir.Value]:
     found = {value for value in graph.inputs if is_integer(value)}
     for node in graph.all_nodes():
         operands = reads(node)
-        starts = node.op_type in _COUNTING or (
-            node.op_type == "Cast"
-            and (operands[0].dtype == ir.DataType.BOOL or _is_an_input(operands[0]))
-        )
+        starts = node.op_type in _COUNTING
+        if node.op_type == "Cast":
+            of_an_input = source_of(operands[0], *MOVES, "Split").is_graph_input()
+            starts = of_an_input or operands[0].dtype == ir.DataType.BOOL
         carries = found.intersection(operands) and node.op_type not in MEASURING
         if (starts or carries) and "Integer" not in node.op_type and "Linear" not in node.op_type:
             found.update(filter(is_integer, node.outputs))
     return found
-
-
-def _is_an_input(value: ir.Value) -> bool:
-    while move := made_by(value, *MOVES, "Split"):
-        value = given(move.inputs)[0]
-    return value.is_graph_input()
 
 
 def _tensors(node: ir.Node) -> list[ir.Value]:

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from npufit.backends.protocol import Request, refusal
 from npufit.graph.edit import Editor
 from npufit.graph.lineage import origins, set_origins
-from npufit.graph.queries import constant, given, made_by, name_of, specs_of, static_shape
+from npufit.graph.queries import constant, name_of, source_of, specs_of, static_shape
 from npufit.graph.simplifying.simplify import drop_unused
 from npufit.graph.views import give_as_floats, take_as_floats
 from npufit.runtime.executor import part_inputs, with_part_outputs
@@ -60,9 +60,7 @@ def fit_boundary(model: ir.Model) -> Boundary:
     copies, constants = {}, {}
     kept: dict[ir.Value, ir.Value] = {}
     for output in graph.outputs:
-        source = output
-        while identity := made_by(source, "Identity"):
-            source = given(identity.inputs)[0]
+        source = source_of(output, "Identity")
         if (array := constant(source)) is not None:
             constants[name_of(output)] = array
         elif source.is_graph_input() or source in kept:

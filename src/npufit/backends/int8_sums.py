@@ -18,8 +18,8 @@ from npufit.graph.queries import (
     made_by,
     name_of,
     opset_of,
+    read_by,
     set_input,
-    sole_consumer,
 )
 from npufit.runtime.saturation import SMALL_SUMS
 from npufit.runtime.unsigned import OPERANDS
@@ -87,10 +87,8 @@ def _may_saturate(node: ir.Node) -> bool:
 
 def _is_between_integers(node: ir.Node) -> bool:
     """onnxruntime quantizes the float weights of such a node by itself."""
-    after = sole_consumer(node.outputs[0])
-    if after and after.op_type in ("Clip", "Relu"):
-        after = sole_consumer(after.outputs[0])
-    rounded = after is not None and after.op_type == "QuantizeLinear"
+    last = read_by(node.outputs[0], "Clip", "Relu") or node
+    rounded = read_by(last.outputs[0], "QuantizeLinear") is not None
     return rounded and made_by(node.inputs[0], "DequantizeLinear") is not None
 
 

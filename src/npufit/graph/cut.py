@@ -39,6 +39,12 @@ def upstream(values: Iterable[ir.Value], stop: Container[ir.Value] = ()) -> list
     return order
 
 
+def input_sources(value: ir.Value) -> list[ir.Value]:
+    """The graph's inputs that it is computed from."""
+    read = [value, *(operand for node in upstream([value]) for operand in reads(node))]
+    return [source for source in dict.fromkeys(read) if source.is_graph_input()]
+
+
 def free_inputs(nodes: Sequence[ir.Node]) -> list[ir.Value]:
     """What these nodes read that is neither constant nor made among them."""
     inside = set(nodes)

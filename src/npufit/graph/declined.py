@@ -2,9 +2,10 @@
 
 from typing import TypeVar
 
+import numpy as np
 import onnx_ir as ir
 
-from npufit.graph.queries import constant, static_shape
+from npufit.graph.queries import constant, input_at, static_shape
 from npufit.tensors.spec import Array
 
 _T = TypeVar("_T")
@@ -39,3 +40,11 @@ def need_rank(value: ir.Value | None) -> int:
     if value is None or value.shape is None:
         raise Declined("its equivalent form needs a known rank; pin the shapes with --shape")
     return len(value.shape)
+
+
+def need_pads(node: ir.Node) -> Array:
+    """What a Pad adds before and after each axis, as two rows."""
+    pads = np.zeros((2, need_rank(node.inputs[0])), np.int64)
+    axes = need_constant(listed) if (listed := input_at(node, 3)) else slice(None)
+    pads[:, axes] = need_constant(node.inputs[1]).reshape(2, -1)
+    return pads

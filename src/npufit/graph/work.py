@@ -21,9 +21,9 @@ def count_operations(nodes: Iterable[ir.Node]) -> int:
 
 
 def node_operations(node: ir.Node) -> int:
-    outputs = _size(node.outputs[0])
+    outputs = value_count(node.outputs[0])
     if node.op_type in ("Conv", "ConvTranspose"):
-        places = outputs if node.op_type == "Conv" else _size(node.inputs[0])
+        places = outputs if node.op_type == "Conv" else value_count(node.inputs[0])
         return 2 * places * math.prod((static_shape(node.inputs[1]) or ())[1:])
     if node.op_type in ("Gemm", "MatMul"):
         return 2 * outputs * (static_shape(node.inputs[0]) or (1,))[-1]
@@ -33,11 +33,11 @@ def node_operations(node: ir.Node) -> int:
 def node_values(node: ir.Node) -> int:
     """The number of values that it reads and writes."""
     if node.op_type in ("Gather", "GatherElements", "GatherND"):  # it reads only what it picks
-        return 2 * _size(node.outputs[0]) + _size(node.inputs[1])
-    return sum(map(_size, given([*node.inputs, *node.outputs])))
+        return 2 * value_count(node.outputs[0]) + value_count(node.inputs[1])
+    return sum(map(value_count, given([*node.inputs, *node.outputs])))
 
 
-def _size(value: ir.Value | None) -> int:
+def value_count(value: ir.Value | None) -> int:
     return math.prod(static_shape(value) or ())
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 import onnx_ir as ir
 
-from npufit.graph.queries import attribute, constant, made_by, sole_consumer, static_shape
+from npufit.graph.queries import attribute, constant, made_by, read_by, static_shape
 
 
 def is_fused(node: ir.Node, operators: Mapping[str, str]) -> bool:
@@ -23,16 +23,16 @@ def _is_in_rms_norm(node: ir.Node, operators: Mapping[str, str]) -> bool:
     for operator in ("Sqrt", "Add", "ReduceMean", "Pow"):
         found = (made_by(value, operator) for value in (step.inputs if step else ()))
         step = next((other for other in found if other is not None), None)
-    after = sole_consumer(node.outputs[0])
-    return bool(step and after and after.op_type == "Mul" and step.inputs[0] in after.inputs)
+    after = read_by(node.outputs[0], "Mul")
+    return bool(step and after and step.inputs[0] in after.inputs)
 
 
 def _joins_heads(node: ir.Node) -> bool:
     """A Transpose and a Reshape from [batch, heads, rows, size] to rows, which take any area."""
     if node.op_type != "Transpose" or list(attribute(node, "perm", ())) != [0, 2, 1, 3]:
         return False
-    after, shape = sole_consumer(node.outputs[0]), static_shape(node.outputs[0])
-    if after is None or shape is None or after.op_type != "Reshape":
+    after, shape = read_by(node.outputs[0], "Reshape"), static_shape(node.outputs[0])
+    if after is None or shape is None:
         return False
     return static_shape(after.outputs[0]) == (*shape[:2], shape[2] * shape[3])
 
@@ -48,10 +48,9 @@ def _keeps_channels(node: ir.Node) -> bool:
 def _is_in_gelu(node: ir.Node, operators: Mapping[str, str]) -> bool:
     if node.op_type not in ("Div", "Erf") or operators.get("Gelu") != "npu":
         return False
-    erf = node if node.op_type == "Erf" else sole_consumer(node.outputs[0])
-    division = made_by(erf.inputs[0], "Div") if erf and erf.op_type == "Erf" else None
+    erf = node if node.op_type == "Erf" else read_by(node.outputs[0], "Erf")
+    division = made_by(erf.inputs[0], "Div") if erf else None
     divisor = constant(division.inputs[1]) if division else None
     if erf is None or divisor is None or not np.allclose(divisor, math.sqrt(2), rtol=1e-3, atol=0):
         return False
-    after = sole_consumer(erf.outputs[0])
-    return after is not None and after.op_type == "Add"
+    return read_by(erf.outputs[0], "Add") is not None

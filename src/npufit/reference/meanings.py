@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from npufit.arguments import Tasks
 from npufit.errors import NpufitError, require_known
-from npufit.graph.queries import attribute, given, made_by, name_of, static_shape
+from npufit.graph.queries import attribute, name_of, source_of, static_shape
 from npufit.graph.simplifying.dequantize import output_scales
 from npufit.reference.detectors import detector_meanings
 from npufit.results import Task
@@ -101,8 +101,7 @@ def _wished(tasks: Tasks | None, outputs: Sequence[str]) -> dict[str, Task]:
 
 
 def _last_operator(value: ir.Value) -> str:
-    while node := made_by(value, *_KEEP_VALUES, "Resize", "DequantizeLinear", "QuantizeLinear"):
-        value = given(node.inputs)[0]
+    value = source_of(value, *_KEEP_VALUES, "Resize", "DequantizeLinear", "QuantizeLinear")
     node = value.producer()
     if node and node.op_type == "TopK" and value.index() == 1:
         sizes = static_shape(value)

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial, reduce
 
 import numpy as np
 import onnx_ir as ir
 
 from npufit.analysis.patches.strided import Factor, Strided, offsets
 from npufit.graph.declined import need, need_shape
-from npufit.graph.edit import Draft, Operand
+from npufit.graph.edit import Draft
 from npufit.graph.queries import is_float, static_shape
 from npufit.tensors.spec import Array
 
@@ -61,18 +60,11 @@ def _padded_image(new: Draft, x: ir.Value, pads: list[int]) -> ir.Value:
     assert x.dtype is not None
     for axis in (2, 3):
         shape = need_shape(x)
-        blocks = [
-            np.zeros(
-                [n if place == axis else size for place, size in enumerate(shape)], x.dtype.numpy()
-            )
-            for n in (pads[axis], pads[4 + axis])
-        ]
-        pieces: list[Operand] = [
-            *blocks[:1] * bool(pads[axis]),
-            x,
-            *blocks[1:] * bool(pads[4 + axis]),
-        ]
-        x = new.op("Concat", *pieces, axis=axis) if len(pieces) > 1 else x
+        before, after = (
+            [np.zeros((*shape[:axis], count, *shape[axis + 1 :]), x.dtype.numpy())] if count else []
+            for count in pads[axis::4]
+        )
+        x = new.op("Concat", *before, x, *after, axis=axis) if before or after else x
     return x
 
 
@@ -97,7 +89,7 @@ def _in_tiles(
         windows[side] = Factor(min(_WINDOW_A_CONV, window.size - first), 0, window.step)
         picks = np.eye(window.size)[:, first : first + _WINDOW_A_CONV]
         tiles.append(_convolved(new, x, starts, windows, every, picks))
-    return reduce(partial(new.op, "Add"), tiles)
+    return new.chain("Add", tiles)
 
 
 def _convolved(

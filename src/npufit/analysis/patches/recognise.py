@@ -124,9 +124,7 @@ def _eye_view(value: ir.Value) -> Strided:
     if (eye := made_by(value, "EyeLike")) and not attribute(eye, "k"):
         need(len({*need_shape(value)}) == 1, "the identity is not square")
         return Strided.of(value)
-    move = made_by(value, *VIEWS, "Transpose")
-    if move is None:
-        raise Declined("its kernel is no identity")
+    move = need(made_by(value, *VIEWS, "Transpose"), "its kernel is no identity")
     return _moved(_eye_view(given(move.inputs)[0]), move)
 
 

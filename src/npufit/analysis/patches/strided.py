@@ -121,10 +121,8 @@ def _real(factors: Iterable[Factor]) -> tuple[Factor, ...]:
 def _joined(factors: Iterable[Factor]) -> tuple[Factor, ...]:
     joined: list[Factor] = []
     for factor in _real(factors):
-        if joined and (joined[-1].axis, joined[-1].step) == (
-            factor.axis,
-            factor.step * factor.size,
-        ):
+        span = factor.step * factor.size
+        if joined and joined[-1].axis == factor.axis and joined[-1].step == span:
             factor = replace(factor, size=joined.pop().size * factor.size)
         joined.append(factor)
     return tuple(joined)

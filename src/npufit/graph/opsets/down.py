@@ -3,16 +3,16 @@
 import numpy as np
 import onnx_ir as ir
 
-from npufit.graph.declined import Declined, need_constant, need_shape
+from npufit.graph.declined import Declined, need, need_constant, need_shape
 from npufit.graph.edit import Draft
 from npufit.graph.opsets.step import Step, drop
 from npufit.graph.queries import attribute, given, input_at, set_attribute, set_input
+from npufit.graph.sliding_window import geometry
 
 
 def _grid_sample_20(new: Draft) -> None:
-    data = given(new.node.inputs)[0]
-    if data.shape is None or len(data.shape) != 4:
-        raise Declined("before opset 20 it samples images of rank 4 only")
+    rank = len(given(new.node.inputs)[0].shape or ())
+    need(rank == 4, "before opset 20 it samples images of rank 4 only")
     mode = attribute(new.node, "mode", "linear")
     set_attribute(new.node, "mode", {"linear": "bilinear", "cubic": "bicubic"}.get(mode, mode))
 
@@ -28,8 +28,7 @@ def _reduce_booleans_20(new: Draft) -> ir.Value | None:
     node, x = new.node, given(new.node.inputs)[0]
     if x.dtype != ir.DataType.BOOL:
         return None
-    if 0 in (x.shape or ()):
-        raise Declined("before opset 20 it does not take empty boolean tensors")
+    need(0 not in (x.shape or ()), "before opset 20 it does not take empty boolean tensors")
     numbers = new.op("Cast", x, to=ir.DataType.FLOAT)
     reduced = new.op(node.op_type, numbers, *node.inputs[1:], **node.attributes)
     return new.op("Cast", reduced, to=ir.DataType.BOOL)
@@ -55,23 +54,19 @@ def _pool_22(new: Draft) -> None:
     if not attribute(node, "ceil_mode") or attribute(node, "auto_pad", "NOTSET") != "NOTSET":
         return
     sizes, counts = need_shape(node.inputs[0])[2:], need_shape(node.outputs[0])[2:]
-    rank = len(sizes)
-    pads = list(attribute(node, "pads", [0] * 2 * rank))
-    strides = attribute(node, "strides", [1] * rank)
-    dilations = attribute(node, "dilations", [1] * rank)
+    rank, window = len(sizes), attribute(node, "kernel_shape")
+    strides, dilations, pads = geometry(node, window)
     overhang = [
         (counts[axis] - 1) * strides[axis]
         + (kernel - 1) * dilations[axis]
         + 1
         - (sizes[axis] + pads[axis] + pads[rank + axis])
-        for axis, kernel in enumerate(attribute(node, "kernel_shape"))
+        for axis, kernel in enumerate(window)
     ]
     if min(overhang) >= 0:
         return
-    if max(overhang) > 0 and attribute(node, "count_include_pad"):
-        raise Declined(
-            "its ceil_mode with count_include_pad has no equivalent form before opset 22"
-        )
+    counted = max(overhang) > 0 and attribute(node, "count_include_pad")
+    need(not counted, "its ceil_mode with count_include_pad has no equivalent form before opset 22")
     ends = [pad + max(extra, 0) for pad, extra in zip(pads[rank:], overhang, strict=True)]
     set_attribute(node, "pads", pads[:rank] + ends)
     set_attribute(node, "ceil_mode", 0)

@@ -65,7 +65,7 @@ def _layer_normalization(new: Draft) -> ir.Value | None:
     return new.op("Add", scaled, *bias) if bias else scaled
 
 
-def _hard_swish(new: Draft) -> ir.Value:
+def hard_swish(new: Draft) -> ir.Value:
     x = new.node.inputs[0]
     return new.op("Mul", x, new.op("HardSigmoid", x, alpha=1 / 6, beta=0.5))
 
@@ -160,7 +160,7 @@ EXPANSIONS: dict[str, Form] = {
     "Gelu": _gelu,
     "GridSample": grid_sample,
     "GroupNormalization": _group_normalization,
-    "HardSwish": _hard_swish,
+    "HardSwish": hard_swish,
     "LayerNormalization": _layer_normalization,
     "Log1p": _log1p,
     "TensorScatter": _tensor_scatter,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from npufit.graph.declined import need, need_constant, need_rank, need_shape
+from npufit.graph.declined import need, need_constant, need_pads, need_rank, need_shape
 from npufit.graph.edit import Draft
 from npufit.graph.opsets.step import REDUCTIONS, Form
 from npufit.graph.queries import attribute, constant, given, input_at, static_shape
@@ -93,12 +93,10 @@ def _part_of_shape(new: Draft) -> ir.Value | None:
 
 
 def _pad_axes(new: Draft) -> ir.Value | None:
-    node, axes = new.node, input_at(new.node, 3)
-    if axes is None:
+    node = new.node
+    if input_at(node, 3) is None:
         return None
-    pads = np.zeros((2, need_rank(node.inputs[0])), np.int64)
-    pads[:, need_constant(axes)] = need_constant(node.inputs[1]).reshape(2, -1)
-    return new.op("Pad", node.inputs[0], pads.ravel(), node.inputs[2], **node.attributes)
+    return new.op("Pad", node.inputs[0], need_pads(node).ravel(), node.inputs[2], **node.attributes)
 
 
 def _resize_axes(new: Draft) -> ir.Value | None:

@@ -11,7 +11,8 @@ from npufit.graph.queries import (
     input_at,
     is_one_number,
     made_by,
-    sole_consumer,
+    read_by,
+    source_of,
 )
 from npufit.graph.simplifying.simplify import simplify
 from npufit.tensors.spec import Array
@@ -56,35 +57,34 @@ def moves_in_floats(model: ir.Model) -> None:
             rest[1:2] = [new.constant(reals_of(fill, source).reshape(()))]
         real = new.op("DequantizeLinear", node.inputs[0], *scales)
         made = new.op_outputs(node.op_type, len(outputs), real, *rest, **node.attributes)
-        rounds = (value.dtype == real.dtype for value in made)  # a MaxPool's indices stay
-        new.commit(
-            [
-                new.op("QuantizeLinear", value, *scales) if r else value
-                for value, r in zip(made, rounds, strict=True)
-            ]
-        )
+        rounded = [  # a MaxPool's indices stay
+            new.op("QuantizeLinear", value, *scales) if value.dtype == real.dtype else value
+            for value in made
+        ]
+        new.commit(rounded)
 
 
 def reals_of(integers: Array, node: ir.Node) -> Array:
     """By the scales of a QuantizeLinear or a DequantizeLinear."""
     scale = np.asarray(constant(node.inputs[1]))
     zero = np.asarray(constant(input_at(node, 2)) if input_at(node, 2) else 0, np.float64)
-    axis, block = attribute(node, "axis", 1), attribute(node, "block_size", 0)
+    steps = integers.astype(np.float64) - spread_scales(zero, node, integers.shape)
+    return np.asarray(steps * spread_scales(scale, node, integers.shape), scale.dtype)
 
-    def spread(array: Array) -> Array:
-        if array.size == 1:
-            return array.reshape(())
-        if block:
-            return np.asarray(array.take(np.arange(integers.shape[axis]) // block, axis))
-        return array.reshape(-1, *[1] * (integers.ndim - 1 - axis % integers.ndim))
 
-    return np.asarray((integers.astype(np.float64) - spread(zero)) * spread(scale), scale.dtype)
+def spread_scales(array: Array, node: ir.Node, shape: tuple[int, ...]) -> Array:
+    """The node's scales or zero points, so that they broadcast to a tensor of this shape."""
+    if array.size == 1:
+        return array.reshape(())
+    axis = attribute(node, "axis", 1) % len(shape)
+    if block := attribute(node, "block_size"):
+        return np.asarray(array.take(np.arange(shape[axis]) // block, axis))
+    return array.reshape(-1, *[1] * (len(shape) - axis - 1))
 
 
 def output_scales(value: ir.Value) -> tuple[float, int] | None:
     """The scale and the zero point of integers that a quantized model ends in."""
-    while node := made_by(value, *_PICKS):
-        value = given(node.inputs)[0]
+    value = source_of(value, *_PICKS)
     node = value.producer()
     place = _SCALE_OF_RESULT.get(node.op_type) if node else None
     if node is None or place is None or not is_one_number(input_at(node, place)):
@@ -128,15 +128,8 @@ def _float_tensor(editor: Editor, node: ir.Node) -> None:
         new.commit([x])
     elif is_one_number(node.inputs[1]):  # integers from outside, such as an input
         zero, scale = reals_of(np.zeros(()), node), np.asarray(constant(node.inputs[1])).reshape(())
-        new.commit(
-            [
-                new.op(
-                    "Add",
-                    new.op("Mul", new.op("Cast", integers, to=ir.tensor(scale).dtype), scale),
-                    zero,
-                )
-            ]
-        )
+        steps = new.op("Cast", integers, to=ir.tensor(scale).dtype)
+        new.commit([new.op("Add", new.op("Mul", steps, scale), zero)])
 
 
 def _same_scales(one: ir.Node, other: ir.Node) -> bool:
@@ -147,9 +140,9 @@ def _same_scales(one: ir.Node, other: ir.Node) -> bool:
 def _float_product(editor: Editor, node: ir.Node) -> None:
     """A product of integers, a Cast, and a Mul by the two scales, of which one is measured."""
     source, weights = made_by(node.inputs[0], "DynamicQuantizeLinear"), constant(node.inputs[1])
-    cast = sole_consumer(node.outputs[0])
-    scaled = cast and cast.op_type == "Cast" and sole_consumer(cast.outputs[0])
-    if not source or weights is None or not scaled or scaled.op_type != "Mul":
+    cast = read_by(node.outputs[0], "Cast")
+    scaled = cast and read_by(cast.outputs[0], "Mul")
+    if not source or weights is None or not scaled:
         return
     both = next(filter(None, (made_by(value, "Mul") for value in scaled.inputs)), None)
     scales = [array for array in map(constant, both.inputs) if array is not None] if both else []

@@ -13,10 +13,11 @@ from npufit.graph.queries import (
     input_at,
     is_constant,
     made_by,
+    read_by,
     sole_consumer,
     static_shape,
 )
-from npufit.profiles.patterns.pattern import Match, Pattern
+from npufit.profiles.patterns.pattern import Match, pattern
 
 
 def folds_into_conv(node: ir.Node) -> bool:
@@ -39,6 +40,7 @@ def _changes_rank(order: ChannelOrder) -> bool:
     return len(order.shape) != len(static_shape(order.source) or ())
 
 
+@pattern("NF151", "channels are reordered across the groups of a Conv")
 def _grouped_conv_reorder(node: ir.Node) -> Match | None:
     order = channel_order(node)
     conv = _conv_before(order) if order else None
@@ -57,29 +59,29 @@ def _grouped_conv_reorder(node: ir.Node) -> Match | None:
     return Match(f"it moves channels between the {groups} groups of the Conv before it", (conv,))
 
 
+@pattern("NF152", "a Gather of a Conv's channels changes the rank")
 def _conv_gather_changes_rank(node: ir.Node) -> Match | None:
     order = channel_order(node)
     conv = _conv_before(order) if order else None
-    if order is None or conv is None or sole_consumer(order.source) is None:
-        return None
-    if not _changes_rank(order):
+    if not (order and conv and sole_consumer(order.source) and _changes_rank(order)):
         return None
     return Match("it picks channels of the Conv before it, and changes the rank", (conv,))
 
 
 def _after_zero_pad(node: ir.Node, *operators: str) -> ir.Node | None:
     """The only reader of an image padded with zeros, into which a compiler merges the Pad."""
-    fill, after = constant(input_at(node, 2)), sole_consumer(node.outputs[0])
+    fill, after = constant(input_at(node, 2)), read_by(node.outputs[0], *operators)
     if attribute(node, "mode", "constant") != "constant" or (fill is not None and fill.any()):
         return None
     is_image = len(static_shape(node.outputs[0]) or ()) == 4 and axes_of(node)
-    return after if is_image and after and after.op_type in operators else None
+    return after if is_image else None
 
 
 def _pads_the_image_only(node: ir.Node) -> bool:
     return min(axes_of(node) or (0,)) >= 2
 
 
+@pattern("NF156", "a Pad of zeros comes before a Conv or an average")
 def _pad_before_window(node: ir.Node) -> Match | None:
     windows = ("AveragePool", "Conv", "GlobalAveragePool", "ReduceMean")
     after, pads = _after_zero_pad(node, *windows), given(node.inputs)[1].const_value
@@ -92,6 +94,7 @@ def _pad_before_window(node: ir.Node) -> Match | None:
     return Match(f"it adds zeros for the {after.op_type} after it", (after,))
 
 
+@pattern("NF157", "a Pad of zeros comes before a MaxPool")
 def _pad_before_max_pool(node: ir.Node) -> Match | None:
     pool = _after_zero_pad(node, "MaxPool")
     if pool is None:
@@ -103,24 +106,7 @@ def _pad_before_max_pool(node: ir.Node) -> Match | None:
     return Match("its zeros can be the largest values for the MaxPool after it", (pool,))
 
 
+@pattern("NF168", "a Conv's kernel is a large identity")
 def _unbuilt_kernel(node: ir.Node) -> Match | None:
-    return (
-        Match("its kernel is a large identity from EyeLike") if has_unbuilt_kernel(node) else None
-    )
-
-
-PATTERNS = {
-    "unbuilt_kernel": Pattern("NF168", "a Conv's kernel is a large identity", _unbuilt_kernel),
-    "grouped_conv_reorder": Pattern(
-        "NF151", "channels are reordered across the groups of a Conv", _grouped_conv_reorder
-    ),
-    "conv_gather_changes_rank": Pattern(
-        "NF152", "a Gather of a Conv's channels changes the rank", _conv_gather_changes_rank
-    ),
-    "pad_before_window": Pattern(
-        "NF156", "a Pad of zeros comes before a Conv or an average", _pad_before_window
-    ),
-    "pad_before_max_pool": Pattern(
-        "NF157", "a Pad of zeros comes before a MaxPool", _pad_before_max_pool
-    ),
-}
+    unbuilt = has_unbuilt_kernel(node)
+    return Match("its kernel is a large identity from EyeLike") if unbuilt else None

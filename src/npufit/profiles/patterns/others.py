@@ -20,7 +20,7 @@ from npufit.graph.queries import (
     static_shape,
 )
 from npufit.profiles.patterns.convolutions import folds_into_conv
-from npufit.profiles.patterns.pattern import Match, Pattern
+from npufit.profiles.patterns.pattern import Match, pattern
 
 NEGATIVE_INDEX, TRUNCATION = "NF185", "NF186"
 SOFTMAX_OF_ONE, WINDOW_PAST_THE_IMAGE, TALL_BATCH = "NF171", "NF172", "NF174"
@@ -28,6 +28,11 @@ MERGED_ACTIVATION = "NF181"
 OMITTED, _TALLEST = "omitted_attributes", 1024
 
 
+@pattern(
+    "NF150",
+    "the size of an output depends on the data",
+    "end the model before this node with --outputs, and do the rest in your program",
+)
 def _data_dependent_shape(node: ir.Node) -> Match | None:
     fixed_inputs = all(static_shape(value) is not None for value in reads(node))
     tensors = [value for value in given(node.outputs) if isinstance(value.type, ir.TensorType)]
@@ -36,30 +41,36 @@ def _data_dependent_shape(node: ir.Node) -> Match | None:
     return None
 
 
+@pattern("NF179", "an attention looks for NaN in its Softmax")
 def _nan_guard(node: ir.Node) -> Match | None:
     if node.op_type == "IsNaN" and made_by(node.inputs[0], "Softmax"):
         return Match("it expects NaN from the Softmax of a fully masked row, and gets numbers")
     return None
 
 
+@pattern("NF153", "a normalisation leaves attributes to their defaults")
 def _omitted_norm_attributes(node: ir.Node) -> Match | None:
     omitted = [name for name in ("axis", "epsilon") if name not in node.attributes]
     return Match(f"it leaves {' and '.join(omitted)} to the default") if omitted else None
 
 
+@pattern("NF176", "attributes are left to their defaults")
 def _omitted_attributes(node: ir.Node) -> Match | None:
     omitted = omitted_attributes(node)
     return Match(f"it leaves {' and '.join(omitted)} to the default") if omitted else None
 
 
+@pattern("NF154", "a recurrent layer has the attribute layout")
 def _explicit_layout(node: ir.Node) -> Match | None:
     return Match("it has the attribute layout") if "layout" in node.attributes else None
 
 
+@pattern("NF155", "a recurrent layer has no bias")
 def _no_bias(node: ir.Node) -> Match | None:
     return Match("it has no bias") if input_at(node, 3) is None else None
 
 
+@pattern("NF165", "only the last state of a recurrent layer is used")
 def _last_state_only(node: ir.Node) -> Match | None:
     steps = node.outputs[0]
     # A draft's outputs have no readers yet.
@@ -67,7 +78,8 @@ def _last_state_only(node: ir.Node) -> Match | None:
     return Match("only its last state is used") if unused else None
 
 
-def _crops(node: ir.Node) -> Match | None:
+@pattern("NF164", "a Pad also crops")
+def _negative_pads(node: ir.Node) -> Match | None:
     pads = constant(input_at(node, 1))
     return Match("it has negative pads") if pads is not None and (pads < 0).any() else None
 
@@ -83,6 +95,11 @@ def _ends_in_reshape(node: ir.Node) -> bool:
     return by_weights or node.op_type == "AveragePool"
 
 
+@pattern(
+    "NF161",
+    "the model ends in a node that only moves values",
+    "end the model before this node with --outputs, or build with --raw-outputs",
+)
 def _moves_at_output(node: ir.Node) -> Match | None:
     if not any(v.is_graph_output() and v.dtype == ir.DataType.FLOAT for v in node.outputs):
         return None
@@ -92,12 +109,14 @@ def _moves_at_output(node: ir.Node) -> Match | None:
     return Match("it only moves values, and ends the model") if node.op_type in moves else None
 
 
+@pattern(SOFTMAX_OF_ONE, "a Softmax is over one value")
 def _softmax_of_one(node: ir.Node) -> Match | None:
     shape, axes = static_shape(node.inputs[0]), axes_of(node)
     single = shape and axes and shape[axes[0]] == 1
     return Match("its axis holds one value, as in an attention to one token") if single else None
 
 
+@pattern("NF167", "a Not of an Equal is a not_equal")
 def _not_equal(node: ir.Node) -> Match | None:
     equal = made_by(node.inputs[0], "Equal")
     return Match("with the Equal before it, it is a not_equal", (equal,)) if equal else None
@@ -105,12 +124,8 @@ def _not_equal(node: ir.Node) -> Match | None:
 
 def covers_the_image(pool: ir.Node) -> bool:
     image, result = static_shape(pool.inputs[0]), static_shape(pool.outputs[0])
-    if (
-        not image
-        or not result
-        or {*result[2:]} != {1}
-        or max(attribute(pool, "dilations", [1])) > 1
-    ):
+    dilated = max(attribute(pool, "dilations", [1])) > 1
+    if not image or not result or {*result[2:]} != {1} or dilated:
         return False
     kernel = attribute(pool, "kernel_shape")
     before = attribute(pool, "pads", [0] * len(kernel))
@@ -119,17 +134,20 @@ def covers_the_image(pool: ir.Node) -> bool:
     return plain and all(map(operator.ge, reaches, image[2:]))
 
 
+@pattern(WINDOW_PAST_THE_IMAGE, "a pool's window is larger than its image")
 def _window_past_the_image(node: ir.Node) -> Match | None:
     image, kernel = static_shape(node.inputs[0]) or (), attribute(node, "kernel_shape", ())
     past = attribute(node, "ceil_mode") and any(map(operator.gt, kernel, image[2:]))
     return Match("its window is larger than the image") if past and covers_the_image(node) else None
 
 
+@pattern("NF173", "a CumSum sums integers")
 def _sum_of_integers(node: ir.Node) -> Match | None:
     dtype = node.outputs[0].dtype if node.op_type == "CumSum" else None
     return Match("it sums integers") if dtype and dtype.is_integer() else None
 
 
+@pattern(TALL_BATCH, "a large batch of one channel is scaled and shifted")
 def _shift_of_tall_batch(node: ir.Node) -> Match | None:
     """A compiler makes one layer of a scale and a shift."""
     if node.op_type not in ("Add", "Sub") or not any(map(is_constant, node.inputs)):
@@ -142,6 +160,7 @@ def _shift_of_tall_batch(node: ir.Node) -> Match | None:
     return Match(f"it scales and shifts a batch of {shape[0]:,}, over {_TALLEST:,}", (scaling,))
 
 
+@pattern("NF180", "an even power may meet a negative zero")
 def _even_power(node: ir.Node) -> Match | None:
     exponent = constant(input_at(node, 1)) if node.op_type == "Pow" else None
     if exponent is None or exponent.size != 1 or exponent.item() % 2:
@@ -153,6 +172,7 @@ def _even_power(node: ir.Node) -> Match | None:
     return Match("its exponent is even, and its input may hold a negative zero")
 
 
+@pattern(MERGED_ACTIVATION, "a Sigmoid or a Tanh is merged into a product")
 def _merged_activation(node: ir.Node) -> Match | None:
     if node.op_type not in ("Sigmoid", "Tanh"):
         return None
@@ -167,6 +187,7 @@ def _merged_activation(node: ir.Node) -> Match | None:
     return None
 
 
+@pattern(NEGATIVE_INDEX, "an index may be negative")
 def _negative_index(node: ir.Node) -> Match | None:
     index = index_of(node)
     if index is None or is_constant(index.value) or counted_from_start(index.value):
@@ -175,68 +196,21 @@ def _negative_index(node: ir.Node) -> Match | None:
     return Match("its index comes from the data, and may be negative") if negative else None
 
 
+@pattern(TRUNCATION, "a Div is of integers, or a Mod has fmod")
 def _truncating_division(node: ir.Node) -> Match | None:
     of_integers = node.op_type == "Div" and is_integer(node.outputs[0])
     cuts = of_integers or (node.op_type == "Mod" and attribute(node, "fmod"))
     return Match("it cuts the fraction off a quotient") if cuts else None
 
 
+@pattern("NF187", "a Trilu has an offset")
 def _shifted_triangle(node: ir.Node) -> Match | None:
     offset = input_at(node, 1) if node.op_type == "Trilu" else None
     shifted = offset is not None and ((fixed := constant(offset)) is None or fixed.any())
     return Match("its diagonal is not the main one") if shifted else None
 
 
+@pattern("NF188", "a CumSum is reverse or exclusive")
 def _unusual_running_sum(node: ir.Node) -> Match | None:
     named = [name for name in ("reverse", "exclusive") if attribute(node, name)]
     return Match(f"it is {' and '.join(named)}") if node.op_type == "CumSum" and named else None
-
-
-PATTERNS = {
-    "truncating_division": Pattern(
-        TRUNCATION, "a Div is of integers, or a Mod has fmod", _truncating_division
-    ),
-    "shifted_triangle": Pattern("NF187", "a Trilu has an offset", _shifted_triangle),
-    "unusual_running_sum": Pattern(
-        "NF188", "a CumSum is reverse or exclusive", _unusual_running_sum
-    ),
-    "negative_index": Pattern(NEGATIVE_INDEX, "an index may be negative", _negative_index),
-    "even_power": Pattern("NF180", "an even power may meet a negative zero", _even_power),
-    "merged_activation": Pattern(
-        MERGED_ACTIVATION, "a Sigmoid or a Tanh is merged into a product", _merged_activation
-    ),
-    "sum_of_integers": Pattern("NF173", "a CumSum sums integers", _sum_of_integers),
-    "shift_of_tall_batch": Pattern(
-        TALL_BATCH, "a large batch of one channel is scaled and shifted", _shift_of_tall_batch
-    ),
-    "window_past_the_image": Pattern(
-        WINDOW_PAST_THE_IMAGE, "a pool's window is larger than its image", _window_past_the_image
-    ),
-    "softmax_of_one": Pattern(SOFTMAX_OF_ONE, "a Softmax is over one value", _softmax_of_one),
-    "not_equal": Pattern("NF167", "a Not of an Equal is a not_equal", _not_equal),
-    "data_dependent_shape": Pattern(
-        "NF150",
-        "the size of an output depends on the data",
-        _data_dependent_shape,
-        "end the model before this node with --outputs, and do the rest in your program",
-    ),
-    "omitted_norm_attributes": Pattern(
-        "NF153", "a normalisation leaves attributes to their defaults", _omitted_norm_attributes
-    ),
-    OMITTED: Pattern("NF176", "attributes are left to their defaults", _omitted_attributes),
-    "nan_guard": Pattern("NF179", "an attention looks for NaN in its Softmax", _nan_guard),
-    "explicit_layout": Pattern(
-        "NF154", "a recurrent layer has the attribute layout", _explicit_layout
-    ),
-    "no_bias": Pattern("NF155", "a recurrent layer has no bias", _no_bias),
-    "last_state_only": Pattern(
-        "NF165", "only the last state of a recurrent layer is used", _last_state_only
-    ),
-    "negative_pads": Pattern("NF164", "a Pad also crops", _crops),
-    "moves_at_output": Pattern(
-        "NF161",
-        "the model ends in a node that only moves values",
-        _moves_at_output,
-        "end the model before this node with --outputs, or build with --raw-outputs",
-    ),
-}

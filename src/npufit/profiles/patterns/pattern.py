@@ -1,9 +1,11 @@
-"""What a pattern is."""
+"""What a pattern is. Its function's name, without the underscore, is its name in a profile."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import onnx_ir as ir
+
+from npufit import codes
 
 
 @dataclass(frozen=True)
@@ -13,9 +15,26 @@ class Match:
     others: tuple[ir.Node, ...] = ()
 
 
+Matcher = Callable[[ir.Node], Match | None]
+
+
 @dataclass(frozen=True)
 class Pattern:
     code: str
     summary: str
-    match: Callable[[ir.Node], Match | None]
+    match: Matcher
     advice: str | None = None
+
+
+PATTERNS: dict[str, Pattern] = {}
+
+
+def pattern(code: str, summary: str, advice: str | None = None) -> Callable[[Matcher], Matcher]:
+    def define(match: Matcher) -> Matcher:
+        name = match.__name__.removeprefix("_")
+        fix = f"To avoid it, {advice}." if advice else "`fix` has a rule for it."
+        codes.register(code, summary, f"A profile names it as the pattern `{name}`. {fix}")
+        PATTERNS[name] = Pattern(code, summary, match, advice)
+        return match
+
+    return define

@@ -13,11 +13,12 @@ from npufit.graph.queries import (
     input_at,
     is_constant,
     made_by,
+    read_by,
     sole_consumer,
     static_shape,
 )
 from npufit.profiles.patterns.convolutions import folds_into_conv
-from npufit.profiles.patterns.pattern import Match, Pattern
+from npufit.profiles.patterns.pattern import Match, pattern
 
 PRODUCT_OF_COLUMN, ROWS_OF_ONE_PIXEL, SCALED_OUTER_PRODUCT = "NF166", "NF169", "NF170"
 PRODUCT_WITH_ITSELF = "NF182"
@@ -27,18 +28,19 @@ _RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 
 def _attention_around(softmax: ir.Node) -> tuple[ir.Node, ir.Node] | None:
     """The products before and after it, which a compiler merges with it into one layer."""
-    after, scores = sole_consumer(softmax.outputs[0]), given(softmax.inputs)[0]
+    after, scores = read_by(softmax.outputs[0], "MatMul"), given(softmax.inputs)[0]
     if len(static_shape(scores) or ()) != 4 or axes_of(softmax) != (3,):
         return None
     while step := made_by(scores, "Add", "Div", "Mul"):
         scores = min(given(step.inputs), key=is_constant)
     before = made_by(scores, "MatMul")
-    if before is None or after is None or after.op_type != "MatMul":
+    if before is None or after is None:
         return None
     mixes_values = after.inputs[0] is softmax.outputs[0] and not is_constant(before.inputs[1])
     return (before, after) if mixes_values else None
 
 
+@pattern("NF158", "an attention has constant queries")
 def _constant_queries(node: ir.Node) -> Match | None:
     products = _attention_around(node)
     if products is None or not is_constant(products[0].inputs[0]):
@@ -46,6 +48,7 @@ def _constant_queries(node: ir.Node) -> Match | None:
     return Match("it is in an attention whose queries are constant", products)
 
 
+@pattern("NF159", "an attention without a mask ends the model")
 def _bare_attention_at_output(node: ir.Node) -> Match | None:
     products = _attention_around(node)
     if products is None or not products[1].outputs[0].is_graph_output():
@@ -60,7 +63,7 @@ def _bare_attention_at_output(node: ir.Node) -> Match | None:
 def column_reader(product: ir.Node) -> ir.Node | None:
     """The node that works along the columns of a product by weights, perhaps behind a Reshape."""
     rows = product.outputs[0]
-    if (reshape := sole_consumer(rows)) and reshape.op_type == "Reshape":
+    if reshape := read_by(rows, "Reshape"):
         rows = reshape.outputs[0]
     before, after = (static_shape(value) or (0,) for value in (product.outputs[0], rows))
     reader = sole_consumer(rows)
@@ -81,6 +84,7 @@ def _feeds_attention(reader: ir.Node | None) -> bool:
     return False
 
 
+@pattern("NF162", "a Gemm with a bias is reshaped, then reordered or split")
 def _biased_gemm_reorder(node: ir.Node) -> Match | None:
     reader = column_reader(node)
     if reader is None or input_at(node, 2) is None:
@@ -92,6 +96,7 @@ def _biased_gemm_reorder(node: ir.Node) -> Match | None:
     return Match(seen, (reader,)) if _feeds_attention(reader) else None
 
 
+@pattern("NF163", "one product with no bias makes queries, keys and values")
 def _joint_projection(node: ir.Node) -> Match | None:
     reader = column_reader(node)
     if reader is None or input_at(node, 2) is not None or not _feeds_attention(reader):
@@ -111,6 +116,7 @@ def _pointwise_data(product: ir.Node) -> tuple[ir.Value, int] | None:
     return data, shape[-2 if data is right and len(shape) > 1 else -1]
 
 
+@pattern(PRODUCT_OF_COLUMN, "weights multiply a tensor of shape [N, C, 1]")
 def _product_of_column(node: ir.Node) -> Match | None:
     if (found := _pointwise_data(node)) is None:
         return None
@@ -143,6 +149,7 @@ def _one_pixel_by_groups(node: ir.Node | None) -> bool:
     return (grouped or averages) and math.prod(made) == made[1]
 
 
+@pattern(ROWS_OF_ONE_PIXEL, "weights multiply rows that are cut from pooled channels")
 def _rows_of_one_pixel(node: ir.Node) -> Match | None:
     value = given(node.inputs)[0]
     shape = static_shape(value) or ()
@@ -157,16 +164,16 @@ def _rows_of_one_pixel(node: ir.Node) -> Match | None:
     return None
 
 
+@pattern(SCALED_OUTER_PRODUCT, "a column times a row is scaled or added to")
 def _scaled_outer_product(node: ir.Node) -> Match | None:
     left, right = given(node.inputs[:2])
     shape = static_shape(left) or ()
     inner = shape[0 if attribute(node, "transA") else -1] if len(shape) > 1 else None
     if inner != 1 or is_constant(left) or is_constant(right):
         return None
-    after = sole_consumer(node.outputs[0])
     before = filter(None, (made_by(value, "Div", "Mul") for value in (left, right)))
     scaled = (
-        (after and after.op_type in ("Add", "Div", "Mul", "Sub"))
+        read_by(node.outputs[0], "Add", "Div", "Mul", "Sub")
         or any(is_constant(value) for other in before for value in other.inputs)
         or input_at(node, 2) is not None
         or attribute(node, "alpha", 1.0) != 1.0
@@ -174,6 +181,7 @@ def _scaled_outer_product(node: ir.Node) -> Match | None:
     return Match("it multiplies a column by a row, with a factor or a term") if scaled else None
 
 
+@pattern(PRODUCT_WITH_ITSELF, "a matrix product is multiplied by itself, or added to itself")
 def _product_with_itself(node: ir.Node) -> Match | None:
     """A compiler merges the Mul or Add into the product, which then reads its own result."""
     if node.op_type not in ("Add", "Mul"):
@@ -194,33 +202,3 @@ def _product_with_itself(node: ir.Node) -> Match | None:
             break
         value = sources[0]
     return None
-
-
-PATTERNS = {
-    "product_with_itself": Pattern(
-        PRODUCT_WITH_ITSELF,
-        "a matrix product is multiplied by itself, or added to itself",
-        _product_with_itself,
-    ),
-    "constant_queries": Pattern("NF158", "an attention has constant queries", _constant_queries),
-    "bare_attention_at_output": Pattern(
-        "NF159", "an attention without a mask ends the model", _bare_attention_at_output
-    ),
-    "biased_gemm_reorder": Pattern(
-        "NF162", "a Gemm with a bias is reshaped, then reordered or split", _biased_gemm_reorder
-    ),
-    "joint_projection": Pattern(
-        "NF163", "one product with no bias makes queries, keys and values", _joint_projection
-    ),
-    "product_of_column": Pattern(
-        PRODUCT_OF_COLUMN, "weights multiply a tensor of shape [N, C, 1]", _product_of_column
-    ),
-    "rows_of_one_pixel": Pattern(
-        ROWS_OF_ONE_PIXEL,
-        "weights multiply rows that are cut from pooled channels",
-        _rows_of_one_pixel,
-    ),
-    "scaled_outer_product": Pattern(
-        SCALED_OUTER_PRODUCT, "a column times a row is scaled or added to", _scaled_outer_product
-    ),
-}

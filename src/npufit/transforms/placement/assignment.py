@@ -59,19 +59,13 @@ def assign(
         [[n for name in names for n in by_origin.get(name, ())] for names in constraints.groups],
     )
     for group in groups:
-        unfit = {n: reasons[n].message for n in group if n in reasons} | {
-            n: refused[n] for n in group if n in refused
-        }
+        unfit = {node: reasons[node].message for node in group if node in reasons}
+        unfit |= {node: refused[node] for node in group if node in refused}
         device, finding = _settle(group, constraints, unfit)
         findings += filter(None, [finding])
-        if (
-            len(group) == 1
-            and group[0] in slow
-            and not constraints.elsewhere & {*origins(group[0])}
-        ):
-            device = (
-                None if constraints.default_device == NPU else default_device
-            )  # a CPU layer may save a part
+        lone_cpu_layer = len(group) == 1 and group[0] in slow
+        if lone_cpu_layer and constraints.elsewhere.isdisjoint(origins(group[0])):
+            device = None if default_device == NPU else default_device  # it may save a part
         fixed |= dict.fromkeys(group, device) if device else {}
     named = {name for found in findings for name in found.nodes}
     for node, reason in refused.items():

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from npufit.backends.int8_sums import largest_pairs
 from npufit.graph.edit import Editor
-from npufit.graph.queries import attribute, constant, given, name_of, set_input, sole_consumer
+from npufit.graph.queries import attribute, constant, given, name_of, read_by, set_input
 from npufit.graph.simplifying.simplify import drop_unused
 from npufit.tensors.spec import Array, Sample
 from npufit.transforms.quantization.calibration import tensor_values
@@ -92,7 +92,7 @@ def _channel_statistics(
 def _between_convs(conv: ir.Node) -> ir.Value | None:
     """The Conv's result behind its activation, if Convs alone read that."""
     tensor = conv.outputs[0]
-    while (after := sole_consumer(tensor)) and after.op_type in _KEEP_FACTORS:
+    while after := read_by(tensor, *_KEEP_FACTORS):
         tensor = after.outputs[0]
     read = tensor.uses() and not tensor.is_graph_output()
     return tensor if read and all(map(_is_conv, tensor.consumers())) else None

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import onnx_ir as ir
 
-from npufit.graph.queries import given, is_constant, made_by, operator_of, sole_consumer
+from npufit.graph.queries import given, is_constant, made_by, operator_of, read_by
 
 WEIGHT_STEPS = 127
 CONVOLUTIONS, PRODUCTS = ("Conv",), ("Gemm", "MatMul")
@@ -59,7 +59,7 @@ def rounded_tensors(nodes: Iterable[ir.Node], *, float_products: bool) -> list[i
     return [
         value
         for value in tensors_of(nodes)
-        if not ((reader := sole_consumer(value)) and reader.op_type in ("Clip", "Relu"))
+        if not read_by(value, "Clip", "Relu")
         if value in read or not (float_products and made_by(value, *PRODUCTS))
     ]
 

@@ -21,6 +21,7 @@ from npufit.graph.queries import (
     is_constant,
     made_by,
     name_of,
+    read_by,
     sole_consumer,
 )
 from npufit.runtime.onnxruntime_executor import VERSION
@@ -143,8 +144,8 @@ def _round_before_pools(model: ir.Model) -> None:
     """That changes no value, and the pool then reads a quarter of the bytes."""
     editor = Editor(model)
     for pool in [node for node in reversed(model.graph) if node.op_type == "MaxPool"]:
-        after = sole_consumer(pool.outputs[0])
-        if after and after.op_type == "QuantizeLinear" and len(given(pool.outputs)) == 1:
+        after = read_by(pool.outputs[0], "QuantizeLinear")
+        if after and len(given(pool.outputs)) == 1:
             draft, grid = editor.draft(pool), after.inputs[1:]
             integers = draft.op("QuantizeLinear", pool.inputs[0], *grid)
             pool.replace_input_with(0, draft.op("DequantizeLinear", integers, *grid))

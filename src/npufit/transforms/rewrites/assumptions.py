@@ -8,8 +8,8 @@ import onnx_ir as ir
 from npufit.analysis.indices import Span
 from npufit.analysis.integer_bounds import IntegerBounds, overlap, type_span
 from npufit.analysis.wide_integers import ANY_BYTE
-from npufit.graph.cut import upstream
-from npufit.graph.queries import name_of, reads
+from npufit.graph.cut import input_sources
+from npufit.graph.queries import name_of
 
 
 class Assumptions:
@@ -40,8 +40,7 @@ class Assumptions:
         """Whether its magnitude is at most this. It takes the widest bounds that make it so."""
         if self._holds(self.bounds, value, largest):
             return True
-        read = {value, *(operand for node in upstream([value]) for operand in reads(node))}
-        masks = [t for t in read if t.is_graph_input() and name_of(t) in self._masks]
+        masks = [source for source in input_sources(value) if name_of(source) in self._masks]
         known = self.spans
         for span in (ANY_BYTE, (0, 1)) if masks else ():
             made = {}

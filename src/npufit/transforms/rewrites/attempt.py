@@ -8,7 +8,8 @@ import numpy.typing as npt
 import onnx_ir as ir
 
 from npufit.analysis.ranges import Ranges
-from npufit.graph.declined import Declined, need, need_shape
+from npufit.graph.axes import axes_of
+from npufit.graph.declined import need, need_shape
 from npufit.graph.edit import Draft, Editor, disconnect
 from npufit.graph.queries import constant, given, is_float, made_by, name_of, static_shape
 from npufit.precisions import PRECISIONS
@@ -43,6 +44,10 @@ class Attempt(Draft):
     @property
     def output_shape(self) -> tuple[int, ...]:
         return need_shape(self.node.outputs[0])
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        return need(axes_of(self.node), "its axes are not constant")
 
     def floats(self, value: ir.Value) -> ir.Value:
         need(is_float(value), "it works on floats only")
@@ -82,11 +87,15 @@ class Attempt(Draft):
         fixed = constant(value)
         return self.op("Mul", value, -1.0) if fixed is None else self.constant(-fixed)
 
+    def again(self, node: ir.Node, operand: ir.Value) -> ir.Value:
+        """That node, with this first input."""
+        return self.op(node.op_type, operand, *node.inputs[1:], **node.attributes)
+
     def cover(self, value: ir.Value, *, positive: bool = False) -> tuple[float, float]:
         """Twice the range that the samples give `value`; an approximation must hold on it."""
         low, high = self.ranges.get(name_of(self.floats(value)), (math.nan, math.nan))
-        if not math.isfinite(high - low) or (positive and low <= 0):
-            raise Declined("the samples give it no range that the approximation can cover")
+        usable = math.isfinite(high - low) and (low > 0 or not positive)
+        need(usable, "the samples give it no range that the approximation can cover")
         if positive:
             self.covered[value] = low / 2, high * 2
         else:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial, reduce
 
 import numpy as np
 import onnx_ir as ir
@@ -31,9 +30,6 @@ class InRange:
     def __init__(self, new: Attempt) -> None:
         self._new = new
 
-    def product(self, factors: Sequence[ir.Value]) -> ir.Value:
-        return reduce(partial(self._new.op, "Mul"), factors)
-
     def factors(self, value: Floored) -> tuple[list[ir.Value], float]:
         """And the power to which their product is raised. The gain is left out."""
         if value.drops_nan:
@@ -44,7 +40,7 @@ class InRange:
         for move in value.moves:
             # A last Expand is left to the broadcast of the node that reads it.
             if move is not value.moves[-1] or move.op_type != "Expand":
-                factors = [self._again(move, factor) for factor in factors]
+                factors = [self._new.again(move, factor) for factor in factors]
         return factors, value.power * (2 if of_the_root else 1)
 
     def _of_the_root(self, value: Floored) -> list[ir.Value]:
@@ -74,7 +70,7 @@ class InRange:
         """Only a row of the least size can have a root under the least share."""
         if floor / SMALLEST < _LEAST_SHARE:
             return [pair[0], *self._at_least(pair[1], floor / SMALLEST)]
-        return self._at_least(self.product(pair), floor)
+        return self._at_least(self._new.chain("Mul", pair), floor)
 
     def _at_least(self, x: ir.Value, floor: float) -> list[ir.Value]:
         """max(x, f) = max(x, t) * max(min(x, t) / t, f / t), until f is large enough."""
@@ -107,20 +103,20 @@ class InRange:
         self, terms: Sequence[ir.Value], total: ir.Node | None, offset: float = 0.0
     ) -> tuple[ir.Value, ir.Value]:
         """Each row's size, and the root of `total` of the terms' squares in units of that size."""
-        new, add = self._new, partial(self._new.op, "Add")
+        new = self._new
         axes, weight = _rows_of(total) if total else ((), 1.0)
         length = math.prod(need_shape(terms[0])[axis] for axis in axes)
         need(length <= _LONGEST_ROW and (axes or not total), "its rows are too long")
-        size = reduce(add, [new.op("Abs", term) for term in terms])
+        size = new.chain("Add", [new.op("Abs", term) for term in terms])
         size = new.op("ReduceMean", size, axes) if length > 1 else size
         least = max(math.sqrt(offset), SMALLEST)
         scale = new.op("Clip", new.op("Mul", size, length / _SUM_OF_SIZES), least)
         scaled = [new.op("Div", term, scale) for term in terms]
-        squares = reduce(add, [new.op("Mul", term, term) for term in scaled])
+        squares = new.chain("Add", [new.op("Mul", term, term) for term in scaled])
         if total and total.op_type in _NORMS:
             squares = new.op("ReduceSum", squares, *total.inputs[1:], **total.attributes)
         elif total and total.op_type in _MEANS:
-            squares = self._again(total, squares)
+            squares = self._new.again(total, squares)
         elif total:
             weights = new.weights(np.asarray(constant(total.inputs[1])) / weight)
             squares = new.op(total.op_type, squares, weights, **total.attributes)
@@ -132,7 +128,7 @@ class InRange:
             share = new.op("Div", new.op("Clip", scale, least, least), scale)
             gain = math.sqrt(offset) / least
             share = share if gain == 1 else new.op("Mul", share, gain)
-            squares = add(squares, new.op("Mul", share, share))
+            squares = new.op("Add", squares, new.op("Mul", share, share))
         return scale, new.op("Sqrt", squares)
 
     def _has_rows(self, node: ir.Node) -> bool:
@@ -156,7 +152,7 @@ class InRange:
             return [term for part in parts for term in part] if alike and all(parts) else []
         if operator == "Mul" and all(made_by(operand, "ReduceL2", "Sqrt") for operand in operands):
             lengths = [self.precise(operand, depth + 1) for operand in operands]
-            return [self.product([new.op("Sqrt", length) for length in lengths])]
+            return [self._new.chain("Mul", [new.op("Sqrt", length) for length in lengths])]
         if operator in ("Div", "Mul"):
             first, second = operands[::-1] if _has_gain_first(node) else operands
             gain = scalar(second) or 0.0
@@ -164,18 +160,18 @@ class InRange:
             fits = terms and need_shape(first) == need_shape(value)
             return [new.op(operator, term, math.sqrt(gain)) for term in terms] if fits else []
         if operator in _MOVES:
-            return [self._again(node, term) for term in self._terms(operands[0], depth + 1)]
+            return [self._new.again(node, term) for term in self._terms(operands[0], depth + 1)]
         if operator not in (*_MEANS, "Conv", "MatMul", "ReduceSumSquare"):
             return []
         if not self._has_rows(node):
             return []
         terms = [operands[0]] if operator in _NORMS else self._terms(operands[0], depth + 1)
-        return [self.product(self.row_root(terms, node))] if terms else []
+        return [self._new.chain("Mul", self.row_root(terms, node))] if terms else []
 
     def _root_of_exponential(self, node: ir.Node) -> list[ir.Value]:
         """From the same function of half the scores, as small probabilities vanish."""
         new = self._new
-        root = self._again(node, new.op("Mul", node.inputs[0], 0.5))
+        root = new.again(node, new.op("Mul", node.inputs[0], 0.5))
         if node.op_type == "Softmax":
             norm = new.op("ReduceL2", root, [attribute(node, "axis", -1)])
             length = self.precise(norm)
@@ -189,7 +185,7 @@ class InRange:
             return value
         first = given(node.inputs)[0]
         if node.op_type == "ReduceL2" and self._has_rows(node):
-            return self.product(self.row_root([first], node))
+            return self._new.chain("Mul", self.row_root([first], node))
         if node.op_type == "Sqrt" or (node.op_type == "Pow" and scalar(node.inputs[1]) == 0.5):
             inner = floored(first)
             plain = inner.adds and (inner.power, inner.gain, inner.moves) == (1, 1, ())
@@ -197,15 +193,12 @@ class InRange:
             if not terms:
                 return value
             pair = self.row_root(terms, total, inner.floor * plain)
-            return self._new.reshape(self.product(pair), need_shape(value))
+            return self._new.reshape(self._new.chain("Mul", pair), need_shape(value))
         linear = node.op_type in (*_MOVES, *_MEANS, "Conv", "Div", "MatMul", "Mul")
         if linear and all(map(is_constant, given(node.inputs[1:]))):
             operand = self.precise(first, depth + 1)
-            return value if operand is first else self._again(node, operand)
+            return value if operand is first else self._new.again(node, operand)
         return value
-
-    def _again(self, node: ir.Node, operand: ir.Value) -> ir.Value:
-        return self._new.op(node.op_type, operand, *node.inputs[1:], **node.attributes)
 
 
 def _has_gain_first(node: ir.Node) -> bool:

@@ -1,7 +1,6 @@
 """Flags and small integers as floats, from the inputs to the nodes that use them."""
 
 import math
-from functools import partial, reduce
 
 import numpy as np
 import onnx_ir as ir
@@ -119,7 +118,7 @@ class Numbers:
                     new.op("Mul", gate, branch if is_float(branch) else self.number(branch))
                 )
         need(terms, "both branches are zero")
-        result = reduce(partial(new.op, "Add"), terms)
+        result = new.chain("Add", terms)
         return self._new.expanded(result, need_shape(node.outputs[0]))
 
     def _lookup(self, node: ir.Node) -> ir.Value:
@@ -214,7 +213,7 @@ class Numbers:
         if node.op_type in VIEWS or (same_size and _keeps_order(node)):
             return new.reshape(number, shape)
         need(node.op_type != "GatherND", "it reorders")
-        return new.op(node.op_type, number, *node.inputs[1:], **node.attributes)
+        return new.again(node, number)
 
     def _compute(self, node: ir.Node) -> ir.Value:
         new, operands = self._new, given(node.inputs)
@@ -236,7 +235,7 @@ class Numbers:
             need(shape[-1] ** 2 <= MOST_NEW_WEIGHTS, "the matrix would be too large")
             rows = new.reshape(number, [1, math.prod(shape[:-1]), shape[-1]])
             return new.reshape(new.op("MatMul", rows, summing_matrix(node, shape[-1])), shape)
-        return new.op(node.op_type, number, *node.inputs[1:], **node.attributes)
+        return new.again(node, number)
 
     def _operand(self, value: ir.Value) -> ir.Value:
         """Of a comparison. Floats keep the order of larger integers, and int8 does not."""

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from npufit.graph.declined import Declined, need, need_constant, need_rank
+from npufit.graph.declined import need, need_constant, need_rank
 from npufit.graph.queries import given, input_at, made_by, sole_consumer
 from npufit.transforms.rewrites.attempt import Attempt
 from npufit.transforms.rewrites.rule import rule
@@ -19,9 +19,7 @@ def prelu_by_convolutions(new: Attempt) -> ir.Value:
     x, slope = given(new.node.inputs)[0], need_constant(new.node.inputs[1])
     if slope.min() == slope.max() and slope.ndim <= need_rank(x):
         return new.op("LeakyRelu", x, alpha=float(slope.flat[0]))
-    conv = made_by(x, "Conv")
-    if conv is None or sole_consumer(x) is None:
-        raise Declined("no Conv of its own comes before it")
+    conv = need(sole_consumer(x) and made_by(x, "Conv"), "no Conv of its own comes before it")
     weights, bias = need_constant(conv.inputs[1]), input_at(conv, 2)
     channels, window = len(weights), (1,) * (weights.ndim - 2)
     need(slope.shape[-weights.ndim + 1 :] == (channels, *window), "its slope is not by channel")

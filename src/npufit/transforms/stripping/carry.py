@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.graph.queries import attribute, constant, given, input_at, is_constant, opset_of
+from npufit.graph.simplifying.dequantize import spread_scales
 from npufit.tensors.raw import shrink
 from npufit.tensors.spec import Array
 from npufit.transforms.stripping.edges import Blocked, Path, steered_by_data
@@ -40,12 +41,7 @@ def _pairs_of(node: ir.Node, shape: tuple[int, ...]) -> Array:
     scale, zero = constant(node.inputs[1]), constant(input_at(node, 2))
     assert scale is not None
     pairs = scale.astype(np.float64) + 1j * (0 if zero is None else zero.reshape(scale.shape))
-    if pairs.size == 1:
-        return np.broadcast_to(pairs.reshape(()), shape)
-    axis = attribute(node, "axis", 1) % len(shape)
-    if block := attribute(node, "block_size"):
-        return np.asarray(pairs.take(np.arange(shape[axis]) // block, axis))
-    return np.broadcast_to(pairs.reshape(-1, *[1] * (len(shape) - axis - 1)), shape)
+    return np.broadcast_to(spread_scales(pairs, node, shape), shape)
 
 
 def _to_output(path: Path, run: Run, opset: int) -> Pairs:

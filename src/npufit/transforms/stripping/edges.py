@@ -1,14 +1,12 @@
 """Which Quantize and Dequantize nodes can move to a model's edge, and what blocks the others."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from npufit.graph.queries import given, is_constant, made_by, operator_of
+from npufit.graph.queries import MEASURING, given, is_constant, made_by, operator_of
 from npufit.transforms.stripping.moves import moved_inputs
 
-_SIZES_ONLY = ("Shape", "Size")
 _WHOLE_TYPES = ("int8", "uint8", "int16", "uint16", "int32")
 
 
@@ -70,7 +68,7 @@ def input_path(start: ir.Value) -> Path:
         if value.is_graph_input():
             path.edges.append(value)
         for node in dict.fromkeys(filter(None, [value.producer(), *value.consumers()])):
-            if node.op_type in _SIZES_ONLY or node in path.moves or node in path.ends:
+            if node.op_type in MEASURING or node in path.moves or node in path.ends:
                 continue
             if node.graph is not start.graph or start.is_graph_output():
                 raise Blocked(node, f"{value.name!r} is also needed in floats")
@@ -99,14 +97,10 @@ def _checked(path: Path) -> Path:
 
 def steered_by_data(node: ir.Node) -> bool:
     """Whether the values of an input, and not only its sizes, decide what the node moves."""
-    operands = [value for value in given(node.inputs) if value not in moved_inputs(node)]
-    return any(value.is_graph_input() for value in _sources(operands))
-
-
-def _sources(values: list[ir.Value]) -> Iterator[ir.Value]:
-    seen = dict.fromkeys(values)
+    values = [value for value in given(node.inputs) if value not in moved_inputs(node)]
+    seen = set(values)
     for value in values:
-        yield value
-        if (node := value.producer()) and not made_by(value, *_SIZES_ONLY):
-            values += [tensor for tensor in given(node.inputs) if tensor not in seen]
-            seen |= dict.fromkeys(given(node.inputs))
+        if (maker := value.producer()) and not made_by(value, *MEASURING):
+            values += [tensor for tensor in given(maker.inputs) if tensor not in seen]
+            seen.update(given(maker.inputs))
+    return any(value.is_graph_input() for value in values)

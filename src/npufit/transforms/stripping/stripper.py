@@ -74,14 +74,12 @@ class Stripper:
     def _report(self, edge: ir.Value, blocked: edges.Blocked) -> None:
         node, side = blocked.node, "input" if edge.is_graph_input() else "output"
         stays = f"{side} {edge.name!r} stays in floats"
-        if (
-            side == "input" and node.op_type in LAYERS_WITH_WEIGHTS
-        ):  # the model was quantized from later on
+        if side == "input" and node.op_type in LAYERS_WITH_WEIGHTS:  # it is quantized from later on
             self.notices.append(f"{stays}, as {origins(node)[0]} ({node.op_type}) takes it so")
             return
-        fix = "quantize this node too" + ", or end the model before it with --outputs" * (
-            side == "output"
-        )
+        fix = "quantize this node too"
+        if side == "output":
+            fix += ", or end the model before it with --outputs"
         message = f"{blocked}, so {stays}"
         self.findings.append(
             Finding(codes.BLOCKS_STRIP, "cpu", origins(node), message, fix, node.op_type)

@@ -3,8 +3,9 @@
 import onnx_ir as ir
 
 from npufit.analysis.floors import may_be_nan
-from npufit.graph.declined import Declined, need, need_constant, need_shape
-from npufit.graph.queries import attribute, given, is_constant, made_by, sole_consumer
+from npufit.graph.declined import need, need_constant, need_shape
+from npufit.graph.opsets.expansions import hard_swish
+from npufit.graph.queries import attribute, given, is_constant, made_by, read_by
 from npufit.profiles.assess import MOVES_AT_OUTPUT
 from npufit.transforms.rewrites.attempt import Attempt
 from npufit.transforms.rewrites.rule import rule
@@ -30,7 +31,7 @@ def by_definition(new: Attempt) -> ir.Value:
     """x hardsigmoid(x), x tanh(softplus(x)), relu(x) + log(1 + exp(-|x|)) and x / (1 + |x|)."""
     x = new.x
     if new.node.op_type == "HardSwish":
-        return new.op("Mul", x, new.op("HardSigmoid", x, alpha=1 / 6, beta=0.5))
+        return hard_swish(new)
     if new.node.op_type == "Mish":
         return new.op("Mul", x, new.op("Tanh", new.op("Softplus", x)))
     if new.node.op_type == "Softplus":
@@ -42,9 +43,7 @@ def by_definition(new: Attempt) -> ir.Value:
 @rule("NF522", " ".join(_ABOVE), "turns the choice into LeakyRelu or Max")
 def choice_as_activation(new: Attempt) -> dict[ir.Value, ir.Value]:
     """Where(x > 0, a x, b x) is a LeakyRelu, and Where(a > b, a, b) is a Max."""
-    where = sole_consumer(new.node.outputs[0])
-    if where is None or where.op_type != "Where":
-        raise Declined("no Where follows")
+    where = need(read_by(new.node.outputs[0], "Where"), "no Where follows")
     sides, branches = given(new.node.inputs), given(where.inputs[1:])
     if not _ABOVE[new.node.op_type]:
         branches.reverse()

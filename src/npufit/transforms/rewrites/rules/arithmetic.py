@@ -1,7 +1,6 @@
 """Arithmetic in operators that an NPU has."""
 
 import math
-from functools import partial, reduce
 
 import numpy as np
 import onnx_ir as ir
@@ -30,7 +29,7 @@ def bound_as_clip(new: Attempt) -> ir.Value:
 def min_as_max(new: Attempt) -> ir.Value:
     """min(a, b) = -max(-a, -b)."""
     negated = [new.negated(new.floats(value)) for value in given(new.node.inputs)]
-    return new.negated(reduce(partial(new.op, "Max"), negated))
+    return new.negated(new.chain("Max", negated))
 
 
 @rule("NF512", "Max Min", "writes it with Relu")
@@ -49,7 +48,7 @@ def bound_as_relu(new: Attempt) -> ir.Value:
 def sum_as_add(new: Attempt) -> ir.Value:
     """Sum is a chain of Add, and Mean is that times 1/n."""
     operands = [new.floats(value) for value in given(new.node.inputs)]
-    total = reduce(partial(new.op, "Add"), operands)
+    total = new.chain("Add", operands)
     return new.op("Mul", total, 1 / len(operands)) if new.node.op_type == "Mean" else total
 
 
@@ -100,7 +99,7 @@ def power(new: Attempt, x: ir.Value, exponent: float) -> ir.Value:
     for bit in range((remaining >> 2).bit_length()):
         x = new.op("Mul", x, x) if bit else x
         factors += [x] * (remaining >> 2 + bit & 1)
-    result = reduce(partial(new.op, "Mul"), factors)
+    result = new.chain("Mul", factors)
     return _reciprocal(new, result) if quarters < 0 else result
 
 

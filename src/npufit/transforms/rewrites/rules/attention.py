@@ -1,7 +1,5 @@
 """What stands behind an attention's Softmax."""
 
-from functools import partial, reduce
-
 import numpy as np
 import onnx_ir as ir
 
@@ -9,7 +7,7 @@ from npufit.analysis.indices import Span
 from npufit.analysis.integer_bounds import IntegerBounds
 from npufit.graph.axes import axes_of
 from npufit.graph.declined import Declined, need, need_constant, need_shape
-from npufit.graph.queries import constant, given, is_constant, made_by, sole_consumer
+from npufit.graph.queries import constant, given, is_constant, made_by, read_by
 from npufit.profiles.patterns.others import SOFTMAX_OF_ONE
 from npufit.transforms.rewrites.attempt import Attempt
 from npufit.transforms.rewrites.numbers import Numbers, is_finite
@@ -62,7 +60,7 @@ def mask_in_place_of_guard(new: Attempt) -> dict[ir.Value, ir.Value]:
     terms = [other if value is mask.outputs[0] else value for value in terms]
     terms = [value for value in terms if not is_constant(value) or need_constant(value).any()]
     hidden = new.op("Mul", numbers.negation(shown), _LOWEST)
-    scores = reduce(partial(new.op, "Add"), [*terms, hidden])
+    scores = new.chain("Add", [*terms, hidden])
     result = new.op("Mul", new.op("Softmax", scores, **softmax.attributes), shown)
     need(need_shape(result) == need_shape(guard.outputs[0]), "the mask broadcasts")
     return {guard.outputs[0]: result}
@@ -70,14 +68,9 @@ def mask_in_place_of_guard(new: Attempt) -> dict[ir.Value, ir.Value]:
 
 def _guard(new: Attempt) -> tuple[ir.Value, ir.Node, ir.Node]:
     """The weights, their Softmax, and the Where."""
-    weights, where = new.x, sole_consumer(new.node.outputs[0])
-    softmax = made_by(weights, "Softmax")
-    if (
-        softmax is None
-        or where is None
-        or where.op_type != "Where"
-        or where.inputs[2] is not weights
-    ):
+    weights = new.x
+    softmax, where = made_by(weights, "Softmax"), read_by(new.node.outputs[0], "Where")
+    if softmax is None or where is None or where.inputs[2] is not weights:
         raise Declined("it is no guard of a Softmax")
     need(need_shape(where.outputs[0]) == need_shape(weights), "the guard broadcasts")
     return weights, softmax, where
@@ -87,8 +80,7 @@ def _guard(new: Attempt) -> tuple[ir.Value, ir.Node, ir.Node]:
 def keep_apart(new: Attempt) -> ir.Value:
     """A Relu changes no probability, and keeps a compiler from merging the Softmax with the
     product after it."""
-    after = sole_consumer(new.node.outputs[0])
-    need(after and after.op_type == "MatMul", "no product follows")
+    need(read_by(new.node.outputs[0], "MatMul"), "no product follows")
     return new.op("Relu", new.op("Softmax", new.x, **new.node.attributes))
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.analysis.channel_order import channel_order
-from npufit.graph.declined import Declined, need_shape
+from npufit.graph.declined import need, need_shape
 from npufit.transforms.rewrites.attempt import Attempt
 from npufit.transforms.rewrites.rule import rule
 
@@ -13,9 +13,7 @@ from npufit.transforms.rewrites.rule import rule
 def channel_order_as_conv(new: Attempt) -> ir.Value:
     """A channel shuffle, a channel Gather, or pieces of the channels joined in another order,
     becomes a Conv whose weights are ones and zeros."""
-    order = channel_order(new.node)
-    if order is None:
-        raise Declined("it does not reorder channels")
+    order = need(channel_order(new.node), "it does not reorder channels")
     source = new.floats(order.source)
     _, channels, *extent = need_shape(source)
     window = [1] * len(extent)

@@ -11,7 +11,7 @@ from npufit.graph.queries import attribute, given
 from npufit.graph.sliding_window import geometry
 from npufit.transforms.rewrites.attempt import MOST_NEW_WEIGHTS, Attempt
 from npufit.transforms.rewrites.rule import rule
-from npufit.transforms.rewrites.windows import pad_or_crop
+from npufit.transforms.rewrites.rules.padding import pad_or_crop
 
 _WIDEST_DILATION = 16
 

@@ -35,13 +35,9 @@ def moderate_fill(new: Attempt) -> dict[ir.Value, ir.Value]:
     """Before a Softmax, an Exp or a Sigmoid, a fill such as -1e9 becomes one that fp16 holds. In
     float32 such a fill swallows the score that it is added to, so hidden scores are set to zero
     too. A row that is all hidden then still gets equal weights."""
-    ends = ends_of_fill(new.node) if fills_of(new.node).size else None
-    need(ends, "it has no fill, or the fill's own value counts")
-    masks = _Masks(new)
-    return {
-        end.outputs[0]: new.op(end.op_type, masks.before(end), **end.attributes)
-        for end in ends or ()
-    }
+    need(fills_of(new.node).size, "it has no fill")
+    ends, masks = need(ends_of_fill(new.node), "the fill's own value counts"), _Masks(new)
+    return {end.outputs[0]: new.again(end, masks.before(end)) for end in ends}
 
 
 class _Parts(NamedTuple):
@@ -147,8 +143,7 @@ class _Masks:
         return self._new.op("Where", flag, a or 0.0, b or 0.0) if a or b else None
 
     def _moved(self, node: ir.Node, part: ir.Value) -> ir.Value:
-        whole = self._whole(part, given(node.inputs)[0])
-        return self._new.op(node.op_type, whole, *node.inputs[1:], **node.attributes)
+        return self._new.again(node, self._whole(part, given(node.inputs)[0]))
 
     def _whole(self, part: ir.Value, like: ir.Value) -> ir.Value:
         shape = need_shape(like)

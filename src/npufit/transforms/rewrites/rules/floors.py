@@ -7,13 +7,12 @@ import onnx_ir as ir
 
 from npufit.analysis.floors import Floored, division, floored
 from npufit.codes import AT_AN_EDGE, LOST_FLOOR
-from npufit.graph.declined import Declined, need, need_shape
+from npufit.graph.declined import need, need_shape
 from npufit.graph.queries import attribute, given, input_at
 from npufit.profiles.constants import LEAST_FLOOR
 from npufit.transforms.rewrites.attempt import Attempt
 from npufit.transforms.rewrites.in_range import InRange
 from npufit.transforms.rewrites.rule import rule
-from npufit.transforms.rewrites.rules.reductions import need_axes
 
 
 @rule("NF593", "Div Mul", "divides in steps that fp16 holds", asked_by=(LOST_FLOOR, AT_AN_EDGE))
@@ -21,10 +20,8 @@ def divide_in_steps(new: Attempt) -> ir.Value:
     """A divisor such as max(length, 1e-12) or sqrt(power + 1e-14) becomes a product of factors,
     each at least 6e-5, and the tensor is divided by one after the other. So zeros stay zeros. A sum
     of squares in it is taken of rows that were divided by their own size."""
-    parts = division(new.node)
-    if parts is None:
-        raise Declined("it divides no tensor by another")
-    (dividend, divisor), in_range = parts, InRange(new)
+    dividend, divisor = need(division(new.node), "it divides no tensor by another")
+    in_range = InRange(new)
     divisors = _whole_powers(new, *in_range.factors(divisor))
     factors, gain, above = [new.floats(dividend)], 1 / divisor.gain, floored(dividend)
     if 0 < above.floor < LEAST_FLOOR and above.power > 0:  # as in (a + e) / (b + e)
@@ -51,7 +48,7 @@ def log_of_a_root(new: Attempt) -> ir.Value:
     # After these roots, the product of all factors is no smaller than one of them was.
     for _ in range(max(math.ceil(math.log2(len(factors))), 1)):
         factors, power = [new.op("Sqrt", factor) for factor in factors], 2 * power
-    result = new.op("Mul", new.op("Log", in_range.product(factors)), power)
+    result = new.op("Mul", new.op("Log", new.chain("Mul", factors)), power)
     shift = math.log(operand.gain)
     return new.expanded(new.op("Add", result, shift) if shift else result, new.output_shape)
 
@@ -62,7 +59,7 @@ def layer_norm_in_range(new: Attempt) -> ir.Value:
     size before it is squared."""
     node = new.node
     need(len(given(node.outputs)) == 1, "it has further outputs")
-    axes = list(range(need_axes(new)[0], len(need_shape(new.x))))
+    axes = list(range(new.axes[0], len(need_shape(new.x))))
     result = new.op("Sub", new.x, new.op("ReduceMean", new.x, axes))
     variance = new.op("ReduceMean", new.op("Mul", result, result), axes)
     deviation = Floored(variance, attribute(node, "epsilon", 1e-5), adds=True, power=0.5)

@@ -11,7 +11,7 @@ from npufit.graph.queries import attribute, name_of
 from npufit.tensors.spec import Array
 from npufit.transforms.rewrites.attempt import Attempt
 from npufit.transforms.rewrites.rule import rule
-from npufit.transforms.rewrites.rules.reductions import largest, need_axes
+from npufit.transforms.rewrites.rules.reductions import largest
 
 _LARGEST_EXPONENT = 11.0  # e to this power is near fp16's end
 _LARGEST_TO_SQUARE = 250.0  # in fp16
@@ -108,7 +108,7 @@ def log_as_polynomial(new: Attempt) -> ir.Value:
     node, (low, high) = new.node, new.cover(new.x, positive=True)
     if node.op_type == "ReduceLogSum":
         count = math.prod(need_shape(new.x)) // math.prod(new.output_shape)
-        total = new.op("ReduceSum", new.x, need_axes(new), keepdims=attribute(node, "keepdims", 1))
+        total = new.op("ReduceSum", new.x, new.axes, keepdims=attribute(node, "keepdims", 1))
         return _log(new, total, low * count, high * count)
     logarithm = _log(new, new.x, low, high)
     if node.op_type == "Log":
@@ -120,7 +120,7 @@ def log_as_polynomial(new: Attempt) -> ir.Value:
 def log_sum_exp_from_softmax(new: Attempt) -> ir.Value:
     """log(sum(exp(x))) = max(x) - log(max(softmax(x))). That logarithm's argument lies between 1/n
     and 1 whatever x is, so the approximation holds for all values."""
-    x, axes = new.x, need_axes(new)
+    x, axes = new.x, new.axes
     need(len(axes) == 1, "it has several axes")
     new.cover(x)
     likeliest = largest(new, new.op("Softmax", x, axis=axes[0]), axes)

@@ -7,15 +7,15 @@ import onnx_ir as ir
 
 from npufit.codes import CPU_LAYER
 from npufit.graph.axes import axes_of
-from npufit.graph.declined import Declined, need, need_constant, need_shape
+from npufit.graph.declined import need, need_constant, need_shape
 from npufit.graph.queries import (
     attribute,
     constant,
     given,
     is_constant,
     made_by,
+    read_by,
     slice_ranges,
-    sole_consumer,
 )
 from npufit.graph.work import VIEWS
 from npufit.tensors.spec import Array
@@ -32,10 +32,8 @@ _MOST_VALUES = 1 << 24
 def heads_as_batch(new: Attempt) -> dict[ir.Value, ir.Value]:
     """Queries, keys and values each get a product of their own, and all up to the heads' result is
     computed at rank 3. A chip that has few Transposes then needs none between them."""
-    product = sole_consumer(new.node.outputs[0])
-    if product is None or product.op_type != "MatMul" or len(new.output_shape) != 4:
-        raise Declined("it is in no attention of several heads")
-    result = product.outputs[0]
+    result = need(read_by(new.node.outputs[0], "MatMul"), "no product follows").outputs[0]
+    need(len(new.output_shape) == 4, "it is in no attention of several heads")
     return {result: new.reshape(_Heads(new).merged(result), need_shape(result))}
 
 
@@ -79,9 +77,8 @@ class _Heads:
         new, (source, places) = self._new, _picked(value)
         addition = made_by(source, "Add")
         terms = sorted(given(addition.inputs), key=is_constant) if addition else [source]
-        product = made_by(terms[0], "MatMul")
-        if product is None or len(need_shape(source)) != 3:
-            raise Declined("the heads come from no product")
+        product = need(made_by(terms[0], "MatMul"), "the heads come from no product")
+        need(len(need_shape(source)) == 3, "their product is not of rank 3")
         weights, (batch, tokens, width) = need_constant(product.inputs[1]), need_shape(source)
         row, column = np.divmod(places, width)
         wanted = np.arange(batch * tokens).reshape(batch, 1, tokens, 1)
@@ -111,8 +108,7 @@ def _picked(value: ir.Value) -> tuple[ir.Value, Array]:
     elif node.op_type == "Gather":
         places = places.take(need_constant(node.inputs[1]), axis)
     elif node.op_type == "Slice":
-        need(ranges := slice_ranges(node), "its bounds are not constant")
-        places = places[np.ix_(*ranges or ())]
+        places = places[np.ix_(*need(slice_ranges(node), "its bounds are not constant"))]
     elif node.op_type == "Split":
         ends = np.cumsum([need_shape(tensor)[axis] for tensor in node.outputs])
         places = np.split(places, ends[:-1], axis)[node.outputs.index(value)]

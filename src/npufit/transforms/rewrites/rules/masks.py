@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from npufit.graph.declined import Declined, need
+from npufit.graph.declined import need
 from npufit.graph.queries import COMPARISONS, given, is_constant, made_by
 from npufit.graph.work import gathers_in_order
 from npufit.transforms.rewrites.attempt import Attempt
@@ -48,9 +48,9 @@ def float_mask(new: Attempt) -> dict[ir.Value, ir.Value]:
 def not_equal_by_order(new: Attempt) -> ir.Value:
     """a != b is not (a <= b and a >= b), which also holds for NaN. IsNaN is x != x, and Xor is
     written with And, Or and Not."""
-    node = made_by(new.node.inputs[0], "Equal") if new.node.op_type == "Not" else new.node
-    if node is None:
-        raise Declined("it negates no Equal")
+    node = new.node
+    if node.op_type == "Not":
+        node = need(made_by(node.inputs[0], "Equal"), "it negates no Equal")
     a, b = given(node.inputs)[0], given(node.inputs)[-1]
     need(a.dtype not in (None, ir.DataType.STRING), "it compares no numbers")
     if a.dtype == ir.DataType.BOOL:

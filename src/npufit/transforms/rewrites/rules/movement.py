@@ -5,15 +5,13 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from npufit.graph.declined import need, need_constant, need_shape
+from npufit.graph.declined import need, need_constant, need_pads, need_shape
 from npufit.graph.queries import attribute, given, input_at, slice_ranges
 from npufit.graph.sliding_window import geometry
 from npufit.tensors.spec import Array
 from npufit.transforms.rewrites.attempt import MOST_NEW_WEIGHTS, Attempt
 from npufit.transforms.rewrites.numbers import summing_matrix
 from npufit.transforms.rewrites.rule import rule
-from npufit.transforms.rewrites.rules.padding import need_pads
-from npufit.transforms.rewrites.rules.reductions import need_axes
 
 _MOST_PIECES = 64
 
@@ -78,8 +76,8 @@ def _indices(new: Attempt) -> dict[int, Array]:
         sizes = enumerate(zip(shape, new.output_shape, strict=True))
         return {axis: np.arange(wanted) + int((old - wanted) / 2) for axis, (old, wanted) in sizes}
     if node.op_type == "Slice":
-        need(ranges := slice_ranges(node), "its bounds are not constant")
-        return {axis: np.array(taken) for axis, taken in enumerate(ranges or ())}
+        ranges = need(slice_ranges(node), "its bounds are not constant")
+        return {axis: np.array(taken) for axis, taken in enumerate(ranges)}
     mode, pads = attribute(node, "mode", "constant"), need_pads(node)
     need(mode != "constant" and pads.min() >= 0, "not such a Pad")
     return {axis: np.pad(np.arange(size), pads[:, axis], mode) for axis, size in enumerate(shape)}
@@ -147,10 +145,8 @@ def fold_as_transposed_conv(new: Attempt) -> ir.Value:
 @rule("NF547", "ReverseSequence", "reverses each sequence with a matrix product")
 def reversal_as_product(new: Attempt) -> ir.Value:
     """With constant lengths, each member of the batch has one fixed order of its steps."""
-    batch_axis, time_axis = (
-        attribute(new.node, "batch_axis", 1),
-        attribute(new.node, "time_axis", 0),
-    )
+    batch_axis = attribute(new.node, "batch_axis", 1)
+    time_axis = attribute(new.node, "time_axis", 0)
     lengths, steps = need_constant(new.node.inputs[1]), np.arange(need_shape(new.x)[time_axis])
     need(len(lengths) <= _MOST_PIECES and len(steps) ** 2 <= MOST_NEW_WEIGHTS, "it is too large")
     members = []
@@ -164,7 +160,7 @@ def reversal_as_product(new: Attempt) -> ir.Value:
 @rule("NF539", "CumSum", "sums with a triangular matrix")
 def running_sum_as_product(new: Attempt) -> ir.Value:
     """Each column of the matrix has ones for the values up to its own."""
-    (axis,), node = need_axes(new), new.node
+    (axis,), node = new.axes, new.node
     length = need_shape(new.x)[axis]
     need(length**2 <= MOST_NEW_WEIGHTS, "the matrix would be too large")
     return along_axis(new, new.x, axis, summing_matrix(node, length))
@@ -173,7 +169,7 @@ def running_sum_as_product(new: Attempt) -> ir.Value:
 @rule("NF508", "Gather", "picks by a flat list and reshapes")
 def table_as_list(new: Attempt) -> ir.Value:
     """A constant table of indices, as in PyTorch's unfold, is read row by row."""
-    indices, (axis,) = need_constant(new.node.inputs[1]), need_axes(new)
+    indices, (axis,) = need_constant(new.node.inputs[1]), new.axes
     need(indices.ndim > 1, "its indices are no table")
     x, shape = new.x, need_shape(new.x)
     flat = indices.ravel() % shape[axis]

@@ -10,7 +10,6 @@ from npufit.graph.queries import attribute, given
 from npufit.transforms.rewrites.attempt import MOST_NEW_WEIGHTS, Attempt
 from npufit.transforms.rewrites.rule import rule
 from npufit.transforms.rewrites.rules.arithmetic import power
-from npufit.transforms.rewrites.rules.reductions import need_axes
 
 # What ONNX's definition of MeanVarianceNormalization adds to the deviation.
 _DEVIATION_FLOOR = 1e-9
@@ -21,7 +20,7 @@ def layer_norm_of_rows(new: Attempt) -> ir.Value:
     """The normalised axes are flattened into one, the last of a tensor of rank 3."""
     node, shape = new.node, need_shape(new.x)
     need(len(given(node.outputs)) == 1, "it has further outputs")
-    row = shape[need_axes(new)[0] :]
+    row = shape[new.axes[0] :]
     fixed = [need_constant(value) for value in given(node.inputs[1:])]
     need(all(array.size in (1, math.prod(row)) for array in fixed), "its scale is broadcast")
     flat = [np.resize(array, math.prod(row)) for array in fixed]
@@ -72,4 +71,4 @@ def instance_norm_of_image(new: Attempt) -> ir.Value:
     area = math.prod(shape[2:])
     height = max(side for side in range(1, math.isqrt(area) + 1) if area % side == 0)
     image = new.reshape(new.x, [*shape[:2], height, area // height])
-    return new.reshape(new.op(node.op_type, image, *node.inputs[1:], **node.attributes), shape)
+    return new.reshape(new.again(node, image), shape)

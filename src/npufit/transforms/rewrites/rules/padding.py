@@ -5,19 +5,20 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from npufit.graph.declined import Declined, need, need_constant, need_shape
-from npufit.graph.queries import attribute, input_at, sole_consumer
-from npufit.tensors.spec import Array
+from npufit.graph.declined import need, need_constant, need_pads, need_shape
+from npufit.graph.queries import attribute, input_at, read_by
 from npufit.transforms.rewrites.attempt import MOST_NEW_WEIGHTS, Attempt
 from npufit.transforms.rewrites.rule import rule
 
 
-def need_pads(node: ir.Node) -> Array:
-    """What a Pad adds before and after each axis, as two rows."""
-    pads = np.zeros((2, len(need_shape(node.inputs[0]))), np.int64)
-    axes = need_constant(listed) if (listed := input_at(node, 3)) else slice(None)
-    pads[:, axes] = need_constant(node.inputs[1]).reshape(2, -1)
-    return pads
+def pad_or_crop(
+    new: Attempt, x: ir.Value, axis: int, before: int, length: int, fill: float
+) -> ir.Value:
+    """Puts `before` values in front, and makes the axis `length` long."""
+    shape = need_shape(x)
+    pads = [0] * 2 * len(shape)
+    pads[axis], pads[len(shape) + axis] = before, max(length - before - shape[axis], 0)
+    return new.slice(new.op("Pad", x, pads, fill) if any(pads) else x, axis, 0, length)
 
 
 def _fill(node: ir.Node) -> float:
@@ -34,9 +35,8 @@ def _crop(new: Attempt, x: ir.Value, axis: int, before: int, after: int) -> ir.V
 def pad_into_conv(new: Attempt) -> dict[ir.Value, ir.Value]:
     """Zeros around the image are added to the Conv's own pads."""
     node, pads = new.node, need_pads(new.node)
-    conv = sole_consumer(node.outputs[0])
-    if conv is None or conv.op_type != "Conv" or node.outputs[0] in conv.inputs[1:]:
-        raise Declined("no Conv follows")
+    conv = need(read_by(node.outputs[0], "Conv"), "no Conv follows")
+    need(node.outputs[0] not in conv.inputs[1:], "it pads the Conv's weights")
     need(_fill(node) == 0 and pads.min() >= 0 and not pads[:, :2].any(), "no Conv pads like that")
     need(attribute(conv, "auto_pad", "NOTSET") in ("NOTSET", "VALID"), "the Conv pads itself")
     own = {name: attr for name, attr in conv.attributes.items() if name not in ("auto_pad", "pads")}

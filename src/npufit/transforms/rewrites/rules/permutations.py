@@ -9,7 +9,7 @@ import onnx_ir as ir
 from npufit.codes import CPU_LAYER
 from npufit.graph.axes import axes_of
 from npufit.graph.declined import need, need_shape
-from npufit.graph.queries import attribute, given, made_by, sole_consumer
+from npufit.graph.queries import attribute, given, made_by, read_by
 from npufit.graph.work import VIEWS
 from npufit.transforms.rewrites.attempt import Attempt
 from npufit.transforms.rewrites.rule import rule
@@ -25,7 +25,7 @@ def one_transpose(new: Attempt) -> dict[ir.Value, ir.Value]:
     """A chain of Reshape and Transpose becomes one Transpose of as few axes as its order allows,
     at rank 4 where it has no more."""
     last = new.node.outputs[0]
-    while (after := sole_consumer(last)) and after.op_type in _MOVES:
+    while after := read_by(last, *_MOVES):
         last = after.outputs[0]
     source, sizes, order = _chain_to(new, last)
     only = made_by(last, "Transpose")

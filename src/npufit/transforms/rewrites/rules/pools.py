@@ -1,7 +1,6 @@
 """Pools in the forms that a chip has."""
 
 import math
-from functools import partial, reduce
 
 import numpy as np
 import onnx_ir as ir
@@ -13,7 +12,7 @@ from npufit.profiles.patterns.others import WINDOW_PAST_THE_IMAGE, covers_the_im
 from npufit.tensors.spec import Array
 from npufit.transforms.rewrites.attempt import Attempt
 from npufit.transforms.rewrites.rule import rule
-from npufit.transforms.rewrites.windows import pad_or_crop
+from npufit.transforms.rewrites.rules.padding import pad_or_crop
 
 
 @rule("NF562", "MaxPool", "takes the Max of shifted slices")
@@ -28,7 +27,7 @@ def dilated_pool_as_max(new: Attempt) -> ir.Value:
         axis, span = index + 2, (new.output_shape[index + 2] - 1) * strides[index] + 1
         x = pad_or_crop(new, x, axis, pads[index], span + (size - 1) * dilation, -math.inf)
         taps = [new.slice(x, axis, tap * dilation, tap * dilation + span) for tap in range(size)]
-        x = reduce(partial(new.op, "Max"), taps)
+        x = new.chain("Max", taps)
     if max(strides) == 1:
         return x
     return new.op("MaxPool", x, kernel_shape=[1] * len(kernel), strides=strides)

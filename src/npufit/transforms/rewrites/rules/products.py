@@ -1,14 +1,13 @@
 """Matrix products whose sizes a chip does not take."""
 
 import math
-from functools import partial, reduce
 
 import numpy as np
 import onnx_ir as ir
 
 from npufit.graph.declined import Declined, need, need_constant, need_shape
 from npufit.graph.opsets.einsum import einsum
-from npufit.graph.queries import attribute, constant, given, input_at, is_constant, sole_consumer
+from npufit.graph.queries import attribute, constant, given, input_at, is_constant, read_by
 from npufit.profiles.assess import EDGE_WIDTH
 from npufit.profiles.measures import MEASURES
 from npufit.profiles.patterns.products import (
@@ -33,9 +32,8 @@ def _matrices(new: Attempt) -> tuple[ir.Value, ir.Value]:
 @rule("NF509", "Gemm", "multiplies before the rows are flattened")
 def product_on_rows(new: Attempt) -> dict[ir.Value, ir.Value]:
     """A Gemm whose rows are then reshaped becomes a MatMul of the reshaped rows, and an Add."""
-    node, reshape = new.node, sole_consumer(new.node.outputs[0])
-    if reshape is None or reshape.op_type != "Reshape":
-        raise Declined("no Reshape follows")
+    node = new.node
+    reshape = need(read_by(node.outputs[0], "Reshape"), "no Reshape follows")
     *rows, columns = need_shape(reshape.outputs[0])
     need(columns == new.output_shape[-1] and not attribute(node, "transA"), "it mixes the axes")
     weights = need_constant(node.inputs[1]) * attribute(node, "alpha", 1.0)
@@ -120,12 +118,9 @@ def pad_channels(new: Attempt) -> ir.Value:
     def padded(value: ir.Value, axis: int) -> ir.Value:
         pads = np.zeros((2, len(need_shape(value))), np.int64)
         pads[1, axis] = missing
-        fixed = constant(value)
-        return (
-            new.op("Pad", value, pads.ravel())
-            if fixed is None
-            else new.constant(np.pad(fixed, pads.T))
-        )
+        if (fixed := constant(value)) is not None:
+            return new.constant(np.pad(fixed, pads.T))
+        return new.op("Pad", value, pads.ravel())
 
     return new.op("MatMul", padded(left, -1), padded(right, -2))
 
@@ -168,7 +163,7 @@ def terms_in_blocks(new: Attempt) -> ir.Value:
         end = min(start + _TERMS, length)
         rows = new.slice(right, -2, start, end) if weights is None else weights[..., start:end, :]
         products.append(new.op("MatMul", new.slice(left, -1, start, end), rows))
-    return reduce(partial(new.op, "Add"), products)
+    return new.chain("Add", products)
 
 
 @rule("NF586", "Einsum", "writes it with MatMul")

@@ -2,12 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial, reduce
 
 import onnx_ir as ir
 
-from npufit.graph.axes import axes_of
-from npufit.graph.declined import Declined, need, need_shape
+from npufit.graph.declined import need, need_shape
 from npufit.graph.queries import attribute
 from npufit.transforms.rewrites.attempt import Attempt
 from npufit.transforms.rewrites.rule import rule
@@ -15,13 +13,6 @@ from npufit.transforms.rewrites.rule import rule
 # The widest pooling window that every probed chip takes.
 _WINDOW = 7
 _LONGEST_ROW = 4096
-
-
-def need_axes(new: Attempt) -> tuple[int, ...]:
-    axes = axes_of(new.node)
-    if axes is None:
-        raise Declined("its axes are not constant")
-    return axes
 
 
 def largest(new: Attempt, x: ir.Value, axes: Sequence[int]) -> ir.Value:
@@ -54,7 +45,7 @@ def extreme_as_pools(new: Attempt) -> ir.Value:
     """Each axis is pooled in windows of up to 7 until one value is left. The minimum is the
     negated maximum of the negated values."""
     x, operator = new.x, new.node.op_type
-    axes = range(2, len(need_shape(x))) if operator == "GlobalMaxPool" else need_axes(new)
+    axes = range(2, len(need_shape(x))) if operator == "GlobalMaxPool" else new.axes
     if operator == "ReduceMin":
         return new.reshape(new.negated(largest(new, new.negated(x), axes)), new.output_shape)
     return new.reshape(largest(new, x, axes), new.output_shape)
@@ -65,7 +56,7 @@ def norm_as_sum(new: Attempt) -> ir.Value:
     """Abs or a square, then ReduceSum, and Sqrt for the L2 norm."""
     x, operator = new.x, new.node.op_type
     terms = new.op("Abs", x) if operator == "ReduceL1" else new.op("Mul", x, x)
-    total = new.op("ReduceSum", terms, need_axes(new), keepdims=attribute(new.node, "keepdims", 1))
+    total = new.op("ReduceSum", terms, new.axes, keepdims=attribute(new.node, "keepdims", 1))
     return new.op("Sqrt", total) if operator == "ReduceL2" else total
 
 
@@ -73,20 +64,20 @@ def norm_as_sum(new: Attempt) -> ir.Value:
 def product_by_halves(new: Attempt) -> ir.Value:
     """The two halves of each axis are multiplied until one value is left."""
     x = new.x
-    for axis in need_axes(new):
+    for axis in new.axes:
         odd_ones = []
         while (length := need_shape(x)[axis]) > 1:
             half = length // 2
             odd_ones += [new.slice(x, axis, length - 1, length)] if length % 2 else []
             x = new.op("Mul", new.slice(x, axis, 0, half), new.slice(x, axis, half, 2 * half))
-        x = reduce(partial(new.op, "Mul"), odd_ones, x)
+        x = new.chain("Mul", [x, *odd_ones])
     return new.reshape(x, new.output_shape)
 
 
 @rule("NF533", "Hardmax ReduceMean ReduceSum Softmax", "moves its axis to the channels")
 def along_channels(new: Attempt) -> ir.Value:
     """A Reshape makes the axis the channel axis, along which a chip takes far longer rows."""
-    shape, axes = need_shape(new.x), need_axes(new)
+    shape, axes = need_shape(new.x), new.axes
     need(axes[-1] - axes[0] + 1 == len(axes), "its axes are not neighbours")
     before, after = math.prod(shape[: axes[0]]), math.prod(shape[axes[-1] + 1 :])
     x = new.reshape(new.x, [before, math.prod(shape) // before // after, 1, after])
@@ -114,7 +105,7 @@ def in_steps(new: Attempt, operator: str, x: ir.Value, axes: Sequence[int]) -> i
 @rule("NF537", "ReduceMax ReduceMean ReduceSum", "reduces it in steps")
 def reduction_in_steps(new: Attempt) -> ir.Value:
     """One axis at a time, and an axis of over 4,096 values in blocks."""
-    result = in_steps(new, new.node.op_type, new.x, need_axes(new))
+    result = in_steps(new, new.node.op_type, new.x, new.axes)
     need(len(new.nodes) > 1, "it is one step")
     return new.reshape(result, new.output_shape)
 
@@ -123,7 +114,7 @@ def reduction_in_steps(new: Attempt) -> ir.Value:
 def exponentials_by_definition(new: Attempt) -> ir.Value:
     """Exp, ReduceSum, and Div or Log. The largest value is taken off first, so nothing
     overflows."""
-    x, axes, operator = new.x, need_axes(new), new.node.op_type
+    x, axes, operator = new.x, new.axes, new.node.op_type
     if operator == "ReduceLogSum":
         return new.reshape(new.op("Log", in_steps(new, "ReduceSum", x, axes)), new.output_shape)
     peak = in_steps(new, "ReduceMax", x, axes)

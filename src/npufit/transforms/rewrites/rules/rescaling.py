@@ -8,8 +8,8 @@ import onnx_ir as ir
 from npufit.analysis.fills import FP16_LARGEST
 from npufit.analysis.floors import squared
 from npufit.codes import OVERFLOW
-from npufit.graph.declined import Declined, need, need_constant
-from npufit.graph.queries import sole_consumer
+from npufit.graph.declined import need, need_constant
+from npufit.graph.queries import read_by
 from npufit.profiles.overflow import peak
 from npufit.tensors.spec import Array
 from npufit.transforms.rewrites.attempt import Attempt
@@ -26,7 +26,7 @@ def rescale_rows(new: Attempt) -> dict[ir.Value, ir.Value]:
     and the root is multiplied by that again. So no row leaves fp16's range, loud or quiet."""
     in_range = InRange(new)
     if new.node.op_type == "ReduceL2":
-        return {new.node.outputs[0]: in_range.product(in_range.row_root([new.x], new.node))}
+        return {new.node.outputs[0]: new.chain("Mul", in_range.row_root([new.x], new.node))}
     root = _to_the_root(new)[-1].outputs[0]
     result = in_range.precise(root)
     need(result is not root, "it sums no rows, or they are too long")
@@ -37,10 +37,8 @@ def _to_the_root(new: Attempt) -> list[ir.Node]:
     need(squared(new.node.outputs[0]) is new.x, "it is no square")
     chain = [new.node]
     while chain[-1].op_type != "Sqrt":
-        following = sole_consumer(chain[-1].outputs[0])
-        if following is None or following.op_type not in ("Add", "ReduceMean", "ReduceSum", "Sqrt"):
-            raise Declined("no root follows")
-        chain.append(following)
+        following = read_by(chain[-1].outputs[0], "Add", "ReduceMean", "ReduceSum", "Sqrt")
+        chain.append(need(following, "no root follows"))
     return chain
 
 
@@ -67,5 +65,5 @@ def rescale_square(new: Attempt) -> dict[ir.Value, ir.Value]:
         if node.op_type == "Add":
             result = new.op("Add", result, new.weights(_offset(before, node) / factor**2))
         else:
-            result = new.op(node.op_type, result, *node.inputs[1:], **node.attributes)
+            result = new.again(node, result)
     return {chain[-1].outputs[0]: new.op("Mul", result, factor)}

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial, reduce
 
 import numpy as np
 import onnx_ir as ir
@@ -66,7 +65,7 @@ def resize_as_gathers(new: Attempt) -> ir.Value:
         for places in np.argsort(matrix == 0, axis=0, kind="stable")[:taps]:
             weights = new.weights(matrix[places, np.arange(len(places))].reshape(along))
             terms.append(new.op("Mul", new.op("Gather", x, places, axis=axis), weights))
-        x = reduce(partial(new.op, "Add"), terms)
+        x = new.chain("Add", terms)
     return x
 
 
