@@ -58,7 +58,8 @@ def _changed(sample: Sample, arrays: Sample) -> Sample:
 
 
 def _scaled(sample: Sample, names: Collection[str], gain: float) -> Sample:
-    return _changed(sample, {name: np.asarray(sample[name] * gain) for name in names})
+    with np.errstate(invalid="ignore"):  # a sample may hold an infinity
+        return _changed(sample, {name: np.asarray(sample[name] * gain) for name in names})
 
 
 def _padded(array: Array) -> Array:

@@ -5,6 +5,8 @@ import onnx
 import pytest
 
 import npufit
+from npufit.graph.io import load_model
+from npufit.transforms.stripping.edges import steered_by_data
 
 from firmware import through_c
 from graphs import make, normal_inputs, run
@@ -118,3 +120,12 @@ def test_it_replaces_its_own_files_and_never_the_users(strip, tmp_path, name):
     with pytest.raises(npufit.NpufitError, match="which npufit did not write"):
         strip(body)
     assert (tmp_path / name).read_text() == "my own"
+
+
+@pytest.mark.parametrize(("source", "steered"), [("x", True), ("w", False)])
+def test_indices_that_a_branch_makes_from_the_data_are_not_fixed(save, source, steered):
+    branch = f"g () => (int64[1] i) {{ i = ArgMax({source}) }}"
+    body = f"""s = Size(x) c = Cast<to = 9>(s)
+               k = If<then_branch = {branch}, else_branch = {branch}>(c) y = Gather(x, k)"""
+    model = load_model(save(make("(float[n] x) => (float[1] y)", body, w=(4,)))).model
+    assert steered_by_data(model.graph[-1]) == steered

@@ -22,7 +22,6 @@ from npufit.job.job import Job
 from npufit.results import Int8Form
 from npufit.transforms.quantization.forms import STANDARD, WEIGHTS
 from npufit.transforms.quantization.layers import PRODUCTS
-from npufit.transforms.rewrites.driver import AT_EDGES
 from npufit.transforms.rewrites.rules.attention import drop_nan_guard, mask_in_place_of_guard
 from npufit.transforms.rewrites.speed import prelu_by_convolutions
 
@@ -77,8 +76,7 @@ def _choices(job: Job, fitted: ir.Model) -> Iterator[EngineChoice]:
     yield from in_each(COPIED) if copied_nodes(fitted.graph) else ()
     if job.traits.needs_calibration or _operators(job.source.as_given) != operators:
         yield from in_each("fitted")
-    # The manual once gave this rule the code AT_EDGES, which turns nothing else off on a CPU.
-    if "PRelu" in operators and disabled.isdisjoint({prelu_by_convolutions.code, AT_EDGES}):
+    if "PRelu" in operators and prelu_by_convolutions.code not in disabled:
         yield from in_each("PRelu rewritten", prelu_by_convolutions.code)
     # An exporter's check for NaN behind a Softmax keeps an engine from fusing the attention.
     guards = tuple(

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from npufit.graph.queries import MEASURING, given, is_constant, made_by, operator_of
+from npufit.graph.queries import MEASURING, given, is_constant, made_by, operator_of, reads
 from npufit.transforms.stripping.moves import moved_inputs
 
 _WHOLE_TYPES = ("int8", "uint8", "int16", "uint16", "int32")
@@ -101,6 +101,6 @@ def steered_by_data(node: ir.Node) -> bool:
     seen = set(values)
     for value in values:
         if (maker := value.producer()) and not made_by(value, *MEASURING):
-            values += [tensor for tensor in given(maker.inputs) if tensor not in seen]
-            seen.update(given(maker.inputs))
+            values += [tensor for tensor in reads(maker) if tensor not in seen]
+            seen.update(reads(maker))
     return any(value.is_graph_input() for value in values)
