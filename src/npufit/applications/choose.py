@@ -37,11 +37,11 @@ def choose_application(
         if not sets[1:]:
             job = Job(model, target, options.updated(shapes=sets[0]), bundles=True)
     except SeveralSizes as found:
-        sets = [{**sets[0], **each} for each in found.sets]
+        sets = [{**sets[0], **shapes} for shapes in found.sets]
     except OpenSizes as error:
         if windowed := lengths.in_windows(None, optional=False):
             return windowed
-        notes = "".join(f". Note: {each}." for each in lengths.notices)
+        notes = "".join(f". Note: {notice}." for notice in lengths.notices)
         raise NpufitError(str(error).rstrip(".") + notes if notes else str(error)) from None
     # Windows come first, as one bundle then takes any length.
     if windowed := lengths.in_windows(job.source if job else None, optional=True):

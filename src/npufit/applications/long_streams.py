@@ -99,7 +99,7 @@ class _LongStream:
             return {}
         sample = self._stream.samples[0] | self._early_state
         grown = {name: np.asarray(sample[name] * _GROWN, sample[name].dtype) for name in names}
-        before, after = (observe_ranges(self._model, [each]) for each in (sample, sample | grown))
+        before, after = (observe_ranges(self._model, [call]) for call in (sample, sample | grown))
 
         def grows(name: str) -> bool:
             if name not in before:
@@ -137,9 +137,7 @@ class _LongStream:
             answers=[*map(Answer, wanted)],
             floor=KnownFloor(self._precision),
         )
-        if not any(
-            each.loss and each.limit and each.loss > each.limit for each in judge(criteria, got)
-        ):
+        if not any(o.loss and o.limit and o.loss > o.limit for o in judge(criteria, got)):
             return []
         return [name for name in names if _has_drifted(exact[-1][1][name], rounded[-1][1][name])]
 

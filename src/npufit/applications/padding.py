@@ -75,13 +75,13 @@ def _changes(
 
 
 def _size(source: Source) -> int:
-    return sum(sum(each.static_shape or ()) for each in specs_of(source.simplified.graph.inputs))
+    return sum(sum(spec.static_shape or ()) for spec in specs_of(source.simplified.graph.inputs))
 
 
 def _layout(sources: Sequence[Source]) -> Padding | None:
-    graphs = [each.simplified.graph for each in sorted(sources, key=_size)]
-    inputs = _varied([specs_of(each.inputs) for each in graphs])
-    outputs = _varied([specs_of(each.outputs) for each in graphs])
+    graphs = [node.simplified.graph for node in sorted(sources, key=_size)]
+    inputs = _varied([specs_of(graph.inputs) for graph in graphs])
+    outputs = _varied([specs_of(graph.outputs) for graph in graphs])
     if not inputs or outputs is None or len({*inputs.values()}) > 1:
         return None
     lengths = next(iter(inputs.values()))
@@ -91,7 +91,7 @@ def _layout(sources: Sequence[Source]) -> Padding | None:
     for (name, axis), sizes in outputs.items():
         times = (sizes[-1] - sizes[0]) // (lengths[-1] - lengths[0])
         crop = Crop(axis, times, sizes[0] - times * lengths[0])
-        if sizes != tuple(crop.times * each + crop.plus for each in lengths):
+        if sizes != tuple(crop.times * length + crop.plus for length in lengths):
             return None
         crops[name] = (*crops.get(name, ()), crop)
     return Padding(axes, crops, lengths, lengths[0])
@@ -101,7 +101,7 @@ def _varied(sets: Sequence[Sequence[TensorSpec]]) -> dict[tuple[str, int], tuple
     """The sizes of each axis that differs. None: a size is open, or a rank differs."""
     found = {}
     for specs in zip(*sets, strict=True):
-        shapes = [each.static_shape for each in specs if each.static_shape is not None]
+        shapes = [spec.static_shape for spec in specs if spec.static_shape is not None]
         if len(shapes) < len(specs) or len({*map(len, shapes)}) > 1:
             return None
         for axis, sizes in enumerate(zip(*shapes, strict=True)):
@@ -114,7 +114,7 @@ def _lengths_to_try(lengths: Sequence[int]) -> Iterator[int]:
     """For each entry: the least padding, odd and even, then some, and the most."""
     for before, length in zip((0, *lengths), lengths, strict=False):
         near = (length - 1, length - 2, (before + length) // 2, before + 2, before + 1)
-        yield from (each for each in dict.fromkeys(near) if before < each < length)
+        yield from (size for size in dict.fromkeys(near) if before < size < length)
 
 
 def _first(sample: Sample, padding: Padding, length: int) -> Sample:

@@ -31,11 +31,11 @@ def sets_of(shapes: SeveralShapes) -> list[Shapes]:
         for name, sizes in shapes.items()
     }
     count = max(map(len, lists.values()), default=1)
-    if any(len(each) not in (1, count) for each in lists.values()):
-        given = ", ".join(f"{len(each)} for {name!r}" for name, each in lists.items())
+    if any(len(sizes) not in (1, count) for sizes in lists.values()):
+        given = ", ".join(f"{len(sizes)} for {name!r}" for name, sizes in lists.items())
         raise NpufitError(f"--shape is given {given}. Give each input one shape, or {count}.")
-    sets = [{name: each[n % len(each)] for name, each in lists.items()} for n in range(count)]
-    return list({repr(each): each for each in sets}.values())
+    sets = [{name: sizes[n % len(sizes)] for name, sizes in lists.items()} for n in range(count)]
+    return list({repr(sizes): sizes for sizes in sets}.values())
 
 
 class ShapesApplication(Application):

@@ -72,10 +72,10 @@ def bench(
     require_threads(threads)
     if not 0 < seconds < math.inf:
         raise NpufitError(f"--seconds is {seconds}. Give a number such as 3.")
-    paths = [Path(each) for each in ([models] if isinstance(models, str | os.PathLike) else models)]
-    bundles = [each for each in paths if (each / MANIFEST).exists()]
-    originals, notices = [each for each in paths if each not in bundles], []
-    rows = [_of_bundle(each, inputs) for each in bundles]
+    paths = [Path(g) for g in ([models] if isinstance(models, str | os.PathLike) else models)]
+    bundles = [given for given in paths if (given / MANIFEST).exists()]
+    originals, notices = [given for given in paths if given not in bundles], []
+    rows = [_of_bundle(bundle, inputs) for bundle in bundles]
     if bundles and shapes and inputs is None:
         raise NpufitError("--shape is for models. To time a bundle on other sizes, give --inputs.")
     if on is not None:
@@ -87,7 +87,7 @@ def bench(
     for path in originals:
         if not path.is_file() and not (path / "saved_model.pb").exists():
             raise NpufitError(f"{path} is neither a bundle nor a model. Give one of those.")
-    if any(read_manifest(each).cache for each in bundles):
+    if any(read_manifest(bundle).cache for bundle in bundles):
         notices.append(_OF_ONE_TOKEN)
     elif bundles and not originals:
         originals = [*dict.fromkeys(filter(None, map(original_of, bundles)))]
@@ -148,7 +148,7 @@ def _of_model(
     target.require_compiler(optional=False)
     source = open_source(path, target.profile, options)
     graph = source.simplified.graph
-    fitting = [each for each in samples if {*each} == {value.name for value in graph.inputs}]
+    fitting = [call for call in samples if {*call} == {value.name for value in graph.inputs}]
     sample = (
         next(real_samples(source, inputs))
         if inputs is not None
@@ -211,12 +211,12 @@ def _layers(row: _Row, threads: int | None) -> list[LayerTime]:
     manifest, layers = replace(manifest, settings=settings), []
     with LoadedModel(row.folder, simulate, None, threads) as model:
         entry, tensors = model._accept(row.sample)
-        for each, known in entry.parts_with_tensors(tensors):
-            part, executor, feeds = each.part, each.executor, part_inputs(each.part, known)
+        for opened, known in entry.parts_with_tensors(tensors):
+            part, executor, feeds = opened.part, opened.executor, part_inputs(opened.part, known)
             own = get_backend(part.engine).profile(row.folder, manifest, part, feeds)
             if not own:
                 start = time.perf_counter()
                 executor.run(feeds)
                 own = [LayerTime(part.file, part.engine, time.perf_counter() - start)]
             layers += own
-    return sorted((each for each in layers if each.seconds), key=lambda each: -each.seconds)
+    return sorted((layer for layer in layers if layer.seconds), key=lambda layer: -layer.seconds)

@@ -82,12 +82,12 @@ def check(
 
 
 def _together(targets: Sequence[Target], results: Sequence[CheckResult]) -> AllTargetsResult:
-    notices = tuple(dict.fromkeys(notice for each in results for notice in each.notices))
+    notices = tuple(dict.fromkeys(notice for result in results for notice in result.notices))
     # A profile that nobody has measured lets nearly everything pass.
     measured = [
-        each for each, target in zip(results, targets, strict=True) if not target.profile.caveat
+        result for result, target in zip(results, targets, strict=True) if not target.profile.caveat
     ]
-    ok, compiled = any(each.ok for each in measured), results[0].compiled
+    ok, compiled = any(result.ok for result in measured), results[0].compiled
     return AllTargetsResult(ok, "all", compiled, (), None, (), notices, tuple(results))
 
 
@@ -135,7 +135,7 @@ def _predict_findings(job: Job, target: Target) -> list[Finding]:
     predicted = Driver(
         model, target.assessor, allowed, ranges, fp16, conversion.findings
     ).predict_findings()
-    if {each.fix is None for each in predicted} == {True, False}:
+    if {finding.fix is None for finding in predicted} == {True, False}:
         in_build = replace(allowed.in_a_build(), requests=True)
         driver = Driver(model.clone(), target.assessor, in_build, ranges, fp16, conversion.findings)
         predicted = _with_later_fixes(predicted, driver)
@@ -151,11 +151,11 @@ def _predict_findings(job: Job, target: Target) -> list[Finding]:
 def _with_later_fixes(predicted: Sequence[Finding], driver: Driver) -> list[Finding]:
     """Some nodes can be fixed only after their neighbours, or go with them."""
     driver.rewrite()
-    left = {name for each in driver.predict_findings(rewritten=True) for name in each.nodes}
+    left = {name for finding in driver.predict_findings(rewritten=True) for name in finding.nodes}
     fix = "build", "fixes it, once it has rewritten the nodes around it"
     return [
-        each if each.fix or not each.nodes or left & {*each.nodes} else each.with_fix(*fix)
-        for each in predicted
+        found if found.fix or not found.nodes or left & {*found.nodes} else found.with_fix(*fix)
+        for found in predicted
     ]
 
 
@@ -165,7 +165,7 @@ def _ranges(source: Source, model: ir.Model, target: Target, inputs: Inputs | No
     if inputs is not None:
         samples = real_samples(source, inputs)
         return observe_ranges(model, chain([next(samples)], samples))  # also with no float tensor
-    approximable = {name for each in all_rules() if not each.exact for name in each.operators}
+    approximable = {name for rule in all_rules() if not rule.exact for name in rule.operators}
     informative = any(
         amplifies(node) or (node.op_type in approximable and target.assessor.findings(node))
         for node in graph

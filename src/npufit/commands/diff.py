@@ -66,7 +66,7 @@ def diff(
         )
     page = Path(report) if report else None
     if page:
-        others = [Path(each) for each in (other, target) if each]
+        others = [Path(given) for given in (other, target) if given]
         require_file_output(page, [*others, *sample_files(inputs)], "--report")
     if target is not None:
         job = Job(model, target, options)

@@ -31,7 +31,7 @@ def export(bundle: StrPath, output: StrPath, *, plain_c: bool | None = None) -> 
     _require_replaceable(folder, source)
     vendors = [*filter(None, map(vendor_of, manifest.parts))]
     if plain_c is None:
-        plain_c = not all(each.has_onnxruntime(manifest.settings.chip) for each in vendors)
+        plain_c = not all(vendor.has_onnxruntime(manifest.settings.chip) for vendor in vendors)
     progress.step("writing the C project")
     with staging(folder.resolve()) as stage:
         (made := stage / "project").mkdir()
@@ -43,7 +43,7 @@ def export(bundle: StrPath, output: StrPath, *, plain_c: bool | None = None) -> 
                 (made / "include" / f"{name}_scales.h").write_text(header, encoding="utf-8")
         write_index(made)
         replace_folder(made, folder.resolve())
-    needs = dict.fromkeys(notice for each in vendors for notice in each.c_notices)
+    needs = dict.fromkeys(notice for vendor in vendors for notice in vendor.c_notices)
     notices = (*project.notices, *needs, *[_UNTESTED] * bool(vendors))
     header_file = folder / "include" / f"{project.name}.h"
     return ExportResult(True, folder, header_file, tuple(project.variables), notices)
@@ -75,10 +75,10 @@ def _require_replaceable(folder: Path, bundle: Path) -> None:
     own: dict[str, str] = {}
     with suppress(OSError, ValueError, LookupError, TypeError):
         own = dict(json.loads((folder / INDEX).read_bytes())["files"])
-    builds = [each.parent for each in folder.glob(f"*/{_CMAKE_CACHE}")] if own else []
-    for file in sorted(each for each in folder.rglob("*") if not each.is_dir()):
+    builds = [path.parent for path in folder.glob(f"*/{_CMAKE_CACHE}")] if own else []
+    for file in sorted(path for path in folder.rglob("*") if not path.is_dir()):
         name = file.relative_to(folder).as_posix()
-        if (own and name == INDEX) or any(each in file.parents for each in builds):
+        if (own and name == INDEX) or any(build in file.parents for build in builds):
             continue
         if name not in own or own[name] != sha256(file):
             yours = "which you have changed" if name in own else "which no export wrote"

@@ -79,7 +79,7 @@ def _families(operators: Sequence[str] | None) -> list[Family]:
         require_known(name, families, "there is no probe for")
     wanted = {*(operators or families)}
     shared = {pattern for pattern, others in ALSO_AT.items() if wanted & {*others}}
-    return [each for name, each in families.items() if name in wanted or shared & {*each.patterns}]
+    return [f for name, f in families.items() if name in wanted or shared & {*f.patterns}]
 
 
 def _header(target: StrPath, chosen: Target, output: Path) -> dict[str, Any]:
@@ -125,11 +125,11 @@ def _surveyed(
             entry = how(replace(trials, on_board=runner))
     except NoVerdict as why:
         return f"the compiler {why}"
-    return Entry(entry.runs, [_confirmed(e, runner) for e in entry.limits]) if runner else entry
+    return Entry(entry.runs, [_confirmed(row, runner) for row in entry.limits]) if runner else entry
 
 
 def _survey_operator(operator: str, boundary: Entry, known: list[Limit], trials: Trials) -> Entry:
-    (family,) = (each for each in all_families() if each.operator == operator)
+    (family,) = (f for f in all_families() if f.operator == operator)
     return survey(family, trials, boundary, known)
 
 
@@ -142,10 +142,10 @@ def _as_they_end(
     """On this machine threads will do, so that a probe needs no extra."""
     if scheduler:
         tasks = [
-            Task(partial(partial, each), chosen.profile.backend, chosen.installed) for each in works
+            Task(partial(partial, work), chosen.profile.backend, chosen.installed) for work in works
         ]
         with open_cluster(scheduler) as cluster:
-            yield from ((e.number, e.failure or e.value) for e in cluster.run(tasks))
+            yield from ((r.number, r.failure or r.value) for r in cluster.run(tasks))
         return
     pool = ThreadPoolExecutor(threads or os.cpu_count())
     try:
@@ -177,7 +177,7 @@ def _survey_all(
     surveys = (
         partial(_survey_operator, name, boundary, entries[name].limits) for name in operators
     )
-    works = [partial(_surveyed, each, trials, board, profile.name) for each in surveys]
+    works = [partial(_surveyed, survey, trials, board, profile.name) for survey in surveys]
     for ended, (number, entry) in enumerate(_as_they_end(works, chosen, threads, scheduler), 1):
         progress.step(f"probed {operators[number]} ({ended} of {len(operators)})")
         if isinstance(entry, str):

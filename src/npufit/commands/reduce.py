@@ -64,7 +64,7 @@ def reduce(
         shrinker = Shrinker(chosen, reference.noise(chosen.settings.precision))
         tried = reference.samples[:_SAMPLES_TO_TRY]
         # A fault can be small beside an offset or a peak, so the last look is the strict one.
-        for sample, strict in [*((each, False) for each in tried), (tried[0], True)]:
+        for sample, strict in [*((call, False) for call in tried), (tried[0], True)]:
             shrinker.noise = replace(shrinker.noise, strict=strict)
             if found := shrinker.whole(whole, sample):
                 break
@@ -94,7 +94,7 @@ def reduce(
             quantized=is_quantized(section.model.graph),
         )
         (stage / files[2].name).write_text(script, encoding="utf-8")
-        beside = [stage / each.name for each in files[1:]]
+        beside = [stage / made.name for made in files[1:]]
         publish_files([*beside, *save_model(section.model, stage / path.name)], path, job.files)
     fix = (
         "`npufit build` may fix it; if not, send these files to the makers of "
@@ -122,7 +122,7 @@ def reduce(
 def _with_random_weights(failure: Failure, shrinker: Shrinker) -> Failure | None:
     section, rounding = failure.section, failure.is_rounding
     model, sample = disguised(section.model, section.sample)
-    for each in shrinker.failures(replace(section, model=model, sample=sample)):
-        if each.is_like(failure) and each.is_rounding == rounding:
-            return each
+    for found in shrinker.failures(replace(section, model=model, sample=sample)):
+        if found.is_like(failure) and found.is_rounding == rounding:
+            return found
     return None

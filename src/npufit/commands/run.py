@@ -60,12 +60,12 @@ def run(
     results = []
     # A dump is how the layer behind a NaN is found.
     with LoadedModel(folder, simulate, core_mask, threads, refuses_nan=not layers) as model:
-        stream, state = model.stream(), {each.input for each in manifest.state}
+        stream, state = model.stream(), {s.input for s in manifest.state}
         state.update(manifest.cache.pairs if manifest.cache else ())
         for index, sample in enumerate(read_samples(inputs, specs, camera)):
             progress.step(f"running sample {index + 1}")
             # Only the first sample's state counts.
-            step = {name: each for name, each in sample.items() if not index or name not in state}
+            step = {name: array for name, array in sample.items() if not index or name not in state}
             results.append(model.run(sample, raw=True) if raw else stream.run(step))
         if layers:
             save_dump(layers, record_bundle(folder, model, first), model.engine)
@@ -94,7 +94,7 @@ def verify(
     folder = Path(bundle)
     manifest = read_manifest(folder)
     stored = read_streams(folder, manifest)
-    streams = [[each.inputs for each in steps] for steps in stored.values()]
+    streams = [[step.inputs for step in steps] for steps in stored.values()]
     if on is None:
         with LoadedModel(folder, execute, core_mask, None) as model:
             progress.step("running the stored sample")
@@ -122,19 +122,19 @@ def _judged(
     runs: Runs,
     tolerance: float | None,
 ) -> VerifyResult:
-    names = labels([each.inputs for each in manifest.entries]) if len(stored) > 1 else [""]
+    names = labels([entry.inputs for entry in manifest.entries]) if len(stored) > 1 else [""]
     comparisons = []
     for name, (place, steps), outputs in zip(names, stored.items(), runs.results):
-        answers = [each.answer for each in steps]
-        results = [each.subset(own) for each, own in zip(steps, outputs)]
+        answers = [step.answer for step in steps]
+        results = [step.subset(own) for step, own in zip(steps, outputs)]
         criteria = read_criteria(folder, manifest, answers, place)
         criteria = criteria if tolerance is None else criteria.within(tolerance)
         judged, limit = judge(criteria, results), criteria.tolerance
-        agrees = all(each.agrees for each in judged)
+        agrees = all(output.agrees for output in judged)
         made = Comparison(agrees, "built", runs.engine, limit, len(steps), tuple(judged), runs.ran)
         made = replace(made, bounded=criteria.bounded)
         comparisons.append(replace(made, entry=name or None, streamed=len(steps) > 1))
-    ok = all(each.agrees for each in comparisons)
+    ok = all(comparison.agrees for comparison in comparisons)
     informative = are_informative(stored.values())
     notices = (*runs.notices, *(SHOWS_LITTLE,) * (not informative))
     verified = ok and informative and runs.ran != "stand-in"
@@ -143,7 +143,7 @@ def _judged(
 
 def _stacked(results: list[Sample], cache: Cache | None) -> Sample:
     """Of a decoder's calls with different numbers of tokens, the first axis counts tokens."""
-    if cache and len({tuple(each.shape for each in result.values()) for result in results}) > 1:
+    if cache and len({tuple(array.shape for array in result.values()) for result in results}) > 1:
         return by_token(cache, results)
     try:
         return {name: np.stack([result[name] for result in results]) for name in results[0]}

@@ -76,7 +76,7 @@ def strip(
         ]
         for file, text in zip(beside, texts, strict=True):
             (stage / file.name).write_text(text, encoding="utf-8")
-        publish_files([*(stage / each.name for each in beside), *files], path, protected)
+        publish_files([*(stage / made.name for made in beside), *files], path, protected)
     return StripResult(
         not findings, raw_inputs, raw_outputs, findings, (comparison,), notices, path, *beside
     )
@@ -86,11 +86,11 @@ def _compare(file: Path, inputs: Scales, outputs: Scales, reference: Reference) 
     runner, results = Runner(file, list(reference.answers[0].outputs)), []
     for sample, answer in zip(reference.samples, reference.answers, strict=True):
         got = runner.run(
-            sample | {name: each.to_raw(sample[name]) for name, each in inputs.items()}
+            sample | {name: scale.to_raw(sample[name]) for name, scale in inputs.items()}
         )
         reals = {
-            name: each.to_real(got[name]).astype(answer.outputs[name].dtype)
-            for name, each in outputs.items()
+            name: scale.to_real(got[name]).astype(answer.outputs[name].dtype)
+            for name, scale in outputs.items()
         }
         results.append(got | reals)
     return reference.compare(results, "onnxruntime", "fp32", "fitted", "binary")
@@ -98,7 +98,7 @@ def _compare(file: Path, inputs: Scales, outputs: Scales, reference: Reference) 
 
 def _scales_text(inputs: Scales, outputs: Scales) -> str:
     sides = {
-        key: {name: asdict(each) for name, each in side.items()}
+        key: {name: asdict(scale) for name, scale in side.items()}
         for key, side in (("inputs", inputs), ("outputs", outputs))
     }
     return json.dumps({"format_version": SCALES_FORMAT, **sides}, indent=1) + "\n"

@@ -45,7 +45,7 @@ class _Cell:
 
     def work(self, seconds: float) -> partial[Any]:
         inputs = (self.paths or {}).get("inputs")
-        files = {str(each): content_of(each, inputs) for each in self.files}
+        files = {str(file): content_of(file, inputs) for file in self.files}
         return partial(build_cell, files, self.paths or {}, self.options or {}, seconds)
 
 
@@ -82,7 +82,7 @@ def sweep(
         raise NpufitError("--workers takes a number from 1 up, and is not for a --scheduler.")
     lists = _listed(models), _listed(targets), _listed(precisions or ())
     cells = [*_cells(*lists, inputs, options)]
-    rows = [folder.earlier(each.place, each.key) or each.row for each in cells]
+    rows = [folder.earlier(cell.place, cell.key) or cell.row for cell in cells]
     open_ones = [n for n, cell in enumerate(cells) if cell.paths and rows[n] is cell.row]
     for number in open_ones:
         require_replaceable(folder.path / cells[number].place, cells[number].files)
@@ -90,11 +90,11 @@ def sweep(
     notices = (f"{kept} of the {len(rows)} builds are kept from an earlier run",) * bool(kept)
 
     def result() -> SweepResult:
-        ok = all(each.ok for each in rows)
+        ok = all(r.ok for r in rows)
         return SweepResult(ok, tuple(rows), folder.path, folder.path / PAGE, notices)
 
     if open_ones:
-        largest = max(sum(e.stat().st_size for e in cells[n].files[:2]) for n in open_ones)
+        largest = max(sum(file.stat().st_size for file in cells[n].files[:2]) for n in open_ones)
         tasks = [Task(partial(cells[n].work, seconds), cells[n].backend) for n in open_ones]
         with open_cluster(
             scheduler, workers, _BYTES_A_BUILD + _TIMES_THE_MODEL * largest
@@ -114,7 +114,7 @@ def sweep(
 
 def _listed(given: StrPath | Sequence[StrPath]) -> list[str]:
     paths = [given] if isinstance(given, str | os.PathLike) else given
-    return [*dict.fromkeys(os.fspath(each) for each in paths)]
+    return [*dict.fromkeys(os.fspath(path) for path in paths)]
 
 
 def _seconds(timeout: float | None, budget: float | None) -> float:
@@ -134,12 +134,12 @@ def _cells(
     """One that cannot start has no `paths`, and its row says why."""
     if not models or not targets:
         raise NpufitError("a sweep needs a model and a target. Give at least one of each.")
-    for model in (each for each in models if not Path(each).exists()):
+    for model in (path for path in models if not Path(path).exists()):
         raise NpufitError(f"{model} does not exist. Give the path of each model.")
-    for each in (each for each in precisions if each.lower() not in PRECISIONS):
-        raise NpufitError(f"there is no precision {each!r}. {choices(each, PRECISIONS)}")
+    for unknown in (name for name in precisions if name.lower() not in PRECISIONS):
+        raise NpufitError(f"there is no precision {unknown!r}. {choices(unknown, PRECISIONS)}")
     defaults = {target: load_profile(target).precision for target in targets}
-    named = ([*zip(e, folder_names([*map(absolute, e)]), strict=True)] for e in (models, targets))
+    named = ([*zip(g, folder_names([*map(absolute, g)]), strict=True)] for g in (models, targets))
     files_of, digest = cache(model_files), cache(sha256)
     for (model, folder), (target, chip) in product(*named):
         paths = {"model": str(absolute(model))}

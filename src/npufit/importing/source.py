@@ -128,7 +128,7 @@ def open_source(
         end_at(as_given, ends)
     pin_shapes(graph, shapes or {})
     pinned = pin_constants(graph, constants)
-    arrays = [Path(e) for e in constants.values() if isinstance(e, str | os.PathLike)]
+    arrays = [Path(given) for given in constants.values() if isinstance(given, str | os.PathLike)]
     batch, long = [], not_batches(graph, None if imported.framework else imported.onnx, pinned)
     long += lengths_first(graph) if any_length else []
     has_patches = any(operator_of(node) == TENSORFLOW_PATCHES for node in graph)

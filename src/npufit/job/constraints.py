@@ -12,7 +12,7 @@ def read_constraints(source: Source, target: Target, options: PlacementOptions) 
     own = source.framework
     devices = reader.devices(options.place, own.pins if own else {})
     absent = {}
-    if any(each.device == CUDA for each in devices.values()) and target.default_device != CUDA:
+    if any(device.device == CUDA for device in devices.values()) and target.default_device != CUDA:
         if get_backend("cuda").installed_version(None) is None:
             absent[CUDA] = "onnxruntime has no CUDA provider here"
         elif not options.place:

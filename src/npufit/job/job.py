@@ -135,7 +135,7 @@ class Job:
     @cached_property
     def edges(self) -> Edges:
         """In a decoder's step the runtime makes all inputs but the tokens."""
-        fixed = [each.input for each in self.source.noise]
+        fixed = [noise.input for noise in self.source.noise]
         if self.options.model.max_length is not None:
             fixed += [name_of(v) for v in self.source.simplified.graph.inputs if not is_token(v)]
         return Edges(self.source, self.reference, self.options.model.state or {}, fixed)

@@ -120,7 +120,7 @@ def _open(model: Model, profile: Profile, options: Options) -> Source:
 def _samples(source: Source, inputs: Inputs, specs: Sequence[TensorSpec]) -> Iterator[Sample]:
     """The tokens come first. What a sample lacks of the other inputs is made up."""
     specs = optional(specs, [spec.name for spec in specs[1:]])
-    for sample in read_samples(inputs, [*specs, *(each.spec for each in source.pinned)]):
+    for sample in read_samples(inputs, [*specs, *(constant.spec for constant in source.pinned)]):
         yield without_constants(sample, source.pinned)
 
 

@@ -34,7 +34,7 @@ def real_sequences(cache: Cache, samples: Iterable[Sample]) -> Iterator[list[Sam
 def _starts(cache: Cache, sample: Sample) -> bool:
     if cache.flag in sample:
         return not sample[cache.flag].any()
-    new, total, past = (size_in(cache, sample, each) for each in (NEW, TOTAL, PAST))
+    new, total, past = (size_in(cache, sample, size) for size in (NEW, TOTAL, PAST))
     if total is not None:
         return total <= (new or 1)
     return (new or 1) > 1 if past is None else not past
@@ -43,7 +43,7 @@ def _starts(cache: Cache, sample: Sample) -> bool:
 def calls_for(fixed: FixedDecoder, real: list[Sample], length: int, seed: int) -> list[Sample]:
     """One stream of `length` tokens: those of `real`, then seeded ones."""
     cache, calls, past = fixed.cache, list[Sample](), 0
-    queue = [(each, index) for each in real for index in range(size_in(cache, each, NEW) or 1)]
+    queue = [(call, index) for call in real for index in range(size_in(cache, call, NEW) or 1)]
     while past < length:
         kind = {0: FIRST, _LATER_PROMPT_AT: LATER}.get(past)
         count = min(_PROMPT, length - past) if kind in fixed.own_prompts else 1
@@ -66,7 +66,7 @@ def at_the_end(fixed: FixedDecoder, real: list[Sample], held: Sample) -> list[Sa
         if spec.name in held and (axis := axis_of(spec, PAST)) is not None:
             full[spec.name] = held[spec.name].take(np.arange(past), axis, mode="wrap")
     given = _lasting(cache, real[0]) if real else {}
-    first, last = (_call(fixed, given, each, 1, 0, first=False) for each in (past, past + 1))
+    first, last = (_call(fixed, given, count, 1, 0, first=False) for count in (past, past + 1))
     return [first | full, last]
 
 

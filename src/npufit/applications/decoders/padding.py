@@ -91,7 +91,7 @@ class Padder:
     def _require_regular(self, node: ir.Node) -> None:
         if node.op_type in _LOOSE:
             raise refusal(node, "gives a size that depends on the data")
-        if any(self._trace.shape(each) is None for each in (*reads(node), *given(node.outputs))):
+        if any(self._trace.shape(value) is None for value in (*reads(node), *given(node.outputs))):
             raise refusal(node, "has a size that does not grow evenly with the cache")
         if any(subgraphs(node)) and any(map(self._trace.growing_axes, reads(node))):
             raise refusal(node, "reads the cache in a subgraph")
@@ -174,7 +174,7 @@ class Padder:
             value, added = given(node.inputs)[0], _IGNORED[node.op_type]
             base, slope = self._line(value)
             dtype = (value.dtype or ir.DataType.FLOAT).numpy()
-            hidden, seen = (np.array(each, dtype) for each in ((added, 0) if added else (0, 1)))
+            hidden, seen = (np.array(number, dtype) for number in ((added, 0) if added else (0, 1)))
             mask = draft.op("Where", self._in_padding(draft, int(base[axis])), hidden, seen)
             mask = draft.op("Reshape", mask, np.where(slope, -1, 1).tolist())
             node.replace_input_with(0, draft.op("Add" if added else "Mul", value, mask))
@@ -182,8 +182,8 @@ class Padder:
     def _choose_by_arithmetic(self, where: ir.Node) -> None:
         """Where(mask, scores, c) becomes a Mul and an Add, as few chips take a mask of flags."""
         mask, *choices = given(where.inputs)
-        scores = [each for each in choices if each in self._network]
-        fill = next((constant(each) for each in choices if each not in scores), None)
+        scores = [value for value in choices if value in self._network]
+        fill = next((constant(value) for value in choices if value not in scores), None)
         if mask in self._network or not scores or fill is None or fill.dtype.kind != "f":
             return
         draft, one = self._editor.draft(where), np.ones((), fill.dtype)
@@ -238,6 +238,6 @@ class Padder:
 def _guards(softmax: ir.Node) -> list[ir.Node]:
     """Each Where(IsNaN(y), 0, y) behind a Softmax, which is there for a row of -inf."""
     weights = softmax.outputs[0]
-    tests = [each for each in weights.consumers() if each.op_type == "IsNaN"]
-    readers = [sole_consumer(each.outputs[0]) for each in tests if softmax.op_type == "Softmax"]
-    return [e for e in readers if e and e.op_type == "Where" and e.inputs[2] is weights]
+    tests = [node for node in weights.consumers() if node.op_type == "IsNaN"]
+    readers = [sole_consumer(node.outputs[0]) for node in tests if softmax.op_type == "Softmax"]
+    return [n for n in readers if n and n.op_type == "Where" and n.inputs[2] is weights]

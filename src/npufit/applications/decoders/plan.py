@@ -84,7 +84,7 @@ def fix_decoder(
         )
         made = {name_of(value): static_shape(value) for value in start.graph.outputs}
         shapes |= {n: shape for n, out in decoder.kept.items() if out and (shape := made[out])}
-        for spec in (each for each in found if each.name in map(name_of, start.graph.inputs)):
+        for spec in (other for other in found if other.name in map(name_of, start.graph.inputs)):
             if grows(spec) or axis_of(spec, NEW) is not None:
                 raise NpufitError(
                     f"--max-length: the cache that stays the same depends on input {spec.name!r}, "

@@ -39,7 +39,7 @@ def find_sizes(
             except NpufitError as error:
                 why = why or f"the original stops with: {error}"
                 continue
-            for spec in (each for each in tried if each.name in decoder.pairs):
+            for spec in (other for other in tried if other.name in decoder.pairs):
                 shape = outputs[decoder.pairs[spec.name]].shape
                 if shape != shape_at(spec, _PAST + new, 0):
                     why = (
@@ -89,7 +89,7 @@ def _guesses(
         known |= {(s.name, axis): size_of(s, axis, given, sizes) or 1 for s, axis in rest}
         groups: dict[object, list[Axis]] = {}
         for spec in others:
-            for axis in (each for each in _open(spec) if (spec.name, each) not in known):
+            for axis in (other for other in _open(spec) if (spec.name, other) not in known):
                 key = "kept" if spec.name in decoder.kept else (spec.name, axis)
                 groups.setdefault(key, []).append((spec.name, axis))
         known |= dict.fromkeys(groups.pop("kept", []))

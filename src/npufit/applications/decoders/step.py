@@ -60,12 +60,13 @@ def for_one_token(model: ir.Model, specs: Sequence[TensorSpec]) -> ir.Model:
 
 def make_step(decoder: Decoder, specs: Sequence[TensorSpec], max_length: int) -> Step:
     model, slots = for_one_token(decoder.step, specs), max_length - 1
-    if opset_of(model) < _OLDEST_OPSET or any(each.op_type == "Attention" for each in model.graph):
+    if opset_of(model) < _OLDEST_OPSET or any(node.op_type == "Attention" for node in model.graph):
         model, obstacles = convert(model, WORKING_OPSET)
-        for each in obstacles:
+        for obstacle in obstacles:
             raise NpufitError(
-                f"--max-length: node {each.nodes[0]!r} ({each.operator}) cannot be converted to "
-                f"opset {WORKING_OPSET}: {each.reason}. Export the model at that opset."
+                f"--max-length: node {obstacle.nodes[0]!r} ({obstacle.operator}) cannot be "
+                f"converted to opset {WORKING_OPSET}: {obstacle.reason}. Export the model at that "
+                "opset."
             )
     names, feeds = {name_of(value) for value in model.graph.inputs}, Feeds(decoder)
 
@@ -73,7 +74,7 @@ def make_step(decoder: Decoder, specs: Sequence[TensorSpec], max_length: int) ->
         sample = feeds.at(specs, past, 1, seed=past, gaps=past % 2 == 1)
         return {name: array for name, array in sample.items() if name in names}
 
-    lengths = sorted({*(min(each, max(slots, 3)) for each in _LENGTHS), max(slots, 2)})
+    lengths = sorted({*(min(length, max(slots, 3)) for length in _LENGTHS), max(slots, 2)})
     trace = Trace(model, lengths, feed)
     while _settle_branches(model, trace):
         trace = Trace(model, lengths, feed)
@@ -95,7 +96,7 @@ def make_step(decoder: Decoder, specs: Sequence[TensorSpec], max_length: int) ->
     outputs = tuple(
         s for s in specs_of(fixed.graph.outputs) if s.name not in decoder.pairs.values()
     )
-    _scores_as_channels(fixed, [each.name for each in outputs])
+    _scores_as_channels(fixed, [spec.name for spec in outputs])
     heavy = network(fixed.graph, caches)
     control = [name_of(node) for node in live_nodes(fixed.graph) if node.outputs[0] not in heavy]
     return Step(fixed, name_of(padder.length), outputs, control)
@@ -111,7 +112,7 @@ def _scores_as_channels(model: ir.Model, names: Container[str]) -> None:
         node, shape = output.producer(), static_shape(output) or ()
         source = output
         while (link := source.producer()) and (is_view(link) or link.op_type in _BEHIND_A_HEAD):
-            source = max(given(link.inputs), key=lambda each: not is_constant(each))
+            source = max(given(link.inputs), key=lambda value: not is_constant(value))
         if node and output.name in names and made_by(source, *PRODUCTS) and 0 < len(shape) < 4:
             draft = editor.draft(node)
             view = draft.op("Reshape", output, [math.prod(shape[:-1]), shape[-1], 1, 1])
@@ -122,7 +123,7 @@ def _settle_branches(model: ir.Model, trace: Trace) -> bool:
     """Takes the branch of each If that asks only about sizes, and gets one answer at any length."""
     editor, settled = Editor(model), False
     from_values = depending_on(model.graph, model.graph.inputs)
-    for node in [each for each in model.graph if each.op_type == "If"]:
+    for node in [other for other in model.graph if other.op_type == "If"]:
         condition = given(node.inputs)[0]
         line = None if condition in from_values else trace.value(condition)
         if line and not line[1].any():

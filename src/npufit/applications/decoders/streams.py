@@ -78,17 +78,17 @@ class Decoding:
         for seed, own in enumerate(real[count:] if calibrates else (), count):
             if len(self._steps) < min(_TO_CALIBRATE, affordable):
                 stream = CacheStream(fixed.cache, entries)
-                given = sum(size_in(fixed.cache, each, NEW) or 1 for each in own)
+                given = sum(size_in(fixed.cache, sample, NEW) or 1 for sample in own)
                 for call in calls_for(fixed, own, min(given, length), seed):
                     stream.run(call)
         # For each fixed model, the inputs that really occur.
-        self.samples = [each.samples for each in entries]
+        self.samples = [entry.samples for entry in entries]
 
     def _budget(self) -> tuple[int, int]:
         """The tokens to compare, and those whose inputs can be held."""
         graph, pairs = self._fixed.step.model.graph, self._fixed.cache.pairs
         weights = weight_bytes(graph)
-        held = sum(size_in_bytes(each) or 0 for each in graph.inputs if each.name in pairs)
+        held = sum(size_in_bytes(value) or 0 for value in graph.inputs if value.name in pairs)
         affordable = _MOST_BYTES_HELD // max(held, 1)
         most = min(_MOST_BYTES_READ // max(weights, 1), affordable, _MOST_TOKENS)
         return max(most, _FEWEST_TOKENS), affordable
@@ -124,7 +124,7 @@ class Decoding:
             state=own.pairs,
             starts=self._starts,
         )
-        starts = [self._tokens[each].start for each in self._starts]
+        starts = [self._tokens[start].start for start in self._starts]
 
         @cache
         def floor(precision: str) -> CallFloor:
@@ -134,5 +134,5 @@ class Decoding:
             )
             return CallFloor(own, tokens, self._tokens, self._results)
 
-        values = {each.name: getattr(made, each.name) for each in fields(made)}
+        values = {field.name: getattr(made, field.name) for field in fields(made)}
         return replace(_Calls(**values), floor=floor)

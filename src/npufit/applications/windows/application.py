@@ -66,12 +66,12 @@ class Windowed(Application):
             lengths.resized,
         )
         self._stages = stages
-        share = sum(e.operations for e in stages if e.window) / sum(e.operations for e in stages)
+        share = sum(s.operations for s in stages if s.window) / sum(s.operations for s in stages)
         need(share > _WORTH_IT or not optional, "the layers before that size do more work")
         self._reference, self._inputs = reference, lengths.inputs(seen)
         # The main job is the heaviest window.
-        main = max(stages, key=lambda each: (bool(each.window), each.operations))
-        self._order = sorted(range(len(stages)), key=lambda each: stages[each] is not main)
+        main = max(stages, key=lambda stage: (bool(stage.window), stage.operations))
+        self._order = sorted(range(len(stages)), key=lambda place: stages[place] is not main)
         given = (
             reference.calibration.spread(_MOST_TO_CALIBRATE) if calibrates else reference.samples
         )
@@ -99,15 +99,15 @@ class Windowed(Application):
             kept = ("compiler", "inputs", "threads")
             own = Options.of({name: options.keywords()[name] for name in kept})
         # Only the model's own outputs mean something, and a window holds no whole list of boxes.
-        tasks = {n: e.task for n, e in self._reference.meanings.items() if e.task != "detections"}
+        tasks = {n: m.task for n, m in self._reference.meanings.items() if m.task != "detections"}
         task = {name: tasks.get(name, "values") for name in map(name_of, stage.model.graph.outputs)}
         job = Job(file, target if stage.for_the_npu else CPU, own.updated(task=task), bundles=True)
         _restore_origins(job.source, stage.model)
         if stage.for_the_npu:
             names = {*origins(*stage.model.graph)}
-            devices = {n: each for n, each in self._constraints.devices.items() if n in names}
+            devices = {n: device for n, device in self._constraints.devices.items() if n in names}
             devices |= dict.fromkeys(stage.deciding, Constraint(CPU, "the size that it decides"))
-            groups = [[name for name in each if name in names] for each in self._constraints.groups]
+            groups = [[name for name in g if name in names] for g in self._constraints.groups]
             job.constraints = replace(
                 self._constraints, devices=devices, groups=[*filter(None, groups)]
             )
@@ -117,7 +117,7 @@ class Windowed(Application):
         return job
 
     def names(self) -> list[str]:
-        kinds = ["in windows" if each.window else "at its true sizes" for each in self._stages]
+        kinds = ["in windows" if stage.window else "at its true sizes" for stage in self._stages]
         return [f"stage {index + 1} of {len(kinds)}, {kinds[index]}" for index in self._order]
 
     def references(self) -> dict[str, Reference]:
@@ -127,12 +127,12 @@ class Windowed(Application):
         return [self._stages[index].calls for index in self._order]
 
     def findings(self) -> list[Finding]:
-        stages = [each for each in self._stages if not each.for_the_npu]
-        names = origins(*(node for each in stages for node in live_nodes(each.model.graph)))
+        stages = [stage for stage in self._stages if not stage.for_the_npu]
+        names = origins(*(node for stage in stages for node in live_nodes(stage.model.graph)))
         wishes, inside = self._constraints, {*names}
-        unmet = [n for n, each in wishes.devices.items() if n in inside and each.device != CPU]
-        parted = [each for each in wishes.groups if not inside.issuperset(each)]
-        unmet += [name for each in parted for name in each if name in inside]
+        unmet = [n for n, device in wishes.devices.items() if n in inside and device.device != CPU]
+        parted = [group for group in wishes.groups if not inside.issuperset(group)]
+        unmet += [name for group in parted for name in group if name in inside]
         reason = "these nodes decide a size, or work along an open one; so they run in CPU parts"
         return [
             Finding(code, "cpu", tuple(nodes), message, fix)
@@ -145,12 +145,12 @@ class Windowed(Application):
 
     def notices(self) -> list[str]:
         notices = list(self.source.notices)
-        for strip in (each.window.cuts.inputs[0] for each in self._stages if each.window):
+        for strip in (stage.window.cuts.inputs[0] for stage in self._stages if stage.window):
             notices.append(
                 f"the layers after {strip.name!r} run in windows of {strip.size:,} positions, "
                 f"{strip.hop:,} apart, so they take any length"
             )
-        declared = (each.shape for each in self.source.as_given.graph.inputs)
+        declared = (value.shape for value in self.source.as_given.graph.inputs)
         return notices + [
             f"the bundle takes {spec.name!r} as {show_shape(spec.shape)}; for other sizes, give "
             "such samples among --inputs"

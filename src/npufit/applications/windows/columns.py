@@ -53,14 +53,14 @@ def lines_as_columns(model: ir.Model, edges: Collection[str]) -> None:
     for node in list(graph):
         if node.op_type == "Pad" and attribute(node, "mode") in ("edge", "reflect"):
             _pad_by_slices(editor.draft(node))
-    columns = {e for e in graph.inputs if name_of(e) in edges and len(need_shape(e)) == 3}
+    columns = {t for t in graph.inputs if name_of(t) in edges and len(need_shape(t)) == 3}
     lines = {value: need_shape(value) for value in columns}
     for value in columns:
         value.shape = ir.Shape([*lines[value], 1])
     other_form: dict[ir.Value, ir.Value] = {}
     for node in list(graph):
         draft, turns = editor.draft(node), _can_turn(node, columns)
-        for place, value in [(n, each) for n, each in enumerate(node.inputs) if each is not None]:
+        for place, value in [(n, t) for n, t in enumerate(node.inputs) if t is not None]:
             if value in columns and not turns:
                 shape = list(lines[value])
             elif turns and value not in columns and _has_positions(node, place):
@@ -99,19 +99,19 @@ def _pad_by_slices(draft: Draft) -> None:
         return
     places = np.pad(np.arange(shape[2]), pads[2::3], attribute(node, "mode")).tolist()
     ends = places[: pads[2]], places[pads[2] + shape[2] :]
-    before, after = ([draft.op("Slice", x, [at], [at + 1], [2]) for at in each] for each in ends)
+    before, after = ([draft.op("Slice", x, [at], [at + 1], [2]) for at in end] for end in ends)
     draft.commit([draft.op("Concat", *before, x, *after, axis=2)])
 
 
 def _can_turn(node: ir.Node, columns: Collection[ir.Value]) -> bool:
-    if node.domain or any(len(static_shape(each) or ()) != 3 for each in given(node.outputs)):
+    if node.domain or any(len(static_shape(value) or ()) != 3 for value in given(node.outputs)):
         return False
     if node.op_type in _SLIDING:
         return True
     if node.op_type in _MOVING and not all(map(is_constant, _settings(node))):
         return False
     known = node.op_type in POINTWISE or node.op_type in _MOVING
-    return known and any(each in columns for each in node.inputs)
+    return known and any(value in columns for value in node.inputs)
 
 
 def _settings(node: ir.Node) -> list[ir.Value]:

@@ -36,7 +36,7 @@ def mask_ends(window: ir.Model, region: Region, tracks: Tracks) -> tuple[Strip, 
             continue
         node, strip = copies[name_of(original)], tracks.strip(local.cut[0])
         draft, x = editor.draft(node), given(node.inputs)[0]
-        settings = {name: each.value for name, each in node.attributes.items()}
+        settings = {name: attr.value for name, attr in node.attributes.items()}
         ends = _Ends(draft, strip.axis, opset_of(window))
         if node.op_type == "Pad":  # its result has room for the fill, even at the window's end
             length = then(strip.length, Scaling(plus=local.reach.end))
@@ -83,4 +83,4 @@ class _Ends:
     def _start(self, x: ir.Value, end: int) -> ir.Value:
         if self._opset < 10:
             return self._op("Slice", x, starts=[0], ends=[end], axes=[self._axis])
-        return self._op("Slice", x, *(np.array([e], np.int64) for e in (0, end, self._axis)))
+        return self._op("Slice", x, *(np.array([n], np.int64) for n in (0, end, self._axis)))

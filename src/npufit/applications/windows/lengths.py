@@ -56,7 +56,7 @@ class Lengths:
         """An open size that is the same in each run may have been built into a window."""
 
         def narrowed(spec: TensorSpec) -> TensorSpec:
-            runs = zip(*(each[spec.name].shape for each in seen), strict=False)
+            runs = zip(*(sample[spec.name].shape for sample in seen), strict=False)
             pairs = zip(spec.shape or cycle([None]), runs, strict=False)
             return replace(spec, shape=tuple(own if {*n} - {n[0]} else n[0] for own, n in pairs))
 
@@ -92,7 +92,7 @@ class Lengths:
                     answer = self._original.answer(sample)
                 except NpufitError:
                     continue
-                if not any(np.isnan(each).any() for each in answer.outputs.values()):
+                if not any(np.isnan(array).any() for array in answer.outputs.values()):
                     yield sample, answer
 
         return list(islice(answered(), count))
@@ -107,8 +107,8 @@ class Lengths:
 
     def _at_other_sizes(self, samples: Sequence[Sample]) -> Iterator[Sample]:
         """None, if each open size differs between the samples as they are."""
-        sizes = [[*self._open_sizes(each).values()] for each in samples]
-        if any(len({*each}) == 1 for each in zip(*sizes, strict=False)):
+        sizes = [[*self._open_sizes(sample).values()] for sample in samples]
+        if any(len({*column}) == 1 for column in zip(*sizes, strict=False)):
             yield from map(self._scaled, cycle(samples), _FACTORS[1:])
 
     def _scaled(self, sample: Sample, factor: float) -> Sample:
@@ -118,16 +118,16 @@ class Lengths:
     def _seeded(self, sets: Sequence[Shapes]) -> Iterator[Sample]:
         """First with lone integers as lengths, and then as for any model."""
         count = max(len(_FACTORS), len(sets))
-        plain, positive = (seeded(self._source, count, positive=each) for each in (False, True))
-        noise = {each.input for each in self._source.noise}
-        arrays = {name: each for name, each in plain[0].items() if name not in noise}
+        plain, positive = (seeded(self._source, count, positive=flag) for flag in (False, True))
+        noise = {source.input for source in self._source.noise}
+        arrays = {name: array for name, array in plain[0].items() if name not in noise}
         settings = [
-            n for n, e in arrays.items() if e.dtype.kind == "f" and e.size <= _MOST_SETTINGS
+            n for n, a in arrays.items() if a.dtype.kind == "f" and a.size <= _MOST_SETTINGS
         ]
-        lone = [n for n, each in arrays.items() if each.dtype.kind == "i" and each.size == 1]
-        lengths = [name for name in lone if all(each[name] == 1 for each in plain)]
+        lone = [n for n, array in arrays.items() if array.dtype.kind == "i" and array.size == 1]
+        lengths = [name for name in lone if all(call[name] == 1 for call in plain)]
         # A text's ids tell its length better than the features beside them.
-        main = max(arrays.values(), key=lambda e: (e.dtype.kind == "i" and e.size > 1, e.size))
+        main = max(arrays.values(), key=lambda a: (a.dtype.kind == "i" and a.size > 1, a.size))
         sizes = self._open_sizes(plain[0])
         longest = max(sizes.values(), default=max(main.shape, default=1))
         for index, factor in zip(range(count), cycle(_FACTORS), strict=False):
@@ -146,10 +146,10 @@ def _resized(sample: Sample, sizes: dict[tuple[str, int], int]) -> Sample:
     """Cut or repeated along those axes. A lone integer that was such a size follows it."""
     changes = {sample[name].shape[axis]: size for (name, axis), size in sizes.items()}
     made = {
-        name: np.full_like(each, changes.get(each.item(), each.item()))
-        if each.dtype.kind == "i" and each.size == 1
-        else each
-        for name, each in sample.items()
+        name: np.full_like(array, changes.get(array.item(), array.item()))
+        if array.dtype.kind == "i" and array.size == 1
+        else array
+        for name, array in sample.items()
     }
     for (name, axis), size in sizes.items():
         if made[name].size:

@@ -65,7 +65,7 @@ class OpenLengths:
         inputs = specs_of(pinned.as_given.graph.inputs) if pinned else ()
         if not pinned or pinned.unpinned_batch or pinned.sized_by_samples:
             shapes = {
-                n: shape for n, shape in first.items() if all(e[n] == shape for e in self.sets)
+                n: shape for n, shape in first.items() if all(s[n] == shape for s in self.sets)
             }
             own, options = None, self.options.updated(shapes=shapes, state=None, input_format=None)
             with suppress(NpufitError):  # an importer may need every shape

@@ -81,7 +81,7 @@ def reach_of(model: ir.Model, node: ir.Node, cut: Sequence[ir.Value], runs: Runs
     reach = read(_Site(node, runs, cut, opset_of(model)))
     for value in cut:
         lengths = tuple(map(reach.scaling(reach.plus).of, runs.lengths(value)))
-        need(all(runs.lengths(each) == lengths for each in given(node.outputs)), _MIXES)
+        need(all(runs.lengths(tensor) == lengths for tensor in given(node.outputs)), _MIXES)
     return reach
 
 
@@ -160,7 +160,7 @@ def _concat(site: _Site) -> Reach:
     if attribute(site.node, "axis") % site.rank != site.axis:
         return Reach()
     need(list(site.cut) == [last] and last not in before, _MIXES)
-    size = sum(site.runs.shape(each)[site.axis] for each in before)
+    size = sum(site.runs.shape(value)[site.axis] for value in before)
     return Reach(plus=size, first=size, end=size)
 
 
@@ -168,13 +168,13 @@ def _slice(site: _Site) -> Reach:
     site.only_data()
     node, runs = site.node, site.runs
     starts, ends = runs.steady_setting(node, 1, "starts"), runs.setting(node, 2, "ends") or []
-    axes = [e % site.rank for e in runs.steady_setting(node, 3, "axes") or range(len(starts))]
+    axes = [axis % site.rank for axis in runs.steady_setting(node, 3, "axes") or range(len(starts))]
     if site.axis not in axes:
         return Reach()
     place = axes.index(site.axis)
     start, step = starts[place], (runs.steady_setting(node, 4, "steps") or [1] * len(axes))[place]
     need(start >= 0 and step > 0, "it counts from the end")
-    pairs = zip((each[place] for each in ends), runs.lengths(site.cut[0]), strict=True)
+    pairs = zip((end[place] for end in ends), runs.lengths(site.cut[0]), strict=True)
     # A fixed end that no sample reaches is a bound, which a longer input may pass.
     crops = {-end if end < 0 else 0 if end >= (1 << 31) - 1 else n - end for end, n in pairs}
     need(len(crops) == 1, "it ends at a fixed position")
@@ -185,7 +185,7 @@ def _pad(site: _Site) -> Reach:
     site.only_data()
     node, runs, mode = site.node, site.runs, attribute(site.node, "mode", "constant")
     pads = runs.steady_setting(node, 1, "pads")
-    axes = [each % site.rank for each in runs.steady_setting(node, 3, "axes") or range(site.rank)]
+    axes = [axis % site.rank for axis in runs.steady_setting(node, 3, "axes") or range(site.rank)]
     before, after = pads[axes.index(site.axis) :: len(axes)] if site.axis in axes else (0, 0)
     if max(before, after) <= 0:
         return _sliding(1, 1, before, after, None)
@@ -209,7 +209,7 @@ def _kernel(site: _Site) -> Reach:
         return Reach()
     need(place >= 0 and len(given(node.outputs)) == 1, _MIXES)
     kernel = attribute(node, "kernel_shape") or site.runs.shape(given(node.inputs)[1])[2:]
-    stride, gap = (attribute(node, each, [1] * count)[place] for each in ("strides", "dilations"))
+    stride, gap = (attribute(node, name, [1] * count)[place] for name in ("strides", "dilations"))
     extent = (kernel[place] - 1) * gap + 1
     before, after = attribute(node, "pads", [0] * 2 * count)[place::count]
     automatic = attribute(node, "auto_pad", "NOTSET")

@@ -83,22 +83,22 @@ class Survey:
             local = self._local.get(node)
             before = (value.producer() for value in (local.inputs if local else reads(node)))
             depths[node] = max(
-                (depths[e] + (e in self._local and not local) for e in before if e in depths),
+                (depths[o] + (o in self._local and not local) for o in before if o in depths),
                 default=0,
             )
             level = levels[depths[node]]
             # What comes before the first heavy node would only add inputs.
-            if local and (node.op_type in HEAVY or any(e.producer() in level for e in local.cut)):
+            if local and (node.op_type in HEAVY or any(v.producer() in level for v in local.cut)):
                 level[node] = local
-        return [each for depth in sorted(levels) for each in _connected(_trimmed(levels[depth]))]
+        return [r for depth in sorted(levels) for r in _connected(_trimmed(levels[depth]))]
 
 
 def _trimmed(level: Region) -> Region:
     """Without the nodes at its end that make integers or flags, which the CPU does better."""
     for node in reversed(list(level)):
         outputs = given(node.outputs)
-        floats = all(is_float(each) for each in outputs)
-        if not floats and not any(e in level for value in outputs for e in value.consumers()):
+        floats = all(is_float(value) for value in outputs)
+        if not floats and not any(r in level for value in outputs for r in value.consumers()):
             del level[node]
     return level
 
@@ -111,6 +111,6 @@ def _connected(level: Region) -> Iterator[Region]:
             if (node := pending.pop()) in left:
                 group.add(node)
                 for value in (*left.pop(node).cut, *node.outputs):
-                    readers = [e for e in value.consumers() if e in left and value in left[e].cut]
+                    readers = [r for r in value.consumers() if r in left and value in left[r].cut]
                     pending += [*readers, *filter(None, [value.producer()])]
         yield {node: local for node, local in level.items() if node in group}

@@ -27,10 +27,10 @@ class Runs:
     def __init__(self, model: ir.Model) -> None:
         graph, names = model.graph, Names.of(model)
         made = (value for node in graph for value in given(node.outputs))
-        self._values = [e for e in (*graph.inputs, *made) if isinstance(e.type, ir.TensorType)]
+        self._values = [v for v in (*graph.inputs, *made) if isinstance(v.type, ir.TensorType)]
         self.data = depending_on(graph, graph.inputs)
-        self.live = {*graph.inputs, *(e for node in live_nodes(graph) for e in node.outputs)}
-        self._sized = [each for each in self._values if each in self.live and each not in self.data]
+        self.live = {*graph.inputs, *(v for node in live_nodes(graph) for v in node.outputs)}
+        self._sized = [v for v in self._values if v in self.live and v not in self.data]
         proto = to_proto(model)
         self._asked = [names.fresh("shape") for _ in self._values]
         proto.graph.node.extend(
@@ -54,7 +54,7 @@ class Runs:
         except Exception as error:
             raise NpufitError(summary(error)) from error
         count = len(self._values)
-        shapes = (tuple(each.tolist()) for each in arrays[:count])
+        shapes = (tuple(array.tolist()) for array in arrays[:count])
         self._shapes.append(dict(zip(self._values, shapes, strict=True)))
         sized = zip(self._sized, arrays[count:], strict=True)
         self._small.append({value: a for value, a in sized if a.size <= _MOST_VALUES_KEPT})
@@ -65,7 +65,7 @@ class Runs:
         if value.const_value is not None:
             return [tuple(value.const_value.shape.numpy())] * len(self.samples)
         need(value in self._shapes[0], "it works on a sequence")
-        return [each[value] for each in self._shapes]
+        return [shape[value] for shape in self._shapes]
 
     def shape(self, value: ir.Value) -> Shape:
         """In the first run."""
@@ -89,8 +89,8 @@ class Runs:
 
     def is_steady(self, value: ir.Value) -> bool:
         """Whether it comes from shapes alone, and is the same in every run."""
-        seen = [each.get(value) for each in self._small]
-        return all(each is not None and np.array_equal(each, seen[0]) for each in seen)  # type: ignore[arg-type]
+        seen = [run.get(value) for run in self._small]
+        return all(a is not None and np.array_equal(a, seen[0]) for a in seen)  # type: ignore[arg-type]
 
     def setting(self, node: ir.Node, place: int, name: str) -> list[Any] | None:
         """An operand as a list in each run. Older opsets have it as the attribute `name`."""
@@ -100,18 +100,18 @@ class Runs:
             return [np.ravel(fixed).tolist()] * len(self.samples)
         if value is None or not value.name:
             return None
-        need(all(value in each for each in self._small), f"the data decide its {name}")
-        return [each[value].ravel().tolist() for each in self._small]
+        need(all(value in run for run in self._small), f"the data decide its {name}")
+        return [run[value].ravel().tolist() for run in self._small]
 
     def steady_setting(self, node: ir.Node, place: int, name: str) -> Any:
         seen = self.setting(node, place, name) or [None]
-        need(all(each == seen[0] for each in seen), f"the length decides its {name}")
+        need(all(other == seen[0] for other in seen), f"the length decides its {name}")
         return seen[0]
 
     def work(self, nodes: Iterable[ir.Node], run: int) -> int:
         """Their operations in one run."""
         nodes, shapes = list(nodes), self._shapes[run]
-        values = {e for node in nodes for e in given([*node.inputs, *node.outputs]) if e in shapes}
+        values = {t for node in nodes for t in given([*node.inputs, *node.outputs]) if t in shapes}
         inferred = {value: value.shape for value in values}
         for value in values:
             value.shape = ir.Shape(shapes[value])

@@ -21,15 +21,15 @@ _COUNTING = ("Compress", "Loop", "NonMaxSuppression", "NonZero", "Unique")
 
 def shaping_inputs(node: ir.Node) -> list[ir.Value]:
     places = _SHAPING_INPUTS.get(operator_of(node), ())
-    return given(each for place, each in enumerate(node.inputs) if place in places)
+    return given(value for place, value in enumerate(node.inputs) if place in places)
 
 
 def _deciding(node: ir.Node, data: set[ir.Value]) -> list[ir.Value]:
     """The data that may decide the shape of its results."""
-    if all(static_shape(each) is not None for each in given(node.outputs)):
+    if all(static_shape(value) is not None for value in given(node.outputs)):
         return []
     operands = reads(node) if node.op_type in _COUNTING else shaping_inputs(node)
-    return [each for each in operands if each in data]
+    return [value for value in operands if value in data]
 
 
 def behind_open_sizes(graph: ir.Graph) -> list[ir.Node]:
@@ -51,6 +51,6 @@ def deciding_sizes(graph: ir.Graph) -> set[ir.Node]:
     """The nodes whose values decide a size that heavy nodes work at."""
     data, heavy = (
         depending_on(graph, graph.inputs),
-        [e.outputs[0] for e in graph if e.op_type in HEAVY],
+        [node.outputs[0] for node in graph if node.op_type in HEAVY],
     )
-    return set(upstream(each for node in upstream(heavy) for each in _deciding(node, data)))
+    return set(upstream(value for node in upstream(heavy) for value in _deciding(node, data)))

@@ -93,11 +93,11 @@ def split_into_stages(
         if region is None:
             calls = work / max(runs.work(nodes, 0), 1)
             stage = Stage(_plain(model, inputs, outputs, runs), work, calls)
-            fixed = [each for each in nodes if each not in deciding and _is_fixed(each)]
-            if all(static_shape(each) is not None for each in inputs) and (
+            fixed = [node for node in nodes if node not in deciding and _is_fixed(node)]
+            if all(static_shape(value) is not None for value in inputs) and (
                 runs.total_work(fixed, len(samples)) > _WORTH_A_PART * total
             ):
-                pinned = origins(*(each for each in nodes if each in deciding))
+                pinned = origins(*(node for node in nodes if node in deciding))
                 stage = replace(stage, has_fixed_work=True, deciding=pinned)
             stages.append(stage)
             continue
@@ -111,23 +111,23 @@ def split_into_stages(
 
 def _is_fixed(node: ir.Node) -> bool:
     values = given([*node.inputs, *node.outputs])
-    return node.op_type in HEAVY and all(static_shape(each) is not None for each in values)
+    return node.op_type in HEAVY and all(static_shape(value) is not None for value in values)
 
 
 def _heaviest(model: ir.Model, runs: Runs, behind: Sequence[ir.Node], count: int) -> list[Region]:
     survey = Survey(model, runs)
     regions = survey.regions()
-    work = [runs.total_work(each, count) for each in regions]
+    work = [runs.total_work(region, count) for region in regions]
     total, chosen = runs.total_work(live_nodes(model.graph), count), list[int]()
-    for index in sorted(range(len(regions)), key=lambda each: -work[each])[:_MOST_REGIONS]:
-        if sum(work[each] for each in chosen) < _ENOUGH * total:
+    for index in sorted(range(len(regions)), key=lambda place: -work[place])[:_MOST_REGIONS]:
+        if sum(work[place] for place in chosen) < _ENOUGH * total:
             chosen += [index] if work[index] > _LEAST_SHARE * total else []
     inside = {node for index in chosen for node in regions[index]}
     heavy = [node for node in behind if node.op_type in HEAVY]
     if 2 * runs.total_work(inside.intersection(heavy), count) > runs.total_work(heavy, count):
         return [regions[index] for index in sorted(chosen)]
     after_work = False
-    blamed = [each for each in heavy if each in survey.obstacles]
+    blamed = [other for other in heavy if other in survey.obstacles]
     for node in behind:
         after_work = after_work or node.op_type in HEAVY
         blamed += [node] if after_work and node in survey.obstacles else []
@@ -147,7 +147,7 @@ def _in_order(graph: ir.Graph, regions: Sequence[Region]) -> Iterator[_Group]:
     groups: list[tuple[list[ir.Node], Region | None, list[ir.Value]]] = []
     made = {*graph.inputs, *(value for node in live for value in node.outputs)}
     for region in (*regions, None):
-        wanted = [e for local in region.values() for e in local.inputs] if region else graph.outputs
+        wanted = [v for local in region.values() for v in local.inputs] if region else graph.outputs
         needed, plain = set(wanted), []
         for node in reversed(live):
             if node not in done and needed.intersection(node.outputs):

@@ -61,8 +61,8 @@ class Tracks:
         right = {value: range(window[name_of(value)]) for value in self.inputs}
         for node, local in self._region.items():
             reach, ranges = local.reach, [right[value] for value in local.cut]
-            first = reach.scaling(reach.first).of(max(each.start for each in ranges))
-            end = reach.scaling(reach.end).of(min(each.stop for each in ranges))
+            first = reach.scaling(reach.first).of(max(span.start for span in ranges))
+            end = reach.scaling(reach.end).of(min(span.stop for span in ranges))
             for value in given(node.outputs):
                 right[value] = range(max(first, 0), min(end, self.lengths[value].of(window)))
         return right
@@ -82,7 +82,7 @@ class Tracks:
         """The least length of the first input that leaves no tensor empty, or all of them."""
         for length in range(self.window[name_of(self.base)] + 1):
             inputs = self.near(length)
-            lengths = {each.of(inputs) for each in self.lengths.values()}
+            lengths = {known.of(inputs) for known in self.lengths.values()}
             if min(lengths) > 0 or lengths == {0}:
                 break
         return inputs[name_of(self.inputs[0])]
@@ -93,9 +93,9 @@ class Tracks:
         for axis in runs.open_axes(value):
             seen = runs.lengths(value, axis)
             alike = (
-                e for e in (value, *self.lengths) if e in self.lengths and runs.lengths(e) == seen
+                t for t in (value, *self.lengths) if t in self.lengths and runs.lengths(t) == seen
             )
-            shape[axis] = next((self.lengths[each].of(lengths) for each in alike), shape[axis])
+            shape[axis] = next((self.lengths[tensor].of(lengths) for tensor in alike), shape[axis])
         return tuple(shape)
 
 
@@ -107,7 +107,7 @@ def then(length: Length, scaling: Scaling) -> Length:
         merged = [Scaling(last.times * scaling.times, plus, last.over * scaling.over)]
     else:
         merged = [last, scaling]
-    return Length(length.source, tuple(each for each in (*rest, *merged) if each != Scaling()))
+    return Length(length.source, tuple(step for step in (*rest, *merged) if step != Scaling()))
 
 
 def _steps(region: Region, start: ir.Value) -> dict[ir.Value, int]:

@@ -33,7 +33,7 @@ _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 
 def runner(model: ir.Model) -> Callable[[Sample], Sample]:
     """Takes any tensors that include the model's inputs."""
-    inputs, outputs = ([*map(name_of, each)] for each in (model.graph.inputs, model.graph.outputs))
+    inputs, outputs = ([*map(name_of, side)] for side in (model.graph.inputs, model.graph.outputs))
     try:
         session = plain_session(model)
     except Exception as error:  # onnxruntime's errors share no base class
@@ -64,9 +64,9 @@ class Window:
     def stretched(self, tensors: Sample, length: int) -> Sample:
         """The region's inputs, repeated or cropped to about this length."""
         lengths, tensors = self._tracks.near(length), dict(tensors)
-        for each in self.cuts.inputs:
-            places = np.arange(lengths[each.name])
-            tensors[each.name] = tensors[each.name].take(places, each.axis, mode="wrap")
+        for strip in self.cuts.inputs:
+            places = np.arange(lengths[strip.name])
+            tensors[strip.name] = tensors[strip.name].take(places, strip.axis, mode="wrap")
         for value in self._measured:
             shape = np.maximum(self._tracks.shape_at(value, lengths), 0).astype(int)
             tensors[name_of(value)] = np.zeros(shape, (value.dtype or ir.DataType.FLOAT).numpy())
@@ -82,7 +82,7 @@ class Window:
             starts = (1, base.size - _MORE_LENGTHS // 2, base.size + base.hop)
             lengths.update(start + more for start in starts for more in range(_MORE_LENGTHS))
         original, window = runner(self._whole), runner(self.model)
-        for length in sorted(each for each in lengths if each > 0):
+        for length in sorted(size for size in lengths if size > 0):
             stretched = self.stretched(tensors, length)
             first = self.cuts.inputs[0]
             if stretched[first.name].shape[first.axis] < self.cuts.shortest:
@@ -130,7 +130,7 @@ def make_window(
     window, obstacles = convert(window, WORKING_OPSET)
     _drop_idle_nodes(window)
     if widest and not obstacles and longest_row(window.graph) > widest:
-        lines_as_columns(window, [each.name for each in (*cuts.inputs, *masks)])
+        lines_as_columns(window, [cut.name for cut in (*cuts.inputs, *masks)])
     drop_unused(window)
     return Window(window, cuts, whole, measured, tracks)
 
@@ -163,7 +163,7 @@ def _drop_idle_nodes(model: ir.Model) -> None:
             kept = operands[:1] if steps is not None and (steps == 1).all() else []
         elif node.op_type in _NEUTRAL:
             orders = [operands, operands[::-1]][: 1 + (node.op_type in ("Add", "Mul"))]
-            fixed = [(each, constant(other)) for each, other in orders]
-            kept = [e for e, a in fixed if a is not None and (a == _NEUTRAL[node.op_type]).all()]
+            fixed = [(value, constant(other)) for value, other in orders]
+            kept = [v for v, a in fixed if a is not None and (a == _NEUTRAL[node.op_type]).all()]
         if kept and need_shape(kept[0]) == need_shape(node.outputs[0]):
             editor.draft(node).commit(kept[:1])

@@ -77,11 +77,11 @@ def manifest_of(application: Application, pieces: Sequence[Piece], folder: Path)
     parts, entries = list[Part](), list[Entry]()
     for piece in pieces:
         graph, built = piece.job.source.as_given.graph, piece.built
-        steps = tuple(Step(len(parts) + each) for each in range(len(built.parts)))
+        steps = tuple(Step(len(parts) + place) for place in range(len(built.parts)))
         edges = specs_of(graph.inputs), specs_of(graph.outputs)
         entry = Entry(*edges, steps, dict(built.raw_outputs), dict(built.tail), piece.domain)
         entries.append(entry)
-        parts += [_with_layouts(each, entry) for each in built.parts]
+        parts += [_with_layouts(part, entry) for part in built.parts]
     manifest = Manifest(
         npufit_version=__version__,
         source={"file": source.name, "sha256": sha256(*source.files)},

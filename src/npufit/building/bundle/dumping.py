@@ -21,14 +21,14 @@ def record_bundle(folder: Path, model: LoadedModel, sample: Sample) -> Dump:
     """The inputs first and the outputs last, both as the caller sees them."""
     progress.step("dumping the layers")
     manifest, (entry, tensors) = read_manifest(folder), model._accept(sample)
-    sample = {**{each.input: tensors[each.input] for each in manifest.noise}, **sample}
+    sample = {**{noise.input: tensors[noise.input] for noise in manifest.noise}, **sample}
     parts, outputs = entry.parts_with_tensors(tensors), entry.run(tensors)
     seen, layers = {*sample, *outputs}, []
-    for each, known in parts:
-        records = _inner_layers(folder, manifest, each.part, part_inputs(each.part, known))
+    for part, known in parts:
+        records = _inner_layers(folder, manifest, part.part, part_inputs(part.part, known))
         # What passes between parts can always be read, so at least the part at fault is found.
         named = {name for record in records for name in record.tensors}
-        passed = [e.name for e in each.part.outputs if e.name in known and e.name not in named]
+        passed = [s.name for s in part.part.outputs if s.name in known and s.name not in named]
         for name in passed if len(parts) > 1 and not manifest.chain else ():
             raw = manifest.raw_outputs.get(name)
             records.append(Recorded.named(name, raw.to_real(known[name]) if raw else known[name]))
@@ -38,7 +38,7 @@ def record_bundle(folder: Path, model: LoadedModel, sample: Sample) -> Dump:
         tensors[camera.input].shape
     ):
         inputs[camera.input] = camera.from_frame(tensors[camera.input])
-    edges = [[Recorded.named(*each) for each in side.items()] for side in (inputs, outputs)]
+    edges = [[Recorded.named(*item) for item in side.items()] for side in (inputs, outputs)]
     precision = manifest.settings.precision if manifest.compiled else "fp32"
     return Dump([*edges[0], *layers, *edges[1]], precision)
 

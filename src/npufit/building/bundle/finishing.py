@@ -47,7 +47,7 @@ def finish(
 ) -> BuildResult:
     manifest = complete_bundle(folder, application, pieces, result)
     precision = manifest.settings.precision if result.compiled else "fp32"
-    references = {name: _held_to(each, pieces) for name, each in application.references().items()}
+    references = {name: _held_to(r, pieces) for name, r in application.references().items()}
     progress.step("comparing the written bundle with the original")
     try:
         compared = list(_compare(folder, references, pieces, precision))
@@ -58,16 +58,16 @@ def finish(
         )
         return replace(result, ok=False, findings=(*result.findings, failure))
     lasts = [last for last, _ in compared]
-    notices = [notice for each in references.values() for notice in each.notices]
+    notices = [notice for reference in references.values() for notice in reference.notices]
     notices += [
         _SLOW.format(last.samples, len(got)) for last, got in compared if got[last.samples :]
     ]
     result = replace(
         result,
-        comparisons=(*(each for each in result.comparisons if each.subject != "built"), *lasts),
+        comparisons=(*(c for c in result.comparisons if c.subject != "built"), *lasts),
         notices=tuple(dict.fromkeys([*result.notices, *notices])),
     )
-    if bad := next((each for each in lasts if not each.agrees), None):
+    if bad := next((last for last in lasts if not last.agrees), None):
         finding = _difference(bad, pieces[0].job)
         return replace(result, ok=False, findings=(*result.findings, finding))
     tolerances = [
@@ -110,11 +110,11 @@ def _compare(
     folder: Path, references: Mapping[str, Reference], pieces: Sequence[Piece], precision: str
 ) -> Iterator[tuple[Comparison, list[Sample]]]:
     """Where the binary is too slow for all samples, the simulator answers the others."""
-    recordings = [each for piece in pieces for each in piece.built.recordings]
+    recordings = [recording for piece in pieces for recording in piece.built.recordings]
     budget = pieces[0].job.budget
     seconds = min(_SECONDS_FOR_A_BINARY, budget.left if budget.given else math.inf)
     with open_shipped(folder, recordings) as model:
-        slow = any(each.executor.has_faster_simulator for each in model._parts)
+        slow = any(part.executor.has_faster_simulator for part in model._parts)
         for name, reference in references.items():
             deadline, results = time.monotonic() + seconds / len(references), []
             for outputs in runs(model, reference):
@@ -131,8 +131,8 @@ def _compare(
 
 def _widened(reference: Reference, pieces: Sequence[Piece]) -> Comparison | None:
     """What the search saw of this build on the samples that calibrated it."""
-    own = (e.best.judgement for e in pieces if e.job.reference.calibrated is reference.calibrated)
-    return next((each.widened for each in own if each), None)
+    own = (p.best.judgement for p in pieces if p.job.reference.calibrated is reference.calibrated)
+    return next((judgement.widened for judgement in own if judgement), None)
 
 
 def _difference(last: Comparison, job: Job) -> Finding:
@@ -148,18 +148,18 @@ def _doubts(
     folder: Path, pieces: Sequence[Piece], last: Comparison, references: Iterable[Reference]
 ) -> list[str]:
     """Why a bundle that agrees is still not verified."""
-    reasons = [reason for each in pieces for reason in stand_ins(each.built, each.best.target)]
+    reasons = [reason for piece in pieces for reason in stand_ins(piece.built, piece.best.target)]
     if last.ran == "stand-in" and not pieces[0].job.compiles:
         reasons = ["its ONNX agrees with the original, but no compiler has built it"]
-    files = [folder / part.file for each in pieces for part in each.built.parts]
-    reasons += [f"{each.name} is empty" for each in files if not each.stat().st_size]
+    files = [folder / part.file for piece in pieces for part in piece.built.parts]
+    reasons += [f"{file.name} is empty" for file in files if not file.stat().st_size]
     silent = [
-        as_finding(fault, each.job.precision)
-        for each in pieces
-        for fault in each.best.edge_faults
+        as_finding(fault, piece.job.precision)
+        for piece in pieces
+        for fault in piece.best.edge_faults
         if not fault.is_caught
     ]
-    reasons += [e.message for piece in pieces for e in piece.best.findings if e in silent][:1]
-    if not all(any(map(is_informative, each.samples, each.answers)) for each in references):
+    reasons += [f.message for piece in pieces for f in piece.best.findings if f in silent][:1]
+    if not all(any(map(is_informative, r.samples, r.answers)) for r in references):
         reasons.append("on every sample the inputs or the answers are constant; give real --inputs")
     return list(dict.fromkeys(reasons))

@@ -15,7 +15,7 @@ from npufit.tensors.spec import Sample
 
 def true_operations(model: ir.Model, sample: Sample) -> list[int]:
     """For each node of the graph, in order."""
-    if any(static_shape(each) is None for node in model.graph for each in given(node.outputs)):
+    if any(static_shape(value) is None for node in model.graph for value in given(node.outputs)):
         model = model.clone()
         with suppress(NpufitError):  # the nodes after that count as they are declared
             _pin(model, sample)
@@ -36,7 +36,7 @@ def _pin(model: ir.Model, sample: Sample) -> None:
 
 def _operations(node: ir.Node) -> int:
     if node.op_type in RECURRENT:
-        steps, *weights = (static_shape(each) or () for each in node.inputs[:3])
+        steps, *weights = (static_shape(value) or () for value in node.inputs[:3])
         return 2 * math.prod(steps[:2]) * sum(map(math.prod, weights))
-    inner = [sum(map(_operations, each)) for each in subgraphs(node)]
+    inner = [sum(map(_operations, graph)) for graph in subgraphs(node)]
     return max(inner) if inner else 0 if is_view(node) else node_operations(node)

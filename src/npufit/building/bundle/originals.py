@@ -10,7 +10,7 @@ from npufit.runtime.manifest import read_manifest
 def original_of(bundle: Path) -> Path | None:
     """If it is an ONNX file that lies beside the bundle or in the working folder, unchanged."""
     source = read_manifest(bundle).source
-    for path in (each / Path(source["file"]).name for each in (bundle.parent, Path())):
+    for path in (folder / Path(source["file"]).name for folder in (bundle.parent, Path())):
         if (
             path.suffix == ".onnx"
             and path.is_file()

@@ -21,34 +21,34 @@ _T = TypeVar("_T")
 
 def outcome(application: Application, pieces: Sequence[Piece], bundle: Path) -> BuildResult:
     """A piece that does not work is the last, and those after it are missing."""
-    job, names, bests = pieces[0].job, application.names(), [each.best for each in pieces]
-    findings = _once([*(each.findings for each in bests), application.findings()])
+    job, names, bests = pieces[0].job, application.names(), [piece.best for piece in pieces]
+    findings = _once([*(best.findings for best in bests), application.findings()])
     unmet = job.options.placement.strict_placement and any(
-        each.code == PLACE_NOT_MET for each in findings
+        finding.code == PLACE_NOT_MET for finding in findings
     )
     too_lax = unmet or (job.options.placement.strict and not fits(findings))
-    works = all(each.built.part and each.best.works for each in pieces)
-    notices = [[*e.job.notices, *e.best.notices, *e.job.reference.notices] for e in pieces]
+    works = all(piece.built.part and piece.best.works for piece in pieces)
+    notices = [[*p.job.notices, *p.best.notices, *p.job.reference.notices] for p in pieces]
     failed = [f"the build failed for {names[len(pieces) - 1]}"] * bool(names[1:] and not works)
     return BuildResult(
         ok=works and not too_lax and len(pieces) == len(names),
         target=job.target.profile.name,
         compiled=job.compiles,
         findings=findings,
-        layers=_layers([each.built.layers for each in pieces if each.built.layers]),
+        layers=_layers([piece.built.layers for piece in pieces if piece.built.layers]),
         comparisons=tuple(
-            replace(each, entry=name or None)
+            replace(comparison, entry=name or None)
             for name, best in zip(names, bests, strict=False)
-            for each in best.comparisons
+            for comparison in best.comparisons
         ),
         notices=_once([*notices, application.notices(), failed]),
-        rewrites=_once(each.fitted.rewrites for each in bests),
-        declined=_once(each.fitted.declined for each in bests),
+        rewrites=_once(best.fitted.rewrites for best in bests),
+        declined=_once(best.fitted.declined for best in bests),
         bundle=bundle,
         report=bundle / REPORT,
         int8=next((piece.int8 for piece in pieces if piece.int8), None),
-        parts=tuple(part for each in pieces for part in each.built.placed),
-        commands=() if job.compiles else tuple(c for each in pieces for c in _commands(each)),
+        parts=tuple(part for piece in pieces for part in piece.built.placed),
+        commands=() if job.compiles else tuple(c for piece in pieces for c in _commands(piece)),
         tuning=bests[0].plan.tuning,
         npu_share=_npu_share(pieces, application.calls()) if works and job.compiles else None,
         estimate=bests[0].estimate if works else None,
@@ -61,27 +61,29 @@ def _once(lists: Iterable[Iterable[_T]]) -> tuple[_T, ...]:
     made: list[_T] = []
     for own in lists:
         known = {*made}
-        made += [each for each in own if each not in known]
+        made += [item for item in own if item not in known]
     return tuple(made)
 
 
 def _layers(counts: Sequence[Layers]) -> Layers | None:
     if counts[1:]:
-        return Layers(sum(each.npu for each in counts), sum(each.cpu for each in counts))
+        return Layers(sum(count.npu for count in counts), sum(count.cpu for count in counts))
     return counts[0] if counts else None
 
 
 def _commands(piece: Piece) -> Iterator[str]:
     target = piece.job.target
-    away = {each.file for each in piece.built.placed if each.device != target.default_device}
-    parts = [each for each in piece.built.parts if each.file not in away]
-    return filter(None, (target.backend.command(each, target.settings) for each in parts))
+    away = {placed.file for placed in piece.built.placed if placed.device != target.default_device}
+    parts = [part for part in piece.built.parts if part.file not in away]
+    return filter(None, (target.backend.command(part, target.settings) for part in parts))
 
 
 def _on_cpu(built: Compilation) -> defaultdict[str, list[str]]:
     """The operators of the CPU layers at each node. A Transpose at a MatMul is not that MatMul."""
-    layers = [(e.nodes, e.operator) for e in built.compiled_layers if e.device == "cpu"]
-    found = [(e.nodes, e.operator or "") for e in built.findings if e.verdict == "cpu"]
+    layers = [
+        (layer.nodes, layer.operator) for layer in built.compiled_layers if layer.device == "cpu"
+    ]
+    found = [(f.nodes, f.operator or "") for f in built.findings if f.verdict == "cpu"]
     operators = defaultdict(list)
     for names, operator in layers or found:
         for name in names:
@@ -90,7 +92,7 @@ def _on_cpu(built: Compilation) -> defaultdict[str, list[str]]:
 
 
 def _npu_share(pieces: Sequence[Piece], calls: Sequence[float]) -> float | None:
-    if all(each.best.target.default_device != NPU for each in pieces):
+    if all(p.best.target.default_device != NPU for p in pieces):
         return None
     on_npu = total = 0.0
     for piece, times in zip(pieces, calls, strict=False):
@@ -100,7 +102,7 @@ def _npu_share(pieces: Sequence[Piece], calls: Sequence[float]) -> float | None:
         for node, count in zip(model.graph, operations, strict=True):
             layers = [operator for name in origins(node) for operator in off[name]]
             stays = target.device_of(node) == NPU and not any(
-                node.op_type in each for each in layers
+                node.op_type in layer for layer in layers
             )
             on_npu += times * count * stays
             total += times * count

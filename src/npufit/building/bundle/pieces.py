@@ -54,7 +54,7 @@ def piece_of(job: Job, best: Trial, stage: Path) -> Piece:
 def gathered(pieces: Sequence[Piece], folder: Path) -> Sequence[Piece]:
     """Each moves into a folder of its own there."""
     folder.mkdir()
-    return [_moved(each, folder, entry_folder(number)) for number, each in enumerate(pieces)]
+    return [_moved(piece, folder, entry_folder(number)) for number, piece in enumerate(pieces)]
 
 
 def _moved(piece: Piece, bundle: Path, name: str) -> Piece:
@@ -65,10 +65,10 @@ def _moved(piece: Piece, bundle: Path, name: str) -> Piece:
     whole = Placed(
         last.file, last.engine, best.target.default_device, origins(*best.fitted.model.graph)
     )
-    placed = [replace(each, file=f"{name}/{each.file}") for each in piece.built.placed or [whole]]
+    placed = [replace(part, file=f"{name}/{part.file}") for part in piece.built.placed or [whole]]
     *earlier, last = (
-        replace(e, file=f"{name}/{e.file}", constants=e.constants and f"{name}/{e.constants}")
-        for e in piece.built.parts
+        replace(p, file=f"{name}/{p.file}", constants=p.constants and f"{name}/{p.constants}")
+        for p in piece.built.parts
     )
     built = replace(piece.built, part=last, earlier=earlier, placed=placed)
     return replace(piece, built=built, folder=bundle)

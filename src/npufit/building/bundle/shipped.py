@@ -19,10 +19,12 @@ def open_shipped(folder: Path, recordings: Sequence[Recording]) -> LoadedModel:
 
     def open_part(folder: Path, manifest: Manifest, part: Part) -> Executor:
         hashes = {*manifest.files.values()}
-        for each in recordings:
-            if manifest.files[part.file] == each.hashes[0] and hashes.issuperset(each.hashes):
+        for recording in recordings:
+            if manifest.files[part.file] == recording.hashes[0] and hashes.issuperset(
+                recording.hashes
+            ):
                 stand_in = get_backend(part.engine).stand_in(manifest.settings)
-                return _Replay(each, stand_in, partial(execute, folder, manifest, part))
+                return _Replay(recording, stand_in, partial(execute, folder, manifest, part))
         return execute(folder, manifest, part)
 
     return LoadedModel(folder, open_part, None, None)

@@ -28,20 +28,20 @@ def store_sample(
     """
     whole = reference.criteria(precision, "built")
     errors = [
-        max(each.error or 0.0 for each in plain_errors(replace(whole, answers=[answer]), [result]))
+        max(p.error or 0.0 for p in plain_errors(replace(whole, answers=[answer]), [result]))
         for answer, result in zip(reference.answers, results, strict=True)
     ]
     for chosen in _choices(reference, errors):
-        stored = [stored_form(reference.given(each), reference.answers[each]) for each in chosen]
-        error, cut = max(errors[each] for each in chosen), any(each.kept for each in stored)
+        stored = [stored_form(reference.given(index), reference.answers[index]) for index in chosen]
+        error, cut = max(errors[index] for index in chosen), any(step.kept for step in stored)
         # Huge outputs that are exact are copies, whose floor would take long and say nothing.
         source = whole.floor if error or not cut else KnownFloor(whole.floor.precision)
         floor = _known_floor(source, dict(zip(chosen, stored, strict=True)))
-        criteria = replace(whole, answers=[each.answer for each in stored], floor=floor)
+        criteria = replace(whole, answers=[step.answer for step in stored], floor=floor)
         if cut:  # what is left of a huge output no longer reads as its task does
             criteria = replace(criteria, meanings={})
-        got = [each.subset(results[index]) for index, each in zip(chosen, stored, strict=True)]
-        if all(each.agrees for each in judge(criteria, got)):
+        got = [step.subset(results[index]) for index, step in zip(chosen, stored, strict=True)]
+        if all(output.agrees for output in judge(criteria, got)):
             break
     else:  # then `verify` asks only that the board is about as close as this build
         criteria = criteria.within(2 * error)
@@ -60,10 +60,10 @@ def store_sample(
 def _choices(reference: Reference, errors: Sequence[float]) -> list[Sequence[int]]:
     if reference.state:
         first = (*reference.samples[0].values(), *reference.answers[0].outputs.values())
-        fitting = max(_MOST_STEP_VALUES // max(sum(each.size for each in first), 1), _FEWEST_STEPS)
+        fitting = max(_MOST_STEP_VALUES // max(sum(a.size for a in first), 1), _FEWEST_STEPS)
         return [range(min(fitting, _MOST_STEPS, len(errors), *reference.starts[1:]))]
     informative = [
-        is_informative(*each) for each in zip(reference.samples, reference.answers, strict=True)
+        is_informative(*pair) for pair in zip(reference.samples, reference.answers, strict=True)
     ]
     order = sorted(range(len(errors)), key=lambda index: (not informative[index], -errors[index]))
     return [[index] for index in order[: max(sum(informative), 1)]]
@@ -71,12 +71,12 @@ def _choices(reference: Reference, errors: Sequence[float]) -> list[Sequence[int
 
 def _known_floor(floor: Floor, stored: Mapping[int, StoredSample]) -> KnownFloor:
     draws = (
-        [each.subset(floor.noise(draw, index) or {}) for index, each in stored.items()]
+        [sample.subset(floor.noise(draw, index) or {}) for index, sample in stored.items()]
         for draw in range(USUAL_DRAWS)
     )
     draws_made, all_ties = list(takewhile(all, draws)), []
-    for index, each in stored.items():
+    for index, sample in stored.items():
         ties = floor.ties(index)
-        seen = {name: arrays for name, arrays in ties.seen.items() if name not in each.kept}
+        seen = {name: arrays for name, arrays in ties.seen.items() if name not in sample.kept}
         all_ties.append(replace(ties, seen=seen))
     return KnownFloor(floor.precision, draws_made, all_ties)

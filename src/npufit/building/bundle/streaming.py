@@ -58,7 +58,7 @@ def _over_many_steps(application: Application, trial: Trial) -> Trial:
     finally:
         (made.folder / MANIFEST).unlink()
     steps = reference.compare(results, calls.engine, job.precision, "built", calls.ran)
-    findings = [each for each in trial.findings if each.code != codes.COMPILED_DIFFERS]
+    findings = [finding for finding in trial.findings if finding.code != codes.COMPILED_DIFFERS]
     findings += [] if steps.agrees else [difference(steps)]
     return replace(
         trial,

@@ -65,9 +65,9 @@ class Record:
         given = self._arguments
         samples = [*sample_files(given["inputs"]), *sample_files(given["expected"])]
         roots = [*samples, bundle := Path(given["output"])]
-        files = [each for root in roots for each in (sorted(root.rglob("*")) or [root])]
-        files = [each for each in files if not each.is_dir()]
+        files = [path for root in roots for path in (sorted(root.rglob("*")) or [root])]
+        files = [file for file in files if not file.is_dir()]
         toolkit = get_backend(backend).installed_version(given["toolkit"])
-        known = {bundle / name: each for name, each in fresh.files.items()} if fresh else {}
-        hashes = {str(each): known.get(each) or sha256(each) for each in files}
+        known = {bundle / name: file for name, file in fresh.files.items()} if fresh else {}
+        hashes = {str(file): known.get(file) or sha256(file) for file in files}
         return [toolkit, fresh.source["sha256"] if fresh else sha256(*model), hashes]

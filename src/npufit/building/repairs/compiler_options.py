@@ -11,7 +11,7 @@ _FAILED = "the compiler failed in a step of its own"
 
 def propose(search: Search, trial: Trial) -> Proposals:
     plan, wanted = trial.plan, trial.judgement and trial.judgement.compilation.workaround
-    tries = {repr(each.vendor_options) for each in search.tried}
+    tries = {repr(tried.vendor_options) for tried in search.tried}
     if wanted and search.job.allowed.requests and len(tries) <= _MOST_TRIES:
         said = (f"{_FAILED}, so it got {key}={value}" for key, value in wanted.items())
         plan = replace(plan, vendor_options={**plan.vendor_options, **wanted})

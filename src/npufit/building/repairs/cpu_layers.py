@@ -29,7 +29,7 @@ _TRIES, _FEW_TRIES, _MANY_NODES, _MANY_BYTES = 6, 1, 1500, 50 << 20
 
 
 def propose(search: Search, trial: Trial) -> Proposals:
-    found = [each for each in trial.findings if each.verdict == "cpu" and each.source == "compiler"]
+    found = [f for f in trial.findings if f.verdict == "cpu" and f.source == "compiler"]
     if not found or not trial.works:
         return
     model, plan, target = trial.fitted.model, trial.plan, search.job.target
@@ -39,13 +39,13 @@ def propose(search: Search, trial: Trial) -> Proposals:
         return
     most, predicted = _most_tries(model.graph), cache(lambda: _predicted(model, target))
     for rule, node in _candidates(base.graph, found, search.job.allowed):
-        tried = {form for each in search.tried for form in each.forms if form.cures == "cpu"}
+        tried = {form for other in search.tried for form in other.forms if form.cures == "cpu"}
         if len(tried) >= most:
             return
         if (rule.code, origins(node)[0]) in covered or not _applies(rule, node, base):
             continue
         changed, rewrites = in_form(model, form := Form(rule.code, name_of(node), "cpu"), target)
-        covered |= {(rule.code, name) for each in rewrites for name in each.nodes}
+        covered |= {(rule.code, name) for rewrite in rewrites for name in rewrite.nodes}
         if rewrites and (rule.asked_by or _predicted(changed, target) <= predicted()):
             yield f"rule {rule.code} for a CPU layer", plan.with_form(form)
 
@@ -58,25 +58,25 @@ def _candidates(
     graph: ir.Graph, found: Sequence[Finding], allowed: Permissions
 ) -> Iterator[tuple[Rule, ir.Node]]:
     """First the rules that are for this. The others have had their turn where a limit is known."""
-    found = [each for each in found if each.code not in allowed.disabled]
+    found = [finding for finding in found if finding.code not in allowed.disabled]
     nodes = _at(graph, found)
-    nodes += [each for node in nodes for each in node.successors() if each.op_type == "Concat"]
+    nodes += [r for node in nodes for r in node.successors() if r.op_type == "Concat"]
     for rule in all_rules():
         if CPU_LAYER in rule.asked_by and rule.code not in allowed.disabled:
             yield from ((rule, node) for node in nodes if node.op_type in rule.operators)
-    unpredicted = _at(graph, [each for each in found if each.code == CPU_LAYER])
+    unpredicted = _at(graph, [finding for finding in found if finding.code == CPU_LAYER])
     no_help = keep_apart, explicit_defaults
-    yield from (e for e in alternatives(unpredicted, allowed.disabled) if e[0] not in no_help)
+    yield from (p for p in alternatives(unpredicted, allowed.disabled) if p[0] not in no_help)
 
 
 def _at(graph: ir.Graph, found: Sequence[Finding]) -> list[ir.Node]:
     """Only floats, as a form does not know which integers the chip holds."""
-    names = {name for each in found for name in each.nodes}
+    names = {name for finding in found for name in finding.nodes}
     return [
         node
         for node in graph
         if names.intersection(origins(node))
-        and all(e.dtype == ir.DataType.FLOAT or is_constant(e) for e in given(node.inputs))
+        and all(v.dtype == ir.DataType.FLOAT or is_constant(v) for v in given(node.inputs))
     ]
 
 
@@ -93,7 +93,7 @@ def _applies(rule: Rule, node: ir.Node, model: ir.Model) -> bool:
 
 def _predicted(model: ir.Model, target: Target) -> int:
     graph = convert(model.clone(), WORKING_OPSET)[0].graph
-    return sum(each.verdict != "unknown" for n in graph for each in target.assessor.findings(n))
+    return sum(f.verdict != "unknown" for n in graph for f in target.assessor.findings(n))
 
 
 def _most_tries(graph: ir.Graph) -> int:

@@ -18,10 +18,10 @@ def propose(search: Search, trial: Trial) -> Proposals:
     if constraints is None or made is None or trial.target.default_device == CPU:
         return
     found = list(traced(search.job, trial).findings)
-    refused = any(each.verdict == "refused" for each in found)
+    refused = any(finding.verdict == "refused" for finding in found)
     if not (refused or constraints) or {*found} <= {*plan.unsupported}:
         return
-    found += [each for each in trial.fitted.findings if each.verdict == "cpu" and not constraints]
+    found += [f for f in trial.fitted.findings if f.verdict == "cpu" and not constraints]
     plan = replace(plan, unsupported=tuple(dict.fromkeys([*plan.unsupported, *found])))
     target, notes = search.builder.placed(trial.fitted, plan.unsupported)
     if not constraints and not target.own_nodes(trial.fitted.model):

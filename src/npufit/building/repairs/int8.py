@@ -36,12 +36,12 @@ def propose(search: Search, trial: Trial) -> Proposals:
         return
     if quantizer.form(own) == WEIGHTS:
         return
-    tried = [each.int8 for each in search.tried if each.differs_only_in_int8(plan)]
+    tried = [other.int8 for other in search.tried if other.differs_only_in_int8(plan)]
     repairs = search.job.options.search.repair and not trial.agrees
     # A detector within its budget still has better scores if they do not share the boxes' scale.
-    detects = any(each.task == "detections" for each in trial.built.outputs)
+    detects = any(output.task == "detections" for output in trial.built.outputs)
     parts = repairs or (search.job.options.search.repair and detects)
-    if parts and not any(each.mixing for each in tried) and quantizer.mixing:
+    if parts and not any(other.mixing for other in tried) and quantizer.mixing:
         mixing = replace(own, mixing=tuple(map(name_of, quantizer.mixing)))
         yield "int8 with unlike ranges kept apart", replace(plan, int8=mixing)
     # Each try of a vendor's is a whole build, so it is made only where it is needed.
@@ -65,7 +65,7 @@ def _with_sensitive(
     quantizer: Quantizer, trial: Trial, own: Int8Plan, tried: Sequence[Int8Plan]
 ) -> Proposals:
     form = quantizer.form(own)
-    most = max((len(e.sensitive) for e in tried if quantizer.form(e) == form), default=0)
+    most = max((len(plan.sensitive) for plan in tried if quantizer.form(plan) == form), default=0)
     for nodes in _ever_more_sensitive(quantizer, trial, own):
         if len(nodes) > most:
             words = f"int8 with a higher precision at {len(nodes)} of the nodes"
@@ -113,7 +113,7 @@ def _ever_more_sensitive(
     kept, count = list[ir.Node](), 0
     for value, _ in _ranked(quantizer, trial, own):
         near = quantizer.around(value, own)
-        new = [each for each in near if each not in (*kept, *quantizer.mixing)]
+        new = [node for node in near if node not in (*kept, *quantizer.mixing)]
         if new and count < _TENSORS_TO_KEEP[-1] and quantizer.share([*kept, *new]) <= _MOST_KEPT:
             kept, count = [*kept, *new], count + 1
             if count in _TENSORS_TO_KEEP:
@@ -125,7 +125,7 @@ def _ever_more_sensitive(
 def conclude(search: Search, trial: Trial) -> Trial:
     """Names the layers to blame, unless a fault has been placed."""
     quantizer, built, own = search.builder.quantizer(trial), trial.built, trial.plan.int8
-    placed = any(each.verdict == "wrong" and each.nodes for each in trial.findings)
+    placed = any(finding.verdict == "wrong" and finding.nodes for finding in trial.findings)
     if quantizer is None or built is None or placed:
         return trial
     form = quantizer.form(own)
@@ -137,9 +137,9 @@ def conclude(search: Search, trial: Trial) -> Trial:
         if not own.kept >= {*map(name_of, quantizer.around(value, own))}
     }
     blamed = sorted(rounded, key=lambda node: -rounded[node])[:_BLAMED]
-    failing = [each for each in built.outputs if not each.agrees]
+    failing = [output for output in built.outputs if not output.agrees]
     message = (
-        f"int8 loses too much at {', '.join(repr(each.name) for each in failing)}: "
+        f"int8 loses too much at {', '.join(repr(output.name) for output in failing)}: "
         f"{failing[0].reason}; rounding harms most at these nodes (each alone: "
         f"{', '.join(f'{rounded[node]:.2g}' for node in blamed)})"
     )
@@ -170,7 +170,7 @@ def conclude(search: Search, trial: Trial) -> Trial:
 
 
 def _where_slow(job: Job, quantizer: Quantizer, form: Int8Form) -> Iterator[str]:
-    convs = any(each.op_type == "Conv" for each in quantizer.nodes)
+    convs = any(node.op_type == "Conv" for node in quantizer.nodes)
     if convs and form == WEIGHTS:
         yield "with int8 weights alone, Convs are smaller than in fp32 but not faster"
     if form == STANDARD or _may_fuse(job):

@@ -33,7 +33,7 @@ def propose(search: Search, trial: Trial) -> Proposals:
         nodes = trial.edge_check.out_of_range(job.reference.samples[worst])
         yield from _in_range(search, trial, nodes)
         # A form that stays in range rounds more often, which the samples may show.
-        fixed = {n for each in trial.fitted.rewrites if each.cures == "risk" for n in each.nodes}
+        fixed = {n for r in trial.fitted.rewrites if r.cures == "risk" for n in r.nodes}
         nodes = [node for node in trial.fitted.model.graph if fixed.intersection(origins(node))]
         yield from _on_the_cpu(search, trial, nodes, "values near zero")
         return
@@ -74,9 +74,9 @@ def _on_the_cpu(search: Search, trial: Trial, nodes: Sequence[ir.Node], words: s
 
 def _without_a_rule(trial: Trial) -> Proposals:
     """A rewrite may have been equal on the samples alone."""
-    plan, optional = trial.plan, [each for each in trial.fitted.optional if each.cures == "cpu"]
+    plan, optional = trial.plan, [r for r in trial.fitted.optional if r.cures == "cpu"]
     for code in dict.fromkeys(rewrite.code for rewrite in optional):
-        declined = [replace(each, declined="comparison") for each in optional if each.code == code]
+        declined = [replace(r, declined="comparison") for r in optional if r.code == code]
         yield f"again without rule {code}", replace(plan, declined=(*plan.declined, *declined))
 
 

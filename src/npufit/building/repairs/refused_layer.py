@@ -18,7 +18,7 @@ def propose(search: Search, trial: Trial) -> Proposals:
         return
     # Where the profile predicted it, the rules have had their turn.
     predicted = any(found.nodes for found in trial.fitted.findings if found.verdict == "refused")
-    if predicted or (job.constraints is None and any(e.code == CRASH for e in trial.findings)):
+    if predicted or (job.constraints is None and any(f.code == CRASH for f in trial.findings)):
         return  # without a split to fall back on, tracing a hang is not worth its time
     shrinker = Shrinker(trial.target, job.reference.noise(job.precision), trial.fitted.requested)
     with suppress(NpufitError):  # onnxruntime cannot step through every model

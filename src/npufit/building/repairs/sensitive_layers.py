@@ -40,7 +40,7 @@ def propose(search: Search, trial: Trial) -> Proposals:
 def _ever_more(search: Search, trial: Trial, precision: str) -> Iterator[list[ir.Node]]:
     assert trial.judgement is not None
     model, reference = trial.fitted.model, search.job.reference
-    tensors = {name_of(each): each for each in tensors_of(trial.target.own_nodes(model))}
+    tensors = {name_of(value): value for value in tensors_of(trial.target.own_nodes(model))}
     ranges = observe_ranges(model, reference.samples)
     wide = reference.widened()
     samples = hardest(wide.samples, wide.answers, trial.judgement.all_outputs)

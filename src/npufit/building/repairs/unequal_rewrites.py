@@ -10,11 +10,11 @@ def propose(search: Search, trial: Trial) -> Proposals:
     plan, fitted = trial.plan, trial.fitted
     if trial.files:
         return
-    if any(not each.exact for each in fitted.rewrites):
+    if any(not rewrite.exact for rewrite in fitted.rewrites):
         notice = "the approximations added up to too much, so none is used"
         yield "without approximations", replace(plan, approximate=False).noted(notice)
     elif fitted.optional and not plan.declined:
-        declined = tuple(replace(each, declined="comparison") for each in fitted.optional)
+        declined = tuple(replace(rewrite, declined="comparison") for rewrite in fitted.optional)
         yield f"again without {len(declined)} of the rewrites", replace(plan, declined=declined)
 
 

@@ -11,23 +11,21 @@ from npufit.transforms.rewrites.driver import WRITTEN_OUT
 def propose(search: Search, trial: Trial) -> Proposals:
     plan = trial.plan
     if trial.judgement and not (plan.declined or plan.unsupported or plan.forms):
-        declined = tuple(replace(each, declined="compiler") for each in _suspects(search, trial))
+        declined = tuple(replace(r, declined="compiler") for r in _suspects(search, trial))
         yield f"again without {len(declined)} of the rewrites", replace(plan, declined=declined)
 
 
 def _suspects(search: Search, trial: Trial) -> list[Rewrite]:
     """All optional ones, if the compiler names no node."""
     fitted = trial.fitted
-    rewrites = [
-        each for each in fitted.rewrites if each.cures != "wrong" and each.code != WRITTEN_OUT
-    ]
-    findings = [each for each in trial.findings if each.source != "profile"]
+    rewrites = [r for r in fitted.rewrites if r.cures != "wrong" and r.code != WRITTEN_OUT]
+    findings = [finding for finding in trial.findings if finding.source != "profile"]
     if trial.built and not trial.agrees and search.builder.quantizer(trial):
         return fitted.optional  # each moves a layer from floats into int8
-    if any(not each.nodes and each.verdict in ("refused", "wrong") for each in findings):
+    if any(not finding.nodes and finding.verdict in ("refused", "wrong") for finding in findings):
         return fitted.optional or rewrites
-    nodes = {name for each in findings for name in each.nodes}
-    return [each for each in rewrites if nodes.intersection(each.nodes) and each.cures != "risk"]
+    nodes = {name for finding in findings for name in finding.nodes}
+    return [r for r in rewrites if nodes.intersection(r.nodes) and r.cures != "risk"]
 
 
 def keeps(old: Trial, new: Trial) -> bool:
@@ -36,7 +34,7 @@ def keeps(old: Trial, new: Trial) -> bool:
 
 
 def _fails_nowhere(trial: Trial) -> bool:
-    unnamed = any(each.verdict == "refused" and not each.nodes for each in trial.findings)
+    unnamed = any(finding.verdict == "refused" and not finding.nodes for finding in trial.findings)
     return unnamed and trial.built is None
 
 

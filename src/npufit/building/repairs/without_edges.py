@@ -8,7 +8,7 @@ from npufit.codes import CRASH
 
 
 def propose(search: Search, trial: Trial) -> Proposals:
-    check, failures = trial.edge_check, [e for e in trial.findings if e.verdict == "refused"]
+    check, failures = trial.edge_check, [f for f in trial.findings if f.verdict == "refused"]
     if not trial.judgement or trial.built or not check or not check.for_the_build:
         return
     if not any(failure.nodes or failure.code == CRASH for failure in failures):

@@ -26,7 +26,7 @@ def propose(search: Search, trial: Trial) -> Proposals:
     sample = job.reference.samples[worst]
     shrinker = Shrinker(trial.target, job.reference.noise(job.precision), trial.fitted.requested)
     difference = made.findings[-1]
-    rest = [each for each in trial.findings if each != difference]
+    rest = [found for found in trial.findings if found != difference]
     with suppress(NpufitError):  # onnxruntime cannot step through every model
         whole = shrinker.wrong_whole(model, sample, trial.target.own_nodes(model), built)
         if whole is None:

@@ -13,9 +13,9 @@ def propose(search: Search, trial: Trial) -> Proposals:
     # Who turns a rule off wants to see what the compiler does without a fix.
     if not job.may_move_to_cpu or job.allowed.disabled or trial.built is None or trial.agrees:
         return
-    wrong = {n: e.message for e in trial.findings if e.verdict == "wrong" for n in e.nodes}
+    wrong = {n: f.message for f in trial.findings if f.verdict == "wrong" for n in f.nodes}
     plan = trial.plan.with_on_cpu(wrong)
-    named = {name for each in plan.unsupported if each.code == OWN_PART for name in each.nodes}
+    named = {name for f in plan.unsupported if f.code == OWN_PART for name in f.nodes}
     moved = [node for node in graph if named.intersection(origins(node))]
     if wrong and count_operations(moved) <= MOST_MOVED * count_operations(graph):
         yield "the CPU for the layer that is wrong", plan

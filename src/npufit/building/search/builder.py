@@ -157,7 +157,7 @@ class Builder:
     def _fit(self, plan: Plan) -> _Fit:
         job, key = self.job, (plan.approximate, plan.declined, plan.forms, plan.out_of_range)
         if key not in self._fits:
-            spared = {name for each in plan.declined for name in each.nodes}
+            spared = {name for rewrite in plan.declined for name in rewrite.nodes}
             spared |= job.constraints.elsewhere if job.constraints else set()
             allowed = replace(
                 job.permissions(),

@@ -23,8 +23,8 @@ class Checkpoint:
     @cached_property
     def _file(self) -> Path:
         job, reference = self._job, self._job.reference
-        answers = [each.outputs for each in reference.answers]
-        arrays = [each.values() for each in (*reference.samples, *answers)]
+        answers = [answer.outputs for answer in reference.answers]
+        arrays = [sample.values() for sample in (*reference.samples, *answers)]
         options = job.options.updated(budget=None, inputs=None, expected=None)
         settings = job.target.profile, job.target.installed, options
         return self._folder / f"{cache.key_of(job.source.files, arrays, *settings)}.json"

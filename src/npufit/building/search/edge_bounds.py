@@ -52,7 +52,7 @@ def _bounds(fault: EdgeFault, results: EdgeResults, edges: Edges, precision: str
         return Bounds(least_peak=1, reason=reason)
     above = min((peak for peak in right if peak > edge.peak), default=math.inf)
     bound = min(above, max(_AWAY * edge.peak, quietest / _AWAY**3), quietest / _LEAST_ROOM)
-    silent = any(each.edge.kind == "quiet" and not each.edge.peak for each in results.faults)
+    silent = any(f.edge.kind == "quiet" and not f.edge.peak for f in results.faults)
     return Bounds(least_peak=_rounded(bound), reason=reason, or_zeros=not silent)
 
 

@@ -122,7 +122,7 @@ class EdgeCheck:
         edges = [edge for edge in self._edges.not_loud if contains(self._domain, edge.sample)]
         floats = [edge for edge in edges if edge.input in self._edges.floats]
         # Products and simple activations treat all small values alike, so one edge shows them.
-        return edges if self._is_delicate else [e for e in edges if e not in floats[1:]]
+        return edges if self._is_delicate else [edge for edge in edges if edge not in floats[1:]]
 
     def _loud_for_the_build(self) -> Iterator[Edge]:
         passed = self._all_imitated().passed

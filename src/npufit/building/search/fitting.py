@@ -61,10 +61,10 @@ class Fitted:
     @property
     def optional(self) -> list[Rewrite]:
         """The rewrites without which the model still builds."""
-        return [each for each in self.rewrites if each.cures in ("cpu", "risk")]
+        return [rewrite for rewrite in self.rewrites if rewrite.cures in ("cpu", "risk")]
 
     def held_to(self, reference: Reference) -> Reference:
-        return reference if all(each.exact for each in self.rewrites) else reference.approximated()
+        return reference if all(r.exact for r in self.rewrites) else reference.approximated()
 
 
 def newest_opset(target: Target) -> int | None:
@@ -152,8 +152,8 @@ def fit(
     rewrites = driver.rewrite()
     if fp16 and rewrites and any(map(amplifies, model.graph)):
         ranges.update(observe_ranges(model, samples))  # rules make squares too
-    declined = [each for node, each in driver.too_slow.items() if node.graph is not None]
-    declined = [each for each in declined if each.exact or allowed.approximate]
+    declined = [rewrite for node, rewrite in driver.too_slow.items() if node.graph is not None]
+    declined = [rewrite for rewrite in declined if rewrite.exact or allowed.approximate]
     findings = driver.predict_findings(rewritten=True)
     if target.takes_qdq and not is_quantized(model.graph):
         fold_batch_norms(model)
@@ -177,7 +177,7 @@ def in_form(model: ir.Model, form: Form, target: Target) -> tuple[ir.Model, list
     base, obstacles = convert(model.clone(), WORKING_OPSET)
     nodes = [] if obstacles else [node for node in base.graph if node.name == form.node]
     cost = target.profile.cost
-    rules = [each for each in (*all_rules(), keep_apart) if each.code == form.rule]
+    rules = [rule for rule in (*all_rules(), keep_apart) if rule.code == form.rule]
     rewrites = force(base, rules[0], like(nodes[0]), cost, form.cures) if nodes else []
     changed, obstacles = convert(base, opset_of(model))
     return (changed, rewrites) if rewrites and not obstacles else (model, [])

@@ -29,7 +29,7 @@ def fixing_form(
             return None
         progress.step(f"trying rule {form.rule} at {form.node}")
         section = cut(changed, _at(changed, place), sample)
-        if section and all(each.finding.verdict == "cpu" for each in shrinker.failures(section)):
+        if section and all(f.finding.verdict == "cpu" for f in shrinker.failures(section)):
             return form
     return None
 
@@ -41,7 +41,7 @@ def _forms(
     for rule, node in () if obstacles else alternatives(_at(base, place), job.allowed.disabled):
         form = Form(rule.code, name_of(node), cures)
         changed, rewrites = in_form(model, form, job.target)
-        if any(place.intersection(each.nodes) for each in rewrites):
+        if any(place.intersection(rewrite.nodes) for rewrite in rewrites):
             yield form, changed
 
 

@@ -55,8 +55,8 @@ def exact_integers(job: Job, target: Target, model: ir.Model, domain: Domain) ->
         for node, limit in inexact.items()
     }
     for node in nodes if limits else ():
-        found = [each for each in target.assessor.findings(node) if each.code in _BY_VALUE]
-        moved |= {name_of(node): each.message for each in found}
+        found = [finding for finding in target.assessor.findings(node) if finding.code in _BY_VALUE]
+        moved |= {name_of(node): finding.message for finding in found}
     if target.backend.engine != "onnxruntime":
         unchecked = {*origins(*job.source.indices.unchecked(spans_of(domain)))}
         indexing = (node for node in nodes if index_of(node) and unchecked & {*origins(node)})
@@ -71,7 +71,7 @@ def calibrated_flags(job: Job) -> Domain:
     if not job.traits.is_integer or is_quantized(graph) or options.max_length:
         return {}  # a decoder's lone integers are its tokens and its length
     spans = {}
-    for flag in (each for each in flags_of(graph) if each.name not in (options.state or {})):
+    for flag in (value for value in flags_of(graph) if value.name not in (options.state or {})):
         low, high = seen = job.integer_spans[name_of(flag)]
         # A few rows of a table stand for the others, as a few pictures do.
         picks_rows = low < high and all(index_at(*use) for use in final_uses(flag))

@@ -90,11 +90,11 @@ class Trial:
     @property
     def agrees(self) -> bool:
         made = self.judgement is None or self.built is not None
-        return bool(self.files) and made and all(each.agrees for each in self.comparisons)
+        return bool(self.files) and made and all(c.agrees for c in self.comparisons)
 
     @property
     def refusals(self) -> int:
-        return sum(each.verdict == "refused" for each in self.findings) if self.judgement else 0
+        return sum(f.verdict == "refused" for f in self.findings) if self.judgement else 0
 
     @property
     def works(self) -> bool:
@@ -111,8 +111,8 @@ class Trial:
     @property
     def score(self) -> tuple[bool, bool, list[int], int, int]:
         """Lower is better."""
-        failures = weight(each for each in self.findings if each.verdict in ("refused", "wrong"))
-        risks = sum(each.verdict == "risk" for each in self.findings)
+        failures = weight(f for f in self.findings if f.verdict in ("refused", "wrong"))
+        risks = sum(finding.verdict == "risk" for finding in self.findings)
         return not self.files, not self.built, failures, risks, self.cpu_layers
 
     @property

@@ -67,7 +67,7 @@ class Quantizer:
         graph = self._model.graph
         nodes = graph if self.by_vendor else integer_nodes(graph)
         floats += [node for node in nodes if job.wide_nodes.keys() & {*origins(node)}]
-        self.nodes = [each for each in nodes if each not in floats]
+        self.nodes = [node for node in nodes if node not in floats]
         if not self.nodes:
             raise NpufitError(
                 "the model has no Conv, Gemm or MatMul with float32 weights (a MatMul's must be "
@@ -98,7 +98,7 @@ class Quantizer:
         if self.by_vendor:
             return self._model
         form = self.form(plan)
-        nodes = in_form([each for each in self.nodes if each.name not in plan.kept], form)
+        nodes = in_form([node for node in self.nodes if node.name not in plan.kept], form)
         if form == WEIGHTS:
             names = {*map(name_of, nodes)}
             # As a repair it has samples. A decoder starts from it, and has none.
@@ -136,7 +136,7 @@ class Quantizer:
     def mixing(self) -> list[ir.Node]:
         """The nodes at the model's end that join unlike ranges."""
         samples = list(self.calibration.spread(_SAMPLES_FOR_RANGES))
-        return [each for each in mixing_nodes(self._model, samples) if each in self.nodes]
+        return [node for node in mixing_nodes(self._model, samples) if node in self.nodes]
 
     def ranked(self, plan: Int8Plan, results: Sequence[Sample]) -> list[tuple[ir.Value, float]]:
         """It is measured once for each form."""
@@ -146,8 +146,8 @@ class Quantizer:
             if form == STANDARD:
                 rounded = rounded_tensors(self.nodes, float_products=not self.by_vendor)
             else:
-                rounded = [each for node in self.nodes_of(plan) for each in float_inputs(node)]
-            tensors = {name_of(each): each for each in rounded}
+                rounded = [value for node in self.nodes_of(plan) for value in float_inputs(node)]
+            tensors = {name_of(value): value for value in rounded}
             ranges = self._ranges["minmax" if self.by_vendor else self.method(plan)]
             harms = sensitivities(self._model, {name: ranges[name] for name in tensors}, samples)
             self._rankings[form] = [(tensors[name], error) for name, error in harms.items()]
@@ -157,4 +157,4 @@ class Quantizer:
         """The nodes to keep, so that this tensor is not rounded."""
         near = around(value) if self.form(plan) == STANDARD else value.consumers()
         rounded = {*self.nodes_of(plan)}
-        return [each for each in dict.fromkeys(near) if each in rounded]
+        return [node for node in dict.fromkeys(near) if node in rounded]

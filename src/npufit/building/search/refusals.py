@@ -30,9 +30,9 @@ def traced(job: Job, trial: Trial) -> Refusals:
 
 
 def _trace(job: Job, trial: Trial, findings: list[Finding]) -> Refusals:
-    named = [each for each in findings if each.nodes and each.verdict in ("cpu", "refused")]
-    unnamed = [each for each in findings if not each.nodes and each.verdict == "refused"]
-    first = next((each.nodes for each in named if each.verdict == "refused"), ())
+    named = [f for f in findings if f.nodes and f.verdict in ("cpu", "refused")]
+    unnamed = [f for f in findings if not f.nodes and f.verdict == "refused"]
+    first = next((finding.nodes for finding in named if finding.verdict == "refused"), ())
     if first or not unnamed:
         return Refusals(named, first)
     model, reference = trial.fitted.model, job.reference

@@ -27,8 +27,8 @@ def with_replaced(source: Source, target: Target, findings: Sequence[Finding]) -
                 Finding(codes.NOT_ONNX, "refused", origins(node), message, None, node.op_type)
             )
     own = [finding.with_fix("fix", f"{WRITES_OUT} (rule {WRITTEN_OUT})") for finding in own]
-    named = {name for each in own for name in each.nodes}
-    return own + [each for each in findings if not each.nodes or not {*each.nodes} <= named]
+    named = {name for finding in own for name in finding.nodes}
+    return own + [f for f in findings if not f.nodes or not {*f.nodes} <= named]
 
 
 def replacements(source: Source, allowed: Permissions, cost: CostModel) -> list[Rewrite]:
@@ -38,8 +38,8 @@ def replacements(source: Source, allowed: Permissions, cost: CostModel) -> list[
             "--disable-rule."
         )
     rewrites, new = [], defaultdict(list)
-    for each in source.simplified.graph if source.replaced else ():
-        new[origins(each)].append(each)
+    for other in source.simplified.graph if source.replaced else ():
+        new[origins(other)].append(other)
     for node in source.replaced:
         costs = cost.estimate([node]), cost.estimate(new[origins(node)])
         rewrites.append(

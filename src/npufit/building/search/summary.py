@@ -34,13 +34,13 @@ def int8_summary(search: Search, best: Trial) -> Int8 | None:
         kept.append(Kept(origins(*nodes), "speed", "fp32", quantizer.share(nodes)))
     tried = [
         results.Trial(
-            quantizer.method(each.plan.int8),
-            len(each.plan.int8.kept),
-            each.error if each.error < math.inf and each.refusals <= best.refusals else None,
-            quantizer.form(each.plan.int8),
+            quantizer.method(trial.plan.int8),
+            len(trial.plan.int8.kept),
+            trial.error if trial.error < math.inf and trial.refusals <= best.refusals else None,
+            quantizer.form(trial.plan.int8),
         )
-        for each in search.trials
-        if each.plan.differs_only_in_int8(best.plan)
+        for trial in search.trials
+        if trial.plan.differs_only_in_int8(best.plan)
     ]
     samples = 0 if form == WEIGHTS else len(quantizer.calibration)
     return Int8(quantizer.method(plan), samples, tuple(kept), tuple(tried), form)

@@ -34,7 +34,7 @@ def smallest(
     plain = source.simplified
     if model is source.as_given and len(live_nodes(plain.graph)) != len(failure.section.nodes):
         # A cut through the arithmetic on shapes would make them inputs, so it is folded first.
-        for each in shrinker.whole(plain, sample):
-            if each.is_like(failure):
-                return shrinker.shrink(plain, sample, each)
+        for found in shrinker.whole(plain, sample):
+            if found.is_like(failure):
+                return shrinker.shrink(plain, sample, found)
     return shrinker.shrink(model, sample, failure)

@@ -39,8 +39,8 @@ class Race(Generic[_T]):
             times, own = self.times(left), self.rounds[-number - 1 :]
             left.sort(key=times.__getitem__)
             if len(own) >= _FEWEST_ROUNDS:
-                left[1:] = [each for each in left[1:] if not _has_lost(each, left[0], own)]
-            mixed = any(min(left, key=each.__getitem__) != left[0] for each in own)
+                left[1:] = [runner for runner in left[1:] if not _has_lost(runner, left[0], own)]
+            mixed = any(min(left, key=r.__getitem__) != left[0] for r in own)
             grace = _GRACE_SECONDS * (mixed and len(own) < _ENOUGH_ROUNDS)
             late = 2 * time.monotonic() - start > end + grace
             if len(left) == 1 or (late and len(own) >= _FEWEST_ROUNDS):
@@ -49,19 +49,22 @@ class Race(Generic[_T]):
 
     def times(self, runners: Sequence[_T]) -> dict[_T, float]:
         """Each against the one with the fastest turn, so that a newcomer voids no earlier round."""
-        best = min(runners, key=lambda one: min(each[one] for each in self.rounds if one in each))
-        pace = median(each[best] for each in self._quiet(best, best))
-        return {e: pace * median(r[e] / r[best] for r in self._quiet(e, best)) for e in runners}
+        best = min(runners, key=lambda one: min(t[one] for t in self.rounds if one in t))
+        pace = median(times[best] for times in self._quiet(best, best))
+        return {
+            runner: pace * median(r[runner] / r[best] for r in self._quiet(runner, best))
+            for runner in runners
+        }
 
     def _quiet(self, one: _T, other: _T) -> list[Mapping[_T, float]]:
         """The quieter half of the rounds that had both."""
-        rounds = [each for each in self.rounds if one in each and other in each]
-        return sorted(rounds, key=lambda each: each[one] * each[other])[: (len(rounds) + 1) // 2]
+        rounds = [times for times in self.rounds if one in times and other in times]
+        return sorted(rounds, key=lambda times: times[one] * times[other])[: (len(rounds) + 1) // 2]
 
 
 def _has_lost(one: _T, leader: _T, rounds: Sequence[Mapping[_T, float]]) -> bool:
-    own, leaders = ([each[runner] for each in rounds] for runner in (one, leader))
+    own, leaders = ([times[runner] for times in rounds] for runner in (one, leader))
     if min(own) <= min(leaders):  # it may be the faster when nothing disturbs it
         return False
     ratios = [mine / other for mine, other in zip(own, leaders, strict=True)]
-    return min(ratios) > _HOPELESS or sum(1 if each > 1 else -1 for each in ratios) >= _BEHIND
+    return min(ratios) > _HOPELESS or sum(1 if ratio > 1 else -1 for ratio in ratios) >= _BEHIND

@@ -94,11 +94,11 @@ class Tuner:
         self.interrupted = True
         if self._race.rounds:
             last = [*self._race.rounds[-1]]
-            timed = [each for each in runners if any(each in r for r in self._race.rounds)]
+            timed = [runner for runner in runners if any(runner in r for r in self._race.rounds)]
             self._rank(timed, sorted(last, key=self._race.times(last).__getitem__), self._race)
-        for each in runners:
-            if each.seconds == math.inf and not each.outcome:
-                each.outcome = "not timed: the build was interrupted"
+        for runner in runners:
+            if runner.seconds == math.inf and not runner.outcome:
+                runner.outcome = "not timed: the build was interrupted"
 
     def _enter(self, runner: _Runner, runners: Sequence[_Runner]) -> None:
         engine, others = runner.engine, [other for other in runners if other.process]
@@ -125,9 +125,9 @@ class Tuner:
             runner.outcome = f"refused: {summary(error)}"
 
     def _against_tvm(self, build: EngineBuild, others: Sequence[_Runner]) -> str | None:
-        if any(each.static_shape is None for each in specs_of(build.model.graph.inputs)):
+        if any(spec.static_shape is None for spec in specs_of(build.model.graph.inputs)):
             return "not tried: it needs fixed shapes, from --shape"
-        if min(others, key=lambda each: each.seconds).engine.form == COPIED:
+        if min(others, key=lambda runner: runner.seconds).engine.form == COPIED:
             return "not tried: a copy at the speed of memory leads"
         return "not tried: too little time was left" if self._left < _LEAST_FOR_TVM else None
 
@@ -148,32 +148,32 @@ class Tuner:
         return float(min(times))
 
     def _time(self, runners: Sequence[_Runner], seconds: float) -> None:
-        racing = [each for each in runners if each.process and not each.outcome]
+        racing = [runner for runner in runners if runner.process and not runner.outcome]
         if racing:
             progress.step(f"timing {len(racing)} candidates in turns")
             left = self._race.run(racing, seconds)
-            for each in racing:
-                each.outcome = None if each in left else "slower"
-            self._rank([each for each in runners if each.process], left, self._race)
+            for runner in racing:
+                runner.outcome = None if runner in left else "slower"
+            self._rank([runner for runner in runners if runner.process], left, self._race)
 
     def _rank(self, timed: Sequence[_Runner], left: Sequence[_Runner], race: Race[_Runner]) -> None:
         """One that never met the leader keeps its ratio to the leader before, who did."""
-        earlier = min(timed, key=lambda each: each.seconds)
+        earlier = min(timed, key=lambda runner: runner.seconds)
         before, times = earlier.seconds, race.times(left)
-        for each in timed:
-            if each not in times and any({each, left[0]} <= {*e} for e in race.rounds):
-                pair = race.times([each, left[0]])
+        for runner in timed:
+            if runner not in times and any({runner, left[0]} <= {*own} for own in race.rounds):
+                pair = race.times([runner, left[0]])
                 # It lost, even if its quiet rounds alone say otherwise.
-                ratio = max(pair[each] / pair[left[0]], math.nextafter(1, math.inf))
-                times[each] = times[left[0]] * ratio
+                ratio = max(pair[runner] / pair[left[0]], math.nextafter(1, math.inf))
+                times[runner] = times[left[0]] * ratio
         drift = times.get(earlier, before) / before if before < math.inf else 1.0
-        for each in timed:
-            each.seconds = times.get(each, each.seconds * drift)
+        for runner in timed:
+            runner.seconds = times.get(runner, runner.seconds * drift)
 
     def _check_against_untouched(self, runners: Sequence[_Runner]) -> None:
         """In new rounds, as the winner of many may only have been lucky."""
-        timed = sorted((each for each in runners if each.process), key=lambda each: each.seconds)
-        plain = [each for each in timed if each.engine.form == UNTOUCHED]
+        timed = sorted((r for r in runners if r.process), key=lambda runner: runner.seconds)
+        plain = [runner for runner in timed if runner.engine.form == UNTOUCHED]
         if len(finalists := [*dict.fromkeys(timed[:1] + plain)]) > 1:
             progress.step("timing the fastest against the untouched model")
             race = Race(self._turn)
@@ -183,15 +183,15 @@ class Tuner:
 def _report(runners: Sequence[_Runner], winner: _Runner, seconds: float, stopped: bool) -> Tuning:
     rows = [
         Timing(
-            each.engine.name,
-            each.engine.form,
-            each.seconds if each.seconds < math.inf else None,
-            "chosen" if each is winner else each.outcome or "slower",
+            runner.engine.name,
+            runner.engine.form,
+            runner.seconds if runner.seconds < math.inf else None,
+            "chosen" if runner is winner else runner.outcome or "slower",
         )
-        for each in sorted(runners, key=lambda each: each.seconds)
+        for runner in sorted(runners, key=lambda runner: runner.seconds)
     ]
-    plain = [each for each in runners if each.engine.form == UNTOUCHED and each.seconds < math.inf]
-    rival = min(plain, key=lambda each: each.seconds, default=winner)
+    plain = [r for r in runners if r.engine.form == UNTOUCHED and r.seconds < math.inf]
+    rival = min(plain, key=lambda runner: runner.seconds, default=winner)
     reason = f"{winner.engine.label} is the fastest that agrees"
     if stopped:
         reason = f"{winner.engine.label} was the best when the build was interrupted"
