@@ -51,7 +51,7 @@ def in_turns(runs, seconds=20):
                 run()
                 own.append(time.perf_counter() - start)
             times[name].append(statistics.median(own[1:]))
-    return {name: statistics.median(each) for name, each in times.items()}
+    return {name: statistics.median(taken) for name, taken in times.items()}
 
 
 def peak(scratch, threads=1, precision="fp32"):
