@@ -76,8 +76,10 @@ NOT_ONNX = register(
 )
 OWN_PART = register(
     "NF010",
-    "the chip refuses these nodes or gets them wrong, so they run in a CPU part",
-    f"The bundle's parts run in order, and each costs a round trip. {CHANGE_THE_MODEL}",
+    "these nodes run in a CPU part",
+    "The chip refuses them or gets them wrong, or its precision is too low for them, as for a "
+    "count in a state. The answers are right, but each part costs a round trip between the "
+    "devices. To avoid that, change these layers in the model.",
 )
 # By the verdict.
 OPERATOR_CODES = {

@@ -122,7 +122,10 @@ def _of_bundle(folder: Path, inputs: Inputs | None) -> _Row:
     engines = "+".join(dict.fromkeys(part.engine for part in manifest.parts))
     note = None
     if not all(runs_here(part, manifest.settings) for part in manifest.parts):
-        note = f"not timed: here it is simulated, which says nothing of {manifest.target}'s speed"
+        note = (
+            f"not timed: here it is simulated, which says nothing of {manifest.target}'s speed; "
+            "to time it on a board, give --on"
+        )
     return _Row(str(folder), engines, folder, given or read_sample(folder).inputs, note)
 
 

@@ -19,7 +19,7 @@ from npufit.runtime.stored_sample import StoredSample, are_informative, read_str
 from npufit.tensors.camera import framed
 from npufit.tensors.sizes import labels
 from npufit.tensors.spec import Array, Sample
-from npufit.verdict.limits import Limits, limits_of
+from npufit.verdict.limits_for_c import Limits, limits_of
 from npufit.verdict.samples import SHOWS_LITTLE
 
 SAMPLE = "sample.bin"

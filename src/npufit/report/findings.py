@@ -20,7 +20,7 @@ def finding_lines(group: Sequence[Finding]) -> list[Text]:
     operator = f" ({printable(finding.operator)})" if finding.operator else ""
     indent = " " * (len(finding.verdict) + 2)
     verdict = (finding.verdict, f"bold {_COLOURS[finding.verdict]}")
-    example = "at the first one, " * bool(group[1:] and finding.nodes)
+    example = "for the first of these nodes: " * bool(group[1:] and finding.nodes)
     return [
         Text.assemble(verdict, f"  {finding.code}  ", (place, "bold"), operator),
         Text(indent + example + printable(finding.message)),

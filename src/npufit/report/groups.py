@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from npufit.codes import OWN_PART
 from npufit.results import SEVERITY, Finding, Rewrite
 from npufit.timings import LayerEstimate
 
@@ -18,7 +19,8 @@ def grouped_findings(findings: Iterable[Finding]) -> list[Finding]:
     """The worst first, each with a fix. Those that differ only in their nodes stand once."""
     groups: dict[Finding, list[str]] = defaultdict(list)
     for finding in sorted(findings, key=lambda finding: -SEVERITY[finding.verdict]):
-        advice = finding.fix or f"none known; `npufit explain {finding.code}` says more"
+        none = "none is needed" if finding.code == OWN_PART else "none known"
+        advice = finding.fix or f"{none}; `npufit explain {finding.code}` says more"
         groups[replace(finding, nodes=(), fix=advice)] += finding.nodes
     return [
         replace(finding, nodes=tuple(dict.fromkeys(nodes))) for finding, nodes in groups.items()

@@ -47,13 +47,7 @@ def headline(result: Outcome) -> str:
     if isinstance(result, AllTargetsResult):
         return _of_all_targets(result)
     if isinstance(result, BenchResult):
-        timed = [row for row in result.results if row.median_seconds]
-        best = min(timed, key=lambda row: row.median_seconds or 0, default=None)
-        return (
-            f"The fastest is {best.name} ({best.engine})."
-            if best
-            else "Nothing could be timed here."
-        )
+        return _of_bench(result)
     if isinstance(result, DiffResult):
         return _of_diff(result)
     if isinstance(result, ReduceResult):
@@ -222,3 +216,14 @@ def of_build(result: BuildResult, bundle: str) -> str:
     else:
         cause = "the fitted model does not run"
     return f"No bundle for {result.target}: {cause}."
+
+
+def _of_bench(result: BenchResult) -> str:
+    timed = [row for row in result.results if row.median_seconds]
+    if not timed:
+        return "Nothing could be timed here."
+    best, *others = sorted(timed, key=lambda row: row.median_seconds or 0)
+    text = f"The fastest is {best.name} ({best.engine})"
+    if others and (others[0].median_seconds or 0) <= max(best.spread_seconds or (0,)):
+        text += f", but {others[0].name} ({others[0].engine}) is within its spread"
+    return f"{text}."

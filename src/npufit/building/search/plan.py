@@ -7,8 +7,8 @@ from functools import cached_property
 from pathlib import Path
 
 from npufit.backends.protocol import Int8Plan
+from npufit.building.compiler.estimating import estimate_of
 from npufit.building.compiler.judge import Judgement
-from npufit.building.compiler.timing import estimate_of
 from npufit.building.search.edge_check import EdgeCheck, EdgeFault
 from npufit.building.search.engines import EngineChoice
 from npufit.building.search.fitting import Fitted, Form

@@ -32,8 +32,10 @@ PATTERNS: dict[str, Pattern] = {}
 def pattern(code: str, summary: str, advice: str | None = None) -> Callable[[Matcher], Matcher]:
     def define(match: Matcher) -> Matcher:
         name = match.__name__.removeprefix("_")
-        fix = f"To avoid it, {advice}." if advice else "`fix` has a rule for it."
-        codes.register(code, summary, f"A profile names it as the pattern `{name}`. {fix}")
+        fix = f"To avoid it, {advice}." if advice else "`fix` and `build` write an equal form."
+        effect = "Some compilers then refuse the layer, run it on the CPU or get it wrong"
+        text = f"{effect}; `check` says which. {fix} Profiles call this pattern `{name}`."
+        codes.register(code, summary, text)
         PATTERNS[name] = Pattern(code, summary, match, advice)
         return match
 

@@ -17,7 +17,7 @@ CONFIG, MODEL = "hb_mapper.yaml", f"{SIMULATOR_FOLDER}/model.onnx"
 OUTPUT_FOLDER, PREFIX = "hb_output", "model"
 LEVEL, FULL_LEVEL = "optimize_level", "O3"
 # Up to about here, O3 takes a second or two more than O1.
-_FEW_OPERATIONS = 10**7
+_FEW_OPERATIONS, _FEW_NODES = 10**7, 20
 _OPTIONS = {
     "node_info": "model_parameters",
     **dict.fromkeys(
@@ -62,8 +62,9 @@ _PLAIN_INPUT = {
 
 
 def first_level(model: ir.Model) -> str:
-    """The manual asks for O3 on a board. A large model gets it last, as it takes minutes."""
-    return FULL_LEVEL if count_operations(model.graph) <= _FEW_OPERATIONS else "O1"
+    """The manual asks for O3 on a board. That can take minutes, so most models get it last."""
+    is_tiny = len(model.graph) <= _FEW_NODES and count_operations(model.graph) <= _FEW_OPERATIONS
+    return FULL_LEVEL if is_tiny else "O1"
 
 
 def reproducer(settings: Settings) -> str:

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* npufit's verdict/limits.py says what each of these is. */
+/* npufit's verdict/limits_for_c.py says what each of these is. */
 typedef struct {
     int rank, row_axis, class_axis;
     const int64_t *shape, *row_counts, *kept;
