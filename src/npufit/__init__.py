@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from npufit.commands.fix import fix as fix
     from npufit.commands.load import load as load
     from npufit.commands.load import load_pool as load_pool
+    from npufit.commands.predict import predict as predict
     from npufit.commands.probe import probe as probe
     from npufit.commands.quantize import quantize as quantize
     from npufit.commands.reduce import reduce as reduce
@@ -33,8 +34,8 @@ if TYPE_CHECKING:
 else:
     # Imported on first use: `--help` and a board must not pay for onnx.
     _IN_A_FILE_OF_THEIR_NAME = (
-        *("bench", "build", "check", "diff", "explain", "export", "fix", "load", "probe"),
-        *("quantize", "reduce", "run", "strip", "sweep"),
+        *("bench", "build", "check", "diff", "explain", "export", "fix", "load", "predict"),
+        *("probe", "quantize", "reduce", "run", "strip", "sweep"),
     )
     _MODULE_OF = {
         **{name: f"commands.{name}" for name in _IN_A_FILE_OF_THEIR_NAME},

@@ -23,6 +23,17 @@ class ModelOptions:
 
 
 @dataclass(frozen=True)
+class DecodeOptions:
+    """What turns the model's outputs into a result."""
+
+    decode: StrPath | None = None
+    threshold: float | None = None
+    overlap: float | None = None
+    names: StrPath | Sequence[str] | None = None
+    anchors: StrPath | Sequence[float] | None = None
+
+
+@dataclass(frozen=True)
 class ReferenceOptions:
     """The samples, and how the answers to them are judged."""
 
@@ -68,6 +79,7 @@ class SearchOptions:
 class Options:
     model: ModelOptions = ModelOptions()
     pictures: PictureOptions = PictureOptions()  # noqa: RUF009 (it is frozen too)
+    decoding: DecodeOptions = DecodeOptions()
     reference: ReferenceOptions = ReferenceOptions()
     target: TargetOptions = TargetOptions()
     placement: PlacementOptions = PlacementOptions()

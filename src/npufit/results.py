@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Union
+from typing import TYPE_CHECKING, Any, Literal, Union
 
 from npufit.bounds import Bounds
 from npufit.listings import ExplainResult, ExportResult, RuntimeResult, SdkResult, TargetsResult
@@ -304,6 +304,20 @@ class RunResult:
 
 
 @dataclass(frozen=True)
+class PredictResult:
+    """`ok` is false if a picture could not be done. Its result then has an `error`."""
+
+    ok: bool
+    results: tuple[dict[str, Any], ...]
+    drawn: Path | None
+    notices: tuple[str, ...]
+
+    @property
+    def errors(self) -> list[str]:
+        return [result["error"] for result in self.results if "error" in result]
+
+
+@dataclass(frozen=True)
 class Layer:
     """A tensor of the original and its counterpart. An error of None is past measuring."""
 
@@ -429,4 +443,6 @@ Outcome = Union[
     StripResult,
     VerifyResult,
 ]
-Result = Union[Outcome, ExplainResult, TargetsResult, SdkResult, RuntimeResult, ExportResult]
+Result = Union[
+    Outcome, PredictResult, ExplainResult, TargetsResult, SdkResult, RuntimeResult, ExportResult
+]

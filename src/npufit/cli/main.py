@@ -69,7 +69,10 @@ def _execute(arguments: dict[str, Any]) -> int:
         console = Console(soft_wrap=True)
         for line in lines(result, verbose=verbose):
             console.print(line)
-    return DONE if result.ok else DOES_NOT_FIT
+    errors = getattr(result, "errors", ())
+    for error in errors:
+        print(f"error: {error}", file=sys.stderr)
+    return BAD_INPUT if errors else DONE if result.ok else DOES_NOT_FIT
 
 
 def _fail(status: int, message: str, as_json: bool) -> int:

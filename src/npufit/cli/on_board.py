@@ -4,13 +4,21 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
+from npufit.commands.predict import predict
 from npufit.commands.run import run, verify
 from npufit.errors import NpufitError
 from npufit.report.as_json import to_json
-from npufit.results import RunResult, VerifyResult
+from npufit.report.marks import prediction_lines
+from npufit.results import PredictResult, RunResult, VerifyResult
 from npufit.version import __version__
+
+_COMMANDS: dict[str, Callable[..., PredictResult | RunResult | VerifyResult]] = {
+    "predict": predict,
+    "run": run,
+    "verify": verify,
+}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -25,7 +33,13 @@ def _parser() -> argparse.ArgumentParser:
     running.add_argument("--threads", type=int)
     running.add_argument("--raw", action="store_true")
     running.add_argument("--dump", metavar="FOLDER")
-    for command in (verifying, running):
+    predicting = commands.add_parser("predict", help="give the result for each picture")
+    predicting.add_argument("--inputs", required=True, metavar="PATH")
+    predicting.add_argument("--draw", metavar="FOLDER")
+    predicting.add_argument("--threshold", type=float)
+    predicting.add_argument("--overlap", type=float)
+    predicting.add_argument("--threads", type=int)
+    for command in (verifying, running, predicting):
         command.add_argument("bundle", metavar="DIR")
         command.add_argument("--core-mask")
         command.add_argument("--json", action="store_true")
@@ -36,7 +50,7 @@ def main(words: Sequence[str] | None = None) -> int:
     arguments = vars(_parser().parse_args(words))
     command, as_json = arguments.pop("command"), arguments.pop("json")
     try:
-        result = run(**arguments) if command == "run" else verify(**arguments)
+        result = _COMMANDS[command](**arguments)
     except (NpufitError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
@@ -48,10 +62,16 @@ def main(words: Sequence[str] | None = None) -> int:
     text = to_json(result) if as_json else "\n".join(_lines(result))
     encoding = sys.stdout.encoding or "ascii"
     print(text.encode(encoding, "backslashreplace").decode(encoding))
-    return 0 if result.ok else 1
+    errors = getattr(result, "errors", ())
+    for message in errors:
+        print(f"error: {message}", file=sys.stderr)
+    return 2 if errors else 0 if result.ok else 1
 
 
-def _lines(result: RunResult | VerifyResult) -> Iterator[str]:
+def _lines(result: PredictResult | RunResult | VerifyResult) -> Iterator[str]:
+    if isinstance(result, PredictResult):
+        yield from prediction_lines(result)
+        return
     yield from (f"note: {notice}" for notice in result.notices)
     if isinstance(result, RunResult):
         yield f"Wrote {result.output}."

@@ -167,10 +167,31 @@ OPTIONS: dict[str, dict[str, Any]] = {
     },
     "--std": {"type": _numbers, "metavar": "R,G,B", "help": "see --mean"},
     "--channel-order": {"metavar": "ORDER", "help": "of the model's input: rgb (default) or bgr"},
+    "--resize": {
+        "metavar": "MODE",
+        "help": "how a picture reaches the model's size: stretch (default), letterbox or crop",
+    },
     "--input-format": {
         "metavar": "FORMAT",
-        "help": "compile --mean and --std in, and take a camera's frames: rgb8, bgr8 or nv12",
+        "help": "take a camera's frames: rgb8, bgr8, gray8, nv12 or nv12-video",
     },
+    "--decode": {
+        "metavar": "NAME|FILE.onnx",
+        "help": "what turns the outputs into a result: a family such as yolov5, classes, text, "
+        "mask, probability, or a graph of your own (default: what the model's graph shows)",
+    },
+    "--anchors": {
+        "metavar": "W,H,...|FILE",
+        "help": "for --decode yolov5 and ssd: each anchor's width and height in pixels",
+    },
+    "--names": {"metavar": "FILE", "help": "the classes' names or the characters, one a line"},
+    "--threshold": {"type": float, "metavar": "X", "help": "the least score of a result"},
+    "--overlap": {
+        "type": float,
+        "metavar": "X",
+        "help": "the overlap (IoU) over which a box suppresses a weaker one of its class",
+    },
+    "--draw": {"metavar": "FOLDER", "help": "also write each picture with its result drawn on it"},
     "--raw-outputs": {
         "action": "store_true",
         "help": "end an int8 build in integers, and write their scales",

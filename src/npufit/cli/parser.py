@@ -18,10 +18,12 @@ class _Parser(argparse.ArgumentParser):
         raise NpufitError(f"{message}. See `{self.prog} --help`.")
 
 
+_PICTURE_OPTIONS = ("--mean", "--std", "--channel-order", "--resize", "--threshold", "--overlap")
+_TAIL_OPTIONS = ("--decode", "--anchors")
 _MODEL_OPTIONS = (
     *("model", "--target", "--inputs", "--shape", "--constant", "--outputs"),
     *("--precision", "--toolkit", "--tolerance", "--disable-rule"),
-    *("--opset", "--mean", "--std", "--channel-order"),
+    *("--opset", *_PICTURE_OPTIONS, *_TAIL_OPTIONS),
 )
 
 
@@ -42,7 +44,7 @@ def _command(
 
 def _add_sweep(commands: Any) -> None:
     options = ("--scheduler", "--workers", "--timeout", "--shape", "--approximate", "--tolerance")
-    shared = ("--task", "--mean", "--std", "--channel-order", "--threads", "--budget")
+    shared = ("--task", *_PICTURE_OPTIONS, "--threads", "--budget")
     summary = "build many models for many targets, and make one table"
     sweep = _command(commands, "sweep", summary, (*options, *shared), "DIR")
     sweep.add_argument("models", **OPTIONS["model"], nargs="+")
@@ -78,6 +80,7 @@ def make_parser() -> argparse.ArgumentParser:
         *fix_options,
         *edge_options,
         *placement,
+        "--names",
         "--state",
         "--max-length",
         "--labels",
@@ -94,7 +97,6 @@ def make_parser() -> argparse.ArgumentParser:
             action=argparse.BooleanOptionalAction,
             help=f"whether to ask the vendor's compiler (default: {default})",
         )
-    pictures = ("--mean", "--std", "--channel-order")
     quantize_options = (
         "model",
         "--shape",
@@ -103,7 +105,8 @@ def make_parser() -> argparse.ArgumentParser:
         "--tolerance",
         "--task",
         "--labels",
-        *pictures,
+        *_PICTURE_OPTIONS,
+        *_TAIL_OPTIONS,
         "--no-repair",
         "--budget",
     )
@@ -116,6 +119,9 @@ def make_parser() -> argparse.ArgumentParser:
     run_options = ("bundle", "--threads", "--core-mask", "--raw", "--dump")
     run = _command(commands, "run", "run a bundle on samples", run_options, "OUT.npz")
     run.add_argument("--inputs", required=True, metavar="PATH", help=INPUTS)
+    predict_options = ("bundle", "--draw", "--threshold", "--overlap", "--threads", "--core-mask")
+    predict = _command(commands, "predict", "give the result for each picture", predict_options)
+    predict.add_argument("--inputs", required=True, metavar="PATH", help="a picture or a folder")
     as_given = [name for name in _MODEL_OPTIONS if name not in ("--target", "--disable-rule")]
     diff_options = (
         *as_given,

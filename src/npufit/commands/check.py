@@ -52,6 +52,11 @@ def check(
     mean: Numbers | None = None,
     std: Numbers | None = None,
     channel_order: str | None = None,
+    resize: str | None = None,
+    decode: StrPath | None = None,
+    threshold: float | None = None,
+    overlap: float | None = None,
+    anchors: StrPath | Sequence[float] | None = None,
     task: Tasks | None = None,
 ) -> CheckResult:
     """What the target's compiler does with the file as given: what will not fit, and the fix.

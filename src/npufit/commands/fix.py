@@ -38,6 +38,11 @@ def fix(
     mean: Numbers | None = None,
     std: Numbers | None = None,
     channel_order: str | None = None,
+    resize: str | None = None,
+    decode: StrPath | None = None,
+    threshold: float | None = None,
+    overlap: float | None = None,
+    anchors: StrPath | Sequence[float] | None = None,
     task: Tasks | None = None,
     budget: float | None = None,
 ) -> FixResult:

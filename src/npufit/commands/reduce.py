@@ -43,6 +43,11 @@ def reduce(
     mean: Numbers | None = None,
     std: Numbers | None = None,
     channel_order: str | None = None,
+    resize: str | None = None,
+    decode: StrPath | None = None,
+    threshold: float | None = None,
+    overlap: float | None = None,
+    anchors: StrPath | Sequence[float] | None = None,
     vendor_options: Mapping[str, Any] | None = None,
     budget: float | None = None,
 ) -> ReduceResult:

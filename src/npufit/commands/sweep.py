@@ -66,6 +66,9 @@ def sweep(
     mean: Numbers | None = None,
     std: Numbers | None = None,
     channel_order: str | None = None,
+    resize: str | None = None,
+    threshold: float | None = None,
+    overlap: float | None = None,
     threads: int | None = None,
     budget: float | None = None,
 ) -> SweepResult:
@@ -77,6 +80,7 @@ def sweep(
     options: dict[str, Any] = {"shapes": shapes, "approximate": approximate, "task": task}
     options |= {"tolerance": tolerance, "budget": budget}
     options |= {"mean": mean, "std": std, "channel_order": channel_order, "threads": threads}
+    options |= {"resize": resize, "threshold": threshold, "overlap": overlap}
     seconds, folder = _seconds(timeout, Budget(budget).given), SweepFolder(Path(output))
     if workers is not None and (workers < 1 or scheduler):
         raise NpufitError("--workers takes a number from 1 up, and is not for a --scheduler.")

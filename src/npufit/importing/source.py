@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx_ir as ir
@@ -14,6 +14,8 @@ from npufit.analysis.indices import index_of
 from npufit.analysis.patches.recognise import TENSORFLOW_PATCHES, has_unbuilt_kernel
 from npufit.analysis.state import open_state, pin_state_batch, state_options
 from npufit.arguments import Model, Shapes
+from npufit.backends.protocol import get_backend
+from npufit.decoding.choose import Choice, choose_tail
 from npufit.errors import NpufitError
 from npufit.graph.constants import pin_constants
 from npufit.graph.cut import end_at
@@ -34,6 +36,7 @@ from npufit.profiles.schema import Profile
 from npufit.runtime.constants import Constant
 from npufit.runtime.noise import NoiseInput
 from npufit.tensors.camera import Camera, PictureOptions
+from npufit.tensors.resizing import Resize
 from npufit.tensors.spec import Sample, show_shape
 
 
@@ -60,6 +63,7 @@ class Source:
     not_batches: tuple[str, ...]
     pictures: PictureOptions
     camera: Camera | None
+    tail: Choice
     # Inputs of the original that are weights in both of those.
     constants: Sample
     # Inputs of both that stand for the original's random nodes.
@@ -88,6 +92,13 @@ class Source:
             for name in self.unpinned_batch
         ]
         notices += self.changes
+        if self.tail.advice:
+            notices.append(self.tail.advice)
+        usual = self.tail.resize if self.camera and not self.pictures.resize else None
+        if usual and usual.mode != "stretch":
+            notices.append(
+                f"pictures are stretched, and such models are trained with --resize {usual.mode}"
+            )
         if self.pictures.for_unit_pixels:
             notices.append(
                 "--mean and --std are under 1, so npufit applies them to pixels from 0 to 1"
@@ -143,7 +154,8 @@ def open_source(
     if profile.static_shapes and not any_length:
         pairs = "" if state else state_options(graph)
         require_static(graph, profile.name, long, max_length_hint(graph), pairs)
-    camera = options.pictures.camera_for(specs_of(graph.inputs))
+    on_chip = get_backend(profile.backend).input_formats if options.pictures.input_format else ()
+    camera = options.pictures.camera_for(specs_of(graph.inputs), on_chip)
     noise = replace_random_nodes(as_given)
     known = expansion.is_known_or_fused if profile.static_shapes else expansion.is_known
     runs_as_it_is = not expansion.has_expansions(as_given)
@@ -166,9 +178,13 @@ def open_source(
         declared.type, declared.shape = inferred.type, inferred.shape
     for value in (*graph.inputs, *graph.outputs):
         _require_numbers(value)
+    files = (*(imported.files if imported.framework else file.files), *arrays)
+    tail = choose_tail(simplified, files[0] if files else None, camera, options.decoding)
+    if camera and tail.resize:
+        camera = replace(camera, resize=Resize.parse(options.pictures.resize, tail.resize))
     return Source(
         name=imported.name,
-        files=(*(imported.files if imported.framework else file.files), *arrays),
+        files=files,
         original=imported.onnx if runs_as_it_is and not imported.framework else None,
         framework=imported.framework,
         as_given=as_given,
@@ -180,6 +196,7 @@ def open_source(
         not_batches=tuple(long),
         pictures=options.pictures,
         camera=camera,
+        tail=tail,
         constants=pinned,
         noise=noise,
         fixed_slices=tuple(slices),

@@ -89,7 +89,7 @@ class Job:
         self.wide_nodes: dict[str, str] = {}
         self.notices = [*chosen.notices, *self.source.notices]
         # No output may replace one of these.
-        self.files = [*self.source.files, *sample_files(inputs)]
+        self.files = [*self.source.files, *self.source.tail.files, *sample_files(inputs)]
         self.files += sample_files(options.reference.expected)
         self.files += [Path(path) for path in (target, labels) if path and Path(path).exists()]
         graph = self.source.simplified.graph

@@ -80,15 +80,10 @@ class Target:
 
     def with_edges(self, camera: Camera | None, *, raw_outputs: bool, compiler: bool) -> "Target":
         """For a build whose inputs are frames, or whose outputs are integers."""
-        name, input_format = self.profile.name, camera and camera.format
-        if (input_format or raw_outputs) and not compiler:
+        if ((camera and camera.format) or raw_outputs) and not compiler:
             raise NpufitError(
                 "--input-format and --raw-outputs need the compiler. Leave out --no-compiler."
             )
-        if input_format and input_format not in self.backend.input_formats:
-            own = " or ".join(self.backend.input_formats)
-            fix = f"Use {own}" if own else "Leave out --input-format"
-            raise NpufitError(f"the toolchain of {name} has no setting for {input_format}. {fix}.")
         if raw_outputs and (not self.settings.traits.needs_calibration or self.takes_qdq):
             raise NpufitError(
                 "--raw-outputs needs an int8 build: give --precision int8 and an NPU target. For a "

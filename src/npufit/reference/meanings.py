@@ -12,8 +12,10 @@ from npufit.arguments import Tasks
 from npufit.errors import NpufitError, require_known
 from npufit.graph.queries import attribute, name_of, source_of, static_shape
 from npufit.graph.simplifying.dequantize import output_scales
+from npufit.importing.source import Source
 from npufit.reference.detectors import detector_meanings
 from npufit.results import Task
+from npufit.runtime.decoder import Decoder
 from npufit.tensors.slices import own_ranges
 from npufit.tensors.spec import Array, Sample
 from npufit.verdict.meaning import Form, Meaning
@@ -34,6 +36,30 @@ _FEWEST_SAMPLES, _FEW_COLUMNS, _APART, _UNLIKE_SPREADS = 8, 16, 4.0, 2.0
 _FAR_APART = 50.0
 # The correlation of neighbours.
 _SMOOTH = 0.8
+
+
+def meanings_and_decoder(
+    source: Source, answers: Sequence[Sample], tasks: Tasks | None
+) -> tuple[dict[str, Meaning], Decoder | None]:
+    """A tail is for one picture, so a batch of several has none."""
+    graph, tail, first = source.simplified.graph, source.tail, answers[0]
+    wished = {**tail.tasks(first), **_wished(tasks, list(first))}
+    read = tail.decoder.tail.inputs if tail.decoder else ()
+    if any(name not in own or _is_a_batch(own[name]) for name in read for own in answers):
+        return infer_meanings(graph, answers, wished), None
+    boxes = read if tail.decoder and tail.decoder.reader else ()
+    if any(wished.get(name, "detections") != "detections" for name in boxes):
+        boxes = ()
+    meanings = infer_meanings(graph, answers, {n: t for n, t in wished.items() if n not in boxes})
+    for name in boxes:
+        own = meanings[name].unnamed or meanings[name]
+        plain = Meaning("detections", scale=own.scale, zero_point=own.zero_point)
+        meanings[name] = own if own.task == "detections" else plain
+    return tail.completed(meanings, first, takes_pictures=bool(source.camera and tail.size))
+
+
+def _is_a_batch(array: Array) -> bool:
+    return array.ndim > 2 and len(array) > 1
 
 
 def infer_meanings(

@@ -23,12 +23,13 @@ from npufit.precisions import PRECISIONS, coarser
 from npufit.reference.held_out import held_out
 from npufit.reference.inner_tensors import Noise
 from npufit.reference.large_integers import large_settings
-from npufit.reference.meanings import infer_meanings
+from npufit.reference.meanings import meanings_and_decoder
 from npufit.reference.original import Original, as_expected
 from npufit.reference.rounding.runs import MeasuredFloor
 from npufit.reference.samples import real_samples, repeat_notices, seeded
 from npufit.reference.screening import screened
 from npufit.results import Comparison, Engine, Ran, Subject
+from npufit.runtime.decoder import Decoder
 from npufit.runtime.stream import shown_outputs
 from npufit.tensors.compare import Answer, require_tolerance
 from npufit.tensors.samples import Inputs, has_pictures, sample_notices
@@ -37,12 +38,17 @@ from npufit.tensors.spec import Array, Sample
 from npufit.verdict.floor import Floor
 from npufit.verdict.judge import Criteria, Metric, by_metric, judge
 from npufit.verdict.meaning import Meaning
+from npufit.verdict.reading import Reader
 from npufit.verdict.sameness import Allowance
 from npufit.verdict.samples import are_unlike, is_informative
 
 _SEEDED_SAMPLES, _TINY_INPUT_BYTES, _TINY_OUTPUT_BYTES = 3, 1 << 16, 16
 # A simulator takes seconds a sample, and a calibration folder holds hundreds.
 MOST_SAMPLES, _MOST_ANSWER_BYTES = 16, 1 << 30
+_NO_OBJECTS = (
+    "the original is sure of no object in the samples, so its outputs are compared as plain values; "
+    "give --inputs pictures that show its objects, and check --mean and --std"
+)
 _FOR_APPROXIMATIONS, _FOR_ANOTHER_MACHINE = Allowance(5e-3, 5e-3), Allowance(1e-3)
 
 
@@ -87,6 +93,21 @@ class Reference:
     holds_out: bool = False
     calibrated: Calibrated | None = None
     asks_sameness: bool = True
+    # None: nothing says what result the user takes from the outputs.
+    decoder: Decoder | None = None
+
+    @property
+    def reader(self) -> Reader | None:
+        """Of a detector whose tail is known, unless --task says that its outputs are not boxes."""
+        read = self.decoder.tail.inputs if self.decoder else ()
+        aims = read and all(self.meanings[name].task == "detections" for name in read)
+        return self.decoder.reader if self.decoder and aims else None
+
+    @property
+    def sole_reader(self) -> Reader | None:
+        """Where the detections are all that the outputs hold, so that repairs aim at them alone."""
+        alone = all(meaning.task == "detections" for meaning in self.meanings.values())
+        return (self.reader or Reader.of(self.meanings)) if alone else None
 
     def widened(self) -> "Reference":
         """With the calibrated samples after its own, which have answered the first question."""
@@ -133,7 +154,7 @@ class Reference:
         usual = PRECISIONS[precision].tolerance
         plain = Criteria(self.answers, self.meanings, floor, precision, usual, seeded=self.seeded)
         plain, given = replace(plain, allowance=self.allowance, varied=self.varied), self.tolerance
-        plain = replace(plain, asks_sameness=self.asks_sameness)
+        plain = replace(plain, asks_sameness=self.asks_sameness, reader=self.reader)
         if subject == "fitted":  # an option may only tighten this
             tighter = given is not None and given <= usual and not self.metric
             return replace(plain, tolerance=given or 0.0, bounded=True) if tighter else plain
@@ -254,14 +275,15 @@ def reference_to(
             source.simplified, samples, precision, state, starts, source.kernel_errors, reproduced
         )
 
-    return Reference(
+    meanings, decoder = meanings_and_decoder(source, [answer.outputs for answer in answers], task)
+    made = Reference(
         samples,
         Selection.of_all(samples.__iter__),
         answers,
         [*notices, *_weak_outputs(answers)],
         None,
         own,
-        infer_meanings(graph, [answer.outputs for answer in answers], task),
+        meanings,
         floor,
         quantized=is_quantized(graph),
         seeded=seeded,
@@ -270,7 +292,11 @@ def reference_to(
         state=state or {},
         starts=starts,
         reproduced=reproduced,
+        decoder=decoder,
     )
+    if made.reader and not made.reader.is_sure_of_any([answer.outputs for answer in answers]):
+        return replace(made, notices=[*made.notices, _NO_OBJECTS])
+    return made
 
 
 def _is_tiny(graph: ir.Graph) -> bool:

@@ -20,8 +20,10 @@ class GroundTruth:
         from npufit.reference.labels.read import read_labels
 
         specs, self._source = sample_specs(source), source
-        alphabet = source.as_given.metadata_props.get("character", "").splitlines()
-        self._labels = read_labels(path, inputs, specs, source.camera, reference.meanings, alphabet)
+        alphabet = source.tail.names
+        self._labels = read_labels(
+            path, inputs, specs, source.camera, reference.meanings, alphabet, reference.reader
+        )
 
     @property
     def notices(self) -> list[str]:

@@ -15,6 +15,7 @@ from npufit.report.findings import finding_lines, rewrite_lines
 from npufit.report.groups import grouped_findings
 from npufit.report.headline import count, fitness, headline, tally
 from npufit.report.layers import first_lines, layer_paragraphs
+from npufit.report.marks import prediction_lines
 from npufit.report.speed import bench_paragraphs, estimate_lines, tuning_lines
 from npufit.report.sweep import sweep_lines
 from npufit.results import (
@@ -25,6 +26,7 @@ from npufit.results import (
     FixResult,
     Int8,
     Outcome,
+    PredictResult,
     ProbeResult,
     QuantizeResult,
     ReduceResult,
@@ -56,6 +58,8 @@ def lines(result: Result | SweepResult, *, verbose: bool = False) -> Iterator[Te
         yield Text(f"Wrote {printable(str(result.output))}. On a board: python3 {name} verify DIR")
     elif isinstance(result, ExportResult):
         yield from _next_steps(result)
+    elif isinstance(result, PredictResult):
+        yield from (Text(printable(line)) for line in prediction_lines(result))
     elif isinstance(result, SdkResult):
         yield from table(_sdk_rows(result))
     elif isinstance(result, SweepResult):

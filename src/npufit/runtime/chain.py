@@ -19,7 +19,9 @@ class OpenChain(OpenEntry):
         super().__init__(Entry(manifest.inputs, manifest.outputs, steps), parts)
         self._links = [(OpenEntry(entry, parts), windows) for entry, windows in own]
 
-    def through_parts(self, tensors: Sample, out: Mapping[str, Array] | None = None) -> Sample:
+    def through_parts(
+        self, tensors: Sample, out: Mapping[str, Array] | None = None, skips: int = 0
+    ) -> Sample:
         self.require_open()
         for entry, windows in self._links:
             made = windows.run(tensors, entry.inputs, entry.run) if windows else entry.run(tensors)

@@ -50,11 +50,13 @@ class OpenEntry:
             self.through_parts(tensors, out), entry.raw_outputs, entry.tail, self.outputs
         )
 
-    def through_parts(self, tensors: Sample, out: Mapping[str, Array] = _NONE) -> Sample:
-        """Every tensor that goes into a part or comes out of one."""
+    def through_parts(
+        self, tensors: Sample, out: Mapping[str, Array] = _NONE, skips: int = 0
+    ) -> Sample:
+        """Every tensor that goes into a part or comes out of one, without the last `skips` parts."""
         self.require_open()
         require_within(self._entry.domain, tensors)
-        for opened in self.parts:
+        for opened in self.parts[: len(self.parts) - skips]:
             part = opened.part
             into = [
                 out[name] if name in out else pool.take() for name, pool in opened.buffers.items()

@@ -15,17 +15,19 @@ from npufit.results import Engine, Ran
 from npufit.runtime.cache import CacheStream
 from npufit.runtime.chain import OpenChain
 from npufit.runtime.constants import without_constants
+from npufit.runtime.decoder import Decoder
 from npufit.runtime.entry import OpenEntry, OpenPart
 from npufit.runtime.executor import Executor, is_host_engine, open_on_host
 from npufit.runtime.finite import require_finite
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part, Settings, read_manifest
 from npufit.runtime.noise import missing_noise
 from npufit.runtime.plugins import Vendor, vendors
+from npufit.runtime.predicting import Prediction, frame_of, prediction, require_fractions
 from npufit.runtime.processor import lacking
 from npufit.runtime.runnable import require_runnable
 from npufit.runtime.stream import StateStream, Stream, require_by_name
 from npufit.tensors.archive import read_npz
-from npufit.tensors.camera import framed, with_frame
+from npufit.tensors.camera import Camera, converted, framed, with_frame
 from npufit.tensors.raw import Quantization
 from npufit.tensors.sizes import choose_entry
 from npufit.tensors.spec import Arrays, Sample, TensorSpec, accept_sample, show_shape
@@ -57,6 +59,7 @@ class LoadedModel:
             manifest.checked_file(folder, name)
         require_runnable(folder, manifest)
         self._manifest = manifest
+        self._decoder = manifest.decode and Decoder.read(folder, manifest.decode)
         self._finite = manifest.finite if refuses_nan else ()
         self._parts: list[OpenPart] = []
         for part in manifest.parts:
@@ -126,6 +129,43 @@ class LoadedModel:
                 array[...], results[name] = results[name], array
         return results
 
+    def predict(
+        self,
+        picture: Any,
+        *,
+        format: str | None = None,
+        width: int | None = None,
+        height: int | None = None,
+        stride: int | None = None,
+        threshold: float | None = None,
+        overlap: float | None = None,
+    ) -> Prediction:
+        """The result for a file, a uint8 array or a camera's frame, of any size.
+
+        `format` is rgb8, bgr8, gray8, nv12 or nv12-video. `stride` is the bytes from row to row.
+        """
+        require_fractions(threshold, overlap)
+        camera, decoder = require_predictable(self._manifest), self._decoder
+        assert decoder is not None
+        frame = frame_of(picture, camera, format, (width, height, stride))
+        given = {"threshold": threshold, "overlap": overlap}
+        own = replace(decoder.decoding, **{k: v for k, v in given.items() if v is not None})  # type: ignore[arg-type]
+        entry, tensors = self._entries[0], {camera.input: camera.input_for(frame)}
+        if not camera.format:
+            entry, tensors = self._accept(tensors)
+        if shortcut := decoder.tail.shortcut:
+            made = entry.through_parts(tensors, skips=shortcut.skips)
+            rows = decoder.rows(made, own.threshold, self.raw_outputs)
+        else:
+            made = entry.run(tensors)
+            rows = decoder.rows(made, own.threshold)
+        # A row that is NaN would pass for an empty one.
+        read = shortcut.tensors if shortcut and self._finite else self._finite
+        require_finite([name for name in read if name in made], made, tensors)
+        place = camera.resize.placement(frame.size, camera.size)
+        result = prediction(replace(decoder, decoding=own), rows, place)
+        return {"width": frame.size[1], "height": frame.size[0], **result}
+
     def stream(self) -> Stream:
         """For a sequence of steps. It keeps the state that `--state` or `--max-length` named."""
         if self._manifest.cache:
@@ -158,7 +198,7 @@ class LoadedModel:
         entry = self._entries[choose_entry([opened.inputs for opened in self._entries], inputs)]
         inputs.update(self._noise(entry.inputs, inputs))
         tensors = accept_sample(inputs, with_frame(entry.inputs, inputs, camera))
-        return entry, framed(tensors, camera)
+        return entry, framed(converted(tensors, camera), camera)
 
     def close(self) -> None:
         for entry in self._entries:
@@ -171,6 +211,31 @@ class LoadedModel:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def require_predictable(manifest: Manifest) -> Camera:
+    camera = manifest.settings.camera
+    if camera is None:
+        raise NpufitError(
+            "this bundle does not say how its model takes pictures. Build it again with --mean "
+            "and --std; for values from 0 to 1, that is --std 255."
+        )
+    if others := [spec.name for spec in manifest.inputs if spec.name != camera.input]:
+        raise NpufitError(
+            f"predict gives the model one picture, and it also takes {others[0]!r}. Build it again "
+            f"with --constant {others[0]}=VALUE, or use `run`."
+        )
+    if camera.shape[0] != 1:
+        raise NpufitError(
+            f"predict gives the model one picture, and it takes {camera.shape[0]}. Export it with "
+            "a batch of 1, or use `run`."
+        )
+    if manifest.decode is None:
+        raise NpufitError(
+            "this bundle does not say what its outputs mean. Build it again with --decode: "
+            "classes, text, mask, probability, a detector's family or a graph of your own."
+        )
+    return camera
 
 
 def _require_fit(out: Sample, specs: Sequence[TensorSpec], inputs: Mapping[str, Any]) -> None:

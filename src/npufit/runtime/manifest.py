@@ -17,6 +17,7 @@ from npufit.files import sha256
 from npufit.precisions import PRECISIONS, Precision
 from npufit.runtime.cache import Cache
 from npufit.runtime.constants import Constant
+from npufit.runtime.decoder import Decoding
 from npufit.runtime.noise import NoiseInput
 from npufit.runtime.padding import Padding
 from npufit.runtime.program import Entry, Layout, State, Step
@@ -24,6 +25,7 @@ from npufit.runtime.typed import UnknownKeyError, from_json
 from npufit.runtime.windows import Link
 from npufit.tensors.camera import Camera
 from npufit.tensors.raw import Quantization, View
+from npufit.tensors.resizing import Resize
 from npufit.tensors.spec import TensorSpec, optional
 
 FORMAT_VERSION = 2
@@ -132,6 +134,8 @@ class Manifest:
     domain: dict[str, Bounds] = field(default_factory=dict)
     # The float outputs that the original kept finite on every sample.
     finite: tuple[str, ...] = ()
+    # What turns the outputs into a result.
+    decode: Optional[Decoding] = None
 
     def __post_init__(self) -> None:
         if not self.entries:
@@ -158,9 +162,12 @@ class Manifest:
 
     def write(self, folder: Path) -> None:
         content: dict[str, Any] = {"format_version": FORMAT_VERSION, **asdict(self)}
-        for key in ("noise", "constants", "padding", "cache", "chain", "finite"):
+        for key in ("noise", "constants", "padding", "cache", "chain", "finite", "decode"):
             if not content[key]:
                 del content[key]
+        for key, usual in (("resize", asdict(Resize())), ("frames", None)):
+            if (camera := content["settings"]["camera"]) and camera[key] == usual:
+                del camera[key]
         for entry in (stored for stored in content["entries"] if not stored["indices"]):
             del entry["indices"]
         for part in content["parts"]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from npufit.runtime.decoder import Decoder
 from npufit.runtime.manifest import Manifest
 from npufit.runtime.stored_sample import BUILT, read_each, write_each
 from npufit.tensors.compare import Answer
@@ -44,6 +45,8 @@ def write_criteria(folder: Path, criteria: Criteria, floor: KnownFloor) -> None:
         "patience": criteria.loss_factor,
         **{key: getattr(criteria, key) for key in ("precision", "bounded", "seeded")},
     }
+    if criteria.reader:
+        content["decodes"] = True
     (folder / CRITERIA).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
 
@@ -64,7 +67,7 @@ def read_criteria(
             else:
                 seen.setdefault(name, []).append(array)
         all_ties.append(TieTolerance(seen, selections))
-    built = within + BUILT
+    built, decodes = within + BUILT, content.pop("decodes", False) and manifest.decode
     return Criteria(
         answers,
         {name: _meaning(fields) for name, fields in content.pop("meanings").items()},
@@ -72,6 +75,7 @@ def read_criteria(
         allowance=Allowance(**content.pop("allowance")),
         loss_factor=content.pop("patience"),
         built=read_each(folder, manifest, built) if built in manifest.files else (),
+        reader=Decoder.read(folder, decodes).reader if decodes else None,
         **(content if within else {**content, "tolerance": manifest.tolerance}),
     )
 

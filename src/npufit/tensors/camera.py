@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Optional, Sequence, Union
 
 import numpy as np
 
-from npufit.errors import NpufitError, choices
+from npufit.errors import NpufitError
+from npufit.tensors.frames import Frame, format_named
 from npufit.tensors.pictures import Scale, read_picture
+from npufit.tensors.resizing import Resize
 from npufit.tensors.spec import Array, Arrays, Sample, TensorSpec, show_shape
 
+# Those that a chip may convert itself.
 INPUT_FORMATS = ("rgb8", "bgr8", "nv12")
 # BT.601 over the full range, from RGB to Y, U and V.
 TO_YUV = np.array(
@@ -36,6 +39,9 @@ class Camera:
     format: Optional[str]
     # The user gave `mean` and `std` for pixels from 0 to 1. Here they are 255 times those.
     for_unit_pixels: bool = False
+    resize: Resize = field(default_factory=Resize)
+    # The format of the user's frames, where the host has to convert them.
+    frames: Optional[str] = None
 
     @property
     def channels_first(self) -> bool:
@@ -48,9 +54,14 @@ class Camera:
 
     @property
     def frame(self) -> TensorSpec:
+        """As the compiled model takes it."""
+        return self.frame_in(self.format or "rgb8")
+
+    def frame_in(self, format_: str) -> TensorSpec:
         height, width = self.size
-        sizes = (height * 3 // 2, width) if self.format == "nv12" else (height, width, 3)
-        return TensorSpec(self.input, "uint8", (self.shape[0], *sizes))
+        sizes = (height * 3 // 2 if format_.startswith("nv12") else height, width)
+        colours = (3,) * (format_ in ("rgb8", "bgr8"))
+        return TensorSpec(self.input, "uint8", (self.shape[0], *sizes, *colours))
 
     @property
     def compiled_order(self) -> str:
@@ -68,10 +79,21 @@ class Camera:
         return list(numbers if self.compiled_order == self.channel_order else reversed(numbers))
 
     def read(self, path: Path) -> Array:
-        """A picture file, stretched to the input's size and normalised."""
-        height, width = self.size
-        pixels = read_picture(path, (height, width), len(self.mean), self.scale)
-        return self._normalised(pixels[None])
+        return self.values_of(read_picture(path, self.scale))
+
+    def values_of(self, picture: Frame) -> Array:
+        """In the input's size, and normalised."""
+        return self._normalised(picture.resized(self.resize, self.size, len(self.mean))[None])
+
+    def input_for(self, picture: Frame) -> Array:
+        """As the compiled model takes it, so that the chip does all that it can."""
+        if self.format == "nv12" and picture.chroma is not None and not picture.video_range:
+            return picture.resized_nv12(self.resize, self.size)[None]
+        if self.format in ("rgb8", "bgr8"):
+            rgb = picture.resized(self.resize, self.size, 3)[None]
+            return _bytes(_ordered(rgb, self.compiled_order))
+        values = self.values_of(picture)
+        return self.to_frame(values) if self.format else values
 
     def to_frame(self, values: Array) -> Array:
         pixels = np.clip(self.pixels_of(values), 0, 255)
@@ -117,9 +139,18 @@ def with_frame(
     inputs: Sequence[TensorSpec], arrays: Arrays, camera: Camera | None
 ) -> list[TensorSpec]:
     """The inputs as `arrays` gives them: bytes for the camera's input are a frame."""
-    if camera and camera.format and np.asarray(arrays.get(camera.input, 0.0)).dtype == np.uint8:
-        return [camera.frame if spec.name == camera.input else spec for spec in inputs]
+    format_ = camera and (camera.frames or camera.format)
+    if camera and format_ and np.asarray(arrays.get(camera.input, 0.0)).dtype == np.uint8:
+        return [camera.frame_in(format_) if spec.name == camera.input else spec for spec in inputs]
     return list(inputs)
+
+
+def converted(sample: Sample, camera: Camera | None) -> Sample:
+    """With the model's own values in place of a frame that the chip cannot take."""
+    if not camera or not camera.frames or sample[camera.input].dtype != np.uint8:
+        return sample
+    values = [camera.values_of(Frame.of(frame, camera.frames)) for frame in sample[camera.input]]
+    return {**sample, camera.input: np.concatenate(values)}
 
 
 def framed(sample: Sample, camera: Camera | None) -> Sample:
@@ -135,7 +166,8 @@ def _ordered(pixels: Array, order: str) -> Array:
 
 
 def _bytes(values: Array) -> Array:
-    return np.ascontiguousarray(np.clip(np.rint(values), 0, 255), np.uint8)
+    whole = values if values.dtype == np.uint8 else np.clip(np.rint(values), 0, 255)
+    return np.ascontiguousarray(whole, np.uint8)
 
 
 @dataclass(frozen=True)
@@ -144,19 +176,19 @@ class PictureOptions:
     std: Numbers | None = None
     channel_order: str | None = None
     input_format: str | None = None
+    resize: str | None = None
 
-    def camera_for(self, inputs: Sequence[TensorSpec]) -> Camera | None:
+    def camera_for(
+        self, inputs: Sequence[TensorSpec], on_chip: Sequence[str] = INPUT_FORMATS
+    ) -> Camera | None:
+        """The chip converts the formats `on_chip`."""
         if all(value is None for value in vars(self).values()):
             return None
         order = (self.channel_order or "rgb").lower()
-        format_ = self.input_format and self.input_format.lower()
+        format_ = None if self.input_format is None else format_named(self.input_format)
         if order not in ("rgb", "bgr"):
             raise NpufitError(f"--channel-order is {order!r}. Give rgb or bgr.")
-        if format_ is not None and format_ not in INPUT_FORMATS:
-            raise NpufitError(
-                f"there is no input format {format_!r}. {choices(format_, INPUT_FORMATS)}"
-            )
-        spec, shape, channels = _picture_input(inputs, (3,) if format_ else (3, 1))
+        spec, shape, channels = _picture_input(inputs)
         if self.mean is None and self.std is None:
             raise NpufitError(
                 f"say how {spec.name!r} is made from pixels, as (pixel - mean) / std: give --mean "
@@ -174,12 +206,24 @@ class PictureOptions:
             )
         if self.for_unit_pixels:
             mean, std = (tuple(255 * number for number in numbers) for numbers in (mean, std))
-        camera = Camera(spec.name, shape, mean, std, order, format_, self.for_unit_pixels)
+        compiled = next((f for f in (format_, "rgb8") if f in on_chip and channels == 3), None)
+        compiled = format_ and compiled
+        camera = Camera(
+            spec.name,
+            shape,
+            mean,
+            std,
+            order,
+            compiled,
+            self.for_unit_pixels,
+            Resize.parse(self.resize),
+            None if compiled == format_ else format_,
+        )
         if format_ and spec.dtype != "float32":
             raise NpufitError(
                 f"{spec.name!r} takes {spec.dtype}, not float32. Leave out --input-format."
             )
-        if format_ == "nv12" and any(size % 2 for size in camera.size):
+        if format_ in ("nv12", "nv12-video") and any(size % 2 for size in camera.size):
             raise NpufitError(
                 f"NV12 needs an even width and height, and {spec.name!r} has an odd one. Use rgb8 "
                 "or bgr8."
@@ -196,17 +240,22 @@ class PictureOptions:
         )
 
 
-def _picture_input(
-    inputs: Sequence[TensorSpec], counts: Sequence[int]
-) -> tuple[TensorSpec, tuple[int, ...], int]:
+def picture_inputs(inputs: Sequence[TensorSpec]) -> list[tuple[TensorSpec, tuple[int, ...], int]]:
+    """Those that have a picture's shape, each with that shape and its number of channels."""
     found = []
     for spec in inputs:
         batch, *sizes = spec.shape or [None]
         fixed = [size for size in sizes if isinstance(size, int)]
         if len(fixed) == len(sizes) == 3:
-            channels = [size for size in (fixed[0], fixed[2]) if size in counts]
+            channels = [size for size in (fixed[0], fixed[2]) if size in (3, 1)]
             shape = (batch if isinstance(batch, int) else 1, *fixed)
             found += [(spec, shape, count) for count in channels[:1]]
+    # Beside a picture in colour, one of a single channel is a mask.
+    return [picture for picture in found if picture[2] == 3] or found
+
+
+def _picture_input(inputs: Sequence[TensorSpec]) -> tuple[TensorSpec, tuple[int, ...], int]:
+    found = picture_inputs(inputs)
     if len(found) != 1:
         seen = ", ".join(f"{spec.name!r} is {show_shape(spec.shape)}" for spec in inputs)
         raise NpufitError(

@@ -11,6 +11,7 @@ import numpy as np
 
 from npufit.errors import NpufitError
 from npufit.tensors.deep_pictures import is_deep, read_deep
+from npufit.tensors.frames import Frame
 from npufit.tensors.spec import Array
 
 if TYPE_CHECKING:
@@ -19,14 +20,10 @@ if TYPE_CHECKING:
 # What --mean and --std are for: pixels up to 1, up to 255, or the values that a file stores.
 Scale = Literal["unit", "bytes", "stored"]
 _WHITE = 255
-# BT.601, as Pillow turns colour into grey.
-_TO_GREY = np.array([[0.299], [0.587], [0.114]], np.float32)
 
 
-def read_picture(path: Path, size: tuple[int, int], channels: int, scale: Scale) -> Array:
-    """[height, width, channels], on a white ground."""
-    from PIL import Image
-
+def read_picture(path: Path, scale: Scale) -> Frame:
+    """In its own size, upright and on a white ground."""
     with open_picture(path) as file:
         stored = _keeps_stored_values(file, scale)
         pixels, white = read_deep(file, path) if is_deep(file) else (_bytes_of(file), _WHITE)
@@ -37,14 +34,13 @@ def read_picture(path: Path, size: tuple[int, int], channels: int, scale: Scale)
         pixels = pixels * _WHITE
     elif not stored and white != _WHITE:
         pixels = np.minimum(pixels // np.float32((white + 1) / 256), _WHITE).astype(np.uint8)
-    if pixels.dtype == np.uint8:
-        picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-        planes = [picture.convert("RGB" if channels > 1 else "L")]
-    else:
-        pixels = pixels @ _TO_GREY if pixels.shape[2] > channels else pixels
-        planes = [Image.fromarray(plane) for plane in np.moveaxis(pixels, 2, 0)]
-    resized = [np.asarray(plane.resize(size[::-1], Image.Resampling.BILINEAR)) for plane in planes]
-    return np.broadcast_to(np.dstack(resized), (*size, channels))
+    return Frame(pixels)
+
+
+def upright(picture: ImageFile) -> Frame:
+    """A picture that Pillow has opened."""
+    pixels = _bytes_of(picture)
+    return Frame(_on_white(pixels, _WHITE, "the picture") if pixels.shape[2] == 4 else pixels)
 
 
 def picture_notices(path: Path, scale: Scale) -> Iterator[str]:
@@ -90,7 +86,7 @@ def _bytes_of(file: ImageFile) -> Array:
     return np.asarray(ImageOps.exif_transpose(file).convert(mode))
 
 
-def _on_white(pixels: Array, white: int, path: Path) -> Array:
+def _on_white(pixels: Array, white: int, path: Path | str) -> Array:
     """The last channel is the opacity."""
     opacity = pixels[..., -1:] / np.float32(white)
     shown: Array = np.rint(pixels[..., :-1] * opacity + white * (1 - opacity))

@@ -14,7 +14,7 @@ from npufit.compat import zip
 from npufit.errors import NpufitError
 from npufit.files import StrPath
 from npufit.tensors.archive import read_arrays
-from npufit.tensors.camera import Camera, with_frame
+from npufit.tensors.camera import Camera, converted, with_frame
 from npufit.tensors.dataset import is_dataset, read_dataset
 from npufit.tensors.folders import is_picture, list_folder
 from npufit.tensors.pictures import picture_notices
@@ -166,9 +166,8 @@ def _split(
             "number."
         )
     for index in range(max(counts, default=1)):
-        yield accept_sample(
-            {name: stack[index % len(stack)] for name, stack in stacks.items()}, inputs
-        )
+        sample = {name: stack[index % len(stack)] for name, stack in stacks.items()}
+        yield converted(accept_sample(sample, inputs), camera)
 
 
 def _held(inputs: Sequence[TensorSpec], names: Collection[str]) -> list[TensorSpec]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -10,36 +10,37 @@ from npufit.compat import zip
 from npufit.precisions import PRECISIONS
 from npufit.tensors.spec import Array, Sample
 from npufit.verdict.losses import Loss
-from npufit.verdict.meaning import Meaning
-from npufit.verdict.reading import Detections, candidates, overlaps, suppressed
+from npufit.verdict.reading import Detections, Reader, overlaps, suppressed
+from npufit.verdict.scale import rms
 
-# A detection counts from this score. It is kept by one of its class with this overlap...
-_SURE, _SAME_BOX = 0.4, 0.7
-# ...whose score is no further below its own than this.
-_SAME_SCORE = 0.2
+# A sure detection is kept by one of its class with this overlap, whose score is no further below
+# its own than this.
+_SAME_BOX, _SAME_SCORE = 0.7, 0.2
 # In floats and in int8: the share that may change, and the overlap that kept boxes may lose.
 # An overlap of 0.04 costs about 3 points of COCO's mAP.
 _CHANGED, _MOVED = (0.0, 0.05), (0.02, 0.04)
+# What else kept detections may lose. Keypoints move by a share of their box's size.
+_SCORE_NOISE, _MOVED_POINTS, _MASK_OVERLAP = (0.05, 0.1), (0.02, 0.05), (0.03, 0.08)
 # Scores in coarser steps than twice this cannot be held against a user's threshold.
 _ROUNDED_SCORE = 0.04
-_MOST_LISTED = 4
+_MOST_LISTED, _SEEN_POINT, _FEWEST_CELLS = 4, 0.5, 16
 
 
 def detection_losses(
-    meanings: Mapping[str, Meaning], wanted: Sequence[Sample], got: Sequence[Sample], precision: str
+    reader: Reader, wanted: Sequence[Sample], got: Sequence[Sample], precision: str
 ) -> list[Loss]:
     """Empty: neither model is sure of any box, so the detections show nothing."""
     changes: list[str] = []
-    kept: list[float] = []
+    kept: list[tuple[Detections, Detections]] = []
     scores: list[tuple[Array, Array]] = []
     count = 0
     for sample, both in enumerate(zip(wanted, got, strict=True), 1):
-        for ours, theirs in zip(*(candidates(meanings, outputs) for outputs in both), strict=True):
+        for ours, theirs in zip(*map(reader.pictures, both), strict=True):
             scores.append((ours.scores, theirs.scores))
-            found = list(_counterparts(ours, theirs))
-            lost = [words for words, overlap in found if overlap is None]
-            new = [words for words, overlap in _counterparts(theirs, ours) if overlap is None]
-            kept += [overlap for _, overlap in found if overlap is not None]
+            found = list(_counterparts(ours, theirs, reader))
+            lost = [words for words, pair in found if pair is None]
+            new = [words for words, pair in _counterparts(theirs, ours, reader) if pair is None]
+            kept += [pair for _, pair in found if pair is not None]
             count += len(found) + len(new)
             changes += [f"sample {sample} loses {box}" for box in lost]
             changes += [f"sample {sample} gains {box}" for box in new]
@@ -50,9 +51,48 @@ def detection_losses(
     coarse = PRECISIONS[precision].is_coarse
     return [
         Loss(len(changes) / count, _CHANGED[coarse], "share of detections changed", listed),
-        Loss(1 - float(np.mean(kept or [1])), _MOVED[coarse], "overlap lost by the boxes"),
+        *_of_kept(kept, reader.size, coarse=coarse),
         _rounding(*map(np.concatenate, zip(*scores, strict=True))),
     ]
+
+
+def _of_kept(
+    pairs: Sequence[tuple[Detections, Detections]], size: Sequence[int], *, coarse: bool
+) -> Iterator[Loss]:
+    """Each of a pair holds one detection."""
+    shared = [overlaps(ours.boxes[0], theirs.boxes)[0] for ours, theirs in pairs]
+    yield Loss(1 - float(np.mean(shared or [1])), _MOVED[coarse], "overlap lost by the boxes")
+    noise = rms(np.array([ours.scores - theirs.scores for ours, theirs in pairs]))
+    yield Loss(noise, _SCORE_NOISE[coarse], "noise in the detections' scores")
+    if moves := [move for pair in pairs for move in _moves(*pair)]:
+        yield Loss(
+            float(np.mean(moves)), _MOVED_POINTS[coarse], "move of the keypoints over the box"
+        )
+    if masks := [
+        _lost_mask(*pair, size) for pair in pairs if size and pair[0].prototypes is not None
+    ]:
+        yield Loss(float(np.mean(masks)), _MASK_OVERLAP[coarse], "overlap lost by the masks")
+
+
+def _moves(ours: Detections, theirs: Detections) -> list[float]:
+    if ours.keypoints is None or theirs.keypoints is None:
+        return []
+    seen = (ours.keypoints[0, :, 2:] >= _SEEN_POINT).all(-1)
+    moves = np.hypot(*(ours.keypoints - theirs.keypoints)[0, seen, :2].T)
+    return [*moves / max(np.sqrt(np.abs(ours.boxes[0, 2:] - ours.boxes[0, :2]).prod()), 1)]
+
+
+def _lost_mask(ours: Detections, theirs: Detections, size: Sequence[int]) -> float:
+    """Within our box, and in the cells of the prototypes."""
+
+    def mask(found: Detections) -> Array:
+        assert found.prototypes is not None and found.coefficients is not None
+        cells = np.tile(np.divide(found.prototypes.shape[1::-1], size[::-1]), 2)
+        left, top, right, bottom = np.rint(np.clip(ours.boxes[0] * cells, 0, 1e6)).astype(int)
+        return np.asarray(found.prototypes[top:bottom, left:right] @ found.coefficients[0] > 0)
+
+    first, second = mask(ours), mask(theirs)
+    return np.count_nonzero(first != second) / max(np.count_nonzero(first | second), _FEWEST_CELLS)
 
 
 def _rounding(ours: Array, theirs: Array) -> Loss:
@@ -70,13 +110,15 @@ def _rounding(ours: Array, theirs: Array) -> Loss:
     return Loss(amount, _ROUNDED_SCORE, "rounding of the scores", words)
 
 
-def _counterparts(ours: Detections, theirs: Detections) -> Iterator[tuple[str, float | None]]:
-    """Each of our sure detections in words, and its overlap with theirs. None: they lack it."""
-    sure = suppressed(ours.at(np.flatnonzero(ours.scores >= _SURE)))
-    for box, score, label in zip(sure.boxes, sure.scores, sure.classes, strict=True):
+def _counterparts(
+    ours: Detections, theirs: Detections, reader: Reader
+) -> Iterator[tuple[str, tuple[Detections, Detections] | None]]:
+    """Each of our sure detections in words, and beside theirs. None: they lack it."""
+    sure = suppressed(ours, reader.sure, reader.overlap)
+    for row, (box, score, label) in enumerate(zip(sure.boxes, sure.scores, sure.classes)):
         shared = overlaps(box, theirs.boxes)
         alike = (theirs.classes == label) & (shared >= _SAME_BOX)
-        same = alike & (theirs.scores >= score - _SAME_SCORE)
+        same = alike & (theirs.scores >= max(score - _SAME_SCORE, reader.threshold))
         corners = ", ".join(f"{corner:.3g}" for corner in box)
         other = f" against {theirs.scores[alike].max():.2f}" if alike.any() else ""
         words = f"class {label} at ({corners}), score {score:.2f}{other}"
@@ -87,4 +129,5 @@ def _counterparts(ours: Detections, theirs: Detections) -> Iterator[tuple[str, f
             rivals = (ours.classes == label) & (overlaps(box, ours.boxes) >= _SAME_BOX)
             lead = ours.scores[rivals].max(initial=score) - score
             best = same & (theirs.scores >= theirs.scores[same].max() - lead - _SAME_SCORE / 10)
-            yield words, float(shared[best].max())
+            places = np.array([row]), np.where(best, shared, -1).argmax(keepdims=True)
+            yield words, (sure.at(places[0]), theirs.at(places[1]))

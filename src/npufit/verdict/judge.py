@@ -20,10 +20,12 @@ from npufit.tensors.compare import Answer, PlainError, largest_errors
 from npufit.tensors.spec import Array, Sample
 from npufit.tensors.typical_error import rms, typical_errors
 from npufit.verdict.boxes import detection_losses
-from npufit.verdict.floor import Floor
+from npufit.verdict.floor import Floor, TieTolerance
+from npufit.verdict.idle_classes import with_idle_classes
 from npufit.verdict.losses import Loss, losses
 from npufit.verdict.meaning import Meaning
 from npufit.verdict.pair import Pair
+from npufit.verdict.reading import Detections, Reader
 from npufit.verdict.sameness import MOST_OVER_FLOOR, Allowance, Errors, Excess, wrong_integers
 from npufit.verdict.scale import are_probabilities, groups_of
 from npufit.verdict.ties import settled
@@ -63,6 +65,8 @@ class Criteria:
     asks_sameness: bool = True
     # What an int8 build gave for these samples. Its floor is wide, so a board is held to this too.
     built: Sequence[Sample] = ()
+    # The tail that makes the detections. None: the meanings say how to read them.
+    reader: Reader | None = None
 
     @property
     def traits(self) -> Precision:
@@ -91,6 +95,22 @@ class Criteria:
         unnamed = {name: meaning.unnamed or meaning for name, meaning in self.meanings.items()}
         return [unnamed] if unnamed == self.meanings else [unnamed, self.meanings]
 
+    def ties(self, sample: int) -> TieTolerance:
+        """Only where some detection is sure do the samples show that the classes are right."""
+        ties, meanings = self.floor.ties(sample), self.readings[-1]
+        names = [
+            name for name, own in meanings.items() if own.task == "detections" and not own.scale
+        ]
+        if not names or not self._detects:
+            return ties
+        return with_idle_classes(
+            ties, self.outputs[sample], names, self.reader or Reader.of(meanings)
+        )
+
+    @cached_property
+    def _detects(self) -> bool:
+        return (self.reader or Reader.of(self.readings[-1])).is_sure_of_any(self.outputs)
+
     def by_shape(self, name: str) -> list[list[int]]:
         """The numbers of the samples, for each shape that the output takes."""
         samples = defaultdict(list)
@@ -115,7 +135,7 @@ def judge(criteria: Criteria, results: Sequence[Sample]) -> list[OutputCompariso
     calm = [
         result
         if all(np.array_equal(answer.outputs[name], array) for name, array in result.items())
-        else settled(answer.outputs, result, criteria.floor.ties(index), sets)
+        else settled(answer.outputs, result, criteria.ties(index), sets)
         for index, (answer, result) in enumerate(zip(criteria.answers, results, strict=True))
     ]
     same = all(a[name] is b[name] for a, b in zip(calm, results, strict=True) for name in a)
@@ -125,9 +145,9 @@ def judge(criteria: Criteria, results: Sequence[Sample]) -> list[OutputCompariso
 def _as_numbers(criteria: Criteria, results: Sequence[Sample]) -> tuple[Criteria, Sequence[Sample]]:
     """A quantized output is judged by the numbers that it holds: one step off is rounding."""
     scaled = {name: meaning for name, meaning in criteria.meanings.items() if meaning.scale}
-    if not scaled:
-        return criteria, results
     types = {name: array.dtype for name, array in criteria.answers[0].outputs.items()}
+    if all(types[name].kind == "f" for name in scaled):
+        return criteria, results
 
     def numbers(sample: Sample) -> Sample:
         return {
@@ -136,8 +156,15 @@ def _as_numbers(criteria: Criteria, results: Sequence[Sample]) -> tuple[Criteria
         }
 
     answers = [replace(answer, outputs=numbers(answer.outputs)) for answer in criteria.answers]
-    built = [*map(numbers, criteria.built)]
-    return replace(criteria, answers=answers, built=built), [*map(numbers, results)]
+    built, reader = [*map(numbers, criteria.built)], criteria.reader
+
+    def pictures(sample: Sample) -> list[Detections]:  # a tail takes the outputs as they are
+        assert criteria.reader is not None
+        own = {n: meaning.integers(sample[n]).astype(types[n]) for n, meaning in scaled.items()}
+        return criteria.reader.pictures({**sample, **own})
+
+    reader = reader and replace(reader, pictures=pictures)
+    return replace(criteria, answers=answers, built=built, reader=reader), [*map(numbers, results)]
 
 
 def by_metric(value: object, tolerance: float) -> OutputComparison:
@@ -164,7 +191,8 @@ def _judge(
     for meanings in criteria.readings if criteria.loss_factor else ():
         boxes = {name for name, meaning in meanings.items() if meaning.task == "detections"}
         found = boxes and boxes <= sound
-        lost = detection_losses(meanings, wanted, calm, criteria.precision) if found else []
+        reader = criteria.reader or Reader.of(meanings)
+        lost = detection_losses(reader, wanted, calm, criteria.precision) if found else []
         readings.append((meanings, dict.fromkeys(boxes, lost)))
     return [_output(criteria, error, results, calm, readings) for error in errors]
 

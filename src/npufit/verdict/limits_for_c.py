@@ -92,7 +92,7 @@ def limits_of(criteria: Criteria, name: str) -> list[Limits]:
         else:
             own = (_of_integers(criteria, name, array) for array in wanted)
         for step, limits in zip(steps, own):
-            found[step] = _with_ties(limits, name, criteria.floor.ties(step))
+            found[step] = _with_ties(limits, name, criteria.ties(step))
     return [found[step] for step in range(len(criteria.answers))]
 
 

@@ -45,6 +45,8 @@ class Meaning:
     # Of integers that a QuantizeLinear made: the scale and the zero point of the numbers in them.
     scale: float | None = None
     zero_point: int = 0
+    # Of lone scores: the probability from which the answer is yes.
+    threshold: float = 0.5
     # Where a name gave this meaning: the one without names, which the output is held to as well.
     unnamed: Meaning | None = None
 
@@ -52,3 +54,6 @@ class Meaning:
         if self.scale is None or array.dtype.kind == "f":
             return array
         return np.asarray((array.astype(np.float32) - self.zero_point) * self.scale, np.float32)
+
+    def integers(self, numbers: Array) -> Array:
+        return np.asarray(np.rint(numbers / (self.scale or 1) + self.zero_point))

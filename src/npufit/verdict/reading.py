@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -15,6 +16,7 @@ from npufit.verdict.meaning import Meaning
 _LEAST_PROBABILITY = 1e-6
 # The defaults of the common detectors' own programs.
 LEAST_SCORE, _SAME_OBJECT, _MOST_DETECTIONS = 0.25, 0.5, 300
+_BEYOND_DOUBT = 0.15
 
 
 @dataclass(frozen=True)
@@ -23,9 +25,50 @@ class Detections:
     boxes: Array
     scores: Array
     classes: Array
+    # For each box and point: x, y, and perhaps how sure it is.
+    keypoints: Array | None = None
+    # A box's mask is where the sum of `prototypes` [height, width, M] by its M factors is over 0.
+    coefficients: Array | None = None
+    prototypes: Array | None = None
 
     def at(self, indices: Array) -> Detections:
-        return Detections(self.boxes[indices], self.scores[indices], self.classes[indices])
+        more = (None if a is None else a[indices] for a in (self.keypoints, self.coefficients))
+        own = self.boxes[indices], self.scores[indices], self.classes[indices]
+        return Detections(*own, next(more), next(more), self.prototypes)
+
+
+@dataclass(frozen=True)
+class Reader:
+    """How an application takes its detections from a model's outputs."""
+
+    # For each picture of the batch, its boxes: at least those that score over `faint`.
+    pictures: Callable[[Sample], list[Detections]]
+    threshold: float = LEAST_SCORE
+    overlap: float = _SAME_OBJECT
+    # The height and width of the model's picture, where masks need them.
+    size: Sequence[int] = ()
+
+    @classmethod
+    def of(cls, meanings: Mapping[str, Meaning]) -> Reader:
+        return cls(partial(candidates, meanings))
+
+    @property
+    def faint(self) -> float:
+        """A score under this is no result, and no rounding makes it one."""
+        return self.threshold / 4
+
+    @property
+    def sure(self) -> float:
+        """A detection with this score is no near miss of the threshold."""
+        return self.threshold + min(_BEYOND_DOUBT, (1 - self.threshold) / 3)
+
+    def is_sure_of_any(self, samples: Sequence[Sample]) -> bool:
+        found = (picture for outputs in samples for picture in self.pictures(outputs))
+        return any(picture.scores.max(initial=0) >= self.sure for picture in found)
+
+    def results(self, outputs: Sample) -> list[Detections]:
+        """For each picture of the batch: the best box of each object, the surest first."""
+        return [suppressed(found, self.threshold, self.overlap) for found in self.pictures(outputs)]
 
 
 def logits(meaning: Meaning, array: Array) -> Array:
@@ -34,7 +77,8 @@ def logits(meaning: Meaning, array: Array) -> Array:
     if meaning.form == "lone probabilities":
         values = _log(values) - _log(1 - values)
     if meaning.form in ("lone logits", "lone probabilities"):
-        return np.stack([np.zeros_like(values), values], axis=-1)
+        odds = np.log(meaning.threshold / (1 - meaning.threshold))
+        return np.stack([np.full_like(values, odds), values], axis=-1)
     values = _log(values) if meaning.form == "probabilities" else values
     return np.moveaxis(values, meaning.axis or 0, -1)
 
@@ -64,11 +108,6 @@ def decoded(meaning: Meaning, classes: Array) -> list[list[int]]:
     if not meaning.ctc:
         return rows
     return [[token for token, _ in groupby(row) if token] for row in rows]
-
-
-def detections(meanings: Mapping[str, Meaning], outputs: Sample) -> list[Detections]:
-    """For each picture of the batch: the best box of each object, the surest first."""
-    return [suppressed(candidate) for candidate in candidates(meanings, outputs)]
 
 
 def candidates(meanings: Mapping[str, Meaning], outputs: Sample) -> list[Detections]:
@@ -113,14 +152,16 @@ def _probabilities(meaning: Meaning, scores: Array) -> Array:
     return scores if meaning.form == "lone probabilities" else scores[..., :-1]
 
 
-def suppressed(found: Detections) -> Detections:
+def suppressed(
+    found: Detections, threshold: float = LEAST_SCORE, overlap: float = _SAME_OBJECT
+) -> Detections:
     order = np.argsort(-found.scores, kind="stable")
-    order = order[found.scores[order] >= LEAST_SCORE]
+    order = order[found.scores[order] >= threshold]
     kept: list[int] = []
     while len(order) and len(kept) < _MOST_DETECTIONS:
         best, order = order[0], order[1:]
         kept.append(best)
-        same = overlaps(found.boxes[best], found.boxes[order]) > _SAME_OBJECT
+        same = overlaps(found.boxes[best], found.boxes[order]) > overlap
         order = order[~(same & (found.classes[order] == found.classes[best]))]
     return found.at(np.array(kept, int))
 

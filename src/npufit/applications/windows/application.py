@@ -21,7 +21,7 @@ from npufit.importing.source import Source
 from npufit.job.constraints import read_constraints
 from npufit.job.job import Job
 from npufit.job.target import Target
-from npufit.options import ModelOptions, Options
+from npufit.options import DecodeOptions, ModelOptions, Options
 from npufit.reference.reference import Reference, scale_notices
 from npufit.results import Finding
 from npufit.runtime.manifest import Manifest
@@ -94,6 +94,7 @@ class Windowed(Application):
         # The other options speak of the user's file.
         if stage.for_the_npu:
             own = replace(options, model=ModelOptions(), pictures=PictureOptions())
+            own = replace(own, decoding=DecodeOptions("none"))
             own = own.updated(expected=None, metric=None, place=None, colocate=())
         else:
             kept = ("compiler", "inputs", "threads")

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from npufit.applications.application import Application
+from npufit.building.bundle.decoding import write_decoder
 from npufit.building.bundle.index_part import with_index_parts
 from npufit.building.bundle.pieces import Piece, domain_of
 from npufit.errors import NpufitError
@@ -66,7 +67,9 @@ def complete_bundle(
         (folder / COMMANDS).write_text(script, encoding="utf-8")
     if build.tuning:
         (folder / TUNING).write_text(json.dumps(asdict(build.tuning), indent=2), encoding="utf-8")
+    decoding = write_decoder(folder, application, pieces)
     manifest = with_index_parts(manifest_of(application, pieces, folder), pieces, folder)
+    manifest = replace(manifest, decode=decoding)
     manifest = replace(manifest, files=manifest.files | file_hashes(folder, "indices*"))
     manifest.write(folder)
     return manifest

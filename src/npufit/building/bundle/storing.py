@@ -39,7 +39,7 @@ def store_sample(
         floor = _known_floor(source, dict(zip(chosen, stored, strict=True)))
         criteria = replace(whole, answers=[step.answer for step in stored], floor=floor)
         if cut:  # what is left of a huge output no longer reads as its task does
-            criteria = replace(criteria, meanings={})
+            criteria = replace(criteria, meanings={}, reader=None)
         got = [step.subset(results[index]) for index, step in zip(chosen, stored, strict=True)]
         if all(output.agrees for output in judge(criteria, got)):
             break

@@ -64,6 +64,10 @@ class Record:
         """A manifest that was just written has the hashes of the large files."""
         given = self._arguments
         samples = [*sample_files(given["inputs"]), *sample_files(given["expected"])]
+        named = [given[key] for key in ("decode", "names", "anchors")]
+        samples += [
+            Path(p) for p in named if isinstance(p, str | os.PathLike) and os.path.isfile(p)
+        ]
         roots = [*samples, bundle := Path(given["output"])]
         files = [path for root in roots for path in (sorted(root.rglob("*")) or [root])]
         files = [file for file in files if not file.is_dir()]

@@ -89,6 +89,12 @@ def _may_fuse(job: Job) -> bool:
 def keeps(old: Trial, new: Trial) -> bool:
     if new.built is None or new.refusals > old.refusals:
         return False
+    if (
+        old.agrees
+        and new.agrees
+        and {output.task for output in new.built.outputs} == {"detections"}
+    ):
+        return (new.severity, new.error) < (old.severity, old.error)  # most values are no result
     if old.agrees or new.agrees:  # then the loss is too coarse to tell, so the errors do
         return new.agrees and (not old.agrees or new.error < old.error)
     if new.plan.int8.form == WEIGHTS:  # no repair follows it, and it leaves no layer to blame

@@ -43,10 +43,12 @@ def _ever_more(search: Search, trial: Trial, precision: str) -> Iterator[list[ir
     tensors = {name_of(value): value for value in tensors_of(trial.target.own_nodes(model))}
     ranges = observe_ranges(model, reference.samples)
     wide = reference.widened()
-    samples = hardest(wide.samples, wide.answers, trial.judgement.all_outputs)
+    samples = hardest(wide.samples, wide.answers, trial.judgement.all_outputs, wide.sole_reader)
     own = {name: ranges[name] for name in tensors if name in ranges}
     moved, most = list[ir.Node](), MOST_MOVED * count_operations(model.graph)
-    for count, name in enumerate(sensitivities(model, own, samples, precision), 1):
+    for count, name in enumerate(
+        sensitivities(model, own, samples, precision, wide.sole_reader), 1
+    ):
         more = [*dict.fromkeys([*moved, *around(tensors[name])])]
         moved = more if count_operations(more) <= most else moved
         if moved and count in (*_TENSORS_TO_MOVE, len(own)):

@@ -142,14 +142,15 @@ class Quantizer:
         """It is measured once for each form."""
         if (form := self.form(plan)) not in self._rankings:
             wide = self._reference.widened()
-            samples = hardest(wide.samples, wide.answers, results)
+            samples = hardest(wide.samples, wide.answers, results, wide.sole_reader)
             if form == STANDARD:
                 rounded = rounded_tensors(self.nodes, float_products=not self.by_vendor)
             else:
                 rounded = [value for node in self.nodes_of(plan) for value in float_inputs(node)]
             tensors = {name_of(value): value for value in rounded}
             ranges = self._ranges["minmax" if self.by_vendor else self.method(plan)]
-            harms = sensitivities(self._model, {name: ranges[name] for name in tensors}, samples)
+            own = {name: ranges[name] for name in tensors}
+            harms = sensitivities(self._model, own, samples, reader=wide.sole_reader)
             self._rankings[form] = [(tensors[name], error) for name, error in harms.items()]
         return self._rankings[form]
 

@@ -15,7 +15,7 @@ _MOST_SHARE = 1.5
 
 
 class Box(NamedTuple):
-    """In shares of the picture's sides, which stretching it to the model's input keeps."""
+    """In shares of the picture's sides."""
 
     category: int
     left: float

@@ -11,9 +11,10 @@ from npufit.errors import NpufitError
 from npufit.reference.labels.box_files import Box
 from npufit.reference.labels.metric import Metric, Row, library
 from npufit.results import TaskMetric
+from npufit.tensors.resizing import Placement
 from npufit.tensors.spec import Sample
 from npufit.verdict.meaning import Meaning
-from npufit.verdict.reading import Detections, detections
+from npufit.verdict.reading import Detections, Reader
 
 # Boxes that reach no further than this are in shares of the picture, and not in pixels.
 _MOST_SHARE = 2.0
@@ -31,10 +32,12 @@ class MeanAveragePrecision(Metric):
         notices: list[str],
         truths: Iterable[Sequence[Box]],
         categories: Sequence[int],
+        reader: Reader | None,
     ) -> None:
         super().__init__(output, meanings, notices)
         self._coco, self._evaluation = library("pycocotools.coco"), library("pycocotools.cocoeval")
-        self._meanings, self._categories = meanings, categories
+        self._reader, self._categories = reader or Reader.of(meanings), categories
+        self._in_pixels = reader is not None
         if all(box.crowd for boxes in truths for box in boxes):
             raise NpufitError(
                 "--labels has no box for any of the samples, so there is nothing to find. Give "
@@ -42,19 +45,18 @@ class MeanAveragePrecision(Metric):
             )
 
     def answers(self, outputs: Sample) -> list[Detections]:
-        return detections(self._meanings, outputs)
+        return self._reader.results(outputs)
 
     def score(self, rows: Iterable[Row]) -> TaskMetric:
-        truths, before, after, sizes = zip(*rows, strict=True)
+        truths, before, after, sizes, places = zip(*rows, strict=True)
         reach = np.concatenate([boxes.boxes.max(axis=1) for boxes in (*before, *after)])
-        if not len(reach) or np.median(reach) <= _MOST_SHARE:
-            sizes = ((1, 1),) * len(sizes)
-        elif None in sizes:
+        shares = not self._in_pixels and (not len(reach) or np.median(reach) <= _MOST_SHARE)
+        if not shares and None in sizes:
             raise NpufitError(
                 f"the boxes of {self.output!r} are in pixels, and the model has no picture as an "
                 "input to take their size from. Leave out --labels."
             )
-        found = [_found(boxes, sizes) for boxes in (before, after)]
+        found = [_found(boxes, sizes, places, shares=shares) for boxes in (before, after)]
         wanted = {way: _wanted(truths, numbers) for way, numbers in self._numberings().items()}
         scores = {way: self._precision(e, found[0], len(truths)) for way, e in wanted.items()}
         way = max(scores, key=scores.__getitem__)
@@ -107,10 +109,20 @@ def _wanted(truths: Sequence[Sequence[Box]], numbers: Mapping[int, int]) -> Entr
     ]
 
 
-def _found(answers: Sequence[Detections], sizes: Sequence[tuple[int, ...]]) -> Entries:
+def _found(
+    answers: Sequence[Detections],
+    sizes: Sequence[tuple[int, ...] | None],
+    places: Sequence[Placement | None],
+    *,
+    shares: bool,
+) -> Entries:
     entries = []
-    for picture, (answer, (height, width)) in enumerate(zip(answers, sizes, strict=True)):
-        corners = np.clip(answer.boxes / np.array([width, height] * 2, float), 0, 1)
+    for picture, (answer, size, place) in enumerate(zip(answers, sizes, places, strict=True)):
+        sides = np.tile((size or (1, 1))[::-1], 2)
+        corners = answer.boxes * (sides if shares else 1)
+        if place:
+            corners, sides = place.to_picture(corners), np.tile(place.size[::-1], 2)
+        corners = np.clip(corners / sides, 0, 1)
         boxes = np.concatenate([corners[:, :2], corners[:, 2:] - corners[:, :2]], axis=1)
         entries += [
             _entry(picture, int(category), box.tolist(), iscrowd=0, score=float(score))

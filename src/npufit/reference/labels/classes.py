@@ -83,7 +83,7 @@ class Top1(Metric):
                 )
 
     def score(self, rows: Iterable[Row]) -> TaskMetric:
-        names, before, after, _ = zip(*rows, strict=True)
+        names, before, after, *_ = zip(*rows, strict=True)
         truths = [self._numbers[name.strip()] for name in names]
         first, second = (float(self._metrics.accuracy_score(truths, p)) for p in (before, after))
         return TaskMetric(self.output, "top-1", first, second, len(truths))

@@ -3,12 +3,16 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from pathlib import Path
 
 from npufit.errors import NpufitError
 from npufit.reference.labels.matching import Matched
 from npufit.reference.labels.metric import Metric, Row
 from npufit.results import TaskMetric
 from npufit.tensors.camera import Camera
+from npufit.tensors.folders import is_picture
+from npufit.tensors.pictures import read_picture
+from npufit.tensors.resizing import Placement
 from npufit.tensors.samples import read_samples
 from npufit.tensors.spec import Sample, TensorSpec
 
@@ -43,6 +47,12 @@ class Labels:
         self.notices[:] = dict.fromkeys(self.notices)
         return [result]
 
+    def _placement(self, file: Path | None) -> Placement | None:
+        camera = self._camera
+        if not camera or camera.resize.mode == "stretch" or not file or not is_picture(file):
+            return None
+        return camera.resize.placement(read_picture(file, camera.scale).size, camera.size)
+
     def _rows(self, pairs: Iterable[tuple[Sample, Sample]]) -> Iterator[Row]:
         for (example, truths), pair in zip(self._matched.items(), pairs, strict=True):
             before, after = map(self._metric.answers, pair)
@@ -54,6 +64,8 @@ class Labels:
                     f"--labels has {len(truths):,} for a sample on which {self._metric.output!r} "
                     f"gives {count:,} answers. Say what that output means with --task."
                 )
+            place = self._placement(example.file)
             yield from (
-                Row(*fields, example.size) for fields in zip(truths, before, after, strict=True)
+                Row(*fields, example.size, place)
+                for fields in zip(truths, before, after, strict=True)
             )

@@ -64,13 +64,15 @@ class MeanOverlap(Metric):
         # Pixels by their true and their chosen class, so that no mask stays in memory.
         tallies: tuple[Counter[tuple[int, int]], ...] = Counter(), Counter()
         count = 0
-        for file, *answers, _ in rows:
+        for row in rows:
             count += 1
-            mask = Image.fromarray(_read(file))
-            for tally, answer in zip(tallies, answers, strict=True):
-                truth = np.asarray(mask.resize(answer.shape[::-1], Image.Resampling.NEAREST))
-                if self._black_and_white:
-                    truth = truth // _WHITE
+            mask = _read(row.truth) // (_WHITE if self._black_and_white else 1)
+            if row.place and row.size:  # a letterbox's border is left out
+                part, target = row.place.source.of(_resized(mask, row.place.size)), row.place.target
+                mask = np.full(row.size, _WHITE, np.int32)
+                target.of(mask)[...] = _resized(part, (target.height, target.width))
+            for tally, answer in zip(tallies, (row.before, row.after), strict=True):
+                truth = _resized(mask, answer.shape)
                 kept = truth != _WHITE
                 pairs = truth[kept].astype(np.int64) << 32 | answer[kept] & 0xFFFFFFFF
                 values, pixels = np.unique(pairs, return_counts=True)
@@ -85,6 +87,11 @@ class MeanOverlap(Metric):
         truths, answers = zip(*tally, strict=True)
         options = {"labels": sorted({*truths}), "sample_weight": [*tally.values()]}
         return float(self._metrics.jaccard_score(truths, answers, average="macro", **options))
+
+
+def _resized(mask: Array, size: tuple[int, ...]) -> Array:
+    picture = Image.fromarray(np.ascontiguousarray(mask))
+    return np.asarray(picture.resize((size[1], size[0]), Image.Resampling.NEAREST))
 
 
 def _read(file: Path) -> Array:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from npufit.errors import NpufitError
 from npufit.results import TaskMetric
+from npufit.tensors.resizing import Placement
 from npufit.tensors.spec import Array, Sample
 from npufit.verdict.meaning import Meaning
 
@@ -19,6 +20,8 @@ class Row(NamedTuple):
     after: Any
     # Height and width of the model's input, if that is a picture.
     size: tuple[int, ...] | None
+    # Where the picture lies in that input. None: it fills it.
+    place: Placement | None = None
 
 
 class Metric(ABC):

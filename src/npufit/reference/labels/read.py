@@ -24,6 +24,7 @@ from npufit.tensors.folders import ARRAYS, PICTURES
 from npufit.tensors.samples import Inputs, sample_files
 from npufit.tensors.spec import TensorSpec
 from npufit.verdict.meaning import Meaning
+from npufit.verdict.reading import Reader
 
 _TABLES = (".csv", ".tsv", ".txt")
 _FORMATS = (
@@ -39,9 +40,10 @@ def read_labels(
     camera: Camera | None,
     meanings: Mapping[str, Meaning],
     alphabet: Sequence[str] = (),
+    boxes: Reader | None = None,
 ) -> Labels:
     """The labels at `path`, matched with the samples of `inputs`. Class folders hold their own."""
-    reader = _Reader(Path(path), inputs, specs, camera, meanings, alphabet)
+    reader = _Reader(Path(path), inputs, specs, camera, meanings, alphabet, boxes)
     try:
         matched, metric = reader.read()
     except OSError as error:
@@ -60,6 +62,7 @@ class _Reader:
     camera: Camera | None
     meanings: Mapping[str, Meaning]
     alphabet: Sequence[str]
+    boxes: Reader | None
     notices: list[str] = field(default_factory=list)
 
     def read(self) -> tuple[Matched, Metric]:
@@ -120,7 +123,7 @@ class _Reader:
                 f"Give --task OUTPUT={tasks[0]}, or labels for the model's own task."
             )
         if "detections" in tasks:  # several outputs make one answer
-            return next(name for name in fitting if self.meanings[name].form.startswith("box"))
+            return max(fitting, key=lambda name: self.meanings[name].form.startswith("box"))
         if fitting[1:]:
             self.notices.append(
                 f"the labels were held against {fitting[0]!r}; for a later output, give --task "
@@ -143,7 +146,7 @@ class _Reader:
     ) -> tuple[Matched, Metric]:
         matched = self._match(labels, self._examples())
         return matched, MeanAveragePrecision(
-            output, self.meanings, self.notices, _truths(matched), categories
+            output, self.meanings, self.notices, _truths(matched), categories, self.boxes
         )
 
     def _table(self) -> tuple[Matched, Metric]:

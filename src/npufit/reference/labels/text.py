@@ -54,7 +54,7 @@ class CharacterErrors(Metric):
         return [self._spelt(row) for row in tokens(self.meaning, outputs[self.output])] or [""]
 
     def score(self, rows: Iterable[Row]) -> TaskMetric:
-        texts, before, after, _ = zip(*rows, strict=True)
+        texts, before, after, *_ = zip(*rows, strict=True)
         truths = [_normal(t) if self._alphabet else self._spelt(map(int, t.split())) for t in texts]
         # Insertions can take the rate past 1.
         first, second = (min(float(self._jiwer.cer(truths, [*p])), 1.0) for p in (before, after))

@@ -16,6 +16,8 @@ from npufit.tensors.compare import Answer
 from npufit.tensors.spec import Array, Sample
 from npufit.tensors.typical_error import typical_errors
 from npufit.transforms.quantization.calibration import sample_runs, tensor_values
+from npufit.verdict.boxes import detection_losses
+from npufit.verdict.reading import Reader
 
 _SAMPLES_FOR_RANKING, _MOST_BYTES = 4, 1 << 29
 # Even past the budget, the layers to blame are worth this long.
@@ -23,21 +25,34 @@ _LEAST_SECONDS = 3.0
 
 
 def hardest(
-    samples: Sequence[Sample], answers: Sequence[Answer], results: Sequence[Sample]
+    samples: Sequence[Sample],
+    answers: Sequence[Answer],
+    results: Sequence[Sample],
+    reader: Reader | None = None,
 ) -> list[Sample]:
     """The samples that fare worst, as these also show where a range clips."""
-    errors = [_harm([a.outputs], [b]) for a, b in zip(answers, results, strict=True)]
-    order = sorted(range(len(errors)), key=lambda index: -errors[index])
+    errors = [
+        (bool(reader and reader.is_sure_of_any([a.outputs])), _harm([a.outputs], [b], reader))
+        for a, b in zip(answers, results, strict=True)
+    ]
+    order = sorted(range(len(errors)), key=errors.__getitem__, reverse=True)
     return [samples[index] for index in order[:_SAMPLES_FOR_RANKING]]
 
 
-def _harm(exact: Sequence[Sample], rounded: Sequence[Sample]) -> float:
+def _harm(exact: Sequence[Sample], rounded: Sequence[Sample], reader: Reader | None) -> float:
+    """To a detector, only what its detections lose."""
+    if reader and (lost := detection_losses(reader, exact, rounded, "int8")):
+        return sum(loss.amount for loss in lost)
     errors = typical_errors([*map(Answer, exact)], rounded, PRECISIONS["int8"].tolerance)
     return max(error.size for error in errors)
 
 
 def sensitivities(
-    model: ir.Model, ranges: Ranges, samples: Sequence[Sample], precision: str = "int8"
+    model: ir.Model,
+    ranges: Ranges,
+    samples: Sequence[Sample],
+    precision: str = "int8",
+    reader: Reader | None = None,
 ) -> dict[str, float]:
     """For each tensor in `ranges`, the most harmful first. Weights are not rounded here.
 
@@ -66,7 +81,7 @@ def sensitivities(
             moves = (_shift(values[name], own[name], ends, precision) for own in tensors[:count])
             feeds = zip(samples, moves, strict=False)
             rounded = [run(sample | zeros | {shifts[name]: move}) for sample, move in feeds]
-            errors[name] = _harm(exact[:count], rounded)
+            errors[name] = _harm(exact[:count], rounded, reader)
     return dict(sorted(errors.items(), key=lambda pair: -pair[1]))
 
 

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import onnx_ir as ir
 
+from npufit.graph.moves import moved_inputs, replay
 from npufit.graph.queries import attribute, constant, given, input_at, is_constant, opset_of
 from npufit.graph.simplifying.dequantize import spread_scales
 from npufit.tensors.raw import shrink
 from npufit.tensors.spec import Array
 from npufit.transforms.stripping.edges import Blocked, Path, steered_by_data
-from npufit.transforms.stripping.moves import moved_inputs, replay
 
 # What one run of the model gave the tensors that `needed_tensors` names.
 Run = Mapping[ir.Value, Array]

@@ -3,9 +3,9 @@
 import onnx_ir as ir
 
 from npufit.graph.edit import Editor
+from npufit.graph.moves import moved_inputs
 from npufit.graph.queries import given, name_of
 from npufit.transforms.stripping.edges import Path
-from npufit.transforms.stripping.moves import moved_inputs
 
 
 def retype_inputs(editor: Editor, path: Path) -> None:

@@ -7,12 +7,12 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.graph.cut import upstream
+from npufit.graph.moves import moved_inputs, replay
 from npufit.graph.queries import given, is_constant, is_float, name_of, opset_of, static_shape
 from npufit.graph.simplifying.simplify import drop_unused
 from npufit.graph.work import VIEWS
 from npufit.tensors.raw import View
 from npufit.tensors.spec import Array
-from npufit.transforms.stripping.moves import moved_inputs, replay
 
 
 def cut_tail(model: ir.Model) -> tuple[ir.Model, dict[str, View]]:

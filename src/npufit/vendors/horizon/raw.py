@@ -7,9 +7,9 @@ import onnx_ir as ir
 
 from npufit.backends.worker import WorkerError
 from npufit.graph.edit import remove_if_dead
+from npufit.graph.moves import replay
 from npufit.graph.queries import attribute, constant, given, name_of, opset_of, static_shape
 from npufit.tensors.spec import Array
-from npufit.transforms.stripping.moves import replay
 
 _DEQUANTIZE = "HzDequantize"
 

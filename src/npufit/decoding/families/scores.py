@@ -1,0 +1,71 @@
+"""Models whose result is in one output's scores: classes, a probability, a text or a mask."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from npufit.decoding.families.family import Family, Found
+from npufit.decoding.sketch import Sketch
+from npufit.results import Task
+from npufit.tensors.spec import Array, TensorSpec
+from npufit.verdict.meaning import Meaning
+
+# Each name of --decode, and the --task that it stands for.
+TASKS: dict[str, Task] = {
+    "classes": "classes",
+    "probability": "classes",
+    "text": "sequence",
+    "mask": "mask",
+}
+
+
+def fits(name: str, shape: Sequence[int]) -> bool:
+    """Whether an output of this shape can hold that result for one picture."""
+    axes = sum(size > 1 for size in shape)
+    return axes in {"classes": (0, 1, 2), "probability": (0, 1), "text": (2,), "mask": (2, 3)}[name]
+
+
+def from_meanings(
+    meanings: Mapping[str, Meaning], outputs: Mapping[str, Array], wished: str | None
+) -> tuple[str, Found] | None:
+    """The output that holds a result, and its tail."""
+    for name, meaning in meanings.items():
+        array, kind = outputs[name], _kind(meaning, outputs[name])
+        if kind and wished in (None, kind, "classes" if kind == "probability" else kind):
+            if found := _tail(kind, meaning, TensorSpec(name, array.dtype.name, array.shape)):
+                return name, found
+    return None
+
+
+def _kind(meaning: Meaning, array: Array) -> str | None:
+    axes = sum(size > 1 for size in array.shape)
+    if meaning.form == "choices":
+        return "mask" if meaning.task == "mask" and axes == 2 else None
+    if meaning.task == "classes" or (meaning.task, meaning.form) == ("values", "logits"):
+        return ("probability", "classes", None)[min(axes, 2)]
+    if meaning.task == "sequence" and meaning.ctc and axes == 2:
+        return "text"
+    return "mask" if meaning.task == "mask" and axes == 2 + (meaning.axis is not None) else None
+
+
+def _tail(kind: str, meaning: Meaning, spec: TensorSpec) -> Found | None:
+    if meaning.form == "choices":
+        return None
+    sketch, shape = Sketch(), spec.static_shape or ()
+    scores, axis = sketch.input(spec), meaning.axis
+    if meaning.scale:
+        scores = sketch.op("Mul", sketch.op("Sub", scores, meaning.zero_point), meaning.scale)
+    if meaning.form in ("logits", "lone logits"):
+        rivals = meaning.form == "logits" and axis is not None
+        scores = sketch.op("Softmax", scores, axis=axis) if rivals else sketch.op("Sigmoid", scores)
+    others = [n for n in range(len(shape)) if n != axis]
+    area, count = [shape[n] for n in others if shape[n] > 1], 1 if axis is None else shape[axis]
+    if axis is not None and area:
+        order = [axis, *others] if kind == "mask" else [*others, axis]
+        scores = scores if order == sorted(order) else sketch.op("Transpose", scores, perm=order)
+    final = {"mask": [1, count, *area], "text": [1, *area, count]}.get(
+        kind, [1, int(np.prod(shape))]
+    )
+    lone = kind in ("mask", "probability") or meaning.form.startswith("lone")
+    family = Family(kind, 0.5 if lone else 0.0, 1.0)
+    return Found.of(family, sketch, {"scores": sketch.op("Reshape", scores, final)})
