@@ -22,7 +22,7 @@ _HUE_STEP = 0.618034
 
 def label(found: Prediction) -> str:
     name = f"class {found['class']}" if found["name"] is None else found["name"]
-    return f"{name} {found['score']:.2f}"
+    return f"{name}: {found['score']:.2f}"
 
 
 def prediction_lines(result: PredictResult) -> Iterator[str]:
