@@ -30,6 +30,12 @@ def read_text(path: Path) -> str:
     return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
 
 
+def files_among(values: Iterable[object]) -> list[Path]:
+    """Of options that take a file or something else. Such a text may be too long for a path."""
+    paths = (value for value in values if isinstance(value, (str, os.PathLike)))
+    return [Path(path) for path in paths if os.path.isfile(path)]  # noqa: PTH113
+
+
 @contextmanager
 def staging(output: Path) -> Iterator[Path]:
     """An empty folder beside `output`, so that a rename can publish what is made in it."""

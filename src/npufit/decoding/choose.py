@@ -1,6 +1,5 @@
-"""A model's tail: the user's own, the one of a family that the user names, or what the graph shows."""
+"""A model's tail: the user's own, that of a family which is named, or what the graph shows."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,14 +16,16 @@ from npufit.decoding.own_file import load_tail
 from npufit.decoding.tables import Outputs
 from npufit.decoding.tracing import program_of
 from npufit.errors import NpufitError, choices
+from npufit.files import files_among
 from npufit.graph.queries import name_of, spec_of, specs_of, static_shape
 from npufit.graph.shapes import pin_batch
 from npufit.graph.simplifying.simplify import simplify
 from npufit.graph.stepwise import compute, feed
 from npufit.options import DecodeOptions
 from npufit.results import Task
-from npufit.runtime.decoder import Decoder, Decoding, Tail, role_of
+from npufit.runtime.decoder import Decoder, Tail, role_of
 from npufit.runtime.predicting import require_fractions
+from npufit.runtime.program import Decoding
 from npufit.tensors.camera import Camera, picture_inputs
 from npufit.tensors.frames import Frame
 from npufit.tensors.resizing import Resize
@@ -57,7 +58,7 @@ class Choice:
     @property
     def files(self) -> list[Path]:
         given = self.options.decode, self.options.names, self.options.anchors
-        return [Path(p) for p in given if isinstance(p, str | os.PathLike) and os.path.isfile(p)]  # noqa: PTH113
+        return files_among(given)
 
     def tasks(self, outputs: Sample) -> dict[str, Task]:
         """What the name says of the outputs' meanings."""
@@ -92,12 +93,13 @@ class Choice:
     def decoder_of(self, found: Found, task: str) -> Decoder:
         family, graph, given = found.family, found.graph, self.options
         shapes = {role_of(name_of(v)): spec_of(v).shape or () for v in graph.graph.outputs}
-        maps = shapes["scores"] if task == "mask" else shapes.get("prototypes", ())
+        main = shapes.get("scores") or shapes.get("classes", ())
+        maps = main if task == "mask" else shapes.get("prototypes", ())
         if not all(isinstance(size, int) for size in maps):
             raise NpufitError(
                 f"--decode: the maps of {family.name} need a fixed size. Export it so."
             )
-        count = (shapes["scores"] or [None])[1 if task == "mask" else -1]
+        count = (main or [None])[1 if task == "mask" else -1]
         points = shapes.get("keypoints", ())
         tail = Tail(
             self._names_for(None if "classes" in shapes else count, task),
@@ -107,14 +109,15 @@ class Choice:
             3 if points[3:] == (3,) else 2 * ("keypoints" in shapes),
             program_of(graph),
         )
-        threshold = family.threshold if given.threshold is None else given.threshold
-        overlap = family.overlap if given.overlap is None else given.overlap
-        decoding = Decoding(task, family.name, threshold, overlap)
-        return Decoder(decoding, tail, ir.to_proto(graph).SerializeToString())
+        decoding = Decoding(task, family.name, family.threshold, family.overlap)
+        decoder = Decoder(decoding, tail, ir.to_proto(graph).SerializeToString())
+        return decoder.with_limits(given.threshold, given.overlap)
 
     def _names_for(self, count: object, task: str) -> list[str]:
         """A text's first token is the blank, and PaddleOCR adds a space after its last."""
         names = [*self.names]
+        if names and task == "text" and count is None:
+            return ["", *names, " "]
         if not names or not isinstance(count, int):
             return names
         forms = [names, ["", *names], ["", *names, " "]] if task == "text" else [names]
@@ -135,7 +138,7 @@ def choose_tail(
     """`file` is the user's model, and `model` its simplified graph."""
     require_fractions(options.threshold, options.overlap)
     given = options.decode
-    is_file = given is not None and (os.path.isfile(given) or str(given).lower().endswith(".onnx"))  # noqa: PTH113
+    is_file = given is not None and (files_among([given]) or str(given).lower().endswith(".onnx"))
     name = None if given is None or is_file else _name_of(str(given))
     stored = stored_names(model.metadata_props, file)
     names = stored if options.names is None else read_names(options.names)
@@ -171,8 +174,8 @@ def _name_of(given: str) -> str:
 def _misfit(name: str, shapes: Mapping[str, Sequence[int | str | None] | None]) -> NpufitError:
     seen = ", ".join(f"{output!r} is {show_shape(shape)}" for output, shape in shapes.items())
     return NpufitError(
-        f"--decode {name} does not fit the model's outputs: {seen}. It needs one picture of a fixed "
-        "size as the input. Give another name, or a graph of your own as --decode FILE.onnx."
+        f"--decode {name} does not fit the model's outputs: {seen}. Pin any open size with "
+        "--shape, or give another name, or a graph of your own as --decode FILE.onnx."
     )
 
 

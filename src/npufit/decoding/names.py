@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from npufit.errors import NpufitError, summary
-from npufit.files import StrPath, read_text
+from npufit.files import StrPath, files_among, read_text
 from npufit.tensors.spec import Array
 
 _MOST_CLASSES, _MOST_PACKED_BYTES = 1 << 20, 1 << 22
@@ -71,7 +71,7 @@ def read_anchors(given: StrPath | Sequence[float]) -> Array:
             if os.fspath(given).lower().endswith(".npy"):
                 numbers = np.load(given)
             else:
-                text = read_text(Path(given)) if os.path.isfile(given) else os.fspath(given)  # noqa: PTH113
+                text = read_text(Path(given)) if files_among([given]) else os.fspath(given)
                 numbers = re.findall(r"[^\s,;\[\]()]+", text)
         if not np.isfinite(anchors := np.ravel(np.asarray(numbers, float))).all():
             raise ValueError("some are not finite")

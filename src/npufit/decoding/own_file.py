@@ -24,7 +24,8 @@ _OF_A_DETECTOR: dict[str, Sequence[int | str]] = {
 }
 _CONTRACT = (
     "A detector's tail gives `boxes` [1, N, 4] and `scores` [1, N, classes]. Another gives only "
-    "`scores`: [1, classes], [1, steps, tokens] for a text, or [1, classes, height, width] for a mask."
+    "`scores`: [1, classes], [1, steps, tokens] for a text, or [1, classes, height, width] for a "
+    "mask."
 )
 
 

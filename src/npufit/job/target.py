@@ -41,6 +41,8 @@ class Target:
     devices: Mapping[str, str] = field(default_factory=dict)
     # Whether the runtime reshapes and casts a part's inputs and outputs, where that saves a layer.
     plain_edges: bool = False
+    # The fitted model's last nodes, where they were cut off for the host.
+    tail: frozenset[str] = frozenset()
 
     @property
     def default_device(self) -> str:

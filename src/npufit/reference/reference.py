@@ -46,8 +46,8 @@ _SEEDED_SAMPLES, _TINY_INPUT_BYTES, _TINY_OUTPUT_BYTES = 3, 1 << 16, 16
 # A simulator takes seconds a sample, and a calibration folder holds hundreds.
 MOST_SAMPLES, _MOST_ANSWER_BYTES = 16, 1 << 30
 _NO_OBJECTS = (
-    "the original is sure of no object in the samples, so its outputs are compared as plain values; "
-    "give --inputs pictures that show its objects, and check --mean and --std"
+    "the original is sure of no object in the samples, so its outputs are compared as plain "
+    "values; give --inputs pictures that show its objects, and check --mean and --std"
 )
 _FOR_APPROXIMATIONS, _FOR_ANOTHER_MACHINE = Allowance(5e-3, 5e-3), Allowance(1e-3)
 

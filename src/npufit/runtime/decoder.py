@@ -13,6 +13,7 @@ import numpy as np
 
 from npufit.compat import zip
 from npufit.errors import NpufitError, summary
+from npufit.runtime.program import Decoding
 from npufit.runtime.typed import from_json
 from npufit.tensors.raw import Quantization
 from npufit.tensors.rows import Level, run_levels
@@ -23,20 +24,6 @@ GRAPH, PROGRAM = "decode.onnx", "decode.json"
 # A graph cannot give a tensor the name of one that it takes. Such an output has this before it.
 OUTPUT_PREFIX = "decoded_"
 _ROUNDING = 1e-3
-TASKS = ("detections", "classes", "probability", "text", "mask")
-
-
-@dataclass(frozen=True)
-class Decoding:
-    task: str
-    # A name for --decode, or that of the user's file.
-    family: str
-    threshold: float
-    overlap: float
-
-    def __post_init__(self) -> None:
-        if self.task not in TASKS:
-            raise ValueError(f"there is no task {self.task!r}")
 
 
 @dataclass(frozen=True)
@@ -113,9 +100,15 @@ class Decoder:
         if program is None:
             return {name: as_rows(name, array) for name, array in self._by_graph(tensors).items()}
         rows = run_levels(program.levels, tensors, raw or {}, least)
-        if program.prototypes and len(rows["scores"]):
+        if program.prototypes and len(rows["boxes"]):
             rows.update(run_levels(program.prototypes, tensors, raw or {}))
         return rows
+
+    def with_limits(self, threshold: float | None, overlap: float | None) -> Decoder:
+        """None keeps its own."""
+        threshold = self.threshold if threshold is None else threshold
+        overlap = self.overlap if overlap is None else overlap
+        return replace(self, decoding=replace(self.decoding, threshold=threshold, overlap=overlap))
 
     def agrees_with_graph(self, outputs: Sample, shortcut_from: Sample | None = None) -> bool:
         """Whether its program gives what the graph does; or its shortcut, from those tensors."""
@@ -182,7 +175,7 @@ def role_of(output: str) -> str:
 def as_rows(name: str, array: Array) -> Array:
     """One of a tail's outputs, whose first axis is a batch of one, as [rows, width]."""
     if array.ndim == 4 and name != "keypoints":  # a map for each class or prototype
-        return array[0].reshape(array.shape[1], -1).T
+        return array.reshape(array.shape[1], -1).T
     if array.ndim == 2:
         return array.T if name == "classes" else array
     return array.reshape(array.shape[1], int(np.prod(array.shape[2:])))

@@ -53,7 +53,7 @@ class OpenEntry:
     def through_parts(
         self, tensors: Sample, out: Mapping[str, Array] = _NONE, skips: int = 0
     ) -> Sample:
-        """Every tensor that goes into a part or comes out of one, without the last `skips` parts."""
+        """Every tensor that goes into a part or comes out of one, but for the last `skips`."""
         self.require_open()
         require_within(self._entry.domain, tensors)
         for opened in self.parts[: len(self.parts) - skips]:
@@ -84,6 +84,8 @@ class OpenEntry:
         """The parts' own outputs from which the model's are restored."""
         tail = self._entry.tail
         names = {tail[spec.name].raw if spec.name in tail else spec.name for spec in self.outputs}
+        if not names & self._entry.raw_outputs.keys():  # a part for the CPU ends the model
+            names = {*self._entry.raw_outputs}
         parts = [part.part for part in self.parts]
         names.update(*([p.copies[name] for name in p.copies if name in names] for p in parts))
         return [spec for part in parts for spec in part.outputs if spec.name in names]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -31,6 +32,24 @@ class Executor(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+
+class LateExecutor(Executor):
+    """It opens its part when that is first run."""
+
+    def __init__(self, start: Callable[[], Executor], engine: Engine) -> None:
+        self._start, self.engine = start, engine
+
+    @cached_property
+    def _real(self) -> Executor:
+        return self._start()
+
+    def run(self, inputs: Sequence[Array], into: Sequence[Array] = ()) -> list[Array]:
+        return self._real.run(inputs)
+
+    def close(self) -> None:
+        if "_real" in vars(self):
+            self._real.close()
 
 
 def is_host_engine(engine: str) -> bool:

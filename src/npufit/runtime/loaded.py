@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Callable
 
@@ -17,7 +18,7 @@ from npufit.runtime.chain import OpenChain
 from npufit.runtime.constants import without_constants
 from npufit.runtime.decoder import Decoder
 from npufit.runtime.entry import OpenEntry, OpenPart
-from npufit.runtime.executor import Executor, is_host_engine, open_on_host
+from npufit.runtime.executor import Executor, LateExecutor, is_host_engine, open_on_host
 from npufit.runtime.finite import require_finite
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part, Settings, read_manifest
 from npufit.runtime.noise import missing_noise
@@ -59,11 +60,16 @@ class LoadedModel:
             manifest.checked_file(folder, name)
         require_runnable(folder, manifest)
         self._manifest = manifest
-        self._decoder = manifest.decode and Decoder.read(folder, manifest.decode)
+        self._decoder = Decoder.read(folder, manifest.decode) if manifest.decode else None
         self._finite = manifest.finite if refuses_nan else ()
         self._parts: list[OpenPart] = []
+        shortcut = self._decoder.tail.shortcut if self._decoder else None
+        skipped = manifest.parts_of(manifest.entries[0])[::-1][: shortcut.skips if shortcut else 0]
         for part in manifest.parts:
-            executor = _open_part(folder, manifest, part, simulate, core_mask)
+            start = partial(_open_part, folder, manifest, part, simulate, core_mask)
+            # A board needs no onnxruntime for `predict`, which does not run that part.
+            late = part in skipped and part.engine == "onnxruntime"
+            executor = LateExecutor(start, "onnxruntime") if late else start()
             constants = read_npz(folder / part.constants) if part.constants else {}
             self._parts.append(OpenPart(part, executor, constants))
         self._entries = [OpenEntry(entry, self._parts) for entry in manifest.entries]
@@ -148,22 +154,21 @@ class LoadedModel:
         camera, decoder = require_predictable(self._manifest), self._decoder
         assert decoder is not None
         frame = frame_of(picture, camera, format, (width, height, stride))
-        given = {"threshold": threshold, "overlap": overlap}
-        own = replace(decoder.decoding, **{k: v for k, v in given.items() if v is not None})  # type: ignore[arg-type]
+        decoder = decoder.with_limits(threshold, overlap)
         entry, tensors = self._entries[0], {camera.input: camera.input_for(frame)}
         if not camera.format:
             entry, tensors = self._accept(tensors)
         if shortcut := decoder.tail.shortcut:
             made = entry.through_parts(tensors, skips=shortcut.skips)
-            rows = decoder.rows(made, own.threshold, self.raw_outputs)
+            rows = decoder.rows(made, decoder.threshold, self.raw_outputs)
         else:
             made = entry.run(tensors)
-            rows = decoder.rows(made, own.threshold)
+            rows = decoder.rows(made, decoder.threshold)
         # A row that is NaN would pass for an empty one.
         read = shortcut.tensors if shortcut and self._finite else self._finite
         require_finite([name for name in read if name in made], made, tensors)
         place = camera.resize.placement(frame.size, camera.size)
-        result = prediction(replace(decoder, decoding=own), rows, place)
+        result = prediction(decoder, rows, place)
         return {"width": frame.size[1], "height": frame.size[0], **result}
 
     def stream(self) -> Stream:

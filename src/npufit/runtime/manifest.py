@@ -17,10 +17,9 @@ from npufit.files import sha256
 from npufit.precisions import PRECISIONS, Precision
 from npufit.runtime.cache import Cache
 from npufit.runtime.constants import Constant
-from npufit.runtime.decoder import Decoding
 from npufit.runtime.noise import NoiseInput
 from npufit.runtime.padding import Padding
-from npufit.runtime.program import Entry, Layout, State, Step
+from npufit.runtime.program import Decoding, Entry, Layout, State, Step
 from npufit.runtime.typed import UnknownKeyError, from_json
 from npufit.runtime.windows import Link
 from npufit.tensors.camera import Camera

@@ -36,7 +36,7 @@ def frame_of(
         return upright(picture)
     if format_ is not None:
         return Frame.of(picture, format_named(format_), *sizes)
-    own, shape = camera.frames or camera.format or "", getattr(picture, "shape", ())
+    own, shape = camera.frames or camera.format or "", [*getattr(picture, "shape", ())]
     if len(shape) > 2 and shape[-1] == 3:
         own = own if own == "bgr8" else "rgb8"
     elif len(shape) > 1 and not own.startswith("nv12"):
@@ -51,14 +51,16 @@ def require_fractions(threshold: float | None, overlap: float | None) -> None:
 
 
 def prediction(decoder: Decoder, rows: Sample, place: Placement) -> Prediction:
-    task, scores = decoder.decoding.task, rows["scores"]
+    task, scores = decoder.decoding.task, rows.get("scores")
     names, size = decoder.tail.names, decoder.tail.input_size
     if task == "detections":
         found = decoder.detections(rows, decoder.threshold)
         found = suppressed(found, decoder.threshold, decoder.overlap)
         return {"detections": _detections(found, names, place, size)}
     if task == "text":
-        return _text(scores, names)
+        return _text(rows, names)
+    if scores is None:  # the model has chosen each pixel's class
+        return {"mask": _nearest(rows["classes"].reshape(decoder.tail.map_size), place, size)}
     if task == "mask":
         maps = scores.reshape(*decoder.tail.map_size, -1)
         return {"mask": _mask(maps, decoder.threshold, place, size)}
@@ -98,13 +100,25 @@ def _detections(
     return results
 
 
-def _text(scores: Array, names: Sequence[str]) -> Prediction:
+def _text(rows: Sample, names: Sequence[str]) -> Prediction:
     """CTC: repeats merge, and token 0 is the blank."""
-    best = scores.argmax(-1)
+    scores = rows.get("scores")
+    best = np.rint(rows["classes"][:, 0]).astype(int) if scores is None else scores.argmax(-1)
     firsts = [next(run) for token, run in groupby(range(len(best)), best.__getitem__) if token]
     tokens = best[firsts].tolist()
-    text = "".join(names[token] for token in tokens) if names else " ".join(map(str, tokens))
-    return {"text": text, "score": float(scores[firsts, tokens].mean()) if tokens else 0.0}
+    known = (names[token] for token in tokens if 0 <= token < len(names))
+    text = "".join(known) if names else " ".join(map(str, tokens))
+    sure = 1.0 if scores is None else float(scores[firsts, tokens].mean()) if tokens else 0.0
+    return {"text": text, "score": sure}
+
+
+def _nearest(classes: Array, place: Placement, size: Sequence[int]) -> Array:
+    mask = np.zeros(place.size, np.uint16)
+    rows, columns = (_cells(classes, axis, place.source, place, size) for axis in (0, 1))
+    place.source.of(mask)[...] = np.rint(
+        classes[np.ix_(*((at + 0.5).astype(int) for at in (rows, columns)))]
+    )
+    return mask
 
 
 def _mask(maps: Array, threshold: float, place: Placement, size: Sequence[int]) -> Array:
@@ -124,13 +138,22 @@ def _mask(maps: Array, threshold: float, place: Placement, size: Sequence[int]) 
 
 def _spread(values: Array, part: Rectangle, place: Placement, size: Sequence[int]) -> Array:
     """A map over the model's input, interpolated at each pixel of a part of the picture."""
-    origin, step = place.to_input(np.array([[0.0, 0.0], [1.0, 1.0]]))[:, ::-1]
-    for axis, (start, count) in enumerate(((part.top, part.height), (part.left, part.width))):
-        cells = values.shape[axis]
-        centres = origin[axis] + (np.arange(start, start + count) + 0.5) * (step - origin)[axis]
-        at = np.clip(centres * cells / size[axis] - 0.5, 0, cells - 1)
+    for axis in (0, 1):
+        at, cells = _cells(values, axis, part, place, size), values.shape[axis]
         first = at.astype(np.intp)
         weight = (at - first).astype(np.float32).reshape(-1, *[1] * (1 - axis))
         second = values.take(np.minimum(first + 1, cells - 1), axis)
         values = values.take(first, axis) * (1 - weight) + second * weight
     return values
+
+
+def _cells(
+    values: Array, axis: int, part: Rectangle, place: Placement, size: Sequence[int]
+) -> Array:
+    """Where each of the part's rows, or columns, lies among those of the map."""
+    start, count = (part.left, part.width) if axis else (part.top, part.height)
+    centres = np.arange(start, start + count) + 0.5
+    moved = place.to_input(np.stack([centres, centres], -1))[:, 1 - axis]
+    return np.asarray(
+        np.clip(moved * values.shape[axis] / size[axis] - 0.5, 0, values.shape[axis] - 1)
+    )

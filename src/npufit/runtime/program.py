@@ -80,3 +80,18 @@ class State:
     initial: Optional[str] = None
     # Of a cache: the axis that grows in the original. The entry's size there is the limit.
     growing_axis: Optional[int] = None
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """What result the bundle's tail makes of the outputs."""
+
+    task: str
+    # A name for --decode, or that of the user's file.
+    family: str
+    threshold: float
+    overlap: float
+
+    def __post_init__(self) -> None:
+        if self.task not in ("detections", "classes", "probability", "text", "mask"):
+            raise ValueError(f"there is no task {self.task!r}")

@@ -45,7 +45,7 @@ class Frame:
         height: int | None = None,
         stride: int | None = None,
     ) -> Frame:
-        """`data` is an array of rows, or with `width` and `height` any buffer. Nothing is copied."""
+        """`data` is an array of rows, or with `width` and `height` any buffer."""
         nv12, depth = format.startswith("nv12"), 3 if format in ("rgb8", "bgr8") else 1
         rows = _rows(data, depth, nv12, width, height, stride)
         # A decoder may pad the plane of Y with rows, and U and V then start after those.

@@ -1,6 +1,6 @@
 """A tail as a short program for one row, so that only rows that may be a result are computed.
 
-A row is one candidate box, one step of a text or one pixel of a mask. docs/bundle.md has the format.
+A row is a candidate box, a step of a text or a pixel of a mask. docs/bundle.md has the format.
 """
 
 from __future__ import annotations
@@ -95,7 +95,8 @@ class Level:
 
     def run(self, tensors: Sample, raw: Mapping[str, Quantization], least: float) -> Sample:
         """[rows, width] for each output. Rows that cannot score `least` may be left out."""
-        rows, made = self._passing(tensors, raw, least), []
+        rows = self._passing(tensors, raw, least)
+        made: list[Array] = []
         with np.errstate(all="ignore"):
             for step in self.operations:
                 made.append(_made(step, made, rows, tensors, raw))
@@ -122,7 +123,7 @@ def _any_at(flags: Array, read: Operation) -> Array:
     assert read.rows is not None
     steps = np.unique(np.diff(read.places))
     if len(steps) > 1:
-        return np.asarray(flags[read.starts[:, None] + read.places].any(-1))
+        return np.asarray(flags[read.starts[:, None] + np.array(read.places, int)].any(-1))
     shape, strides = (*read.rows.shape, read.width), (*read.rows.strides, int(steps.sum()))
     view: Array = np.ndarray(shape, bool, flags, read.rows.offset + read.places[0], strides)
     return np.ravel(view.any(-1))
@@ -138,7 +139,10 @@ def _made(
     """What is the same in every row has a single one."""
     inputs = [made[place] for place in step.inputs]
     if step.rows:
-        places, tensor = step.starts[rows, None] + step.places, tensors[step.rows.raw]
+        places, tensor = (
+            step.starts[rows, None] + np.array(step.places, int),
+            tensors[step.rows.raw],
+        )
         values = tensor.take(places)
         if scales := raw.get(step.rows.raw):
             zero, scale = (_at(a, tensor, places) for a in (scales.zero_point, scales.scale))

@@ -9,9 +9,9 @@ import numpy as np
 from npufit.compat import zip
 from npufit.precisions import PRECISIONS
 from npufit.tensors.spec import Array, Sample
+from npufit.tensors.typical_error import rms
 from npufit.verdict.losses import Loss
 from npufit.verdict.reading import Detections, Reader, overlaps, suppressed
-from npufit.verdict.scale import rms
 
 # A sure detection is kept by one of its class with this overlap, whose score is no further below
 # its own than this.
@@ -92,7 +92,7 @@ def _lost_mask(ours: Detections, theirs: Detections, size: Sequence[int]) -> flo
         return np.asarray(found.prototypes[top:bottom, left:right] @ found.coefficients[0] > 0)
 
     first, second = mask(ours), mask(theirs)
-    return np.count_nonzero(first != second) / max(np.count_nonzero(first | second), _FEWEST_CELLS)
+    return int((first != second).sum()) / max(int((first | second).sum()), _FEWEST_CELLS)
 
 
 def _rounding(ours: Array, theirs: Array) -> Loss:
@@ -129,5 +129,5 @@ def _counterparts(
             rivals = (ours.classes == label) & (overlaps(box, ours.boxes) >= _SAME_BOX)
             lead = ours.scores[rivals].max(initial=score) - score
             best = same & (theirs.scores >= theirs.scores[same].max() - lead - _SAME_SCORE / 10)
-            places = np.array([row]), np.where(best, shared, -1).argmax(keepdims=True)
-            yield words, (sure.at(places[0]), theirs.at(places[1]))
+            nearest = np.where(best, shared, -1).argmax()
+            yield words, (sure.at(np.array([row])), theirs.at(np.array([nearest])))

@@ -12,7 +12,8 @@ from npufit.building.bundle.pieces import Piece
 from npufit.decoding.tracing import program_of
 from npufit.graph.queries import name_of
 from npufit.graph.stepwise import compute, feed
-from npufit.runtime.decoder import Decoder, Decoding, Program
+from npufit.runtime.decoder import Decoder, Program
+from npufit.runtime.program import Decoding
 from npufit.tensors.spec import Sample
 from npufit.transforms.placement.constraints import CPU
 
@@ -33,7 +34,7 @@ def write_decoder(
 
 def _shortcut(decoder: Decoder, piece: Piece) -> Program | None:
     """It reads what the NPU gives: integers, or the tensors before a last part for the CPU."""
-    built, parts, model = piece.built, piece.parts, piece.best.fitted.model
+    built, parts, model = piece.built, piece.built.parts, piece.best.fitted.model
     ends_on_the_cpu = len(parts) > 1 and built.placed[-1].device == CPU
     if decoder.tail.program is None or not (ends_on_the_cpu or built.raw_outputs):
         return None

@@ -1,14 +1,14 @@
 """A written bundle, loaded as its user will load it, for a build's last comparison."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from npufit.backends.protocol import Recording, get_backend
 from npufit.backends.simulating import execute
-from npufit.runtime.executor import Executor
+from npufit.runtime.executor import Executor, LateExecutor
 from npufit.runtime.loaded import LoadedModel
 from npufit.runtime.manifest import Manifest, Part
 from npufit.tensors.spec import Array
@@ -30,23 +30,15 @@ def open_shipped(folder: Path, recordings: Sequence[Recording]) -> LoadedModel:
     return LoadedModel(folder, open_part, None, None)
 
 
-class _Replay(Executor):
+class _Replay(LateExecutor):
     def __init__(
         self, recording: Recording, stand_in: str | None, start: Callable[[], Executor]
     ) -> None:
-        self.engine, self.ran = "simulator", "stand-in" if stand_in else recording.ran
-        self._recording, self._start = recording, start
-
-    @cached_property
-    def _real(self) -> Executor:
-        return self._start()
+        super().__init__(start, "simulator")
+        self._recording, self.ran = recording, "stand-in" if stand_in else recording.ran
 
     def run(self, inputs: Sequence[Array], into: Sequence[Array] = ()) -> list[Array]:
         for feeds, outputs in self._recording.runs:
             if all(map(np.array_equal, feeds, inputs)):
                 return list(outputs)
-        return self._real.run(inputs)
-
-    def close(self) -> None:
-        if "_real" in vars(self):
-            self._real.close()
+        return super().run(inputs)

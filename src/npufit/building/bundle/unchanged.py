@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 from npufit.backends import cache
 from npufit.backends.protocol import get_backend
 from npufit.errors import NpufitError
-from npufit.files import sha256, whole_file
+from npufit.files import files_among, sha256, whole_file
 from npufit.results import BuildResult
 from npufit.runtime.manifest import Manifest, read_manifest
 from npufit.tensors.samples import sample_files
@@ -64,10 +64,7 @@ class Record:
         """A manifest that was just written has the hashes of the large files."""
         given = self._arguments
         samples = [*sample_files(given["inputs"]), *sample_files(given["expected"])]
-        named = [given[key] for key in ("decode", "names", "anchors")]
-        samples += [
-            Path(p) for p in named if isinstance(p, str | os.PathLike) and os.path.isfile(p)
-        ]
+        samples += files_among(given[key] for key in ("decode", "names", "anchors"))
         roots = [*samples, bundle := Path(given["output"])]
         files = [path for root in roots for path in (sorted(root.rglob("*")) or [root])]
         files = [file for file in files if not file.is_dir()]

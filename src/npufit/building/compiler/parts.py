@@ -1,7 +1,7 @@
 """A placed model, compiled as parts that run in order."""
 
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from npufit.building.compiler.camera_input import for_camera, from_frames
 from npufit.codes import NOT_RAW
 from npufit.graph.lineage import origins
 from npufit.graph.opsets.convert import convert
-from npufit.graph.queries import is_float, name_of, opset_of
+from npufit.graph.queries import given, is_float, name_of, opset_of
 from npufit.graph.section import edges_of, extract, live_nodes
 from npufit.graph.session import running
 from npufit.job.target import Target
@@ -50,6 +50,9 @@ def compile_parts(target: Target, request: Request, *, compiler: bool = True) ->
     parts, placed, counts = list[Part](), list[Placed](), list[Layers]()
     findings, recordings = list[Finding](), list[Recording]()
     raw, compiled = dict[str, Quantization](), list[CompiledLayer]()
+    graph = request.model.graph
+    read_by_tail = (v for node in graph if node.name in target.tail for v in given(node.inputs))
+    ends = {*map(name_of, (*graph.outputs, *read_by_tail))}
     for number, (device, nodes, model) in enumerate(pieces):
         progress.step(f"part {number + 1} of {len(pieces)}, for {device}")
         names = [*map(name_of, model.graph.inputs)]
@@ -60,7 +63,7 @@ def compile_parts(target: Target, request: Request, *, compiler: bool = True) ->
             folder=(folder := request.folder / f"part{number}"),
             calibration=_inputs_of(request, names),
         )
-        own = _with_edges(own, request.model, on_target=device == target.default_device)
+        own = _with_edges(own, ends, on_target=device == target.default_device)
         built = _compile(target, own, device) if compiler else _by("onnxruntime", own)
         raw |= built.raw_outputs
         findings += built.findings
@@ -90,14 +93,13 @@ def _real(tensors: Sample, name: str, raw: Mapping[str, Quantization]) -> Array:
     return raw[name].to_real(tensors[name]) if name in raw else tensors[name]
 
 
-def _with_edges(request: Request, whole: ir.Model, *, on_target: bool) -> Request:
+def _with_edges(request: Request, ends: Collection[str], *, on_target: bool) -> Request:
     """Frames for a part that reads the picture, and integers from one that ends the model."""
     model, settings, camera = request.model, request.settings, request.settings.compiled_camera
     if camera and camera.input in map(name_of, model.graph.inputs):
         model = for_camera(model, camera) if on_target else from_frames(model, camera)
     else:
         camera = None
-    ends = {*map(name_of, whole.graph.outputs)}
     last = any(name_of(output) in ends and is_float(output) for output in model.graph.outputs)
     settings = replace(
         settings,

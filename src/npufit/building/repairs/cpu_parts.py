@@ -5,6 +5,7 @@ from dataclasses import replace
 from npufit.building.search.plan import Trial
 from npufit.building.search.refusals import traced
 from npufit.building.search.search import Proposals, Repair, Search
+from npufit.job.target import Target
 from npufit.transforms.placement.constraints import CPU
 
 _NOTHING_LEFT = (
@@ -26,10 +27,14 @@ def propose(search: Search, trial: Trial) -> Proposals:
     target, notes = search.builder.placed(trial.fitted, plan.unsupported)
     if not constraints and not target.own_nodes(trial.fitted.model):
         yield trial.noted(_NOTHING_LEFT)
-    elif target.devices == trial.target.devices:
+    elif _elsewhere(target) | trial.target.tail == _elsewhere(trial.target):
         yield replace(trial, plan=plan, findings=[*notes, *made.findings])
     else:
         yield "the CPU for what the chip does not run", plan
+
+
+def _elsewhere(target: Target) -> set[str]:
+    return {name for name, device in target.devices.items() if device != target.default_device}
 
 
 def keeps(old: Trial, new: Trial) -> bool:

@@ -41,8 +41,8 @@ def propose(search: Search, trial: Trial) -> Proposals:
     # A detector within its budget still has better scores if they do not share the boxes' scale.
     detects = any(output.task == "detections" for output in trial.built.outputs)
     parts = repairs or (search.job.options.search.repair and detects)
-    if parts and not any(other.mixing for other in tried) and quantizer.mixing:
-        mixing = replace(own, mixing=tuple(map(name_of, quantizer.mixing)))
+    if parts and not any(other.mixing for other in tried) and (nodes := _mixing(quantizer, trial)):
+        mixing = replace(own, mixing=tuple(map(name_of, nodes)))
         yield "int8 with unlike ranges kept apart", replace(plan, int8=mixing)
     # Each try of a vendor's is a whole build, so it is made only where it is needed.
     for method in quantizer.methods if repairs or not quantizer.by_vendor else ():
@@ -110,7 +110,13 @@ def keeps(old: Trial, new: Trial) -> bool:
 
 def _ranked(quantizer: Quantizer, trial: Trial, own: Int8Plan) -> list[tuple[ir.Value, float]]:
     assert trial.judgement is not None
-    return quantizer.ranked(own, trial.judgement.all_outputs)
+    ranked, tail = quantizer.ranked(own, trial.judgement.all_outputs), trial.target.tail
+    return [(v, harm) for v, harm in ranked if not (node := v.producer()) or node.name not in tail]
+
+
+def _mixing(quantizer: Quantizer, trial: Trial) -> list[ir.Node]:
+    """The host's tail is in floats already."""
+    return [node for node in quantizer.mixing if node.name not in trial.target.tail]
 
 
 def _ever_more_sensitive(
@@ -157,7 +163,7 @@ def conclude(search: Search, trial: Trial) -> Trial:
         fix = "`build` and `quantize` repair this, without --no-repair"
     elif not search.job.budget.is_ample:
         fix = "the time ran out: run the same command again to continue, or give a larger --budget"
-    elif quantizer.mixing and not own.mixing:
+    elif _mixing(quantizer, trial) and not own.mixing:
         parts = ",".join(map(name_of, free_inputs(quantizer.mixing)))
         fix = f"end the model before values with different ranges are joined: --outputs {parts}"
     if search.job.options.reference.tolerance is not None and not is_another_function(built):

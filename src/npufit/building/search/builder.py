@@ -14,6 +14,7 @@ from npufit.building.search.edge_bounds import edge_domain
 from npufit.building.search.edge_check import EdgeCheck, EdgeResults
 from npufit.building.search.engines import EngineBuild, engine_build
 from npufit.building.search.fitting import Fitted, fit, verify_fitted
+from npufit.building.search.host_tail import with_tail
 from npufit.building.search.integers import calibrated_flags, exact_devices, exact_integers
 from npufit.building.search.plan import Plan, Trial
 from npufit.building.search.quantizer import Quantizer
@@ -65,6 +66,7 @@ class Builder:
         fitted, only_predicted = shared.fitted, bool(job.constraints) and not job.compiles
         target, notes = self.placed(fitted, fitted.findings if only_predicted else plan.unsupported)
         target, predicted = target.with_options(plan.vendor_options), fitted.findings
+        target = with_tail(target, job, plan, fitted.model, predicted)
         if target.devices:
             own = {*origins(*target.own_nodes(fitted.model))}
             predicted = [found for found in predicted if not found.nodes or found.nodes[0] in own]

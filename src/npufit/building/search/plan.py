@@ -33,6 +33,9 @@ class Plan:
     builds_edges: bool = True
     # What the chip does not run. The placement follows from these.
     unsupported: tuple[Finding, ...] = ()
+    # Whether the model's light end runs on the host, and from integers. None: as is usual.
+    cuts_tail: bool | None = None
+    integer_tail: bool | None = None
     # In addition to the user's.
     vendor_options: dict[str, object] = field(default_factory=dict)
     int8: Int8Plan = field(default_factory=Int8Plan)

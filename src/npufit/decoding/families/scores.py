@@ -32,15 +32,16 @@ def from_meanings(
     for name, meaning in meanings.items():
         array, kind = outputs[name], _kind(meaning, outputs[name])
         if kind and wished in (None, kind, "classes" if kind == "probability" else kind):
-            if found := _tail(kind, meaning, TensorSpec(name, array.dtype.name, array.shape)):
-                return name, found
+            return name, _tail(kind, meaning, TensorSpec(name, array.dtype.name, array.shape))
     return None
 
 
 def _kind(meaning: Meaning, array: Array) -> str | None:
     axes = sum(size > 1 for size in array.shape)
     if meaning.form == "choices":
-        return "mask" if meaning.task == "mask" and axes == 2 else None
+        return {("mask", 2): "mask", ("sequence", 1): "text" * meaning.ctc}.get(
+            (meaning.task, axes)
+        )
     if meaning.task == "classes" or (meaning.task, meaning.form) == ("values", "logits"):
         return ("probability", "classes", None)[min(axes, 2)]
     if meaning.task == "sequence" and meaning.ctc and axes == 2:
@@ -48,11 +49,13 @@ def _kind(meaning: Meaning, array: Array) -> str | None:
     return "mask" if meaning.task == "mask" and axes == 2 + (meaning.axis is not None) else None
 
 
-def _tail(kind: str, meaning: Meaning, spec: TensorSpec) -> Found | None:
-    if meaning.form == "choices":
-        return None
+def _tail(kind: str, meaning: Meaning, spec: TensorSpec) -> Found:
     sketch, shape = Sketch(), spec.static_shape or ()
     scores, axis = sketch.input(spec), meaning.axis
+    if meaning.form == "choices":  # the model has chosen
+        sizes = [1] * (2 if kind == "mask" else 1) + [size for size in shape if size > 1]
+        chosen = {"classes": sketch.op("Reshape", scores, sizes)}
+        return Found.of(Family(kind, 0.5, 1.0), sketch, chosen)
     if meaning.scale:
         scores = sketch.op("Mul", sketch.op("Sub", scores, meaning.zero_point), meaning.scale)
     if meaning.form in ("logits", "lone logits"):

@@ -58,7 +58,7 @@ def _with_scores(table: Table, wish: Wish) -> Found | None:
     if not wish.allows(*NAMES, "boxes", "detr") or not (wish.name or is_score[4:6].any()):
         return None
     # A name tells that the fields are scores, even where the model ends before their Sigmoid.
-    inside = (table.values >= 0).all(0) & (table.values <= 1).all(0)
+    inside = (table.values.min(0) >= 0) & (table.values.max(0) <= 1)
     is_score = inside & is_score if is_score[4:].any() else inside | ~inside[4]
     boxes, sketch = table.cut(0, 4), Sketch()
     decoded = are_decoded(boxes, table.cut(4))

@@ -117,8 +117,8 @@ def _with_anchors(
     anchors = np.array(_V5_ANCHORS) if wish.anchors is None else wish.anchors
     if anchors.size != 6 * len(levels):
         raise NpufitError(
-            f"this YOLOv5 has {len(levels)} maps, so --anchors takes {6 * len(levels)} numbers: the "
-            "width and height in pixels of three anchors for each, from the finest map on."
+            f"this YOLOv5 has {len(levels)} maps, so --anchors takes {6 * len(levels)} numbers: "
+            "the width and height in pixels of three anchors for each, from the finest map on."
         )
     parts = []
     for level, sizes in zip(levels, anchors.reshape(-1, 3, 1, 2), strict=True):
@@ -162,14 +162,13 @@ def _without_anchors(
         return None
     if not wish.name and not all(table.grid for table in blocks):
         return None
-    # Classes may be as many. Their scores are squashed, or far under 0.
-    boxes = max(sides, key=lambda table: (not table.squashed[0], table.values.mean() > -2))
+    boxes = min(sides, key=_are_scores)  # the classes may be as many
     scores, *rest = (table for table in blocks if table is not boxes)
     grid = _grid(boxes)
-    if (boxes.width, scores.width, len(rest)) == (4, 1, 1) and not masks and wish.name != "yolo26":
-        if wish.name == "yolox" or rest[0].squashed[0] or rest[0].values.mean() < -2:
-            both = with_object(sketch, scores.probabilities(sketch), rest[0].probabilities(sketch))
-            return YOLOX, {"boxes": yolox_boxes(sketch, boxes, grid), "scores": both}
+    is_yolox = (boxes.width, scores.width, len(rest)) == (4, 1, 1) and not masks
+    if is_yolox and (wish.name == "yolox" or (wish.name is None and _are_scores(rest[0]))):
+        both = with_object(sketch, scores.probabilities(sketch), rest[0].probabilities(sketch))
+        return YOLOX, {"boxes": yolox_boxes(sketch, boxes, grid), "scores": both}
     distances, family = boxes.tensor(sketch), YOLOV8
     if boxes.width > 4:
         odds = sketch.op("Softmax", sketch.op("Reshape", distances, [1, -1, 4, _BINS]), axis=-1)
@@ -190,6 +189,11 @@ def _without_anchors(
     elif rest and rest[0].width % 3 == 0:
         rows["keypoints"] = _keypoints(sketch, rest.pop(0), grid, doubled=family is YOLOV8)
     return None if rest or (masks and "coefficients" not in rows) else (family, rows)
+
+
+def _are_scores(table: Table) -> bool:
+    """Most cells hold nothing, so their logits are far under 0."""
+    return bool(table.squashed[0] or table.values.mean() < -2)
 
 
 def _keypoints(sketch: Sketch, table: Table, grid: Grid, *, doubled: bool) -> ir.Value:

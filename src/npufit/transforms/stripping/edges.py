@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from npufit.graph.queries import MEASURING, given, is_constant, made_by, operator_of, reads
 from npufit.graph.moves import moved_inputs
+from npufit.graph.queries import MEASURING, given, is_constant, made_by, operator_of, reads
 
 _WHOLE_TYPES = ("int8", "uint8", "int16", "uint16", "int32")
 
