@@ -10,6 +10,7 @@ from npufit.verdict.boxes import detection_losses
 from npufit.verdict.floor import KnownFloor
 from npufit.verdict.judge import Criteria, judge
 from npufit.verdict.meaning import Meaning
+from npufit.verdict.reading import Reader
 from npufit.verdict.sameness import Allowance
 
 from graphs import make, normal_inputs, of
@@ -125,7 +126,7 @@ def test_changed_detections_are_named_and_their_order_is_free():
 
     def changes(*rows):
         wanted, got = ([{"y": np.array([row], "f")}] for row in ([cat, dog, faint], rows))
-        return detection_losses(meanings, wanted, got, "fp16")[0].changes
+        return detection_losses(Reader.of(meanings), wanted, got, "fp16")[0].changes
 
     assert changes(dog, [5, 5, 30, 30, 0.2, 2], cat) is None
     assert changes(cat, faint, faint) == "sample 1 loses class 7 at (60, 5, 90, 40), score 0.80"
@@ -138,8 +139,8 @@ def test_crowded_boxes_lose_nothing_against_themselves():
     corners = random.uniform(0, 60, (300, 2))
     rows = np.column_stack([corners, corners + 50, random.uniform(0.4, 1, 300), np.ones(300)])
     same = [{"y": np.float32(rows[None])}]
-    lost = [loss.amount for loss in detection_losses(meanings, same, same, "fp32")]
-    assert lost == pytest.approx([0, 0, 0], abs=1e-6)
+    lost = [loss.amount for loss in detection_losses(Reader.of(meanings), same, same, "fp32")]
+    assert lost == pytest.approx([0, 0, 0, 0], abs=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -152,8 +153,10 @@ def test_scores_in_coarse_steps_fail_though_each_detection_stays(step, boxes, fa
     rows = np.float32([[20 * n, 0, 20 * n + 9, 9, score, 1] for n, score in enumerate(scores)])
     rounded = rows.copy()
     rounded[:, 4] = np.rint(rows[:, 4] / step) * step
-    *others, last = detection_losses(meanings, [{"y": rows[None]}], [{"y": rounded[None]}], "int8")
-    assert ([other.amount for other in others], last.amount > last.limit) == ([0, 0], fails)
+    *others, last = detection_losses(
+        Reader.of(meanings), [{"y": rows[None]}], [{"y": rounded[None]}], "int8"
+    )
+    assert ([other.amount for other in others[:2]], last.amount > last.limit) == ([0, 0], fails)
 
 
 def test_a_metric_judges_in_floats_too(save, tmp_path):

@@ -24,6 +24,9 @@ GRAPH, PROGRAM = "decode.onnx", "decode.json"
 # A graph cannot give a tensor the name of one that it takes. Such an output has this before it.
 OUTPUT_PREFIX = "decoded_"
 _ROUNDING = 1e-3
+# A row holds nothing at all if the original's logits are under the first of these. Those of usual
+# empty rows are higher, and still show a wrong layer. The other model's must be under the second.
+_DEAD_LOGIT, _FAINT_LOGIT = -20.0, -10.0
 
 
 @dataclass(frozen=True)
@@ -127,8 +130,22 @@ class Decoder:
         def pictures(outputs: Sample) -> list[Detections]:
             return [self.detections(self.rows(outputs, reader.faint), reader.faint)]
 
-        reader = Reader(pictures, self.threshold, self.overlap, self.tail.input_size)
+        reader = Reader(pictures, self.threshold, self.overlap, self.tail.input_size, self._dead)
         return reader if self.decoding.task == "detections" else None
+
+    def _dead(self, wanted: Sample, got: Sample) -> Sample:
+        places: dict[str, list[Array]] = {}
+        for level in self.tail.program.levels if self.tail.program else ():
+            if level.gate and level.gate.sigmoid:
+                gate = level.operations[level.gate.read]
+                tops = [
+                    gate.read(outputs, np.arange(level.rows)).max(-1) for outputs in (wanted, got)
+                ]
+                rows = np.flatnonzero((tops[0] < _DEAD_LOGIT) & (tops[1] < _FAINT_LOGIT))
+                for step in level.operations:
+                    if step.rows:
+                        places.setdefault(step.rows.raw, []).append(step.places_of(rows).ravel())
+        return {name: np.concatenate(own) for name, own in places.items()}
 
     def detections(self, rows: Sample, least: float) -> Detections:
         """Each row with its best class, in the pixels of the model's input."""

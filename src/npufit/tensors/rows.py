@@ -70,6 +70,13 @@ class Operation:
         assert self.rows is not None
         return self.rows.places().ravel()
 
+    def places_of(self, rows: Array) -> Array:
+        return np.asarray(self.starts[rows, None] + np.array(self.places, int))
+
+    def read(self, tensors: Sample, rows: Array) -> Array:
+        assert self.rows is not None
+        return np.asarray(tensors[self.rows.raw].take(self.places_of(rows)))
+
 
 @dataclass(frozen=True)
 class Gate:
@@ -123,7 +130,7 @@ def _any_at(flags: Array, read: Operation) -> Array:
     assert read.rows is not None
     steps = np.unique(np.diff(read.places))
     if len(steps) > 1:
-        return np.asarray(flags[read.starts[:, None] + np.array(read.places, int)].any(-1))
+        return np.asarray(flags[read.places_of(np.arange(len(read.starts)))].any(-1))
     shape, strides = (*read.rows.shape, read.width), (*read.rows.strides, int(steps.sum()))
     view: Array = np.ndarray(shape, bool, flags, read.rows.offset + read.places[0], strides)
     return np.ravel(view.any(-1))
@@ -139,12 +146,9 @@ def _made(
     """What is the same in every row has a single one."""
     inputs = [made[place] for place in step.inputs]
     if step.rows:
-        places, tensor = (
-            step.starts[rows, None] + np.array(step.places, int),
-            tensors[step.rows.raw],
-        )
-        values = tensor.take(places)
+        values = step.read(tensors, rows)
         if scales := raw.get(step.rows.raw):
+            places, tensor = step.places_of(rows), tensors[step.rows.raw]
             zero, scale = (_at(a, tensor, places) for a in (scales.zero_point, scales.scale))
             return np.asarray((values - zero).astype(np.float32) * scale.astype(np.float32))
         return np.asarray(values, np.float32)

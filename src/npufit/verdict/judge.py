@@ -21,9 +21,9 @@ from npufit.tensors.spec import Array, Sample
 from npufit.tensors.typical_error import rms, typical_errors
 from npufit.verdict.boxes import detection_losses
 from npufit.verdict.floor import Floor, TieTolerance
-from npufit.verdict.idle_classes import with_idle_classes
 from npufit.verdict.losses import Loss, losses
 from npufit.verdict.meaning import Meaning
+from npufit.verdict.no_result import with_dead_rows, with_idle_classes
 from npufit.verdict.pair import Pair
 from npufit.verdict.reading import Detections, Reader
 from npufit.verdict.sameness import MOST_OVER_FLOOR, Allowance, Errors, Excess, wrong_integers
@@ -95,17 +95,19 @@ class Criteria:
         unnamed = {name: meaning.unnamed or meaning for name, meaning in self.meanings.items()}
         return [unnamed] if unnamed == self.meanings else [unnamed, self.meanings]
 
-    def ties(self, sample: int) -> TieTolerance:
-        """Only where some detection is sure do the samples show that the classes are right."""
-        ties, meanings = self.floor.ties(sample), self.readings[-1]
+    def ties(self, sample: int, got: Sample | None = None) -> TieTolerance:
+        """What is no result counts as one too, where the samples have a sure detection."""
+        ties, meanings, outputs = self.floor.ties(sample), self.readings[-1], self.outputs[sample]
         names = [
             name for name, own in meanings.items() if own.task == "detections" and not own.scale
         ]
         if not names or not self._detects:
             return ties
-        return with_idle_classes(
-            ties, self.outputs[sample], names, self.reader or Reader.of(meanings)
-        )
+        reader, got = self.reader or Reader.of(meanings), got or outputs
+        alike = all(got[name].shape == outputs[name].shape for name in names)
+        if reader.dead and alike and self.traits.is_coarse and not ties.selections:
+            ties = with_dead_rows(ties, outputs, reader.dead(outputs, got))
+        return with_idle_classes(ties, outputs, names, reader)
 
     @cached_property
     def _detects(self) -> bool:
@@ -135,7 +137,7 @@ def judge(criteria: Criteria, results: Sequence[Sample]) -> list[OutputCompariso
     calm = [
         result
         if all(np.array_equal(answer.outputs[name], array) for name, array in result.items())
-        else settled(answer.outputs, result, criteria.ties(index), sets)
+        else settled(answer.outputs, result, criteria.ties(index, result), sets)
         for index, (answer, result) in enumerate(zip(criteria.answers, results, strict=True))
     ]
     same = all(a[name] is b[name] for a, b in zip(calm, results, strict=True) for name in a)
@@ -163,7 +165,7 @@ def _as_numbers(criteria: Criteria, results: Sequence[Sample]) -> tuple[Criteria
         own = {n: meaning.integers(sample[n]).astype(types[n]) for n, meaning in scaled.items()}
         return criteria.reader.pictures({**sample, **own})
 
-    reader = reader and replace(reader, pictures=pictures)
+    reader = reader and replace(reader, pictures=pictures, dead=None)
     return replace(criteria, answers=answers, built=built, reader=reader), [*map(numbers, results)]
 
 

@@ -47,6 +47,8 @@ class Reader:
     overlap: float = _SAME_OBJECT
     # The height and width of the model's picture, where masks need them.
     size: Sequence[int] = ()
+    # From the original's outputs and another model's: the places of rows that hold nothing at all.
+    dead: Callable[[Sample, Sample], Sample] | None = None
 
     @classmethod
     def of(cls, meanings: Mapping[str, Meaning]) -> Reader:

@@ -34,9 +34,14 @@ _FEWEST_ROWS, _MOSTLY = 10, 0.75
 
 def recognise(outputs: Outputs, wish: Wish) -> Found | None:
     tables = outputs.tables(3) if wish.allows(*NAMES) else []
-    for boxes in sorted(tables, key=lambda table: table.width != 4):
-        others = _beside(boxes) if boxes.count >= _FEWEST_ROWS else []
-        if others and (found := _mediapipe(boxes, others, wish) or _four_wide(boxes, others, wish)):
+    pairs = [(table, _beside(table)) for table in tables if table.count >= _FEWEST_ROWS]
+
+    def unlikely(boxes: Table) -> tuple[bool, bool]:
+        """The classes may be four too. Only DETR's boxes have been through a Sigmoid."""
+        return boxes.width != 4, boxes.squashed.all() != (wish.name == "detr")
+
+    for boxes, others in sorted((p for p in pairs if p[1]), key=lambda pair: unlikely(pair[0])):
+        if found := _mediapipe(boxes, others, wish) or _four_wide(boxes, others, wish):
             return found
     return None
 

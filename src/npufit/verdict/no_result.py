@@ -1,4 +1,4 @@
-"""A class number beside a score that is far under the threshold is no result, and may be any."""
+"""Values beside a score that is far under the threshold are no result, and may be any."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from npufit.tensors.spec import Array, Sample
 from npufit.verdict.floor import TieTolerance
 from npufit.verdict.reading import Reader
 
-_HIGHEST_CLASS = 65535
+_HIGHEST_CLASS, _ANY = 65535, 1e30
 # Each try decodes the outputs once.
 _MOST_TRIES = 2000
 
@@ -28,6 +28,17 @@ def with_idle_classes(
             low, high = (np.array(end) for end in seen.get(name, (array, array)))
             highest = _HIGHEST_CLASS if array.dtype.kind == "f" else np.iinfo(array.dtype).max
             low.flat[idle], high.flat[idle] = 0, min(highest, _HIGHEST_CLASS)
+            seen[name] = [low, high]
+    return replace(ties, seen=seen)
+
+
+def with_dead_rows(ties: TieTolerance, outputs: Sample, dead: Sample) -> TieTolerance:
+    """A logit of -20,000 and one of -300 say the same, and a good range of int8 cuts both off."""
+    seen = dict(ties.seen)
+    for name, places in dead.items():
+        if outputs[name].dtype == np.float32 and len(places):
+            low, high = (np.array(end) for end in seen.get(name, (outputs[name],) * 2))
+            low.flat[places], high.flat[places] = -_ANY, _ANY
             seen[name] = [low, high]
     return replace(ties, seen=seen)
 
