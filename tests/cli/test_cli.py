@@ -30,6 +30,7 @@ def test_the_public_names():
         "load",
         "load_pool",
         "pack_runtime",
+        "predict",
         "probe",
         "quantize",
         "reduce",

@@ -27,8 +27,10 @@ STEPS = [
     "{y}a = Sigmoid({x}) {y}b = Slice({y}a, zero, one, two) {y} = Mul({y}a, {y}b)",
     "{y}a = ReduceMax({x}, two) {y} = Add({x}, {y}a)",
     "{y}a = ReduceSum({x}, two) {y} = Expand({y}a, whole)",
-    "{y}a, {y}b = Split<axis=1, num_outputs=2>({x}) {y}c = Exp({y}a) {y} = Concat<axis=1>({y}b, {y}c)",
-    "{y}a, {y}b = Split<axis=2, num_outputs=2>({x}) {y}c = Neg({y}a) {y} = Concat<axis=2>({y}b, {y}c)",
+    "{y}a, {y}b = Split<axis=1, num_outputs=2>({x}) "
+    "{y}c = Exp({y}a) {y} = Concat<axis=1>({y}b, {y}c)",
+    "{y}a, {y}b = Split<axis=2, num_outputs=2>({x}) "
+    "{y}c = Neg({y}a) {y} = Concat<axis=2>({y}b, {y}c)",
 ]
 
 

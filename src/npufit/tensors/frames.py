@@ -135,7 +135,7 @@ def _rows(
 
 def _grey(rgb: Array) -> Array:
     if rgb.dtype != np.uint8:
-        return np.asarray(rgb @ (_TO_GREY / 65536), np.float32)[..., None]
+        return np.asarray(rgb @ np.round(_TO_GREY / 65536, 3), np.float32)[..., None]
     return np.asarray((rgb @ _TO_GREY + 32768) >> 16, np.uint8)[..., None]
 
 

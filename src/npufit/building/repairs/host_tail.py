@@ -15,7 +15,7 @@ def propose(search: Search, trial: Trial) -> Proposals:
     no_integers = any(found.code == NOT_RAW for found in trial.findings)
     asked = job.target.settings.raw_outputs
     if not target.tail and plan.cuts_tail is None and (tail := tail_of(job, trial.fitted.model)):
-        slow = is_slow_on_the_chip(tail, [*trial.findings]) and not job.options.placement.strict
+        slow = is_slow_on_the_chip(tail, [*trial.findings])
         rounds = asked and job.reference.reader and trial.built and not trial.agrees
         if no_integers or slow or rounds:
             yield "the model's last nodes on the host", replace(plan, cuts_tail=True)

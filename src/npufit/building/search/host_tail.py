@@ -69,7 +69,7 @@ def with_tail(
     tail, asked, int8 = tail_of(job, model), job.target.settings.raw_outputs, job.traits.is_integer
     shares_a_scale = int8 and any(node.op_type == "Concat" for node in tail)
     worth_it = shares_a_scale or is_slow_on_the_chip(tail, predicted)
-    usual = worth_it and not (asked or job.options.placement.strict)
+    usual = worth_it and not asked
     if not tail or not (usual if plan.cuts_tail is None else plan.cuts_tail):
         return target
     names = frozenset(map(name_of, tail))
