@@ -1,6 +1,7 @@
 """From a picture to the result, through a bundle."""
 
 import json
+import re
 
 import numpy as np
 import onnx
@@ -246,3 +247,10 @@ def test_in_int8_the_tail_runs_on_the_host_from_integers(built, target):
         assert (shortcut["skips"], len(loaded.raw_outputs)) == (1, 2)
         box = (32, 16, 64, 48)
         assert extent(loaded.predict(with_red(128, 192, box))) == pytest.approx(box, abs=0.6)
+
+
+def test_the_report_shows_both_results_with_the_worst_first(built):
+    pictures = [with_red(64, 96, (0, 0, 0, 0)), with_red(64, 96, (8, 8, 24, 24))]
+    page = built(d.red_finder(), pictures=pictures).report.read_text()
+    assert re.findall(r"sample (\d): the original", page) == ["2", "1"]
+    assert page.count('src="data:image/jpeg;base64,') == 4

@@ -45,7 +45,11 @@ def tail(steps):
         by_field=(WIDTH,),
         matrix=(WIDTH, WIDTH),
         order=[2, 0, 0, 3],
-        low=0.0, high=1.0, zero=[0], one=[1], two=[2],
+        low=0.0,
+        high=1.0,
+        zero=[0],
+        one=[1],
+        two=[2],
     )
 
 

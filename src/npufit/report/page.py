@@ -17,6 +17,7 @@ from npufit.report.drawing import ROW, lay_out, plot
 from npufit.report.groups import grouped_findings, grouped_rewrites, what_it_does
 from npufit.report.headline import headline
 from npufit.report.layers import fault_lines, show_error, unmatched_lines
+from npufit.report.pictures import SideBySide
 from npufit.report.speed import estimate_lines, tuning_lines
 from npufit.report.sweep import SWEEP_HEADER, sweep_cells, sweep_headline
 from npufit.report.text import int8_lines, target_lines
@@ -62,6 +63,7 @@ def write_page(
     result: CheckResult | DiffResult,
     source: Source,
     errors: Sequence[tuple[str, float]] = (),
+    pictures: Sequence[SideBySide] = (),
 ) -> None:
     """`errors` are those of some nodes, for a result that holds none."""
     graph, inferred = source.as_given.graph, source.simplified.graph
@@ -88,6 +90,7 @@ def write_page(
         notices=result.notices,
         tables=[[line.plain for line in lines] for lines in _tables(result)],
         findings=findings,
+        pictures=pictures,
         fault=fault,
         fault_lines=fault_lines(fault) if fault else [],
         unmatched=unmatched_lines(result) if isinstance(result, DiffResult) else [],

@@ -32,6 +32,12 @@ def write_decoder(
     return decoder.decoding
 
 
+def described(decoding: Decoding) -> str:
+    limits = f" with --threshold {decoding.threshold:g}" * (decoding.task != "text")
+    limits += f" --overlap {decoding.overlap:g}" * (decoding.task == "detections")
+    return f"`npufit predict` decodes the outputs as {decoding.family}{limits}"
+
+
 def _shortcut(decoder: Decoder, piece: Piece) -> Program | None:
     """It reads what the NPU gives: integers, or the tensors before a last part for the CPU."""
     built, parts, model = piece.built, piece.built.parts, piece.best.fitted.model

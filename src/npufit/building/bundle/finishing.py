@@ -11,6 +11,7 @@ from npufit import codes, progress
 from npufit.applications.application import Application
 from npufit.backends.simulating import simulate
 from npufit.building.bundle.bundling import complete_bundle, seal
+from npufit.building.bundle.decoding import described
 from npufit.building.bundle.pieces import Piece
 from npufit.building.bundle.shipped import open_shipped
 from npufit.building.bundle.storing import store_sample
@@ -62,6 +63,7 @@ def finish(
     notices += [
         _SLOW.format(last.samples, len(got)) for last, got in compared if got[last.samples :]
     ]
+    notices += [described(manifest.decode)] if manifest.decode and manifest.settings.camera else []
     result = replace(
         result,
         comparisons=(*(c for c in result.comparisons if c.subject != "built"), *lasts),

@@ -11,6 +11,7 @@ from npufit.building.bundle.outcome import outcome
 from npufit.building.bundle.pieces import Piece, gathered
 from npufit.building.compiler.taps import errors_by_depth
 from npufit.report.page import write_page
+from npufit.report.pictures import side_by_side
 from npufit.results import BuildResult
 from npufit.runtime.manifest import REPORT
 
@@ -29,11 +30,11 @@ def write_bundle(
             notices = (*result.notices, f"{bundle} still holds an earlier build")
             result = replace(result, notices=notices)
         result = replace(result, bundle=None, report=failure_page)
-        write_page(failure_page, result, application.source)
+        _write_page(failure_page, result, application, pieces[0])
         return result
     if (truth := pieces[0].job.truth) and not hurry:
         result = with_metrics(folder, truth, result)
-    write_page(folder / REPORT, result, application.source)
+    _write_page(folder / REPORT, result, application, pieces[0])
     publish(folder, bundle.resolve())
     failure_page.unlink(missing_ok=True)
     return result
@@ -43,4 +44,15 @@ def add_errors_by_depth(application: Application, main: Piece, result: BuildResu
     """The report's plot needs one more compile, so it comes when the bundle is in its place."""
     made = main.best.judgement if main.job.source is application.source else None
     if made and (errors := errors_by_depth(main.job, made, main.best.target)):
-        write_page(result.report, result, application.source, errors)
+        _write_page(result.report, result, application, main, errors)
+
+
+def _write_page(
+    path: Path,
+    result: BuildResult,
+    application: Application,
+    main: Piece,
+    errors: Sequence[tuple[str, float]] = (),
+) -> None:
+    pictures = side_by_side(main.job.reference, main.job.source.camera, main.built.outputs)
+    write_page(path, result, application.source, errors, pictures)
