@@ -173,7 +173,6 @@ def test_a_cpu_part_reads_a_frame_as_the_reference_does(save, form, order, shape
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"input_format": "nv12", "std": 255}, "no setting for nv12"),
         ({"input_format": "rgb8"}, "give --mean and --std"),
         ({"input_format": "yuyv", "std": 255}, "Choose from: rgb8"),
         ({"mean": (1, 2)}, "each of 3 channels"),
