@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Union
 
 from npufit.bounds import Bounds
+from npufit.engines import Engine, Ran
 from npufit.listings import ExplainResult, ExportResult, RuntimeResult, SdkResult, TargetsResult
 from npufit.timings import BenchResult, Estimate, Tuning
 
@@ -16,10 +17,6 @@ if TYPE_CHECKING:
     from npufit.tensors.raw import Quantization
     from npufit.tensors.spec import Sample
 
-# What ran a model: "simulator", "board", "dump", or an engine's own name, which a plug-in may give.
-Engine = str
-# What was executed: the shipped file on this PC, the compiler's graph, another form of the part.
-Ran = Literal["none", "stand-in", "simulator", "binary", "board"]
 Verdict = Literal["cpu", "refused", "wrong", "risk", "unknown"]
 Task = Literal[
     "classes", "sequence", "detections", "keypoints", "mask", "embedding", "signal", "values"

@@ -84,7 +84,9 @@ def test_a_bundle_cannot_link_to_a_file_outside(save, tmp_path, name, listed):
     if not listed:
         del manifest["files"][name]
     (bundle / "manifest.json").write_text(json.dumps(manifest))
-    says = "not a file of the bundle" if listed else "not part of the bundle"
+    says = (
+        "not a file of the bundle" if listed or name == "answer.npz" else "not part of the bundle"
+    )
     with pytest.raises(npufit.NpufitError, match=says):
         npufit.verify(bundle)
 

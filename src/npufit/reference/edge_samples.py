@@ -116,7 +116,8 @@ def louder(sample: Sample, name: str, peak: float, overdrive: float = 1.0) -> Ed
         made = _changed(sample, {name: values.astype(own.dtype)})
         return Edge(words, made, name, "loud", ordinary=peak <= _ORDINARY_INTEGER)
     gain = peak / peak_of(own)
-    made = _changed(sample, {name: np.asarray(np.clip(own * gain * overdrive, -peak, peak))})
+    with np.errstate(over="ignore"):  # the clip takes an infinity back to the peak
+        made = _changed(sample, {name: np.asarray(np.clip(own * gain * overdrive, -peak, peak))})
     return Edge(words, made, name, "loud", ordinary=gain <= _ORDINARY_GAIN)
 
 

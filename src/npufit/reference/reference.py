@@ -14,6 +14,7 @@ from npufit.analysis.flags import other_settings
 from npufit.analysis.patches.recognise import has_unbuilt_kernel
 from npufit.analysis.random_samples import SYMBOLIC_SIZE
 from npufit.arguments import Tasks
+from npufit.engines import Engine, Ran
 from npufit.errors import NpufitError
 from npufit.graph.queries import is_quantized, specs_of
 from npufit.graph.shapes import size_in_bytes
@@ -28,7 +29,7 @@ from npufit.reference.original import Original, as_expected
 from npufit.reference.rounding.runs import MeasuredFloor
 from npufit.reference.samples import real_samples, repeat_notices, seeded
 from npufit.reference.screening import screened
-from npufit.results import Comparison, Engine, Ran, Subject
+from npufit.results import Comparison, Subject
 from npufit.runtime.decoder import Decoder
 from npufit.runtime.stream import shown_outputs
 from npufit.tensors.compare import Answer, require_tolerance

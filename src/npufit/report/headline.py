@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 
 from npufit.codes import CRASH, PLACE_NOT_MET
+from npufit.engines import Engine
 from npufit.results import (
     AllTargetsResult,
     BuildResult,
     CheckResult,
     Comparison,
     DiffResult,
-    Engine,
     Finding,
     FixResult,
     Outcome,

@@ -10,6 +10,7 @@ from npufit import codes, progress
 from npufit.analysis.ranges import observe_ranges
 from npufit.building.search.integers import WIDER_SAMPLE, domain_of_spans
 from npufit.building.search.replaced import replacements
+from npufit.engines import Ran
 from npufit.errors import NpufitError
 from npufit.graph.lineage import origins
 from npufit.graph.opsets.convert import WORKING_OPSET, convert
@@ -20,7 +21,7 @@ from npufit.job.target import Target
 from npufit.profiles.assess import MOVES_AT_OUTPUT
 from npufit.profiles.overflow import amplifies
 from npufit.reference.reference import Reference
-from npufit.results import Comparison, Finding, Ran, Rewrite, Verdict
+from npufit.results import Comparison, Finding, Rewrite, Verdict
 from npufit.runtime.domain import Domain, intersection
 from npufit.transforms.quantization.qdq import NEWEST_QDQ_OPSET, OLDEST_QDQ_OPSET, fold_batch_norms
 from npufit.transforms.rewrites.alternatives import force, keep_apart, like
