@@ -71,6 +71,23 @@ def test_a_last_layer_in_floats_is_named(save, tmp_path):
     assert result.bundle is None
 
 
+@pytest.mark.horizon
+def test_raw_outputs_cure_a_last_concat_as_the_advice_says(save, tmp_path):
+    model = make(
+        "(float[1,3,8,8] x) => (float[1,208] y)",
+        """a = Conv(x, w) b = Conv<strides = [2,2]>(x, v)
+           c = Flatten(a) d = Flatten(b) y = Concat<axis = 1>(c, d)""",
+        w=(4, 3, 3, 3),
+        v=(4, 3, 1, 1),
+    )
+    path, options = save(model), {"inputs": {"x": np.random.default_rng(0).random((4, 3, 8, 8))}}
+    assert any("--raw-outputs" in (found.fix or "") for found in npufit.check(path, "x5").findings)
+    result = npufit.build(path, "x5", tmp_path / "b", raw_outputs=True, task="signal", **options)
+    assert (result.verified, [part.device for part in result.parts]) == (True, ["npu", "cpu"])
+    raw = npufit.run(result.bundle, {"x": np.ones((1, 3, 8, 8))}, raw=True).outputs
+    assert [array.dtype.kind for array in raw.values()] == ["i", "i"]
+
+
 @pytest.fixture
 def pictures(tmp_path):
     (tmp_path / "pictures").mkdir()

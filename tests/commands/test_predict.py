@@ -2,6 +2,8 @@
 
 import json
 import re
+import runpy
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -254,3 +256,34 @@ def test_the_report_shows_both_results_with_the_worst_first(built):
     page = built(d.red_finder(), pictures=pictures).report.read_text()
     assert re.findall(r"sample (\d): the original", page) == ["2", "1"]
     assert page.count('src="data:image/jpeg;base64,') == 4
+
+
+def test_the_scores_of_an_unknown_detector_are_not_read_as_a_text(built, tmp_path):
+    net = d.Net()
+    scores = net.op("Softmax", net.op("Add", net.by_anchor((1, 1, 1), 2), np.array([3, 0])))
+    result = built(net.model(scores, net.by_anchor((1, 1, 1), 4)))
+    assert any("--decode ssd" in notice for notice in result.notices)
+    with pytest.raises(NpufitError, match="--decode"):
+        npufit.predict(result.bundle, tmp_path / "samples")
+
+
+def test_the_two_stages_of_the_example(built, save, tmp_path):
+    example = runpy.run_path(Path(__file__).parents[2] / "examples/faces/faces.py")
+    detector = built(d.mediapipe()[0], pictures=[d.picture(seed) for seed in range(2)]).bundle
+    photos, crops, tail = tmp_path / "samples", tmp_path / "crops", tmp_path / "tail.onnx"
+    example["prepare"](detector, photos, crops, tail)
+
+    def mesh(name, shift):
+        model = make(
+            "(float[1,192,192,3] x) => (float[1,1,1,1404] conv2d_21, float[1,1,1,1] conv2d_31)",
+            "mean = ReduceMean(x) conv2d_21 = Add(mean, points) conv2d_31 = Add(mean, sure)",
+            points=np.float32(np.arange(1404) % 100 + 40 + shift),
+            sure=5.0,
+        )
+        options = {"inputs": crops, "std": 255, "decode": tail}
+        return npufit.build(save(model), "cpu", tmp_path / name, **options).bundle
+
+    exact = detector, mesh("exact", 0)
+    faces, found, move = example["compare"](photos, exact, (detector, mesh("moved", 4)))
+    assert found == faces == len([*crops.iterdir()]) > 0
+    assert move == pytest.approx(np.hypot(4, 4) / 192 * 1.5, rel=1e-3)

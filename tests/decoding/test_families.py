@@ -99,13 +99,24 @@ def _pyramid(net):
         _pyramid,
         lambda net: [net.head(stride, 24) for stride in (8, 8)],
         lambda net: [net.flat(32)],
+        lambda net: [net.op("Softmax", net.op("MatMul", net.flat(32), np.ones((126, 20))))],
+        lambda net: [net.by_anchor((1, 1, 1), 64), net.by_anchor((1, 1, 1), 1)],
         lambda net: [net.op("Sigmoid", net.head(4, 21))],
         lambda net: [net.op("Softmax", net.op("Transpose", net.flat(30), perm=[0, 2, 1]))],
         lambda net: [
             net.op("Concat", d._v8_boxes(net), net.op("Sigmoid", net.flat(3)), net.flat(1), axis=1)
         ],
     ],
-    ids=["features", "two maps", "tokens", "a mask", "a text", "turned boxes"],
+    ids=[
+        "features",
+        "two maps",
+        "tokens",
+        "a text after attention",
+        "descriptors",
+        "a mask",
+        "a text",
+        "turned boxes",
+    ],
 )
 def test_other_models_get_no_boxes(save, ends):
     net = d.Net()

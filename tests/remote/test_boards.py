@@ -1,6 +1,7 @@
 """`--on` and the runtime as one file: a real sshd on this machine, whose only Python is 3.8."""
 
 import getpass
+import json
 import os
 import shlex
 import shutil
@@ -18,6 +19,7 @@ from npufit.remote.boards.packing import runtime_files
 from c_projects import ON_BOARD
 from chips import STAND_INS
 from decoders import decoder
+from detectors import red_finder
 from graphs import any_width, cell, make, small_net
 from tails import sample, vocoder
 
@@ -222,6 +224,18 @@ def test_each_file_of_the_runtime_imports_with_numpy_alone(tmp_path):
     ]
     program = f"import sys; sys.path.insert(0, {str(file)!r}); import {', '.join(modules)}"
     assert subprocess.run([PYTHON, "-I", "-c", program], capture_output=True).stderr == b""
+
+
+def test_predict_in_python_3_8(save, tmp_path):
+    frame = np.zeros((128, 256, 3), np.uint8)
+    frame[..., 0] = 255
+    np.save(tmp_path / "frame.npy", frame)
+    options = {"std": 255, "resize": "letterbox"}
+    bundle = npufit.build(save(red_finder()), "cpu", tmp_path / "b", **options).bundle
+    file = npufit.pack_runtime(tmp_path / "npufit.pyz").output
+    done = old_python(file, "predict", bundle, "--inputs", tmp_path / "frame.npy", "--json")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert len(json.loads(done.stdout)["results"][0]["detections"]) == 6 * 12
 
 
 def test_each_kind_of_bundle_in_python_3_8(save, tmp_path):

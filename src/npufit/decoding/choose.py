@@ -212,7 +212,12 @@ def _detector(
     model = _for_one_picture(model)
     outputs = Outputs(model, size, partial(_run, model, camera))
     found = (family.recognise(outputs, wish) for family in (pairs, yolo, yolo_maps))
-    return next(filter(None, found), None)
+    try:
+        return next(filter(None, found), None)
+    except (NpufitError, RecursionError):  # what cannot run shows no family
+        if wish.name or wish.anchors is not None:
+            raise
+        return None
 
 
 def _may_have_rows(value: ir.Value) -> bool:

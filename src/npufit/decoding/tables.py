@@ -26,14 +26,15 @@ from npufit.tensors.rows import ELEMENTWISE
 from npufit.tensors.spec import Array, Sample
 from npufit.verdict.scale import are_probabilities
 
-_SQUASHES = ("HardSigmoid", "Sigmoid", "Softmax")
-_VALUE_BY_VALUE = (*ELEMENTWISE, *_SQUASHES, "Cast", "Clip", "DequantizeLinear", "QuantizeLinear")
+SQUASHES = ("HardSigmoid", "Sigmoid", "Softmax")
+_VALUE_BY_VALUE = (*ELEMENTWISE, *SQUASHES, "Cast", "Clip", "DequantizeLinear", "QuantizeLinear")
 # An origin is one integer: a tensor's number, whether a Sigmoid followed, and a place in it.
 _SQUASHED, _TENSOR = 1 << 32, 1 << 33
 # The correlation of a coordinate with its cell's.
 _FOLLOWS = 0.7
 # Coordinates up to this are shares of the picture.
 _MOST_SHARE = 2.5
+_MOST_VALUES = 1 << 24
 
 
 class Outputs:
@@ -42,7 +43,8 @@ class Outputs:
     def __init__(self, model: ir.Model, size: Sequence[int], run: Callable[[], Sample]) -> None:
         self.model, self._run = model, run
         self.height, self.width = size
-        self.shapes = {v: shape for v in model.graph.outputs if (shape := static_shape(v))}
+        shapes = {value: static_shape(value) or (0,) for value in model.graph.outputs}
+        self.shapes = {v: own for v, own in shapes.items() if 0 < math.prod(own) <= _MOST_VALUES}
         # Number 0 stands for constants.
         self.tensors: list[ir.Value | None] = [None]
         self._origins: dict[ir.Value, Array] = {}
@@ -54,6 +56,9 @@ class Outputs:
     @property
     def sides(self) -> Array:
         return np.array([self.width, self.height])
+
+    def count(self, *operators: str) -> int:
+        return sum(node.op_type in operators for node in self.model.graph)
 
     def tables(self, rank: int, axis: int = -1) -> list["Table"]:
         """Each output of that rank, with its fields along that axis."""
@@ -80,7 +85,7 @@ class Outputs:
                 return replay([node], arrays, opset_of(self.model))[value]
             # Several tensors meet in a residual stream, and to follow those would never end.
             if operator in _VALUE_BY_VALUE and len({*live}) == 1 and static_shape(live[0]) == shape:
-                return self.origins(live[0]) | _SQUASHED * (operator in _SQUASHES)
+                return self.origins(live[0]) | _SQUASHED * (operator in SQUASHES)
         self.tensors.append(value)
         return (len(self.tensors) - 1) * _TENSOR + np.arange(math.prod(shape)).reshape(shape)
 

@@ -52,7 +52,9 @@ class Reader:
 
     @classmethod
     def of(cls, meanings: Mapping[str, Meaning]) -> Reader:
-        return cls(partial(candidates, meanings))
+        """It finds nothing in outputs that only a tail can read."""
+        has_boxes = any(meaning.form.startswith("box") for meaning in meanings.values())
+        return cls(partial(candidates, meanings) if has_boxes else lambda _: [])
 
     @property
     def faint(self) -> float:

@@ -72,9 +72,11 @@ def finish(
     if bad := next((last for last in lasts if not last.agrees), None):
         finding = _difference(bad, pieces[0].job)
         return replace(result, ok=False, findings=(*result.findings, finding))
+    # The bundle has only the first entry's tail.
+    stored = [replace(own, decoder=None) if n else own for n, own in enumerate(references.values())]
     tolerances = [
         store_sample(folder / entry_folder(n) if n else folder, reference, got, precision)
-        for n, (reference, (_, got)) in enumerate(zip(references.values(), compared, strict=True))
+        for n, (reference, (_, got)) in enumerate(zip(stored, compared, strict=True))
     ]
     every = [*references.values(), *(piece.job.reference for piece in pieces)]
     manifest = replace(manifest, finite=_kept_finite(manifest, every))

@@ -36,7 +36,7 @@ def conclude(search: Search, trial: Trial) -> Trial:
     notice = f"the model's last {count} nodes run on the host"
     if search.job.reference.reader:
         notice += ", and `predict` computes them only for the rows that reach the threshold"
-    return trial.noted(f'{notice}; --place "*=npu" keeps them in the compiled model')
+    return trial.noted(notice)
 
 
 REPAIR = Repair(25, propose, keeps, conclude)

@@ -65,6 +65,8 @@ def _mediapipe(boxes: Table, others: list[Table], wish: Wish) -> Found | None:
         return None
     if wish.name is None and (boxes.squashed.any() or are_decoded(boxes.cut(0, 4), scores)):
         return None
+    if wish.name is None and np.median(boxes.cut(2, 4).values) <= 1:  # those are no sizes
+        raise NeedsOption("if this is one of MediaPipe's detectors, give --decode mediapipe")
     centres = grid.centres if grid and wish.anchors is None else _anchors(boxes, wish)[:, :2]
     sketch = Sketch()
     middles = sketch.op("Add", boxes.cut(0, 2).tensor(sketch), centres)

@@ -9,6 +9,7 @@ from npufit.decoding.sketch import Sketch
 from npufit.results import Task
 from npufit.tensors.spec import Array, TensorSpec
 from npufit.verdict.meaning import Meaning
+from npufit.verdict.top_class import are_rivals
 
 # Each name of --decode, and the --task that it stands for.
 TASKS: dict[str, Task] = {
@@ -30,10 +31,23 @@ def from_meanings(
 ) -> tuple[str, Found] | None:
     """The output that holds a result, and its tail."""
     for name, meaning in meanings.items():
+        if wished is None and not _is_plainly_the_result(name, meaning, outputs):
+            continue
         array, kind = outputs[name], _kind(meaning, outputs[name])
         if kind and wished in (None, kind, "classes" if kind == "probability" else kind):
             return name, _tail(kind, meaning, TensorSpec(name, array.dtype.name, array.shape))
     return None
+
+
+def _is_plainly_the_result(name: str, meaning: Meaning, outputs: Mapping[str, Array]) -> bool:
+    """The scores of a detector that npufit does not know are no text, no mask and no classes."""
+    shape = outputs[name].shape
+    if name != next(iter(outputs)) or (len(shape) > 1 and shape[0] != 1):
+        return False
+    if meaning.task == "mask" and meaning.form.startswith("lone") and meaning.axis is not None:
+        return False  # several maps, of which none need win
+    rivals = meaning.task == "classes" and are_rivals(meaning)
+    return rivals or all(array.shape == shape for array in outputs.values())
 
 
 def _kind(meaning: Meaning, array: Array) -> str | None:

@@ -18,7 +18,7 @@ from npufit.decoding.families.family import (
     with_object,
 )
 from npufit.decoding.sketch import Sketch
-from npufit.decoding.tables import Grid, Outputs, Table
+from npufit.decoding.tables import SQUASHES, Grid, Outputs, Table
 
 NAMES = ("yolov5", "yolov8", "yolo26", "yolox")
 _STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32))
@@ -37,8 +37,7 @@ def recognise(outputs: Outputs, wish: Wish) -> Found | None:
 
 def _with_classes_chosen(table: Table, wish: Wish) -> Found | None:
     """A box, a score and a class in each row, as YOLO26 and YOLOv10 end."""
-    operators = [node.op_type for node in table.outputs.model.graph]
-    chooses = {"ArgMax", "NonMaxSuppression", "TopK"}.intersection(operators)
+    chooses = table.outputs.count("ArgMax", "NonMaxSuppression", "TopK")
     if table.width < 6 or not wish.allows(*NAMES, "boxes") or not chooses:
         return None
     boxes, scores, classes = table.cut(0, 4), table.cut(4, 5), table.cut(5, 6)
@@ -49,14 +48,14 @@ def _with_classes_chosen(table: Table, wish: Wish) -> Found | None:
     rows = {"boxes": decoded_boxes(sketch, boxes), "scores": scores.tensor(sketch)}
     rows["classes"] = sketch.op("Reshape", classes.tensor(sketch), [1, -1])
     # It takes the best cells, and then the best of their classes. Others still need suppression.
-    final = operators.count("TopK") > 1 or wish.name == "yolo26"
+    final = table.outputs.count("TopK") > 1 or wish.name == "yolo26"
     return Found.of(YOLO26 if final else YOLOV8, sketch, rows | more)
 
 
 def _with_scores(table: Table, wish: Wish) -> Found | None:
-    is_score = table.squashed | (table.sources == 0)
-    if not wish.allows(*NAMES, "boxes", "detr") or not (wish.name or is_score[4:6].any()):
+    if not wish.allows(*NAMES, "boxes", "detr") or not (wish.name or _may_hold_boxes(table)):
         return None
+    is_score = table.squashed | (table.sources == 0)
     # A name tells that the fields are scores, even where the model ends before their Sigmoid.
     inside = (table.values.min(0) >= 0) & (table.values.max(0) <= 1)
     is_score = inside & is_score if is_score[4:].any() else inside | ~inside[4]
@@ -82,6 +81,13 @@ def _with_scores(table: Table, wish: Wish) -> Found | None:
     if not grid or not (wish.name == "yolox" or (wish.name is None and three_layers)):
         return None
     return Found.of(YOLOX, sketch, {"boxes": yolox_boxes(sketch, boxes, grid), "scores": scores})
+
+
+def _may_hold_boxes(table: Table) -> bool:
+    """By the graph alone. One layer's scores, as those of a text, are all alike."""
+    if not table.outputs.count(*SQUASHES) or not table.squashed[4:6].any():
+        return False
+    return len({*table.sources}) > 1 or bool(table.cut(4).grid)
 
 
 def _has_object_score(table: Table, is_score: np.ndarray, wish: Wish, *, decoded: bool) -> bool:
