@@ -88,6 +88,9 @@ def test_raw_outputs_cure_a_last_concat_as_the_advice_says(save, tmp_path):
     assert [array.dtype.kind for array in raw.values()] == ["i", "i"]
 
 
+FORMS = ("rgb8", "bgr8", "nv12", "nv12-video")
+
+
 @pytest.fixture
 def pictures(tmp_path):
     (tmp_path / "pictures").mkdir()
@@ -100,8 +103,8 @@ def pictures(tmp_path):
 @pytest.mark.parametrize(
     ("target", "form"),
     [
-        *(pytest.param("rk3588", form, marks=pytest.mark.rknn) for form in ("rgb8", "bgr8")),
-        *(pytest.param("j5", form, marks=pytest.mark.horizon) for form in ("rgb8", "bgr8", "nv12")),
+        *(pytest.param("rk3588", form, marks=pytest.mark.rknn) for form in FORMS[:3]),
+        *(pytest.param("j5", form, marks=pytest.mark.horizon) for form in FORMS),
     ],
 )
 def test_a_camera_build_takes_frames(save, tmp_path, pictures, target, form):
@@ -112,10 +115,13 @@ def test_a_camera_build_takes_frames(save, tmp_path, pictures, target, form):
     picture = Image.open(pictures / "0.PNG")
     rgb, yuv = np.asarray(picture), np.asarray(picture.convert("YCbCr"))
     nv12 = np.concatenate([yuv[..., 0], yuv[::2, ::2, 1:].reshape(4, 8)])
-    frame = {"rgb8": rgb, "bgr8": rgb[..., ::-1], "nv12": nv12}[form]
+    video = np.rint(np.vstack([nv12[:8] * (219 / 255) + 16, (nv12[8:] - 128.0) * 224 / 255 + 128]))
+    frame = dict(zip(FORMS, (rgb, rgb[..., ::-1], nv12, np.uint8(video)), strict=True))[form]
     wanted = run(path, {"x": ((rgb - MEAN) / STD).transpose(2, 0, 1)[None].astype("f")})["y"]
     with npufit.load(bundle) as model:
         got = model.run({"x": frame[None]})["y"]
+    camera = json.loads((bundle / "manifest.json").read_text())["settings"]["camera"]
+    assert camera["format"] == ("rgb8" if (target, form) == ("rk3588", "nv12") else form)
     np.testing.assert_allclose(got, wanted, atol=0.05 * np.abs(wanted).max())
     assert npufit.verify(bundle).ok
 

@@ -131,6 +131,23 @@ def test_a_tail_of_the_users_own_serves_the_verdict_and_predict(built, save):
             assert extent(model.predict(with_red(128, 192, (32, 16, 48, 48)))) == [32, 16, 48, 48]
 
 
+def test_outputs_in_bytes_are_decoded_by_their_scales(built):
+    (model, plain), net = d.mediapipe(), d.Net()
+    net.nodes, net.weights = [*model.graph.node[:-2]], [*model.graph.initializer]
+    net.weights.append(onnx.numpy_helper.from_array(np.array(128, np.uint8), "zero"))
+    ends = [node.input[0] for node in model.graph.node[-2:]]
+    model = net.model(*(net.op("QuantizeLinear", end, 0.25, "zero") for end in ends))
+    for output in model.graph.output:
+        output.type.tensor_type.elem_type = onnx.TensorProto.UINT8
+    result = built(onnx.shape_inference.infer_shapes(model), pictures=[pixels := d.picture(1)])
+    with npufit.load(result.bundle) as loaded:
+        y = loaded.run({"x": np.float32(pixels.transpose(2, 0, 1)[None] / 255)}).values()
+        best = loaded.predict(pixels)["detections"][0]
+    boxes, scores, _ = plain([(array - 128.0) * 0.25 for array in y])
+    assert best["box"] == pytest.approx(np.clip(boxes[scores.argmax()], 0, [96, 64] * 2))
+    assert npufit.verify(result.bundle).verified
+
+
 def test_the_top_classes_have_their_names(built, tmp_path):
     net = d.Net()
     logits = net.op("Mul", net.op("Flatten", net.op("GlobalAveragePool", "x")), 5.0)

@@ -15,6 +15,7 @@ _FRAMES = {
     "rgb8": "A picture's bytes, row by row, with R, G and B for each pixel.",
     "bgr8": "A picture's bytes, row by row, with B, G and R for each pixel.",
     "nv12": "An NV12 frame without padding: BT.601, over the full range from 0 to 255.",
+    "nv12-video": "An NV12 frame without padding: BT.601, with Y from 16 to 235.",
 }
 
 

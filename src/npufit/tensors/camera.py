@@ -15,12 +15,13 @@ from npufit.tensors.resizing import Resize
 from npufit.tensors.spec import Array, Arrays, Sample, TensorSpec, show_shape
 
 # Those that a chip may convert itself.
-INPUT_FORMATS = ("rgb8", "bgr8", "nv12")
+INPUT_FORMATS = ("rgb8", "bgr8", "nv12", "nv12-video")
 # BT.601 over the full range, from RGB to Y, U and V.
-TO_YUV = np.array(
+_TO_YUV = np.array(
     [[0.299, 0.587, 0.114], [-0.168736, -0.331264, 0.5], [0.5, -0.418688, -0.081312]], np.float32
 )
-CHROMA_ZERO = np.array([0, 128, 128], np.float32)
+# Of the 255 steps, video uses 219 for Y and 224 for U and V.
+_VIDEO_SHARES = np.array([[219], [224], [224]], np.float32) / 255
 Numbers = Union[float, Sequence[float]]
 
 
@@ -64,9 +65,21 @@ class Camera:
         return TensorSpec(self.input, "uint8", (self.shape[0], *sizes, *colours))
 
     @property
+    def takes_nv12(self) -> bool:
+        return self.format in ("nv12", "nv12-video")
+
+    @property
+    def to_yuv(self) -> tuple[Array, Array]:
+        """The matrix from R, G and B, and the Y, U and V of black."""
+        video = self.format == "nv12-video"
+        return _TO_YUV * (_VIDEO_SHARES if video else 1), np.array(
+            [16 * video, 128, 128], np.float32
+        )
+
+    @property
     def compiled_order(self) -> str:
         """The channels' order in the model that the compiler gets."""
-        return self.channel_order if self.format in (None, "nv12") else str(self.format)[:3]
+        return self.format[:3] if self.format and not self.takes_nv12 else self.channel_order
 
     @property
     def scale(self) -> Scale:
@@ -87,7 +100,8 @@ class Camera:
 
     def input_for(self, picture: Frame) -> Array:
         """As the compiled model takes it, so that the chip does all that it can."""
-        if self.format == "nv12" and picture.chroma is not None and not picture.video_range:
+        same_range = picture.video_range == (self.format == "nv12-video")
+        if self.takes_nv12 and picture.chroma is not None and same_range:
             return picture.resized_nv12(self.resize, self.size)[None]
         if self.format in ("rgb8", "bgr8"):
             rgb = picture.resized(self.resize, self.size, 3)[None]
@@ -97,9 +111,10 @@ class Camera:
 
     def to_frame(self, values: Array) -> Array:
         pixels = np.clip(self.pixels_of(values), 0, 255)
-        if self.format != "nv12":
+        if not self.takes_nv12:
             return _bytes(_ordered(pixels, self.compiled_order))
-        (batch, height, width, _), yuv = pixels.shape, pixels @ TO_YUV.T + CHROMA_ZERO
+        (batch, height, width, _), (matrix, black) = pixels.shape, self.to_yuv
+        yuv = pixels @ matrix.T + black
         chroma = yuv[..., 1:].reshape(batch, height // 2, 2, width // 2, 2, 2).mean(axis=(2, 4))
         return _bytes(np.concatenate([yuv[..., 0], chroma.reshape(batch, -1, width)], axis=1))
 
@@ -124,9 +139,10 @@ class Camera:
         return np.concatenate([frame[:, :height, :, None], chroma.repeat(2, 1).repeat(2, 2)], -1)
 
     def _rgb(self, frame: Array) -> Array:
-        if self.format != "nv12":
+        if not self.takes_nv12:
             return _ordered(frame, self.compiled_order)
-        return np.clip((self.yuv(frame) - CHROMA_ZERO) @ np.linalg.inv(TO_YUV).T, 0, 255)
+        matrix, black = self.to_yuv
+        return np.asarray(np.clip((self.yuv(frame) - black) @ np.linalg.inv(matrix).T, 0, 255))
 
     def _normalised(self, rgb: Array) -> Array:
         values = (_ordered(rgb, self.channel_order) - np.array(self.mean)) / np.array(self.std)

@@ -89,11 +89,12 @@ class Frame:
         return whole
 
     def resized_nv12(self, resize: Resize, size: tuple[int, ...]) -> Array:
-        """For a chip that converts NV12 of the full range itself."""
+        """For a chip that converts NV12 of this range itself."""
         assert self.chroma is not None
         place, (height, width) = resize.placement(self.size, size), size
         half = Placement(place.size, place.source.halved(), place.target.halved())
-        luma = np.full((height, width, 1), resize.fill, np.uint8)
+        fill = _VIDEO_BLACK + (resize.fill * 219 + 127) // 255 if self.video_range else resize.fill
+        luma = np.full((height, width, 1), fill, np.uint8)
         chroma = np.full((height // 2, width // 2, 2), _NO_COLOUR, np.uint8)
         for own, plane, whole in ((place, self.pixels, luma), (half, self.chroma, chroma)):
             inner = own.target.height, own.target.width

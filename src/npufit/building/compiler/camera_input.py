@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from npufit.graph.edit import Draft, Editor
 from npufit.graph.queries import attribute, constant, name_of, sole_consumer
-from npufit.tensors.camera import CHROMA_ZERO, TO_YUV, Camera
+from npufit.tensors.camera import Camera
 
 
 def for_camera(model: ir.Model, camera: Camera) -> ir.Model:
@@ -40,7 +40,7 @@ def from_frames(model: ir.Model, camera: Camera) -> ir.Model:
     picture.type = ir.TensorType(ir.DataType.UINT8)
     picture.shape = ir.Shape(camera.frame.static_shape or ())
     pixels, order = draft.op("Cast", picture, to=ir.DataType.FLOAT), camera.compiled_order
-    if camera.format == "nv12":
+    if camera.takes_nv12:
         pixels, order = _rgb_of_nv12(draft, pixels, camera), "rgb"
     if order != camera.channel_order:
         pixels = draft.op("Gather", pixels, np.array([2, 1, 0]), axis=3)
@@ -62,6 +62,7 @@ def _rgb_of_nv12(draft: Draft, frame: ir.Value, camera: Camera) -> ir.Value:
     squares = draft.op("Reshape", chroma, [batch, height // 2, 1, width // 2, 1, 2])
     spread = draft.op("Expand", squares, [batch, height // 2, 2, width // 2, 2, 2])
     planes = [draft.op("Reshape", plane, [batch, height, width, -1]) for plane in (luma, spread)]
-    yuv = draft.op("Sub", draft.op("Concat", *planes, axis=3), CHROMA_ZERO)
-    rgb = draft.op("MatMul", yuv, np.linalg.inv(TO_YUV).T.astype(np.float32))
+    matrix, black = camera.to_yuv
+    yuv = draft.op("Sub", draft.op("Concat", *planes, axis=3), black)
+    rgb = draft.op("MatMul", yuv, np.linalg.inv(matrix).T.astype(np.float32))
     return draft.op("Clip", rgb, np.array(0, np.float32), np.array(255, np.float32))

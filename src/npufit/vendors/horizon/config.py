@@ -133,7 +133,10 @@ def _input_parameters(part: Part, request: Request, nhwc: Sequence[bool]) -> dic
         rows = [plain | {"mean_value": "None", "scale_value": "None"}] * len(part.inputs)
         for place in request.settings.frame_places(part):
             rows[place] = plain | {
-                "input_type_rt": "nv12" if camera.format == "nv12" else camera.compiled_order,
+                "input_type_rt": "nv12" if camera.takes_nv12 else camera.compiled_order,
+                "input_space_and_range": "bt601_video"
+                if camera.format == "nv12-video"
+                else "regular",
                 "input_layout_rt": "NHWC",
                 "input_type_train": camera.compiled_order,
                 "norm_type": "data_mean_and_scale",

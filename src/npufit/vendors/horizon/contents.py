@@ -1,7 +1,7 @@
 """What a `.bin` holds: a graph of BPU subgraphs and CPU nodes, read by the vendor's own module."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,8 @@ from npufit.tensors.spec import Array
 
 BPU = "BPU"
 _INPUT_NOTES = ("INPUT_NAMES", "INPUT_TYPE_RT", "INPUT_SHAPE")
+
+_VIDEO = "yuv420sp_bt601_video"
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Contents:
     inputs: list[str]
     # By input: "featuremap", "nv12", "rgb" or "bgr".
     formats: Mapping[str, str]
+    # The inputs in "nv12" that have video's range.
+    in_video_range: Collection[str]
     outputs: list[str]
     nodes: list[Node]
     tensors: Mapping[str, Tensor]
@@ -52,12 +56,13 @@ def read_contents(folder: Path) -> Contents:
     notes: dict[str, str] = graph["notes"]
     arrays = read_npz(folder / "constants.npz").values()
     tensors = {name: Tensor(dtype, tuple(shape)) for name, dtype, shape in graph["tensors"]}
+    names, kinds = (notes[key].split(";") for key in ("INPUT_NAMES", "INPUT_TYPE_RT"))
+    formats = dict(zip(names, kinds, strict=True))
     contents = Contents(
         chip=notes["MARCH"],
         inputs=graph["inputs"],
-        formats=dict(
-            zip(*(notes[key].split(";") for key in ("INPUT_NAMES", "INPUT_TYPE_RT")), strict=True)
-        ),
+        formats={name: "nv12" if own == _VIDEO else own for name, own in formats.items()},
+        in_video_range=[name for name, own in formats.items() if own == _VIDEO],
         outputs=graph["outputs"],
         nodes=[Node(**node) for node in graph["nodes"]],
         tensors=tensors,

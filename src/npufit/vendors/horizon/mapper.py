@@ -41,7 +41,7 @@ class Mapper(Worker):
     def _signed(self, frame: Array) -> Array:
         """The chip does this much before the quantized model starts."""
         assert self._camera is not None
-        return signed(self._camera.yuv(frame) if self._camera.format == "nv12" else frame)
+        return signed(self._camera.yuv(frame) if self._camera.takes_nv12 else frame)
 
 
 def signed(pixels: Array) -> Array:

@@ -47,16 +47,19 @@ def differences(contents: Contents, manifest: Manifest, part: Part) -> Iterator[
 
 def _of_inputs(contents: Contents, manifest: Manifest, part: Part) -> Iterator[str]:
     camera, frames = manifest.settings.compiled_camera, manifest.settings.frame_places(part)
+    is_video = bool(camera and camera.format == "nv12-video")
     for place, (spec, name) in enumerate(zip(part.inputs, contents.inputs, strict=True)):
         tensor, wanted = contents.tensors[name], "featuremap"
         order = (0, 2, 3, 1) if name in contents.transposed else range(len(tensor.shape))
         fits = (tensor.dtype, tuple(tensor.shape[i] for i in order)) == (spec.dtype, spec.shape)
         if camera and place in frames:
-            wanted = "nv12" if camera.format == "nv12" else camera.compiled_order
+            wanted = "nv12" if camera.takes_nv12 else camera.compiled_order
             batch = camera.shape[0]
             fits = tensor.shape in ((batch, *camera.size, 3), (batch, 3, *camera.size))
         if contents.formats[name] != wanted:
             yield f"it takes {spec.name!r} as {contents.formats[name]}, not as {wanted}"
+        elif wanted == "nv12" and (name in contents.in_video_range) != is_video:
+            yield f"it takes {spec.name!r} in the other range of NV12"
         elif not fits:
             yield _other("input", spec, tensor)
 
