@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Union
 
 from npufit.bounds import Bounds
-from npufit.engines import Engine, Ran
+from npufit.kinds import Engine, Ran, Task
 from npufit.listings import ExplainResult, ExportResult, RuntimeResult, SdkResult, TargetsResult
 from npufit.timings import BenchResult, Estimate, Tuning
 
@@ -18,9 +18,6 @@ if TYPE_CHECKING:
     from npufit.tensors.spec import Sample
 
 Verdict = Literal["cpu", "refused", "wrong", "risk", "unknown"]
-Task = Literal[
-    "classes", "sequence", "detections", "keypoints", "mask", "embedding", "signal", "values"
-]
 Int8Form = Literal["standard", "inputs", "inputs, depthwise in floats", "weights"]
 Objection = Literal["cost", "compiler", "comparison"]
 Actor = Literal["compiler", "simulator"]

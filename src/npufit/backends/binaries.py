@@ -31,10 +31,10 @@ from npufit.backends.protocol import Backend, Compilation, Request, refusal
 from npufit.backends.simulator import Simulator
 from npufit.backends.worker import Worker, WorkerDied, WorkerError
 from npufit.codes import NOT_RAW
-from npufit.engines import Engine
 from npufit.files import sha256
 from npufit.graph.io import save_model
 from npufit.graph.queries import name_of
+from npufit.kinds import Engine
 from npufit.results import Actor, Finding, Layers
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Manifest, Part, Settings

@@ -16,9 +16,9 @@ from npufit.backends.boundary import NOTHING_TO_COMPILE, fit_boundary
 from npufit.backends.protocol import Compilation, Recording, Request
 from npufit.backends.sdk import Environment
 from npufit.backends.worker import Worker, WorkerDied, WorkerError
-from npufit.engines import Ran
 from npufit.files import sha256
 from npufit.graph.queries import is_quantized
+from npufit.kinds import Ran
 from npufit.results import Actor
 from npufit.runtime.executor import as_raw, part_inputs
 from npufit.runtime.manifest import Part

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 from npufit.backends import sdk
 from npufit.codes import REFUSAL
-from npufit.engines import Engine, Ran
 from npufit.errors import NpufitError
+from npufit.kinds import Engine, Ran
 from npufit.results import Finding, Int8Form, Layers, Placed, Symptom
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Manifest, Part, Settings

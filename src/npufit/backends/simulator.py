@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from functools import partial
 
 from npufit.backends.worker import Worker, WorkerDied, WorkerError
-from npufit.engines import Engine, Ran
 from npufit.errors import NpufitError
+from npufit.kinds import Engine, Ran
 from npufit.runtime.executor import Executor
 from npufit.tensors.spec import Array
 

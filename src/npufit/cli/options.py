@@ -8,8 +8,8 @@ import sys
 from contextlib import suppress
 from typing import Any, get_args
 
+from npufit.kinds import Task
 from npufit.precisions import PRECISIONS
-from npufit.results import Task
 
 
 class _Collect(argparse.Action):

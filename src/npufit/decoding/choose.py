@@ -21,8 +21,8 @@ from npufit.graph.queries import name_of, spec_of, specs_of, static_shape
 from npufit.graph.shapes import pin_batch
 from npufit.graph.simplifying.simplify import simplify
 from npufit.graph.stepwise import compute, feed
+from npufit.kinds import Task
 from npufit.options import DecodeOptions
-from npufit.results import Task
 from npufit.runtime.decoder import Decoder, Tail, role_of
 from npufit.runtime.predicting import require_fractions
 from npufit.runtime.program import Decoding

@@ -10,12 +10,12 @@ import numpy as np
 from npufit import progress
 from npufit.backends.simulating import simulate
 from npufit.building.bundle.dumping import record_bundle
-from npufit.engines import Engine, Ran
 from npufit.errors import NpufitError
 from npufit.graph.io import load_model
 from npufit.graph.queries import is_quantized, name_of, specs_of
 from npufit.graph.session import Runner, record_all
 from npufit.importing.source import Source
+from npufit.kinds import Engine, Ran
 from npufit.reference.reference import Reference
 from npufit.runtime.loaded import LoadedModel
 from npufit.tensors.dump import Dump, Recorded, loose

@@ -13,8 +13,8 @@ from npufit.errors import NpufitError, require_known
 from npufit.graph.queries import attribute, name_of, source_of, static_shape
 from npufit.graph.simplifying.dequantize import output_scales
 from npufit.importing.source import Source
+from npufit.kinds import Task
 from npufit.reference.detectors import detector_meanings
-from npufit.results import Task
 from npufit.runtime.decoder import Decoder
 from npufit.tensors.slices import own_ranges
 from npufit.tensors.spec import Array, Sample

@@ -14,11 +14,11 @@ from npufit.analysis.flags import other_settings
 from npufit.analysis.patches.recognise import has_unbuilt_kernel
 from npufit.analysis.random_samples import SYMBOLIC_SIZE
 from npufit.arguments import Tasks
-from npufit.engines import Engine, Ran
 from npufit.errors import NpufitError
 from npufit.graph.queries import is_quantized, specs_of
 from npufit.graph.shapes import size_in_bytes
 from npufit.importing.source import Source
+from npufit.kinds import Engine, Ran
 from npufit.options import ReferenceOptions
 from npufit.precisions import PRECISIONS, coarser
 from npufit.reference.held_out import held_out

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from npufit.codes import CRASH, PLACE_NOT_MET
-from npufit.engines import Engine
+from npufit.kinds import Engine
 from npufit.results import (
     AllTargetsResult,
     BuildResult,

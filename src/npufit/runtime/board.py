@@ -6,8 +6,8 @@ import ctypes
 import re
 from collections.abc import Iterable
 
-from npufit.engines import Engine, Ran
 from npufit.errors import NpufitError
+from npufit.kinds import Engine, Ran
 from npufit.runtime.executor import Executor
 
 UNTESTED = "npufit's board support is untested on hardware"

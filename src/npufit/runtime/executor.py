@@ -10,8 +10,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from npufit.compat import zip
-from npufit.engines import Engine, Ran
 from npufit.errors import NpufitError
+from npufit.kinds import Engine, Ran
 from npufit.runtime.manifest import Part, Settings
 from npufit.tensors.raw import Quantization
 from npufit.tensors.spec import Array, Sample, conform

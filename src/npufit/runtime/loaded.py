@@ -11,8 +11,8 @@ from typing import Any, Callable
 import numpy as np
 
 from npufit.compat import zip
-from npufit.engines import Engine, Ran
 from npufit.errors import NpufitError, choices, require_known
+from npufit.kinds import Engine, Ran
 from npufit.runtime.cache import CacheStream
 from npufit.runtime.chain import OpenChain
 from npufit.runtime.constants import without_constants

@@ -10,7 +10,7 @@ from difflib import SequenceMatcher
 import numpy as np
 
 from npufit.compat import zip
-from npufit.results import Task
+from npufit.kinds import Task
 from npufit.tensors.spec import Array
 from npufit.tensors.typical_error import LEAD_OF_NOISE, rms
 from npufit.verdict.pair import Pair

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from npufit.results import Task
+from npufit.kinds import Task
 from npufit.tensors.spec import Array
 
 Form = Literal[

@@ -12,10 +12,10 @@ from npufit.analysis.patches.strided import Strided
 from npufit.backends.host import HostBackend
 from npufit.backends.onnx_part import onnx_part
 from npufit.backends.protocol import Compilation, Request
-from npufit.engines import Engine
 from npufit.graph.cut import upstream
 from npufit.graph.declined import Declined, need_shape
 from npufit.graph.queries import name_of
+from npufit.kinds import Engine
 
 # A copy earns a part of its own where it writes this many values, and this many times its input.
 _LARGE, _GROWTH = 1 << 20, 4

@@ -19,9 +19,9 @@ from npufit.backends.int8_sums import for_any_processor
 from npufit.backends.onnx_part import onnx_part
 from npufit.backends.onnxruntime.entries import require_session_entries
 from npufit.backends.protocol import Compilation, Request
-from npufit.engines import Engine
 from npufit.graph.io import OLDEST_OPSET, load_model, save_model, to_proto
 from npufit.graph.session import record_all
+from npufit.kinds import Engine
 from npufit.runtime.manifest import Manifest, Part, Settings
 from npufit.runtime.onnxruntime_executor import VERSION, open_session
 from npufit.tensors.dump import Recorded

@@ -10,9 +10,9 @@ from npufit.backends.host import HostBackend
 from npufit.backends.int8_sums import for_any_processor
 from npufit.backends.onnx_part import onnx_part
 from npufit.backends.protocol import Compilation, Request
-from npufit.engines import Engine
 from npufit.errors import NpufitError
 from npufit.graph.io import save_model
+from npufit.kinds import Engine
 from npufit.results import Finding
 from npufit.runtime.manifest import Manifest, Part
 from npufit.tensors.spec import Array

@@ -20,12 +20,12 @@ from npufit.backends.remote import Remote
 from npufit.backends.tvm.machine import Machine, machine_for
 from npufit.backends.worker import WorkerDied, WorkerError
 from npufit.codes import CRASH
-from npufit.engines import Engine
 from npufit.errors import NpufitError, summary
 from npufit.graph.io import save_model
 from npufit.graph.lineage import origins
 from npufit.graph.queries import given, is_quantized, static_shape
 from npufit.graph.simplifying.simplify import simplify
+from npufit.kinds import Engine
 from npufit.runtime.executor import Executor, open_on_host, part_inputs
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part
 from npufit.runtime.onnxruntime_executor import OnnxruntimeExecutor

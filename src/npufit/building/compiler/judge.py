@@ -12,9 +12,9 @@ from npufit.analysis.switches import constant_advice
 from npufit.backends.protocol import Compilation, Int8Plan, get_backend
 from npufit.backends.worker import while_waiting
 from npufit.building.compiler.compiling import compile_for
-from npufit.engines import Ran
 from npufit.graph.lineage import origins
 from npufit.job.target import Target
+from npufit.kinds import Ran
 from npufit.reference.reference import Reference
 from npufit.results import Comparison, Finding
 from npufit.runtime.processor import lacking

@@ -11,13 +11,13 @@ from npufit import progress
 from npufit.backends.protocol import Compilation, Recording, Request, get_backend
 from npufit.building.compiler.camera_input import for_camera, from_frames
 from npufit.codes import NOT_RAW
-from npufit.engines import Engine
 from npufit.graph.lineage import origins
 from npufit.graph.opsets.convert import convert
 from npufit.graph.queries import given, is_float, name_of, opset_of
 from npufit.graph.section import edges_of, extract, live_nodes
 from npufit.graph.session import running
 from npufit.job.target import Target
+from npufit.kinds import Engine
 from npufit.results import Finding, Layers, Placed
 from npufit.runtime.manifest import Part
 from npufit.tensors.raw import Quantization

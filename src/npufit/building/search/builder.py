@@ -18,12 +18,12 @@ from npufit.building.search.host_tail import with_tail
 from npufit.building.search.integers import calibrated_flags, exact_devices, exact_integers
 from npufit.building.search.plan import Plan, Trial
 from npufit.building.search.quantizer import Quantizer
-from npufit.engines import Ran
 from npufit.graph.io import save_model
 from npufit.graph.lineage import origins
 from npufit.graph.queries import is_quantized, name_of
 from npufit.job.job import Job
 from npufit.job.target import Target
+from npufit.kinds import Ran
 from npufit.results import Comparison, Finding
 from npufit.runtime.domain import intersection
 

@@ -12,13 +12,13 @@ from npufit.analysis.fills import FP16_LARGEST
 from npufit.analysis.range_regions import reading_large
 from npufit.analysis.ranges import observe_ranges
 from npufit.building.search.fitting import Fitted
-from npufit.engines import Ran
 from npufit.errors import NpufitError
 from npufit.graph.queries import is_quantized, name_of
 from npufit.graph.session import Runner
 from npufit.graph.work import count_operations
 from npufit.job.job import Job
 from npufit.job.target import Target
+from npufit.kinds import Ran
 from npufit.reference.edge_samples import Edge
 from npufit.reference.rounding.in_fp16 import Fp16Imitation, Imitated, is_delicate
 from npufit.runtime.domain import contains

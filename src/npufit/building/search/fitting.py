@@ -10,7 +10,6 @@ from npufit import codes, progress
 from npufit.analysis.ranges import observe_ranges
 from npufit.building.search.integers import WIDER_SAMPLE, domain_of_spans
 from npufit.building.search.replaced import replacements
-from npufit.engines import Ran
 from npufit.errors import NpufitError
 from npufit.graph.lineage import origins
 from npufit.graph.opsets.convert import WORKING_OPSET, convert
@@ -18,6 +17,7 @@ from npufit.graph.queries import is_quantized, name_of, opset_of
 from npufit.graph.session import Runner
 from npufit.importing.source import Source
 from npufit.job.target import Target
+from npufit.kinds import Ran
 from npufit.profiles.assess import MOVES_AT_OUTPUT
 from npufit.profiles.overflow import amplifies
 from npufit.reference.reference import Reference

@@ -6,7 +6,7 @@ import numpy as np
 
 from npufit.decoding.families.family import Family, Found
 from npufit.decoding.sketch import Sketch
-from npufit.results import Task
+from npufit.kinds import Task
 from npufit.tensors.spec import Array, TensorSpec
 from npufit.verdict.meaning import Meaning
 from npufit.verdict.top_class import are_rivals

@@ -7,6 +7,7 @@ from typing import Any
 
 from npufit.errors import NpufitError
 from npufit.files import StrPath, is_visible
+from npufit.kinds import Task
 from npufit.reference.labels.box_files import read_coco, read_yolo
 from npufit.reference.labels.boxes import MeanAveragePrecision
 from npufit.reference.labels.classes import Top1
@@ -18,7 +19,6 @@ from npufit.reference.labels.metric import Metric
 from npufit.reference.labels.paths import CLASS_LIST, files_in
 from npufit.reference.labels.table import read_table
 from npufit.reference.labels.text import CharacterErrors
-from npufit.results import Task
 from npufit.tensors.camera import Camera
 from npufit.tensors.folders import ARRAYS, PICTURES
 from npufit.tensors.samples import Inputs, sample_files

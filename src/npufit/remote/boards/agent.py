@@ -12,8 +12,8 @@ from typing import Any
 from npufit.backends.simulating import simulate
 from npufit.building.bundle.dumping import record_bundle
 from npufit.building.speed.candidate import Candidate
-from npufit.engines import Engine, Ran
 from npufit.errors import NpufitError
+from npufit.kinds import Engine, Ran
 from npufit.remote.boards.messages import read_message, write_message
 from npufit.runtime.loaded import LoadedModel
 from npufit.tensors.archive import write_npz

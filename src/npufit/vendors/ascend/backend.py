@@ -16,8 +16,8 @@ from npufit import budget, progress
 from npufit.backends.protocol import Backend, Compilation, Request, get_backend, refusal
 from npufit.backends.worker import time_limit
 from npufit.codes import CRASH
-from npufit.engines import Engine
 from npufit.errors import NpufitError
+from npufit.kinds import Engine
 from npufit.results import Finding, Symptom
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part, Settings

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from npufit.backends import sdk
 from npufit.backends.boundary import LARGEST_INT32
 from npufit.backends.protocol import Backend, Compilation, Request
-from npufit.engines import Engine
+from npufit.kinds import Engine
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Manifest, Part, Settings
 from npufit.tensors.camera import INPUT_FORMATS

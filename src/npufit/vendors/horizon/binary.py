@@ -15,8 +15,8 @@ import onnx_ir as ir
 from npufit import progress
 from npufit.backends.sdk import Environment
 from npufit.backends.worker import WorkerDied, WorkerError
-from npufit.engines import Engine, Ran
 from npufit.errors import NpufitError, summary
+from npufit.kinds import Engine, Ran
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Manifest, Part
 from npufit.tensors.spec import Array, Sample, conform

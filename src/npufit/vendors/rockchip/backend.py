@@ -10,7 +10,7 @@ from npufit.backends import sdk
 from npufit.backends.protocol import Backend, Compilation, Request
 from npufit.backends.simulator import reporting
 from npufit.backends.worker import start_early
-from npufit.engines import Engine
+from npufit.kinds import Engine
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part, Settings
 from npufit.tensors.dump import Recorded
 from npufit.tensors.raw import Quantization

@@ -1,4 +1,4 @@
-"""How a result says what it came from. `load` needs these, and not all the results."""
+"""Words that the results share with the runtime, which starts faster without the results."""
 
 from typing import Literal
 
@@ -6,3 +6,7 @@ from typing import Literal
 Engine = str
 # What was executed: the shipped file on this PC, the compiler's graph, another form of the part.
 Ran = Literal["none", "stand-in", "simulator", "binary", "board"]
+# What an output means.
+Task = Literal[
+    "classes", "sequence", "detections", "keypoints", "mask", "embedding", "signal", "values"
+]
