@@ -96,6 +96,32 @@ def test_rk3588_split_with_frames_and_integer_outputs(on_board):
     assert "const uint8_t *x;" in (project.folder / "include/net_model.h").read_text()
 
 
+CLONE = r"""
+#include "net_model.h"
+
+int main(int count, char **words) {
+    net_model *model, *clone;
+    if (net_model_open(&model, words[count - 1], NULL) || net_model_clone(&clone, model, NULL))
+        return 1;
+    net_model_close(clone);
+    net_model_close(model);
+    return 0;
+}
+"""
+
+
+@pytest.mark.rknn
+@pytest.mark.parametrize(("target", "library"), [("rk3588", "rknnrt"), ("rv1106", "rknnmrt")])
+def test_an_input_in_blocks_of_channels_is_quantized_once(on_board, tmp_path, target, library):
+    model = of("c = Conv<pads = [1,1,1,1]>(x, w) y = Relu(c)", (1, 21, 6, 10), w=(5, 21, 3, 3))
+    inputs = {"x": np.random.default_rng(0).uniform(-1, 2, (4, 1, 21, 6, 10))}
+    _, project = on_board(model, target, library, "host", precision="int8", inputs=inputs)
+    project.assert_verifies()
+    if target == "rv1106":
+        app = application(tmp_path / "app", CLONE, project.folder, RKNN_ROOT=tmp_path / "sdk")
+        assert app.run(project.folder / "model", program="build/app").returncode == 0
+
+
 @pytest.mark.rknn
 def test_rk3588_with_state(on_board):
     steps = {"x": np.random.default_rng(0).standard_normal((8, 1, 16), np.float32)}

@@ -61,6 +61,11 @@ npufit_extremes npufit_extremes_of(const npufit_tensor *tensor);
 /* An array in row order whose axes have room for `sizes` values. */
 npufit_array npufit_dense(npufit_type type, void *data, int rank, const int64_t *sizes);
 
+/* The address of the value at this offset. */
+static inline void *npufit_at(const npufit_array *array, int64_t offset) {
+    return (char *)array->data + offset * (int64_t)npufit_type_size(array->type);
+}
+
 /* Steps through a shape in row order. False: that was the last index. */
 bool npufit_next(int rank, const int64_t *shape, int64_t *index);
 int64_t npufit_offset(int rank, const int64_t *index, const int64_t *strides);

@@ -1,4 +1,5 @@
 if(NPUFIT_CHIP MATCHES "^rv110[36]")
+  target_compile_definitions(${MODEL} PRIVATE RKNN_SMALL)
   set(RKNN_NAME rknnmrt)
   set(RKNN_SYSTEM armhf-uclibc)
 else()
