@@ -66,3 +66,5 @@ class ExportResult:
     # The CMake variables that name the libraries which it needs.
     variables: tuple[str, ...]
     notices: tuple[str, ...]
+    # Whether it has the call and the program `predict`.
+    predicts: bool = False

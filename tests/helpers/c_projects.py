@@ -44,9 +44,8 @@ def cmake(folder, system="host", *, sanitize=True, **variables):
         {"CMAKE_PREFIX_PATH": ON_BOARD} if system == "host" else {"CMAKE_SYSTEM_NAME": "Linux"}
     )
     settings = [f"-D{name}={value}" for name, value in variables.items()]
-    for words in (["-B", "build", *settings], ["--build", "build"]):
-        done = subprocess.run(["cmake", *words], cwd=folder, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
+    _run_cmake(folder, "-B", "build", *settings)
+    _run_cmake(folder, "--build", "build")
     return Project(folder, system)
 
 
@@ -69,3 +68,19 @@ def application(folder, source, *exports, **variables):
         f"target_link_libraries(app PRIVATE {' '.join(names)})\n"
     )
     return cmake(folder, **variables)
+
+
+def exported_over(project, bundle):
+    """Another bundle in a project that is built already, so that only what differs is compiled."""
+    fresh = npufit.export(bundle, bundle.with_name(f"{bundle.name}-c")).output
+    for file in (path for path in fresh.rglob("*") if path.is_file()):
+        own = project.folder / file.relative_to(fresh)
+        if not own.exists() or own.read_bytes() != file.read_bytes():
+            own.write_bytes(file.read_bytes())
+    _run_cmake(project.folder, "--build", "build")
+    return project
+
+
+def _run_cmake(folder, *words):
+    done = subprocess.run(["cmake", *words], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr

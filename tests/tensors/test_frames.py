@@ -34,8 +34,10 @@ def test_four_pixels_are_mixed_as_by_exact_interpolation(size):
 
 
 def test_stretching_stays_pillows_bilinear_filter():
+    """With the width first. By itself, Pillow 13 would start with this picture's height."""
     pixels = picture(0, 150, 70)
-    wanted = Image.fromarray(pixels).resize((20, 30), Image.Resampling.BILINEAR)
+    narrow = Image.fromarray(pixels).resize((20, 150), Image.Resampling.BILINEAR)
+    wanted = narrow.resize((20, 30), Image.Resampling.BILINEAR)
     np.testing.assert_array_equal(Frame(pixels).resized(Resize.parse(None), (30, 20), 3), wanted)
 
 

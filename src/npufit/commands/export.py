@@ -20,18 +20,18 @@ _CMAKE_CACHE = "CMakeCache.txt"
 
 
 def export(bundle: StrPath, output: StrPath, *, plain_c: bool | None = None) -> ExportResult:
-    """Writes a bundle as a CMake project in C99: a library, the model's files, and `verify`.
+    """Writes a bundle as a CMake project in C99: a library, its files, `verify` and `predict`.
 
     With `plain_c`, the CPU's parts become C code, and need no onnxruntime. That is the default
-    for a chip whose system cannot have it.
+    for a chip whose system cannot have it, and for a detector's last nodes, which `predict` skips.
     """
     source, folder = Path(bundle), Path(output)
     manifest = read_manifest(source)
     _require_exportable(source, manifest)
     _require_replaceable(folder, source)
     vendors = [*filter(None, map(vendor_of, manifest.parts))]
-    if plain_c is None:
-        plain_c = not all(vendor.has_onnxruntime(manifest.settings.chip) for vendor in vendors)
+    if plain_c is None and not all(v.has_onnxruntime(manifest.settings.chip) for v in vendors):
+        plain_c = True
     progress.step("writing the C project")
     with staging(folder.resolve()) as stage:
         (made := stage / "project").mkdir()
@@ -46,7 +46,8 @@ def export(bundle: StrPath, output: StrPath, *, plain_c: bool | None = None) -> 
     needs = dict.fromkeys(notice for vendor in vendors for notice in vendor.c_notices)
     notices = (*project.notices, *needs, *[_UNTESTED] * bool(vendors))
     header_file = folder / "include" / f"{project.name}.h"
-    return ExportResult(True, folder, header_file, tuple(project.variables), notices)
+    variables = tuple(project.variables)
+    return ExportResult(True, folder, header_file, variables, notices, project.predicts)
 
 
 def _require_exportable(folder: Path, manifest: Manifest) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from npufit.bounds import Bounds
 from npufit.errors import NpufitError
 from npufit.runtime.cache import NEW, PAST, axis_of, shape_at
-from npufit.runtime.manifest import Manifest
+from npufit.runtime.manifest import Manifest, Part
 from npufit.runtime.program import Entry
 from npufit.runtime.stream import shown_outputs
 from npufit.tensors.archive import read_npz
@@ -82,7 +82,7 @@ class Program:
         self.start = self._call(manifest.entries[1], starts=True) if starts else None
         self.inputs = [*{**self.calls[0].inputs, **(self.start.inputs if self.start else {})}]
 
-    def _tensor(
+    def add_tensor(
         self, spec: TensorSpec, *, borrowed: bool = False, values: Array | None = None
     ) -> Tensor:
         if np.dtype(spec.dtype).kind not in "biuf" or len(spec.shape or ()) > MOST_AXES:
@@ -92,6 +92,11 @@ class Program:
             )
         self.tensors.append(Tensor(spec, borrowed or spec.static_shape is None, values))
         return self.tensors[-1]
+
+    def add_part(self, call: Call, part: Part) -> None:
+        """One that the manifest does not list. It runs at the end of this call."""
+        self.manifest = replace(self.manifest, parts=(*self.manifest.parts, part))
+        self._run(call, len(self.manifest.parts) - 1)
 
     def _state_tensor(self, state: State) -> Tensor:
         entries = self.manifest.entries[: 1 if self.manifest.cache else None]
@@ -104,7 +109,7 @@ class Program:
             )
         files = [s.initial for s in self.manifest.state if s.input == state.name and s.initial]
         first = [read_npz(self.manifest.checked_file(self._folder, file)) for file in files]
-        return self._tensor(spec, values=spec.accept(first[0][state.name]) if first else None)
+        return self.add_tensor(spec, values=spec.accept(first[0][state.name]) if first else None)
 
     def _call(self, entry: Entry, *, starts: bool) -> Call:
         call, camera = Call(entry), self.manifest.settings.compiled_camera
@@ -115,7 +120,9 @@ class Program:
                     "with a --shape for it."
                 )
             form = camera.frame if camera and spec.name == camera.input else spec
-            call.inputs[spec.name] = self._held.get(spec.name) or self._tensor(form, borrowed=True)
+            call.inputs[spec.name] = self._held.get(spec.name) or self.add_tensor(
+                form, borrowed=True
+            )
         call.inputs |= {} if starts else self._held
         call.known |= call.inputs
         for name, bounds in entry.domain.items():
@@ -158,34 +165,34 @@ class Program:
 
     def _run(self, call: Call, index: int) -> None:
         part = self.manifest.parts[index]
-        inputs = [self._as(call, self._real(call, spec.name), spec) for spec in part.inputs]
+        inputs = [self._as(call, self.real(call, spec.name), spec) for spec in part.inputs]
         # With an open input, exporters declare the outputs wrongly.
         known = all(tensor.spec.static_shape is not None for tensor in inputs)
         made = [s if known else replace(s, shape=_opened(s.shape)) for s in part.outputs]
-        outputs = [*map(self._tensor, made)]
+        outputs = [*map(self.add_tensor, made)]
         self.ports[index] = [*inputs, *outputs]
         call.steps.append(Step("RUN", index))
         if part.constants:
             file = self.manifest.checked_file(self._folder, part.constants)
             for name, array in read_npz(file).items():
                 spec = TensorSpec(name, array.dtype.name, array.shape)
-                call.known[name] = self._tensor(spec, values=array)
+                call.known[name] = self.add_tensor(spec, values=array)
         call.known |= {tensor.spec.name: tensor for tensor in outputs}
         call.known |= {name: call.known[source] for name, source in part.copies.items()}
 
-    def _real(self, call: Call, name: str) -> Tensor:
+    def real(self, call: Call, name: str) -> Tensor:
         """The floats that an integer output stands for."""
         if name not in call.entry.raw_outputs:
             return call.known[name]
         if name not in call.reals:
             raw, scales = call.known[name], call.entry.raw_outputs[name]
-            call.reals[name] = self._tensor(replace(raw.spec, dtype="float32"))
+            call.reals[name] = self.add_tensor(replace(raw.spec, dtype="float32"))
             call.steps.append(Step("DEQUANTIZE", None, raw, call.reals[name], scales))
         return call.reals[name]
 
     def _output(self, call: Call, spec: TensorSpec) -> Tensor:
         if view := call.entry.tail.get(spec.name):
-            source, target = self._real(call, view.raw), self._tensor(spec)
+            source, target = self.real(call, view.raw), self.add_tensor(spec)
             call.steps.append(Step("PICK", None, source, target, view=view))
             return target
         source = call.known[spec.name]
@@ -206,7 +213,7 @@ class Program:
                 f"{spec.name!r} changes its type, and in C that needs a fixed size. Build the "
                 "bundle with --shape."
             )
-        call.steps.append(Step("CAST", None, source, target := self._tensor(spec)))
+        call.steps.append(Step("CAST", None, source, target := self.add_tensor(spec)))
         return target
 
 

@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,12 +14,15 @@ import numpy as np
 import numpy.typing as npt
 
 from npufit.bounds import Bounds
+from npufit.errors import NpufitError
 from npufit.exporting import text
 from npufit.exporting.interface import input_members, output_members, raw_members
 from npufit.exporting.parts import C_FOLDER, CPart, c_part, copy_files, view_of
+from npufit.exporting.predicting import Pipeline, pipeline_of
 from npufit.exporting.program import Program, Tensor
 from npufit.exporting.sample import write_sample
 from npufit.files import file_hashes
+from npufit.runtime.decoder import PROGRAM, Decoder
 from npufit.runtime.finite import NOT_FINITE
 from npufit.runtime.loaded import vendor_of
 from npufit.runtime.manifest import Manifest
@@ -45,6 +49,7 @@ class Project:
     name: str
     variables: list[str]
     notices: list[str]
+    predicts: bool
 
 
 def model_name(manifest: Manifest) -> str:
@@ -53,18 +58,21 @@ def model_name(manifest: Manifest) -> str:
     return stem if stem.endswith("model") else f"{stem}_model"
 
 
-def write_project(bundle: Path, manifest: Manifest, folder: Path, *, plain: bool) -> Project:
+def write_project(bundle: Path, manifest: Manifest, folder: Path, *, plain: bool | None) -> Project:
+    """`plain` None: the CPU's parts become C code if `predict` skips them all."""
     name, program = model_name(manifest), Program(bundle, manifest)
-    parts = [
-        c_part(bundle, manifest, part, f"{name}_part_{index}", plain=plain)
-        for index, part in enumerate(manifest.parts)
-    ]
+    pipeline, notices = _pipeline_or_why_not(bundle, program)
+    parts = _c_parts(bundle, program.manifest, name, pipeline, plain=plain)
     sources = sorted({file for p in parts for file in p.sources})
     scripts = [source for source in sources if source.suffix == ".cmake"]
     _copy([C_FOLDER / "npufit.h"], folder / "include")
     _copy([*(C_FOLDER / s for s in _CORE), *({*sources} - {*scripts})], folder / "runtime")
     _copy([C_FOLDER / "use_sdk.cmake", *scripts] if scripts else [], folder / "cmake")
     _copy((C_FOLDER / "verify").iterdir(), folder / "verify")
+    if pipeline:
+        _copy([C_FOLDER / "npufit_picture.h"], folder / "include")
+        _copy((C_FOLDER / "predicting").iterdir(), folder / "runtime")
+        _copy((C_FOLDER / "predict").iterdir(), folder / "predict")
     for subfolder in ("src", "model"):
         (folder / subfolder).mkdir()
     copy_files(bundle, manifest, parts, folder / "model")
@@ -80,9 +88,35 @@ def write_project(bundle: Path, manifest: Manifest, folder: Path, *, plain: bool
     export = hashlib.sha256(repr((manifest.files, plain, __version__)).encode()).hexdigest()[:16]
     runtime = sorted(path.name for path in (folder / "runtime").glob("*.c"))
     facts = {"scripts": scripts, "variables": variables, "export": export, "runtime": runtime}
-    _fill(folder, name, program, parts, facts)
+    _fill(folder, name, program, parts, {**facts, "pipeline": pipeline})
     write_sample(bundle, program, folder / "model", export)
-    return Project(name, variables, [p.notice for p in parts if p.notice])
+    notices += [part.notice for part in parts if part.notice]
+    return Project(name, variables, notices, pipeline is not None)
+
+
+def _c_parts(
+    bundle: Path, manifest: Manifest, name: str, pipeline: Pipeline | None, *, plain: bool | None
+) -> list[CPart]:
+    if plain is None and pipeline:
+        needed = (step.part for step in pipeline.call.steps if step.part is not None)
+        if all(vendor_of(manifest.parts[index]) for index in needed):
+            with suppress(NpufitError):  # then only `run` needs onnxruntime
+                return _c_parts(bundle, manifest, name, pipeline, plain=True)
+    return [
+        c_part(bundle, manifest, part, f"{name}_part_{index}", plain=bool(plain))
+        for index, part in enumerate(manifest.parts)
+    ]
+
+
+def _pipeline_or_why_not(bundle: Path, program: Program) -> tuple[Pipeline | None, list[str]]:
+    manifest = program.manifest
+    if manifest.decode is None:
+        return None, []
+    decoder = Decoder.read(manifest.checked_file(bundle, PROGRAM).parent, manifest.decode)
+    try:
+        return pipeline_of(program, decoder), []
+    except NpufitError as error:
+        return None, [f"the project has no `predict`: {error}"]
 
 
 def write_index(folder: Path) -> None:

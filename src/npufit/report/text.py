@@ -161,6 +161,8 @@ def _next_steps(result: ExportResult) -> Iterator[Text]:
     yield Text(f"Wrote a C project; its calls are in {header}. Build it, and run its check:")
     options = "".join(f" -D{variable}=FOLDER" for variable in result.variables)
     yield Text(f"  cd {folder} && cmake -B build{options} && cmake --build build && build/verify")
+    if result.predicts:
+        yield Text("Then try it on a picture:\n  build/predict model PICTURE --draw drawn")
 
 
 def _integer_rows(result: StripResult) -> Iterator[list[str]]:

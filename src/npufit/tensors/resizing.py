@@ -118,9 +118,10 @@ def _averaged(pixels: Array, height: int, width: int) -> Array:
     whole = pixels.dtype == np.uint8 and pixels.shape[2] == 3
     planes = [pixels] if whole else np.moveaxis(pixels, 2, 0)
     pictures = (Image.fromarray(np.ascontiguousarray(plane)) for plane in planes)
-    return np.dstack(
-        [np.asarray(p.resize((width, height), Image.Resampling.BILINEAR)) for p in pictures]
-    )
+    # Each axis is rounded, and Pillow's versions differ in which they take first.
+    narrow = (p.resize((width, p.height), Image.Resampling.BILINEAR) for p in pictures)
+    small = (p.resize((width, height), Image.Resampling.BILINEAR) for p in narrow)
+    return np.dstack([*map(np.asarray, small)])
 
 
 def _interpolated(pixels: Array, height: int, width: int) -> Array:

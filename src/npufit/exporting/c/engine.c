@@ -33,6 +33,17 @@ int npufit_find_port(npufit_task *task, bool output, int index, int count, const
     return first + index;
 }
 
+void npufit_share_input(npufit_task *task, int port, const npufit_array *array, int rank,
+                        const int64_t *shape) {
+    const npufit_tensor *tensor = npufit_port_tensor(task, port);
+    if (port >= task->part->input_count) return;
+    if (rank == tensor->rank && !memcmp(shape, tensor->shape, (size_t)rank * sizeof *shape)) {
+        task->shared[port] = *array;
+    } else if (rank == 1 && !array->scale) {
+        task->shared[port] = npufit_dense(array->type, array->data, tensor->rank, tensor->shape);
+    }
+}
+
 int npufit_foreign(npufit_task *task, int port) {
     return npufit_fail(task->error, OTHER_FILE "its \"%s\" has another type or shape" COPY_AGAIN,
                        task->path, task->part->ports[port].name);

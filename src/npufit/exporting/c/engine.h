@@ -42,6 +42,8 @@ struct npufit_task {
     const char *chip, *toolkit;
     /* All of the model's. One that has data when the part opens keeps that address. */
     npufit_tensor *tensors;
+    /* For each input: what npufit_share_input has said, or no data. */
+    npufit_array *shared;
     /* The engine's own. It is freed after `close`. */
     void *state;
     /* While a clone opens: the state of the same part in the model that it shares weights with. */
@@ -66,6 +68,11 @@ int npufit_make_state(npufit_task *task, size_t size, size_t port_size);
 /* The port of the file's input or output of this name and index, or -1 after npufit_fail.
  * Compilers reorder inputs and rename outputs. So the name decides, and else the index. */
 int npufit_find_port(npufit_task *task, bool output, int index, int count, const char *name);
+
+/* Optional: lets `predict` write this input straight into the engine's memory. The input's tensor
+ * has no data in such a run, and npufit_send then leaves that memory as it is. */
+void npufit_share_input(npufit_task *task, int port, const npufit_array *array, int rank,
+                        const int64_t *shape);
 
 /* Fails, as the file does not have this port's tensor. */
 int npufit_foreign(npufit_task *task, int port);

@@ -71,6 +71,8 @@ static int bind(npufit_task *task, int port) {
     TRY(CreateTensorAsOrtValue(own->allocator, tensor->shape, (size_t)tensor->rank,
                                (ONNXTensorElementDataType)tensor->type, &own->values[port]));
     TRY(GetTensorMutableData(own->values[port], &own->copies[port]));
+    npufit_array copy = npufit_dense(tensor->type, own->copies[port], tensor->rank, tensor->shape);
+    npufit_share_input(task, port, &copy, tensor->rank, tensor->shape);
     return 0;
 }
 
@@ -127,7 +129,8 @@ int npufit_onnxruntime_run(npufit_task *task) {
     int inputs = task->part->input_count, count = npufit_port_count(task);
     for (int port = 0; port < count; port++) {
         const npufit_tensor *tensor = npufit_port_tensor(task, port);
-        if (own->copies[port]) memcpy(own->copies[port], tensor->data, npufit_bytes(tensor));
+        if (own->copies[port] && tensor->data)
+            memcpy(own->copies[port], tensor->data, npufit_bytes(tensor));
         if (own->is_fixed[port]) continue;
         own->api->ReleaseValue(own->values[port]);
         own->values[port] = NULL;

@@ -8,11 +8,27 @@
 
 #define NO_MEMORY "there is too little memory for the model"
 
-/* calloc may give null for a size of zero. */
-static void *zeros(size_t count, size_t size) { return calloc(count + 1, size); }
+/* It comes before each allocation, and keeps that aligned. */
+union npufit_block {
+    union npufit_block *before;
+    char room[16];
+};
 
-static char *joined(const char *start, const char *middle, const char *end) {
-    char *text = zeros(strlen(start) + strlen(middle) + strlen(end), 1);
+void *npufit_allocate(npufit_session *session, size_t count, size_t size) {
+    bool fits = !size || count <= (SIZE_MAX - sizeof(union npufit_block)) / size;
+    union npufit_block *block = fits ? calloc(1, sizeof *block + count * size) : NULL;
+    if (!block) {
+        session->lacks_memory = true;
+        npufit_fail(session->error, NO_MEMORY);
+        return NULL;
+    }
+    block->before = session->blocks;
+    session->blocks = block;
+    return block + 1;
+}
+
+static char *joined(npufit_session *session, const char *start, const char *middle, const char *end) {
+    char *text = npufit_allocate(session, strlen(start) + strlen(middle) + strlen(end) + 1, 1);
     return text ? strcat(strcat(strcpy(text, start), middle), end) : NULL;
 }
 
@@ -25,15 +41,14 @@ static FILE *open_file(npufit_session *session, const char *path) {
 }
 
 static int read_values(npufit_session *session, const char *name, npufit_tensor *tensor) {
-    char *path = joined(session->folder, "/", name);
-    if (!path) return npufit_fail(session->error, NO_MEMORY);
+    char *path = joined(session, session->folder, "/", name);
+    if (!path) return -1;
     FILE *file = open_file(session, path);
     size_t size = npufit_bytes(tensor);
     bool whole = file && fread(tensor->data, 1, size, file) == size && fgetc(file) == EOF;
     if (file && !whole)
         npufit_fail(session->error, "%s is damaged. Copy the whole folder again.", path);
     if (file) fclose(file);
-    free(path);
     return whole ? 0 : -1;
 }
 
@@ -44,8 +59,8 @@ static int make_tensors(npufit_session *session) {
         npufit_tensor *tensor = &session->tensors[i];
         *tensor = declared->form;
         if (declared->borrowed) continue;
-        tensor->data = zeros(npufit_bytes(tensor), 1);
-        if (!tensor->data) return npufit_fail(session->error, NO_MEMORY);
+        tensor->data = npufit_allocate(session, npufit_bytes(tensor), 1);
+        if (!tensor->data) return -1;
         if (declared->file && read_values(session, declared->file, tensor)) return -1;
     }
     for (int i = 0; i < program->state_count; i++) {
@@ -53,8 +68,8 @@ static int make_tensors(npufit_session *session) {
         const npufit_tensor *tensor = &session->tensors[index];
         session->filled[i] = !program->state[i].starts_empty;
         if (!program->tensors[index].file) continue;
-        session->first[i] = zeros(npufit_bytes(tensor), 1);
-        if (!session->first[i]) return npufit_fail(session->error, NO_MEMORY);
+        session->first[i] = npufit_allocate(session, npufit_bytes(tensor), 1);
+        if (!session->first[i]) return -1;
         memcpy(session->first[i], tensor->data, npufit_bytes(tensor));
     }
     return 0;
@@ -73,9 +88,10 @@ static int open_part(npufit_session *session, int index, npufit_session *origina
         .error = session->error,
         .warning = session->warning,
     };
-    if (task->part->file) {
-        task->path = joined(session->folder, "/", task->part->file);
-        if (!task->path) return npufit_fail(session->error, NO_MEMORY);
+    task->shared = npufit_allocate(session, (size_t)task->part->input_count, sizeof *task->shared);
+    if (task->part->file) task->path = joined(session, session->folder, "/", task->part->file);
+    if (session->lacks_memory) return -1;
+    if (task->path) {
         /* The engines' own messages do not say that a file is missing. */
         FILE *file = open_file(session, task->path);
         if (!file) return -1;
@@ -94,16 +110,12 @@ int npufit_open(npufit_session **opened, const npufit_program *program, const ch
     if (options) session->options = *options;
     if (session->options.threads <= 0) session->options.threads = program->threads;
 
-    session->folder = joined(original ? original->folder : folder, "", "");
-    session->tensors = zeros((size_t)program->tensor_count, sizeof *session->tensors);
-    session->tasks = zeros((size_t)program->part_count, sizeof *session->tasks);
-    session->first = zeros((size_t)program->state_count, sizeof *session->first);
-    session->filled = zeros((size_t)program->state_count, sizeof *session->filled);
-    if (!session->folder || !session->tensors || !session->tasks || !session->first ||
-        !session->filled)
-        return npufit_fail(session->error, NO_MEMORY);
-
-    if (make_tensors(session)) return -1;
+    session->folder = joined(session, original ? original->folder : folder, "", "");
+    session->tensors = npufit_allocate(session, (size_t)program->tensor_count, sizeof(npufit_tensor));
+    session->tasks = npufit_allocate(session, (size_t)program->part_count, sizeof(npufit_task));
+    session->first = npufit_allocate(session, (size_t)program->state_count, sizeof(void *));
+    session->filled = npufit_allocate(session, (size_t)program->state_count, sizeof(bool));
+    if (session->lacks_memory || make_tensors(session)) return -1;
     for (int i = 0; i < program->part_count; i++)
         if (open_part(session, i, original)) return -1;
     session->is_open = true;
@@ -128,16 +140,9 @@ void npufit_close(npufit_session *session) {
         npufit_task *task = &session->tasks[i];
         if (task->state) task->part->engine->close(task);
         free(task->state);
-        free(task->path);
     }
-    for (int i = 0; session->tensors && i < program->tensor_count; i++)
-        if (!program->tensors[i].borrowed) free(session->tensors[i].data);
-    for (int i = 0; session->first && i < program->state_count; i++) free(session->first[i]);
-    free(session->filled);
-    free(session->first);
-    free(session->tasks);
-    free(session->tensors);
-    free(session->folder);
+    for (union npufit_block *block; (block = session->blocks); free(block))
+        session->blocks = block->before;
     free(session);
 }
 

@@ -73,8 +73,8 @@ static void dequantize(npufit_tensor *to, const npufit_tensor *from, const npufi
         source.scale = by->scales[npufit_offset(outer, index, by->scale_strides)];
         source.zero_point = by->zero_points[npufit_offset(outer, index, by->zero_point_strides)];
         if (source.scale) npufit_copy(&target, &source, 1, &length);
-        source.data = (char *)source.data + (size_t)length * npufit_type_size(source.type);
-        target.data = (char *)target.data + (size_t)length * npufit_type_size(target.type);
+        source.data = npufit_at(&source, length);
+        target.data = npufit_at(&target, length);
     } while (npufit_next(outer, from->shape, index));
 }
 
@@ -110,17 +110,12 @@ static int check_bounds(npufit_session *session, const char *kind, const npufit_
     return 0;
 }
 
-static bool is_finite(const npufit_tensor *tensor) {
-    npufit_extremes found = npufit_extremes_of(tensor);
-    return !found.has_nan && found.least > -INFINITY && found.most < INFINITY;
-}
-
 /* A NaN or an infinity that came in with the inputs is the caller's own. */
 static int check_finite(npufit_session *session, const npufit_entry *entry,
                         const npufit_tensor *output) {
-    if (is_finite(output)) return 0;
+    if (npufit_is_finite(output)) return 0;
     for (int i = 0; i < session->program->input_count; i++)
-        if (entry->inputs[i] != NPUFIT_NONE && !is_finite(&session->tensors[entry->inputs[i]]))
+        if (entry->inputs[i] != NPUFIT_NONE && !npufit_is_finite(&session->tensors[entry->inputs[i]]))
             return 0;
     return npufit_fail(session->error, "output \"%s\" %s", output->name,
                        session->program->not_finite);
@@ -141,6 +136,12 @@ static int run_step(npufit_session *session, const npufit_entry *entry, const np
     return 0;
 }
 
+int npufit_run_steps(npufit_session *session, const npufit_entry *entry, int count) {
+    for (int i = 0; i < count; i++)
+        if (run_step(session, entry, &entry->steps[i])) return -1;
+    return 0;
+}
+
 /* `past` counts the tokens in a decoder's cache. */
 static void keep_state(npufit_session *session, const npufit_entry *entry, int64_t past) {
     const npufit_program *program = session->program;
@@ -154,8 +155,7 @@ static void keep_state(npufit_session *session, const npufit_entry *entry, int64
             memcpy(state->data, next->data, npufit_bytes(state));
         } else if (past < state->shape[axis]) { /* no call reads the last token's place */
             npufit_array place = npufit_dense(state->type, state->data, state->rank, state->shape);
-            size_t offset = (size_t)(past * place.strides[axis]) * npufit_type_size(place.type);
-            place.data = (char *)place.data + offset;
+            place.data = npufit_at(&place, past * place.strides[axis]);
             npufit_send(&place, next, next->rank, next->shape);
         }
     }
@@ -164,8 +164,7 @@ static void keep_state(npufit_session *session, const npufit_entry *entry, int64
 static int run_entry(npufit_session *session, const npufit_entry *entry,
                      const npufit_tensor *inputs, bool raw, int64_t past) {
     if (take_inputs(session, entry, inputs)) return -1;
-    for (int i = 0; i < (raw ? entry->raw_step_count : entry->step_count); i++)
-        if (run_step(session, entry, &entry->steps[i])) return -1;
+    if (npufit_run_steps(session, entry, raw ? entry->raw_step_count : entry->step_count)) return -1;
     keep_state(session, entry, past);
     return 0;
 }

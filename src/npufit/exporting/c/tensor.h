@@ -53,10 +53,10 @@ double npufit_value(npufit_type type, const void *data, size_t index);
 /* Of a tensor's values other than NaN. With none, `least` is above `most`. */
 typedef struct {
     double least, most;
-    bool has_nan;
 } npufit_extremes;
 
 npufit_extremes npufit_extremes_of(const npufit_tensor *tensor);
+bool npufit_is_finite(const npufit_tensor *tensor);
 
 /* An array in row order whose axes have room for `sizes` values. */
 npufit_array npufit_dense(npufit_type type, void *data, int rank, const int64_t *sizes);

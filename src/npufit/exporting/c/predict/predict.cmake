@@ -1,0 +1,27 @@
+# The program `predict`. It is left out if libjpeg or libpng is missing, or is for another processor.
+include(CheckCSourceCompiles)
+include(CMakePushCheckState)
+find_package(JPEG QUIET)
+find_package(PNG QUIET)
+if(JPEG_FOUND AND PNG_FOUND AND NOT NPUFIT_READS_PICTURES)
+  unset(NPUFIT_READS_PICTURES CACHE)
+  cmake_push_check_state(RESET)
+  set(CMAKE_REQUIRED_LIBRARIES JPEG::JPEG PNG::PNG)
+  check_c_source_compiles("#include <stdio.h>\n#include <jpeglib.h>\n#include <png.h>
+    int main(void) { return !jpeg_std_error(NULL) || !png_access_version_number(); }"
+    NPUFIT_READS_PICTURES)
+  cmake_pop_check_state()
+endif()
+if(NOT NPUFIT_READS_PICTURES)
+  message(STATUS "The program `predict` is left out, as it needs libjpeg and libpng. Install "
+    "libjpeg-dev and libpng-dev, or add their folder to CMAKE_PREFIX_PATH.")
+  return()
+endif()
+
+set(PREDICT ${PROGRAM_PREFIX}predict)
+add_executable(${PREDICT} predict/main.c predict/files.c predict/jpeg.c predict/png.c
+  predict/exif.c predict/paths.c predict/print.c predict/draw.c)
+target_compile_definitions(${PREDICT} PRIVATE _XOPEN_SOURCE=700 _FILE_OFFSET_BITS=64
+  MODEL_NAME=${MODEL} MODEL_MACRO=${MODEL_MACRO} MODEL_HEADER="${MODEL}.h"
+  MODEL_TAKES_16_BITS=${MODEL_TAKES_16_BITS})
+target_link_libraries(${PREDICT} PRIVATE ${MODEL} JPEG::JPEG PNG::PNG m)
