@@ -27,6 +27,7 @@ SHOWN = {
     "26 cut": (partial(d.yolov8_cut, bins=1), "yolo26"),
     "class numbers": (d.with_class_numbers, "yolov8"),
     "the best rows": (partial(d.with_class_numbers, best=30), "yolov8"),
+    "listed": (d.listed, "boxes"),
     "v5": (d.yolov5, "yolov5"),
     "yolox": (d.yolox, "yolox"),
     "yolox cut": (partial(d.yolox, cut=True), "yolox"),
@@ -82,7 +83,7 @@ def test_anchors_are_never_guessed_and_the_advice_works(save, name):
     assert_decodes(path, tail_of(path, decode=name, anchors=NOT_SHOWN[name][1]).decoder, plain)
 
 
-@pytest.mark.parametrize("kind", [kind for kind in SHOWN if kind != "detr"])
+@pytest.mark.parametrize("kind", [kind for kind in SHOWN if kind not in ("detr", "listed")])
 def test_rows_under_the_threshold_are_not_decoded(save, kind):
     decoder = tail_of(path := save(SHOWN[kind][0]()[0])).decoder
     outputs = run(path, {"x": np.float32(d.picture(1).transpose(2, 0, 1)[None] / 255)})

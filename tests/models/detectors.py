@@ -240,6 +240,23 @@ def with_class_numbers(*, best=0):
     return net.model(net.op("Transpose", rows, perm=[0, 2, 1])), plain
 
 
+def listed():
+    """The best rows as three outputs, with boxes that may stand out of the picture."""
+    net = Net()
+    top = net.op("ReduceMax", scores := net.op("Sigmoid", net.flat(CLASSES)), axes=[1], keepdims=0)
+    best, places = net.op("TopK", top, [12])
+    places, sizes = net.op("Reshape", places, [-1]), net.op("Exp", net.flat(2, 4, 0.2))
+    centres = net.op("Add", net.flat(2), np.full((2, 1), 20))
+    ends = net.op("Concat", net.op("Sub", centres, sizes), net.op("Add", centres, sizes), axis=1)
+    boxes = net.op("Gather", net.op("Transpose", ends, perm=[0, 2, 1]), places, axis=1)
+    classes = net.op("Gather", net.op("ArgMax", scores, axis=1, keepdims=0), places, axis=1)
+
+    def plain(y):
+        return y[0][0], np.eye(CLASSES)[y[2][0]] * y[1].T
+
+    return net.model(boxes, best, classes, integers=[2]), plain
+
+
 def mediapipe():
     net, counts = Net(), (2, 6, 1)
     grid, strides = cells(repeats=counts)

@@ -54,6 +54,12 @@ def test_a_letterbox_has_a_grey_border_and_a_crop_takes_the_middle():
     np.testing.assert_array_equal(inner, pixels[2:8, 12:18])
 
 
+def test_a_line_of_text_keeps_its_height():
+    resize = Resize.parse("letterbox", Resize("line"))
+    assert resize.placement((10, 21), (48, 320)).target == (0, 0, 101, 48)
+    assert resize.placement((10, 900), (48, 320)).target == (0, 0, 320, 48)
+
+
 @pytest.mark.parametrize("text", ["fit", "stretch:1", "letterbox:300", "crop:0", "crop:x"])
 def test_a_wrong_way_to_resize_is_refused(text):
     with pytest.raises(NpufitError, match="--resize"):

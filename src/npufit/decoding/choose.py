@@ -35,7 +35,7 @@ from npufit.verdict.meaning import Meaning
 _OTHER_NAMES = {"yolo11": "yolov8", "yolov11": "yolov8", "yolov26": "yolo26", "ctc": "text"}
 NAMES = (*yolo.NAMES, "yolo11", *pairs.NAMES, *scores.TASKS, "none")
 # PaddleOCR puts a line of text at the left, and pads with the middle grey.
-_FOR_TEXT = Resize("letterbox", antialias=False, fill=128, centred=False)
+_FOR_TEXT = Resize("line", antialias=False, fill=128)
 
 
 @dataclass(frozen=True)

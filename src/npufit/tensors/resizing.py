@@ -10,7 +10,7 @@ import numpy as np
 from npufit.errors import NpufitError, choices
 from npufit.tensors.spec import Array
 
-MODES = ("stretch", "letterbox", "crop")
+MODES = ("stretch", "letterbox", "crop", "line")
 GREY = 114
 # A position between two pixels is counted in this many steps, so that a product fits 16 bits.
 _STEPS = 256
@@ -70,13 +70,14 @@ class Resize:
 
     @classmethod
     def parse(cls, text: str | None, usual: Resize | None = None) -> Resize:
-        """`usual` is what the makers of this kind of model do. Only `text` sets the mode."""
+        """`usual` is what the makers of this kind of model do."""
         mode, _, number = str(text or "stretch").lower().partition(":")
         if mode not in MODES:
             raise NpufitError(f"--resize is {text!r}. {choices(mode, MODES)}")
-        usual = usual or cls(antialias=mode != "letterbox")
+        usual = usual or cls(antialias=mode in ("stretch", "crop"))
+        mode = "line" if (mode, usual.mode) == ("letterbox", "line") else mode
         try:
-            if mode == "letterbox":
+            if mode in ("letterbox", "line"):
                 return cls(mode, usual.antialias, int(number or usual.fill), usual.centred)
             if mode == "crop" or not number:
                 return cls(mode, usual.antialias, share=float(number or 1))
@@ -92,6 +93,9 @@ class Resize:
         source, target = (Rectangle(0, 0, size[1], size[0]) for size in (picture, model))
         if self.mode == "letterbox":
             target = _inside(target, source, 1.0, centred=self.centred)
+        elif self.mode == "line":  # of text: it keeps its height, and a long one is squeezed
+            width = -(-source.width * target.height // source.height)
+            target = target._replace(width=min(width, target.width))
         elif self.mode == "crop":
             source = _inside(source, target, self.share, centred=True)
         return Placement((picture[0], picture[1]), source, target)

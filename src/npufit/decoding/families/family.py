@@ -98,8 +98,9 @@ def are_decoded(boxes: Table, scores: Table) -> bool:
         centres = (values[:, :2] + values[:, 2:]) / 2 if are_corners(values) else values[:, :2]
         if grid.is_followed_by(centres):
             return True
-    # Else only what no offset is: pixels, or shares that a Sigmoid made.
-    in_pixels = (
+    elif boxes.are_probabilities or are_corners(values):
+        return True
+    # Offsets are small, and half of them are negative.
+    return bool(
         np.quantile(values, 0.9) > min(boxes.outputs.sides) / 4 and np.mean(values < 0) < 0.1
     )
-    return bool(in_pixels or (not grid and boxes.are_probabilities))

@@ -20,6 +20,10 @@ static npufit_rectangle inside(npufit_rectangle frame, npufit_rectangle like, do
 
 npufit_placement npufit_place(const npufit_camera *camera, int width, int height) {
     npufit_rectangle source = {0, 0, width, height}, target = {0, 0, camera->width, camera->height};
+    if (camera->resize == NPUFIT_LINE) {
+        long long width = ((long long)source.width * target.height - 1) / source.height + 1;
+        if (width < target.width) target.width = (int)width;
+    }
     if (camera->resize == NPUFIT_LETTERBOX) target = inside(target, source, 1, camera->centred);
     if (camera->resize == NPUFIT_CROP) source = inside(source, target, camera->share, true);
     return (npufit_placement){width, height, source, target};

@@ -4,7 +4,7 @@
 
 #include "resample.h"
 
-typedef enum { NPUFIT_STRETCH, NPUFIT_LETTERBOX, NPUFIT_CROP } npufit_resize;
+typedef enum { NPUFIT_STRETCH, NPUFIT_LETTERBOX, NPUFIT_CROP, NPUFIT_LINE } npufit_resize;
 
 /* The bundle's description of its picture. */
 typedef struct {
