@@ -3,9 +3,12 @@ include(CheckCSourceCompiles)
 include(CMakePushCheckState)
 find_package(JPEG QUIET)
 find_package(PNG QUIET)
+# Debian keeps jconfig.h here, and a cross-compiler does not look for it outside its sysroot.
+set(JPEG_CONFIG_FOLDER ${JPEG_INCLUDE_DIR}/${CMAKE_LIBRARY_ARCHITECTURE})
 if(JPEG_FOUND AND PNG_FOUND AND NOT NPUFIT_READS_PICTURES)
   unset(NPUFIT_READS_PICTURES CACHE)
   cmake_push_check_state(RESET)
+  set(CMAKE_REQUIRED_INCLUDES ${JPEG_CONFIG_FOLDER})
   set(CMAKE_REQUIRED_LIBRARIES JPEG::JPEG PNG::PNG)
   check_c_source_compiles("#include <stdio.h>\n#include <jpeglib.h>\n#include <png.h>
     int main(void) { return !jpeg_std_error(NULL) || !png_access_version_number(); }"
@@ -24,4 +27,5 @@ add_executable(${PREDICT} predict/main.c predict/files.c predict/jpeg.c predict/
 target_compile_definitions(${PREDICT} PRIVATE _XOPEN_SOURCE=700 _FILE_OFFSET_BITS=64
   MODEL_NAME=${MODEL} MODEL_MACRO=${MODEL_MACRO} MODEL_HEADER="${MODEL}.h"
   MODEL_TAKES_16_BITS=${MODEL_TAKES_16_BITS})
+target_include_directories(${PREDICT} SYSTEM PRIVATE ${JPEG_CONFIG_FOLDER})
 target_link_libraries(${PREDICT} PRIVATE ${MODEL} JPEG::JPEG PNG::PNG m)
