@@ -131,6 +131,22 @@ def test_a_tail_of_the_users_own_serves_the_verdict_and_predict(built, save):
             assert extent(model.predict(with_red(128, 192, (32, 16, 48, 48)))) == [32, 16, 48, 48]
 
 
+def test_a_model_that_suppresses_boxes_itself_and_pads_with_zeros(built):
+    net, grid = d.Net(), d.cells([8])[0] * 8
+    colours = net.op("AveragePool", "x", kernel_shape=[8, 8], strides=[8, 8])
+    redness = net.op("Conv", colours, np.reshape([200, -200, -200], (1, 3, 1, 1)), np.array([-195]))
+    scores = net.op("Reshape", net.op("Sigmoid", redness), [1, 1, 96])
+    boxes = np.hstack([grid, grid + 8])[None]
+    kept = net.op("NonMaxSuppression", boxes, scores, [20], np.array([0.5]), np.array([0.25]))
+    rows = net.op(
+        "Concat", boxes, net.op("Reshape", scores, [1, 96, 1]), np.ones((1, 96, 1)), axis=2
+    )
+    chosen = net.op("Gather", rows, net.op("Reshape", net.part(kept, 2, 3, 1), [-1]), axis=1)
+    padded = net.part(net.op("Concat", chosen, np.zeros((1, 20, 6)), axis=1), 0, 20, 1)
+    with npufit.load(built(net.model(net.op("Reshape", padded, [1, 20, 6]))).bundle) as model:
+        assert extent(model.predict(with_red(128, 192, (32, 16, 64, 48)))) == [32, 16, 64, 48]
+
+
 def test_outputs_in_bytes_are_decoded_by_their_scales(built):
     (model, plain), net = d.mediapipe(), d.Net()
     net.nodes, net.weights = [*model.graph.node[:-2]], [*model.graph.initializer]

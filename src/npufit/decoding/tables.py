@@ -57,6 +57,11 @@ class Outputs:
     def sides(self) -> Array:
         return np.array([self.width, self.height])
 
+    @property
+    def channels_last(self) -> bool:
+        """As TensorFlow's models take them. Those often give shares, or y before x."""
+        return any(value.shape and value.shape[-1] == 3 for value in self.model.graph.inputs)
+
     def count(self, *operators: str) -> int:
         return sum(node.op_type in operators for node in self.model.graph)
 
@@ -218,7 +223,8 @@ class Table:
     def pixels(self, sketch: Sketch, size: int = 2) -> ir.Value:
         """Its points, each of `size` numbers, in pixels even where the model gives shares."""
         points = self.values.reshape(-1, size)[:, :2]
-        if np.quantile(np.abs(points), 0.9) > _MOST_SHARE:
+        points = points[points.any(axis=1)]  # a model that suppresses boxes pads with zeros
+        if not len(points) or np.quantile(np.abs(points), 0.9) > _MOST_SHARE:
             return self.tensor(sketch)
         sides = np.append(self.outputs.sides, [1] * (size - 2))
         return sketch.op("Mul", self.tensor(sketch), np.tile(sides, self.width // size))

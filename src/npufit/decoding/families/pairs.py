@@ -89,7 +89,7 @@ def _four_wide(boxes: Table, others: list[Table], wish: Wish) -> Found | None:
         if wish.name is None and scores.grid and not boxes.squashed.any():
             raise NeedsOption(_SSD_HINT)
         return _ssd(boxes, scores, others, wish) if wish.name else None
-    if wish.name is None and classes and _may_have_y_first(boxes.outputs):
+    if wish.name is None and classes and boxes.outputs.channels_last:
         raise NeedsOption("the outputs look like boxes: if x comes before y, give --decode boxes")
     by_queries = wish.name == "detr" or not (scores.grid or scores.are_probabilities or classes)
     rows = {"boxes": decoded_boxes(sketch, boxes), "scores": _scores(sketch, scores, by_queries)}
@@ -97,11 +97,6 @@ def _four_wide(boxes: Table, others: list[Table], wish: Wish) -> Found | None:
         rows["classes"] = sketch.op("Reshape", classes.tensor(sketch), [1, -1])
     family = DETR if by_queries else replace(SSD, name="boxes") if _rivals(scores) else BOXES
     return Found.of(family, sketch, rows)
-
-
-def _may_have_y_first(outputs: Outputs) -> bool:
-    """As TensorFlow's detectors have, which take their channels last."""
-    return any(value.shape and value.shape[-1] == 3 for value in outputs.model.graph.inputs)
 
 
 def _rivals(scores: Table) -> bool:

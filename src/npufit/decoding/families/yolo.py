@@ -24,6 +24,7 @@ NAMES = ("yolov5", "yolov8", "yolo26", "yolox")
 _STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32))
 # A table has at least so many rows. Fewer are a few results of another kind.
 _FEWEST_ROWS = 10
+_SUPPRESSION = "NonMaxSuppression"
 
 
 def recognise(outputs: Outputs, wish: Wish) -> Found | None:
@@ -37,18 +38,23 @@ def recognise(outputs: Outputs, wish: Wish) -> Found | None:
 
 def _with_classes_chosen(table: Table, wish: Wish) -> Found | None:
     """A box, a score and a class in each row, as YOLO26 and YOLOv10 end."""
-    chooses = table.outputs.count("ArgMax", "NonMaxSuppression", "TopK")
+    chooses = table.outputs.count("ArgMax", _SUPPRESSION, "TopK")
     if table.width < 6 or not wish.allows(*NAMES, "boxes") or not chooses:
         return None
     boxes, scores, classes = table.cut(0, 4), table.cut(4, 5), table.cut(5, 6)
-    if not scores.are_probabilities or not classes.are_whole or np.median(boxes.values) <= 0:
+    # A model that suppresses boxes itself may find none, and then shows nothing of their form.
+    found, suppresses = boxes.values[boxes.values.any(axis=1)], table.outputs.count(_SUPPRESSION)
+    are_boxes = (
+        np.median(found) > 0 if len(found) else suppresses and not table.outputs.channels_last
+    )
+    if not (are_boxes and scores.are_probabilities and classes.are_whole):
         return None
     if (more := _more(sketch := Sketch(), table.cut(6))) is None:
         return None
     rows = {"boxes": decoded_boxes(sketch, boxes), "scores": scores.tensor(sketch)}
     rows["classes"] = sketch.op("Reshape", classes.tensor(sketch), [1, -1])
     # It takes the best cells, and then the best of their classes. Others still need suppression.
-    final = table.outputs.count("TopK") > 1 or wish.name == "yolo26"
+    final = table.outputs.count("TopK") > 1 or suppresses or wish.name == "yolo26"
     return Found.of(YOLO26 if final else YOLOV8, sketch, rows | more)
 
 
