@@ -1,5 +1,7 @@
 """What outputs mean, and how much of that may be lost."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -131,6 +133,15 @@ def test_changed_detections_are_named_and_their_order_is_free():
     assert changes(dog, [5, 5, 30, 30, 0.2, 2], cat) is None
     assert changes(cat, faint, faint) == "sample 1 loses class 7 at (60, 5, 90, 40), score 0.80"
     assert "gains class 1" in changes(cat, dog, [0, 0, 9, 9, 0.7, 1])
+
+
+@pytest.mark.parametrize(("original", "changed"), [(0.45, False), (0.2, True)])
+def test_a_box_that_only_just_reaches_the_threshold_counts_if_it_came_from_far(original, changed):
+    meanings = {"y": Meaning("detections", "box, score and class", 2, corners=True)}
+    reader, cat = replace(Reader.of(meanings), threshold=0.5), [10, 10, 50, 50, 0.9, 3]
+    low, high = ([{"y": np.float32([[cat, [60, 5, 90, 40, s, 3]]])}] for s in (original, 0.5))
+    gained, lost = (detection_losses(reader, *two, "int8")[0] for two in ((low, high), (high, low)))
+    assert (gained.amount, lost.amount) == (0.5 * changed, 0.5 * changed)
 
 
 def test_crowded_boxes_lose_nothing_against_themselves():

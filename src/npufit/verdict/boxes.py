@@ -15,7 +15,7 @@ from npufit.verdict.reading import Detections, Reader, overlaps, suppressed
 
 # A sure detection is kept by one of its class with this overlap, whose score is no further below
 # its own than this.
-_SAME_BOX, _SAME_SCORE = 0.7, 0.2
+_SAME_BOX, _SAME_SCORE, _NEAR_BOX = 0.7, 0.2, 0.5
 # In floats and in int8: the share that may change, and the overlap that kept boxes may lose.
 # An overlap of 0.04 costs about 3 points of COCO's mAP.
 _CHANGED, _MOVED = (0.0, 0.05), (0.02, 0.04)
@@ -41,7 +41,9 @@ def detection_losses(
             lost = [words for words, pair in found if pair is None]
             new = [words for words, pair in _counterparts(theirs, ours, reader) if pair is None]
             kept += [pair for _, pair in found if pair is not None]
-            count += len(found) + len(new)
+            dropped, raised = (_jumps(*pair, reader) for pair in ((ours, theirs), (theirs, ours)))
+            count += len(found) + len(new) + len(dropped) + len(raised)
+            lost, new = lost + dropped, new + raised
             changes += [f"sample {sample} loses {box}" for box in lost]
             changes += [f"sample {sample} gains {box}" for box in new]
     if not count:
@@ -110,6 +112,20 @@ def _rounding(ours: Array, theirs: Array) -> Loss:
     return Loss(amount, _ROUNDED_SCORE, "rounding of the scores", words)
 
 
+def _jumps(ours: Detections, theirs: Detections, reader: Reader) -> list[str]:
+    """Our results near the threshold that are no near miss, as theirs scores far lower there."""
+    shown, found = suppressed(ours, reader.threshold, reader.overlap), []
+    for box, score, label in zip(shown.boxes, shown.scores, shown.classes):
+        there = theirs.scores[overlaps(box, theirs.boxes) >= _NEAR_BOX].max(initial=reader.faint)
+        if score < reader.sure and there < score - _SAME_SCORE:
+            found.append(_in_words(box, score, label))
+    return found
+
+
+def _in_words(box: Array, score: float, label: int) -> str:
+    return f"class {label} at ({', '.join(f'{corner:.3g}' for corner in box)}), score {score:.2f}"
+
+
 def _counterparts(
     ours: Detections, theirs: Detections, reader: Reader
 ) -> Iterator[tuple[str, tuple[Detections, Detections] | None]]:
@@ -119,9 +135,8 @@ def _counterparts(
         shared = overlaps(box, theirs.boxes)
         alike = (theirs.classes == label) & (shared >= _SAME_BOX)
         same = alike & (theirs.scores >= max(score - _SAME_SCORE, reader.threshold))
-        corners = ", ".join(f"{corner:.3g}" for corner in box)
         other = f" against {theirs.scores[alike].max():.2f}" if alike.any() else ""
-        words = f"class {label} at ({corners}), score {score:.2f}{other}"
+        words = _in_words(box, score, label) + other
         if not same.any():
             yield words, None
         else:  # the box that a program would report, unless ours is as good as tied with it
