@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from PIL import Image
 
 import npufit
 from npufit.files import sha256
 
+import detectors as d
 from c_projects import exported
 from graphs import normal_inputs, of, run
 
@@ -21,26 +23,28 @@ RELEASED = Path(__file__).parents[1] / "released" / "9d7565f"
 class Twins:
     """A bundle and its export, whose model can be made to give any answer."""
 
-    def __init__(self, bundle):
+    def __init__(self, bundle, name="y"):
         self.bundle, self.project = bundle, exported(bundle, sanitize=False)
         self.model = onnx.load(bundle / "model.onnx")
-        self.built = run(bundle / "model.onnx", dict(np.load(bundle / "sample.npz")))["y"]
-        self.wanted = np.load(bundle / "answer.npz")["output/y"]
+        self.outputs = run(bundle / "model.onnx", dict(np.load(bundle / "sample.npz")))
+        self.name, self.built = name, self.outputs[name]
+        self.wanted = np.load(bundle / "answer.npz")[f"output/{name}"]
 
     def verdicts(self, answer):
         model = onnx.ModelProto.FromString(self.model.SerializeToString())
-        (last,) = (node for node in model.graph.node if "y" in node.output)
+        (last,) = (node for node in model.graph.node if self.name in node.output)
         last.output[0] = "unused"
         constant = onnx.numpy_helper.from_array(answer.astype(self.wanted.dtype), "answer")
         model.graph.initializer.append(constant)
-        model.graph.node.append(onnx.helper.make_node("Identity", ["answer"], ["y"]))
+        model.graph.node.append(onnx.helper.make_node("Identity", ["answer"], [self.name]))
         for folder in (self.bundle, self.project.folder / "model"):
             onnx.save(model, folder / "model.onnx")
         manifest = json.loads((self.bundle / "manifest.json").read_text())
         manifest["files"]["model.onnx"] = sha256(self.bundle / "model.onnx")
         (self.bundle / "manifest.json").write_text(json.dumps(manifest))
         # The swapped file fails its checksum in C, and the last line says if that is all.
-        last = self.project.verify().stdout.splitlines()[-1]
+        self.printed = self.project.verify().stdout
+        last = self.printed.splitlines()[-1]
         assert "not the files" in last or "does not give the original's answers" in last
         return npufit.verify(self.bundle).ok, "not the files" in last
 
@@ -109,6 +113,46 @@ def test_a_changed_top_class_in_int8(twins):
         "dead class": changed(y, (0, y.argmax()), 0),
     }
     both.check({"as built": y, "the original": both.wanted}, faults)
+
+
+def red_faces(save, tmp_path, **options):
+    """As MediaPipe's: one row finds a red cell, and the logits of the others are far under 0."""
+    net, counts = d.Net(), (2, 6, 1)
+    boxes = net.op("Add", net.by_anchor(counts, 8, 0, 0.2), np.array([0, 0, 20, 20, 0, 0, 0, 0]))
+    maps = []
+    for stride, count in zip(d.STRIDES, counts, strict=True):
+        colours = net.op("AveragePool", "x", kernel_shape=[stride] * 2, strides=[stride] * 2)
+        weights = changed(np.zeros((count, 3, 1, 1)), (0, 0), 66)
+        logits = net.op("Conv", colours, weights, np.full(count, -60))
+        maps.append(net.op("Reshape", net.op("Transpose", logits, perm=[0, 2, 3, 1]), [1, -1, 1]))
+    (folder := tmp_path / "pictures").mkdir()
+    for n in range(4):
+        pixels = changed(d.picture(n) // 2, np.s_[8:16, 8 * n : 8 * n + 8, 0], 255)
+        Image.fromarray(pixels).save(folder / f"{n}.png")
+    path = save(net.model(boxes, net.op("Concat", *maps, axis=1)))
+    options |= {"std": 255, "inputs": folder, "precision": "int8", "decode": "mediapipe"}
+    return npufit.build(path, "cpu", tmp_path / "b", **options).bundle
+
+
+def test_the_detections_in_int8(save, tmp_path):
+    both = Twins(red_faces(save, tmp_path), "y1")
+    assert "note:" not in both.project.assert_verifies()
+    y, face = both.built, (0, both.built.argmax())
+    faults = {"false": changed(y, (0, y.argmin()), 6)}
+    both.check({"as built": y, "rounded otherwise": noisy(y, 0.5)}, faults)
+    assert "0 lost and 1 new" in both.printed
+    both.check({}, {"lost": changed(y, face, -1)})
+    assert "1 lost and 0 new" in both.printed
+
+    both.name, y = "y0", both.outputs["y0"]
+    faults = {"moved": changed(y, (*face, 0), y[face][0] + 2)}
+    both.check({"rounded otherwise": noisy(y, 0.02)}, faults)
+    assert "the boxes have moved" in both.printed
+
+
+def test_verify_says_when_it_has_not_compared_the_detections(save, tmp_path):
+    project = exported(red_faces(save, tmp_path, tolerance=0.1), sanitize=False)
+    assert "does not verify its detections" in project.assert_verifies()
 
 
 def test_a_dead_class_among_probabilities(twins):

@@ -89,7 +89,7 @@ def write_project(bundle: Path, manifest: Manifest, folder: Path, *, plain: bool
     runtime = sorted(path.name for path in (folder / "runtime").glob("*.c"))
     facts = {"scripts": scripts, "variables": variables, "export": export, "runtime": runtime}
     _fill(folder, name, program, parts, {**facts, "pipeline": pipeline})
-    write_sample(bundle, program, folder / "model", export)
+    write_sample(bundle, program, pipeline, folder / "model", export)
     notices += [part.notice for part in parts if part.notice]
     return Project(name, variables, notices, pipeline is not None)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import numpy.typing as npt
 
+from npufit.exporting.predicting import Pipeline
 from npufit.exporting.program import Program
 from npufit.files import files_under
 from npufit.runtime.cache import NEW, Cache, CacheStream, axis_of
@@ -19,11 +20,16 @@ from npufit.runtime.stored_sample import StoredSample, are_informative, read_str
 from npufit.tensors.camera import framed
 from npufit.tensors.sizes import labels
 from npufit.tensors.spec import Array, Sample
-from npufit.verdict.limits_for_c import Limits, limits_of
+from npufit.verdict.boxes import BoxLimits
+from npufit.verdict.limits_for_c import Limits, box_limits_of, limits_of
 from npufit.verdict.samples import SHOWS_LITTLE
 
 SAMPLE = "sample.bin"
 _ABSENT = -1
+_ONLY_NUMBERS = (
+    "only this int8 detector's numbers were compared. That does not verify its detections: "
+    "compare them with the original's on a few pictures."
+)
 
 
 @dataclass(frozen=True)
@@ -31,24 +37,31 @@ class _Call:
     inputs: Sample
     limits: Mapping[str, Limits]
     kept: Sample
+    boxes: BoxLimits | None = None
+    # Whether it is of an int8 detector, and has no sure detection to look for.
+    is_blind: bool = False
 
 
-def write_sample(bundle: Path, program: Program, folder: Path, export: str) -> None:
+def write_sample(
+    bundle: Path, program: Program, pipeline: Pipeline | None, folder: Path, export: str
+) -> None:
     """`folder` holds the model's other files. `export` tells this project from any other."""
     manifest = program.manifest
     stored = read_streams(bundle, manifest)
-    informative = are_informative(stored.values())
+    picture = _picture_of(program, pipeline)
+    streams = [_calls(bundle, manifest, place, steps, picture) for place, steps in stored.items()]
+    doubts = [SHOWS_LITTLE] * (not are_informative(stored.values()))
+    doubts += [_ONLY_NUMBERS] * all(call.is_blind for calls in streams for call in calls)
     files = files_under(folder)
-    items: list[object] = [export, None if informative else SHOWS_LITTLE, len(files)]
+    items: list[object] = [export, "\nnote: ".join(doubts) or None, len(files)]
     for file in files:
         items += [file.relative_to(folder).as_posix(), _checksum(file)]
     names = labels([entry.inputs for entry in manifest.entries]) if len(stored) > 1 else [""]
     items.append(len(stored))
-    for label, (place, steps) in zip(names, stored.items(), strict=False):
-        calls = _calls(bundle, manifest, place, steps)
-        calls = [*_by_token(program, manifest.cache, calls)] if manifest.cache else calls
-        items += [f" for {label}" * bool(label), len(calls)]
-        items += [item for call in calls for item in _items(program, call)]
+    for label, calls in zip(names, streams, strict=False):
+        own = [*_by_token(program, manifest.cache, calls)] if manifest.cache else calls
+        items += [f" for {label}" * bool(label), len(own)]
+        items += [item for call in own for item in _items(program, call)]
         items += [*map(ascii, program.calls[0].outputs)]
     content = b"".join(map(_packed, items))
     (folder / SAMPLE).write_bytes(_packed(zlib.crc32(content)) + content)
@@ -69,20 +82,39 @@ def _packed(item: object) -> bytes:
     return _packed(len(content)) + content + bytes(-len(content) % 8)
 
 
+def _picture_of(program: Program, pipeline: Pipeline | None) -> Mapping[str, object]:
+    """The inputs' shapes in a call whose detections C can decode. Empty: there is none."""
+    if not pipeline or program.state or pipeline.decoder.decoding.task != "detections":
+        return {}
+    camera = pipeline.camera
+    return {camera.input: camera.frame.shape if camera.format else camera.shape}
+
+
 def _calls(
-    bundle: Path, manifest: Manifest, place: str, steps: Sequence[StoredSample]
+    bundle: Path,
+    manifest: Manifest,
+    place: str,
+    steps: Sequence[StoredSample],
+    picture: Mapping[str, object],
 ) -> list[_Call]:
     answers = [step.answer for step in steps]
     criteria = read_criteria(bundle, manifest, answers, place)
     limits = {name: limits_of(criteria, name) for name in answers[0].outputs}
-    return [
-        _Call(
-            framed(without_constants(sample.inputs, manifest.constants), manifest.settings.camera),
-            {name: own[step] for name, own in limits.items()},
-            sample.kept,
-        )
-        for step, sample in enumerate(steps)
+    # The sample of a huge output is stored without meanings.
+    tasks = [
+        manifest.decode and manifest.decode.task,
+        *(m.task for m in criteria.meanings.values()),
     ]
+    detects, calls = "detections" in tasks, []
+    for step, sample in enumerate(steps):
+        given = without_constants(sample.inputs, manifest.constants)
+        inputs = framed(given, manifest.settings.camera)
+        own = {name: by_step[step] for name, by_step in limits.items()}
+        decodes = not sample.kept and picture == {name: a.shape for name, a in inputs.items()}
+        boxes = box_limits_of(criteria, step) if picture and decodes else None
+        is_blind = detects and criteria.traits.is_coarse and not (boxes and len(boxes.sure))
+        calls.append(_Call(inputs, own, sample.kept, boxes, is_blind))
+    return calls
 
 
 def _items(program: Program, call: _Call) -> Iterator[object]:
@@ -96,6 +128,9 @@ def _items(program: Program, call: _Call) -> Iterator[object]:
         yield int(name in call.limits)
         if own := call.limits.get(name):
             yield from _of_limits(own, tensor.spec.dtype, call.kept.get(name))
+    yield int(call.boxes is not None)
+    if boxes := call.boxes:  # in the order of judge_boxes, in boxes.c
+        yield from (boxes.bounds, len(boxes.sure), len(boxes.known), boxes.sure, boxes.known)
 
 
 def _of_limits(own: Limits, dtype: npt.DTypeLike, kept: Array | None) -> Iterator[object]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -56,6 +57,37 @@ def detection_losses(
         *_of_kept(kept, reader.size, coarse=coarse),
         _rounding(*map(np.concatenate, zip(*scores, strict=True))),
     ]
+
+
+@dataclass(frozen=True)
+class BoxLimits:
+    """What `verify` in C holds an int8 detector to. A row is a box, a score and a class."""
+
+    # The detections that must be found, and all those that may be.
+    sure: Array
+    known: Array
+    # A sure score, the same box and score, and the limits on changed detections and lost overlap.
+    bounds: Array
+
+
+def box_limits(
+    reader: Reader, wanted: Sample, built: Sample, factor: float, *, selects: bool
+) -> BoxLimits:
+    """What the build itself lost or gained was judged then, with its near-ties.
+
+    A model that `selects` its rows may give a neighbour of a box at a near-tie.
+    """
+
+    def rows(found: Detections) -> Array:
+        table = np.column_stack([found.boxes, found.scores, found.classes])
+        return np.asarray(table[found.scores >= reader.threshold], np.float32)
+
+    (ours,), (theirs,) = reader.pictures(wanted), reader.pictures(built)
+    kept = [pair is not None for _, pair in _counterparts(ours, theirs, reader)]
+    sure = rows(suppressed(ours, reader.sure, reader.overlap))[np.array(kept, bool)]
+    moved = 1 - _SAME_BOX if selects else _MOVED[True] * factor
+    bounds = np.array([reader.sure, _SAME_BOX, _SAME_SCORE, _CHANGED[True] * factor, moved])
+    return BoxLimits(sure, np.concatenate([rows(ours), rows(theirs)]), bounds)
 
 
 def _of_kept(

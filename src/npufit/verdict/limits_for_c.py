@@ -15,6 +15,7 @@ from npufit.compat import zip
 from npufit.precisions import PRECISIONS
 from npufit.tensors.spec import Array
 from npufit.tensors.typical_error import typical_unit
+from npufit.verdict.boxes import BoxLimits, box_limits
 from npufit.verdict.floor import TieTolerance
 from npufit.verdict.judge import (
     MOST_OVER_THE_BUILD,
@@ -94,6 +95,15 @@ def limits_of(criteria: Criteria, name: str) -> list[Limits]:
         for step, limits in zip(steps, own):
             found[step] = _with_ties(limits, name, criteria.ties(step))
     return [found[step] for step in range(len(criteria.answers))]
+
+
+def box_limits_of(criteria: Criteria, step: int) -> BoxLimits | None:
+    """In int8, the limits on a detector's numbers are too wide to tell what it finds."""
+    if not (criteria.traits.is_coarse and criteria.reader and criteria.loss_factor):
+        return None
+    wanted, selects = criteria.outputs[step], bool(criteria.floor.ties(step).selections)
+    built = criteria.built[step] if criteria.built else wanted
+    return box_limits(criteria.reader, wanted, built, criteria.loss_factor, selects=selects)
 
 
 def _of_floats(

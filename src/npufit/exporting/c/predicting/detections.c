@@ -34,7 +34,7 @@ static npufit_candidate *add_candidates(npufit_predictor *own, npufit_candidate 
     return end;
 }
 
-static npufit_candidate *find_candidates(npufit_predictor *own) {
+npufit_candidate *npufit_find_candidates(npufit_predictor *own) {
     npufit_batch *batch = &own->batch;
     npufit_candidate *end = own->candidates;
     batch->count = 0;
@@ -52,8 +52,7 @@ static npufit_candidate *find_candidates(npufit_predictor *own) {
 
 static float area(const float *box) { return fabsf((box[2] - box[0]) * (box[3] - box[1])); }
 
-/* Intersection over union. */
-static float overlap(const float *one, const float *other) {
+float npufit_overlap(const float *one, const float *other) {
     float shared = 1;
     bool is_same = true;
     for (int i = 0; i < 2; i++) {
@@ -99,20 +98,25 @@ static void add_item(npufit_predictor *own, const npufit_candidate *found) {
         own->coefficients[index * level->coefficients.width + i] = row.values[level->coefficients.first + i];
 }
 
+/* The C library's qsort may allocate, and suppression looks at each candidate anyway. */
+npufit_candidate npufit_take_best(npufit_predictor *own, npufit_candidate **end) {
+    npufit_candidate *best = own->candidates, *left = own->candidates;
+    for (npufit_candidate *other = own->candidates; other < *end; other++)
+        if (other->score > best->score) best = other;
+    const npufit_candidate chosen = *best;
+    for (npufit_candidate *other = own->candidates; other < *end; other++)
+        if (other != best && !(other->class_id == chosen.class_id &&
+                               npufit_overlap(chosen.box, other->box) > own->thresholds.overlap))
+            *left++ = *other;
+    *end = left;
+    return chosen;
+}
+
 void npufit_find_detections(npufit_predictor *own) {
     const npufit_pipeline *pipeline = own->pipeline;
-    npufit_candidate *first = own->candidates, *end = find_candidates(own);
-    /* The C library's qsort may allocate, and suppression looks at each candidate anyway. */
-    for (int kept = 0; kept < NPUFIT_MOST_ITEMS && end > first; kept++) {
-        npufit_candidate *best = first, *left = first;
-        for (npufit_candidate *other = first; other < end; other++)
-            if (other->score > best->score) best = other;
-        const npufit_candidate chosen = *best;
-        for (npufit_candidate *other = first; other < end; other++)
-            if (other != best && !(other->class_id == chosen.class_id &&
-                                   overlap(chosen.box, other->box) > own->thresholds.overlap))
-                *left++ = *other;
-        end = left;
+    npufit_candidate *end = npufit_find_candidates(own);
+    for (int kept = 0; kept < NPUFIT_MOST_ITEMS && end > own->candidates; kept++) {
+        const npufit_candidate chosen = npufit_take_best(own, &end);
         add_item(own, &chosen);
     }
     own->result.point_size = pipeline->point_size;

@@ -72,6 +72,13 @@ void npufit_find_detections(npufit_predictor *own);
 void npufit_find_classes(npufit_predictor *own);
 void npufit_find_text(npufit_predictor *own);
 
+/* Fills `candidates` with the rows that reach the threshold, and returns their end. */
+npufit_candidate *npufit_find_candidates(npufit_predictor *own);
+/* Takes out the best candidate, and those that it suppresses. */
+npufit_candidate npufit_take_best(npufit_predictor *own, npufit_candidate **end);
+/* Intersection over union. */
+float npufit_overlap(const float *one, const float *other);
+
 static inline const char *npufit_name_of(const npufit_pipeline *pipeline, int class_id) {
     return class_id >= 0 && class_id < pipeline->name_count ? pipeline->names[class_id] : NULL;
 }

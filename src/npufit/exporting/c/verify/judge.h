@@ -2,8 +2,8 @@
 #ifndef VERIFY_JUDGE_H
 #define VERIFY_JUDGE_H
 
+#include "program.h"
 #include "sample.h"
-#include "tensor.h"
 
 typedef struct {
     /* The largest share of a limit that is used. Up to 1, the output agrees. */
@@ -13,5 +13,8 @@ typedef struct {
 
 /* Reads one output's limits from the sample. It keeps the worse of the two verdicts. */
 void judge(sample *limits, const npufit_tensor *output, verdict *worst);
+
+/* Only in a project with `predict`. It runs the picture, and returns -1 if that fails. */
+int judge_boxes(sample *limits, npufit_session *model, void *picture, verdict *worst);
 
 #endif

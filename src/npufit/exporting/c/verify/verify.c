@@ -47,26 +47,35 @@ static bool failed(const npufit_session *model) {
     return false;
 }
 
+static bool report(const char *name, const char *label, const verdict *worst) {
+    printf("  %s%s  ", name, label);
+    if (worst->share <= 1) printf("agrees (%.0f%% of its limit)\n", 100 * worst->share);
+    else printf("DIFFERS: %s (%.3g times its limit)\n", worst->where, worst->share);
+    return worst->share <= 1;
+}
+
 /* A stream is a series of calls from a fresh state. */
 static bool stream_agrees(npufit_session *model, sample *stored, bool *ran) {
     npufit_tensor inputs[program->input_count + 1], outputs[program->output_count];
     verdict worst[program->output_count];
     memset(worst, 0, sizeof worst);
     const char *label = next_array(stored);
+    bool agrees = true;
     npufit_reset(model);
     for (int64_t calls = next_number(stored); calls; calls--) {
         read_inputs(stored, inputs);
         if (npufit_run(model, inputs, outputs, false)) return *ran = failed(model);
         for (int i = 0; i < program->output_count; i++)
             if (next_number(stored)) judge(stored, &outputs[i], &worst[i]);
+        if (!next_number(stored)) continue;
+#ifdef NPUFIT_PIPELINE
+        verdict boxes;
+        if (judge_boxes(stored, model, inputs[0].data, &boxes)) return *ran = failed(model);
+        agrees = report("the detections", label, &boxes) && agrees;
+#endif
     }
-    bool agrees = true;
-    for (int i = 0; i < program->output_count; i++) {
-        printf("  %s%s  ", (const char *)next_array(stored), label);
-        if (worst[i].share <= 1) printf("agrees (%.0f%% of its limit)\n", 100 * worst[i].share);
-        else printf("DIFFERS: %s (%.3g times its limit)\n", worst[i].where, worst[i].share);
-        agrees = agrees && worst[i].share <= 1;
-    }
+    for (int i = 0; i < program->output_count; i++)
+        agrees = report(next_array(stored), label, &worst[i]) && agrees;
     return agrees;
 }
 
