@@ -35,12 +35,13 @@ def vendors_names():
 
 
 def without_help_texts(source):
+    rest = source
     for node in ast.walk(ast.parse(source)):
         pairs = zip(node.keys, node.values, strict=True) if isinstance(node, ast.Dict) else ()
         for key, value in pairs:
             if isinstance(key, ast.Constant) and key.value == "help":
-                source = source.replace(ast.get_source_segment(source, value), "")
-    return source
+                rest = rest.replace(ast.get_source_segment(source, value), "")
+    return rest
 
 
 def test_no_source_file_outside_vendors_names_one():

@@ -60,7 +60,7 @@ def recognise(outputs: Outputs, wish: Wish) -> Found | None:
     if prototypes:
         rows["prototypes"] = as_maps(sketch, prototypes)
     count = sum(level[0].count for level in levels)
-    for value, shape in outputs.shapes.items():  # Rockchip's zoo decodes the keypoints
+    for value, shape in outputs.shapes.items():  # a cut head may still decode the keypoints
         if len(shape) == 4 and shape[2:] in ((2, count), (3, count)):
             rows["keypoints"] = sketch.op(
                 "Transpose", sketch.input(spec_of(value)), perm=[0, 3, 1, 2]
@@ -152,7 +152,7 @@ def _of_anchor(sketch: Sketch, table: Table, anchor: int) -> ir.Value:
 def _without_anchors(
     sketch: Sketch, level: Sequence[Table], masks: int, wish: Wish
 ) -> tuple[Family, Rows] | None:
-    # Rockchip's zoo adds the sum of the scores, which no Conv makes.
+    # A vendor's model zoo may add the sum of the scores, which no Conv makes.
     blocks = [*level[:2], *(table for table in level[2:] if table.width > 1 or table.grid)]
     if len(blocks) == 1 and wish.name:
         ends = {"yolov8": (0, 4 * _BINS), "yolo26": (0, 4), "yolox": (0, 4, 5)}[wish.name]
