@@ -174,10 +174,23 @@ def test_without_repair_the_guard_catches_the_loss(cli, save, tmp_path, target, 
     path = save(detector(ENDINGS[ending]))
     np.save(tmp_path / "x.npy", [sample["x"] for sample in samples(path)])
     options = ("--precision", "int8", "--inputs", tmp_path / "x.npy", "--no-repair", "--json")
+    options += ("--decode", "none")  # else the join moves to the host, and nothing is lost
     outcome = cli("build", path, "--target", target, "-o", tmp_path / "b", *options)
     (finding,) = [found for found in outcome.json["findings"] if found["verdict"] == "wrong"]
     assert (outcome.status, finding["code"], (tmp_path / "b").exists()) == (1, "NF007", False)
     assert "join" in finding["nodes"]
+
+
+@pytest.mark.rknn
+def test_a_join_on_the_host_needs_no_repair(save, tmp_path):
+    path = save(detector(ENDINGS["on the channels"]))
+    options = {"precision": "int8", "inputs": samples(path), "repair": False}
+    bundle, feeds = (
+        npufit.build(path, "rk3588", tmp_path / "b", **options).bundle,
+        normal_inputs(path),
+    )
+    got = npufit.run(bundle, feeds).outputs["y"]
+    assert np.abs(got - run(path, feeds)["y"])[0, 4:].mean() < 0.01
 
 
 @pytest.mark.parametrize("target", TARGETS)
