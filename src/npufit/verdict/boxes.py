@@ -147,9 +147,10 @@ def _rounding(ours: Array, theirs: Array) -> Loss:
 def _jumps(ours: Detections, theirs: Detections, reader: Reader) -> list[str]:
     """Our results near the threshold that are no near miss, as theirs scores far lower there."""
     shown, found = suppressed(ours, reader.threshold, reader.overlap), []
-    for box, score, label in zip(shown.boxes, shown.scores, shown.classes):
+    weak = shown.at(np.flatnonzero(shown.scores < reader.sure))
+    for box, score, label in zip(weak.boxes, weak.scores, weak.classes):
         there = theirs.scores[overlaps(box, theirs.boxes) >= _NEAR_BOX].max(initial=reader.faint)
-        if score < reader.sure and there < score - _SAME_SCORE:
+        if there < score - _SAME_SCORE:
             found.append(_in_words(box, score, label))
     return found
 

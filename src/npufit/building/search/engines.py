@@ -112,7 +112,7 @@ def with_rules(
         fold_batch_norms(model)
     rules = {rule.code: rule for rule in (*all_rules(), prelu_by_convolutions)}
     for rule in map(rules.__getitem__, codes):
-        nodes = [node for node in model.graph if node.op_type in rule.operators]
+        nodes = {node for node in model.graph if node.op_type in rule.operators}
         made += force(model, rule, nodes.__contains__, target.profile.cost, "cpu")
     return model, made
 
