@@ -1,6 +1,7 @@
 """Tuned cpu bundles against each engine on the original, in turns in one process.
 
-    python benchmarks/speed.py FOLDER [--threads 1] [--only face,start] [--released CHECKOUT]
+    python benchmarks/speed.py FOLDER [--threads 1] [--tune 120] [--only face,start]
+                               [--released CHECKOUT]
 
 A model NAME.onnx that FOLDER lacks is generated, or exported from its pretrained weights.
 NAME-int8 is that model in int8, on seeded samples. CHECKOUT is an earlier npufit, whose tuned
@@ -98,31 +99,21 @@ def in_pytorch(path, feeds, threads):
     return run
 
 
-def released_bundle(checkout, path, folder, threads):
-    words = [
-        "build",
-        path,
-        "--target",
-        "cpu",
-        "--tune",
-        "120",
-        f"--threads={threads}",
-        "-o",
-        folder,
-    ]
+def released_bundle(checkout, path, folder, threads, tune):
+    words = ["build", path, "--target=cpu", f"--tune={tune}", f"--threads={threads}", "-o", folder]
     own = os.environ | {"PYTHONPATH": str(checkout / "src")}
     subprocess.run([sys.executable, "-m", "npufit", *words], env=own, check=True)
     return npufit.load(folder)
 
 
-def compare(label, path, scratch, threads, released):
+def compare(label, path, scratch, threads, tune, released):
     model = load_model(path).model
     simplify(model)
     (feeds,) = seeded_samples(model.graph, 1)
     precision = "int8" if label.endswith("-int8") else "fp32"
     options = {"inputs": seeded_samples(model.graph, 40)} if precision == "int8" else {}
     result = npufit.build(
-        path, "cpu", scratch / label, threads=threads, tune=120, precision=precision, **options
+        path, "cpu", scratch / label, threads=threads, tune=tune, precision=precision, **options
     )
     error = max(output.error for output in result.comparisons[-1].outputs)
     with npufit.load(result.bundle) as bundle:
@@ -134,7 +125,7 @@ def compare(label, path, scratch, threads, released):
         if path.stem == "face":
             runs["pytorch"] = in_pytorch(path, feeds, threads)
         if label == "face" and released:
-            earlier = released_bundle(released, path, scratch / "released", threads)
+            earlier = released_bundle(released, path, scratch / "released", threads, tune)
             runs["released"] = lambda: earlier.run(feeds)
         if path.stem in ("unfold", "patches"):
             source = max(bundle.run(feeds).values(), key=np.size).copy()
@@ -174,6 +165,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--tune", type=float, default=120)
     parser.add_argument("--only", default=",".join([*GENERATED, "face-int8", *PRETRAINED, "start"]))
     parser.add_argument("--released", type=Path)
     arguments = parser.parse_args()
@@ -187,7 +179,7 @@ def main():
             if label == "start":
                 start_up(path, scratch)
             else:
-                compare(label, path, scratch, threads, arguments.released)
+                compare(label, path, scratch, threads, arguments.tune, arguments.released)
 
 
 if __name__ == "__main__":
