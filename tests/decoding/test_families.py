@@ -1,10 +1,12 @@
 """Each family's tail gives what a plain decoding gives, and other models get none."""
 
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
 import pytest
+from onnxruntime.quantization import quantize_static
 
 from npufit import NpufitError
 from npufit.importing.source import open_source
@@ -32,6 +34,8 @@ SHOWN = {
     "yolox": (d.yolox, "yolox"),
     "yolox cut": (partial(d.yolox, cut=True), "yolox"),
     "mediapipe": (d.mediapipe, "mediapipe"),
+    "mediapipe with idle anchors": (partial(d.mediapipe, idle=True), "mediapipe"),
+    "mediapipe after DepthToSpace": (d.mediapipe_shuffled, "mediapipe"),
     "detr": (d.detr, "detr"),
 }
 NOT_SHOWN = {
@@ -72,6 +76,18 @@ def test_the_graph_shows_the_family_and_its_name_gives_the_same(save, kind):
     assert decoder.decoding.family == SHOWN[kind][1]
     assert_decodes(path, decoder, plain)
     assert_decodes(path, tail_of(path, decode=SHOWN[kind][1]).decoder, plain)
+
+
+@pytest.mark.parametrize("kind", ["v5", "v8", "v8 with its fields last", "yolox", "mediapipe"])
+def test_a_quantized_detector_keeps_its_family(save, tmp_path, kind):
+    model, plain = SHOWN[kind][0]()
+    samples = ({"x": np.float32(d.picture(n).transpose(2, 0, 1)[None] / 255)} for n in range(4))
+    reader = SimpleNamespace(get_next=partial(next, samples, None))
+    layers = ["Add", "Conv", "Mul", "Sigmoid"]
+    quantize_static(save(model), path := tmp_path / "q.onnx", reader, op_types_to_quantize=layers)
+    decoder = tail_of(path).decoder
+    assert decoder.decoding.family == SHOWN[kind][1]
+    assert_decodes(path, decoder, plain)
 
 
 @pytest.mark.parametrize("name", NOT_SHOWN)
@@ -161,3 +177,11 @@ def test_a_wrong_option_says_what_to_give(save, options, words):
 def test_a_file_that_breaks_the_contract_is_refused(save, signature, body, words):
     with pytest.raises(NpufitError, match=words):
         tail_of(save(d.red_finder()), decode=save(make(signature, body)))
+
+
+def test_a_normalisation_that_integers_cannot_hold_says_what_to_give(save):
+    path = save(d.taking_bytes(d.red_finder(), "int8", scale=1 / 100))
+    with pytest.raises(NpufitError, match="give --mean 128 --std 1"):
+        tail_of(path)
+    options = Options().updated(mean=128, std=1)
+    assert open_source(path, load_profile("cpu"), options).camera.mean == (128,) * 3

@@ -165,6 +165,14 @@ def extent(result):
     return [*boxes[:, :2].min(0), *boxes[:, 2:].max(0)]
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_an_input_of_integers_takes_the_normalisation_of_the_training(build, in_c, tmp_path, dtype):
+    photo = with_red(64, 96, box := (32, 16, 64, 48))
+    bundle = build(d.taking_bytes(d.red_finder(), dtype), pictures=[photo])
+    (result,) = results_of_both(in_c(bundle), bundle, saved(tmp_path / "files", [photo]))
+    assert extent(result) == pytest.approx(box, abs=0.2)
+
+
 def test_each_kind_of_file_maps_back_to_the_pixels_that_a_viewer_shows(build, in_c, tmp_path):
     project = in_c(bundle := build(d.red_finder(), resize="letterbox"))
     (folder := tmp_path / "files").mkdir()

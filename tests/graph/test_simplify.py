@@ -1,12 +1,13 @@
 import numpy as np
 import onnx
+import pytest
 
 import npufit
 from npufit.analysis.random_samples import seeded_samples
 from npufit.graph.io import load_model
 from npufit.graph.simplifying.simplify import simplify
 
-from graphs import assert_same, make, operators
+from graphs import assert_same, make, operators, run
 
 
 def test_shape_arithmetic_folds_and_dead_nodes_go(fix):
@@ -91,3 +92,15 @@ def test_seeded_ids_stay_in_their_table_and_masks_keep_a_token(save):
     assert set(masks.ravel()) == {0, 1}
     assert masks[..., 0].all()
     assert npufit.fix(path, "cpu", path.with_name("out.onnx")).ok
+
+
+@pytest.mark.parametrize("size", [2, 4, 7, 9, 12, 15])
+def test_tensorflows_nearest_pixels_get_a_mode_that_onnx_still_has(save, tmp_path, capfd, size):
+    mode = 'coordinate_transformation_mode="tf_half_pixel_for_nn", nearest_mode="floor"'
+    body = f'y = Resize<mode="nearest", {mode}>(x, , , sizes)'
+    model = make(f"(float[1,1,1,6] x) => (float[1,1,1,{size}] y)", body, 18, sizes=[1, 1, 1, size])
+    fitted = npufit.fix(save(model), "cpu", tmp_path / "fitted.onnx").output
+    assert b"tf_half_pixel_for_nn" not in fitted.read_bytes()
+    assert capfd.readouterr().err == ""
+    got = run(fitted, {"x": np.arange(6, dtype="f").reshape(1, 1, 1, 6)})["y"]
+    assert got.ravel().tolist() == [(2 * n + 1) * 6 // (2 * size) for n in range(size)]

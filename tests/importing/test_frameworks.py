@@ -40,7 +40,7 @@ frozen("reported", [16, 319, 319, 1], patches((127, 127), (8, 8), (1, 1), "VALID
 frozen("same", [2, 19, 22, 3], patches((4, 9), (3, 2), (2, 1), "SAME"))
 frozen("top", [2, 9], lambda x: tf.math.top_k(x, 3, name="top"))
 frozen("rankless", None, tf.nn.relu)
-frozen("unknown", [4], lambda x: tf.math.lgamma(x, "gamma"))
+frozen("unknown", [4], lambda x: tf.math.lgamma(tf.abs(x, "size"), "gamma"))
 
 keras.utils.set_random_seed(0)
 image = keras.Input((16, 16, 3), name="image")
@@ -59,6 +59,31 @@ open("uint8.tflite", "wb").write(converter.convert())
 np.save("pixels.npy", np.uint8(pictures * 255))
 np.save("x.npy", sample := random.normal(size=(1, 16, 16, 3)).astype("f"))
 np.save("y.npy", model(sample))
+
+from tensorflow.lite.python import schema_py_generated as schema
+from tensorflow.lite.tools import flatbuffer_utils
+
+kernel = np.float32(random.normal(size=(1, 1, 3, 64)) * (random.random((3, 64)) < 0.1))
+up, bias = np.float32(random.normal(size=(2, 2, 2, 64))), np.float32([0.5, -2])
+
+@tf.function(input_signature=[tf.TensorSpec([1, 16, 16, 3], name="image")])
+def segment(image):
+    features = tf.nn.relu(tf.nn.conv2d(image, kernel, 1, "SAME"))
+    return tf.nn.conv2d_transpose(features, up, [1, 32, 32, 2], 2, "SAME") + bias
+
+converter = tf.lite.TFLiteConverter.from_concrete_functions([segment.get_concrete_function()])
+converter.optimizations = [tf.lite.Optimize.EXPERIMENTAL_SPARSITY]
+packed = flatbuffer_utils.convert_bytearray_to_object(converter.convert())
+graph = packed.subgraphs[0]
+assert any(tensor.sparsity for tensor in graph.tensors)
+last = graph.operators[-1]
+code = packed.operatorCodes[last.opcodeIndex]
+code.builtinCode = code.deprecatedBuiltinCode = schema.BuiltinOperator.CUSTOM
+code.customCode, code.version = b"Convolution2DTransposeBias", 1
+last.inputs, last.builtinOptions, last.builtinOptionsType = last.inputs[[2, 1, 3]], None, 0
+last.customOptions = np.int32([1, 2, 2]).view(np.uint8)
+flatbuffer_utils.write_model(packed, "mediapipe.tflite")
+np.save("mask.npy", segment(sample))
 """
 PYTORCH = """
 import numpy as np, torch
@@ -120,6 +145,13 @@ def test_quantized_tflite_with_integers_at_its_edges(tensorflow, tmp_path, targe
     assert npufit.verify(result.bundle).ok
 
 
+def test_sparse_weights_and_mediapipes_transposed_convolution(tensorflow, tmp_path):
+    result = npufit.build(tensorflow / "mediapipe.tflite", "cpu", tmp_path / "bundle")
+    assert "the reference is TensorFlow itself" in result.notices
+    (got,) = npufit.run(result.bundle, {"image": np.load(tensorflow / "x.npy")}).outputs.values()
+    np.testing.assert_allclose(got, np.load(tensorflow / "mask.npy"), atol=1e-4)
+
+
 def test_a_graph_pinned_to_a_gpu_builds_for_the_cpu(tensorflow, tmp_path):
     result = npufit.build(tensorflow / "pinned.pb", "cpu", tmp_path / "bundle")
     assert result.ok
@@ -171,8 +203,11 @@ def test_an_input_of_unknown_rank_needs_its_shape(tensorflow):
 
 
 def test_an_operator_with_no_onnx_form_is_named(tensorflow):
-    with pytest.raises(npufit.NpufitError, match=r"'gamma' of unknown\.pb is a Lgamma"):
+    with pytest.raises(
+        npufit.NpufitError, match=r"'gamma' of unknown\.pb is a Lgamma.*`--outputs size`"
+    ):
         npufit.check(tensorflow / "unknown.pb", "cpu")
+    assert npufit.check(tensorflow / "unknown.pb", "cpu", outputs=["size"]).ok
 
 
 @pytest.mark.parametrize("target", ["cpu", pytest.param("rk3588", marks=pytest.mark.rknn)])

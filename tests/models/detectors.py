@@ -257,11 +257,13 @@ def listed():
     return net.model(boxes, best, classes, integers=[2]), plain
 
 
-def mediapipe():
+def mediapipe(*, idle=False):
+    """With `idle`, most anchors have no size, as in its detector of poses."""
     net, counts = Net(), (2, 6, 1)
     grid, strides = cells(repeats=counts)
-    sizes = np.tile([0, 0, 20, 20, 0, 0, 0, 0], max(counts))
-    regressors = net.op("Add", net.by_anchor(counts, 8, 0, 2), sizes[:8])
+    sizes = np.tile([0, 0, 20, 20, 0, 0, 0, 0], (len(grid), 1)) - 2 * idle
+    sizes[np.arange(len(grid)) % 4 > (0 if idle else 3), 2:4] = -2
+    regressors = net.op("Add", net.by_anchor(counts, 8, 0, 2), sizes)
 
     def plain(y):
         rows, centres = y[0][0], (grid + 0.5) * strides
@@ -269,6 +271,35 @@ def mediapipe():
         return corners(rows[:, :2] + centres, rows[:, 2:4]), sigmoid(y[1][0]), points
 
     return net.model(regressors, net.by_anchor(counts, 1, -2)), plain
+
+
+def mediapipe_shuffled():
+    """As its full-range detector of faces: one map, which a DepthToSpace makes finer."""
+    net, (grid, strides) = Net(), cells([8])
+
+    def rows(fields, bias):
+        maps = net.op("DepthToSpace", net.head(16, 4 * fields, bias), blocksize=2)
+        return net.op("Reshape", net.op("Transpose", maps, perm=[0, 2, 3, 1]), [1, -1, fields])
+
+    def plain(y):
+        own, centres = y[0][0], (grid + 0.5) * strides
+        points = own[:, None, 4:] + centres[:, None]
+        return corners(own[:, :2] + centres, own[:, 2:4]), sigmoid(y[1][0]), points
+
+    return net.model(rows(6, np.tile([0, 0, 20, 20, 0, 0], 4)), rows(1, -2)), plain
+
+
+def taking_bytes(model, dtype, scale=1 / 255):
+    """As a quantized TFLite model: its input is integers, of which the lowest stands for 0."""
+    graph, zero = model.graph, np.array(np.iinfo(dtype).min, dtype)
+    graph.input[0].name = "bytes"
+    graph.input[0].type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(zero.dtype)
+    graph.node.insert(
+        0, onnx.helper.make_node("DequantizeLinear", ["bytes", "step", "zero"], ["x"])
+    )
+    for name, array in (("step", np.array(scale, "f")), ("zero", zero)):
+        graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    return model
 
 
 SSD_ANCHORS = [10, 12, 16, 20, 30, 40, 50, 60]

@@ -28,6 +28,7 @@ from npufit.verdict.scale import are_probabilities
 
 SQUASHES = ("HardSigmoid", "Sigmoid", "Softmax")
 _VALUE_BY_VALUE = (*ELEMENTWISE, *SQUASHES, "Cast", "Clip", "DequantizeLinear", "QuantizeLinear")
+_MAKE_MAPS = ("Conv", "DepthToSpace")
 # An origin is one integer: a tensor's number, whether a Sigmoid followed, and a place in it.
 _SQUASHED, _TENSOR = 1 << 32, 1 << 33
 # The correlation of a coordinate with its cell's.
@@ -175,6 +176,13 @@ class Table:
         """For each field, whether it has been through a Sigmoid or a Softmax."""
         return np.asarray(self._origins[0] & _SQUASHED > 0)
 
+    def layer_makes_whole_rows(self, field: int) -> bool:
+        """Whether the layer of this field has values for all the others too. Its size tells that
+        even where the arithmetic of a box hides the layer."""
+        sources = self._origins[:, field] // _TENSOR
+        shape = static_shape(layer) if (layer := self.outputs.tensors[sources[0]]) else ()
+        return bool(math.prod(shape or ()) >= np.sum(sources == sources[0]) * self.width)
+
     @property
     def are_probabilities(self) -> bool:
         return are_probabilities(self.values)
@@ -196,7 +204,7 @@ class Table:
         anchors, earlier = np.zeros(self.count, int), 0
         for number in dict.fromkeys(numbers.tolist()):
             tensor, rows = self.outputs.tensors[number], numbers == number
-            if not made_by(tensor, "Conv") or len(shape := static_shape(tensor) or ()) != 4:
+            if not made_by(tensor, *_MAKE_MAPS) or len(shape := static_shape(tensor) or ()) != 4:
                 return None
             _, channels, y, x = np.unravel_index(places[rows], shape)
             cells[rows], strides[rows] = np.stack([x, y], -1), self.outputs.sides / shape[:1:-1]

@@ -4,6 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.errors import NpufitError
+from npufit.graph.ending import with_ends
 from npufit.graph.lineage import origins
 from npufit.graph.queries import given, spec_of, static_shape, subgraphs
 from npufit.graph.shapes import objection
@@ -26,8 +27,8 @@ def require_consistent(model: ir.Model, name: str) -> None:
             evaluate(model, node, ones)
         except NpufitError as error:
             seen = ", ".join(show_shape(static_shape(value)) for value in given(node.inputs))
+            fix = "Check any --shape, or export the model again, or end it earlier with --outputs"
             raise NpufitError(
                 f"node {origins(node)[0]!r} ({node.op_type}) of {name} cannot run on inputs "
-                f"{seen}: {reason}. Check any --shape, end the model before it with --outputs, "
-                "or export the model again."
+                f"{seen}: {reason}. {with_ends(fix, model.graph, origins(node))}"
             ) from error

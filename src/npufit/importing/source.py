@@ -19,6 +19,7 @@ from npufit.decoding.choose import Choice, choose_tail
 from npufit.errors import NpufitError
 from npufit.graph.constants import pin_constants
 from npufit.graph.cut import end_at
+from npufit.graph.ending import with_ends
 from npufit.graph.io import load_model
 from npufit.graph.lineage import origins
 from npufit.graph.queries import given, is_foreign, is_quantized, name_of, operator_of, specs_of
@@ -27,6 +28,7 @@ from npufit.graph.simplifying.simplify import simplify
 from npufit.importing import expansion
 from npufit.importing.batches import lengths_first, not_batches
 from npufit.importing.imported import Framework, Imported, import_model
+from npufit.importing.integer_pictures import for_integer_input
 from npufit.importing.noise import POOL, replace_random_nodes
 from npufit.importing.number_types import retype
 from npufit.importing.sizes import shapes_of_samples
@@ -177,7 +179,8 @@ def open_source(
     for declared, inferred in zip(graph.outputs, simplified.graph.outputs, strict=True):
         declared.type, declared.shape = inferred.type, inferred.shape
     for value in (*graph.inputs, *graph.outputs):
-        _require_numbers(value)
+        _require_numbers(value, graph)
+    camera = camera and for_integer_input(camera, simplified.graph)
     files = (*(imported.files if imported.framework else file.files), *arrays)
     tail = choose_tail(simplified, files[0] if files else None, camera, options.decoding)
     if camera and tail.resize:
@@ -216,18 +219,22 @@ def _in_the_frameworks_names(model: ir.Model, imported: Imported) -> None:
             value.name = plain
     for node in model.graph:
         if is_foreign(node) and not node.domain and not expansion.is_known(node):
+            fix = (
+                f"Define it with npufit.register_expansion({node.op_type!r}, f), or end the model "
+                "before it with --outputs"
+            )
             raise NpufitError(
                 f"node {origins(node)[0]!r} of {imported.name} is a {node.op_type}, which has no "
-                "ONNX form. End the model before it with --outputs, or define it with "
-                f"npufit.register_expansion({node.op_type!r}, f)."
+                f"ONNX form. {with_ends(fix, model.graph, origins(node))}"
             )
 
 
-def _require_numbers(value: ir.Value) -> None:
+def _require_numbers(value: ir.Value, graph: ir.Graph) -> None:
     dtype = value.dtype if isinstance(value.type, ir.TensorType) else None
     if dtype is None or dtype.numpy().isbuiltin != 1 or dtype.numpy().kind not in "biuf":
+        fix = "Export the model with such tensors, or end it earlier with --outputs"
+        last = origins(node) if (node := value.producer()) else ()
         raise NpufitError(
             f"{value.name!r} has type {value.type or 'unknown'}, and inputs and outputs must be "
-            "tensors of a number type that NumPy has. End the model elsewhere with --outputs, or "
-            "export it with such tensors."
+            f"tensors of a number type that NumPy has. {with_ends(fix, graph, last)}"
         )

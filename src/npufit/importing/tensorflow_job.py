@@ -3,6 +3,7 @@ imports nothing of npufit."""
 
 import json
 import os
+import runpy
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -40,7 +41,8 @@ class TensorflowJob:
         settings = {"opset": _OPSET, "output_path": "model.onnx"}
         settings["custom_ops"] = {"ExtractImagePatches": "tensorflow"}
         if kind == "tflite":
-            tf2onnx.convert.from_tflite(file, **settings)
+            plain_tflite = runpy.run_path(str(Path(__file__).with_name("plain_tflite.py")))
+            tf2onnx.convert.from_tflite(plain_tflite["plain_file"](file), **settings)
             self._open_tflite(file)
         else:
             graph, inputs, ends = getattr(self, f"_open_{kind}")(file, shapes, outputs)

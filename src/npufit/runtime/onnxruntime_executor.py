@@ -29,6 +29,8 @@ import onnxruntime
 VERSION: str = onnxruntime.__version__
 CUDA = "CUDAExecutionProvider"
 _FATAL_ONLY = 4  # errors reach us as exceptions, and a library prints nothing
+# A kernel warns through the process's logger, once for each session of the user's file.
+onnxruntime.set_default_logger_severity(_FATAL_ONLY - 1)
 # Two ways around int8 sums that saturate. Both would also slow a processor that needs neither.
 _UNSIGNED_WEIGHTS = {"session.x64quantprecision": "1"}
 _FLOAT_KERNELS = {"session.disable_quant_qdq": "1"}

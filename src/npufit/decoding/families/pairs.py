@@ -29,6 +29,8 @@ _SSD_HINT = (
     "the outputs look like offsets from an SSD's anchors, whose sizes are not in the graph: give "
     "--decode ssd (ssd-yx for TensorFlow's order) and --anchors"
 )
+# Of a size's logarithm, in those shares: 25 times an anchor.
+_LARGEST_OFFSET = 16
 _FEWEST_ROWS, _MOSTLY = 10, 0.75
 
 
@@ -65,7 +67,7 @@ def _mediapipe(boxes: Table, others: list[Table], wish: Wish) -> Found | None:
         return None
     if wish.name is None and (boxes.squashed.any() or are_decoded(boxes.cut(0, 4), scores)):
         return None
-    if wish.name is None and np.median(boxes.cut(2, 4).values) <= 1:  # those are no sizes
+    if wish.name is None and not _are_sizes_in_pixels(boxes.cut(2, 4).values):
         raise NeedsOption("if this is one of MediaPipe's detectors, give --decode mediapipe")
     centres = grid.centres if grid and wish.anchors is None else _anchors(boxes, wish)[:, :2]
     sketch = Sketch()
@@ -76,6 +78,11 @@ def _mediapipe(boxes: Table, others: list[Table], wish: Wish) -> Found | None:
         points = as_points(sketch, boxes.cut(4).tensor(sketch), 2)
         rows["keypoints"] = sketch.op("Add", points, centres[:, None])
     return Found.of(MEDIAPIPE, sketch, rows)
+
+
+def _are_sizes_in_pixels(values: Array) -> bool:
+    """Anchors that the training never matched stay near 0, and may be most of them."""
+    return bool(np.median(values) > 1 or np.quantile(values, 0.9) > _LARGEST_OFFSET)
 
 
 def _four_wide(boxes: Table, others: list[Table], wish: Wish) -> Found | None:

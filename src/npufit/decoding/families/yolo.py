@@ -105,8 +105,8 @@ def _has_object_score(table: Table, is_score: np.ndarray, wish: Wish, *, decoded
     if wish.classes in (table.width - 4, table.width - 5):
         return wish.classes == table.width - 5
     # YOLOX makes it in a layer of its own, and YOLOv5 makes all fields in one.
-    box, fifth, sixth = table.sources[[0, 4, 5]]
-    return bool(fifth != sixth or (box == fifth and table.axis != 1))
+    fifth, sixth = table.sources[4:6]
+    return bool(fifth != sixth or (table.layer_makes_whole_rows(4) and table.axis != 1))
 
 
 def _more(sketch: Sketch, rest: Table) -> dict[str, ir.Value] | None:

@@ -83,6 +83,8 @@ class _Pass:
                 continue
             if node.op_type == "Concat":
                 _drop_empty_pieces(editor, node)
+            if operator_of(node) == "Resize":
+                _respell_tensorflows_nearest(node)
             infer(node, editor.model.opset_imports)
             if self._visit:
                 self._visit(node)
@@ -131,6 +133,15 @@ def _drop_empty_pieces(editor: Editor, concat: ir.Node) -> None:
         used = [value for value in split.outputs if not is_empty(value)] if split else []
         if split and len(used) == 1:
             editor.draft(split).replace({used[0]: given(split.inputs)[0]})
+
+
+def _respell_tensorflows_nearest(resize: ir.Node) -> None:
+    """tf2onnx writes a mode that ONNX dropped at opset 13. floor(x) is x - 0.5, rounded half up."""
+    names = ("mode", "coordinate_transformation_mode", "nearest_mode")
+    mode, *rest = (attribute(resize, name, "nearest") for name in names)
+    if (mode, *rest) == ("nearest", "tf_half_pixel_for_nn", "floor"):
+        set_attribute(resize, "coordinate_transformation_mode", "half_pixel")
+        set_attribute(resize, "nearest_mode", "round_prefer_ceil")
 
 
 def _must_stay(identity: ir.Node) -> bool:
