@@ -141,7 +141,7 @@ class _BinaryCompiler(Compiler[Worker]):
         part, raw = _as_in_the_file(self.part, json.loads((self.results / TENSORS).read_bytes()))
         if self.settings.raw_outputs and not raw:
             message = f"the compiler keeps the outputs in floats ({self.conditions})"
-            return refusal(message, "end the model earlier with --outputs", NOT_RAW)
+            return refusal(message, "leave out --raw-outputs", NOT_RAW)
         report = json.loads((self.results / REPORT).read_bytes())
         findings = [self._on_cpu(layer) for layer in report["layers"] if layer["on_cpu"]]
         layers = Layers(len(report["layers"]) - len(findings), len(findings), report.get("seconds"))

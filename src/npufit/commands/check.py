@@ -18,6 +18,7 @@ from npufit.building.compiler.judge import judge
 from npufit.building.search.fitting import newest_opset, start_conversion
 from npufit.building.search.replaced import with_replaced
 from npufit.files import StrPath, require_file_output
+from npufit.graph.ending import findings_with_ends
 from npufit.graph.queries import opset_of, static_shape
 from npufit.importing.source import Source
 from npufit.job.job import Job
@@ -124,7 +125,7 @@ def _check(
         ok=fits(findings),
         target=target.profile.name,
         compiled=compiler,
-        findings=tuple(findings),
+        findings=findings_with_ends(findings, source.as_given.graph),
         layers=layers,
         comparisons=tuple(comparisons),
         notices=tuple(notices),

@@ -9,6 +9,7 @@ from npufit import codes, progress
 from npufit.arguments import Shapes
 from npufit.errors import NpufitError
 from npufit.files import StrPath, publish_files, require_file_output, staging
+from npufit.graph.ending import findings_with_ends
 from npufit.graph.io import save_model
 from npufit.graph.queries import name_of
 from npufit.graph.session import Runner
@@ -59,7 +60,8 @@ def strip(
         progress.step("moving the scales to the edges")
         stripper = Stripper(stripped, reference.samples[0], stage / "scratch")
         raw_inputs, raw_outputs = stripper.strip()
-        findings, notices = tuple(stripper.findings), (*stripper.notices, *reference.notices)
+        findings = findings_with_ends(stripper.findings, source.as_given.graph)
+        notices = (*stripper.notices, *reference.notices)
         nothing = StripResult(False, {}, {}, findings, (), notices, None, None, None)
         if not raw_inputs and not raw_outputs:
             return nothing

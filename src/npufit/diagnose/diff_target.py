@@ -12,6 +12,7 @@ from npufit.building.search.unfixed import loadable, smallest
 from npufit.diagnose.counterparts import Counterpart
 from npufit.diagnose.layerwise import compare_layers
 from npufit.errors import NpufitError
+from npufit.graph.ending import findings_with_ends
 from npufit.graph.queries import name_of
 from npufit.job.job import Job
 from npufit.reference.reference import scale_notices
@@ -46,7 +47,8 @@ def against_target(job: Job) -> DiffResult:
     model, converted = loadable(source, target)
     with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
         judgement = judge(model, [], target, reference, Path(scratch))
-    refusals = tuple(finding for finding in judgement.findings if finding.verdict == "refused")
+    refused = (finding for finding in judgement.findings if finding.verdict == "refused")
+    refusals = findings_with_ends(refused, source.as_given.graph)
     notices += [*target.notices, *converted]
     if not judgement.comparisons:
         notices.append("`npufit reduce` finds the nodes that the compiler refuses")

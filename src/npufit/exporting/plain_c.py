@@ -17,7 +17,7 @@ _ALLOCATION = re.compile(
     re.MULTILINE,
 )
 _SMALL_TYPES = {"float": 4, "int32_t": 4, "int8_t": 1, "uint8_t": 1, "bool": 1, "_Bool": 1}
-_FIX = "Export with --no-plain-c and bring onnxruntime, or end the model earlier with --outputs."
+_FIX = "Export with --no-plain-c and bring onnxruntime."
 _ENDING = """
 static void run(void *const *ports, char *room) {{
     {name}_compute(room, {arguments});

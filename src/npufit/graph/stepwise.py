@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from npufit.errors import NpufitError, summary
 from npufit.graph.cut import upstream
+from npufit.graph.ending import with_ends
 from npufit.graph.io import OLDEST_OPSET
 from npufit.graph.lineage import origins
 from npufit.graph.queries import given, name_of, reads, schema_at, subgraphs
@@ -73,9 +74,10 @@ class Stepper:
                 self._sessions[node] = form, open_session(proto, optimise=False, threads=1)
             arrays = self._sessions[node][1].run(None, feeds)
         except Exception as error:  # onnxruntime's errors share no base class
+            fix = "Export the model without it, or end the model before it with --outputs"
             raise NpufitError(
                 f"onnxruntime cannot run node {(origins(node) or [node.name])[0]!r} by itself "
-                f"({summary(error)}). End the model before it with --outputs."
+                f"({summary(error)}). {with_ends(fix, self._model.graph, origins(node))}"
             ) from error
         return dict(zip(outputs, arrays, strict=True))
 

@@ -11,6 +11,7 @@ from npufit.backends.protocol import Compilation
 from npufit.building.bundle.npu_share import true_operations
 from npufit.building.bundle.pieces import Piece, domain_of
 from npufit.codes import PLACE_NOT_MET
+from npufit.graph.ending import findings_with_ends
 from npufit.graph.lineage import origins
 from npufit.results import BuildResult, Layers, fits
 from npufit.runtime.manifest import REPORT
@@ -34,7 +35,7 @@ def outcome(application: Application, pieces: Sequence[Piece], bundle: Path) -> 
         ok=works and not too_lax and len(pieces) == len(names),
         target=job.target.profile.name,
         compiled=job.compiles,
-        findings=findings,
+        findings=findings_with_ends(findings, job.source.as_given.graph),
         layers=_layers([piece.built.layers for piece in pieces if piece.built.layers]),
         comparisons=tuple(
             replace(comparison, entry=name or None)

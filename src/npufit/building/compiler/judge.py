@@ -161,8 +161,8 @@ def difference(comparison: Comparison, *, explained: bool = False) -> Finding:
         )
     elif not all(output.same_shape for output in failing):
         fix = (
-            "a size depends on the data, and rounding moves values across its threshold; end the "
-            "model before that with --outputs, or --place the layers before it on cpu"
+            "a size depends on the data, and rounding moves values across its threshold; "
+            "--place the layers before it on cpu"
         )
     return Finding(
         codes.COMPILED_DIFFERS,

@@ -117,8 +117,7 @@ def _ends_on_the_cpu(graph: ir.Graph) -> Finding:
         "refused",
         origins(*nodes),
         "no float output comes from a part on the NPU, so none can be integers",
-        "end the model earlier with --outputs, --place its last layers on npu, or leave out "
-        "--raw-outputs",
+        "--place its last layers on npu, or leave out --raw-outputs",
         source="compiler",
     )
 

@@ -10,7 +10,7 @@ from npufit.backends.protocol import Int8Plan, get_backend
 from npufit.building.search.plan import Trial
 from npufit.building.search.quantizer import Quantizer
 from npufit.building.search.search import Proposals, Repair, Search
-from npufit.graph.cut import free_inputs
+from npufit.graph.ending import with_ends
 from npufit.graph.lineage import origins
 from npufit.graph.queries import name_of
 from npufit.job.job import Job
@@ -26,7 +26,7 @@ _MOST_KEPT = 0.5
 # Nodes are not kept for less gain than this.
 _WORTH_KEEPING = 0.95
 _FIRST_FAST_WITH_WEIGHTS = (1, 25)
-_WAYS_OUT = "calibrate on more real samples, end the model earlier with --outputs, or {}"
+_WAYS_OUT = "calibrate on more real samples, or {}"
 
 
 def propose(search: Search, trial: Trial) -> Proposals:
@@ -158,14 +158,16 @@ def conclude(search: Search, trial: Trial) -> Trial:
     if is_another_function(built):
         message += ", but explains little: suspect the weights or the compiler"
     has_floats = trial.target.higher_precision != "int16"
-    fix = _WAYS_OUT.format("use a float precision" if has_floats else "--place these nodes on cpu")
+    fix = usual = _WAYS_OUT.format(
+        "use a float precision" if has_floats else "--place these nodes on cpu"
+    )
     if not search.job.options.search.repair:
         fix = "`build` and `quantize` repair this, without --no-repair"
     elif not search.job.budget.is_ample:
         fix = "the time ran out: run the same command again to continue, or give a larger --budget"
     elif _mixing(quantizer, trial) and not own.mixing:
-        parts = ",".join(map(name_of, free_inputs(quantizer.mixing)))
-        fix = f"end the model before values with different ranges are joined: --outputs {parts}"
+        fix = "end the model before values with different ranges are joined: --outputs"
+        fix = with_ends(fix, search.job.source.as_given.graph, origins(*quantizer.mixing)) or usual
     if search.job.options.reference.tolerance is not None and not is_another_function(built):
         fix += f"; a --tolerance over {trial.error:.2g} would accept this result"
     blame = Finding(

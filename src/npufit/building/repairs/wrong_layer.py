@@ -35,7 +35,7 @@ def propose(search: Search, trial: Trial) -> Proposals:
             cause = f"rounding each layer to {job.precision} alone does that"
             message = f"{difference.message}; {cause}"
             fix = "give real --inputs, or " * job.reference.seeded
-            fix += "end the model before the error grows, with --outputs"
+            fix += "see with `npufit diff --target` where the error grows, and --place those on cpu"
             yield replace(trial, findings=[*rest, replace(difference, message=message, fix=fix)])
             return
         finding = shrinker.shrink(model, sample, whole).finding

@@ -6,6 +6,7 @@ from typing import Any
 from npufit import results
 from npufit.building.search.plan import Trial
 from npufit.building.search.search import Search
+from npufit.graph.ending import findings_with_ends
 from npufit.graph.lineage import origins
 from npufit.results import Int8, Kept
 from npufit.transforms.quantization.forms import WEIGHTS, left_in_floats
@@ -14,7 +15,7 @@ from npufit.transforms.quantization.forms import WEIGHTS, left_in_floats
 def common_fields(search: Search, best: Trial) -> dict[str, Any]:
     notices = (*search.job.notices, *best.notices, *search.job.reference.notices)
     return {
-        "findings": tuple(best.findings),
+        "findings": findings_with_ends(best.findings, search.job.source.as_given.graph),
         "comparisons": tuple(best.comparisons),
         "notices": notices,
     }

@@ -5,6 +5,7 @@ import onnx_ir as ir
 from npufit.building.compiler.shrinking import Failure, Shrinker
 from npufit.building.search.fitting import newest_opset, start_conversion
 from npufit.errors import NpufitError
+from npufit.graph.ending import findings_with_ends
 from npufit.graph.queries import opset_of
 from npufit.graph.section import live_nodes
 from npufit.importing.source import Source
@@ -19,7 +20,7 @@ def loadable(source: Source, target: Target) -> tuple[ir.Model, list[str]]:
         return source.as_given, []
     conversion = start_conversion(source.simplified.clone(), target)
     if conversion.findings:
-        first = conversion.findings[0]
+        first = findings_with_ends(conversion.findings, source.as_given.graph)[0]
         raise NpufitError(
             f"at {', '.join(first.nodes)}, {first.message}. To continue, {first.fix}."
         )

@@ -71,7 +71,7 @@ class RknnCompiler(Compiler[Toolkit]):
             message = (
                 f"the compiler keeps {kept} of the {len(part.outputs)} outputs ({self.conditions})"
             )
-            return refusal(message, "leave out the outputs that repeat another with --outputs")
+            return refusal(message, "export the model without outputs that repeat another")
         if self.settings.raw_outputs:
             if self.calibrates:
                 table = json.loads((self.results / _SCALES).read_bytes())
@@ -80,7 +80,7 @@ class RknnCompiler(Compiler[Toolkit]):
             try:
                 part, scales = raw_part(part, table, answers)
             except Declined as declined:
-                fix = "end the model earlier with --outputs"
+                fix = "leave out --raw-outputs"
                 return refusal(f"{declined} ({self.conditions})", fix, NOT_RAW)
         if not self.is_trial:
             part = with_layouts(part, binary, log, self.settings.frame_places(part), answers)
