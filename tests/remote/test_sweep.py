@@ -1,16 +1,20 @@
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import threading
 import time
 from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import npufit
+from npufit.remote.cluster import Cluster, Task
 
 from graphs import make, normal_inputs, of, run, small_net
 
@@ -86,8 +90,8 @@ def test_mistakes(save, tmp_path, monkeypatch, options, words):
 
 
 @pytest.fixture
-def cluster(tmp_path):
-    """A scheduler's address, and its two workers. Each is a process in a folder of its own."""
+def scheduler(tmp_path):
+    """Its address, and what starts a worker. Each is a process in a folder of its own."""
 
     def start(name, *words):
         (folder := tmp_path / name).mkdir()
@@ -108,7 +112,74 @@ def cluster(tmp_path):
             assert scheduler.poll() is None
             time.sleep(0.1)
         address = json.loads(file.read_text())["address"]
-        yield address, [start(n, "worker", address, "--no-nanny", "--nthreads", "1") for n in "ab"]
+        yield address, lambda name, *words: start(name, "worker", address, "--no-nanny", *words)
+
+
+def documented_options():
+    page = (Path(__file__).parents[2] / "docs" / "sweep.md").read_text(encoding="utf-8")
+    return re.search(r"^dask worker \S+ ([^#\n]*)", page, re.M)[1].split()
+
+
+@pytest.fixture
+def cluster(scheduler):
+    address, start = scheduler
+    return address, [start(name, *documented_options()) for name in "ab"]
+
+
+def test_a_sweep_with_a_paused_worker_has_every_row(save, tmp_path, scheduler, monkeypatch):
+    """Python alone takes more than 10 MB, so Dask pauses that worker."""
+    from distributed import Client
+
+    address, start = scheduler
+    start("small", "--nthreads", "1", "--memory-limit", "10MB")
+    models = [save(of(f"y = {operator}(x)", (1, 4))) for operator in ("Relu", "Abs")]
+    with Client(address, set_as_default=False) as client:
+        while not any(client.run(lambda dask_worker: dask_worker.status.name == "paused").values()):
+            time.sleep(0.1)
+        with monkeypatch.context() as patch:
+            patch.setattr("npufit.remote.cluster._SECONDS_FOR_A_WORKER", 0)
+            rows = npufit.sweep(models, "cpu", tmp_path / "s", scheduler=address).rows
+        assert ["is paused" in row.message and not row.ok for row in rows] == [True, True]
+
+        start("documented", *documented_options())
+        rows = npufit.sweep(models, "cpu", tmp_path / "s", scheduler=address).rows
+        assert [row.verified for row in rows] == [True, True]
+        limits = client.run(lambda dask_worker: dask_worker.memory_manager.memory_limit)
+        assert [limits[row.worker] for row in rows] == [None, None]
+
+
+def pause(name):
+    from distributed import Status, Worker
+
+    (worker,) = (worker for worker in Worker._instances if worker.address == name)
+    worker.loop.add_callback(setattr, worker, "status", Status.paused)
+    while worker.status != Status.paused:
+        time.sleep(0.01)
+
+
+def pause_and_go_on():
+    from distributed import get_worker
+
+    pause(get_worker().address)
+    time.sleep(2.5)  # the cluster looks once a second
+    return get_worker().address
+
+
+def test_a_pause_moves_a_task_that_has_not_started_and_no_other():
+    from distributed import Client
+
+    options = {"processes": False, "memory_limit": None, "dashboard_address": "127.0.0.1:0"}
+    with Client(n_workers=2, threads_per_worker=1, set_as_default=False, **options) as client:
+        first, second = client.sync(client.scheduler.ncores_running)
+
+        def prepare(attempts):
+            """It is called between the choice of a worker and the task's start."""
+            attempts.append(len(attempts) or pause(first))
+            return pause_and_go_on
+
+        task = Task(partial(prepare, attempts := []), "onnxruntime")
+        (result,) = Cluster(client, local=True).run([task])
+    assert (result.value, len(attempts)) == (second, 2)
 
 
 def test_a_worker_that_is_killed_midway_loses_nothing(save, tmp_path, cluster, caplog):

@@ -19,6 +19,7 @@ _SECONDS_TO_CONNECT, _SECONDS_FOR_A_WORKER, _SECONDS_A_LOOK = 20, 60.0, 1.0
 # A task that has been on this many workers as they died is taken to be the cause.
 _MOST_LOST_WORKERS = 3
 _NO_ANSWER = (asyncio.TimeoutError, CancelledError)
+_PAUSED = "is paused at Dask's memory limit. Start it with --memory-limit 0"
 _SETTINGS = {
     "distributed.admin.large-graph-warning-threshold": "1 TB",  # a task carries its model
     "distributed.worker.profile.enabled": False,
@@ -93,12 +94,13 @@ def open_cluster(
 
 class Cluster:
     """Dask would keep a task waiting for ever if the only worker with its toolchain has died.
-    So each task is given to one free worker, and to another if that one leaves."""
+    So each task is given to one free worker, and to another if that one leaves or pauses."""
 
     def __init__(self, client: Any, *, local: bool) -> None:
         self._client, self._local = client, local
         self._toolchains: dict[str, Mapping[str, str]] = {}
         self._present, self._last_change = set[str](), time.monotonic()
+        self._paused = set[str]()
 
     def run(self, tasks: Sequence[Task]) -> Iterator[TaskResult]:
         """In the order in which they end."""
@@ -109,8 +111,14 @@ class Cluster:
         while waiting or running:
             slots = self._slots()
             for future, (number, worker) in [*running.items()]:
-                done = self._ended(future, number, worker) if future.done() else None
-                if done or worker not in slots or future.done():
+                ended = future.done()
+                done = self._ended(future, number, worker) if ended else None
+                if worker in self._paused and not ended:
+                    if not self._has_started(future):
+                        del running[future]
+                        future.cancel()
+                        waiting.insert(0, number)
+                elif ended or worker not in slots:
                     del running[future]
                     future.cancel()
                     lost[number] += not done
@@ -121,9 +129,11 @@ class Cluster:
                     else:
                         progress.announce(f"the worker {worker} is gone; its task starts again")
                         waiting.insert(0, number)
-            slots.subtract(worker for _, worker in running.values())
+            slots.subtract(worker for _, worker in running.values() if worker in slots)
+            # A paused worker often goes on once its task has ended.
+            at_work = {worker for _, worker in running.values()}
             for number in [*waiting]:
-                able = [name for name in slots if self._is_able(name, tasks[number])]
+                able = [name for name in (*slots, *at_work) if self._is_able(name, tasks[number])]
                 if free := [name for name in able if slots[name] > 0]:
                     worker = max(free, key=slots.__getitem__)
                     work = tasks[number].prepare()
@@ -138,16 +148,18 @@ class Cluster:
             time.sleep(_SECONDS_A_LOOK * bool(waiting and not running))
 
     def _slots(self) -> Counter[str]:
-        """How many tasks each worker takes at once. A new one says what it has."""
-        try:
-            slots = Counter[str](self._client.nthreads())
-            new = [name for name in slots if name not in self._toolchains]
+        """How many tasks each worker takes at once. A new one says what it has.
+
+        Past 80% of its memory limit, a worker starts no task (distributed/worker_memory.py).
+        """
+        with _asking_the_scheduler():
+            slots = Counter[str](self._client.sync(self._client.scheduler.ncores_running))
+            workers = slots.keys() | self._client.nthreads().keys()
+            new = [name for name in workers if name not in self._toolchains]
             answers = self._client.run(toolchains, workers=new, on_error="return") if new else {}
-        except Exception as error:  # its errors share no base class
-            raise NpufitError(
-                f"the Dask scheduler is gone ({summary(error)}). Start it again and repeat the "
-                "command: what is done is kept."
-            ) from error
+        for worker in workers - slots.keys() - self._paused:
+            progress.announce(f"the worker {worker} {_PAUSED}")
+        self._paused = workers - slots.keys()
         for worker in new:
             answer: Any = answers.get(worker)
             usable = isinstance(answer, dict) and answer["npufit"] == __version__
@@ -158,6 +170,11 @@ class Cluster:
             self._present, self._last_change = {*slots}, time.monotonic()
         return slots
 
+    def _has_started(self, future: Any) -> bool:
+        """Then it goes on to its end, also on a paused worker."""
+        with _asking_the_scheduler():
+            return bool(self._client.call_stack([future])) or future.done()
+
     def _is_able(self, worker: str, task: Task) -> bool:
         version = self._toolchains[worker].get(task.backend)
         return version is not None and task.toolkit in (None, version)
@@ -167,8 +184,12 @@ class Cluster:
         return not self._local and time.monotonic() - self._last_change < _SECONDS_FOR_A_WORKER
 
     def _lack(self, task: Task, any_worker: bool) -> str:
-        if not any_worker:
-            return "the scheduler has no worker. Start one with `dask worker ADDRESS`"
+        for worker in self._paused:
+            if self._is_able(worker, task):
+                return f"the worker {worker} {_PAUSED}"
+        if not any_worker and not self._paused:
+            command = "dask worker ADDRESS --nthreads 1 --memory-limit 0"
+            return f"the scheduler has no worker. Start one with `{command}`"
         backend = get_backend(task.backend)
         recipe, name = backend.recipe, f"{backend.toolchain} {task.toolkit or ''}".strip()
         fix = f"Run `npufit sdk install {recipe.name}`" if recipe else backend.how_to_install
@@ -186,6 +207,17 @@ class Cluster:
             return None
         except Exception as error:  # the task can raise anything
             return TaskResult(number, worker, failure=summary(error))
+
+
+@contextmanager
+def _asking_the_scheduler() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # its errors share no base class
+        raise NpufitError(
+            f"the Dask scheduler is gone ({summary(error)}). Start it again and repeat the "
+            "command: what is done is kept."
+        ) from error
 
 
 def _call(work: Callable[[], Any]) -> Any:
