@@ -41,6 +41,8 @@ class Board:
             (folder / name).mkdir(parents=True)
         for name in ("sh", "cat", "mkdir", "rm"):
             (folder / "bin" / name).symlink_to(shutil.which(name))
+        (folder / ".bash_profile").write_text(f"PATH={folder}/bin\n. ~/.profile\n")
+        (folder / ".profile").touch()
         self.start_python_with("")
         self.set_up()
 
@@ -53,6 +55,8 @@ class Board:
             "PATH": self.folder / "bin",
             "TMPDIR": self.disk,
             "PYTHONPATH": ENGINES,
+            "HOME": self.folder,
+            "SHELL": shutil.which("bash"),
         } | variables
         words = shlex.join(f"{name}={value}" for name, value in variables.items())
         shell = f'exec /usr/bin/env -i LOGIN=$PPID {words} /bin/sh -c "$SSH_ORIGINAL_COMMAND"'
@@ -132,6 +136,28 @@ def test_what_a_board_lacks_is_named(board, bundle, cli):
 def test_a_variable_names_the_boards_python(board, bundle, monkeypatch):
     (board.folder / "bin" / "python3").unlink()
     monkeypatch.setenv("NPUFIT_BOARD_PYTHON", str(PYTHON))
+    assert npufit.verify(bundle, on=ADDRESS).verified
+
+
+def test_the_run_has_the_variables_of_a_login(board, bundle):
+    """The files are laid out as Ubuntu's. Only set_env.sh leads to the engine."""
+    board.set_up(PYTHONPATH="")
+    (board.folder / "set_env.sh").write_text(f'export PYTHONPATH={ENGINES} NOTE="it\'s\na"\n')
+    (board.folder / ".profile").write_text("echo Welcome; cd /; . ~/.bashrc\n")
+    (board.folder / ".bashrc").write_text(
+        "case $- in *i*) ;; *) return;; esac\nsource ~/set_env.sh\n"
+    )
+    assert npufit.verify(bundle, on=ADDRESS).verified
+    assert not [*board.disk.iterdir()]
+
+
+def test_a_variable_sets_up_the_board(board, bundle, monkeypatch, cli):
+    board.set_up(PYTHONPATH="")
+    (board.folder / ".profile").write_text("exec sh\n")  # so the login gives nothing
+    monkeypatch.setenv("NPUFIT_BOARD_SETUP", "source ~/set_env.sh")
+    outcome = cli("verify", bundle, "--on", ADDRESS)
+    assert (outcome.status, "set_env.sh: No such file" in outcome.err) == (2, True)
+    (board.folder / "set_env.sh").write_text(f"export PYTHONPATH={ENGINES}\n")
     assert npufit.verify(bundle, on=ADDRESS).verified
 
 

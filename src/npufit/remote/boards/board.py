@@ -18,6 +18,7 @@ from npufit import progress
 from npufit.backends.worker import time_limit
 from npufit.errors import NpufitError
 from npufit.remote.boards.agent import ANSWER, BUNDLE, REQUEST
+from npufit.remote.boards.environment import log_in
 from npufit.remote.boards.links import Link, ShellResult, last_words, open_link
 from npufit.remote.boards.messages import read_message, write_message
 from npufit.remote.boards.packing import OLDEST_PYTHON, write_runtime
@@ -47,13 +48,14 @@ class Board:
         self._python = os.environ.get(_PYTHON) or "python3"
         # For those who share the board: a bundle stays there until the next one comes.
         self.lock = threading.Lock()
-        self._folder, self._free = self._greet(f"{link.folder}/{name}")
+        self._make_folder(folder := f"{link.folder}/{name}")
+        self._enter = log_in(link, folder)
+        self._folder, self._free = self._greet()
         write_runtime(scratch / _RUNTIME)
         link.put(scratch / _RUNTIME, f"{self._folder}/{_RUNTIME}")
 
-    def _greet(self, folder: str) -> tuple[str, int]:
-        """The folder's path, and the bytes that are free there."""
-        link, wanted = self._link, ".".join(map(str, OLDEST_PYTHON))
+    def _make_folder(self, folder: str) -> None:
+        link = self._link
         said = link.shell(f"mkdir -m 700 {folder}")
         if said.status:
             link.require_room(said)
@@ -61,7 +63,11 @@ class Board:
                 f"cannot make a folder on {self.address} ({last_words(said.text)}). Name one that "
                 f"you can write to, as in --on {link.program}://BOARD/userdata."
             )
-        said = link.shell(f"cd {folder} && {shlex.join([self._python, '-c', _GREETING])}")
+
+    def _greet(self) -> tuple[str, int]:
+        """The folder's path, and the bytes that are free there."""
+        link, wanted = self._link, ".".join(map(str, OLDEST_PYTHON))
+        said = link.shell(f"{self._enter} && {shlex.join([self._python, '-c', _GREETING])}")
         other = f"or set {_PYTHON} here to the path of another Python on the board"
         found = re.search(r"npufit-facts (.*)", said.text)
         if not found:
@@ -110,7 +116,7 @@ class Board:
         )
         link.put(self._scratch / REQUEST, f"{self._folder}/{REQUEST}")
         # Layer dumps go to the folder for temporary files, which is small on many boards.
-        script = f'cd {shlex.quote(self._folder)} && TMPDIR="$PWD" '
+        script = f'{self._enter} && TMPDIR="$PWD" '
         said = link.shell(
             script + shlex.join([self._python, "-c", _AGENT]), limit + _SECONDS_TO_ANSWER
         )
