@@ -19,10 +19,20 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 TOOLCHAINS = ("horizon", "qualcomm", "rknn", "sophgo")
 ATC = """#!{python}
-import sys
+import os, re, sys
 options = dict(word[2:].split("=", 1) for word in sys.argv[1:])
-if b"refuse" in open(options["model"], "rb").read():
-    sys.exit("ATC run failed\\nEZ3003: No kernel is found for [refuse], optype [Erf].")
+model = open(options["model"], "rb").read()
+if not re.fullmatch("[A-Za-z0-9./_\\u4e00-\\u9fa5-]+", os.path.realpath(options["model"])):
+    sys.exit("ATC run failed\\nE10001: The path of --model has a letter that is not allowed.")
+for shape in options["input_shape"].split(";") if "input_shape" in options else ():
+    if ":" not in shape:
+        sys.exit("ATC run failed\\nE10002: --input_shape is not valid.")
+if options.get("enable_compress_weight", "true") not in ("true", "false"):
+    sys.exit("ATC run failed\\nE10005: --enable_compress_weight is true or false.")
+if b"refuse" in model:
+    code = os.environ.get("STAND_IN_CODE", "EZ3003")
+    cause = "\\n    Possible Cause: " + "The operator is not supported. " * 12
+    sys.exit(f"ATC run failed\\n{{code}}: No kernel is found for [refuse], optype [Erf].{{cause}}")
 open(options["output"] + ".om", "w").write(" ".join(sys.argv[2:]))
 print("ATC run success, welcome to the next use.")
 """

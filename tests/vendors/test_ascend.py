@@ -49,7 +49,22 @@ def test_an_om_file_is_compiled_and_not_executed(atc, save, cli, tmp_path):
     assert (result["verified"], result["comparisons"][-1]["ran"]) == (False, "stand-in")
 
 
-def test_what_atc_refuses_goes_to_the_cpu(atc, save, tmp_path):
+@pytest.mark.parametrize(
+    ("folder", "name", "options"),
+    [("my bundles", "x", {}), ("b", "x;y", {}), ("b", "x", {"enable_compress_weight": True})],
+)
+def test_atc_gets_only_words_that_it_takes(atc, save, tmp_path, folder, name, options):
+    model = small_net()
+    model.graph.input[0].name = model.graph.node[0].input[0] = name
+    (tmp_path / folder).mkdir()
+    result = npufit.build(save(model), "ascend310", tmp_path / folder / "b", vendor_options=options)
+    assert (result.ok, result.findings) == (True, ())
+    assert "--soc_version=Ascend310" in (result.bundle / "model.om").read_text()
+
+
+@pytest.mark.parametrize("code", ["EZ3003", "[PID: 7] 2026-01-01 Unsupported_Operator(EZ3003)"])
+def test_what_atc_refuses_goes_to_the_cpu(atc, save, tmp_path, monkeypatch, code):
+    monkeypatch.setenv("STAND_IN_CODE", code)
     model = of(
         "a = Conv(x, w) [refuse] b = Erf(a) y = Conv(b, w)", (1, 16, 64, 64), w=(16, 16, 3, 3)
     )

@@ -50,11 +50,20 @@ def test_the_other_310b_is_named(device):
     assert sys.modules["acl"].alive == {}
 
 
-def test_a_server_with_another_chip_is_a_pc(device):
-    result = npufit.verify(device("ascend310b", "Ascend910B4")[1])
+def test_plain_910b_is_of_the_first_generation(device):
+    with pytest.raises(npufit.NpufitError, match=r"soc_version=Ascend910B\."):
+        npufit.verify(device("ascend910", "Ascend910B")[1])
+
+
+@pytest.mark.parametrize(
+    ("target", "soc"),
+    [("ascend310b", "Ascend910B4"), ("ascend910b", "Ascend910B"), ("ascend910", "Ascend910_9391")],
+)
+def test_a_server_with_another_chip_is_a_pc(device, target, soc):
+    result = npufit.verify(device(target, soc)[1])
     assert (result.ok, result.verified, result.comparisons[0].ran) == (True, False, "stand-in")
 
 
 def test_a_device_without_pyacl_does_not_simulate(device):
-    with pytest.raises(npufit.NpufitError, match=r"source its set_env\.sh"):
+    with pytest.raises(npufit.NpufitError, match=r"source its set_env\.sh.*NPUFIT_BOARD_SETUP"):
         npufit.verify(device("ascend310p", None)[1])

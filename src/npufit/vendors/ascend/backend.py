@@ -1,4 +1,7 @@
-"""Huawei's `atc` as a backend. It is called as documented, and has never been run by us."""
+"""Huawei's `atc` as a backend. It is called as documented, and has never been run by us.
+
+"GE" is the source of CANN's graph engine, which holds `atc` and its manual (hicann/ge on GitHub).
+"""
 
 import os
 import re
@@ -27,7 +30,8 @@ if TYPE_CHECKING:
     import onnx_ir as ir
 
 _MODEL, _BINARY = f"{SIMULATOR_FOLDER}/model.onnx", "model.om"
-_ERROR = re.compile(r"^\s*(E[A-Z0-9]\d{4})\b.*$", re.MULTILINE)
+# A line starts with the code, or in newer releases has "[PID: 7] TIME Unsupported_Operator(EZ3003)".
+_ERROR = re.compile(r"(?:^\s*|\w+\()(E[A-Z0-9]\d{4})\b.*$", re.MULTILINE)
 _UNSUPPORTED = ("E19010", "EZ3002", "EZ3003")
 _OURS = ("model", "framework", "output", "input_shape")
 
@@ -39,7 +43,13 @@ def _words(file: str, output: str, part: Part, settings: Settings) -> list[str]:
         )
     shapes = (f"{spec.name}:{','.join(map(str, spec.shape or ()))}" for spec in part.inputs)
     options = {"model": file, "framework": 5, "output": output, "soc_version": settings.chip}
-    options |= {"input_shape": ";".join(shapes), **settings.vendor_options}
+    # atc splits this at each ";" and trims the names (GE, ParseInputShape). A model with fixed
+    # shapes does not need it.
+    if all(";" not in spec.name and spec.name == spec.name.strip() for spec in part.inputs):
+        options["input_shape"] = ";".join(shapes)
+    # It refuses "True" (GE, CheckCompressWeightParamValid).
+    for key, value in settings.vendor_options.items():
+        options[key] = str(value).lower() if isinstance(value, bool) else value
     return ["atc", *(f"--{key}={value}" for key, value in options.items())]
 
 
@@ -67,7 +77,9 @@ class AscendBackend(Backend):
             return built
         progress.step(f"compiling for {settings.chip} (atc)")
         with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
-            words = _words(str((folder / _MODEL).absolute()), "model", built.part, settings)
+            # atc follows links, and refuses a path with a space (GE, CheckInputPathValid).
+            shutil.copytree(folder / SIMULATOR_FOLDER, Path(scratch, SIMULATOR_FOLDER))
+            words = _words(_MODEL, "model", built.part, settings)
             log = _run(words, scratch, request.trial_seconds or time_limit())
             if log is None:
                 return refusal(

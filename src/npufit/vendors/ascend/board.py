@@ -48,8 +48,12 @@ def on_board(settings: Settings) -> bool:
 
 
 def _family(name: str) -> str:
-    """Ascend310B1 and Ascend310B4 are both a 310B. The first 910 has several names."""
-    found = re.search(r"\d+(?:[BP](?=\d|$))?", name)
+    """Ascend310B1 and Ascend310B4 are both a 310B.
+
+    Ascend910B without a digit is of the first generation, as Ascend910A and Ascend910ProB are.
+    Ascend910_9391 is of the third (torch_npu, csrc/core/npu/NpuVariables.cpp).
+    """
+    found = re.search(r"910(?:B(?=\d)|_\d\d)?|\d+[BP]?", name)
     return found[0] if found else name
 
 
@@ -59,7 +63,8 @@ def _acl() -> Any:
     except ImportError as error:
         raise NpufitError(
             f"this machine has an Ascend device, and Python cannot import pyACL ({error}). "
-            "Install CANN, and source its set_env.sh."
+            "Install CANN, and source its set_env.sh. With --on, set NPUFIT_BOARD_SETUP on your "
+            "PC to that command."
         ) from error
 
 
