@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 TOOLCHAINS := horizon qualcomm rknn sophgo
 SYSTEM_PACKAGES := chromium cmake g++-aarch64-linux-gnu gcc-arm-linux-gnueabihf \
-	libc6-dev-armhf-cross libjpeg-dev libpng-dev openssh-client openssh-server qemu-user
+	gcc-mingw-w64-x86-64-win32 libc6-dev-armhf-cross libjpeg-dev libpng-dev \
+	openssh-client openssh-server qemu-user
 
 .PHONY: demo test quick lint
 

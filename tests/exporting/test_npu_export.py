@@ -1,13 +1,14 @@
 """Exports for NPUs. We have no board, so stand-ins for the libraries compute on the PC."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
 
 import npufit
 
-from c_projects import SYSTEMS, application, exported
+from c_projects import SYSTEMS, application, cmake, exported, open_with
 from chips import build_library
 from graphs import cell, make, of, small_net, two_heads
 
@@ -123,6 +124,15 @@ def test_an_input_in_blocks_of_channels_is_quantized_once(on_board, tmp_path, ta
 
 
 @pytest.mark.rknn
+def test_rv1106b_gives_its_outputs_in_blocks_of_channels(on_board, tmp_path):
+    profile = tmp_path / "rv1106b.toml"
+    profile.write_text('format = 1\ninherits = "rv1106"\nchip = "rv1106b"\n')
+    model = of("c = Conv<pads = [1,1,1,1]>(x, w) y = Relu(c)", (1, 8, 6, 10), w=(21, 8, 3, 3))
+    inputs = {"x": np.random.default_rng(0).uniform(-1, 2, (4, 1, 8, 6, 10))}
+    on_board(model, profile, "rknnmrt", "host", inputs=inputs)[1].assert_verifies()
+
+
+@pytest.mark.rknn
 def test_rk3588_with_state(on_board):
     steps = {"x": np.random.default_rng(0).standard_normal((8, 1, 16), np.float32)}
     on_board(cell(), "rk3588", "rknnrt", "host", state={"h": "h_out"}, inputs=steps)[
@@ -184,6 +194,16 @@ def test_x5_on_the_true_binary_with_padded_rows(on_board, chip, tmp_path):
     app = application(tmp_path / "app", RAW, project.folder, DNN_ROOT=sdk)
     assert app.run(project.folder / "model", program="build/app").stdout == "0 1"
 
+    # The program has one form of hbDNNTensorProperties, and the board's library the other.
+    compiler, library = SYSTEMS["aarch64"][0], tmp_path / "sdk" / "lib" / "libdnn.so"
+    older = build_library("dnn", tmp_path / "older", compiler, ["WITHOUT_STRIDES"])
+    library.write_bytes((older / "lib" / "libdnn.so").read_bytes())
+    project.assert_verifies()
+    header = project.folder / "runtime" / "engine.h"
+    header.write_text(f"#define WITHOUT_STRIDES\n{header.read_text()}")
+    shutil.rmtree(project.folder / "build")
+    cmake(project.folder, DNN_ROOT=sdk).assert_verifies()
+
 
 @pytest.mark.horizon
 @pytest.mark.parametrize(("target", "form"), [("x3", "nv12"), ("j5", "bgr8")])
@@ -194,10 +214,16 @@ def test_horizon_frames(on_board, target, form):
 
 
 @pytest.mark.parametrize("system", ["aarch64", "host"])
-def test_ascend(on_board, atc, monkeypatch, system):
+def test_ascend(on_board, atc, monkeypatch, tmp_path, system):
     _, project = on_board(two_heads()[0], "ascend310b4", "ascendcl", system)
     monkeypatch.setenv("STAND_IN_SOC", "Ascend310B4")
     project.assert_verifies()
+    if system == "host":
+        options = "{.device = 1}", "{.device = 2}", "{.cores = 2}"
+        second, third, core = open_with(
+            project, tmp_path / "a", *options, ACL_ROOT=tmp_path / "sdk"
+        )
+        assert (second, "Ascend device 2" in third, "this NPU has 1" in core) == ("", True, True)
     monkeypatch.setenv("STAND_IN_SOC", "Ascend310B1")
     done = project.verify()
     assert (done.returncode, "soc_version=Ascend310B1" in done.stdout) == (1, True)

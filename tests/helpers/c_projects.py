@@ -1,5 +1,6 @@
 """Exported projects, built and run as a user would."""
 
+import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,6 +50,14 @@ def cmake(folder, system="host", *, sanitize=True, **variables):
     return Project(folder, system)
 
 
+def installed(folder, preset, **variables):
+    """The folder for the board, by the two commands of the export's README."""
+    settings = (f"-D{name}={value}" for name, value in variables.items())
+    _run_cmake(folder, "--preset", preset, *settings)
+    _run_cmake(folder, "--build", "--preset", preset)
+    return folder / f"build-{preset}" / "install"
+
+
 def exported(bundle, system="host", *, plain_c=None, **variables):
     folder = bundle.with_name(f"{bundle.name}-{system}")
     npufit.export(bundle, folder, plain_c=plain_c)
@@ -68,6 +77,29 @@ def application(folder, source, *exports, **variables):
         f"target_link_libraries(app PRIVATE {' '.join(names)})\n"
     )
     return cmake(folder, **variables)
+
+
+def open_with(project, folder, *options, **variables):
+    """For each of these initializers of npufit_options: why `net_model` does not open, or ""."""
+    source = f"""
+        #include <stdio.h>
+        #include "net_model.h"
+
+        int main(int count, char **words) {{
+            npufit_options options[] = {{{", ".join(options)}}};
+            for (int i = 0; i < {len(options)}; i++) {{
+                net_model *model;
+                bool failed = net_model_open(&model, words[count - 1], &options[i]);
+                printf("\\nopen:%s\\n", failed ? net_model_error(model) : "");
+                net_model_close(model);
+            }}
+            return 0;
+        }}
+    """
+    app = application(folder, source, project.folder, **variables)
+    return re.findall(
+        r"^open:(.*)", app.run(project.folder / "model", program="build/app").stdout, re.M
+    )
 
 
 def exported_over(project, bundle):

@@ -26,13 +26,14 @@ import device_memory
 STAND_INS = Path(__file__).with_name("stand_ins")
 
 
-def build_library(name, folder, compiler="cc"):
+def build_library(name, folder, compiler="cc", defines=()):
     """A stand-in in C, as an SDK's folder with include/ and lib/."""
     source, small = STAND_INS / "c", name == "rknnmrt"
     (folder / "lib").mkdir(parents=True)
     (folder / "include").symlink_to(source / "include")
     files = source / ("rknnrt.c" if small else f"{name}.c"), source / "chip.c"
     options = ["-shared", "-fPIC", "-I", folder / "include", *["-DSMALL"] * small]
+    options += [f"-Wl,-soname,lib{name}.so", *(f"-D{define}" for define in defines)]
     subprocess.run([compiler, *options, *files, "-o", folder / "lib" / f"lib{name}.so"], check=True)
     return folder
 

@@ -89,7 +89,7 @@ def rknn(folder, manifest, part, _):
             axes = (0, 1, 2, 3) if frame else (0, 2, 3, 1)
             batch, height, width, channels = shape = tuple(spec.shape[axis] for axis in axes)
             form = CHANNELS_LAST if channels in (1, 3, 4) else BLOCKED
-            width += -width % RKNN_ALIGNMENTS[settings.chip, dtype] * (form == CHANNELS_LAST)
+            width += -width % RKNN_ALIGNMENTS[settings.chip, dtype] if form == CHANNELS_LAST else 0
             padded = batch, height, width, channels
             made = replace(made, shape=shape, padded=padded, axes=axes, form=form)
         yield made

@@ -2,12 +2,16 @@
 
 import ctypes
 import json
+from contextlib import closing
 
 import numpy as np
 import pytest
 
 import npufit
+from npufit.backends.worker import Worker, WorkerDied
+from npufit.vendors.horizon.mapper import JOB_SCRIPT
 
+from c_projects import ON_BOARD
 from chips import build_library
 from graphs import small_net, two_heads
 
@@ -21,8 +25,9 @@ pytestmark = [
 def board(tmp_path, monkeypatch, chip):
     """Makes this process the board. Returns the count of what is not released."""
 
-    def board():
-        file = build_library("dnn", tmp_path / "sdk") / "lib" / "libdnn.so"
+    def board(*defines):
+        sdk = build_library("dnn", tmp_path / f"sdk{len(defines)}", defines=defines)
+        file = sdk / "lib" / "libdnn.so"
         monkeypatch.setattr("npufit.vendors.horizon.board._DEVICE", tmp_path)
         monkeypatch.setattr("npufit.vendors.horizon.libdnn._FILES", [str(file)])
         return ctypes.c_int.in_dll(ctypes.CDLL(str(file)), "chip_alive")
@@ -51,11 +56,12 @@ def test_two_inputs_and_integer_outputs_with_padded_rows(save, tmp_path, board, 
         npufit.verify(bundle)
     (bundle / "manifest.json").write_text(text)
 
-    alive = board()
-    result = npufit.run(bundle, feeds, raw=True)
-    assert (result.engine, result.outputs["y"].dtype.name) == ("board", "int32")
-    for name, wanted in simulated.items():
-        np.testing.assert_array_equal(result.outputs[name], wanted)
+    for defines in (["WITHOUT_STRIDES"], []):
+        alive = board(*defines)
+        result = npufit.run(bundle, feeds, raw=True)
+        assert (result.engine, result.outputs["y"].dtype.name) == ("board", "int32")
+        for name, wanted in simulated.items():
+            np.testing.assert_array_equal(result.outputs[name], wanted)
     monkeypatch.setenv("STAND_IN_VERSION", "1.18.4")
     verified = npufit.verify(bundle)
     assert verified.verified
@@ -79,3 +85,21 @@ def test_frames(save, tmp_path, board, target, form):
     alive = board()
     np.testing.assert_allclose(npufit.run(bundle, feeds).outputs["y"], simulated, atol=1e-5)
     assert alive.value == 0
+
+
+@pytest.mark.board
+def test_the_job_runs_in_the_python_of_an_older_toolchain(tmp_path):
+    """The RDK X3's has Python 3.8. We do not have that toolchain, so its modules are empty."""
+    script = tmp_path / "job.py"
+    script.write_text(
+        "import runpy, sys\nfrom unittest.mock import Mock\n"
+        "own = '', '.hb_mapper', '.hb_model_modifier', '.hbdtort.runtime_pb2'\n"
+        "names = 'hbdk', 'hbdk.config', *('horizon_tc_ui' + name for name in own)\n"
+        "sys.modules.update(dict.fromkeys(names, Mock()))\n"
+        f"JOB = runpy.run_path({str(JOB_SCRIPT)!r})['JOB']\n"
+    )
+    with closing(Worker(ON_BOARD / "bin" / "python3.8", script)) as worker:
+        worker.call("program", words=["touch", "made"])
+        assert (worker.folder / "made").exists()
+        with pytest.raises(WorkerDied, match="SIGKILL"):
+            worker.call("program", words=["sh", "-c", "kill -9 $PPID"])

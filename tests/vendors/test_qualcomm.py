@@ -60,9 +60,17 @@ def test_state_and_several_shapes(save, tmp_path):
         np.testing.assert_allclose(model.run(feeds)["y"], run(path, feeds)["y"], atol=0.02)
 
 
-@pytest.mark.parametrize("options", [{"vtcm": 8}, {"vtcm_mb": "four"}])
-def test_an_option_that_the_provider_would_ignore(save, tmp_path, options):
-    with pytest.raises(npufit.NpufitError, match="vtcm_mb"):
+@pytest.mark.parametrize(
+    ("options", "says"),
+    [
+        ({"vtcm": 8}, "vtcm_mb"),
+        ({"vtcm_mb": "four"}, "vtcm_mb"),
+        ({"enable_htp_weight_sharing": 1}, "cannot set"),
+        ({"htp_performance_mode": "brust"}, "burst"),
+    ],
+)
+def test_an_option_that_the_provider_would_ignore(save, tmp_path, options, says):
+    with pytest.raises(npufit.NpufitError, match=says):
         npufit.build(save(small_net()), "sm8650", tmp_path / "b", vendor_options=options)
 
 

@@ -86,7 +86,12 @@ def test_a_refusal_has_the_compilers_words_and_the_node(save, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("options", "says"), [({"num_cores": 2}, r"num_core\b"), ({"opt": "2; touch x"}, "plain word")]
+    ("options", "says"),
+    [
+        ({"num_cores": 2}, r"num_core\b"),
+        ({"opt": "2; touch x"}, "plain word"),
+        ({"num_core": 8}, "the bm1684x has 1"),
+    ],
 )
 def test_an_option_that_it_cannot_take(save, tmp_path, options, says):
     with pytest.raises(npufit.NpufitError, match=says):

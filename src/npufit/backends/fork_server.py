@@ -1,7 +1,7 @@
 """A worker process: imports a toolchain once, and forks for each job so that crashes stay apart.
 
-This script runs in the vendor's environment, and imports nothing of npufit. Its argument is a
-script whose `JOB` is a class. Requests and replies are lines of JSON on stdin and stdout:
+This script runs in the vendor's Python, 3.8 or later, and imports nothing of npufit. Its argument
+is a script whose `JOB` is a class. Requests and replies are lines of JSON on stdin and stdout:
 
     {"fork": PATH}                     forks a job in PATH, which logs to PATH/log.txt
     {"call": NAME, "arguments": {...}} a method of that job: {"ok": true} or {"error", "kind"}
@@ -48,7 +48,7 @@ def _wait(job: int, owner: int) -> int:
     while os.getppid() == owner:
         ended, status = os.waitpid(job, os.WNOHANG)
         if ended:
-            return os.waitstatus_to_exitcode(status)
+            return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
         time.sleep(0.01)
     os.killpg(0, signal.SIGKILL)
     return -signal.SIGKILL

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -45,7 +46,8 @@ def c_part(bundle: Path, manifest: Manifest, part: Part, name: str, *, plain: bo
     if (vendor := vendor_of(part)) and vendor.c_folder:
         sources = sorted(path for path in vendor.c_folder.iterdir() if path.is_file())
         sources += C_FOLDER.glob("onnxruntime.*") if vendor.c_uses_onnxruntime else ()
-        return CPart(part.engine, sources, part.file, vendor.tensor_names(part))
+        settings = _entries(name, vendor.c_settings(manifest.settings))
+        return CPart(part.engine, sources, part.file, vendor.tensor_names(part), settings)
     if part.engine == "copy":
         sources = [*C_FOLDER.glob("copy.*")]
         return CPart("strided_copy", sources, None, names, _copy_settings(file, part, name))
@@ -60,17 +62,21 @@ def c_part(bundle: Path, manifest: Manifest, part: Part, name: str, *, plain: bo
     entries = manifest.settings.engine_options if part.engine == "onnxruntime" else {}
     if not has_small_sums(file) and _has_bytes(file):
         entries = entries | {"npufit.large_int8_sums": 1}
-    words = [text.string(str(word)) for pair in entries.items() for word in pair]
-    settings = f"static const char *const {name}[] = {text.numbers([*words, 'NULL'])};"
     notice = f"{part.file} was built for {part.engine}; in C it runs in onnxruntime"
     return CPart(
         "onnxruntime",
         [*C_FOLDER.glob("onnxruntime.*")],
         part.file,
         names,
-        settings if words else None,
+        _entries(name, entries),
         notice=notice if part.engine != "onnxruntime" else None,
     )
+
+
+def _entries(name: str, entries: Mapping[str, object]) -> str | None:
+    words = [text.string(str(word)) for pair in entries.items() for word in pair]
+    array = f"static const char *const {name}[] = {text.numbers([*words, 'NULL'])};"
+    return array if words else None
 
 
 def copy_files(bundle: Path, manifest: Manifest, parts: list[CPart], folder: Path) -> None:

@@ -19,6 +19,7 @@ from npufit.exporting import text
 from npufit.exporting.interface import input_members, output_members, raw_members
 from npufit.exporting.parts import C_FOLDER, CPart, c_part, copy_files, view_of
 from npufit.exporting.predicting import Pipeline, pipeline_of
+from npufit.exporting.presets import SYSTEMS, presets_file, systems_named
 from npufit.exporting.program import Program, Tensor
 from npufit.exporting.sample import write_sample
 from npufit.files import file_hashes
@@ -41,6 +42,8 @@ _CORE = (
     "open.c",
     "run.c",
 )
+# How a CMake file asks for a folder of the user's.
+_SDK = re.compile(r"^ *(?:use_sdk\(|set\((?=\w+_ROOT .* CACHE ))(\w+?)(?:_ROOT)?\b", re.MULTILINE)
 _HEADERS = {"plain": "plain.h", "strided_copy": "copy.h"}
 
 
@@ -68,6 +71,7 @@ def write_project(bundle: Path, manifest: Manifest, folder: Path, *, plain: bool
     _copy([C_FOLDER / "npufit.h"], folder / "include")
     _copy([*(C_FOLDER / s for s in _CORE), *({*sources} - {*scripts})], folder / "runtime")
     _copy([C_FOLDER / "use_sdk.cmake", *scripts] if scripts else [], folder / "cmake")
+    _copy([C_FOLDER / "install.cmake"], folder / "cmake")
     _copy((C_FOLDER / "verify").iterdir(), folder / "verify")
     if pipeline:
         _copy([C_FOLDER / "npufit_picture.h"], folder / "include")
@@ -83,7 +87,7 @@ def write_project(bundle: Path, manifest: Manifest, folder: Path, *, plain: bool
         if part.code:
             (folder / "src" / f"part_{index}.c").write_text(part.code, encoding="utf-8")
 
-    uses = (re.findall(r"^ *use_sdk\((\w+)", script.read_text("utf-8"), re.M) for script in scripts)
+    uses = (_SDK.findall(script.read_text("utf-8")) for script in scripts)
     variables = [f"{sdk}_ROOT" for use in uses for sdk in use[:1]]
     export = hashlib.sha256(repr((manifest.files, plain, __version__)).encode()).hexdigest()[:16]
     runtime = sorted(path.name for path in (folder / "runtime").glob("*.c"))
@@ -135,6 +139,8 @@ def _fill(
 ) -> None:
     manifest = program.manifest
     settings, vendor = manifest.settings, next(filter(None, map(vendor_of, manifest.parts)), None)
+    systems = systems_named(vendor.systems(settings.chip)) if vendor else SYSTEMS
+    (folder / "CMakePresets.json").write_text(presets_file(systems), encoding="utf-8")
     stems = text.identifiers((tensor.spec.name for tensor in program.tensors), "tensor")
     numbers = {t: f"T_{stem.upper()}" for t, stem in zip(program.tensors, stems, strict=True)}
 
@@ -161,8 +167,9 @@ def _fill(
         "engines": sorted({part.engine for part in parts}),
         "headers": sorted({_HEADERS[part.engine] for part in parts if part.engine in _HEADERS}),
         "chip": vendor.chip_name(settings) if vendor else settings.chip,
-        "chip_word": re.sub(r"[^\w.-]", "_", settings.chip, flags=re.ASCII),
-        "cores": len(vendor.cores(settings.chip)) if vendor else 1,
+        "systems": systems,
+        "switches": vendor.c_switches(settings.chip) if vendor else (),
+        "cores": vendor.c_cores(settings.chip) if vendor else 1,
         "not_finite": NOT_FINITE,
         "on_npu": vendor is not None,
         "inputs": input_members(program),

@@ -163,6 +163,7 @@ def _next_steps(result: ExportResult) -> Iterator[Text]:
     yield Text(f"  cd {folder} && cmake -B build{options} && cmake --build build && build/verify")
     if result.predicts:
         yield Text("Then try it on a picture:\n  build/predict model PICTURE --draw drawn")
+    yield Text("Its README.md says how to build it for a board.")
 
 
 def _integer_rows(result: StripResult) -> Iterator[list[str]]:

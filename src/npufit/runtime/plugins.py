@@ -65,6 +65,22 @@ class Vendor:
         """If not, `npufit export` compiles the CPU's parts to plain C."""
         return True
 
+    def systems(self, chip: str) -> tuple[str, ...]:
+        """What its boards run, the usual one first. exporting/presets.py has the names."""
+        return ("linux-aarch64",)
+
+    def c_cores(self, chip: str) -> int:
+        """From how many cores the exported C can choose."""
+        return len(self.cores(chip))
+
+    def c_switches(self, chip: str) -> tuple[str, ...]:
+        """Each is defined in the exported C, and is true in its CMake files."""
+        return ()
+
+    def c_settings(self, settings: Settings) -> Mapping[str, str]:
+        """The `settings` of its parts in C: keys and values in turn, and then a null."""
+        return {}
+
     def chip_name(self, settings: Settings) -> str:
         """As the board's library says it."""
         return settings.chip

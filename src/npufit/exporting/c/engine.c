@@ -16,6 +16,16 @@ int npufit_fail(char *error, const char *format, ...) {
     return -1;
 }
 
+int npufit_check_options(npufit_task *task, int cores, bool has_cards) {
+    if (task->options.cores >> cores)
+        return npufit_fail(task->error, "cores is %u, and this NPU has %d. Give each core one bit.",
+                           task->options.cores, cores);
+    if (task->options.device && !has_cards)
+        return npufit_fail(task->error, "device is %d, and this chip has one NPU. Leave it 0.",
+                           task->options.device);
+    return 0;
+}
+
 int npufit_make_state(npufit_task *task, size_t size, size_t port_size) {
     task->state = calloc(1, size + port_size * (size_t)npufit_port_count(task));
     return task->state ? 0 : npufit_fail(task->error, "there is too little memory");

@@ -62,6 +62,9 @@ static inline npufit_tensor *npufit_port_tensor(const npufit_task *task, int por
     return &task->tensors[task->part->ports[port].tensor];
 }
 
+/* Fails if the options ask for a core that the chip lacks, or for a card where there is no choice. */
+int npufit_check_options(npufit_task *task, int cores, bool has_cards);
+
 /* Gives the task a state of zeros: `size` bytes, and `port_size` more for each port. */
 int npufit_make_state(npufit_task *task, size_t size, size_t port_size);
 

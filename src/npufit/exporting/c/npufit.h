@@ -17,6 +17,8 @@ typedef struct {
     int threads;
     /* The NPU's cores, one bit for each: 1 is core 0, and 3 is cores 0 and 1. */
     unsigned cores;
+    /* Which of the machine's cards, from 0. For Sophgo's libbmrt and for Ascend. */
+    int device;
 } npufit_options;
 
 #endif

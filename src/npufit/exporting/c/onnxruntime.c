@@ -7,6 +7,9 @@
 #if defined(__x86_64__)
 #include <cpuid.h>
 #endif
+#ifdef _WIN32
+#include <windows.h>
+#endif
 
 typedef struct {
     const OrtApi *api;
@@ -29,6 +32,15 @@ int npufit_onnxruntime_check(npufit_task *task, OrtStatus *status) {
                 task->path, api->GetErrorMessage(status));
     api->ReleaseStatus(status);
     return -1;
+}
+
+const ORTCHAR_T *npufit_onnxruntime_path(const char *path, ORTCHAR_T room[NPUFIT_MOST_PATH]) {
+#ifdef _WIN32 /* in the code page in which fopen reads it */
+    return MultiByteToWideChar(CP_ACP, 0, path, -1, room, NPUFIT_MOST_PATH) ? room : L"";
+#else
+    (void)room;
+    return path;
+#endif
 }
 
 #define check npufit_onnxruntime_check
@@ -60,7 +72,7 @@ static int wrap(npufit_task *task, int port) {
     return 0;
 }
 
-static int bind(npufit_task *task, int port) {
+static int bind_port(npufit_task *task, int port) {
     state *own = task->state;
     npufit_tensor *tensor = npufit_port_tensor(task, port);
     own->names[port] = task->part->ports[port].name;
@@ -100,11 +112,13 @@ int npufit_onnxruntime_open(npufit_task *task, npufit_add_provider *add_provider
         else if (sums_saturate())
             TRY(AddSessionConfigEntry(own->options, "session.disable_quant_qdq", "1"));
     if (add_provider && add_provider(task, api, own->environment, own->options)) return -1;
-    TRY(CreateSession(own->environment, task->path, own->options, &own->session));
+    ORTCHAR_T room[NPUFIT_MOST_PATH];
+    TRY(CreateSession(own->environment, npufit_onnxruntime_path(task->path, room), own->options,
+                      &own->session));
     TRY(CreateCpuMemoryInfo(OrtDeviceAllocator, OrtMemTypeDefault, &own->memory));
     TRY(GetAllocatorWithDefaultOptions(&own->allocator));
     for (int port = 0; port < count; port++)
-        if (bind(task, port)) return -1;
+        if (bind_port(task, port)) return -1;
     return 0;
 }
 

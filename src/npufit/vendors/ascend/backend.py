@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     import onnx_ir as ir
 
 _MODEL, _BINARY = f"{SIMULATOR_FOLDER}/model.onnx", "model.om"
-# A line starts with the code, or in newer releases has "[PID: 7] TIME Unsupported_Operator(EZ3003)".
+# A line starts with the code. Newer releases write "[PID: 7] TIME Unsupported_Operator(EZ3003)".
 _ERROR = re.compile(r"(?:^\s*|\w+\()(E[A-Z0-9]\d{4})\b.*$", re.MULTILINE)
 _UNSUPPORTED = ("E19010", "EZ3002", "EZ3003")
 _OURS = ("model", "framework", "output", "input_shape")

@@ -45,7 +45,9 @@ class DnnExecutor(BoardExecutor):
         self.notices += version_notices(self._version, self._toolkit, "libdnn.so")
         names = edge_names(spec.name for spec in (*part.inputs, *part.outputs))
         with ExitStack() as self._owned:
-            self._model = self._open()
+            self._model, first = self._open(), libdnn.unwritten()
+            self._call("hbDNNGetOutputTensorProperties", byref(first), self._model, 0)
+            self._has_strides = libdnn.has_strides(first)
             self._inputs, self._taken = self._tensors("Input", names[: len(part.inputs)])
             self._outputs, self._given = self._tensors("Output", names[len(part.inputs) :])
             for place, (spec, tensor) in enumerate(zip(part.inputs, self._taken)):
@@ -62,7 +64,8 @@ class DnnExecutor(BoardExecutor):
             raise NpufitError(
                 f"the board's runtime fails on {self._file.name}: {function} gave {status}. Check "
                 f"that the chip is {self._chip}, and that libdnn.so (now {self._version}) is "
-                f"{self._toolkit} or newer."
+                f"{self._toolkit} or newer. Or build with the toolchain for this board's runtime, "
+                "and name its Python in NPUFIT_HORIZON_PYTHON."
             )
 
     def _open(self) -> c_void_p:
@@ -80,7 +83,7 @@ class DnnExecutor(BoardExecutor):
         self._call(f"hbDNNGet{side}Count", byref(count), self._model)
         if count.value != len(wanted):
             raise self._foreign(f"its {side.lower()}s number {count.value}, not {len(wanted)}")
-        tensors = (libdnn.Tensor * count.value)()
+        array, tensors = libdnn.tensor_array(count.value, strides=self._has_strides)
         for index, tensor in enumerate(tensors):
             self._call(f"hbDNNGet{side}Name", byref(name), self._model, index)
             names.append((name.value or b"").decode(errors="replace"))
@@ -95,7 +98,7 @@ class DnnExecutor(BoardExecutor):
             self._owned.callback(self._library.hbSysFreeMem, byref(memory))
         # The compiler reorders the inputs, and renames an output whose Dequantize it removes.
         order = map(names.index, wanted) if {*names} == {*wanted} else range(len(names))
-        return tensors, [tensors[index] for index in order]
+        return array, [tensors[index] for index in order]
 
     def _require_fit(self, spec: TensorSpec, properties: libdnn.Properties, *, frame: bool) -> None:
         shape, dtype = properties.valid_shape.as_tuple(), _dtype(properties)

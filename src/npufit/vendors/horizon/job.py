@@ -1,4 +1,9 @@
-"""The calls to hb_mapper. This runs in its environment, and imports nothing of npufit."""
+"""The calls to hb_mapper. This runs in its environment, and imports nothing of npufit.
+
+The RDK X3's own toolchain has Python 3.8 (D-Robotics/rdk_doc, environment_config.md).
+"""
+
+from __future__ import annotations
 
 import json
 import os
@@ -19,8 +24,11 @@ from horizon_tc_ui.hbdtort.runtime_pb2 import AttributeProto, ModelProto, Tensor
 
 _COMMANDS = {"hb_mapper": hb_mapper, "hb_model_modifier": hb_model_modifier}
 _BPU_CODE = "PACKED_HBM_MODEL"
-_ATTRIBUTE_FIELDS = {"FLOAT": "f", "INT": "i", "STRING": "s"} | {
-    kind: kind.lower() for kind in ("FLOATS", "INTS", "STRINGS")
+_ATTRIBUTE_FIELDS = {
+    "FLOAT": "f",
+    "INT": "i",
+    "STRING": "s",
+    **{kind: kind.lower() for kind in ("FLOATS", "INTS", "STRINGS")},
 }
 
 

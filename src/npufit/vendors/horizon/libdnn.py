@@ -16,7 +16,7 @@ DTYPES = (
     *("int8", "uint8", "float16", "int16", "uint16", "float32", "int32", "uint32"),
     *("float64", "int64", "uint64"),
 )
-_MOST_AXES = 8
+_MOST_AXES, _UNWRITTEN = 8, -7
 _FILES = ("libdnn.so", "/usr/lib/libdnn.so", "/usr/lib/hbbpu/libdnn.so")
 
 
@@ -53,6 +53,28 @@ class Memory(Structure):
 
 class Tensor(Structure):
     _fields_ = (("memory", Memory * 4), ("properties", Properties))
+
+
+def has_strides(properties: Properties) -> bool:
+    """Whether libdnn has written them, in an output's properties that `unwritten` made.
+
+    In the manual for the RDK X3, hbDNNTensorProperties first ended with alignedByteSize, and later
+    got `stride`. The first stride lies in the older structure's padding, so it can hold anything.
+    """
+    if properties.valid_shape.rank == 1 and properties.strides[0] in (1, 2, 4, 8):
+        return True
+    return bool(properties.strides[1] != _UNWRITTEN)
+
+
+def unwritten() -> Properties:
+    return Properties(strides=(_UNWRITTEN,) * _MOST_AXES)
+
+
+def tensor_array(count: int, *, strides: bool) -> tuple[ctypes.Array[ctypes.c_char], list[Tensor]]:
+    """As libdnn steps through it, and each item. Without `strides`, those lie in the next item."""
+    step = ctypes.sizeof(Tensor) - (0 if strides else Properties.strides.size)
+    array = ctypes.create_string_buffer(count * ctypes.sizeof(Tensor))
+    return array, [Tensor.from_buffer(array, index * step) for index in range(count)]
 
 
 class Control(Structure):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from npufit.runtime.executor import Executor
 from npufit.runtime.manifest import Manifest, Part, Settings
 from npufit.runtime.plugins import Vendor
 from npufit.vendors.qualcomm import board
+from npufit.vendors.qualcomm.chips import chip_named, soc_model
 
 
 class Qualcomm(Vendor):
@@ -17,8 +19,9 @@ class Qualcomm(Vendor):
     c_folder = Path(__file__).with_name("c")
     c_uses_onnxruntime = True
     c_notices = (
-        "when the program runs, LD_LIBRARY_PATH must hold the folder with libQnnHtp.so; on the "
-        "board, `pip show --files onnxruntime-qnn` says where that is",
+        "QNN_ROOT is the folder with libQnnHtp.so and the provider. For Linux and Windows, that is "
+        "the Python package onnxruntime-qnn. For Android, unpack the Maven packages "
+        "onnxruntime-android-qnn and qnn-runtime of com.qualcomm.qti",
     )
     # An ONNX file that holds the HTP's context binary, and the nodes that stay on the CPU.
     suffixes = (".qnn",)
@@ -27,7 +30,15 @@ class Qualcomm(Vendor):
         return board.on_board()
 
     def chip_name(self, settings: Settings) -> str:
-        return board.soc_model(settings.chip)
+        return soc_model(settings.chip)
+
+    def systems(self, chip: str) -> tuple[str, ...]:
+        return chip_named(chip).systems
+
+    def c_settings(self, settings: Settings) -> Mapping[str, str]:
+        # A provider's option is such a session entry (onnxruntime, abi_session_options.cc).
+        key = f"ep.qnnexecutionprovider.{board.PERFORMANCE_MODE}"
+        return {key: board.performance_mode(settings)}
 
     def open_on_board(
         self, folder: Path, manifest: Manifest, part: Part, core_mask: str | None

@@ -8,11 +8,13 @@ from npufit.backends.logs import without_colours
 from npufit.backends.worker import WorkerDied, WorkerError
 from npufit.errors import NpufitError, choices
 from npufit.runtime.manifest import Settings
-from npufit.vendors.qualcomm.board import soc_model
+from npufit.vendors.qualcomm.board import PERFORMANCE_MODE, performance_mode
+from npufit.vendors.qualcomm.chips import soc_model
 from npufit.vendors.qualcomm.recipe import RECIPE
 
-# Those of the provider's options that shape the binary. It ignores one that it does not know.
-_OPTIONS = ("htp_graph_finalization_optimization_mode", "vtcm_mb", "enable_htp_weight_sharing")
+# The provider ignores an option that it does not know. Its qnn_execution_provider.cc reads these.
+_SHAPE_THE_BINARY = ("htp_graph_finalization_optimization_mode", "vtcm_mb")
+_OPTIONS = (*_SHAPE_THE_BINARY, PERFORMANCE_MODE)
 _ERROR = re.compile(r"(?:\[ *ERROR *\]|<E>|:ERROR:) *(.+)")
 _STATUS = re.compile(r"^\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h):\d+ ")
 
@@ -68,8 +70,11 @@ class QnnBackend(BinaryBackend):
 def _provider_options(settings: Settings) -> dict[str, str]:
     for key in settings.vendor_options.keys() - _OPTIONS:
         raise NpufitError(f"--vendor-option cannot set {key!r}. {choices(key, _OPTIONS)}")
+    performance_mode(settings)  # it is for the board, but a mistake in it shows now
     given = {}
     for key, value in settings.vendor_options.items():
+        if key not in _SHAPE_THE_BINARY:
+            continue
         given[key] = str(int(value) if isinstance(value, bool) else value)
         if not given[key].isdecimal():  # the provider would ignore it
             raise NpufitError(f"--vendor-option {key} is {value!r}. Give a whole number.")

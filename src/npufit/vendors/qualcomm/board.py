@@ -9,23 +9,28 @@ from pathlib import Path
 from typing import Any
 
 from npufit.compat import cache, zip
-from npufit.errors import NpufitError, choices, summary
+from npufit.errors import NpufitError, require_known, summary
 from npufit.runtime.board import BoardExecutor, version_notices
-from npufit.runtime.manifest import Manifest
+from npufit.runtime.manifest import Manifest, Settings
 from npufit.runtime.processor import architecture
 from npufit.tensors.spec import Array
+from npufit.vendors.qualcomm.chips import soc_model
 
-# QNN's numbers. With a name or a number that it does not know, it only warns.
-_SOC_MODELS = {"sm8450": 36, "sm8550": 43, "sa8255": 52, "sm8650": 57, "sm8750": 69}
+# It sets the HTP's clocks as a session opens. The modes are in the provider's manual
+# (onnxruntime-qnn, docs/execution_providers/QNN-ExecutionProvider.md).
+PERFORMANCE_MODE = "htp_performance_mode"
+_MODES = (
+    *("sustained_high_performance", "burst", "high_performance", "balanced", "low_balanced"),
+    *("high_power_saver", "power_saver", "low_power_saver", "extreme_power_saver", "default"),
+)
 _DEVICES = (Path("/dev/fastrpc-cdsp"), Path("/dev/fastrpc-cdsp-secure"), Path("/dev/adsprpc-smd"))
 _FATAL_ONLY = 4
 
 
-def soc_model(chip: str) -> str:
-    if not chip.isdigit() and chip not in _SOC_MODELS:
-        known = choices(chip, _SOC_MODELS)
-        raise NpufitError(f"the chip {chip!r} is not known. Give QNN's number for it. {known}")
-    return str(_SOC_MODELS.get(chip, chip))
+def performance_mode(settings: Settings) -> str:
+    mode = str(settings.vendor_options.get(PERFORMANCE_MODE, _MODES[0]))
+    require_known(mode, _MODES, f"there is no {PERFORMANCE_MODE}")  # the provider would only warn
+    return mode
 
 
 def on_board() -> bool:
@@ -63,6 +68,7 @@ class QnnExecutor(BoardExecutor):
         own = {
             "backend_path": qnn.get_qnn_htp_path(),
             "soc_model": soc_model(manifest.settings.chip),
+            PERFORMANCE_MODE: performance_mode(manifest.settings),
         }
         try:
             options.add_provider_for_devices((npus or devices)[:1], own)

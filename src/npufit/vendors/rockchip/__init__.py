@@ -11,6 +11,7 @@ from npufit.runtime.plugins import Vendor
 from npufit.tensors.dump import Recorded
 from npufit.tensors.spec import Array
 from npufit.vendors.rockchip import board, board_dump, dumps
+from npufit.vendors.rockchip.chips import CHIPS, Chip
 
 
 class Rockchip(Vendor):
@@ -28,10 +29,17 @@ class Rockchip(Vendor):
         return board.core_masks(chip)
 
     def cores(self, chip: str) -> Sequence[str | None]:
-        return [*map(str, range(board.CORES[chip]))] if chip in board.CORES else [None]
+        return [*map(str, range(CHIPS[chip].cores))] if chip in CHIPS else [None]
 
     def has_onnxruntime(self, chip: str) -> bool:
-        return not chip.startswith(board.SMALL_SYSTEMS)
+        return not CHIPS.get(chip, Chip()).small
+
+    def systems(self, chip: str) -> tuple[str, ...]:
+        return CHIPS.get(chip, Chip()).systems
+
+    def c_switches(self, chip: str) -> tuple[str, ...]:
+        facts = CHIPS.get(chip, Chip())
+        return ("RKNN_SMALL",) * facts.small + ("RKNN_BLOCKED_OUTPUTS",) * facts.blocked_outputs
 
     def open_on_board(
         self, folder: Path, manifest: Manifest, part: Part, core_mask: str | None

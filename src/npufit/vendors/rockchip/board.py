@@ -16,11 +16,9 @@ import numpy as np
 from npufit.errors import NpufitError
 from npufit.runtime.board import BoardExecutor, version_notices
 from npufit.tensors.spec import Array
+from npufit.vendors.rockchip.chips import CHIPS
 
 CORE_MASKS = ("auto", "0", "1", "2", "0_1", "0_1_2", "all")
-CORES = {"rk3588": 3, "rk3576": 2, "rk3568": 1, "rk3566": 1, "rk3562": 1, "rv1126b": 1, "rv1106": 1}
-# Their systems have uClibc and no Python.
-SMALL_SYSTEMS = ("rv1103", "rv1106")
 _DEVICE_TREE = Path("/proc/device-tree/compatible")
 _NHWC = 1  # of rknn_tensor_format
 
@@ -34,7 +32,7 @@ def on_board() -> bool:
 
 def core_masks(chip: str) -> tuple[str, ...]:
     """A chip that is not known here may have any."""
-    count = CORES.get(chip, max(CORES.values()))
+    count = CHIPS[chip].cores if chip in CHIPS else max(known.cores for known in CHIPS.values())
     return tuple(
         mask for mask in CORE_MASKS if all(int(core) < count for core in re.findall(r"\d", mask))
     )
@@ -72,7 +70,8 @@ class RknnExecutor(BoardExecutor):
         self._lock, self._frames = threading.Lock(), frames
         self._nhwc: list[bool] = []
         # The runtime of a chip with one core refuses every mask but this one.
-        core_mask = core_mask if core_mask and CORES.get(chip) != 1 else "auto"
+        if not core_mask or (chip in CHIPS and CHIPS[chip].cores == 1):
+            core_mask = "auto"
         mask = getattr(RKNNLite, f"NPU_CORE_{core_mask.upper()}", None)
         if mask is None:
             raise NpufitError(

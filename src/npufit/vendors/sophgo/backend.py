@@ -14,7 +14,7 @@ from npufit.graph.lineage import origins
 from npufit.profiles.patterns import PATTERNS
 from npufit.results import Finding
 from npufit.runtime.manifest import Settings
-from npufit.vendors.sophgo.board import is_small
+from npufit.vendors.sophgo.chips import chip_named
 from npufit.vendors.sophgo.recipe import RECIPE
 
 _MODES = {"fp32": "F32", "fp16": "F16", "bf16": "BF16", "int8": "INT8"}
@@ -60,10 +60,10 @@ class SophgoBackend(BinaryBackend):
     methods: tuple[str, ...] = ("max", "percentile9999", "kl")
 
     def file_name(self, chip: str) -> str:
-        return "model.cvimodel" if is_small(chip) else "model.bmodel"
+        return "model.cvimodel" if chip_named(chip).small else "model.bmodel"
 
     def higher_precision(self, chip: str, *, mixing: bool) -> str:
-        return "bf16" if is_small(chip) else "fp16"
+        return "bf16" if chip_named(chip).small else "fp16"
 
     def compile(self, request: Request) -> Compilation:
         """tpu_mlir would make a dynamic network, which an executor of fixed sizes gets wrong."""
@@ -99,6 +99,13 @@ def _deploy_options(settings: Settings) -> list[str]:
     for key, value in settings.vendor_options.items():
         require_known(key, _OPTIONS, "--vendor-option cannot set")
         words += [f"--{key}"] * value if isinstance(value, bool) else [f"--{key}", str(value)]
+    # tpu_mlir takes any number. The board's library then stops (libsophon, refine_core_list).
+    cores, wanted = chip_named(settings.chip).cores, settings.vendor_options.get("num_core", 1)
+    if str(wanted) not in map(str, range(1, cores + 1)):
+        raise NpufitError(
+            f"--vendor-option num_core is {wanted}, and the {settings.chip} has {cores}. Give a "
+            "number of cores that it has."
+        )
     for word in words:  # the toolchain hands them to a shell
         if not re.fullmatch(r"[\w.-]+", word, re.ASCII):
             raise NpufitError(f"tpu_mlir cannot take {word!r}. Give a number or one plain word.")

@@ -20,17 +20,13 @@ from npufit.runtime.manifest import Manifest, Part
 from npufit.runtime.program import Layout
 from npufit.tensors.spec import Array
 from npufit.vendors.sophgo import libraries
+from npufit.vendors.sophgo.chips import chip_named
 
 _DEVICES = Path("/dev")
 
 
-def is_small(chip: str) -> bool:
-    """These have another file format and library, and a system without onnxruntime."""
-    return chip.startswith("cv18") and chip not in ("cv184x", "cv186x")
-
-
 def on_board(chip: str) -> bool:
-    names = ["cvi-tpu0"] if is_small(chip) else ["bm-tpu0", "bm-sophon0", "bmdev-ctl"]
+    names = ["cvi-tpu0"] if chip_named(chip).small else ["bm-tpu0", "bm-sophon0", "bmdev-ctl"]
     return any((_DEVICES / name).exists() for name in names)
 
 

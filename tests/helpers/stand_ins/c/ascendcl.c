@@ -11,7 +11,8 @@ struct aclmdlDesc { const chip_model *model; };
 struct aclDataBuffer { void *address; size_t size; };
 struct aclmdlDataset { int count; aclDataBuffer *buffers[MOST_TENSORS]; };
 
-static int started, has_device;
+/* The machine has two cards. */
+static int started, chosen = -1;
 static __thread aclrtContext current;
 static struct { chip_model *model; aclrtContext context; } models[MOST_MODELS];
 
@@ -21,13 +22,13 @@ static aclError destroyed(const void *thing) { return chip_alive--, free((void *
 
 aclError aclInit(const char *settings) { return settings ? INVALID : started++ ? ACL_ERROR_REPEAT_INITIALIZE : 0; }
 const char *aclrtGetSocName(void) { return getenv("STAND_IN_SOC") ? getenv("STAND_IN_SOC") : "Ascend310P3"; }
-aclError aclrtSetDevice(int32_t device) { return (has_device = started && !device) ? 0 : INVALID; }
+aclError aclrtSetDevice(int32_t device) { return started && device >= 0 && device < 2 ? chosen = device, 0 : INVALID; }
 aclError aclrtSetCurrentContext(aclrtContext context) { return (current = context) ? 0 : INVALID; }
 aclError aclrtDestroyContext(aclrtContext context) { return current = NULL, destroyed(context); }
 aclError aclrtGetRunMode(aclrtRunMode *mode) { return *mode = ACL_HOST, 0; }
 
 aclError aclrtCreateContext(aclrtContext *context, int32_t device) {
-    if (!has_device || device) return INVALID;
+    if (device != chosen) return INVALID;
     current = *context = made(1);
     return 0;
 }

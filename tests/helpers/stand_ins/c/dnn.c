@@ -52,6 +52,10 @@ static hbDNNTensorProperties properties(const chip_tensor *tensor) {
     memcpy(made.validShape.dimensionSize, tensor->shape, sizeof tensor->shape);
     memcpy(made.alignedShape.dimensionSize, tensor->padded, sizeof tensor->padded);
     made.validShape.numDimensions = made.alignedShape.numDimensions = tensor->rank;
+#ifndef WITHOUT_STRIDES
+    for (int axis = 0, bytes = tensor->bytes; axis < tensor->rank; axis++)
+        made.stride[axis] = bytes /= tensor->padded[axis];
+#endif
     return made;
 }
 

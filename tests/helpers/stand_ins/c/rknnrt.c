@@ -89,6 +89,11 @@ static void describe(const chip_tensor *tensor, rknn_query_cmd what, rknn_tensor
     form->fmt = RKNN_TENSOR_NC1HWC2;
 }
 
+/* As the README of rknn-toolkit2's rknn_mobilenet_demo says. */
+static int lacks_nhwc_outputs(const chip_model *model) {
+    return !strcmp(model->chip, "rv1103b") || !strcmp(model->chip, "rv1106b");
+}
+
 int rknn_query(rknn_context handle, rknn_query_cmd what, void *answer, uint32_t size) {
     const chip_model *model = &of(handle)->model;
     if (what == RKNN_QUERY_IN_OUT_NUM && size == sizeof(rknn_input_output_num)) {
@@ -99,6 +104,7 @@ int rknn_query(rknn_context handle, rknn_query_cmd what, void *answer, uint32_t 
         strcpy(((rknn_sdk_version *)answer)->api_version, model->version);
         return 0;
     }
+    if (what == RKNN_QUERY_NATIVE_NHWC_OUTPUT_ATTR && lacks_nhwc_outputs(model)) return RKNN_ERR_PARAM_INVALID;
     rknn_tensor_attr *form = answer;
     int output = what != RKNN_QUERY_INPUT_ATTR && what != RKNN_QUERY_NATIVE_INPUT_ATTR;
     if (size != sizeof *form || form->index >= (uint32_t)(output ? model->count - model->inputs : model->inputs))
@@ -122,8 +128,9 @@ int rknn_destroy_mem(rknn_context handle, rknn_tensor_mem *memory) {
 }
 
 /* An input that passes through has the NPU's own form (page 12). */
-static rknn_query_cmd form_for(const chip_tensor *tensor, const rknn_tensor_attr *given) {
+static rknn_query_cmd form_for(const chip_model *model, const chip_tensor *tensor, const rknn_tensor_attr *given) {
     if (!tensor->is_output) return given->pass_through ? RKNN_QUERY_NATIVE_INPUT_ATTR : RKNN_QUERY_INPUT_ATTR;
+    if (lacks_nhwc_outputs(model)) return RKNN_QUERY_NATIVE_OUTPUT_ATTR;
 #ifdef SMALL /* as runtime 1.6.0, in issue 433 of rknn-toolkit2 */
     return RKNN_QUERY_NATIVE_NHWC_OUTPUT_ATTR;
 #else
@@ -136,7 +143,7 @@ int rknn_set_io_mem(rknn_context handle, rknn_tensor_mem *memory, rknn_tensor_at
     for (int i = 0; i < own->model.count; i++) {
         const chip_tensor *tensor = &own->model.tensors[i];
         rknn_tensor_attr wanted = {0};
-        describe(tensor, form_for(tensor, given), &wanted);
+        describe(tensor, form_for(&own->model, tensor, given), &wanted);
         if (strcmp(tensor->name, given->name)) continue;
         int bytes = given->type == RKNN_TENSOR_UINT8 && tensor->form == CHANNELS_LAST;
         if (given->fmt != wanted.fmt || given->w_stride != wanted.w_stride ||
@@ -169,7 +176,12 @@ static void take_input(const chip_tensor *tensor, const rknn_tensor_attr *given,
 /* The server gives NCHW. */
 static void give_output(const chip_tensor *tensor, const rknn_tensor_attr *given, const char *from, char *to) {
     int size = size_of(tensor), channels = tensor->shape[1], pixels = tensor->shape[2] * tensor->shape[3];
-    if (given->fmt != RKNN_TENSOR_NHWC) memcpy(to, from, tensor->bytes);
+    if (given->fmt != RKNN_TENSOR_NHWC && given->fmt != RKNN_TENSOR_NC1HWC2) memcpy(to, from, tensor->bytes);
+    for (int i = 0; given->fmt == RKNN_TENSOR_NC1HWC2 && i < tensor->bytes / size; i++) {
+        int channel = i / pixels % channels, block = given->dims[4];
+        int plane = i / pixels / channels * given->dims[1] + channel / block;
+        memcpy(to + ((plane * pixels + i % pixels) * block + channel % block) * size, from + i * size, size);
+    }
     for (int i = 0; given->fmt == RKNN_TENSOR_NHWC && i < tensor->bytes / size; i++) {
         int plane = i / channels / pixels * channels + i % channels;
         memcpy(to + i * size, from + (plane * pixels + i / channels % pixels) * size, size);

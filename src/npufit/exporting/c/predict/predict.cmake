@@ -1,4 +1,8 @@
 # The program `predict`. It is left out if libjpeg or libpng is missing, or is for another processor.
+if(WIN32)
+  message(STATUS "The program `predict` is left out on Windows. The call of that name is there.")
+  return()
+endif()
 include(CheckCSourceCompiles)
 include(CMakePushCheckState)
 find_package(JPEG QUIET)
@@ -29,3 +33,9 @@ target_compile_definitions(${PREDICT} PRIVATE _XOPEN_SOURCE=700 _FILE_OFFSET_BIT
   MODEL_TAKES_16_BITS=${MODEL_TAKES_16_BITS})
 target_include_directories(${PREDICT} SYSTEM PRIVATE ${JPEG_CONFIG_FOLDER})
 target_link_libraries(${PREDICT} PRIVATE ${MODEL} JPEG::JPEG PNG::PNG m)
+if(NPUFIT_INSTALLS)
+  install(TARGETS ${PREDICT} DESTINATION .)
+  if(CMAKE_CROSSCOMPILING)
+    install_libraries(${JPEG_LIBRARIES} ${PNG_LIBRARY} ${ZLIB_LIBRARIES})
+  endif()
+endif()

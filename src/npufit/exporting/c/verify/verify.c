@@ -8,6 +8,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#ifdef _WIN32
+#include <windows.h>
+#endif
 
 #include "judge.h"
 #include "program.h"
@@ -100,9 +103,16 @@ static bool each_core_agrees(npufit_session *model, sample stored) {
 }
 
 static double now(void) {
+#ifdef _WIN32
+    LARGE_INTEGER ticks, rate;
+    QueryPerformanceCounter(&ticks);
+    QueryPerformanceFrequency(&rate);
+    return (double)ticks.QuadPart / (double)rate.QuadPart;
+#else
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+#endif
 }
 
 static int by_size(const void *one, const void *other) {
@@ -140,7 +150,7 @@ int main(int count, char **words) {
         fprintf(stderr, "usage: %s [MODEL_FOLDER [SECONDS_TO_TIME]]\n", words[0]);
         return 2;
     }
-    setvbuf(stdout, NULL, _IOLBF, 0); /* a library may crash, or print between these lines */
+    setvbuf(stdout, NULL, _IONBF, 0); /* a library may crash, or print between these lines */
     sample stored = read_sample(folder);
     if (strcmp(next_array(&stored), NPUFIT_EXPORT)) {
         fprintf(stderr, "error: %s is of another export. Build this program again.\n", folder);

@@ -1,5 +1,4 @@
-if(NPUFIT_CHIP MATCHES "^rv110[36]")
-  target_compile_definitions(${MODEL} PRIVATE RKNN_SMALL)
+if(RKNN_SMALL)
   set(RKNN_NAME rknnmrt)
   set(RKNN_SYSTEM armhf-uclibc)
 else()
@@ -12,9 +11,10 @@ else()
     set(RKNN_SYSTEM armhf)
   endif()
 endif()
-use_sdk(RKNN
+# A board's own copy is often older than the toolkit, so this one goes with the program.
+use_sdk(RKNN INSTALL
   HEADER rknn_api.h
   HEADER_FOLDERS include
   LIBRARY ${RKNN_NAME}
   LIBRARY_FOLDERS lib ${RKNN_SYSTEM} Linux/${RKNN_SYSTEM} Android/${RKNN_SYSTEM}
-  WHAT "Rockchip's runtime: rknpu2/runtime/Linux/librknn_api in rknn-toolkit2")
+  WHAT "Rockchip's runtime: rknpu2/runtime/${CMAKE_SYSTEM_NAME}/librknn_api in rknn-toolkit2")

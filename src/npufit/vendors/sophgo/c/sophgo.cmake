@@ -1,5 +1,4 @@
-if(NPUFIT_CHIP MATCHES "^cv18[0-3]")
-  target_compile_definitions(${MODEL} PRIVATE SOPHGO_SMALL)
+if(SOPHGO_SMALL)
   use_sdk(SOPHGO
     HEADER cviruntime.h
     HEADER_FOLDERS include

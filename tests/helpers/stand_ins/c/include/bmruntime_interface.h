@@ -33,6 +33,8 @@ typedef struct {
     struct {
         bm_shape_t *input_shapes, *output_shapes;
     } *stages;
+    void *unused[6];
+    int core_num;
 } bm_net_info_t;
 
 void *bmrt_create(bm_handle_t device);
@@ -43,4 +45,7 @@ uint64_t bmrt_shape_count(const bm_shape_t *shape);
 bool bmrt_tensor(bm_tensor_t *made, void *runtime, bm_data_type_t type, bm_shape_t shape);
 bool bmrt_launch_tensor_ex(void *runtime, const char *name, const bm_tensor_t *taken, int inputs,
                            bm_tensor_t *given, int outputs, bool own_memory, bool own_storage);
+bool bmrt_launch_tensor_multi_cores(void *runtime, const char *name, const bm_tensor_t *taken,
+                                    int inputs, bm_tensor_t *given, int outputs, bool own_memory,
+                                    bool own_storage, const int *cores, int count);
 void bmrt_destroy(void *runtime);

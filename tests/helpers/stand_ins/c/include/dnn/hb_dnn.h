@@ -17,7 +17,10 @@ typedef struct {
     hbDNNTensorShape validShape, alignedShape;
     int32_t tensorLayout, tensorType;
     hbNumbers shifts, scales, zero_points;
-    int32_t quantiType, quantizeAxis, alignedByteSize, stride[8];
+    int32_t quantiType, quantizeAxis, alignedByteSize;
+#ifndef WITHOUT_STRIDES /* as in the RDK X3's earlier manual */
+    int32_t stride[8];
+#endif
 } hbDNNTensorProperties;
 typedef struct { uint64_t phyAddr; void *virAddr; uint32_t memSize; } hbSysMem;
 typedef struct { hbSysMem sysMem[4]; hbDNNTensorProperties properties; } hbDNNTensor;

@@ -1,0 +1,28 @@
+# `cmake --install` gathers what a board needs in one folder: the programs, `model`, and in `lib`
+# the libraries that its system lacks. Inside a project of yours, it adds no rules.
+if(CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
+  set(NPUFIT_INSTALLS ON)
+  set(CMAKE_INSTALL_RPATH "$ORIGIN/lib")
+  set(CMAKE_INSTALL_MESSAGE NEVER)
+  if(CMAKE_INSTALL_PREFIX_INITIALIZED_TO_DEFAULT)
+    set(CMAKE_INSTALL_PREFIX "${CMAKE_BINARY_DIR}/install" CACHE PATH "The board's files" FORCE)
+  endif()
+endif()
+
+# Each shared library goes with all of its names, such as libz.so.1. A static one is in the program.
+function(install_libraries)
+  if(NOT NPUFIT_INSTALLS)
+    return()
+  endif()
+  foreach(LIBRARY IN LISTS ARGN)
+    get_filename_component(FILE "${LIBRARY}" REALPATH)
+    get_filename_component(FOLDER "${FILE}" DIRECTORY)
+    get_filename_component(STEM "${FILE}" NAME_WE)
+    if(WIN32)
+      install(FILES "${FOLDER}/${STEM}.dll" DESTINATION .)
+    elseif(NOT FILE MATCHES "\\.a$")
+      file(GLOB NAMES "${FOLDER}/${STEM}.so*")
+      install(FILES ${NAMES} DESTINATION lib)
+    endif()
+  endforeach()
+endfunction()
