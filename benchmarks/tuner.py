@@ -12,9 +12,10 @@ import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 
-from speed import engines
+from engines import in_onnxruntime, in_openvino
 from timing import in_turns
 
 import npufit
@@ -58,7 +59,8 @@ def main():
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     path, speeds = arguments.model, []
     (feeds,) = seeded_samples(load_model(path).model.graph, 1)
-    rivals = engines(path, feeds, 1)
+    engines = {"onnxruntime": in_onnxruntime(path), "openvino": in_openvino(path)}
+    rivals = {name: partial(run, feeds) for name, run in engines.items()}
     for number in range(arguments.tunings):
         with tempfile.TemporaryDirectory() as scratch:
             os.environ["NPUFIT_CACHE"] = f"{scratch}/cache"

@@ -113,7 +113,7 @@ class _BinaryCompiler(Compiler[Worker]):
             write_npz(self.scratch / f"{number:03}.npz", arrays)
         kept = self._numbering.named(plan.kept)
         self._arguments = self._backend.build_arguments(self.settings) | {
-            "method": (plan.method or self._backend.methods[0]) if self.calibrates else None,
+            "method": self._backend.methods[0] if self.calibrates else None,
             "kept": [name_of(value) for node in kept for value in node.outputs],
             "raw_outputs": self.settings.raw_outputs,
         }

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 class Int8Plan:
     """How an int8 build is made. Nodes go by their names in the request's model."""
 
-    # One of the backend's `methods`. None: its first.
+    # None: the plain one, by each tensor's lowest and highest value.
     method: str | None = None
     # Nodes in a higher precision.
     sensitive: tuple[str, ...] = ()

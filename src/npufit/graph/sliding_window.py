@@ -10,6 +10,15 @@ from npufit.graph.queries import attribute
 
 def geometry(node: ir.Node, kernel: Sequence[int]) -> tuple[list[int], list[int], list[int]]:
     """Strides, dilations and pads."""
+    same = attribute(node, "auto_pad", "NOTSET").startswith("SAME")
+    need(not same or node.op_type != "ConvTranspose", "it pads automatically")
+    return geometry_at(node, kernel, need_shape(node.inputs[0])[2:] if same else ())
+
+
+def geometry_at(
+    node: ir.Node, kernel: Sequence[int], extent: Sequence[int]
+) -> tuple[list[int], list[int], list[int]]:
+    """For an input with these sizes behind its channels."""
     rank = len(kernel)
     strides, dilations = (
         list(attribute(node, name, [1] * rank)) for name in ("strides", "dilations")
@@ -17,8 +26,6 @@ def geometry(node: ir.Node, kernel: Sequence[int]) -> tuple[list[int], list[int]
     automatic = attribute(node, "auto_pad", "NOTSET")
     if not automatic.startswith("SAME"):
         return strides, dilations, list(attribute(node, "pads", [0] * 2 * rank))
-    need(node.op_type != "ConvTranspose", "it pads automatically")
-    extent = need_shape(node.inputs[0])[2:]
     return strides, dilations, same_pads(extent, kernel, strides, dilations, automatic)
 
 

@@ -9,6 +9,13 @@ import onnx_ir as ir
 from npufit.graph.queries import attribute, constant, given, static_shape
 
 VIEWS = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+# Each value of their result comes from the values at the same place of their inputs.
+ELEMENTWISE = frozenset(
+    {"Abs", "Add", "Atan", "Celu", "Clip", "Cos", "Div", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid"}
+    | {"HardSwish", "LeakyRelu", "Log", "Max", "Min", "Mish", "Mul", "Neg", "PRelu", "Pow"}
+    | {"Reciprocal", "Relu", "Selu", "Sigmoid", "Sin", "Softplus", "Softsign", "Sqrt", "Sub"}
+    | {"Sum", "Swish", "Tanh", "Where"}
+)
 
 
 def is_view(node: ir.Node) -> bool:

@@ -81,6 +81,31 @@ class Board(_Table):
     refuses_every_cpu_layer: bool = False
 
 
+class Arithmetic(_Table):
+    """How a chip computes in int8. A function is named by its operators, in alphabetical order."""
+
+    # Whether zero is in the middle of a tensor's range; and if so, even where none is negative.
+    symmetric: bool = False
+    always_signed: bool = False
+    symmetric_weights: bool = True
+    # Their weights have a scale for each output channel. Other constants have one scale.
+    by_channel: list[Operator] = ["Conv", "ConvTranspose", "Gemm", "MatMul"]
+    # Functions that a layer with weights computes before its result is rounded.
+    fused: list[str] = ["Clip", "Relu"]
+    # Functions of several nodes that are one table, so that nothing inside them is rounded.
+    tables: list[str] = []
+    # Their results keep the integers of their inputs.
+    same_range: list[Operator] = []
+    # They compute in the higher precision in any case.
+    never_int8: list[Operator] = []
+    # Whether a layer in int8 can give its result in the higher precision.
+    widens_results: bool = False
+    # Whether weights stay in int8 there.
+    keeps_int8_weights: bool = False
+    # How many times as long a layer takes there.
+    higher_time: float = Field(default=2.0, ge=1)
+
+
 class Profile(_Table):
     format: int
     name: str
@@ -104,5 +129,7 @@ class Profile(_Table):
     kernel_errors: dict[Operator, Annotated[float, Field(gt=0, le=_MOST_KERNEL_ERROR)]] = {}
     board: Board = Board()
     cost: CostModel = CostModel()
+    # None: npufit cannot give this chip's compiler any ranges.
+    int8: Arithmetic | None = None
     operators: dict[Operator, Runs] = {}
     limits: dict[Operator, list[Limit]] = {}

@@ -1,5 +1,7 @@
 """An int8 build gets its best calibration and, if need be, less of it is rounded."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -8,19 +10,24 @@ import onnx_ir as ir
 from npufit import codes
 from npufit.backends.protocol import Int8Plan, get_backend
 from npufit.building.search.plan import Trial
-from npufit.building.search.quantizer import Quantizer
+from npufit.building.search.quantizer import BY_EFFECT, Quantizer
 from npufit.building.search.search import Proposals, Repair, Search
 from npufit.graph.ending import with_ends
 from npufit.graph.lineage import origins
 from npufit.graph.queries import name_of
+from npufit.graph.session import running
 from npufit.job.job import Job
 from npufit.job.target import ENGINES
 from npufit.results import Finding, Int8Form
 from npufit.runtime.onnxruntime_executor import VERSION
 from npufit.transforms.quantization.forms import STANDARD, WEIGHTS
-from npufit.verdict.comparisons import is_another_function
+from npufit.verdict.comparisons import is_another_function, severity
 
-_TENSORS_TO_KEEP, _BLAMED = (1, 2, 4, 8, 16, 32), 3
+_BLAMED = 3
+# With no more than this share of the budget lost, better ranges are not worth their time.
+_GOOD_ENOUGH = 0.25
+# A build is made only for a plan that should leave less than this share of the harm.
+_WORTH_A_TRY = 0.6
 # With more of its operations in a higher precision, it is no int8 model.
 _MOST_KEPT = 0.5
 # Nodes are not kept for less gain than this.
@@ -36,7 +43,7 @@ def propose(search: Search, trial: Trial) -> Proposals:
         return
     if quantizer.form(own) == WEIGHTS:
         return
-    tried = [other.int8 for other in search.tried if other.differs_only_in_int8(plan)]
+    tried = _tried(search, trial)
     repairs = search.job.options.search.repair and not trial.agrees
     # A detector within its budget still has better scores if they do not share the boxes' scale.
     detects = any(output.task == "detections" for output in trial.built.outputs)
@@ -44,10 +51,7 @@ def propose(search: Search, trial: Trial) -> Proposals:
     if parts and not any(other.mixing for other in tried) and (nodes := _mixing(quantizer, trial)):
         mixing = replace(own, mixing=tuple(map(name_of, nodes)))
         yield "int8 with unlike ranges kept apart", replace(plan, int8=mixing)
-    # Each try of a vendor's is a whole build, so it is made only where it is needed.
-    for method in quantizer.methods if repairs or not quantizer.by_vendor else ():
-        if method not in map(quantizer.method, tried):
-            yield f"int8 by {method}", replace(plan, int8=replace(own, method=method))
+    yield from by_effect(search, quantizer, trial) if repairs or not quantizer.by_vendor else ()
     # In an engine that fuses them, unrounded activations cost less than layers in floats.
     forms = quantizer.forms_after(own) if repairs else []
     yield from _in_forms(trial, forms[:-1] if _may_fuse(search.job) else [])
@@ -58,18 +62,56 @@ def propose(search: Search, trial: Trial) -> Proposals:
         yield from _with_sensitive(quantizer, trial, replace(own, form=later), tried)
     yield from _in_forms(trial, forms[-1:])
     if repairs and trial.target.higher_precision == "int16":  # its user has no floats to turn to
-        yield "all layers in int16", replace(plan, int8=quantizer.all_in_higher_precision(own))
+        yield (
+            "all layers in int16",
+            replace(plan, int8=quantizer.all_in_higher_precision(own, trial.target)),
+        )
+
+
+def _tried(search: Search, trial: Trial) -> list[Int8Plan]:
+    return [plan.int8 for plan in search.tried if plan.differs_only_in_int8(trial.plan)]
+
+
+def by_effect(search: Search, quantizer: Quantizer, trial: Trial) -> Proposals:
+    own, job = replace(trial.plan.int8, method=BY_EFFECT), search.job
+    if not quantizer.affordable or trial.severity <= _GOOD_ENOUGH:
+        return
+    if BY_EFFECT in (plan.method for plan in _tried(search, trial)):
+        return
+    if not quantizer.by_vendor:
+        yield "int8 with ranges by their effect", replace(trial.plan, int8=own)
+    elif job.target.profile.int8:
+        yield from _imitated(quantizer, trial, own, job)
+
+
+def _imitated(quantizer: Quantizer, trial: Trial, own: Int8Plan, job: Job) -> Proposals:
+    """The first plan that keeps the budget in the imitation; or else the best of them."""
+    wide, best = job.reference.widened(), None
+    for plan in _ever_more_precise(quantizer, trial, own):
+        with running(quantizer.quantized(plan, trial.target).imitation, [*wide.meanings]) as runner:
+            results = [runner.run(sample) for sample in wide.samples]
+        made = replace(wide, asks_sameness=False).compare(
+            results, "onnxruntime", "int8", "built", "stand-in"
+        )
+        best = min(best or (math.inf, plan), (severity(made), plan), key=lambda pair: pair[0])
+        if made.agrees or trial.agrees or job.budget.left < job.budget.spent:
+            break
+    if best:
+        yield (
+            "int8 with forms, ranges and weights by their effect",
+            replace(trial.plan, int8=best[1]),
+        )
 
 
 def _with_sensitive(
     quantizer: Quantizer, trial: Trial, own: Int8Plan, tried: Sequence[Int8Plan]
 ) -> Proposals:
-    form = quantizer.form(own)
-    most = max((len(plan.sensitive) for plan in tried if quantizer.form(plan) == form), default=0)
-    for nodes in _ever_more_sensitive(quantizer, trial, own):
-        if len(nodes) > most:
-            words = f"int8 with a higher precision at {len(nodes)} of the nodes"
-            yield words, replace(trial.plan, int8=replace(own, sensitive=nodes))
+    alike = [p for p in tried if (quantizer.form(p), p.method) == (quantizer.form(own), own.method)]
+    most = max((len(plan.sensitive) for plan in alike), default=0)
+    for plan in _ever_more_precise(quantizer, trial, own):
+        if len(plan.sensitive) > most:
+            words = f"int8 with a higher precision at {len(plan.sensitive)} of the nodes"
+            yield words, replace(trial.plan, int8=plan)
 
 
 def _in_forms(trial: Trial, forms: Sequence[Int8Form]) -> Proposals:
@@ -91,6 +133,12 @@ def keeps(old: Trial, new: Trial) -> bool:
         return False
     if (
         old.agrees
+        and new.plan.int8.method != old.plan.int8.method
+        and new.cpu_layers > old.cpu_layers
+    ):
+        return False
+    if (
+        old.agrees
         and new.agrees
         and {output.task for output in new.built.outputs} == {"detections"}
     ):
@@ -108,30 +156,24 @@ def keeps(old: Trial, new: Trial) -> bool:
     )
 
 
-def _ranked(quantizer: Quantizer, trial: Trial, own: Int8Plan) -> list[tuple[ir.Value, float]]:
-    assert trial.judgement is not None
-    ranked, tail = quantizer.ranked(own, trial.judgement.all_outputs), trial.target.tail
-    return [(v, harm) for v, harm in ranked if not (node := v.producer()) or node.name not in tail]
-
-
 def _mixing(quantizer: Quantizer, trial: Trial) -> list[ir.Node]:
     """The host's tail is in floats already."""
     return [node for node in quantizer.mixing if node.name not in trial.target.tail]
 
 
-def _ever_more_sensitive(
-    quantizer: Quantizer, trial: Trial, own: Int8Plan
-) -> Iterator[tuple[str, ...]]:
-    kept, count = list[ir.Node](), 0
-    for value, _ in _ranked(quantizer, trial, own):
-        near = quantizer.around(value, own)
-        new = [node for node in near if node not in (*kept, *quantizer.mixing)]
-        if new and count < _TENSORS_TO_KEEP[-1] and quantizer.share([*kept, *new]) <= _MOST_KEPT:
-            kept, count = [*kept, *new], count + 1
-            if count in _TENSORS_TO_KEEP:
-                yield tuple(map(name_of, kept))
-    if count not in _TENSORS_TO_KEEP:
-        yield tuple(map(name_of, kept))
+def _ever_more_precise(quantizer: Quantizer, trial: Trial, own: Int8Plan) -> Iterator[Int8Plan]:
+    """Each has far less harm than the one before, but the last."""
+    if quantizer.by_vendor and own.method == BY_EFFECT:
+        spendings = quantizer.by_effect(trial.target).spendings
+    else:
+        spendings = [*quantizer.spender(own, trial.target).ever_more()]
+    spendings[1:] = [s for s in spendings[1:] if quantizer.share([*s.kept]) <= _MOST_KEPT]
+    harm, known = math.inf, {node.name for node in quantizer.nodes}
+    for spending in spendings:
+        if spending.harm < _WORTH_A_TRY * harm or spending is spendings[-1]:
+            harm, names = spending.harm, {*map(name_of, spending.kept)} - {*own.mixing}
+            names = names if own.method == BY_EFFECT else names & known
+            yield replace(own, sensitive=tuple(sorted(names)))
 
 
 def conclude(search: Search, trial: Trial) -> Trial:
@@ -143,11 +185,10 @@ def conclude(search: Search, trial: Trial) -> Trial:
     form = quantizer.form(own)
     if built.agrees or form == WEIGHTS:
         return trial.noted(*_where_slow(search.job, quantizer, form)) if built.agrees else trial
-    rounded = {
-        value.producer() or value.consumers()[0]: error
-        for value, error in reversed(_ranked(quantizer, trial, own))
-        if not own.kept >= {*map(name_of, quantizer.around(value, own))}
-    }
+    rounded: dict[ir.Node, float] = defaultdict(float)
+    for harm in quantizer.spender(own, trial.target).harms:
+        if not (harm.nodes and own.kept >= {*map(name_of, harm.nodes)}):
+            rounded[harm.at] = math.hypot(rounded[harm.at], math.sqrt(harm.amount))
     blamed = sorted(rounded, key=lambda node: -rounded[node])[:_BLAMED]
     failing = [output for output in built.outputs if not output.agrees]
     message = (

@@ -28,7 +28,7 @@ def propose(search: Search, trial: Trial) -> Proposals:
     precision, quantizer = job.precision, search.builder.quantizer(trial)
     if quantizer and trial.target.higher_precision == "int16":
         precision = "int16"
-        plan = replace(plan, int8=quantizer.all_in_higher_precision(plan.int8))
+        plan = replace(plan, int8=quantizer.all_in_higher_precision(plan.int8, trial.target))
     if precision not in ("fp16", "int16"):
         return
     message = f"rounding to {precision} here changes the answers too much"

@@ -98,7 +98,7 @@ class Builder:
             fitted = replace(fitted, rewrites=[*host.rewrites])
             trial = replace(trial, fitted=fitted, domain=intersection(trial.domain, host.domain))
         else:
-            model, folder = self._model(plan), self._folder()
+            model, folder = self._model(plan, target), self._folder()
         if plan.final_options:
             target = target.with_options(target.backend.final_options(model, target.settings))
         edges = [edge.sample for edge in check.for_the_build] if plan.builds_edges else []
@@ -121,7 +121,8 @@ class Builder:
     def engine_build(self, plan: Plan) -> EngineBuild | None:
         """A race compiles it and a trial runs it, so they share it."""
         if (key := repr((plan.engine, plan.int8))) not in self._engine_builds and plan.engine:
-            given = plan.engine, self._model(plan), self.fitted(plan).rewrites, self._folder()
+            model = self._model(plan, self.job.target)
+            given = plan.engine, model, self.fitted(plan).rewrites, self._folder()
             self._engine_builds[key] = engine_build(self.job, *given)
         return self._engine_builds.get(key)
 
@@ -148,10 +149,12 @@ class Builder:
         """None: it is no int8 build, or the model came with its scales."""
         return self._fit(trial.plan).quantizer if trial.files else None
 
-    def _model(self, plan: Plan) -> ir.Model:
+    def _model(self, plan: Plan, target: Target) -> ir.Model:
         """What the compiler gets."""
         shared = self._fit(plan)
-        return shared.quantizer.model(plan.int8) if shared.quantizer else shared.fitted.model
+        return (
+            shared.quantizer.model(plan.int8, target) if shared.quantizer else shared.fitted.model
+        )
 
     def _folder(self) -> Path:
         (folder := next(self._folders)).mkdir(parents=True)

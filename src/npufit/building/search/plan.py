@@ -125,7 +125,7 @@ class Trial:
     @cached_property
     def estimate(self) -> Estimate | None:
         made = self.judgement
-        return estimate_of(self.fitted.model, made.compilation, self.target) if made else None
+        return estimate_of(made.model, made.compilation, self.target) if made else None
 
     @property
     def cost(self) -> float:

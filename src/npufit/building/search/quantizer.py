@@ -1,12 +1,12 @@
 """A fitted model in int8 by a plan, and which of its tensors rounding harms most."""
 
 from collections.abc import Sequence
-from functools import cache, cached_property
+from dataclasses import replace
+from functools import cache, cached_property, lru_cache
 
 import onnx_ir as ir
 
 from npufit import progress
-from npufit.analysis.ranges import Ranges
 from npufit.backends.protocol import Int8Plan
 from npufit.building.compiler.compiling import MOST_FOR_A_VENDOR
 from npufit.errors import NpufitError
@@ -14,15 +14,19 @@ from npufit.graph.lineage import origins
 from npufit.graph.queries import name_of
 from npufit.graph.work import count_operations
 from npufit.job.job import Job
+from npufit.job.target import Target
+from npufit.profiles.schema import Arithmetic
 from npufit.results import Int8Form
 from npufit.tensors.spec import Sample
 from npufit.transforms.quantization.balancing import balance_products
-from npufit.transforms.quantization.calibration import METHODS, calibrate
+from npufit.transforms.quantization.by_effect import ByEffect, Quantized
+from npufit.transforms.quantization.calibration import ends_of
 from npufit.transforms.quantization.convolutions import (
     correct_biases,
     equalize_convolutions,
     offsets_of,
 )
+from npufit.transforms.quantization.effects import affordable, histograms_of
 from npufit.transforms.quantization.forms import STANDARD, WEIGHTS, fastest_form, forms_of, in_form
 from npufit.transforms.quantization.layers import (
     around,
@@ -33,14 +37,23 @@ from npufit.transforms.quantization.layers import (
 )
 from npufit.transforms.quantization.mixing import mixing_nodes
 from npufit.transforms.quantization.qdq import to_qdq, with_plain_biases
-from npufit.transforms.quantization.sensitivity import hardest, sensitivities
+from npufit.transforms.quantization.ranges import Choice, Ends, Histogram
+from npufit.transforms.quantization.seeds import Seeds
+from npufit.transforms.quantization.spending import Harm, Spender
 from npufit.transforms.quantization.weights import with_int8_weights
 
 _SAMPLES_FOR_RANGES, _SAMPLES_FOR_CHANNELS = 16, 64
+MINMAX, BY_EFFECT = "minmax", "by effect"
+# Even past the budget, the layers to blame are worth this many.
+_SAMPLES_FOR_BLAME = 2
+# On a CPU, times as long as int8.
+_FLOATS_TAKE = 3.0
+# Each has its own weights.
+_MODELS_KEPT = 3
 
 
 class Quantizer:
-    """A vendor's compiler quantizes by itself, and gets the float model with the plan."""
+    """A vendor's compiler gets a float model: plain at first, and then with npufit's ranges."""
 
     def __init__(self, model: ir.Model, job: Job) -> None:
         self._fitted = self._model = model
@@ -48,7 +61,7 @@ class Quantizer:
         self.by_vendor, self._engine = bool(backend.methods), job.target.profile.backend
         # They need a recent opset, and TVM does not read them.
         self._blocks = job.target.opset is None and self._engine != "tvm"
-        self.methods = backend.methods or tuple(METHODS)
+        self._plain_method, self._job = (backend.methods or [MINMAX])[0], job
         self.calibration = job.reference.calibration
         # Each rounds less than the one before.
         self.forms = forms_of(integer_nodes(model.graph)) if job.has_engine else [STANDARD]
@@ -73,13 +86,13 @@ class Quantizer:
                 "the model has no Conv, Gemm or MatMul with float32 weights (a MatMul's must be "
                 "2-D), so int8 would change nothing. Keep its precision, or export it in float32."
             )
-        self.model = cache(self._model_for)
-        self._rankings: dict[Int8Form, list[tuple[ir.Value, float]]] = {}
+        self._qdq, self._by_effect = cache(self._as_qdq), cache(self._study)
+        self._quantized = lru_cache(_MODELS_KEPT)(self._refit)
         if calibrates:
-            _ = self._ranges  # now, so that it does not count as the time of one plan
+            _ = self._ends  # now, so that it does not count as the time of one plan
 
     def method(self, plan: Int8Plan) -> str:
-        return "none" if self.form(plan) == WEIGHTS else plan.method or self.methods[0]
+        return "none" if self.form(plan) == WEIGHTS else plan.method or self._plain_method
 
     def form(self, plan: Int8Plan) -> Int8Form:
         return plan.form or self.fastest_form(self._engine)
@@ -94,9 +107,45 @@ class Quantizer:
         """Those that its form rounds, unless the plan keeps them."""
         return in_form(self.nodes, self.form(plan))
 
-    def _model_for(self, plan: Int8Plan) -> ir.Model:
-        if self.by_vendor:
-            return self._model
+    def model(self, plan: Int8Plan, target: Target) -> ir.Model:
+        """What the compiler gets."""
+        if not self.by_vendor:
+            return self._qdq(plan)
+        return self.quantized(plan, target).model if plan.method == BY_EFFECT else self._model
+
+    def quantized(self, plan: Int8Plan, target: Target) -> Quantized:
+        return self._quantized(frozenset(plan.kept), _elsewhere(target))
+
+    def by_effect(self, target: Target) -> ByEffect:
+        return self._by_effect(_elsewhere(target))
+
+    @cached_property
+    def affordable(self) -> int:
+        """The number of samples on which there is time to measure effects. 0: too few."""
+        return affordable(self._model.graph, self._job.budget.left)
+
+    def _study(self, elsewhere: frozenset[str]) -> ByEffect:
+        profile, every = self._job.target.profile, self._reference.calibration.as_read()
+        chip = profile.int8 or Arithmetic()
+        return ByEffect(
+            self._model, chip, profile.cost, elsewhere, self._samples, every, self._seeds
+        )
+
+    def _refit(self, kept: frozenset[str], elsewhere: frozenset[str]) -> Quantized:
+        return self._by_effect(elsewhere).quantized(kept)
+
+    @cached_property
+    def _samples(self) -> list[Sample]:
+        return list(self._reference.calibration.with_ends(self.affordable or _SAMPLES_FOR_BLAME))
+
+    @cached_property
+    def _seeds(self) -> Seeds:
+        wide = self._reference.widened()
+        answers = [answer.outputs for answer in wide.answers]
+        detects = wide.reader and wide.reader.is_sure_of_any(answers)
+        return Seeds(answers, wide.meanings, wide.decoder if detects else None)
+
+    def _as_qdq(self, plan: Int8Plan) -> ir.Model:
         form = self.form(plan)
         nodes = in_form([node for node in self.nodes if node.name not in plan.kept], form)
         if form == WEIGHTS:
@@ -105,7 +154,9 @@ class Quantizer:
             model = self._with_loud_channels_eased(names) if self.forms[1:] else self._fitted
             return with_int8_weights(model, names, blocks=self._blocks)
         corrected = correct_biases(self._model, [*map(name_of, nodes)], self._means)
-        ranges = self._ranges[self.method(plan)]
+        ranges = {name: ends.seen for name, ends in self._ends.items()}
+        if plan.method == BY_EFFECT:
+            ranges = {name_of(v): (own.low, own.high) for v, own in self._choices(plan).items()}
         return to_qdq(corrected, nodes, ranges, inputs_only=form != STANDARD)
 
     def _with_loud_channels_eased(self, names: set[str]) -> ir.Model:
@@ -114,9 +165,10 @@ class Quantizer:
         balance_products(model, samples, fewest_rows=1)  # no activation is cut off in this form
         return correct_biases(model, names, offsets_of(model, samples), by_pairs=False)
 
-    def all_in_higher_precision(self, plan: Int8Plan) -> Int8Plan:
-        names = (name for name in map(name_of, self.nodes) if name not in plan.mixing)
-        return Int8Plan(None, tuple(names), plan.mixing)
+    def all_in_higher_precision(self, plan: Int8Plan, target: Target) -> Int8Plan:
+        nodes = self.by_effect(target).layout.nodes if plan.method == BY_EFFECT else self.nodes
+        names = (name for name in map(name_of, nodes) if name not in plan.mixing)
+        return replace(plan, sensitive=tuple(names))
 
     def share(self, nodes: Sequence[ir.Node]) -> float:
         """Of the model's operations."""
@@ -127,10 +179,25 @@ class Quantizer:
         return max(count_operations(self._model.graph), 1)
 
     @cached_property
-    def _ranges(self) -> dict[str, Ranges]:
+    def _ends(self) -> dict[str, Ends]:
         progress.step(f"calibrating on {len(self.calibration):,} samples")
         names = [*map(name_of, tensors_of(self.nodes))]
-        return calibrate(self._model, names, self.calibration.as_read())
+        return ends_of(self._model, names, self.calibration.as_read())
+
+    @cached_property
+    def _histograms(self) -> dict[ir.Value, Histogram]:
+        return histograms_of(self._model, tensors_of(self.nodes), self._samples, self._seeds)
+
+    def _choices(self, plan: Int8Plan) -> dict[ir.Value, Choice]:
+        clips = plan.method == BY_EFFECT
+        return {
+            value: histogram.best(
+                self._ends[name_of(value)],
+                symmetric=False,
+                clips=clips and not value.is_graph_input(),
+            )
+            for value, histogram in self._histograms.items()
+        }
 
     @cached_property
     def mixing(self) -> list[ir.Node]:
@@ -138,24 +205,21 @@ class Quantizer:
         samples = list(self.calibration.spread(_SAMPLES_FOR_RANGES))
         return [node for node in mixing_nodes(self._model, samples) if node in self.nodes]
 
-    def ranked(self, plan: Int8Plan, results: Sequence[Sample]) -> list[tuple[ir.Value, float]]:
-        """It is measured once for each form."""
-        if (form := self.form(plan)) not in self._rankings:
-            wide = self._reference.widened()
-            samples = hardest(wide.samples, wide.answers, results, wide.sole_reader)
-            if form == STANDARD:
-                rounded = rounded_tensors(self.nodes, float_products=not self.by_vendor)
-            else:
-                rounded = [value for node in self.nodes_of(plan) for value in float_inputs(node)]
-            tensors = {name_of(value): value for value in rounded}
-            ranges = self._ranges["minmax" if self.by_vendor else self.method(plan)]
-            own = {name: ranges[name] for name in tensors}
-            harms = sensitivities(self._model, own, samples, reader=wide.sole_reader)
-            self._rankings[form] = [(tensors[name], error) for name, error in harms.items()]
-        return self._rankings[form]
+    def spender(self, plan: Int8Plan, target: Target) -> Spender:
+        """With the harm of each rounding in this plan's form."""
+        if self.by_vendor:
+            return self.by_effect(target).spender
+        nodes, choices = dict.fromkeys(self.nodes_of(plan)), self._choices(plan)
+        if standard := self.form(plan) == STANDARD:
+            rounded = rounded_tensors(nodes, float_products=True)
+        else:
+            rounded = [*dict.fromkeys(value for node in nodes for value in float_inputs(node))]
+        harms = []
+        for value in rounded:
+            near = [n for n in (around(value) if standard else value.consumers()) if n in nodes]
+            harms += [Harm(choices[value].harm, near, near[0])] if near else []
+        return Spender({node: [node] for node in nodes}, harms, target.profile.cost, _FLOATS_TAKE)
 
-    def around(self, value: ir.Value, plan: Int8Plan) -> list[ir.Node]:
-        """The nodes to keep, so that this tensor is not rounded."""
-        near = around(value) if self.form(plan) == STANDARD else value.consumers()
-        rounded = {*self.nodes_of(plan)}
-        return [node for node in dict.fromkeys(near) if node in rounded]
+
+def _elsewhere(target: Target) -> frozenset[str]:
+    return frozenset(name for name, own in target.devices.items() if own != target.default_device)

@@ -26,6 +26,8 @@ def int8_summary(search: Search, best: Trial) -> Int8 | None:
     if quantizer is None or best.built is None:
         return None
     kept, form, rounded = [], quantizer.form(plan), quantizer.nodes_of(plan)
+    if quantizer.by_vendor:  # its forms may have added nodes
+        rounded = [*quantizer.model(plan, best.target).graph]
     for names, mixing in ((plan.mixing, True), (plan.sensitive, False)):
         if nodes := [node for node in rounded if node.name in names]:
             higher = best.target.backend.higher_precision(best.target.settings.chip, mixing=mixing)

@@ -2,9 +2,21 @@
 
 from collections.abc import Iterable
 
+import numpy as np
 import onnx_ir as ir
 
-from npufit.graph.queries import given, is_constant, made_by, operator_of, read_by
+from npufit.graph.edit import Editor
+from npufit.graph.queries import (
+    constant,
+    given,
+    input_at,
+    is_constant,
+    made_by,
+    operator_of,
+    read_by,
+    set_input,
+)
+from npufit.tensors.spec import Array
 
 WEIGHT_STEPS = 127
 CONVOLUTIONS, PRODUCTS = ("Conv",), ("Gemm", "MatMul")
@@ -25,6 +37,34 @@ def has_weights(node: ir.Node) -> bool:
     return (
         data.dtype == ir.DataType.FLOAT and not is_constant(data) and all(map(is_constant, weights))
     )
+
+
+def set_constant(editor: Editor, node: ir.Node, place: int, values: Array) -> None:
+    """As a new one, since nodes can share the old one."""
+    draft = editor.draft(node)
+    set_input(node, place, draft.constant(np.ascontiguousarray(values, np.float32)))
+    draft.keep_node()
+
+
+def bias_of(node: ir.Node) -> tuple[ir.Node, int] | None:
+    """The node that adds a layer's bias, and its place there."""
+    if node.op_type != "MatMul":
+        return (node, 2) if input_at(node, 2) else None
+    after = read_by(node.outputs[0], "Add")
+    places = (
+        [place for place, value in enumerate(after.inputs) if is_constant(value)] if after else []
+    )
+    return (after, places[0]) if after and places else None
+
+
+def add_to_bias(editor: Editor, node: ir.Node, change: Array) -> None:
+    if found := bias_of(node):
+        set_constant(editor, *found, np.asarray(constant(found[0].inputs[found[1]])) + change)
+    elif node.op_type != "MatMul":
+        set_constant(editor, node, 2, change)
+    else:
+        draft = editor.draft(node)
+        draft.commit([draft.op("Add", draft.op("MatMul", *node.inputs), change.astype(np.float32))])
 
 
 def float_inputs(node: ir.Node) -> list[ir.Value]:

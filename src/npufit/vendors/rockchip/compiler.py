@@ -1,6 +1,7 @@
 """One compilation: the `.rknn` file, the simulator's outputs, and what the log says."""
 
 import json
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -8,20 +9,24 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
+from npufit.analysis.ranges import Ranges
 from npufit.backends.boundary import calibration_feeds
 from npufit.backends.compiler import Answers, Compiler
-from npufit.backends.protocol import Compilation, Int8Plan, Request, refusal
+from npufit.backends.protocol import Compilation, Int8Plan, refusal
 from npufit.backends.worker import WorkerDied, WorkerError
 from npufit.codes import NOT_RAW
 from npufit.files import sha256
 from npufit.graph.declined import Declined
+from npufit.graph.given_ranges import given_ranges
 from npufit.graph.io import save_model
 from npufit.graph.queries import given, is_constant, name_of, sole_consumer
 from npufit.results import Actor
-from npufit.runtime.manifest import SIMULATOR_FOLDER, Part, Settings
+from npufit.runtime.manifest import SIMULATOR_FOLDER, Settings
 from npufit.tensors.raw import Quantization
+from npufit.tensors.spec import Array
+from npufit.transforms.quantization.calibration import ends_of
 from npufit.vendors.rockchip.findings import LogReader
-from npufit.vendors.rockchip.hybrid import METHODS, Hybrid
+from npufit.vendors.rockchip.hybrid import Hybrid
 from npufit.vendors.rockchip.layouts import with_layouts
 from npufit.vendors.rockchip.raw import raw_part, scales_in
 from npufit.vendors.rockchip.simulator import SIMULATOR_MODEL
@@ -39,10 +44,33 @@ class RknnCompiler(Compiler[Toolkit]):
         self._source.parent.mkdir()
         files = save_model(self.model, self._source)
         if self.calibrates:
-            files += _write_dataset(self.part, self.request)
-            files.append(_hybrid(self.model.graph, self.request.plan).write(self._source))
+            feeds: Iterable[Sequence[Array]] = calibration_feeds(self.part, self.request)
+            own = given_ranges(self.model.graph)
+            ranges = self._with_ends(own, feeds := [*feeds]) if own else {}
+            files += _write_dataset(self.request.folder, feeds)
+            hybrid = Hybrid(
+                tensors=_kept_tensors(self.model.graph, self.request.plan), ranges=ranges
+            )
+            files.append(hybrid.write(self._source))
         self._hashes = [*map(sha256, files)]
         return self._hashes
+
+    def _with_ends(
+        self, ranges: Ranges, feeds: Sequence[Sequence[Array]]
+    ) -> dict[str, list[float]]:
+        camera, frames = self.settings.compiled_camera, self.settings.frame_places(self.part)
+        names, samples = [*map(name_of, self.model.graph.inputs)], []
+        for feed in feeds:
+            samples.append(sample := dict(zip(names, feed, strict=True)))
+            for name in (names[place] for place in frames):
+                assert camera is not None
+                mean, std = (
+                    np.reshape(camera.in_compiled_order(n), (-1, 1, 1))
+                    for n in (camera.mean, camera.std)
+                )
+                sample[name] = ((sample[name] - mean) / std).astype(np.float32)
+        seen = ends_of(self.model, [*ranges], samples)
+        return {name: [*seen[name].seen, *ends] for name, ends in ranges.items()}
 
     def start_worker(self) -> Toolkit:
         return Toolkit(self.python, self.settings, self.part, self.request.trial_seconds)
@@ -96,12 +124,12 @@ def _without(rule: str | None, settings: Settings) -> dict[str, object]:
     return {"disable_rules": [*disabled, rule]} if rule and rule not in disabled else {}
 
 
-def _write_dataset(part: Part, request: Request) -> list[Path]:
+def _write_dataset(bundle: Path, feeds: Iterable[Sequence[Array]]) -> list[Path]:
     """The simulator is rebuilt for each run, so the calibration samples stay in the bundle."""
-    folder = request.folder / SIMULATOR_FOLDER
+    folder = bundle / SIMULATOR_FOLDER
     files, lines = [], []
-    for index, feed in enumerate(calibration_feeds(part, request)):
-        names = [f"calibration-{index}-{place}.npy" for place in range(len(part.inputs))]
+    for index, feed in enumerate(feeds):
+        names = [f"calibration-{index}-{place}.npy" for place in range(len(feed))]
         for name, array in zip(names, feed, strict=True):
             np.save(folder / name, array)
             files.append(folder / name)
@@ -110,7 +138,7 @@ def _write_dataset(part: Part, request: Request) -> list[Path]:
     return files
 
 
-def _hybrid(graph: ir.Graph, plan: Int8Plan) -> Hybrid:
+def _kept_tensors(graph: ir.Graph, plan: Int8Plan) -> list[str]:
     kept = [node for node in graph if node.name in (*plan.sensitive, *plan.mixing)]
     tensors = [value for node in kept for value in given(node.outputs)]
     for value in tensors:
@@ -122,4 +150,4 @@ def _hybrid(graph: ir.Graph, plan: Int8Plan) -> Hybrid:
             and sum(not is_constant(operand) for operand in after.inputs) == 1
         ):
             tensors.append(after.outputs[0])
-    return Hybrid(plan.method or METHODS[0], sorted({*map(name_of, tensors)}))
+    return sorted({*map(name_of, tensors)})

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-METHODS = ("normal", "kl_divergence")
+METHODS = ("normal",)
 _FILE = "quantization.json"
 
 
@@ -17,6 +17,9 @@ class Hybrid:
     method: str = METHODS[0]
     # The layers that make these compute in the higher precision.
     tensors: list[str] = field(default_factory=list)
+    # For each tensor: its lowest and highest value on the toolkit's samples, and its range. The
+    # toolkit renames most tensors, and those two values still tell which is which.
+    ranges: dict[str, list[float]] = field(default_factory=dict)
 
     def write(self, model: Path) -> Path:
         model.with_name(_FILE).write_text(json.dumps(asdict(self)), encoding="utf-8")

@@ -20,6 +20,11 @@ for _module in filter(find_spec, ("onnxruntime", "pkg_resources")):
 _ADDED_ENDING = re.compile(r"([-_](rs|tp|int8|mm|conv|sw))+$")
 _DEBUG_COPY = re.compile(r"check\d+_\w+\.onnx")
 _save = onnx.save
+Ranges = dict[str, list[float]]
+# Two engines find a tensor's ends to within this share of its span.
+_SAME = 1e-4
+# A tensor of the toolkit's own has seen only a few samples.
+_ROOM = 1.15
 
 
 def _save_unless_for_debugging(model: Any, file: Any, *rest: Any, **options: Any) -> None:
@@ -58,19 +63,25 @@ class RknnJob:
         _succeed("hybrid_quantization_step1", self._rknn.hybrid_quantization_step1(dataset))
         return next(Path().glob("*.quantization.cfg"))
 
-    def write_scales(self, model: str, dataset: str, file: str) -> None:
-        table = YAML(typ="safe").load(self._calibrate(model, dataset))
-        Path(file).write_text(json.dumps(table["quantize_parameters"]))
+    def write_scales(self, model: str, dataset: str, file: str, ranges: Ranges) -> None:
+        table = YAML(typ="safe").load(self._calibrate(model, dataset))["quantize_parameters"]
+        for name in _give_ranges(table, ranges):
+            if (entry := table[name])["scale"]:  # as the second step computes them
+                (low,), (high,) = entry["min"], entry["max"]
+                step = (high - low) / 255 or entry["scale"][0]
+                entry.update(scale=[step], zero_point=[-128 - round(low / step)])
+        Path(file).write_text(json.dumps(table))
 
-    def build_hybrid(self, model: str, dataset: str, kept: dict[str, str]) -> None:
+    def build_hybrid(self, model: str, dataset: str, kept: dict[str, str], ranges: Ranges) -> None:
         file = self._calibrate(model, dataset)
         yaml = YAML(typ="safe")  # the default type rounds the floats, and then they are refused
         table = yaml.load(file)
+        ours = _give_ranges(table["quantize_parameters"], ranges)
         # Its layers have swallowed some tensors, and renamed others.
         table["custom_quantize_layers"] = {
             name: dtype
             for name in table["quantize_parameters"]
-            if (dtype := kept.get(name) or kept.get(_ADDED_ENDING.sub("", name)))
+            if (dtype := kept.get(ours.get(name) or name) or kept.get(_stem(name)))
         }
         yaml.dump(table, file)
         parts = (file.name.replace("quantization.cfg", ending) for ending in ("model", "data"))
@@ -92,6 +103,39 @@ class RknnJob:
         with np.load(inputs) as archive:
             arrays = [archive[name] for name in archive.files]
         np.savez(outputs, *self._rknn.inference(arrays, data_format=["nchw"] * len(arrays)))
+
+
+def _give_ranges(table: dict[str, Any], ranges: Ranges) -> dict[str, str]:
+    """Changes the toolkit's table. Returns our name for each tensor that got a range."""
+    if not ranges:
+        return {}
+    graph = onnx.load(
+        str(next(Path().glob("*.model"))), format="protobuf", load_external_data=False
+    ).graph
+    made = {name for node in graph.node for name in (*node.input[:1], *node.output)}
+    made -= {weights.name for weights in graph.initializer}
+    names, seen, ours = list(ranges), np.array(list(ranges.values()))[:, :2], {}
+    for name, entry in table.items():
+        if name not in made or len(entry.get("min", ())) != 1:
+            continue
+        ends = np.array([*entry["min"], *entry["max"]])
+        distances = np.abs(seen - ends).max(axis=1) / (np.ptp(ends) or 1)
+        alike = [
+            names[at] for at in np.flatnonzero(distances <= min(2 * distances.min() + 1e-6, _SAME))
+        ]
+        if alike:
+            # A bound such as a Relu6's makes many alike. Then the name tells, or the widest serves.
+            named = [own for own in alike if _stem(name) == _stem(own)] or alike
+            ours[name] = max(named, key=lambda own: ranges[own][3] - ranges[own][2])
+            ends = np.array(ranges[ours[name]][2:])
+        else:
+            ends *= _ROOM
+        entry["min"], entry["max"] = [float(ends[0])], [float(ends[1])]
+    return ours
+
+
+def _stem(name: str) -> str:
+    return _ADDED_ENDING.sub("", name)
 
 
 def _succeed(call: str, status: int | None) -> None:

@@ -31,18 +31,21 @@ class Toolkit(Worker):
         hybrid = Hybrid.beside(model)
         self._configure(hybrid)
         source, dataset = str(model.absolute()), str(model.with_name(DATASET).absolute())
-        if hybrid and hybrid.tensors:
+        if hybrid and (hybrid.tensors or hybrid.ranges):
             dtype = higher_precision(self._settings.chip).replace("fp", "float")
             kept = dict.fromkeys(hybrid.tensors, dtype)
-            self.call("build_hybrid", model=source, dataset=dataset, kept=kept)
+            self.call(
+                "build_hybrid", model=source, dataset=dataset, kept=kept, ranges=hybrid.ranges
+            )
         else:
             self.call("build", model=source, dataset=hybrid and dataset)
 
     def write_scales(self, model: Path, file: Path) -> None:
         """Of each tensor in an int8 build. It takes the place of `build`."""
-        self._configure(Hybrid.beside(model))
+        self._configure(hybrid := Hybrid.beside(model))
         paths = {"model": model, "dataset": model.with_name(DATASET), "file": file}
-        self.call("write_scales", **{key: str(path.absolute()) for key, path in paths.items()})
+        files = {key: str(path.absolute()) for key, path in paths.items()}
+        self.call("write_scales", ranges=hybrid.ranges if hybrid else {}, **files)
 
     def _normalisation(self) -> dict[str, list[list[float] | None]]:
         camera, places = self._settings.compiled_camera, range(len(self._part.inputs))

@@ -1,0 +1,226 @@
+"""A model for a chip in int8, with each form, range and precision chosen by its effect."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import onnx_ir as ir
+
+from npufit.graph.edit import Editor
+from npufit.graph.given_ranges import give_range
+from npufit.graph.queries import given, name_of
+from npufit.graph.simplifying.simplify import drop_unused
+from npufit.graph.stepwise import Stepper
+from npufit.graph.work import value_count
+from npufit.profiles.cost import CostModel
+from npufit.profiles.schema import Arithmetic
+from npufit.tensors.spec import Array, Sample
+from npufit.transforms.quantization.calibration import ends_of
+from npufit.transforms.quantization.channel_groups import closed_groups, data_axis, group_of
+from npufit.transforms.quantization.effects import (
+    Tensors,
+    by_channel,
+    channel_effects,
+    histograms_of,
+)
+from npufit.transforms.quantization.grids import Grid, Layout
+from npufit.transforms.quantization.imitation import (
+    has_int8_weights,
+    imitation_of,
+    is_symmetric,
+    rounded_constants,
+)
+from npufit.transforms.quantization.layers import has_weights, tensors_of
+from npufit.transforms.quantization.levelling import (
+    Leveller,
+    bends_of,
+    gated_convs,
+    unbent,
+    watched,
+    with_own_gates,
+)
+from npufit.transforms.quantization.ranges import Choice
+from npufit.transforms.quantization.refitting import refit
+from npufit.transforms.quantization.rotation import rotate_streams
+from npufit.transforms.quantization.seeds import Seeds
+from npufit.transforms.quantization.spending import Harm, Spender, Spending, seconds_of
+
+_FOR_ROTATION, _FOR_CHANNELS, _FOR_CONSTANTS = 4, 16, 4
+# Time is spent while 1% of it takes away this many percent of the harm, and up to this share.
+_WORTH_THE_TIME, _MOST_EXTRA_TIME = 1.5, 0.2
+# Less harm than this is of no use to anyone: 33 dB.
+_HARMLESS = 5e-4
+# Rounding weights by their effect leaves this share of their harm.
+_AFTER_REFITTING = 0.3
+# The harm of the tensors that cannot be levelled is not known yet, and seldom less than this.
+_OF_THE_REST = 4e-3
+
+
+@dataclass(frozen=True)
+class Quantized:
+    # With its ranges, and its weights on the chip's grid.
+    model: ir.Model
+    imitation: ir.Model
+
+
+class ByEffect:
+    """Effects are measured on `samples`, and how far each tensor reaches on `every` one."""
+
+    def __init__(
+        self,
+        model: ir.Model,
+        chip: Arithmetic,
+        cost: CostModel,
+        elsewhere: Collection[str],
+        samples: Sequence[Sample],
+        every: Iterable[Sample],
+        seeds: Seeds,
+    ) -> None:
+        self.model, self._chip, self._cost, self._elsewhere = model.clone(), chip, cost, elsewhere
+        self._samples, self._seeds = samples, seeds
+        rotate_streams(
+            self.model, self._lay_out().nodes, samples[:: -(-len(samples) // _FOR_ROTATION)]
+        )
+        self._bends: dict[str, tuple[str, Array]] = {}
+        self.time_for_forms = self._level()
+        drop_unused(self.model)
+        self.layout = layout = self._lay_out()
+        self._ends = ends_of(self.model, [*map(name_of, tensors_of(layout.nodes))], every)
+        self._importance: dict[str, list[Array]] = defaultdict(list)
+        self._of_constants: dict[ir.Node, list[float]] = defaultdict(list)
+        self._choices = self._choose_ranges()
+
+    def _lay_out(self) -> Layout:
+        return Layout(self.model.graph, self._chip, self._elsewhere)
+
+    def _level(self) -> float:
+        """Returns the share of time that this adds."""
+        layout, editor = self._lay_out(), Editor(self.model)
+        rounded = {grid.source for grid in layout.grids}
+        groups = [g for g in closed_groups(layout.nodes) if not g.normalisations]
+        groups = [group for group in groups if not rounded.isdisjoint(group.axes)]
+        axes = {v: axis for group in groups for v, axis in watched(group, rounded).items()}
+        # The ranges are then also chosen on samples that these sizes do not fit so well.
+        half = self._samples[::2]
+        channels = channel_effects(self.model, axes, half, self._seeds, _FOR_CHANNELS)
+        levellers = [
+            Leveller(self.model, g, rounded, channels, self._chip.symmetric) for g in groups
+        ]
+        free = {leveller: leveller.free() for leveller in levellers}
+        exact = {own: own.exact() for own in levellers if gated_convs(own.group)}
+        total = sum(
+            seconds_of(layer, self._cost) for n, layer in layout.layers.items() if layer[0] is n
+        )
+        times = {
+            own: sum(self._second_conv(conv) for conv in gated_convs(own.group)) / total
+            for own in exact
+        }
+        gains = {own: free[own].harm - exact[own].harm for own in exact}
+        harm, spent = sum(levelling.harm for levelling in free.values()), 0.0
+        chosen = {own: levelling.sizes for own, levelling in free.items()}
+        for own in sorted(exact, key=lambda own: -gains[own] / times[own]):
+            worth_it = gains[own] > _WORTH_THE_TIME * times[own] * (harm + _OF_THE_REST)
+            if worth_it and spent + times[own] <= _MOST_EXTRA_TIME:
+                harm, spent, chosen[own] = harm - gains[own], spent + times[own], exact[own].sizes
+                with_own_gates(editor, own.group)
+        for own, sizes in chosen.items():
+            if sizes is not None:  # a second Conv has changed the groups on both of its sides
+                taker = own.group.takers[0]
+                (group := group_of(given(taker.inputs)[0], data_axis(taker))).change(
+                    editor, 1 / sizes
+                )
+                self._bends |= bends_of(group, sizes)
+        return spent
+
+    def _second_conv(self, conv: ir.Node) -> float:
+        """Its seconds, with those of the product after it."""
+        moved = 2 * value_count(conv.outputs[0])
+        return seconds_of([conv], self._cost) + moved / self._cost.bytes_per_second
+
+    def _choose_ranges(self) -> dict[Grid, Choice]:
+        grids, stepper = self.layout.grids, Stepper(self.model)
+        constants = {node: rounded_constants(node, self.layout) for node in self.layout.nodes}
+
+        def note(value: ir.Value, gradient: Array, tensors: Tensors) -> None:
+            if (node := value.producer()) is None or node not in constants:
+                return
+            if has_weights(node):
+                rows = by_channel(gradient, data_axis(node))
+                self._importance[name_of(node)].append(np.einsum("bca,bca->ba", rows, rows).ravel())
+            if constants[node] and len(self._of_constants[node]) < _FOR_CONSTANTS:
+                rounded = {
+                    v: a for place, a in constants[node].items() if (v := node.inputs[place])
+                }
+                moved = stepper.evaluate(node, {**tensors, **rounded})[value] - tensors[value]
+                products = np.nan_to_num(gradient * moved).astype(float)
+                # The second has errors that add up, as a weight's do, but is itself very noisy.
+                self._of_constants[node].append(
+                    (np.square(products).sum() + products.sum() ** 2) / 2
+                )
+
+        sources = [grid.source for grid in grids]
+        histograms = histograms_of(self.model, sources, self._samples, self._seeds, note)
+        return {
+            grid: histograms[grid.source].best(
+                ends := self._ends[name_of(grid.source)],
+                symmetric=is_symmetric(self._chip, ends.seen[0]),
+                clips=not grid.source.is_graph_input(),
+            )
+            for grid in grids
+        }
+
+    def _harms(self) -> Iterator[Harm]:
+        layout = self.layout
+        for grid, choice in self._choices.items():
+            if nodes := layout.holders(grid):
+                at = layout.layers.get(nodes[0], nodes)[0]
+                yield Harm(choice.harm, nodes, at, value_count(grid.source))
+        for node, amounts in self._of_constants.items():
+            if has_int8_weights(node, layout, ()):
+                cured = [node] * (not has_int8_weights(node, layout, [node]))
+                yield Harm(
+                    float(np.mean(amounts)) * (_AFTER_REFITTING if has_weights(node) else 1),
+                    cured,
+                    node,
+                )
+
+    @cached_property
+    def spender(self) -> Spender:
+        return Spender(self.layout.layers, self._harms(), self._cost, self._chip.higher_time)
+
+    @cached_property
+    def spendings(self) -> list[Spending]:
+        """Ever more layers in the higher precision, from the last choice that is worth its time."""
+        spendings = [*self.spender.ever_more()]
+        cheap = [
+            s for s in spendings if s.extra_time <= max(_MOST_EXTRA_TIME - self.time_for_forms, 0)
+        ]
+        best = min(
+            cheap, key=lambda s: (s.harm + _HARMLESS) * (1 + s.extra_time) ** _WORTH_THE_TIME
+        )
+        return spendings[spendings.index(best) :]
+
+    def quantized(self, kept: Collection[str]) -> Quantized:
+        layout = self.layout
+        higher = {node for node in layout.nodes if node.name in kept}
+        for value in tensors_of(layout.nodes):
+            give_range(value, *self._ends[name_of(value)].with_margin)
+        for grid, choice in self._choices.items():
+            if layout.is_rounded(grid, higher):
+                for value, factor in grid.members.items():
+                    give_range(value, factor * choice.low, factor * choice.high)
+        model = self.model.clone()
+        imitation = imitation_of(model, self._chip, kept, self._elsewhere)
+        layers = (n for n in layout.nodes if has_weights(n) and has_int8_weights(n, layout, higher))
+        refit(
+            unbent(model, self._bends),
+            model,
+            imitation,
+            self._chip,
+            {*map(name_of, layers)},
+            self._samples,
+            self._importance,
+        )
+        return Quantized(model, imitation)

@@ -1,0 +1,110 @@
+"""A model that rounds in onnxruntime as a chip does in int8."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import onnx_ir as ir
+
+from npufit.backends.int8_sums import channel_axis
+from npufit.graph.edit import Editor
+from npufit.graph.given_ranges import given_ranges
+from npufit.graph.queries import LAYERS_WITH_WEIGHTS, constant, name_of
+from npufit.profiles.schema import Arithmetic
+from npufit.tensors.spec import Array
+from npufit.transforms.quantization.grids import Layout
+from npufit.transforms.quantization.layers import WEIGHT_STEPS, has_weights, set_constant
+
+_STEPS = 255
+# Their constants are rounded as the tensors beside them are.
+_WITH_ROUNDED_CONSTANTS = ("Add", "Concat", "Div", "Gather", "LayerNormalization", "Mul", "Sub")
+
+
+def is_symmetric(chip: Arithmetic, low: float) -> bool:
+    return chip.symmetric and (chip.always_signed or low < 0)
+
+
+def grid_of(low: Array, high: Array, *, symmetric: bool) -> tuple[Array, Array, Array]:
+    """For these ranges: the step, and the lowest and the highest number of steps."""
+    low, high = np.minimum(low, 0), np.maximum(high, 0)
+    step = np.maximum(-low, high) / WEIGHT_STEPS if symmetric else (high - low) / _STEPS
+    step = np.where(step > np.finfo(np.float32).tiny, step, 1).astype(np.float32)
+    first = np.full_like(step, -WEIGHT_STEPS) if symmetric else np.rint(low / step)
+    return step, first, first + (2 * WEIGHT_STEPS if symmetric else _STEPS)
+
+
+def rounded_constants(node: ir.Node, layout: Layout) -> Mapping[int, Array]:
+    """By their places, each to the nearest step."""
+    chip, weighted = layout.chip, node.op_type in LAYERS_WITH_WEIGHTS
+    own = layout.layers[node][0] is node and node.op_type in _WITH_ROUNDED_CONSTANTS
+    rounded = {}
+    for place, array in enumerate(map(constant, node.inputs) if weighted or own else ()):
+        if (
+            array is None
+            or array.dtype != np.float32
+            or array.size < 2
+            or (weighted and array.ndim < 2)
+        ):
+            continue
+        kept = channel_axis(node) if has_weights(node) else 1
+        by_channel = node.op_type in chip.by_channel
+        axes = tuple(axis for axis in range(array.ndim) if axis != kept or not by_channel)
+        ends = array.min(axes, keepdims=True), array.max(axes, keepdims=True)
+        step, first, last = grid_of(
+            *ends, symmetric=chip.symmetric_weights if weighted else chip.symmetric
+        )
+        rounded[place] = np.clip(np.rint(array / step), first, last) * step
+    return rounded
+
+
+def has_int8_weights(node: ir.Node, layout: Layout, kept: Collection[ir.Node]) -> bool:
+    weights_stay = layout.chip.keeps_int8_weights and node.op_type in LAYERS_WITH_WEIGHTS
+    return node.op_type not in layout.chip.never_int8 and (weights_stay or node not in kept)
+
+
+def imitation_of(
+    model: ir.Model, chip: Arithmetic, kept: Collection[str], elsewhere: Collection[str]
+) -> ir.Model:
+    """A copy that rounds to its given ranges. The `kept` nodes are taken to be exact."""
+    model = model.clone()
+    layout, editor = Layout(model.graph, chip, elsewhere), Editor(model)
+    exact, ranges = {node for node in layout.nodes if node.name in kept}, given_ranges(model.graph)
+    for node in (node for node in layout.nodes if has_int8_weights(node, layout, exact)):
+        for place, array in rounded_constants(node, layout).items():
+            set_constant(editor, node, place, array)
+    rounding = [
+        (grid, [n for n in layout.holders(grid) if n not in exact]) for grid in layout.grids
+    ]
+    for grid, nodes in rounding:
+        ends = ranges.get(name_of(grid.source))
+        if ends and grid.source.producer() in nodes:
+            _round(editor, grid.source, None, ends, chip)
+        elif ends and nodes:
+            for value in grid.members:
+                _round(editor, value, nodes, ranges[name_of(value)], chip)
+    return model
+
+
+def _round(
+    editor: Editor,
+    value: ir.Value,
+    readers: Collection[ir.Node] | None,
+    ends: tuple[float, float],
+    chip: Arithmetic,
+) -> None:
+    """For these readers. None: for all, and as an output."""
+    uses = [use for use in value.uses() if readers is None or use.node in readers]
+    maker, is_output = value.producer(), readers is None and value.is_graph_output()
+    if not uses and not is_output:
+        return
+    step, _, last = grid_of(*map(np.asarray, ends), symmetric=is_symmetric(chip, ends[0]))
+    grid = step, np.asarray(_STEPS - last, np.uint8)
+    draft = editor.draft(maker or editor.model.graph[0])
+    rounded = draft.op("DequantizeLinear", draft.op("QuantizeLinear", value, *grid), *grid)
+    for node, place in uses:
+        node.replace_input_with(place, rounded)
+    if is_output:
+        draft.replace_output(value, rounded)
+    elif maker:
+        draft.add_after_node()
+    else:
+        draft.keep_node()
