@@ -13,6 +13,7 @@ from npufit.runtime.plugins import vendors
 
 from c_projects import ON_BOARD, SYSTEMS, Project, application, installed
 from chips import build_library
+from detectors import red_finder
 from graphs import small_net
 
 pytestmark = [
@@ -71,6 +72,16 @@ def test_a_library_of_the_boards_system_is_not_copied(export, atc, chip, tmp_pat
     folder = installed(export("ascend310p"), "linux-aarch64", ACL_ROOT=sdk)
     monkeypatch.setenv("LD_LIBRARY_PATH", str(sdk / "lib"))
     assert on_a_board(folder, "aarch64") == []
+
+
+def test_a_cross_build_installs_predict_with_the_libraries_for_pictures(save, tmp_path):
+    """CMAKE_SYSTEM_NAME makes it one, though the compiler is the PC's."""
+    bundle = npufit.build(save(red_finder()), "cpu", tmp_path / "b", std=255).bundle
+    project = npufit.export(bundle, tmp_path / "c").output
+    folder = installed(project, "native", CMAKE_SYSTEM_NAME="Linux", ONNXRUNTIME_ROOT=ON_BOARD)
+    loaded = subprocess.check_output(["ldd", folder / "predict"], text=True)
+    for name in ("jpeg", "png", "z.so"):
+        assert f"=> {folder}/lib/lib{name}" in loaded
 
 
 def test_the_native_preset_and_a_second_export(export, tmp_path):

@@ -156,8 +156,9 @@ def test_qualcomms_libraries_are_installed_on_linux_and_on_windows(save, tmp_pat
     with pytest.raises(AssertionError, match="-DQNN_ROOT=FOLDER"):
         installed(result.output, "native", ONNXRUNTIME_ROOT=ON_BOARD)
     folder = installed(result.output, "native", QNN_ROOT=package(QUALCOMM, "onnxruntime_qnn"))
-    done = Project(folder, "host").run("model", 0, program="./verify")
-    assert done.returncode == 0, done.stdout + done.stderr
+    for program in ("../verify", "./verify"):  # as built, and as installed
+        done = Project(folder, "host").run("model", 0, program=program)
+        assert done.returncode == 0, done.stdout + done.stderr
 
     (libraries := tmp_path / "windows" / "lib").mkdir(parents=True)
     (libraries.parent / "include").symlink_to(ON_BOARD / "include")

@@ -37,5 +37,7 @@ if(NPUFIT_INSTALLS)
   install(TARGETS ${PREDICT} DESTINATION .)
   if(CMAKE_CROSSCOMPILING)
     install_libraries(${JPEG_LIBRARIES} ${PNG_LIBRARY} ${ZLIB_LIBRARIES})
+    # The loader searches `lib` only for what the program itself names, so it must name zlib too.
+    target_link_options(${PREDICT} PRIVATE -Wl,--no-as-needed)
   endif()
 endif()
