@@ -121,6 +121,12 @@ AT_AN_EDGE = register(
     "from the original's, and no equal form helps. `build` also tries a CPU part. If you give "
     "such a sample with --inputs, `npufit diff --target` names the layer.",
 )
+WIDE_FILL = register(
+    "NF193",
+    "a mask's fill sets the range of the scores in int8",
+    "The scores then share a few of the 256 steps. `build` puts a fill just below the scores in "
+    "its place. If it cannot, export the model with a fill such as -30.",
+)
 CPU_LAYER = register(
     "NF201",
     "the compiler puts a layer on the CPU",

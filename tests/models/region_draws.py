@@ -66,6 +66,12 @@ class RegionDraw(Dice):
         return self.of(f"y = LayerNormalization<{own}>(x, k, b)", k=size, b=size)
 
     def nf596(self):
+        return self.hidden("Sigmoid", "Exp")
+
+    def nf597(self):
+        return self.hidden()
+
+    def hidden(self, *other_ends):
         """Some rows are all hidden."""
         self.within = self.pick((-2.0, 2.0), (-2.0, 0.1), (-2.0, -0.1))
         hide = self.pick(
@@ -75,7 +81,7 @@ class RegionDraw(Dice):
             "c = Cast<to = 1>(g) k = Sub(c, one) [here] m = Mul(fill, k) s = Sub(x, m)",
             "[here] m = Where(g, zero, fill) t = Add(x, m) u = Add(t, m) s = Mul(u, half)",
         )
-        end = self.pick(f"Softmax<axis = {self.axis}>", "Sigmoid", "Exp")
+        end = self.pick(f"Softmax<axis = {self.axis}>", *other_ends)
         constants = {"zero": 0.0, "one": 1.0, "half": 0.5, "fill": self.pick(-1e15, -1e30)}
         return self.of(f"g = Greater(z, zero) {hide} y = {end}(s)", 2, **constants)
 

@@ -26,6 +26,7 @@ class Example:
     # The rule needs what only `build` has: the compiler's layers, or the runtime at the edges.
     in_bundle: bool = False
     stays_on_cpu: tuple = ()
+    precision: str | None = None
 
 
 def on_integers(body, **weights):
@@ -373,6 +374,16 @@ EXAMPLES = {
     "NF596": Example(
         of("m = Add(x, k) y = Softmax(m)", ROWS, k=np.triu(np.full((16, 16), -1e9, "f"), 1)),
         of("y = Add(x, k)", k=-1e9),
+    ),
+    "NF597": Example(
+        of(
+            "c = Conv(x, w) m = Add(c, k) p = Softmax<axis = 1>(m) y = Conv(p, w)",
+            w=(16, 16, 1, 1),
+            k=np.repeat(np.float32([0, -1e4]), 512).reshape(IMAGE),
+        ),
+        of("m = Mul(x, k) y = Softmax(m)", k=1e4),
+        in_bundle=True,
+        precision="int8",
     ),
     "NF554": Example(
         of(f"y = {CORNERS}(x, , , s)", (1, 16, 148, 148), s=[1, 16, 296, 296]),

@@ -1,13 +1,13 @@
-"""Constants that fp16 cannot hold. The graph alone shows them, with no sample."""
+"""Constants that a precision cannot hold. The graph alone shows them, with no sample."""
 
 from collections.abc import Mapping
 
 import numpy as np
 import onnx_ir as ir
 
-from npufit.analysis.fills import FP16_LARGEST, KNOWN_FILL, fills_of
+from npufit.analysis.fills import FP16_LARGEST, KNOWN_FILL, WIDE_IN_INT8, fills_of, masks_in_int8
 from npufit.analysis.floors import Floored, division, floored, is_variance
-from npufit.codes import HUGE_FILL, LOST_FLOOR
+from npufit.codes import HUGE_FILL, LOST_FLOOR, WIDE_FILL
 from npufit.graph.lineage import origins
 from npufit.graph.queries import given, operator_of
 from npufit.results import Finding
@@ -39,6 +39,14 @@ def lost_constant(node: ir.Node, operators: Mapping[str, str]) -> Finding | None
         "or padding gives NaN or a wrong number"
     )
     return Finding(LOST_FLOOR, "risk", origins(node), message, None, operator_of(node))
+
+
+def wide_fill(node: ir.Node) -> Finding | None:
+    if node.domain or not masks_in_int8(node):
+        return None
+    fill = fills_of(node, WIDE_IN_INT8)[0]
+    message = f"its constant {fill:.3g} sets the range of the scores, so int8 rounds them away"
+    return Finding(WIDE_FILL, "risk", origins(node), message, None, operator_of(node))
 
 
 def _guarded_operand(node: ir.Node) -> Floored | None:

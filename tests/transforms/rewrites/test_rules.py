@@ -105,7 +105,8 @@ def with_its_toolchain(rule):
 def test_it_fires_in_a_build(save, tmp_path, rule):
     example = EXAMPLES[rule.code]
     feeds = uniform_inputs(example.fires, *example.within)
-    result = npufit.build(save(example.fires), example.target, tmp_path / "bundle", inputs=feeds)
+    options = {"inputs": feeds, "precision": example.precision}
+    result = npufit.build(save(example.fires), example.target, tmp_path / "bundle", **options)
     assert result.verified
     assert rule.code in [rewrite.code for rewrite in result.rewrites]
     assert tuple(finding.operator for finding in result.findings) == example.stays_on_cpu

@@ -47,8 +47,7 @@ class _Fit:
     @cached_property
     def quantizer(self) -> Quantizer | None:
         job, model = self.job, self.fitted.model
-        chooses = job.compiles and job.traits.needs_calibration and not is_quantized(model.graph)
-        return Quantizer(model, job) if chooses else None
+        return Quantizer(model, job) if _calibrates(job, model) else None
 
 
 class Builder:
@@ -170,6 +169,7 @@ class Builder:
                 approximate=plan.approximate,
                 taken_back=frozenset({*spared, *job.wide_nodes}),
                 out_of_range=frozenset(plan.out_of_range),
+                calibrated=_calibrates(job, job.source.simplified) and not job.has_engine,
             )
             fitted = fit(job.source, job.target, allowed, job.reference, plan.forms)
             if job.constraints is not None:
@@ -186,6 +186,10 @@ class Builder:
             )
             self._fits[key] = _Fit(job, fitted, files, *checked)
         return self._fits[key]
+
+
+def _calibrates(job: Job, model: ir.Model) -> bool:
+    return job.compiles and job.traits.needs_calibration and not is_quantized(model.graph)
 
 
 def _wide(job: Job, fitted: Fitted) -> dict[str, str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from npufit import codes, progress
+from npufit.analysis.fills import masks_in_int8
 from npufit.analysis.ranges import observe_ranges
 from npufit.building.search.integers import WIDER_SAMPLE, domain_of_spans
 from npufit.building.search.replaced import replacements
@@ -143,9 +144,11 @@ def fit(
     conversion = start_conversion(source.simplified.clone(), target)
     model, fp16 = conversion.model, target.settings.traits.has_fp16_range
     samples = list(reference.samples)
-    if fp16 and len(reference.calibration) > len(samples) and any(map(amplifies, model.graph)):
+    masks = allowed.calibrated and any(map(masks_in_int8, model.graph))
+    needs_peaks = masks or (fp16 and any(map(amplifies, model.graph)))
+    if needs_peaks and len(reference.calibration) > len(samples):
         samples += reference.calibration.spread(_MORE_FOR_RANGES)  # one loud sample is enough
-    ranges = observe_ranges(model, samples) if fp16 or allowed.approximate else {}
+    ranges = observe_ranges(model, samples) if fp16 or masks or allowed.approximate else {}
     if target.settings.raw_outputs:  # the compiler never sees the tail, and drops its own Reshape
         unseen = allowed.taken_back | {*origins(*tail_nodes(model))}
         allowed = replace(allowed, taken_back=unseen, disabled=allowed.disabled | {MOVES_AT_OUTPUT})
@@ -168,8 +171,8 @@ def fit(
     notices = [f"converted from opset {before} to {after}"] if after != before else []
     findings = list(dict.fromkeys([*findings, *obstacles]))
     rewrites = [*replacements(source, allowed, target.profile.cost), *rewrites]
-    masks = domain_of_spans(driver.assumed, f"this mask is computed in floats; {WIDER_SAMPLE}")
-    domain = intersection(source.indices.domain(), masks)
+    flags = domain_of_spans(driver.assumed, f"this mask is computed in floats; {WIDER_SAMPLE}")
+    domain = intersection(source.indices.domain(), flags)
     return Fitted(model, findings, rewrites, declined, notices, requested, domain)
 
 

@@ -16,6 +16,7 @@ from npufit.codes import (
     LOST_FLOOR,
     OVERFLOW,
     REGISTRY,
+    WIDE_FILL,
     can_be_disabled,
     register,
 )
@@ -28,6 +29,7 @@ from npufit.graph.queries import operator_of, opset_of
 from npufit.graph.views import is_input_cast, is_output_cast
 from npufit.listings import Explanation
 from npufit.profiles.assess import EDGE_CODES, EDGE_SHAPES, Assessor
+from npufit.profiles.constants import wide_fill
 from npufit.profiles.measures import register_vendors_codes
 from npufit.profiles.overflow import overflow
 from npufit.results import Cost, Finding, Rewrite, weight
@@ -43,7 +45,7 @@ from npufit.transforms.rewrites.rules import all_rules
 # A finding about a node's readers does not show in a draft, so a rule can seem to fix it forever.
 _MOST_ROUNDS = 32
 # These give wrong answers beyond the samples, so a fix is worth a CPU layer, and any time.
-OUT_OF_RANGE = frozenset({AT_AN_EDGE, HUGE_FILL, LOST_FLOOR})
+OUT_OF_RANGE = frozenset({AT_AN_EDGE, HUGE_FILL, LOST_FLOOR, WIDE_FILL})
 # A command, and what it does.
 _Fix = tuple[str, str]
 # Three rules that are no functions: the driver, the importer and the runtime carry them out.
@@ -93,6 +95,8 @@ class Permissions:
     masks: Mapping[str, Span] = field(default_factory=dict)
     # Nodes of the user's file at which an edge sample has left the chip's range.
     out_of_range: frozenset[str] = frozenset()
+    # Whether each tensor will get an int8 range from the samples, which then bounds its values.
+    calibrated: bool = False
 
     def in_a_build(self) -> "Permissions":
         return replace(self, edges=AT_EDGES not in self.disabled, checks_indices=True)
@@ -223,6 +227,7 @@ class Driver:
         if node in self.requested:
             return []
         risk = overflow(node, self._ranges) if self._fp16 else None
+        risk = wide_fill(node) if self._allowed.calibrated else risk
         found = self._assessor.findings(node)
         if self._allowed.edges:
             found = [finding for finding in found if not _runtime_fixes(node, finding)]
