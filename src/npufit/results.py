@@ -199,13 +199,15 @@ class Kept:
 
 
 @dataclass(frozen=True)
-class Trial:
+class Int8Try:
     """One quantization that was tried, and the guard's error for it."""
 
     method: str
     kept_nodes: int
     error: float | None
     form: Int8Form = "standard"
+    # Of one call on an NPU, by the estimate.
+    estimated_seconds: float | None = None
 
 
 @dataclass(frozen=True)
@@ -213,7 +215,7 @@ class Int8:
     method: str
     calibration_samples: int
     kept: tuple[Kept, ...]
-    tried: tuple[Trial, ...]
+    tried: tuple[Int8Try, ...]
     # What is rounded. "weights" has no method and no samples.
     form: Int8Form = "standard"
 

@@ -108,7 +108,7 @@ def test_ctrl_c_writes_a_verified_result_if_there_is_one(network, each_try, tmp_
 def test_it_shows_the_try_the_best_and_the_time_left(network, caplog, tmp_path):
     caplog.set_level("INFO", "npufit")
     npufit.quantize(*network, tmp_path / "q.onnx")
-    assert "trying int8 by percentile (best so far: it agrees; " in caplog.text
+    assert "trying int8 with ranges by their effect (best so far: it agrees; " in caplog.text
 
 
 @pytest.mark.parametrize("seconds", ["0", "-1", "nan"])

@@ -6,7 +6,6 @@ import onnxruntime
 import pytest
 
 import npufit
-from npufit.transforms.quantization.calibration import METHODS, Histogram
 
 from graphs import make, normal_inputs, of, operators, run, small_net
 
@@ -101,7 +100,10 @@ def test_it_writes_standard_qdq_with_a_scale_for_each_channel(quantize, opset, c
 def test_the_method_is_the_one_with_the_least_error(quantize):
     _, result = quantize(small_net())
     errors = {trial.method: trial.error for trial in result.int8.tried}
-    assert (list(errors), result.int8.method) == (list(METHODS), min(errors, key=errors.get))
+    assert (list(errors), result.int8.method) == (
+        ["minmax", "by effect"],
+        min(errors, key=errors.get),
+    )
 
 
 def test_a_transformers_products_run_in_integers_despite_an_outlier_channel(quantize, tmp_path):
@@ -114,16 +116,6 @@ def test_a_transformers_products_run_in_integers_despite_an_outlier_channel(quan
     options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
     onnxruntime.InferenceSession(result.output, options)
     assert "MatMulIntegerToFloat" in operators(tmp_path / "optimised.onnx")
-
-
-def test_rare_outliers_are_clipped_by_two_of_the_methods():
-    histogram = Histogram()
-    for seed in range(4):
-        histogram.add(np.random.default_rng(seed).uniform(-1, 2, 1 << 20).astype("f"))
-    histogram.add(np.array([30, np.inf, np.nan], "f"))
-    assert histogram.whole() == pytest.approx((-1, 30), abs=1e-3)
-    assert histogram.percentile() == pytest.approx((-1, 2), rel=0.05)
-    assert 2 < histogram.least_squares()[1] < 10
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from npufit.graph.lineage import origins
 from npufit.graph.queries import name_of, reads, spec_of
 from npufit.graph.section import live_nodes
+from npufit.results import Int8Try
 from npufit.tensors.spec import show_shape
 
 ROW, _LANE, _MOST_LANES = 24, 12, 14
@@ -111,3 +112,32 @@ def plot(errors: Mapping[int, float], rows: int, tolerance: float | None) -> Plo
         for exponent in range(low, high + 1)
     ]
     return Plot(points, ticks, y(power(tolerance)) if tolerance else None)
+
+
+@dataclass(frozen=True)
+class Scatter:
+    # Each try's x, y and label.
+    points: list[tuple[float, float, str]]
+    # The labels of the axes' far ends. Both start at 0.
+    most_time: str
+    most_error: str
+    left: int = _LEFT
+    right: int = _LEFT + _WIDTH
+    top: int = _TOP
+    bottom: int = _TOP + _HEIGHT
+
+
+def error_against_time(tried: Sequence[Int8Try]) -> Scatter | None:
+    known = [(t.estimated_seconds, t.error, t) for t in tried if t.estimated_seconds and t.error]
+    if len(known) < 2:
+        return None
+    slowest, worst = (1.1 * max(own) for own in zip(*(pair[:2] for pair in known), strict=True))
+    points = [
+        (
+            round(_LEFT + _WIDTH * seconds / slowest, 1),
+            round(_TOP + _HEIGHT * (1 - error / worst), 1),
+            own.method + f", {own.kept_nodes} kept" * bool(own.kept_nodes),
+        )
+        for seconds, error, own in known
+    ]
+    return Scatter(points, f"{slowest * 1e3:.3g} ms", f"{worst:.2g}")

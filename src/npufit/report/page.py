@@ -13,7 +13,7 @@ from npufit.files import whole_file
 from npufit.importing.source import Source
 from npufit.report.comparisons import comparison_lines, metric_lines
 from npufit.report.domain import domain_lines
-from npufit.report.drawing import ROW, lay_out, plot
+from npufit.report.drawing import ROW, error_against_time, lay_out, plot
 from npufit.report.groups import grouped_findings, grouped_rewrites, what_it_does
 from npufit.report.headline import headline
 from npufit.report.layers import fault_lines, show_error, unmatched_lines
@@ -81,6 +81,7 @@ def write_page(
     by_row = {row_of[name]: error for name, error in errors if name in row_of}
     rewrites = [*result.rewrites, *result.declined] if isinstance(result, BuildResult) else []
     fault = result.first if isinstance(result, DiffResult) else None
+    int8 = result.int8 if isinstance(result, BuildResult) else None
     tolerance = result.comparisons[-1].tolerance if result.comparisons else None
     page = _TEMPLATES.get_template("page.html").render(
         title=source.name,
@@ -104,6 +105,7 @@ def write_page(
         ],
         rewritten={name for rewrite in rewrites if not rewrite.declined for name in rewrite.nodes},
         lanes=lanes,
+        tries=error_against_time(int8.tried if int8 else ()),
         row_height=ROW,
         row_of=row_of,
         states=states,

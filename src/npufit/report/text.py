@@ -145,6 +145,7 @@ def int8_lines(report: Int8) -> Iterator[Text]:
             "" if trial.form in ("standard", "weights") else f"form {trial.form!r}",
             f"{count(trial.kept_nodes, 'node')} kept" if trial.kept_nodes else "",
             "refused" if trial.error is None else f"error {trial.error:.2g}",
+            f"estimated {trial.estimated_seconds * 1e3:.3g} ms" if trial.estimated_seconds else "",
         ]
         for trial in report.tried
     ]

@@ -74,13 +74,11 @@ def _tried(search: Search, trial: Trial) -> list[Int8Plan]:
 
 def by_effect(search: Search, quantizer: Quantizer, trial: Trial) -> Proposals:
     own, job = replace(trial.plan.int8, method=BY_EFFECT), search.job
-    if not quantizer.affordable or trial.severity <= _GOOD_ENOUGH:
-        return
-    if BY_EFFECT in (plan.method for plan in _tried(search, trial)):
+    if not quantizer.affordable or BY_EFFECT in (plan.method for plan in _tried(search, trial)):
         return
     if not quantizer.by_vendor:
         yield "int8 with ranges by their effect", replace(trial.plan, int8=own)
-    elif job.target.profile.int8:
+    elif job.target.profile.int8 and trial.severity > _GOOD_ENOUGH:
         yield from _imitated(quantizer, trial, own, job)
 
 
@@ -164,7 +162,7 @@ def _mixing(quantizer: Quantizer, trial: Trial) -> list[ir.Node]:
 def _ever_more_precise(quantizer: Quantizer, trial: Trial, own: Int8Plan) -> Iterator[Int8Plan]:
     """Each has far less harm than the one before, but the last."""
     if quantizer.by_vendor and own.method == BY_EFFECT:
-        spendings = quantizer.by_effect(trial.target).spendings
+        spendings = quantizer.by_effect(own, trial.target).spendings
     else:
         spendings = [*quantizer.spender(own, trial.target).ever_more()]
     spendings[1:] = [s for s in spendings[1:] if quantizer.share([*s.kept]) <= _MOST_KEPT]

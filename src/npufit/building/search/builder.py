@@ -47,7 +47,7 @@ class _Fit:
     @cached_property
     def quantizer(self) -> Quantizer | None:
         job, model = self.job, self.fitted.model
-        return Quantizer(model, job) if _calibrates(job, model) else None
+        return Quantizer(model, self.files, job) if _calibrates(job, model) else None
 
 
 class Builder:

@@ -25,7 +25,7 @@ class Checkpoint:
         job, reference = self._job, self._job.reference
         answers = [answer.outputs for answer in reference.answers]
         arrays = [sample.values() for sample in (*reference.samples, *answers)]
-        options = job.options.updated(budget=None, inputs=None, expected=None)
+        options = job.options.updated(budget=None, inputs=None, expected=None, tolerance=None)
         settings = job.target.profile, job.target.installed, options
         return self._folder / f"{cache.key_of(job.source.files, arrays, *settings)}.json"
 

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, cached_property, lru_cache
+from pathlib import Path
 
 import onnx_ir as ir
 
 from npufit import progress
+from npufit.backends.cache import key_of
 from npufit.backends.protocol import Int8Plan
 from npufit.building.compiler.compiling import MOST_FOR_A_VENDOR
+from npufit.building.search.stored_model import fetch_model, store_model
 from npufit.errors import NpufitError
 from npufit.graph.lineage import origins
 from npufit.graph.queries import name_of
@@ -44,8 +47,8 @@ from npufit.transforms.quantization.weights import with_int8_weights
 
 _SAMPLES_FOR_RANGES, _SAMPLES_FOR_CHANNELS = 16, 64
 MINMAX, BY_EFFECT = "minmax", "by effect"
-# Even past the budget, the layers to blame are worth this many.
-_SAMPLES_FOR_BLAME = 2
+# The samples that show the layers to blame; and those that it is worth even past the budget.
+_FOR_BLAME, _LEAST_FOR_BLAME = 8, 2
 # On a CPU, times as long as int8.
 _FLOATS_TAKE = 3.0
 # Each has its own weights.
@@ -55,7 +58,9 @@ _MODELS_KEPT = 3
 class Quantizer:
     """A vendor's compiler gets a float model: plain at first, and then with npufit's ranges."""
 
-    def __init__(self, model: ir.Model, job: Job) -> None:
+    def __init__(self, model: ir.Model, files: Sequence[Path], job: Job) -> None:
+        """`files` hold the model."""
+        self._files = files
         self._fitted = self._model = model
         self._reference, backend = job.reference, job.target.backend
         self.by_vendor, self._engine = bool(backend.methods), job.target.profile.backend
@@ -111,32 +116,45 @@ class Quantizer:
         """What the compiler gets."""
         if not self.by_vendor:
             return self._qdq(plan)
-        return self.quantized(plan, target).model if plan.method == BY_EFFECT else self._model
+        if plan.method != BY_EFFECT:
+            return self._model
+        key = self._key(plan, target)
+        return fetch_model(key) or store_model(key, self.quantized(plan, target).model)
+
+    def _key(self, plan: Int8Plan, target: Target) -> str:
+        arrays = (sample.values() for sample in self._reference.calibration)
+        choices = sorted(plan.kept), sorted(_elsewhere(target)), self.affordable
+        reading = self._reference.meanings, self._reference.decoder
+        return key_of(self._files, arrays, target.profile, choices, reading)
 
     def quantized(self, plan: Int8Plan, target: Target) -> Quantized:
         return self._quantized(frozenset(plan.kept), _elsewhere(target))
 
-    def by_effect(self, target: Target) -> ByEffect:
-        return self._by_effect(_elsewhere(target))
+    def by_effect(self, plan: Int8Plan, target: Target) -> ByEffect:
+        return self._by_effect(_elsewhere(target), plan.method != BY_EFFECT)
 
     @cached_property
     def affordable(self) -> int:
         """The number of samples on which there is time to measure effects. 0: too few."""
         return affordable(self._model.graph, self._job.budget.left)
 
-    def _study(self, elsewhere: frozenset[str]) -> ByEffect:
-        profile, every = self._job.target.profile, self._reference.calibration.as_read()
-        chip = profile.int8 or Arithmetic()
-        return ByEffect(
-            self._model, chip, profile.cost, elsewhere, self._samples, every, self._seeds
+    def _study(self, elsewhere: frozenset[str], plain: bool) -> ByEffect:
+        profile, calibration = self._job.target.profile, self._reference.calibration
+        samples = (
+            [*calibration.with_ends(min(len(self._samples), _FOR_BLAME))]
+            if plain
+            else self._samples
         )
+        chip, every = profile.int8 or Arithmetic(), calibration.as_read()
+        given = chip, profile.cost, elsewhere, samples, every, self._seeds
+        return ByEffect(self._model, *given, plain=plain)
 
     def _refit(self, kept: frozenset[str], elsewhere: frozenset[str]) -> Quantized:
-        return self._by_effect(elsewhere).quantized(kept)
+        return self._by_effect(elsewhere, False).quantized(kept)
 
     @cached_property
     def _samples(self) -> list[Sample]:
-        return list(self._reference.calibration.with_ends(self.affordable or _SAMPLES_FOR_BLAME))
+        return list(self._reference.calibration.with_ends(self.affordable or _LEAST_FOR_BLAME))
 
     @cached_property
     def _seeds(self) -> Seeds:
@@ -166,7 +184,9 @@ class Quantizer:
         return correct_biases(model, names, offsets_of(model, samples), by_pairs=False)
 
     def all_in_higher_precision(self, plan: Int8Plan, target: Target) -> Int8Plan:
-        nodes = self.by_effect(target).layout.nodes if plan.method == BY_EFFECT else self.nodes
+        nodes = (
+            self.by_effect(plan, target).layout.nodes if plan.method == BY_EFFECT else self.nodes
+        )
         names = (name for name in map(name_of, nodes) if name not in plan.mixing)
         return replace(plan, sensitive=tuple(names))
 
@@ -208,7 +228,7 @@ class Quantizer:
     def spender(self, plan: Int8Plan, target: Target) -> Spender:
         """With the harm of each rounding in this plan's form."""
         if self.by_vendor:
-            return self.by_effect(target).spender
+            return self.by_effect(plan, target).spender
         nodes, choices = dict.fromkeys(self.nodes_of(plan)), self._choices(plan)
         if standard := self.form(plan) == STANDARD:
             rounded = rounded_tensors(nodes, float_products=True)

@@ -10,6 +10,7 @@ from npufit import progress
 from npufit.building.search.builder import Builder
 from npufit.building.search.checkpoint import Checkpoint
 from npufit.building.search.plan import Plan, Trial
+from npufit.verdict.comparisons import is_only_imprecise
 
 # An engine in this process cannot be stopped, so a trial starts only if it should end by then.
 _GRACE_SECONDS = 5.0
@@ -93,6 +94,9 @@ class Search:
                 while self._improve():
                     pass
             checkpoint.forget()
+            # Its user may accept it with --tolerance, which should then take no second search.
+            if self._kept[1:] and (built := self._kept[-1].built) and is_only_imprecise(built):
+                checkpoint.write(self._kept[-1].plan, self.tried)
         except _OutOfTime:
             budget.is_ample = False
             checkpoint.write(self._kept[-1].plan, self.tried)

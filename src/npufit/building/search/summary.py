@@ -3,12 +3,11 @@
 import math
 from typing import Any
 
-from npufit import results
 from npufit.building.search.plan import Trial
 from npufit.building.search.search import Search
 from npufit.graph.ending import findings_with_ends
 from npufit.graph.lineage import origins
-from npufit.results import Int8, Kept
+from npufit.results import Int8, Int8Try, Kept
 from npufit.transforms.quantization.forms import WEIGHTS, left_in_floats
 
 
@@ -26,8 +25,8 @@ def int8_summary(search: Search, best: Trial) -> Int8 | None:
     if quantizer is None or best.built is None:
         return None
     kept, form, rounded = [], quantizer.form(plan), quantizer.nodes_of(plan)
-    if quantizer.by_vendor:  # its forms may have added nodes
-        rounded = [*quantizer.model(plan, best.target).graph]
+    if quantizer.by_vendor and best.judgement:  # its forms may have added nodes
+        rounded = [*best.judgement.model.graph]
     for names, mixing in ((plan.mixing, True), (plan.sensitive, False)):
         if nodes := [node for node in rounded if node.name in names]:
             higher = best.target.backend.higher_precision(best.target.settings.chip, mixing=mixing)
@@ -36,11 +35,12 @@ def int8_summary(search: Search, best: Trial) -> Int8 | None:
     if nodes := left_in_floats(quantizer.nodes, form):
         kept.append(Kept(origins(*nodes), "speed", "fp32", quantizer.share(nodes)))
     tried = [
-        results.Trial(
+        Int8Try(
             quantizer.method(trial.plan.int8),
             len(trial.plan.int8.kept),
             trial.error if trial.error < math.inf and trial.refusals <= best.refusals else None,
             quantizer.form(trial.plan.int8),
+            trial.estimate.seconds if trial.estimate else None,
         )
         for trial in search.trials
         if trial.plan.differs_only_in_int8(best.plan)

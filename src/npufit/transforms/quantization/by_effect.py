@@ -77,14 +77,18 @@ class ByEffect:
         samples: Sequence[Sample],
         every: Iterable[Sample],
         seeds: Seeds,
+        *,
+        plain: bool = False,
     ) -> None:
+        """A `plain` one changes and clips nothing, and shows what a vendor's quantizer loses."""
         self.model, self._chip, self._cost, self._elsewhere = model.clone(), chip, cost, elsewhere
-        self._samples, self._seeds = samples, seeds
-        rotate_streams(
-            self.model, self._lay_out().nodes, samples[:: -(-len(samples) // _FOR_ROTATION)]
-        )
+        self._samples, self._seeds, self._plain = samples, seeds, plain
         self._bends: dict[str, tuple[str, Array]] = {}
-        self.time_for_forms = self._level()
+        self.time_for_forms = 0.0
+        if not plain:
+            few = samples[:: -(-len(samples) // _FOR_ROTATION)]
+            rotate_streams(self.model, self._lay_out().nodes, few)
+            self.time_for_forms = self._level()
         drop_unused(self.model)
         self.layout = layout = self._lay_out()
         self._ends = ends_of(self.model, [*map(name_of, tensors_of(layout.nodes))], every)
@@ -166,7 +170,7 @@ class ByEffect:
             grid: histograms[grid.source].best(
                 ends := self._ends[name_of(grid.source)],
                 symmetric=is_symmetric(self._chip, ends.seen[0]),
-                clips=not grid.source.is_graph_input(),
+                clips=not (self._plain or grid.source.is_graph_input()),
             )
             for grid in grids
         }
@@ -181,10 +185,16 @@ class ByEffect:
             if has_int8_weights(node, layout, ()):
                 cured = [node] * (not has_int8_weights(node, layout, [node]))
                 yield Harm(
-                    float(np.mean(amounts)) * (_AFTER_REFITTING if has_weights(node) else 1),
+                    float(np.mean(amounts))
+                    * (_AFTER_REFITTING if has_weights(node) and not self._plain else 1),
                     cured,
                     node,
                 )
+
+    @cached_property
+    def exact(self) -> ir.Model:
+        """The same function as the model that was given, with the tensors of `model`."""
+        return unbent(self.model, self._bends)
 
     @cached_property
     def spender(self) -> Spender:
@@ -215,7 +225,7 @@ class ByEffect:
         imitation = imitation_of(model, self._chip, kept, self._elsewhere)
         layers = (n for n in layout.nodes if has_weights(n) and has_int8_weights(n, layout, higher))
         refit(
-            unbent(model, self._bends),
+            self.exact,
             model,
             imitation,
             self._chip,

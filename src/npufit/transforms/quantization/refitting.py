@@ -84,19 +84,16 @@ def refit(
         twin, node = exact.up_to(name_of(own)), rounded.up_to(name_of(own))
         inputs = [tensors[given(node.inputs)[0]] for tensors in rounded.tensors]
         rows = _rows(twin, inputs, exact.step(twin), importance.get(name_of(own)), random)
-        if rows and (made := _fit(twin, *rows, chip)):
+        # Where no bias can take the mean of the errors, the weights must.
+        centres = node.op_type != "MatMul" or bool(bias_of(node))
+        if rows and (made := _fit(twin, *rows, chip, centres)):
             for editor, changed in zip(editors, (node, own), strict=True):
                 set_weights(editor, changed, made[0])
-                if _has_a_mean(twin):
+                if centres:
                     add_to_bias(editor, changed, made[1])
         rounded.step(node)
     drop_unused(model)
     drop_unused(imitation)
-
-
-def _has_a_mean(node: ir.Node) -> bool:
-    """Whether a bias can take the mean of the errors. Else the weights must."""
-    return bool(bias_of(node)) or node.op_type != "MatMul"
 
 
 def _rows(
@@ -144,7 +141,7 @@ def _windows(conv: ir.Node, data: Array) -> Array:
 
 
 def _fit(
-    node: ir.Node, read: Array, wanted: Array, shares: Array, chip: Arithmetic
+    node: ir.Node, read: Array, wanted: Array, shares: Array, chip: Arithmetic, centres: bool
 ) -> tuple[Array, Array] | None:
     """Its weights on the grid, and what to add to its bias."""
     grouped = by_groups(node)
@@ -154,7 +151,6 @@ def _fit(
         if own_bias.size != weights.shape[0] * weights.shape[1]:
             return None
         wanted = wanted - own_bias.reshape(len(weights), 1, -1)
-    centres = _has_a_mean(node)
     mean_read, mean_wanted = ((shares @ own)[:, None] * centres for own in (read, wanted))
     roots = np.sqrt(shares)[:, None]
     read, wanted = (read - mean_read) * roots, (wanted - mean_wanted) * roots

@@ -1,0 +1,222 @@
+import numpy as np
+import pytest
+
+import npufit
+from npufit.graph.io import load_model, plain_session
+from npufit.graph.lineage import record_origins
+from npufit.graph.simplifying.simplify import simplify
+from npufit.profiles.load import load_profile
+from npufit.transforms.quantization import by_effect
+from npufit.transforms.quantization.by_effect import ByEffect
+from npufit.transforms.quantization.channel_groups import closed_groups
+from npufit.transforms.quantization.imitation import grid_of, imitation_of
+from npufit.transforms.quantization.ranges import Ends, Histogram
+from npufit.transforms.quantization.refitting import on_grid_by_effect
+from npufit.transforms.quantization.seeds import Seeds
+
+from graphs import normal_inputs, of
+
+pytestmark = pytest.mark.filterwarnings("ignore:this ran")
+PROFILE = load_profile("rk3588", "int8")
+GAINS = np.geomspace(1, 60, 16, dtype="f").reshape(16, 1, 1, 1)
+ACTIVATIONS = {
+    "Relu": "r = Relu(a)",
+    "SiLU": "s = Sigmoid(a) r = Mul(a, s)",
+    "HardSwish": "r = HardSwish(a)",
+    "gated": "t = Relu(a) m = GlobalAveragePool(t) e = Conv(m, small) s = Sigmoid(e) r = Mul(t, s)",
+    "residual": "t = Conv(x, w) p = Add(a, t) r = MaxPool<kernel_shape = [2, 2]>(p)",
+}
+
+
+def separable(between, seed=0):
+    """Its channels are of very unlike sizes until the depthwise Conv."""
+    random = np.random.default_rng(seed)
+    return of(
+        f"a = Conv(x, w, b) {between} d = Conv<group = 16>(r, v) c = Conv(d, u) y = Conv(c, q)",
+        (1, 8, 12, 12),
+        w=random.standard_normal((16, 8, 1, 1), "f") * GAINS / 4,
+        b=(16,),
+        v=random.standard_normal((16, 1, 3, 3), "f") / GAINS,
+        small=random.standard_normal((16, 16, 1, 1), "f") / GAINS.reshape(1, 16, 1, 1),
+        u=(64, 16, 1, 1),
+        q=(64, 64, 3, 3),
+    )
+
+
+def stream(end="n = LayerNormalization(s, k, b) y = MatMul(n, v)", seed=0):
+    """A residual stream with one loud channel."""
+    loud = np.where(np.arange(32) == 5, 30, 1).astype("f")
+    return of(
+        f"""e = MatMul(x, w) a = Add(e, place) l = LayerNormalization(a, k, b) m = MatMul(l, u)
+            r = Relu(m) o = MatMul(r, v) s = Add(a, o) {end}""",
+        (1, 24, 32),
+        w=np.random.default_rng(seed).standard_normal((32, 32), "f") * loud,
+        k=8 / loud,
+        **dict.fromkeys(("u", "v"), (32, 32)),
+        b=(32,),
+        place=(1, 24, 32),
+    )
+
+
+def run(model, samples):
+    session = plain_session(model, 1)
+    return np.stack([session.run(None, sample)[0] for sample in samples])
+
+
+def decibels(wanted, got):
+    return 10 * np.log10(wanted.var() / (np.square(got - wanted).mean() + 1e-30))
+
+
+@pytest.fixture
+def study(save):
+    def study(proto, **options):
+        model = load_model(path := save(proto)).model
+        record_origins(model)
+        simplify(model)
+        samples = [normal_inputs(path, seed) for seed in range(24)]
+        seeds = Seeds([{"y": y} for y in run(model, samples)], {}, None)
+        made = ByEffect(model, PROFILE.int8, PROFILE.cost, (), samples, samples, seeds, **options)
+        unseen = [normal_inputs(path, seed) for seed in range(100, 108)]
+        return made, lambda other: decibels(run(model, unseen), run(other, unseen))
+
+    return study
+
+
+def rounded_plainly(study, proto):
+    plain, score = study(proto, plain=True)
+    plain.quantized(())  # this gives its model the ranges
+    return plain, score(imitation_of(plain.model, PROFILE.int8, (), ()))
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("between", ACTIVATIONS)
+def test_levelled_channels_are_the_same_function_and_round_better(study, between, seed):
+    proto = separable(ACTIVATIONS[between], seed)
+    made, score = study(proto)
+    assert score(made.exact) > 90
+    assert score(made.quantized(()).imitation) > rounded_plainly(study, proto)[1] + 6
+
+
+def test_a_second_conv_is_added_only_where_there_is_time_for_it(study, monkeypatch):
+    def convs():
+        made, _ = study(separable(ACTIVATIONS["SiLU"]))
+        return sum(node.op_type == "Conv" for node in made.model.graph)
+
+    assert convs() == 5
+    monkeypatch.setattr(by_effect, "_MOST_EXTRA_TIME", 0)
+    assert convs() == 4
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        "r = Tanh(a)",
+        "r = Clip(a, zero, six)",
+        "r = Mul(a, a)",
+        "r = Slice(a, last, first, one, last)",
+        "r = Pad(a, around, six)",
+        "r = Gather<axis = 1>(a, order)",
+        "r = Transpose<perm = [0, 2, 1, 3]>(a)",
+    ],
+)
+def test_no_factor_passes_a_node_that_would_change_it(save, between):
+    constants = {"zero": 0.0, "six": 6.0, "last": [-1], "first": [-99], "one": [1]}
+    constants |= {"around": [0, 0, 1, 1] * 2, "order": [3, 2, 1, 0]}
+    body = f"a = Conv(x, w) {between} y = Conv(r, w)"
+    model = load_model(save(of(body, (1, 4, 4, 4), w=(4, 4, 1, 1), **constants))).model
+    simplify(model)
+    assert not [*closed_groups(model.graph)]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rotated_stream_is_the_same_function_and_rounds_better(study, seed):
+    made, score = study(stream(seed=seed))
+    assert score(made.exact) > 80
+    assert score(made.quantized(()).imitation) > rounded_plainly(study, stream(seed=seed))[1] + 4
+
+
+@pytest.mark.parametrize("end", ["y = LayerNormalization(s, k, b)", "t = Relu(s) y = MatMul(t, v)"])
+def test_a_stream_that_others_read_is_not_rotated(study, end):
+    made, score = study(stream(end))
+    assert "s" in {node.outputs[0].name for node in made.model.graph}
+    assert score(made.exact) > 80
+
+
+def test_the_harms_add_up_to_the_noise_of_the_imitation(study):
+    plain, measured = rounded_plainly(study, separable(ACTIVATIONS["Relu"]))
+    assert -10 * np.log10(plain.spender.outcome(()).harm) == pytest.approx(measured, abs=2.5)
+
+
+def test_more_time_buys_less_harm(study):
+    spendings = [*study(stream())[0].spender.ever_more()]
+    harms, times = zip(*((own.harm, own.extra_time) for own in spendings), strict=True)
+    assert len(spendings) > 1
+    assert (list(harms), times[0]) == (sorted(harms, reverse=True), 0)
+    assert all(time > 0 for time in times[1:])
+
+
+def best_range(values, slopes):
+    random, histogram, ends = np.random.default_rng(0), Histogram(), Ends()
+    for row in values.astype("f").reshape(8, -1):
+        histogram.add(row, slopes(row) * random.standard_normal(row.shape))
+        ends.add(row)
+    choice = histogram.best(ends, symmetric=False)
+    return choice.low, choice.high
+
+
+@pytest.mark.parametrize(("slope", "least", "most"), [(1, 29, 31), (1e-5, 1.9, 3)])
+def test_an_outlier_is_clipped_only_if_it_matters_little(slope, least, most):
+    values = np.random.default_rng(0).uniform(-1, 2, 1 << 12)
+    values[::512] = 30
+    assert least < best_range(values, lambda row: np.where(row > 3, slope, 1))[1] < most
+
+
+def test_scores_are_clipped_only_where_a_sigmoid_is_flat():
+    values = np.random.default_rng(0).uniform(-200, 4, 1 << 14)
+    low, high = best_range(values, lambda row: 1 / np.cosh(row.astype(float) / 2) ** 2)
+    assert -16 < low < -5
+    assert high > 3
+
+
+@pytest.mark.parametrize("symmetric", [True, False])
+def test_weights_are_rounded_by_their_effect_onto_a_grid_that_a_compiler_finds(symmetric):
+    random = np.random.default_rng(0)
+    weights = random.standard_normal((1, 8, 200), "f")
+    inputs = (random.standard_normal((900, 12)) @ random.standard_normal((12, 200))).astype("f")
+    hessian = (inputs.T @ inputs / 900 + 0.1 * np.eye(200, dtype="f"))[None]
+    rounded = on_grid_by_effect(weights, hessian, True, symmetric)
+    ends = rounded.min(2, keepdims=True), rounded.max(2, keepdims=True)
+    step, _, _ = grid_of(*ends, symmetric=symmetric)
+    np.testing.assert_allclose(rounded / step, np.rint(rounded / step), atol=1e-3)
+    nearest = np.rint(weights / step) * step
+    assert np.std((rounded - weights) @ inputs.T) < 0.4 * np.std((nearest - weights) @ inputs.T)
+
+
+@pytest.mark.rknn
+@pytest.mark.parametrize("target", ["rk3588", "rv1106"])
+def test_rockchip_keeps_the_ranges_and_computes_as_the_imitation(study, save, tmp_path, target):
+    proto = separable(ACTIVATIONS["SiLU"])
+    made, score = study(proto)
+    path = save(proto)
+    samples = [normal_inputs(path, seed) for seed in range(30)]
+    result = npufit.build(path, target, tmp_path / "b", precision="int8", inputs=samples)
+    unseen = [normal_inputs(path, seed) for seed in range(100, 108)]
+    with npufit.load(result.bundle) as bundle:
+        got = np.stack([bundle.run(sample)["y"].copy() for sample in unseen])
+    plain, own = result.int8.tried[:2]
+    assert (result.int8.method, result.verified) == ("by effect", True)
+    assert own.error < plain.error / 2
+    imitated = score(made.quantized({node.name for node in made.spendings[0].kept}).imitation)
+    assert decibels(run(load_model(path).model, unseen), got) == pytest.approx(imitated, abs=2)
+    assert "int8: error against time" in result.report.read_text(encoding="utf-8")
+
+
+@pytest.mark.rknn
+def test_a_failed_build_is_accepted_later_without_a_second_search(save, tmp_path, monkeypatch):
+    path = save(separable(ACTIVATIONS["Relu"]))
+    options = {"precision": "int8", "inputs": [normal_inputs(path, seed) for seed in range(10)]}
+    failed = npufit.build(path, "rk3588", tmp_path / "b", tolerance=1e-6, **options)
+    monkeypatch.setattr(ByEffect, "__init__", lambda *_, **__: pytest.fail("it measured again"))
+    accepted = npufit.build(path, "rk3588", tmp_path / "b", tolerance=0.1, **options)
+    assert (failed.ok, accepted.verified, accepted.int8.method) == (False, True, "by effect")
+    assert accepted.int8.tried[0].error == min(own.error for own in failed.int8.tried)
