@@ -89,7 +89,7 @@ def test_a_build_keeps_time_to_finish_its_bundle(
 
 def test_the_default_budget_follows_a_slow_first_build(network, each_try, tmp_path):
     each_try(lambda _: 1000)
-    assert len(npufit.quantize(*network, tmp_path / "q.onnx").int8.tried) == 3
+    assert len(npufit.quantize(*network, tmp_path / "q.onnx").int8.tried) == 2
 
 
 @pytest.mark.parametrize(("at", "verified"), [(1, []), (2, [True])])

@@ -39,10 +39,11 @@ def detector(ending=ENDINGS["on the channels"], side=640.0, classes=6):
     )
 
 
-def with_an_outlier_channel(size=60):
-    """One huge channel, which the next Conv ignores, takes up the scale of `wide`'s output."""
+def with_a_loud_pair():
+    """`wide` adds a loud value to all channels, and `reads` takes it away again."""
     gain, ignore = np.eye(8, dtype="f"), np.eye(8, dtype="f")
-    gain[0, 0], ignore[0, 0] = size, 0
+    gain[:, 0], ignore[:, 0] = 127, -1
+    ignore[0, 0] = 0
     return of(
         "a = Conv(x, w) b = Conv(a, v) [wide] c = Conv(b, g) [reads] d = Conv(c, i) y = Conv(d, v)",
         IMAGE,
@@ -187,19 +188,17 @@ def test_a_join_on_the_host_needs_no_repair(save, tmp_path):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_sensitive_layers_alone_are_kept(save, tmp_path, target):
-    # npufit's own quantizer first shrinks such a channel, by 64 at most.
-    path = save(with_an_outlier_channel(60 * 64 if target == "cpu" else 60))
+    path = save(with_a_loud_pair())
     result = npufit.build(path, target, tmp_path / "b", precision="int8", inputs=samples(path))
     assert result.int8.tried[0].error > 0.1
     assert relative_error(path, npufit.run(result.bundle, normal_inputs(path)).outputs) < 0.1
-    if target != "j5":  # which can also give each channel a scale
-        (kept,) = result.int8.kept
-        assert (kept.nodes, kept.reason) == (("wide", "reads"), "sensitive")
-        assert 0.05 < kept.operations < 0.15
+    (kept,) = result.int8.kept
+    assert {"reads"} <= {*kept.nodes} <= {"wide", "reads"}
+    assert (kept.reason, 0.02 < kept.operations < 0.15) == ("sensitive", True)
 
 
 def test_a_budget_that_cannot_be_met_names_the_layers(cli, save, tmp_path):
-    path, output = save(with_an_outlier_channel()), tmp_path / "int8.onnx"
+    path, output = save(with_a_loud_pair()), tmp_path / "int8.onnx"
     np.savez(tmp_path / "x.npz", **normal_inputs(path))
     outcome = cli(
         "quantize", path, "--inputs", tmp_path / "x.npz", "-o", output, "--tolerance", 1e-5

@@ -67,11 +67,13 @@ def block():
 
 
 def with_a_deep_negative_side():
-    """What the activation all but drops takes up the scale of the first Conv's result."""
-    shift = np.float32([-4000] + [0] * 7)
+    """What the activation shrinks takes up the scale of the first Conv's result."""
+    loud = np.float32([1000] + [1] * 7).reshape(8, 1, 1, 1)
+    weights = np.random.default_rng(0).standard_normal((8, 8, 1, 1), "f") * loud / 2
+    shift = np.float32([-8000] + [0] * 7)
     body = "a = Conv(x, w, b) p = PRelu(a, slope) y = Conv(p, v)"
     return of(
-        body, IMAGE, w=(8, 8, 1, 1), v=(4, 8, 1, 1), b=shift, slope=np.full((8, 1, 1), 1e-5, "f")
+        body, IMAGE, w=weights, v=(4, 8, 1, 1), b=shift, slope=np.full((8, 1, 1), 1e-3, "f")
     )
 
 

@@ -20,6 +20,7 @@ from npufit.job.job import Job
 from npufit.job.target import ENGINES
 from npufit.results import Finding, Int8Form
 from npufit.runtime.onnxruntime_executor import VERSION
+from npufit.transforms.quantization.effects import affordable
 from npufit.transforms.quantization.forms import STANDARD, WEIGHTS
 from npufit.verdict.comparisons import is_another_function, severity
 
@@ -74,11 +75,17 @@ def _tried(search: Search, trial: Trial) -> list[Int8Plan]:
 
 def by_effect(search: Search, quantizer: Quantizer, trial: Trial) -> Proposals:
     own, job = replace(trial.plan.int8, method=BY_EFFECT), search.job
-    if not quantizer.affordable or BY_EFFECT in (plan.method for plan in _tried(search, trial)):
+    if BY_EFFECT in (plan.method for plan in _tried(search, trial)):
+        return
+    if quantizer.by_vendor and not (job.target.profile.int8 and trial.severity > _GOOD_ENOUGH):
+        return
+    if not quantizer.affordable and affordable(trial.fitted.model.graph, math.inf):
+        search.lacks_time = True
+    if not quantizer.affordable:
         return
     if not quantizer.by_vendor:
         yield "int8 with ranges by their effect", replace(trial.plan, int8=own)
-    elif job.target.profile.int8 and trial.severity > _GOOD_ENOUGH:
+    else:
         yield from _imitated(quantizer, trial, own, job)
 
 

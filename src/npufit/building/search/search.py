@@ -55,6 +55,8 @@ class Search:
         self.tried: list[Plan] = []
         # After Ctrl-C, the caller writes the result and then raises that again.
         self.interrupted = False
+        # A repair sets this if it leaves out a plan that would take too long.
+        self.lacks_time = False
         self._kept: list[Trial] = []
         self._seconds = 0.0
 
@@ -93,6 +95,8 @@ class Search:
             with budget.cutting():
                 while self._improve():
                     pass
+            if self.lacks_time:
+                raise _OutOfTime
             checkpoint.forget()
             # Its user may accept it with --tolerance, which should then take no second search.
             if self._kept[1:] and (built := self._kept[-1].built) and is_only_imprecise(built):
