@@ -149,7 +149,7 @@ def test_scores_survive_beside_boxes(save, tmp_path, target, ending):
     assert npufit.verify(result.bundle).ok
 
 
-@pytest.mark.parametrize(("side", "passes_as_it_is"), [(24.0, False), (7.0, True)])
+@pytest.mark.parametrize(("side", "passes_as_it_is"), [(24.0, False), (5.0, True)])
 def test_scores_keep_their_own_scale_beside_small_boxes(save, tmp_path, side, passes_as_it_is):
     # Large boxes, which rounding hardly moves, and so each detection stays.
     ending = "large = Add(boxes, side) y = Concat<axis = 1>(large, scores)"

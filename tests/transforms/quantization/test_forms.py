@@ -72,9 +72,7 @@ def with_a_deep_negative_side():
     weights = np.random.default_rng(0).standard_normal((8, 8, 1, 1), "f") * loud / 2
     shift = np.float32([-8000] + [0] * 7)
     body = "a = Conv(x, w, b) p = PRelu(a, slope) y = Conv(p, v)"
-    return of(
-        body, IMAGE, w=weights, v=(4, 8, 1, 1), b=shift, slope=np.full((8, 1, 1), 1e-3, "f")
-    )
+    return of(body, IMAGE, w=weights, v=(4, 8, 1, 1), b=shift, slope=np.full((8, 1, 1), 1e-3, "f"))
 
 
 def with_a_loud_row(width=32):
