@@ -12,9 +12,10 @@ import numpy as np
 
 from npufit.backends.protocol import get_backend
 from npufit.vendors.horizon.contents import read_contents
+from npufit.vendors.rockchip.hybrid import Hybrid, higher_precision
 
 PLAIN, CHANNELS_LAST, BLOCKED = range(3)
-RKNN_TYPES = {"float32": 0, "float16": 1, "int8": 2, "int32": 6, "int64": 8, "bool": 9}
+RKNN_TYPES = {"float32": 0, "float16": 1, "int8": 2, "int16": 4, "int32": 6, "int64": 8, "bool": 9}
 # Of a picture's width, by the chip and the type.
 RKNN_ALIGNMENTS = {("rk3588", "float16"): 8, ("rk3588", "int8"): 16, ("rv1106", "int8"): 16}
 DNN_TYPES = {"nv12": 1, "rgb": 4, "bgr": 5, "int8": 8, "int16": 11, "float32": 13, "int32": 14}
@@ -62,7 +63,8 @@ class Stored:
 
     def written(self, array):
         if self.scale:
-            array = np.clip(np.rint(array / self.scale) + self.zero_point, -128, 127)
+            ends = np.iinfo(self.dtype)
+            array = np.clip(np.rint(array / self.scale) + self.zero_point, ends.min, ends.max)
         memory = np.full(self.padded, 85, self.dtype)
         memory[tuple(map(slice, self.shape))] = array.reshape(self.shape)
         return memory.tobytes()
@@ -73,14 +75,25 @@ def _sides(part):
         yield from ((bool(is_output), place, spec) for place, spec in enumerate(specs))
 
 
+def _in_higher_precision(scales, chip):
+    """The compiler's tables show such an output as int16 or as float16, and never as int8."""
+    if higher_precision(chip) != "int16":
+        return None
+    zero_point = (scales.zero_point + 128) * 257 - 32768
+    return replace(scales, scale=scales.scale / 257, zero_point=zero_point, dtype="int16")
+
+
 def rknn(folder, manifest, part, _):
+    hybrid = Hybrid.beside(folder / part.beside("sim/model.onnx")) or Hybrid()
     settings = manifest.settings
     scales = get_backend("rknn").scales(folder, manifest, part)
     for is_output, place, spec in _sides(part):
         frame = not is_output and place in settings.frame_places(part)
         own = scales.get(f"{spec.name}_int8") or scales.get(spec.name)
+        if own and is_output and spec.name in hybrid.tensors:
+            own = _in_higher_precision(own, settings.chip)
         real = frame or spec.dtype == "float32" or spec.name in manifest.raw_outputs
-        dtype = spec.dtype if not real else "int8" if own else "float16"
+        dtype = spec.dtype if not real else own.dtype if own else "float16"
         made = Stored(spec.name, is_output, place, RKNN_TYPES[dtype], dtype, spec.shape, spec.shape)
         made = replace(made, scale=own.scale, zero_point=own.zero_point) if real and own else made
         if real and len(spec.shape) == 4 and is_output:
