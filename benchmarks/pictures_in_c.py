@@ -36,7 +36,7 @@ def project_of(bundle, scratch, variables):
         build_library("rknnmrt", root, SYSTEMS["armhf"][0])
         return cmake(folder, "armhf", RKNN_ROOT=root, **variables)
     if "sophgo" in engines:
-        (libraries,) = sdk.require(SOPHGO, None).python.parents[1].glob("lib/*/*/tpu_mlir/lib")
+        libraries = next(sdk.require(SOPHGO, None).python.parents[1].glob("lib/*/*/tpu_mlir/lib"))
         root.mkdir()
         (root / "include").symlink_to(STAND_INS / "c" / "include")
         (root / "lib").symlink_to(libraries)
