@@ -102,6 +102,8 @@ class Arithmetic(_Table):
     widens_results: bool = False
     # Whether weights stay in int8 there.
     keeps_int8_weights: bool = False
+    # In int8, if that is not the rate in `cost`.
+    operations_per_second: float | None = Field(default=None, ge=1)
     # How many times as long a layer takes there.
     higher_time: float = Field(default=2.0, ge=1)
 

@@ -49,11 +49,15 @@ from npufit.transforms.quantization.spending import Harm, Spender, Spending, sec
 
 _FOR_ROTATION, _FOR_CHANNELS, _FOR_CONSTANTS = 4, 16, 4
 # Time is spent while 1% of it takes away this many percent of the harm, and up to this share.
-_WORTH_THE_TIME, _MOST_EXTRA_TIME = 1.5, 0.2
+_WORTH_THE_TIME, _MOST_EXTRA_TIME = 1.5, 0.25
+# Of that, second Convs may take this share, as the higher precision needs its part.
+_FOR_GATES = 0.6
 # Less harm than this is of no use to anyone: 33 dB.
 _HARMLESS = 5e-4
 # Rounding weights by their effect leaves this share of their harm.
 _AFTER_REFITTING = 0.3
+# Each range grows until it harms more by this share of the usual harm.
+_FOR_ROOM = 0.3
 # The harm of the tensors that cannot be levelled is not known yet, and seldom less than this.
 _OF_THE_REST = 4e-3
 
@@ -81,7 +85,9 @@ class ByEffect:
         plain: bool = False,
     ) -> None:
         """A `plain` one changes and clips nothing, and shows what a vendor's quantizer loses."""
-        self.model, self._chip, self._cost, self._elsewhere = model.clone(), chip, cost, elsewhere
+        self.model, self._chip, self._elsewhere = model.clone(), chip, elsewhere
+        rate = chip.operations_per_second or cost.operations_per_second
+        self._cost = cost.model_copy(update={"operations_per_second": rate})
         self._samples, self._seeds, self._plain = samples, seeds, plain
         self._bends: dict[str, tuple[str, Array]] = {}
         self.time_for_forms = 0.0
@@ -126,7 +132,7 @@ class ByEffect:
         chosen = {own: levelling.sizes for own, levelling in free.items()}
         for own in sorted(exact, key=lambda own: -gains[own] / times[own]):
             worth_it = gains[own] > _WORTH_THE_TIME * times[own] * (harm + _OF_THE_REST)
-            if worth_it and spent + times[own] <= _MOST_EXTRA_TIME:
+            if worth_it and spent + times[own] <= _FOR_GATES * _MOST_EXTRA_TIME:
                 harm, spent, chosen[own] = harm - gains[own], spent + times[own], exact[own].sizes
                 with_own_gates(editor, own.group)
         for own, sizes in chosen.items():
@@ -166,13 +172,19 @@ class ByEffect:
 
         sources = [grid.source for grid in grids]
         histograms = histograms_of(self.model, sources, self._samples, self._seeds, note)
-        return {
+        choices = {
             grid: histograms[grid.source].best(
                 ends := self._ends[name_of(grid.source)],
                 symmetric=is_symmetric(self._chip, ends.seen[0]),
                 clips=not (self._plain or grid.source.is_graph_input()),
             )
             for grid in grids
+        }
+        harms = [choice.harm for choice in choices.values()]
+        spare = 0 if self._plain else _FOR_ROOM * float(np.median(harms or [0]))
+        return {
+            g: own if g.source.is_graph_input() else own.with_room(spare)
+            for g, own in choices.items()
         }
 
     def _harms(self) -> Iterator[Harm]:

@@ -6,7 +6,7 @@ as rounding does. Or a second Conv gives the scaled values, and the first one on
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -29,6 +29,8 @@ _LEAST_SHARE = 1 / 256
 # Rounding weights by their effect leaves this share of their harm. A bend is no white noise.
 _OF_WEIGHTS, _OF_A_BEND = 0.4, 6.0
 _WORTH_CHANGING = 0.9
+# Below this, a gate lets nothing through.
+_CLOSED_GATE = -7.0
 
 
 @dataclass(frozen=True)
@@ -76,32 +78,40 @@ class Leveller:
             return self.exact()
         tried = (
             np.maximum(_reach(own) / (share * (_reach(own).max() or 1)), 1)
-            for own in self._worst()
+            for own in self._worst(self._rounded)
             for share in _SHRINKINGS
         )
-        return self._best([Levelling(s, self._harm(s) + self._bend(s)) for s in tried])
+        return self._best(
+            [Levelling(s, self._harm(self._rounded, s) + self._bend(s)) for s in tried]
+        )
 
     def exact(self) -> Levelling:
-        """With curves, that takes `with_own_gates`."""
-        tried = (_with_room(own) ** power for own in self._worst() for power in _STRENGTHS)
-        return self._best([Levelling(sizes, self._harm(sizes)) for sizes in tried])
+        """With curves, that takes `with_own_gates`, and the second Convs' results are rounded."""
+        rounded = [*self._rounded, *map(self._before_the_gate, self.group.curves)]
+        tried = (_with_room(own) ** power for own in self._worst(rounded) for power in _STRENGTHS)
+        return self._best([Levelling(sizes, self._harm(rounded, sizes)) for sizes in tried])
+
+    def _before_the_gate(self, curve: Sequence[ir.Node]) -> Channels:
+        before, after = (self._channels[value] for value in _ends(curve))
+        low = np.maximum(before.low, _CLOSED_GATE)
+        return replace(before, low=low, peaks=[np.maximum(own, -low) for own in after.peaks])
 
     def _best(self, tried: Sequence[Levelling]) -> Levelling:
-        plain = self._harm(np.ones(len(self._rounded[0].low)))
+        plain = self._harm(self._rounded, np.ones(len(self._rounded[0].low)))
         best = min(tried, key=lambda levelling: levelling.harm)
         return best if best.harm < _WORTH_CHANGING * plain else Levelling(None, plain)
 
-    def _worst(self) -> list[Channels]:
-        return sorted(self._rounded, key=lambda own: -self._noise(own, np.ones(1)))[:2]
+    def _worst(self, rounded: Sequence[Channels]) -> list[Channels]:
+        return sorted(rounded, key=lambda own: -self._noise(own, np.ones(1)))[:2]
 
     def _noise(self, own: Channels, sizes: Array) -> float:
         low, high = (own.low / sizes).min(), (own.high / sizes).max()
         span = 2 * max(-low, high) if self._symmetric else high - low
         return float((span / _STEPS) ** 2 / 12 * (own.weight * sizes**2).sum())
 
-    def _harm(self, sizes: Array) -> float:
+    def _harm(self, rounded: Sequence[Channels], sizes: Array) -> float:
         """A dense layer pays for it, as its weights for one output then differ more."""
-        harm = sum(self._noise(own, sizes) for own in self._rounded)
+        harm = sum(self._noise(own, sizes) for own in rounded)
         for weights, places, before, after in self._dense:
             grouped = sizes.reshape(len(weights), 1, -1).astype(np.float32)
             steps = (weights * grouped).max(2) / WEIGHT_STEPS

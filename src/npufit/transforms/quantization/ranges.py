@@ -17,6 +17,13 @@ _STEPS = PRECISIONS["int8"].steps
 _SHARES = np.geomspace(1, 1 / 64, 43)
 # Other samples may pass the highest peak by this share of its lead over the usual peak.
 _MARGIN = 0.3
+# Up to so many steps from zero, a bin is much narrower than a step.
+_FINE_BINS, _STEPS_TRIED = 4, 64
+# The next layer's bias takes the mean of such errors, and leaves this share of their harm.
+_PAST_A_BIAS = 0.2
+_MOST_ROOM = 16.0
+# No usual activation goes below this.
+_BOUNDED_LOW = -0.4
 
 
 @dataclass(frozen=True)
@@ -25,6 +32,17 @@ class Choice:
     high: float
     # Noise over signal at the model's outputs, as a ratio of powers.
     harm: float
+    is_bounded_below: bool = False
+
+    def with_room(self, spare: float) -> "Choice":
+        """As much wider as this much more harm allows. A new sample may be far louder."""
+        if not self.harm:
+            return self
+        times = min(float(np.sqrt(1 + spare / self.harm)), _MOST_ROOM)
+        # The low end of a SiLU stays, and one that was idle may yet rise.
+        more = (times - 1) * (self.high - self.low)
+        below = 0 if self.is_bounded_below else -self.low / (self.high - self.low)
+        return Choice(self.low - more * below, self.high + more * (1 - below), self.harm * times**2)
 
 
 class Ends:
@@ -91,7 +109,10 @@ class Histogram:
             harms = below[:, None] + above + self._rounding(bins, values, highs - lows[:, None])
             first, second = divmod(int(harms.argmin()), len(shares))
         return Choice(
-            float(lows[first]), float(highs[second]), float(harms.min()) / len(self._sums)
+            float(lows[first]),
+            float(highs[second]),
+            float(harms.min()) / len(self._sums),
+            bool(low > _BOUNDED_LOW and lowest > 1.01 * low),
         )
 
     def _rounding(self, bins: Array, values: Array, spans: Array) -> Array:
@@ -101,7 +122,20 @@ class Histogram:
         noise = np.square(spans / _STEPS) / 12
         small = np.searchsorted(squares, noise)
         lost, counted = (np.append(0, np.cumsum(a)) for a in (squares * weights, weights))
-        return np.asarray(lost[small] + noise * (counted[-1] - counted[small]))
+        white = lost[small] + noise * (counted[-1] - counted[small])
+        # Values that lie close together are all rounded the same way, and no sum averages that out.
+        steps = np.geomspace(spans.min(), spans.max(), _STEPS_TRIED)[:, None] / _STEPS
+        errors = (np.rint(values / steps) * steps - values) * (np.abs(values) < _FINE_BINS * steps)
+        alike = np.square(self._sums_of(bins) @ errors.T).sum(0)
+        return np.asarray(
+            np.maximum(white, _PAST_A_BIAS * np.interp(spans / _STEPS, steps[:, 0], alike))
+        )
+
+    def _sums_of(self, bins: Array) -> Array:
+        sums = np.zeros((len(self._sums), _BINS))
+        for row, (own, amounts) in zip(sums, self._sums, strict=True):
+            row[own] = amounts
+        return sums[:, bins]
 
     def _clipping(self, bins: Array, values: Array, ends: Array, stretch: float) -> Array:
         """At each of these upper ends. `values` rise. New samples are `stretch` times as loud.
@@ -116,7 +150,4 @@ class Histogram:
         way = np.append(0, np.cumsum(between))
         on_the_way = np.maximum(way - np.interp(ends, values, way)[:, None], 0)
         alone = np.maximum(np.square(lost * slopes), np.square(on_the_way)) @ counts
-        sums = np.zeros((len(self._sums), _BINS))
-        for row, (own, amounts) in zip(sums, self._sums, strict=True):
-            row[own] = amounts
-        return np.asarray(np.maximum(alone, np.square(sums[:, bins] @ lost.T).sum(0)))
+        return np.asarray(np.maximum(alone, np.square(self._sums_of(bins) @ lost.T).sum(0)))

@@ -26,7 +26,7 @@ from npufit.transforms.quantization.layers import add_to_bias, bias_of
 # Of all samples together: the places that a layer is fitted on, and their values.
 _MOST_ROWS, _MOST_VALUES = 12_000, 1 << 23
 _WIDEST, _BLOCK = 5000, 128
-_DAMPING = 0.01
+_DAMPING, _FEWEST_FOR_A_GAIN = 0.01, 8
 
 
 class _Run:
@@ -160,6 +160,10 @@ def _fit(
     if scarcity < 1 and checked:
         residual = wanted - read @ weights.swapaxes(1, 2)
         weights = weights + _correction(_damped(first, scarcity), read, residual, checked)
+    elif len(shares) > _FEWEST_FOR_A_GAIN:  # clipping shrinks all results, and that much shows
+        given_back = read @ weights.swapaxes(1, 2)
+        gain = ((given_back * wanted).sum() + 1e-30) / (np.square(given_back).sum() + 1e-30)
+        weights = weights * np.clip(gain, 0.8, 1.25)
     by_channel = node.op_type in chip.by_channel
     hessian = _damped(first + rest, scarcity / 4)
     weights = on_grid_by_effect(weights, hessian, by_channel, chip.symmetric_weights)
