@@ -112,6 +112,8 @@ def compare(label, path, scratch, threads, tune, released):
     (feeds,) = seeded_samples(model.graph, 1)
     precision = "int8" if label.endswith("-int8") else "fp32"
     options = {"inputs": seeded_samples(model.graph, 40)} if precision == "int8" else {}
+    if path.stem == "face":  # with random weights, its output would be taken for classes
+        options["task"] = "embedding"
     result = npufit.build(
         path, "cpu", scratch / label, threads=threads, tune=tune, precision=precision, **options
     )
