@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from npufit.tensors.raw import Quantization
     from npufit.tensors.spec import Sample
 
-Verdict = Literal["cpu", "refused", "wrong", "risk", "unknown"]
+Verdict = Literal["cpu", "refused", "wrong", "risk", "slow", "unknown"]
 Int8Form = Literal["standard", "inputs", "inputs, depthwise in floats", "weights"]
 Objection = Literal["cost", "compiler", "comparison"]
 Actor = Literal["compiler", "simulator"]
@@ -39,7 +39,14 @@ Cause = Literal[
 ]
 
 # How bad each verdict is. One of a worse kind outweighs many of a milder one.
-SEVERITY: dict[Verdict, int] = {"unknown": 0, "risk": 1, "cpu": 2, "refused": 3, "wrong": 4}
+SEVERITY: dict[Verdict, int] = {
+    "unknown": 0,
+    "slow": 0,
+    "risk": 1,
+    "cpu": 2,
+    "refused": 3,
+    "wrong": 4,
+}
 
 
 @dataclass(frozen=True)
@@ -78,7 +85,7 @@ class Finding:
 
 
 def fits(findings: Iterable[Finding]) -> bool:
-    return all(finding.verdict in ("risk", "unknown") for finding in findings)
+    return all(finding.verdict in ("risk", "slow", "unknown") for finding in findings)
 
 
 def weight(findings: Iterable[Finding]) -> list[int]:

@@ -90,3 +90,9 @@ class Estimate:
     crossing_seconds: float
     # The slowest first.
     layers: tuple[LayerEstimate, ...]
+    # Of the file as given, where the compiler takes it.
+    vendor_alone_seconds: float | None = None
+    # Of the fitted model, before the search changed anything.
+    first_build_seconds: float | None = None
+    # The share of the chip's multipliers that the model keeps busy, where their number is known.
+    peak_share: float | None = None

@@ -199,3 +199,14 @@ def any_width():
         w=(8, 3, 3, 3),
         last=[3],
     )
+
+
+def patch_embedding(size=128, filters=64):
+    """A Conv that NPUs run slowly, and one that they run well."""
+    return of(
+        "a = Conv<strides = [16, 16]>(x, w, b) r = Relu(a) y = Conv(r, v)",
+        (1, 3, size, size),
+        w=(filters, 3, 16, 16),
+        b=(filters,),
+        v=(16, filters, 1, 1),
+    )

@@ -159,6 +159,10 @@ class Backend(ABC):
         """Vendor options for faster code, which take too long for each compile of a search."""
         return {}
 
+    def products_per_cycle(self, settings: Settings) -> int | None:
+        """The most multiply-adds in one of the cycles that its compiler counts, if known."""
+        return None
+
     def newest_opset(self) -> int | None:
         """Where the installed version decides this, and not the profile."""
         return None

@@ -17,6 +17,7 @@ from npufit.building.repairs import all_repairs
 from npufit.building.search.builder import Builder
 from npufit.building.search.search import Search
 from npufit.building.search.summary import int8_summary
+from npufit.building.speed.gain import compared_estimate
 from npufit.building.speed.tuning import require_tunable
 from npufit.files import StrPath, staging
 from npufit.options import Options
@@ -56,7 +57,8 @@ def _search(application: Application, stage: Path) -> tuple[list[Piece], Search]
         builder = StreamBuilder(around, scratch) if around else Builder(job, scratch)
         search = Search(builder, all_repairs())
         best = search.run()
-        pieces.append(replace(piece_of(job, best, scratch), int8=int8_summary(search, best)))
+        int8, estimate = int8_summary(search, best), compared_estimate(search, best)
+        pieces.append(replace(piece_of(job, best, scratch), int8=int8, estimate=estimate))
         if search.interrupted or not best.works:
             break
     return pieces, search

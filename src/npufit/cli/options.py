@@ -247,7 +247,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--tune": {
         "type": float,
         "metavar": "SECONDS",
-        "help": "for cpu: time engines, forms and settings for this long, and take the fastest",
+        "help": "look this long for the fastest forms; for cpu also engines and settings",
     },
     "models": {"metavar": "DIR|MODEL", "nargs": "+", "help": "bundles, and models for each engine"},
     "--seconds": {"type": float, "metavar": "S", "help": "how long to time each (default: 3)"},

@@ -32,6 +32,7 @@ from npufit.results import AllTargetsResult, CheckResult, Finding, fits
 from npufit.tensors.camera import Numbers
 from npufit.tensors.samples import Inputs
 from npufit.transforms.rewrites.driver import Driver
+from npufit.transforms.rewrites.fast_forms.slow_layers import slow_findings
 from npufit.transforms.rewrites.rules import all_rules
 
 
@@ -120,7 +121,8 @@ def _check(
         findings, comparisons = judgement.findings, judgement.comparisons
         layers = judgement.compilation.layers
         notices += gathered.notices if comparisons else []
-    findings = [*_symbolic_batch(source, target), *findings]
+    slow = slow_findings(source.simplified.graph, target.profile.cost, job.allowed.disabled)
+    findings = [*_symbolic_batch(source, target), *findings, *slow]
     return CheckResult(
         ok=fits(findings),
         target=target.profile.name,

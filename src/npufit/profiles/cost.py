@@ -26,6 +26,10 @@ class CostModel(BaseModel):
     # For a compiler's own layers: the clock of its cycles, and the rate where it counts none.
     cycles_per_second: Rate = 1e9
     uncounted_bytes_per_second: Rate = 3e9
+    # For guessing which Convs are slow: the channels that the chip reads and writes in one step,
+    # and the longest stride that costs it nothing more. 0: none is too long.
+    conv_channels: int = Field(default=1, gt=0)
+    longest_stride: int = Field(default=0, ge=0)
     # A CPU layer, which the vendor's runtime runs within its own file.
     cpu_layer_seconds: Seconds = 3e-4
     cpu_layer_values_per_second: Rate = 5e7

@@ -20,6 +20,14 @@ def some_names(names: Sequence[str], most: int = MOST_NAMES) -> str:
     return printable(", ".join(unique[:most]) + (f" and {rest} more" if rest > 0 else ""))
 
 
+def show_time(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    if 0 < seconds < 1e-6:
+        return "under 0.001 ms"
+    return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
+
+
 def table(rows: list[list[str]]) -> list[Text]:
     rows = [list(map(printable, row)) for row in rows]
     filled = [any(column) for column in zip(*rows, strict=True)]

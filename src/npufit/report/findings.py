@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from rich.filesize import decimal
 from rich.text import Text
 
-from npufit.report.cells import MOST_NAMES, printable, some_names
+from npufit.report.cells import MOST_NAMES, printable, show_time, some_names
 from npufit.report.groups import grouped_rewrites, what_it_does
 from npufit.report.headline import count
 from npufit.results import Cost, Finding, Rewrite
 
 _COLOURS = {"cpu": "yellow", "refused": "red", "wrong": "red", "risk": "magenta", "unknown": "cyan"}
+_COLOURS["slow"] = _COLOURS["cpu"]
 
 
 def finding_lines(group: Sequence[Finding]) -> list[Text]:
@@ -49,6 +50,10 @@ def rewrite_lines(rewrites: Sequence[Rewrite]) -> Iterator[Text]:
             before = _price([rewrite.cost_before for rewrite in group])
             after = _price([rewrite.cost_after for rewrite in group])
             yield Text(f"       estimate: from {before} to {after}", "dim")
+        elif not declined and group[0].cures == "slow":
+            before = show_time(sum(rewrite.cost_before.seconds for rewrite in group))
+            after = show_time(sum(rewrite.cost_after.seconds for rewrite in group))
+            yield Text(f"       by the compiler's figures: from {before} to {after}", "dim")
 
 
 def _price(costs: Sequence[Cost]) -> str:

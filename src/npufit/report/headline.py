@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from npufit.codes import CRASH, PLACE_NOT_MET
 from npufit.kinds import Engine
+from npufit.report.cells import show_time
 from npufit.results import (
     AllTargetsResult,
     BuildResult,
@@ -86,7 +87,7 @@ def headline(result: Outcome) -> str:
         return said + " So the bundle itself is not verified." * (result.ok and not result.verified)
     if isinstance(result, BuildResult):
         said = of_build(result, str(result.bundle))
-        return said if result.ok else f"{said} The report is {result.report}"
+        return said + _speed(result) if result.ok else f"{said} The report is {result.report}"
     if isinstance(result, FixResult):
         if result.output is None:
             return "Nothing was written: the fitted model was not shown to give the same answers."
@@ -216,6 +217,20 @@ def of_build(result: BuildResult, bundle: str) -> str:
     else:
         cause = "the fitted model does not run"
     return f"No bundle for {result.target}: {cause}."
+
+
+def _speed(result: BuildResult) -> str:
+    estimate = result.estimate
+    if not estimate or not any(layer.source == "compiler" for layer in estimate.layers):
+        return ""
+    said = f" By the compiler's figures, untested on hardware: {show_time(estimate.seconds)} a run"
+    if estimate.peak_share is not None:
+        said += f", at {estimate.peak_share:.0%} of a core's peak"
+    if estimate.vendor_alone_seconds:
+        said += f"; {show_time(estimate.vendor_alone_seconds)} with the vendor's compiler alone"
+    elif estimate.first_build_seconds:
+        said += f"; {show_time(estimate.first_build_seconds)} before the search"
+    return f"{said}."
 
 
 def _of_bench(result: BenchResult) -> str:

@@ -48,6 +48,7 @@ _STATES = {
     "refused": "refused",
     "wrong": "wrong",
     "risk": "risk",
+    "slow": "slow",
     "unknown": "unknown",
     "agrees": "agrees",
     "noise": "rounding",

@@ -5,19 +5,11 @@ from collections.abc import Iterator
 from rich.filesize import decimal
 from rich.text import Text
 
-from npufit.report.cells import printable, table
+from npufit.report.cells import printable, show_time, table
 from npufit.report.headline import count
 from npufit.timings import Bench, BenchResult, Estimate, Tuning
 
 _MOST_LAYERS, _MOST_LETTERS = 10, 110
-
-
-def show_time(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    if 0 < seconds < 1e-6:
-        return "under 0.001 ms"
-    return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
 
 
 def tuning_lines(tuning: Tuning) -> list[Text]:

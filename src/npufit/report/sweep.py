@@ -5,9 +5,8 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from npufit.report.cells import printable, some_names, table
+from npufit.report.cells import printable, show_time, some_names, table
 from npufit.report.headline import count
-from npufit.report.speed import show_time
 from npufit.results import SweepResult, SweepRow
 
 SWEEP_HEADER = [

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import npufit
+from npufit.graph.given_ranges import given_ranges
 from npufit.graph.io import load_model, plain_session
 from npufit.graph.lineage import record_origins
 from npufit.graph.simplifying.simplify import simplify
@@ -220,3 +221,14 @@ def test_a_failed_build_is_accepted_later_without_a_second_search(save, tmp_path
     accepted = npufit.build(path, "rk3588", tmp_path / "b", tolerance=0.1, **options)
     assert (failed.ok, accepted.verified, accepted.int8.method) == (False, True, "by effect")
     assert accepted.int8.tried[0].error == min(own.error for own in failed.int8.tried)
+
+
+def test_a_conv_that_only_copies_keeps_its_weights_and_the_range_of_its_input(study):
+    ones = np.eye(12, dtype="f").reshape(12, 3, 2, 2)
+    body = "g = Conv<strides = [2, 2]>(x, ones) y = Conv(g, w)"
+    made, _ = study(of(body, (1, 3, 12, 12), ones=ones, w=(8, 12, 2, 2)))
+    graph = made.quantized(()).model.graph
+    gather, conv = made.layout.nodes
+    np.testing.assert_array_equal(graph[0].inputs[1].const_value.numpy(), ones)
+    assert given_ranges(graph)["g"] == given_ranges(graph)["x"]
+    assert made.layout.holders(made.layout.grids[0]) == [conv, gather]

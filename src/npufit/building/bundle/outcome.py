@@ -52,7 +52,7 @@ def outcome(application: Application, pieces: Sequence[Piece], bundle: Path) -> 
         commands=() if job.compiles else tuple(c for piece in pieces for c in _commands(piece)),
         tuning=bests[0].plan.tuning,
         npu_share=_npu_share(pieces, application.calls()) if works and job.compiles else None,
-        estimate=bests[0].estimate if works else None,
+        estimate=pieces[0].estimate if works else None,
         domain=domain_of(pieces),
     )
 

@@ -13,6 +13,7 @@ from npufit.job.job import Job
 from npufit.results import Int8, Placed
 from npufit.runtime.domain import Domain, intersection
 from npufit.runtime.manifest import entry_folder
+from npufit.timings import Estimate
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Piece:
     # Holds the parts. None: there are none.
     folder: Path | None
     int8: Int8 | None = None
+    estimate: Estimate | None = None
 
     @property
     def domain(self) -> Domain:

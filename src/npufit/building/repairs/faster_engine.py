@@ -20,6 +20,7 @@ from npufit.building.search.search import Proposals, Repair, Search
 from npufit.building.speed.tuning import Tuner
 from npufit.job.job import Job
 from npufit.results import Int8Form
+from npufit.transforms.placement.constraints import NPU
 from npufit.transforms.quantization.forms import STANDARD, WEIGHTS
 from npufit.transforms.quantization.layers import PRODUCTS
 from npufit.transforms.rewrites.rules.attention import drop_nan_guard, mask_in_place_of_guard
@@ -41,6 +42,8 @@ def propose(search: Search, trial: Trial) -> Proposals:
         if _is_plain_cpu_build(job) and copied_nodes(trial.judgement.model.graph):
             choice = EngineChoice(job.target.profile.backend, COPIED)
             yield choice.label, replace(trial.plan, engine=choice)
+        return
+    if job.target.default_device == NPU:  # there the time is for the layers' forms
         return
     choices = _choices(job, trial.judgement.model)
     plans = [replace(trial.plan, engine=choice) for choice in choices]

@@ -160,7 +160,8 @@ class Builder:
         return folder
 
     def _fit(self, plan: Plan) -> _Fit:
-        job, key = self.job, (plan.approximate, plan.declined, plan.forms, plan.out_of_range)
+        job, forms = self.job, (plan.forms, plan.fast_forms)
+        key = plan.approximate, plan.declined, forms, plan.out_of_range
         if key not in self._fits:
             spared = {name for rewrite in plan.declined for name in rewrite.nodes}
             spared |= job.constraints.elsewhere if job.constraints else set()
@@ -171,7 +172,7 @@ class Builder:
                 out_of_range=frozenset(plan.out_of_range),
                 calibrated=_calibrates(job, job.source.simplified) and not job.has_engine,
             )
-            fitted = fit(job.source, job.target, allowed, job.reference, plan.forms)
+            fitted = fit(job.source, job.target, allowed, job.reference, *forms)
             if job.constraints is not None:
                 known = intersection(fitted.domain, job.made_inputs)
                 exact = exact_integers(job, job.target, fitted.model, known)

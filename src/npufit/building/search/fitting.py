@@ -27,6 +27,7 @@ from npufit.runtime.domain import Domain, intersection
 from npufit.transforms.quantization.qdq import NEWEST_QDQ_OPSET, OLDEST_QDQ_OPSET, fold_batch_norms
 from npufit.transforms.rewrites.alternatives import force, keep_apart, like
 from npufit.transforms.rewrites.driver import Driver, Permissions
+from npufit.transforms.rewrites.fast_forms.applying import FastForm, apply_fast_forms
 from npufit.transforms.rewrites.rules import all_rules
 from npufit.transforms.stripping.tail import tail_nodes
 
@@ -139,6 +140,7 @@ def fit(
     allowed: Permissions,
     reference: Reference,
     forms: Sequence[Form] = (),
+    fast_forms: Sequence[FastForm] = (),
 ) -> Fitted:
     progress.step(f"fitting the model to {target.profile.name}")
     conversion = start_conversion(source.simplified.clone(), target)
@@ -165,6 +167,10 @@ def fit(
     for form in forms:
         model, more = in_form(model, form, target)
         rewrites += more
+    if fast_forms:
+        spared = {name_of(node) for node in model.graph if allowed.taken_back & {*origins(node)}}
+        wanted = [form for form in fast_forms if form.node not in spared]
+        rewrites += apply_fast_forms(model, wanted, target.profile.cost)
     asked = {(node.op_type, origins(node)) for node in driver.requested}
     requested = [name_of(node) for node in model.graph if (node.op_type, origins(node)) in asked]
     before, after = opset_of(source.simplified), opset_of(model)

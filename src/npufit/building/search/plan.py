@@ -17,6 +17,7 @@ from npufit.job.target import Target
 from npufit.results import Comparison, Finding, Rewrite, weight
 from npufit.runtime.domain import Domain
 from npufit.timings import Estimate, Tuning
+from npufit.transforms.rewrites.fast_forms.applying import FastForm
 from npufit.verdict.comparisons import severity, worst_error
 
 
@@ -27,6 +28,8 @@ class Plan:
     declined: tuple[Rewrite, ...] = ()
     # Equal forms for places that the compiler refuses or builds wrongly.
     forms: tuple[Form, ...] = ()
+    # Equal forms that the compiler's figures favour.
+    fast_forms: tuple[FastForm, ...] = ()
     # Nodes of the user's file that leave the chip's range, and so get a form that does not.
     out_of_range: tuple[str, ...] = ()
     # Whether the compiler's simulator is given edge samples too.
@@ -131,6 +134,11 @@ class Trial:
     def cost(self) -> float:
         """The seconds of one call, by the compiler's figures or else by the profile's."""
         return (self.estimate or self.target.profile.cost.estimate(self.fitted.model.graph)).seconds
+
+    @property
+    def has_compiler_times(self) -> bool:
+        """Whether `cost` rests on figures from an NPU's compiler."""
+        return bool(self.estimate and any(own.source == "compiler" for own in self.estimate.layers))
 
     def is_slower_than(self, other: "Trial") -> bool:
         """Only where both were compiled for an NPU."""

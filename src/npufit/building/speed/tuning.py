@@ -18,6 +18,7 @@ from npufit.errors import NpufitError, summary
 from npufit.graph.queries import specs_of
 from npufit.job.job import Job
 from npufit.timings import Timing, Tuning
+from npufit.transforms.placement.constraints import NPU
 
 _FEWEST_RUNS, _SECONDS_OF_A_SLOW_RUN = 3, 1.0
 # Of the time that is left: for TVM, for the race before it, and for the last check.
@@ -28,12 +29,12 @@ def require_tunable(job: Job) -> None:
     seconds = job.options.search.tune
     if seconds is not None and not 0 < seconds < math.inf:
         raise NpufitError(f"--tune is {seconds}. Give a number of seconds, such as 120.")
-    if seconds and (
-        job.target.profile.chip != "cpu" or not job.compiles or job.options.placement.place
-    ):
+    whole_on_cpu = job.target.profile.chip == "cpu" and not job.options.placement.place
+    if seconds and not (job.compiles and (whole_on_cpu or job.target.default_device == NPU)):
         raise NpufitError(
-            "--tune times a whole model on this machine. Give --target cpu, without --no-compiler "
-            "and --place."
+            "--tune times a whole model on this machine, or asks an NPU's compiler for its "
+            "figures. Give --target cpu without --place, or an NPU whose compiler is installed; "
+            "and leave out --no-compiler."
         )
 
 

@@ -32,7 +32,7 @@ from npufit.transforms.quantization.imitation import (
     is_symmetric,
     rounded_constants,
 )
-from npufit.transforms.quantization.layers import has_weights, tensors_of
+from npufit.transforms.quantization.layers import has_weights, only_copies, tensors_of
 from npufit.transforms.quantization.levelling import (
     Leveller,
     bends_of,
@@ -236,6 +236,7 @@ class ByEffect:
         model = self.model.clone()
         imitation = imitation_of(model, self._chip, kept, self._elsewhere)
         layers = (n for n in layout.nodes if has_weights(n) and has_int8_weights(n, layout, higher))
+        layers = (node for node in layers if not only_copies(node))
         refit(
             self.exact,
             model,

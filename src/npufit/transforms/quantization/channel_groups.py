@@ -21,7 +21,12 @@ from npufit.graph.queries import (
 from npufit.graph.work import VIEWS
 from npufit.tensors.spec import Array
 from npufit.transforms.quantization.grids import functions_of
-from npufit.transforms.quantization.layers import float_inputs, has_weights, set_constant
+from npufit.transforms.quantization.layers import (
+    float_inputs,
+    has_weights,
+    only_copies,
+    set_constant,
+)
 
 _NORMALISATION = "LayerNormalization"
 # A positive factor for each channel passes through these, but no mix of channels does.
@@ -174,7 +179,7 @@ def _is_layer(node: ir.Node, axis: int) -> bool:
         last = attribute(node, "axis", -1) % max(rank, 1) == rank - 1 == axis
         fixed = all(is_constant(v) and len(v.shape or ()) == 1 for v in given(node.inputs)[1:])
         return last and fixed and len(given(node.outputs)) == 1
-    return has_weights(node) and axis == data_axis(node)
+    return has_weights(node) and axis == data_axis(node) and not only_copies(node)
 
 
 def _curve_after(value: ir.Value) -> list[ir.Node]:

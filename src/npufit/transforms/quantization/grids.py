@@ -18,7 +18,7 @@ from npufit.graph.queries import (
 from npufit.graph.section import live_nodes
 from npufit.graph.work import ELEMENTWISE, VIEWS
 from npufit.profiles.schema import Arithmetic
-from npufit.transforms.quantization.layers import float_inputs, has_weights
+from npufit.transforms.quantization.layers import float_inputs, has_weights, only_copies
 
 # With a constant, a compiler folds these into the weights before them.
 _FOLDED = ("Add", "BatchNormalization", "Div", "Mul", "Sub")
@@ -89,11 +89,13 @@ class Layout:
         nodes = (
             readers if maker is None or maker not in self._on_chip or widened else [maker, *readers]
         )
+        movers = (value.producer() for value in [*grid.members][1:])
+        nodes = [*nodes, *(node for node in movers if node and only_copies(node))]
         return [node for node in nodes if node.op_type not in self.chip.never_int8]
 
     def _factor(self, node: ir.Node) -> float | None:
         """None: it computes new integers."""
-        if operator_of(node) in (*VIEWS, "Transpose", *self.chip.same_range):
+        if operator_of(node) in (*VIEWS, "Transpose", *self.chip.same_range) or only_copies(node):
             return 1.0
         operands = {"Mul": node.inputs, "Div": node.inputs[1:]}.get(operator_of(node), ())
         numbers = [np.asarray(constant(value)).item() for value in operands if is_one_number(value)]

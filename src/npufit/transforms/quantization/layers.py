@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from npufit.graph.edit import Editor
 from npufit.graph.queries import (
+    attribute,
     constant,
     given,
     input_at,
@@ -37,6 +38,16 @@ def has_weights(node: ir.Node) -> bool:
     return (
         data.dtype == ir.DataType.FLOAT and not is_constant(data) and all(map(is_constant, weights))
     )
+
+
+def only_copies(node: ir.Node) -> bool:
+    """Whether it is a Conv that moves each value of a window into a channel of its own."""
+    plain = operator_of(node) == "Conv" and not input_at(node, 2)
+    if not plain or (weights := constant(node.inputs[1])) is None:
+        return False
+    rows = weights.reshape(len(weights), -1)
+    square = rows.shape[0] == rows.shape[1] and attribute(node, "group", 1) == 1
+    return square and np.count_nonzero(rows) == len(rows) and bool((rows.diagonal() == 1).all())
 
 
 def set_constant(editor: Editor, node: ir.Node, place: int, values: Array) -> None:

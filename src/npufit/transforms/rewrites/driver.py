@@ -38,6 +38,7 @@ from npufit.transforms.rewrites.assumptions import Assumptions
 from npufit.transforms.rewrites.attempt import Attempt
 from npufit.transforms.rewrites.duplicates import merge_duplicates
 from npufit.transforms.rewrites.equality import apply_if_equal
+from npufit.transforms.rewrites.fast_forms import slow_layers  # noqa: F401  # for its codes
 from npufit.transforms.rewrites.proposal import Proposal
 from npufit.transforms.rewrites.rule import Rule
 from npufit.transforms.rewrites.rules import all_rules

@@ -21,6 +21,11 @@ from npufit.vendors.rockchip.recipe import RECIPE
 from npufit.vendors.rockchip.simulator import SIMULATOR_MODEL, RknnSimulator, stand_in
 from npufit.vendors.rockchip.toolkit import JOB_SCRIPT, Toolkit
 
+# Of one core, from the compiler's cycles for a wide Conv.
+_PRODUCTS_PER_CYCLE = {
+    ("rk3588", "int8"): 1024,
+    ("rk3588", "fp16"): 512,
+}
 _REPRODUCER = """
 def build_and_run(model, feeds):
     from rknn.api import RKNN
@@ -46,6 +51,9 @@ class RknnBackend(Backend):
 
     def higher_precision(self, chip: str, *, mixing: bool) -> str:
         return higher_precision(chip)
+
+    def products_per_cycle(self, settings: Settings) -> int | None:
+        return _PRODUCTS_PER_CYCLE.get((settings.chip, settings.precision))
 
     def stand_in(self, settings: Settings) -> str | None:
         return stand_in(settings)

@@ -1,0 +1,124 @@
+"""The search for speed on an NPU, with the real compilers. The gains are in benchmarks/."""
+
+from dataclasses import replace
+
+import onnx
+import pytest
+
+import npufit
+from npufit.backends.compiler import Compiler
+from npufit.building.compiler import judge
+from npufit.building.search.builder import Builder
+from npufit.building.speed import form_search
+
+from graphs import assert_same, make, normal_inputs, patch_embedding, small_net
+
+
+@pytest.fixture
+def compiles(monkeypatch):
+    """Says of each compile whether it was of a layer alone."""
+    seen, run = [], Compiler.run
+    monkeypatch.setattr(Compiler, "run", lambda self: seen.append(self.is_trial) or run(self))
+    return seen
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    seen, build = [], Builder.build
+    monkeypatch.setattr(Builder, "build", lambda self, plan: seen.append(plan) or build(self, plan))
+    return seen
+
+
+def codes(result):
+    return [rewrite.code for rewrite in result.rewrites]
+
+
+@pytest.mark.rknn
+def test_build_and_fix_take_the_same_fast_form_and_time_it_once(save, tmp_path, cli, compiles):
+    path = save(patch_embedding())
+    said = cli("build", path, "--target", "rk3588", "-o", tmp_path / "fast")
+    assert said.status == 0
+    assert "NF720" in said.out
+    assert "with the vendor's compiler alone" in said.out.splitlines()[-1]
+    assert any(compiles)
+    compiles.clear()
+    other = onnx.load(path)
+    other.graph.node[0].name = "embedding"
+    fixed = npufit.fix(save(other), "rk3588", tmp_path / "fixed.onnx")
+    assert codes(fixed) == ["NF720"]
+    assert not any(compiles)
+    assert_same(path, fixed.output)
+    built, written = (
+        [tuple(weights.dims) for weights in onnx.load(file).graph.initializer]
+        for file in (tmp_path / "fast/sim/model.onnx", fixed.output)
+    )
+    assert sorted(built) == sorted(written)
+
+
+@pytest.mark.rknn
+def test_the_estimate_of_the_vendor_alone_is_that_of_a_plain_build(save, tmp_path):
+    path = save(patch_embedding())
+    fast = npufit.build(path, "rk3588", tmp_path / "fast")
+    plain = npufit.build(path, "rk3588", tmp_path / "plain", disable_rules=["NF720"])
+    assert (codes(fast), codes(plain)) == (["NF720"], [])
+    assert (fast.verified, fast.layers.cpu) == (True, 0)
+    assert fast.estimate.vendor_alone_seconds == plain.estimate.seconds > 3 * fast.estimate.seconds
+    assert 0 < 3 * plain.estimate.peak_share < fast.estimate.peak_share < 1
+
+
+@pytest.mark.rknn
+def test_tune_tries_more_forms(save, tmp_path, compiles, monkeypatch):
+    monkeypatch.setattr(form_search, "TUNED", replace(form_search.TUNED, forms=4))
+    result = npufit.build(save(patch_embedding()), "rk3588", tmp_path / "b", tune=300)
+    assert codes(result) == ["NF720"]
+    assert sum(compiles) == 1 + 4 > 1 + form_search.USUAL.forms
+
+
+@pytest.mark.rknn
+def test_a_file_that_the_compiler_refuses_has_no_estimate_alone(save, tmp_path):
+    model = make("(float[1,8,8,8] x) => (float[1,8,8,8] y)", "y = Conv(x, w)", 21, w=(8, 8, 1, 1))
+    estimate = npufit.build(save(model), "rk3588", tmp_path / "b").estimate
+    assert estimate.vendor_alone_seconds is None
+    assert estimate.first_build_seconds == estimate.seconds
+
+
+@pytest.mark.rknn
+def test_a_small_model_is_not_searched(save, tmp_path, compiles):
+    assert npufit.fix(save(small_net()), "rk3588", tmp_path / "fixed.onnx").ok
+    assert compiles == [False]
+
+
+@pytest.mark.rknn
+def test_a_form_that_is_built_wrongly_is_not_kept(save, tmp_path, monkeypatch, plans):
+    compile_for = judge.compile_for
+
+    def wrong_when_fast(*arguments):
+        built = compile_for(*arguments)
+        negated = [{"y": -outputs["y"]} for outputs in built.outputs]
+        return replace(built, outputs=negated) if plans[-1].fast_forms else built
+
+    monkeypatch.setattr(judge, "compile_for", wrong_when_fast)
+    result = npufit.fix(save(patch_embedding()), "rk3588", tmp_path / "fixed.onnx")
+    assert [bool(plan.fast_forms) for plan in plans] == [False, True]
+    assert (result.ok, codes(result)) == (True, [])
+
+
+@pytest.mark.rknn
+def test_in_int8_it_comes_before_the_repairs_and_loses_nothing(save, tmp_path, plans):
+    path = save(patch_embedding())
+    options = {"precision": "int8", "inputs": [normal_inputs(path, seed) for seed in range(10)]}
+    options |= {"tolerance": 1e-3}  # which plain int8 cannot keep
+    fast = npufit.build(path, "rk3588", tmp_path / "fast", **options)
+    assert [bool(plan.fast_forms) for plan in plans[:3]] == [False, True, True]
+    assert plans[0].int8 == plans[1].int8 != plans[2].int8
+    plain = npufit.build(
+        path, "rk3588", tmp_path / "plain", disable_rules=["NF720"], repair=False, **options
+    )
+    assert fast.int8.tried[0].error == pytest.approx(plain.int8.tried[0].error, rel=0.05)
+
+
+@pytest.mark.qualcomm
+def test_without_the_compilers_times_nothing_is_tried(save, tmp_path, compiles):
+    result = npufit.build(save(patch_embedding(32)), "sm8650", tmp_path / "b", tune=5)
+    assert (result.ok, codes(result), any(compiles)) == (True, [], False)
+    assert any("--tune changed nothing" in notice for notice in result.notices)
