@@ -58,5 +58,10 @@ PRECISIONS = {
 }
 
 
+# An int8 build that keeps all of its layers in 16 bits. It has int8's profile and limits.
+W8A16 = "w8a16"
+PRECISION_OPTIONS = (*PRECISIONS, W8A16)
+
+
 def coarser(first: str, second: str) -> str:
     return max(first, second, key=lambda name: PRECISIONS[name].tolerance)

@@ -25,6 +25,7 @@ from npufit.backends.boundary import (
 )
 from npufit.backends.compiler import Answers, Compiler
 from npufit.backends.findings import failed, on_cpu
+from npufit.backends.kept_ranges import changed_ranges
 from npufit.backends.logs import one_line
 from npufit.backends.numbering import Numbering
 from npufit.backends.protocol import Backend, Compilation, Request, refusal
@@ -32,6 +33,7 @@ from npufit.backends.simulator import Simulator
 from npufit.backends.worker import Worker, WorkerDied, WorkerError
 from npufit.codes import NOT_RAW
 from npufit.files import sha256
+from npufit.graph.given_ranges import given_ranges, layer_edges
 from npufit.graph.io import save_model
 from npufit.graph.queries import name_of
 from npufit.kinds import Engine
@@ -43,7 +45,8 @@ from npufit.tensors.archive import write_npz
 from npufit.tensors.raw import Quantization
 from npufit.tensors.spec import TensorSpec
 
-# {"layers": [{"name", "operator", "on_cpu", "reason"}], "seconds": the compiler's estimate}
+# {"layers": [{"name", "operator", "on_cpu", "reason"}], "seconds": the compiler's estimate,
+#  "ranges": {tensor: [lowest, highest] as the compiler has them, or null if not in int8}}
 REPORT = "report.json"
 # The inputs and then the outputs, in our order: [{"name", "index", "dtype", "shape", "scale", ...}]
 TENSORS = "tensors.json"
@@ -111,9 +114,11 @@ class _BinaryCompiler(Compiler[Worker]):
         for number, feed in enumerate(feeds):
             arrays = {f"in{place}": array for place, array in enumerate(feed)}
             write_npz(self.scratch / f"{number:03}.npz", arrays)
-        kept = self._numbering.named(plan.kept)
+        kept, edges = self._numbering.named(plan.kept), layer_edges(self.model.graph)
         self._arguments = self._backend.build_arguments(self.settings) | {
-            "method": self._backend.methods[0] if self.calibrates else None,
+            "calibrates": self.calibrates,
+            "ranges": given_ranges(self.model.graph),
+            "wide_ranges": {name_of(value): [own.low, own.high] for value, own in edges.items()},
             "kept": [name_of(value) for node in kept for value in node.outputs],
             "raw_outputs": self.settings.raw_outputs,
         }
@@ -146,7 +151,9 @@ class _BinaryCompiler(Compiler[Worker]):
         findings = [self._on_cpu(layer) for layer in report["layers"] if layer["on_cpu"]]
         layers = Layers(len(report["layers"]) - len(findings), len(findings), report.get("seconds"))
         recordings = [self.recording(answers, "binary")]
-        return Compilation([*dict.fromkeys(findings)], part, (), layers, raw, recordings=recordings)
+        notices = changed_ranges(self.model.graph, report["ranges"], self.conditions)
+        built = Compilation([*dict.fromkeys(findings)], part, (), layers, raw)
+        return replace(built, recordings=recordings, notices=notices)
 
     def _on_cpu(self, layer: Mapping[str, Any]) -> Finding:
         name, why = layer["name"], f', as "{layer["reason"]}"' if layer.get("reason") else ""

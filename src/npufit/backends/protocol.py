@@ -93,6 +93,7 @@ class Compilation:
     recordings: Sequence[Recording] = ()
     # Where the compiler tells the work of each layer.
     compiled_layers: Sequence[CompiledLayer] = ()
+    notices: Sequence[str] = ()
 
     @property
     def parts(self) -> list[Part]:
@@ -120,8 +121,8 @@ class Backend(ABC):
     how_to_install = "Install it, or leave out --toolkit"
     # Those for which the toolchain has a setting of its own.
     input_formats: tuple[str, ...] = ()
-    # Its own quantizer's ways to calibrate, the plainest first. Empty: it takes int8 as QDQ.
-    methods: tuple[str, ...] = ()
+    # Its own quantizer's name for calibrating by the extremes. None: it takes int8 as QDQ.
+    method: str | None = None
 
     def installed_version(self, wanted: str | None) -> str | None:
         """The version that would be used, or None if `wanted` (None: any) is not installed.

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any, get_args
 
 from npufit.kinds import Task
-from npufit.precisions import PRECISIONS
+from npufit.precisions import PRECISION_OPTIONS
 
 
 class _Collect(argparse.Action):
@@ -125,7 +125,9 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "A,B",
         "help": "end the model at these tensors",
     },
-    "--precision": {"help": f"{', '.join(PRECISIONS)} (default: the first that the target has)"},
+    "--precision": {
+        "help": f"{', '.join(PRECISION_OPTIONS)} (default: the first that the target has)"
+    },
     "--toolkit": {"metavar": "V", "help": "the version of the vendor's toolchain"},
     "--tolerance": {
         "type": float,

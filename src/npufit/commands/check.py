@@ -24,6 +24,7 @@ from npufit.importing.source import Source
 from npufit.job.job import Job
 from npufit.job.target import Target, choose_target
 from npufit.options import Options
+from npufit.precisions import W8A16
 from npufit.profiles.load import shipped_precisions, usable_profiles
 from npufit.profiles.overflow import amplifies
 from npufit.reference.reference import Reference, make_reference
@@ -99,6 +100,8 @@ def _together(targets: Sequence[Target], results: Sequence[CheckResult]) -> AllT
 
 
 def _npus(precision: str | None) -> list[str]:
+    if precision == W8A16:
+        return [name for name, profile in usable_profiles("int8").items() if profile.has_w8a16]
     names = [name for name, profile in usable_profiles(precision).items() if profile.static_shapes]
     return [name for name in names if precision in shipped_precisions(name)] or names
 

@@ -17,7 +17,7 @@ from npufit.building.bundle.bundling import require_replaceable
 from npufit.commands.sweep_cell import build_cell
 from npufit.errors import NpufitError, choices
 from npufit.files import StrPath, sha256
-from npufit.precisions import PRECISIONS
+from npufit.precisions import PRECISION_OPTIONS
 from npufit.profiles.load import load_profile
 from npufit.remote.cluster import Task, TaskResult, open_cluster
 from npufit.remote.sweeping.folder import PAGE, SweepFolder, folder_names
@@ -140,8 +140,10 @@ def _cells(
         raise NpufitError("a sweep needs a model and a target. Give at least one of each.")
     for model in (path for path in models if not Path(path).exists()):
         raise NpufitError(f"{model} does not exist. Give the path of each model.")
-    for unknown in (name for name in precisions if name.lower() not in PRECISIONS):
-        raise NpufitError(f"there is no precision {unknown!r}. {choices(unknown, PRECISIONS)}")
+    for unknown in (name for name in precisions if name.lower() not in PRECISION_OPTIONS):
+        raise NpufitError(
+            f"there is no precision {unknown!r}. {choices(unknown, PRECISION_OPTIONS)}"
+        )
     defaults = {target: load_profile(target).precision for target in targets}
     named = ([*zip(g, folder_names([*map(absolute, g)]), strict=True)] for g in (models, targets))
     files_of, digest = cache(model_files), cache(sha256)

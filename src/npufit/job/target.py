@@ -13,6 +13,7 @@ from npufit.graph.queries import name_of
 from npufit.graph.section import live_nodes
 from npufit.graph.views import with_plain_edges
 from npufit.options import TargetOptions
+from npufit.precisions import W8A16
 from npufit.profiles.assess import Assessor
 from npufit.profiles.load import load_profile
 from npufit.profiles.schema import Profile
@@ -43,6 +44,8 @@ class Target:
     plain_edges: bool = False
     # The fitted model's last nodes, where they were cut off for the host.
     tail: frozenset[str] = frozenset()
+    # Whether the user asks for 16-bit activations in all layers of an int8 build.
+    wide_activations: bool = False
 
     @property
     def default_device(self) -> str:
@@ -55,7 +58,7 @@ class Target:
     @property
     def takes_qdq(self) -> bool:
         """Whether it is for npufit to quantize the model."""
-        return self.settings.traits.needs_calibration and not self.backend.methods
+        return self.settings.traits.needs_calibration and not self.backend.method
 
     @property
     def higher_precision(self) -> str:
@@ -134,7 +137,7 @@ def choose_target(target: StrPath, options: TargetOptions) -> Target:
     backend = get_backend(_with_engine(load_profile(target, precision, toolkit), engine).backend)
     installed = backend.installed_version(toolkit)
     profile = _with_engine(load_profile(target, precision, toolkit or installed), engine)
-    precision = profile.precision
+    wide, precision = precision == W8A16, profile.precision
     caveat = f"each result for {profile.backend} targets is {profile.caveat}"
     notices = [caveat] if profile.caveat else []
     if profile.toolkit and (toolkit or installed) not in (None, profile.toolkit):
@@ -146,7 +149,8 @@ def choose_target(target: StrPath, options: TargetOptions) -> Target:
         profile.chip, precision, toolkit, threads, dict(options.vendor_options or {})
     )
     assessor = Assessor(profile, conditions)
-    return Target(profile, backend, settings, installed, assessor, tuple(notices), opset, engine)
+    made = Target(profile, backend, settings, installed, assessor, tuple(notices), opset, engine)
+    return replace(made, wide_activations=wide)
 
 
 def _with_engine(profile: Profile, engine: str | None) -> Profile:

@@ -12,7 +12,7 @@ from npufit import progress
 from npufit.backends.protocol import backend_names
 from npufit.errors import NpufitError, choices
 from npufit.files import StrPath, read_text
-from npufit.precisions import PRECISIONS
+from npufit.precisions import PRECISIONS, W8A16
 from npufit.profiles.schema import FORMAT_VERSION, Limit, Profile
 from npufit.runtime.plugins import vendors
 
@@ -23,6 +23,9 @@ else:
 
 # Those of the CPU and the GPU. An NPU's are its vendor's.
 _HOST_PROFILES = Path(__file__).parent / "data"
+
+# Tables of which an heir states only the keys that differ.
+_BY_KEY = ("operators", "cost", "int8")
 
 
 def shipped_folders() -> dict[str, Path]:
@@ -92,6 +95,13 @@ def load_profile(
     target: StrPath, precision: str | None = None, toolkit: str | None = None
 ) -> Profile:
     """Without a profile for `toolkit`, the newest one."""
+    if precision == W8A16:
+        if not (profile := load_profile(target, "int8", toolkit)).has_w8a16:
+            raise NpufitError(
+                f"npufit has no {W8A16} for {profile.name}. Give --precision int8, which keeps the "
+                "sensitive layers in a higher precision."
+            )
+        return profile
     path = locate(target, precision, toolkit, Path())
     try:
         profile = Profile.model_validate(_merged(path, precision, toolkit, ()))
@@ -159,12 +169,13 @@ def _merged(
         raise NpufitError(f"the key inherits of {path}: {error}") from None
     parent = _merged(parent_path, precision, toolkit, (*heirs, path.resolve()))
     for table in (own, parent):
-        if not all(isinstance(table.get(key, {}), dict) for key in ("operators", "limits", "cost")):
+        if not all(isinstance(table.get(key, {}), dict) for key in ("limits", *_BY_KEY)):
             return parent | own | table  # validation names the key
     operators, added = own.get("operators", {}), own.get("limits", {})
     # To state an operator again is to start it afresh; otherwise limits add up.
     limits = {key: rows for key, rows in parent.get("limits", {}).items() if key not in operators}
     for key, rows in added.items():
         limits[key] = limits.get(key, []) + rows if isinstance(rows, list) else rows
-    tables = {key: parent.get(key, {}) | own.get(key, {}) for key in ("operators", "cost")}
+    stated = (key for key in _BY_KEY if key in own)
+    tables = {key: parent.get(key, {}) | own[key] for key in stated}
     return parent | own | tables | {"limits": limits}

@@ -98,9 +98,13 @@ class Arithmetic(_Table):
     same_range: list[Operator] = []
     # They compute in the higher precision in any case.
     never_int8: list[Operator] = []
+    # Whether a MatMul of two tensors reads them in int8 in any case.
+    int8_products: bool = False
     # Whether a layer in int8 can give its result in the higher precision.
     widens_results: bool = False
-    # Whether weights stay in int8 there.
+    # Whether a layer with weights gives its sums unrounded, where they are the model's output.
+    wide_outputs: bool = False
+    # Whether weights stay in int8 in the higher precision.
     keeps_int8_weights: bool = False
     # In int8, if that is not the rate in `cost`.
     operations_per_second: float | None = Field(default=None, ge=1)
@@ -135,3 +139,7 @@ class Profile(_Table):
     int8: Arithmetic | None = None
     operators: dict[Operator, Runs] = {}
     limits: dict[Operator, list[Limit]] = {}
+
+    @property
+    def has_w8a16(self) -> bool:
+        return self.precision == "int8" and bool(self.int8 and self.int8.keeps_int8_weights)

@@ -50,7 +50,7 @@ def compile_parts(target: Target, request: Request, *, compiler: bool = True) ->
     pieces, tensors = split(request.model, target), [dict(sample) for sample in request.samples]
     parts, placed, counts = list[Part](), list[Placed](), list[Layers]()
     findings, recordings = list[Finding](), list[Recording]()
-    raw, compiled = dict[str, Quantization](), list[CompiledLayer]()
+    raw, compiled, notices = dict[str, Quantization](), list[CompiledLayer](), list[str]()
     graph = request.model.graph
     read_by_tail = (v for node in graph if node.name in target.tail for v in given(node.inputs))
     ends = {*map(name_of, (*graph.outputs, *read_by_tail))}
@@ -72,6 +72,7 @@ def compile_parts(target: Target, request: Request, *, compiler: bool = True) ->
             return replace(built, findings=findings)
         recordings += built.recordings
         compiled += built.compiled_layers
+        notices += built.notices
         tensors = [before | after for before, after in zip(tensors, built.outputs, strict=True)]
         parts.append(_moved_up(built.part, folder))
         placed.append(Placed(parts[-1].file, parts[-1].engine, device, origins(*nodes)))
@@ -84,7 +85,8 @@ def compile_parts(target: Target, request: Request, *, compiler: bool = True) ->
     shown = layers if compiler and layers.npu else None
     on_the_target = any(part.device == target.default_device for part in placed)
     engine: Engine | None = None if on_the_target else "onnxruntime"
-    whole = Compilation(findings, last, tensors, shown, earlier=earlier, placed=placed)
+    whole = Compilation(findings, last, tensors, shown, notices=notices)
+    whole = replace(whole, earlier=earlier, placed=placed)
     return replace(
         whole, engine=engine, recordings=recordings, raw_outputs=raw, compiled_layers=compiled
     )

@@ -53,6 +53,8 @@ def propose(search: Search, trial: Trial) -> Proposals:
         mixing = replace(own, mixing=tuple(map(name_of, nodes)))
         yield "int8 with unlike ranges kept apart", replace(plan, int8=mixing)
     yield from by_effect(search, quantizer, trial) if repairs or not quantizer.by_vendor else ()
+    if trial.target.wide_activations:
+        return
     # In an engine that fuses them, unrounded activations cost less than layers in floats.
     forms = quantizer.forms_after(own) if repairs else []
     yield from _in_forms(trial, forms[:-1] if _may_fuse(search.job) else [])
@@ -83,7 +85,7 @@ def by_effect(search: Search, quantizer: Quantizer, trial: Trial) -> Proposals:
         search.lacks_time = True
     if not quantizer.affordable:
         return
-    if not quantizer.by_vendor:
+    if not quantizer.by_vendor or trial.target.wide_activations:
         yield "int8 with ranges by their effect", replace(trial.plan, int8=own)
     else:
         yield from _imitated(quantizer, trial, own, job)

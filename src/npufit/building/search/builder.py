@@ -82,7 +82,7 @@ class Builder:
         trial = self._compiled(trial, predicted, check)
         made = trial.judgement
         assert made is not None
-        trial = replace(trial, findings=[*notes, *made.findings])
+        trial = replace(trial, findings=[*notes, *made.findings]).noted(*made.compilation.notices)
         if not trial.built:
             return trial
         return self._with_edges(trial, check.results(made.edge_outputs, trial.built.ran))
@@ -90,7 +90,10 @@ class Builder:
     def _compiled(self, trial: Trial, predicted: Sequence[Finding], check: EdgeCheck) -> Trial:
         job, plan, fitted, target = self.job, trial.plan, trial.fitted, trial.target
         reference, host = fitted.held_to(job.reference), plan.engine and self.engine_build(plan)
-        self.quantizer(trial)  # its calibration is no part of this plan's own time
+        quantizer = self.quantizer(trial)  # its calibration is no part of this plan's own time
+        if quantizer and target.wide_activations:
+            plan = replace(plan, int8=quantizer.all_in_higher_precision(plan.int8, target))
+            trial = replace(trial, plan=plan)
         start = job.budget.spent
         if host:
             model, target, folder = host.model, host.target, host.folder

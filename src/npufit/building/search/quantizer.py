@@ -63,10 +63,10 @@ class Quantizer:
         self._files = files
         self._fitted = self._model = model
         self._reference, backend = job.reference, job.target.backend
-        self.by_vendor, self._engine = bool(backend.methods), job.target.profile.backend
+        self.by_vendor, self._engine = bool(backend.method), job.target.profile.backend
         # They need a recent opset, and TVM does not read them.
         self._blocks = job.target.opset is None and self._engine != "tvm"
-        self._plain_method, self._job = (backend.methods or [MINMAX])[0], job
+        self._plain_method, self._job = backend.method or MINMAX, job
         self.calibration = job.reference.calibration
         # Each rounds less than the one before.
         self.forms = forms_of(integer_nodes(model.graph)) if job.has_engine else [STANDARD]

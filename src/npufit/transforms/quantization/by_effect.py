@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.graph.edit import Editor
-from npufit.graph.given_ranges import give_range
+from npufit.graph.given_ranges import LayerEdge, give_range, mark_layer_edge
 from npufit.graph.queries import given, name_of
 from npufit.graph.simplifying.simplify import drop_unused
 from npufit.graph.stepwise import Stepper
@@ -192,6 +192,7 @@ class ByEffect:
         for grid, choice in self._choices.items():
             if nodes := layout.holders(grid):
                 at = layout.layers.get(nodes[0], nodes)[0]
+                nodes = nodes if layout.always_int8.isdisjoint(nodes) else []
                 yield Harm(choice.harm, nodes, at, value_count(grid.source))
         for node, amounts in self._of_constants.items():
             if has_int8_weights(node, layout, ()):
@@ -230,7 +231,9 @@ class ByEffect:
         for value in tensors_of(layout.nodes):
             give_range(value, *self._ends[name_of(value)].with_margin)
         for grid, choice in self._choices.items():
-            if layout.is_rounded(grid, higher):
+            rounded, ends = layout.is_rounded(grid, higher), self._ends[name_of(grid.source)]
+            mark_layer_edge(grid.source, LayerEdge(rounded, *ends.with_margin))
+            if rounded:
                 for value, factor in grid.members.items():
                     give_range(value, factor * choice.low, factor * choice.high)
         model = self.model.clone()

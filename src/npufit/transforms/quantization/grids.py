@@ -72,19 +72,20 @@ class Layout:
             else:
                 self._join(layer := self._layer_from(node), [])
                 grids |= {value: Grid({value: 1.0}) for value in _float_results(layer[-1])}
+        products = (n for n in self.nodes if n.op_type == "MatMul" and len(float_inputs(n)) == 2)
+        self.always_int8 = {*products} if chip.int8_products else set()
         self.grids = [*dict.fromkeys(grids.values())]
 
     def is_rounded(self, grid: Grid, kept: Collection[ir.Node]) -> bool:
-        return any(node not in kept for node in self.holders(grid))
+        return any(node not in kept or node in self.always_int8 for node in self.holders(grid))
 
     def holders(self, grid: Grid) -> list[ir.Node]:
         """The nodes that all need the higher precision, for this tensor not to be rounded."""
         maker, readers = grid.source.producer(), [n for n in grid.readers if n in self._on_chip]
         widened = (
-            self.chip.widens_results
-            and readers
+            (self.chip.widens_results if readers else self._is_wide_output(grid))
             and maker
-            and has_weights(self.layers.get(maker, [maker])[0])
+            and self._sums(self.layers.get(maker, [maker])[0])
         )
         nodes = (
             readers if maker is None or maker not in self._on_chip or widened else [maker, *readers]
@@ -92,6 +93,12 @@ class Layout:
         movers = (value.producer() for value in [*grid.members][1:])
         nodes = [*nodes, *(node for node in movers if node and only_copies(node))]
         return [node for node in nodes if node.op_type not in self.chip.never_int8]
+
+    def _sums(self, node: ir.Node) -> bool:
+        return has_weights(node) or node in self.always_int8
+
+    def _is_wide_output(self, grid: Grid) -> bool:
+        return self.chip.wide_outputs and grid.source.is_graph_output()
 
     def _factor(self, node: ir.Node) -> float | None:
         """None: it computes new integers."""

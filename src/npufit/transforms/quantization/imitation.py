@@ -71,6 +71,7 @@ def imitation_of(
     for node in (node for node in layout.nodes if has_int8_weights(node, layout, exact)):
         for place, array in rounded_constants(node, layout).items():
             set_constant(editor, node, place, array)
+    exact -= layout.always_int8
     rounding = [
         (grid, [n for n in layout.holders(grid) if n not in exact]) for grid in layout.grids
     ]

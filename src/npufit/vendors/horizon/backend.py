@@ -13,7 +13,7 @@ from npufit.runtime.manifest import Manifest, Part, Settings
 from npufit.tensors.camera import INPUT_FORMATS
 from npufit.tensors.dump import Recorded
 from npufit.tensors.spec import Array
-from npufit.vendors.horizon.precision import METHODS, has_int16
+from npufit.vendors.horizon.precision import METHOD, has_int16
 from npufit.vendors.horizon.recipe import RECIPE
 from npufit.vendors.horizon.simulator import QUANTIZED_MODEL, HorizonSimulator
 
@@ -27,7 +27,7 @@ class HorizonBackend(Backend):
     engine: Engine = "simulator"
     recipe = RECIPE
     input_formats: tuple[str, ...] = INPUT_FORMATS
-    methods: tuple[str, ...] = tuple(METHODS)
+    method = METHOD
 
     def higher_precision(self, chip: str, *, mixing: bool) -> str:
         return "int16" if has_int16(chip) and not mixing else "fp32 on the CPU"

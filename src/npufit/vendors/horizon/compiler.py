@@ -12,11 +12,13 @@ import onnx_ir as ir
 
 from npufit.backends.boundary import narrow_inputs
 from npufit.backends.compiler import Answers, Compiler
+from npufit.backends.kept_ranges import changed_ranges
 from npufit.backends.protocol import Compilation, Request
 from npufit.backends.sdk import Environment
 from npufit.backends.worker import WorkerDied, WorkerError
 from npufit.errors import NpufitError
 from npufit.files import sha256
+from npufit.graph.given_ranges import given_ranges
 from npufit.graph.io import save_model
 from npufit.graph.queries import name_of
 from npufit.results import Actor
@@ -34,14 +36,17 @@ from npufit.vendors.horizon.precision import node_settings
 from npufit.vendors.horizon.prepare import (
     add_an_axis,
     add_anchor,
+    give_hard_sigmoids_one_slope,
     slice_in_place_of_gather,
     tag_names,
     tensor_names,
 )
 from npufit.vendors.horizon.raw import StaysInFloats, end_in_integers
 from npufit.vendors.horizon.simulator import QUANTIZED_MODEL, TENSOR_NAMES
+from npufit.vendors.horizon.thresholds import ranges_in, with_thresholds
 
 _QUANTIZED, _SCALES, _LAYOUTS = "quantized.onnx", "scales.npz", "layouts.json"
+_RANGES = "ranges.json"
 
 
 def compile_model(environment: Environment, request: Request) -> Compilation:
@@ -100,6 +105,7 @@ class _HorizonCompiler(Compiler[Mapper]):
     def prepare(self) -> None:
         narrow_inputs(self.model)
         slice_in_place_of_gather(self.model)
+        give_hard_sigmoids_one_slope(self.model)
         add_an_axis(self.model, self._five_axes)
 
     def write_sources(self) -> object:
@@ -111,14 +117,17 @@ class _HorizonCompiler(Compiler[Mapper]):
         def tagged(names: Sequence[str]) -> list[str]:
             return [name_of(by_name[name]) for name in names if name in by_name]
 
+        # In int8, a Softmax also rounds the tensors inside it, whose ranges cannot be given.
+        softmaxes = [name for name, node in by_name.items() if node.op_type == "Softmax"]
+        softmaxes = softmaxes if given_ranges(model.graph) else []
         nodes = node_settings(
             self.settings.chip,
             bpu=tagged(request.requested),
-            sensitive=tagged(request.plan.sensitive),
+            sensitive=tagged([*request.plan.sensitive, *softmaxes]),
             mixing=tagged(request.plan.mixing),
         )
         (request.folder / SIMULATOR_FOLDER).mkdir(exist_ok=True)
-        save_model(model, request.folder / config.MODEL)
+        save_model(with_thresholds(model, nodes), request.folder / config.MODEL)
         names = json.dumps(tensor_names(untagged, model))
         (request.folder / TENSOR_NAMES).write_text(names, encoding="utf-8")
         inputs = [name_of(value) for value in model.graph.inputs]
@@ -136,6 +145,8 @@ class _HorizonCompiler(Compiler[Mapper]):
         made = worker.folder / config.OUTPUT_FOLDER
         shutil.move(made / f"{config.PREFIX}.bin", self.results / self.file)
         shutil.move(made / f"{config.PREFIX}_quantized_model.onnx", self.results / _QUANTIZED)
+        ranges = ranges_in(made / f"{config.PREFIX}_calibrated_model.onnx")
+        (self.results / _RANGES).write_text(json.dumps(ranges))
 
     def start_simulator(self, worker: Mapper) -> None:
         if self.settings.raw_outputs:
@@ -191,7 +202,9 @@ class _HorizonCompiler(Compiler[Mapper]):
                 own = shrink(scales[name].reshape(layout.shape))
                 given[name] = replace(layout, scale=own.tolist(), zero_point=0)
         part = replace(self.part, outputs=outputs, input_layouts=taken, output_layouts=given)
-        return Compilation([*reader.of_build()], part, (), reader.counts(), raw)
+        found = json.loads((results / _RANGES).read_bytes())
+        notices = changed_ranges(self.model.graph, found, self.conditions)
+        return Compilation([*reader.of_build()], part, (), reader.counts(), raw, notices=notices)
 
     def _reader(self, log: str) -> LogReader:
         return LogReader(self._nodes, log, self.conditions)

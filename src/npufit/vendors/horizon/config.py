@@ -11,7 +11,7 @@ from npufit.backends.protocol import Request
 from npufit.errors import NpufitError, choices
 from npufit.graph.work import count_operations
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Part, Settings
-from npufit.vendors.horizon.precision import METHODS
+from npufit.vendors.horizon.precision import METHOD
 
 CONFIG, MODEL = "hb_mapper.yaml", f"{SIMULATOR_FOLDER}/model.onnx"
 OUTPUT_FOLDER, PREFIX = "hb_output", "model"
@@ -68,14 +68,14 @@ def first_level(model: ir.Model) -> str:
 
 
 def reproducer(settings: Settings) -> str:
-    sections = _sections(settings, None, "O0")
+    sections = _sections(settings, "O0")
     sections["input_parameters"] = _PLAIN_INPUT
     _add_options(sections, settings)
     quantized = f"{OUTPUT_FOLDER}/{PREFIX}_quantized_model.onnx"
     return _REPRODUCER.format(sections=sections, quantized=quantized)
 
 
-def _sections(settings: Settings, method: str | None, level: str) -> dict[str, dict[str, Any]]:
+def _sections(settings: Settings, level: str) -> dict[str, dict[str, Any]]:
     return {
         "model_parameters": {
             "onnx_model": MODEL,
@@ -84,7 +84,7 @@ def _sections(settings: Settings, method: str | None, level: str) -> dict[str, d
             "output_model_file_prefix": PREFIX,
         },
         "input_parameters": {},
-        "calibration_parameters": dict(METHODS[method or next(iter(METHODS))]),
+        "calibration_parameters": {"calibration_type": METHOD},
         "compiler_parameters": {"compile_mode": "latency", "optimize_level": level},
     }
 
@@ -101,7 +101,7 @@ def write_config(
     frames = settings.frame_places(part)
     types = ["float32" if i in frames else spec.dtype for i, spec in enumerate(part.inputs)]
     level = "O0" if request.trial_seconds else first_level(request.model)
-    sections = _sections(settings, request.plan.method, level)
+    sections = _sections(settings, level)
     sections["input_parameters"] = {
         "input_name": ";".join(inputs),
         **_input_parameters(part, request, [name in nhwc for name in inputs]),

@@ -1,13 +1,8 @@
 """hb_mapper's settings for calibration, and for nodes in a higher precision."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-METHODS: dict[str, dict[str, Any]] = {
-    "max": {"calibration_type": "max"},
-    "max by channel": {"calibration_type": "max", "per_channel": True},
-    "percentile": {"calibration_type": "max", "max_percentile": 0.99995},
-}
+METHOD = "max"
 
 
 def has_int16(chip: str) -> bool:

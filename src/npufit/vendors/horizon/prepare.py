@@ -1,5 +1,6 @@
 """A model in the names and input types that hb_mapper can handle."""
 
+import math
 import re
 from collections.abc import Collection
 
@@ -29,6 +30,19 @@ def slice_in_place_of_gather(model: ir.Model) -> None:
             row = draft.op("Slice", data, [start], [start + 1], [axis % len(shape)])
             draft.nodes[0].name = node.name  # a plan names it
             draft.commit([draft.op("Reshape", row, result)])
+
+
+def give_hard_sigmoids_one_slope(model: ir.Model) -> None:
+    """The BPU's table is that of x / 6 + 1 / 2, whatever the node's attributes say."""
+    editor = Editor(model)
+    for node in [node for node in model.graph if node.op_type == "HardSigmoid"]:
+        factor, shift = 6 * attribute(node, "alpha", 0.2), 6 * attribute(node, "beta", 0.5) - 3
+        draft, data = editor.draft(node), given(node.inputs)[0]
+        data = data if math.isclose(factor, 1, rel_tol=1e-3) else draft.op("Mul", data, factor)
+        node.replace_input_with(0, draft.op("Add", data, shift) if shift else data)
+        node.attributes.add(ir.AttrFloat32("alpha", 1 / 6))
+        node.attributes.add(ir.AttrFloat32("beta", 0.5))
+        draft.keep_node()
 
 
 def add_an_axis(model: ir.Model, names: Collection[str]) -> None:

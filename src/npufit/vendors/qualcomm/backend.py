@@ -15,6 +15,8 @@ from npufit.vendors.qualcomm.recipe import RECIPE
 # The provider ignores an option that it does not know. Its qnn_execution_provider.cc reads these.
 _SHAPE_THE_BINARY = ("htp_graph_finalization_optimization_mode", "vtcm_mb")
 _OPTIONS = (*_SHAPE_THE_BINARY, PERFORMANCE_MODE)
+# Measured for sm8450: a product of two 16-bit operands falls to the CPU. The other is older.
+_WITHOUT_16_BY_16 = ("35", "36")
 _ERROR = re.compile(r"(?:\[ *ERROR *\]|<E>|:ERROR:) *(.+)")
 _STATUS = re.compile(r"^\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h):\d+ ")
 
@@ -43,7 +45,7 @@ def build_and_run(model, feeds):
 class QnnBackend(BinaryBackend):
     name, toolchain, recipe = "qnn", RECIPE.distribution, RECIPE
     script = Path(__file__).with_name("job.py")
-    methods: tuple[str, ...] = ("minmax", "percentile")
+    method = "minmax"
 
     def file_name(self, chip: str) -> str:
         return "model.qnn"
@@ -52,7 +54,8 @@ class QnnBackend(BinaryBackend):
         return "int16"
 
     def build_arguments(self, settings: Settings) -> dict[str, object]:
-        return {"options": _provider_options(settings)}
+        wide_operands = soc_model(settings.chip) not in _WITHOUT_16_BY_16
+        return {"options": _provider_options(settings), "wide_operands": wide_operands}
 
     def chip_for_job(self, chip: str) -> str:
         return soc_model(chip)

@@ -15,7 +15,7 @@ from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest, Part, Settings
 from npufit.tensors.dump import Recorded
 from npufit.tensors.raw import Quantization
 from npufit.tensors.spec import Array
-from npufit.vendors.rockchip.hybrid import METHODS, Hybrid, higher_precision
+from npufit.vendors.rockchip.hybrid import METHOD, Hybrid, higher_precision
 from npufit.vendors.rockchip.log import last_words
 from npufit.vendors.rockchip.recipe import RECIPE
 from npufit.vendors.rockchip.simulator import SIMULATOR_MODEL, RknnSimulator, stand_in
@@ -47,7 +47,7 @@ class RknnBackend(Backend):
     engine: Engine = "simulator"
     recipe = RECIPE
     input_formats: tuple[str, ...] = ("rgb8", "bgr8")
-    methods: tuple[str, ...] = METHODS
+    method = METHOD
 
     def higher_precision(self, chip: str, *, mixing: bool) -> str:
         return higher_precision(chip)

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-METHODS = ("normal",)
+METHOD = "normal"
 _FILE = "quantization.json"
 
 
@@ -14,7 +14,7 @@ def higher_precision(chip: str) -> str:
 
 @dataclass(frozen=True)
 class Hybrid:
-    method: str = METHODS[0]
+    method: str = METHOD
     # The layers that make these compute in the higher precision.
     tensors: list[str] = field(default_factory=list)
     # For each tensor: its lowest and highest value on the toolkit's samples, and its range. The

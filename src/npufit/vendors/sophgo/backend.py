@@ -57,7 +57,7 @@ class SophgoBackend(BinaryBackend):
     name, toolchain, recipe = "sophgo", RECIPE.distribution, RECIPE
     script = Path(__file__).with_name("job.py")
     computes_integers_in_floats = True
-    methods: tuple[str, ...] = ("max", "percentile9999", "kl")
+    method = "max"
 
     def file_name(self, chip: str) -> str:
         return "model.cvimodel" if chip_named(chip).small else "model.bmodel"
@@ -76,7 +76,14 @@ class SophgoBackend(BinaryBackend):
 
     def build_arguments(self, settings: Settings) -> dict[str, object]:
         floats = _MODES[self.higher_precision(settings.chip, mixing=False)]
-        return {"chip": settings.chip, "options": _deploy_options(settings), "floats": floats}
+        # Zero points and a scale for each column of a MatMul together give wrong results.
+        chosen = settings.vendor_options.keys() & {"asymmetric", "matmul_perchannel"}
+        return {
+            "chip": settings.chip,
+            "options": _deploy_options(settings),
+            "floats": floats,
+            "asymmetric": not chosen and not chip_named(settings.chip).small,
+        }
 
     def reason(self, error: WorkerError | WorkerDied, log: str) -> str:
         if isinstance(error, WorkerError) and "tpuc-opt" not in str(error):

@@ -27,6 +27,10 @@ import_module("transform.OnnxConverter")
 _LAYER = re.compile(r'= "tpu\.(\w+)"\((.*) loc\((#loc\d+)\)$', re.MULTILINE)
 _NAME = re.compile(r'^(#loc\d+) = loc\((?:"(.*)"|fused\[(#loc\d+).*)\)$', re.MULTILINE)
 _CPU_OPERATOR = re.compile(r'cpu_op_name = "(\w+)"')
+# It adds the operator to the name of each tensor.
+_TENSOR = re.compile(r"((?:in|out)\d+|node\d+_\d+)(?:_[A-Z][A-Za-z0-9]*)?")
+_RESULT = re.compile(r"-> (tensor<.*>) loc\((#loc\d+)\)$", re.MULTILINE)
+_INT8 = re.compile(r"uniform<([iu])8:f32, ([^:>]+)(?::(-?\d+))?>")
 _LOW_PRIORITY = 10
 _INTEGERS = ("int8", "uint8", "int16", "uint16")
 
@@ -39,28 +43,38 @@ class SophgoJob:
         chip: str,
         options: list[str],
         floats: str,
-        method: str | None,
+        asymmetric: bool,
+        calibrates: bool,
+        ranges: dict[str, list[float]],
+        wide_ranges: dict[str, list[float]],
         kept: list[str],
         raw_outputs: bool,
     ) -> None:
-        """`kept` are the tensors whose layers compute in the mode `floats`."""
+        """`kept` are the tensors whose layers compute in the mode `floats`.
+
+        `asymmetric` holds for a build with npufit's `ranges`. Floats need no `wide_ranges`.
+        """
         # It hands paths to a shell, so all of them are plain names in this folder.
         for source in Path(folder).iterdir():
             Path(source.name).symlink_to(source)
         _tool("model_transform", "--model_name m --model_def model.onnx --mlir m.mlir")
-        if method:
+        if calibrates:
             Path("list.txt").write_text("\n".join(sorted(map(str, Path().glob("[0-9]*.npz")))))
-            how = f"--cali_method {method} --processor {chip} --tune_num 0"
+            how = f"--cali_method max --processor {chip} --tune_num 0"
             _tool("run_calibration", f"m.mlir --data_list list.txt {how} -o table")
+            _write_ranges(Path("table"), ranges)
             options = [*options, "--calibration_table", "table"]
         if kept:
             starts = tuple(f"{tensor}_" for tensor in kept)
             names = [name for name in _names(Path("m.mlir")).values() if name.startswith(starts)]
             Path("floats").write_text("".join(f"{name} {floats}\n" for name in names))
             options = [*options, "--quantize_table", "floats"]
+        if ranges and asymmetric:
+            options = [*options, "--asymmetric"]
         options = options + ["--quant_output"] * raw_outputs
         _tool("model_deploy", f"--mlir m.mlir --model {file} {' '.join(options)}")
-        report = {"layers": _layers(next(Path().glob("m_*_tpu.mlir"))), "seconds": _seconds()}
+        lowered = next(Path().glob("m_*_tpu.mlir"))
+        report = {"layers": _layers(lowered), "seconds": _seconds(), "ranges": _ranges_in(lowered)}
         Path("report.json").write_text(json.dumps(report))
 
     def open(self, file: str, chip: str) -> None:
@@ -138,6 +152,28 @@ def _layers(mlir: Path) -> list[dict[str, Any]]:
             own = on_cpu[1] if on_cpu else operator
             layers.append({"name": names.get(place, ""), "operator": own, "on_cpu": bool(on_cpu)})
     return layers
+
+
+def _write_ranges(table: Path, ranges: dict[str, list[float]]) -> None:
+    """Each line of the calibration table has a tensor's name, its threshold, lowest and highest."""
+    lines = table.read_text().splitlines()
+    for number, line in enumerate(lines):
+        if (found := _TENSOR.fullmatch(name := line.partition(" ")[0])) and found[1] in ranges:
+            low, high = ranges[found[1]]
+            if low < high:
+                lines[number] = f"{name} {max(-low, high):.9g} {low:.9g} {high:.9g}"
+    table.write_text("\n".join(lines) + "\n")
+
+
+def _ranges_in(mlir: Path) -> dict[str, list[float] | None]:
+    names, ranges = _names(mlir), dict[str, list[float] | None]()
+    for result, place in _RESULT.findall(mlir.read_text()):
+        if tensor := _TENSOR.fullmatch(names.get(place, "")):
+            ranges[tensor[1]] = None
+            if grid := _INT8.search(result):
+                ends, zero = (0, 255) if grid[1] == "u" else (-128, 127), int(grid[3] or 0)
+                ranges[tensor[1]] = [(end - zero) * float(grid[2]) for end in ends]
+    return ranges
 
 
 def _seconds() -> float | None:

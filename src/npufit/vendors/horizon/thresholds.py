@@ -1,0 +1,67 @@
+"""npufit's ranges as hb_mapper's own calibration nodes.
+
+hb_mapper writes such nodes into its `*_calibrated_model.onnx`. It keeps those that a float model
+already has, and calibrates the other tensors as usual.
+"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from npufit.graph.given_ranges import given_ranges, layer_edges
+from npufit.graph.queries import attribute, given, name_of
+from npufit.transforms.quantization.layers import has_weights
+
+_DOMAIN, _CALIBRATION = "horizon", "HzCalibration"
+# As in the nodes that it writes for a tensor with one threshold.
+_SETTINGS: dict[str, Any] = {"constant": 1, "switch": "ON", "quant_attrs": 69905}
+
+
+def with_thresholds(model: ir.Model, settings: Mapping[str, Mapping[str, str]]) -> ir.Model:
+    """A copy. `settings` are those of its nodes, which say how each one reads its inputs."""
+    model, ranges = model.clone(), given_ranges(model.graph)
+    for value, edge in layer_edges(model.graph).items():
+        wide, narrow = list[tuple[ir.Node, int]](), list[tuple[ir.Node, int]]()
+        for use in value.uses():
+            own = settings.get(name_of(use.node), {})
+            is_product = use.node.op_type == "MatMul" and not has_weights(use.node)
+            if own.get("ON") != "CPU":
+                is_wide = not edge.rounded or (own.get("InputType") == "int16" and not is_product)
+                (wide if is_wide else narrow).append(use)
+        ends = ranges[name_of(value)]
+        _calibrate(_calibrate(value, wide, "int16", (edge.low, edge.high)), narrow, "int8", ends)
+    return model
+
+
+def _calibrate(
+    value: ir.Value, uses: Sequence[tuple[ir.Node, int]], qtype: str, ends: Sequence[float]
+) -> ir.Value:
+    """Returns what they read now."""
+    if not uses or not any(ends):
+        return value
+    graph = uses[0][0].graph
+    assert graph is not None
+    result = ir.Value(name=f"{value.name}_as_{qtype}", type=value.type, shape=value.shape)
+    attributes = _SETTINGS | {"thresholds": [max(map(abs, ends))], "qtype": qtype}
+    node = ir.node(
+        _CALIBRATION, [value], attributes, domain=_DOMAIN, outputs=[result], name=result.name
+    )
+    if maker := value.producer():
+        graph.insert_after(maker, node)
+    else:
+        graph.insert_before(graph[0], node)
+    for reader, place in uses:
+        reader.replace_input_with(place, result)
+    graph.opset_imports[_DOMAIN] = 1
+    return result
+
+
+def ranges_in(calibrated: Path) -> dict[str, list[float] | None]:
+    """None: the tensor has 16 bits."""
+    ranges = dict[str, list[float] | None]()
+    for node in (node for node in ir.load(calibrated).graph if node.op_type == _CALIBRATION):
+        end, is_int8 = max(attribute(node, "thresholds", [0])), "int8" in attribute(node, "qtype")
+        ranges[name_of(given(node.inputs)[0])] = [-end, end] if is_int8 else None
+    return ranges

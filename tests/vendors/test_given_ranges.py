@@ -1,0 +1,173 @@
+"""The real compilers take npufit's ranges and precisions, and compute as its imitation does."""
+
+import numpy as np
+import pytest
+
+import npufit
+from npufit.backends.protocol import Int8Plan, Request
+from npufit.graph.given_ranges import give_range
+from npufit.graph.io import load_model, plain_session
+from npufit.graph.opsets.convert import convert
+from npufit.graph.simplifying.simplify import simplify
+from npufit.job.target import choose_target
+from npufit.options import TargetOptions
+from npufit.transforms.quantization.by_effect import ByEffect
+from npufit.transforms.quantization.seeds import Seeds
+from npufit.verdict.meaning import Meaning
+
+from graphs import normal_inputs, of, run
+
+pytestmark = pytest.mark.filterwarnings("ignore:this ran")
+PICTURE, TOKENS = (1, 16, 8, 8), (1, 8, 32)
+QUALCOMM = pytest.param("sm8650", marks=pytest.mark.qualcomm)
+SOPHGO = pytest.param("bm1684x", marks=pytest.mark.sophgo)
+HORIZON = pytest.param("x5", marks=pytest.mark.horizon)
+OLDER = [
+    pytest.param("cv181x", marks=pytest.mark.sophgo),
+    pytest.param("x3", marks=pytest.mark.horizon),
+]
+POINTWISE = dict.fromkeys(("u", "v", "w"), (16, 16, 1, 1))
+
+
+def mobile_block():
+    body = """c = Conv(x, u) h = HardSwish(c) d = Conv<group = 16, pads = [1,1,1,1]>(h, k)
+              r = Relu(d) e = Conv(r, v) s = Add(e, x) y = Conv(s, w)"""
+    return of(body, PICTURE, k=(16, 1, 3, 3), **POINTWISE)
+
+
+def encoder_block():
+    body = """n = LayerNormalization<axis = -1>(x, g, b) m = MatMul(n, u) q = Add(m, b)
+              t = Transpose<perm = [0,2,1]>(x) s = MatMul(q, t) f = Mul(s, small)
+              p = Softmax<axis = -1>(f) a = MatMul(p, x) y = MatMul(a, w)"""
+    return of(body, TOKENS, g=(32,), b=(32,), u=(32, 32), w=(32, 32), small=0.05)
+
+
+def decibels(wanted, got):
+    return 10 * np.log10(np.var(wanted) / np.mean(np.square(got - wanted)))
+
+
+class Study:
+    """One model for one chip, without the search around it."""
+
+    def __init__(self, path, name):
+        self.target = choose_target(name, TargetOptions(precision="int8"))
+        self.samples, profile = [normal_inputs(path, s) for s in range(16)], self.target.profile
+        self._folder = path.parent / "part"
+        simplify(model := load_model(path).model)
+        model = convert(model, profile.opset)[0]
+        self.wanted = self.outputs(model)
+        seeds = Seeds([{"y": y} for y in self.wanted], {"y": Meaning("values")}, None)
+        self.by_effect = ByEffect(
+            model, profile.int8, profile.cost, (), self.samples, self.samples, seeds
+        )
+
+    def outputs(self, model):
+        session = plain_session(model, 1)
+        return np.stack([session.run(None, sample)[0] for sample in self.samples[:4]])
+
+    def compile(self, model, kept=()):
+        self._folder.mkdir()
+        asked = [node.name for node in model.graph if node.op_type == "Softmax"]
+        given = model, self.target.settings, self.samples[:4], self._folder, self.samples
+        built = self.target.compile(Request(*given, None, asked, Int8Plan(sensitive=tuple(kept))))
+        assert built.part, built.findings
+        return built, np.stack([outputs["y"] for outputs in built.outputs])
+
+
+@pytest.mark.parametrize("target", [QUALCOMM, SOPHGO, HORIZON, *OLDER])
+def test_the_imitation_of_convolutions(save, target):
+    study = Study(save(mobile_block()), target)
+    quantized = study.by_effect.quantized(())
+    built, got = study.compile(quantized.model)
+    imitated = study.outputs(quantized.imitation)
+    assert decibels(study.wanted, got) == pytest.approx(decibels(study.wanted, imitated), abs=2)
+    assert not built.notices
+
+
+@pytest.mark.parametrize("target", [QUALCOMM, SOPHGO, HORIZON])
+def test_the_imitation_of_attention(save, target):
+    study = Study(save(encoder_block()), target)
+    quantized = study.by_effect.quantized(())
+    _, got = study.compile(quantized.model)
+    imitated = study.outputs(quantized.imitation)
+    assert decibels(study.wanted, got) == pytest.approx(decibels(study.wanted, imitated), abs=2)
+
+
+@pytest.mark.parametrize("target", [QUALCOMM, SOPHGO, HORIZON])
+def test_a_range_and_weights_on_the_grid_come_through(save, target):
+    """The compiler's own range would cut nothing off."""
+    study = Study(save(of("y = Conv(x, w)", PICTURE, **POINTWISE)), target)
+    model = study.by_effect.quantized(()).model
+    give_range(model.graph.inputs[0], -1, 1)
+    _, got = study.compile(model)
+    study.samples = [{"x": np.clip(sample["x"], -1, 1)} for sample in study.samples]
+    assert decibels(study.outputs(model), got) > 30 > 15 > decibels(study.wanted, got)
+
+
+@pytest.mark.parametrize("target", [QUALCOMM, HORIZON])
+def test_kept_layers_have_16_bits_and_our_weights(save, target):
+    study = Study(save(mobile_block()), target)
+    kept = [node.name for node in study.by_effect.layout.nodes if node.op_type != "Identity"]
+    quantized = study.by_effect.quantized(kept)
+    built, got = study.compile(quantized.model, kept)
+    assert decibels(study.wanted, got) > 38
+    assert (built.layers.cpu, built.notices) == (0, [])
+
+
+@pytest.mark.parametrize("target", [QUALCOMM, SOPHGO, HORIZON])
+def test_a_tensor_that_is_read_in_both_precisions(save, target):
+    body = "c = Conv(x, u) [t] t = Tanh(c) s = Conv(t, v) [a] a = Mul(s, t) [y] y = Conv(a, w)"
+    study = Study(save(of(body, PICTURE, **POINTWISE)), target)
+    quantized = study.by_effect.quantized(kept := ("t", "a", "y"))
+    built, got = study.compile(quantized.model, kept)
+    imitated = study.outputs(quantized.imitation)
+    assert decibels(study.wanted, got) == pytest.approx(decibels(study.wanted, imitated), abs=2)
+    assert built.layers.cpu == 0
+
+
+@pytest.mark.qualcomm
+def test_a_range_that_the_compiler_changes_is_told(save):
+    """Its AveragePool keeps the scale of its input."""
+    body = "c = Conv(x, u) [pool] p = AveragePool<kernel_shape = [4,4]>(c) y = Conv(p, w)"
+    study = Study(save(of(body, PICTURE, **POINTWISE)), "sm8650")
+    (notice,) = study.compile(study.by_effect.quantized(()).model)[0].notices
+    assert "for 1 of 4 tensors, most at 'pool'" in notice
+
+
+@pytest.mark.qualcomm
+@pytest.mark.parametrize("target", ["sm8450", "sm8650"])
+@pytest.mark.parametrize("precision", ["int8", "w8a16"])
+def test_an_encoder_stays_on_the_htp(save, tmp_path, target, precision):
+    path = save(encoder_block())
+    inputs = [normal_inputs(path, seed) for seed in range(16)]
+    built = npufit.build(path, target, tmp_path / "b", precision=precision, inputs=inputs)
+    assert (built.ok, built.layers.cpu, built.parts, built.rewrites) == (True, 0, (), ())
+
+
+@pytest.mark.parametrize("target", [QUALCOMM, HORIZON])
+def test_w8a16(save, tmp_path, target):
+    """One loud value leaves the others few steps in 8 bits."""
+    path = save(of("c = Conv(x, u) r = Relu(c) y = Conv(r, w)", PICTURE, **POINTWISE))
+    inputs = [normal_inputs(path, seed) for seed in range(8)]
+    inputs[3]["x"][0, 0, 0, 0] = 300
+    built = npufit.build(path, target, tmp_path / "b", precision="w8a16", inputs=inputs)
+    assert [(len(kept.nodes), kept.precision) for kept in built.int8.kept] == [(3, "int16")]
+    got = npufit.run(built.bundle, inputs[0]).outputs["y"]
+    assert decibels(run(path, inputs[0])["y"], got) > 35
+
+
+@pytest.mark.parametrize("target", ["bm1684x", "x3", "rk3588", "cpu"])
+def test_a_chip_without_w8a16(save, target):
+    with pytest.raises(npufit.NpufitError, match=r"no w8a16 .* Give --precision int8"):
+        npufit.check(save(mobile_block()), target, precision="w8a16")
+
+
+@pytest.mark.horizon
+def test_a_hard_sigmoid_keeps_its_slope_on_the_bpu(save, tmp_path):
+    """Its table has the slope 1/6, which is off by up to 0.08 from ONNX's default."""
+    body = "c = Conv(x, u) y = HardSigmoid<beta = 0.4>(c)"
+    path = save(of(body, PICTURE, **POINTWISE))
+    inputs = [normal_inputs(path, seed) for seed in range(8)]
+    built = npufit.build(path, "x5", tmp_path / "b", inputs=inputs, repair=False)
+    got = npufit.run(built.bundle, inputs[0]).outputs["y"]
+    np.testing.assert_allclose(got, run(path, inputs[0])["y"], atol=0.04)
