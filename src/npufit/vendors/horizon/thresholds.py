@@ -44,7 +44,7 @@ def _calibrate(
     graph = uses[0][0].graph
     assert graph is not None
     result = ir.Value(name=f"{value.name}_as_{qtype}", type=value.type, shape=value.shape)
-    attributes = _SETTINGS | {"thresholds": [max(map(abs, ends))], "qtype": qtype}
+    attributes: dict[str, Any] = _SETTINGS | {"thresholds": [max(map(abs, ends))], "qtype": qtype}
     node = ir.node(
         _CALIBRATION, [value], attributes, domain=_DOMAIN, outputs=[result], name=result.name
     )
