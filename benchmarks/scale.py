@@ -1,10 +1,12 @@
-"""How the time and memory of `check` and `fix` grow, and `fix` beside onnxsim.
+"""How the time and memory of `check`, `fix` and `quantize` grow, and `fix` beside onnxsim.
 
     python benchmarks/scale.py nodes              from 2,000 to 20,000 nodes
+    python benchmarks/scale.py quantize           from 200 to 2,000 nodes, in processor time
     python benchmarks/scale.py peer MODEL ...     against onnxsim, on three samples each
     python benchmarks/scale.py large              a model of 2.5 GB
 
-Each figure is of a whole process: the least time of three runs, and their highest peak.
+Each figure is of a whole process: the least time of three runs (one for `quantize`), and their
+highest peak.
 """
 
 import os
@@ -24,17 +26,17 @@ METER = """
 import os, subprocess, sys
 child = subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 _, status, usage = os.wait4(child.pid, 0)
-print(os.waitstatus_to_exitcode(status), usage.ru_maxrss)"""
+print(os.waitstatus_to_exitcode(status), usage.ru_maxrss, usage.ru_utime + usage.ru_stime)"""
 
 
-def measure(*command, runs=3):
+def measure(*command, runs=3, processor_time=False):
     """Seconds and megabytes."""
     seconds, peaks = [], []
     for _ in range(runs):
         start = time.perf_counter()
         said = subprocess.check_output([sys.executable, "-c", METER, *map(os.fspath, command)])
-        seconds.append(time.perf_counter() - start)
-        status, kilobytes = map(int, said.split())
+        status, kilobytes, busy = map(float, said.split())
+        seconds.append(busy if processor_time else time.perf_counter() - start)
         assert status in (0, 1), command
         peaks.append(kilobytes * 1024 / 1e6)
     return min(seconds), max(peaks)
@@ -91,6 +93,20 @@ def nodes():
         )
 
 
+def quantize():
+    def seconds(count):
+        (output := scratch / "int8.onnx").unlink(missing_ok=True)
+        words = ["quantize", chain(count), "--inputs", scratch / "samples.npz", "-o", output]
+        busy, _ = measure(*NPUFIT, *words, runs=1, processor_time=True)
+        assert output.exists()
+        return busy
+
+    samples = np.random.default_rng(0).standard_normal((32, 1, 16, 4, 4), np.float32)
+    np.savez(scratch / "samples.npz", t0=samples)
+    few, many = seconds(200), seconds(2_000)
+    print(f"quantize: time x{many / few:.1f} ({few:.1f} s, {many:.1f} s)")
+
+
 def peer(*models):
     for model in map(Path, models):
         size = sum(file.stat().st_size for file in model.parent.glob(f"{model.name}*")) / 1e6
@@ -119,4 +135,5 @@ def large(width=4096, layers=38):
 
 with tempfile.TemporaryDirectory() as folder:
     scratch = Path(folder)
-    {"nodes": nodes, "peer": peer, "large": large}[sys.argv[1]](*sys.argv[2:])
+    jobs = {"nodes": nodes, "quantize": quantize, "peer": peer, "large": large}
+    jobs[sys.argv[1]](*sys.argv[2:])

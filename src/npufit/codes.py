@@ -100,7 +100,8 @@ OVERFLOW = register(
     "NF160",
     "a tensor passes 65,504, where fp16 ends",
     "The simulator hides this, and a chip gives infinity. Scale the values down before this "
-    "node. `check` looks for it with --inputs, or where the model has a square or an Exp.",
+    "node. `check` looks for it with --inputs, or where the model has a square, an Exp or "
+    "very large weights.",
 )
 LOST_FLOOR = register(
     "NF190",
@@ -126,6 +127,11 @@ WIDE_FILL = register(
     "a mask's fill sets the range of the scores in int8",
     "The scores then share a few of the 256 steps. `build` puts a fill just below the scores in "
     "its place. If it cannot, export the model with a fill such as -30.",
+)
+OFF_THE_GRID = register(
+    "NF194",
+    "the weights of a box's bins lie between int8's steps",
+    "Each box would move by a part of a bin. `build` writes an equal form that int8 holds.",
 )
 CPU_LAYER = register(
     "NF201",

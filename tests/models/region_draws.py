@@ -4,7 +4,14 @@ import numpy as np
 
 from dice import Dice
 from graphs import dims, of
-from regions import cosine_attention, detector_heads, embedding, guarded_by_input, positions
+from regions import (
+    cosine_attention,
+    detector_heads,
+    embedding,
+    guarded_by_input,
+    positions,
+    shared_keys,
+)
 from rule_examples import ROOT_OF_SQUARES
 
 
@@ -67,6 +74,9 @@ class RegionDraw(Dice):
 
     def nf596(self):
         return self.hidden("Sigmoid", "Exp")
+
+    def nf613(self):
+        return shared_keys(*self.numbers(2, 9, 2))
 
     def nf597(self):
         return self.hidden()

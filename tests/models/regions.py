@@ -56,3 +56,27 @@ def detector_heads(channels=24, sizes=(20, 10, 5, 3, 2, 1), perm="[0, 2, 3, 1]")
         w=(channels, 16, 1, 1),
         rows=[1, -1, width],
     )
+
+
+def shared_keys(size=16, tokens=32):
+    """Attention scores with a rotary embedding, where four heads share two heads' keys."""
+    return of(
+        """p = MatMul(x, w) r = Reshape(p, heads) k = Transpose<perm = [0, 2, 1, 3]>(r)
+           a = Slice(k, start, half, last) b = Slice(k, half, end, last) n = Neg(b)
+           [here] j = Concat<axis = -1>(n, a) c = Mul(k, cos) s = Mul(j, sin) o = Add(c, s)
+           u = Unsqueeze(o, two) e = Expand(u, five) f = Reshape(e, four)
+           t = Transpose<perm = [0, 1, 3, 2]>(f) y = MatMul(z, t)""",
+        (1, tokens, 32),
+        (1, 4, tokens, size),
+        w=(32, 2 * size),
+        cos=(1, 1, tokens, size),
+        sin=(1, 1, tokens, size),
+        heads=[1, tokens, 2, size],
+        five=[1, 2, 2, tokens, size],
+        four=[1, 4, tokens, size],
+        start=[0],
+        half=[size // 2],
+        end=[size],
+        last=[3],
+        two=[2],
+    )

@@ -28,7 +28,61 @@ class Draw(RegionDraw):
 
     def nf505(self):
         shape = self.image()
-        return of("y = Pad(x, p, k)", shape, p=[0, 1, *self.numbers(-2, 2, 2)] * 2, k=-0.5)
+        return of(
+            "y = Pad(x, p, k)", shape, p=[0, 1, self.pick(-2, 1, 2), self.number(-2, 2)] * 2, k=-0.5
+        )
+
+    def nf612(self):
+        pads = [0, self.number(-1, 3), 0, 0, 0, self.number(1, 3), 0, 0]
+        return of("y = Pad(x, p, k)", self.image(), p=pads, k=self.pick(0.0, -0.5))
+
+    def nf588(self):
+        size = self.shape[-1]
+        return self.pick(
+            self.of("y = LayerNormalization(x, g, b)", g=(size,), b=(size,)),
+            self.of(
+                f"y = LayerNormalization<axis = {self.axis}>(x, g)", g=(*self.shape[self.axis :],)
+            ),
+            of("y = InstanceNormalization(x, g, b)", (2, 3, *self.shape[:2]), g=(3,), b=(3,)),
+            of("y = InstanceNormalization(x, g, b)", (1, 3, 4 * size), g=(3,), b=(3,)),
+            self.reduction("ReduceL2"),
+        )
+
+    def nf608(self):
+        self.within = self.pick((0.5, 2.0), (0.01, 50.0), (1e-6, 1e-4))
+        body = self.pick(
+            "y = Sqrt(x)",
+            "y = Reciprocal(x)",
+            "y = Pow(x, e)",
+            "y = Div(z, x)",
+            "y = Div(e, x)",
+            "r = Sqrt(x) y = Div(z, r)",
+            "r = Sqrt(x) y = Reciprocal(r)",
+        )
+        return self.of(body, 2, e=self.pick(-0.5, 0.3, -1.0))
+
+    def nf598(self):
+        count = self.pick(8, 16, 17)
+        bins = np.arange(count, dtype="f") * self.pick(1, 0.5, 8) + self.pick(0, 1)
+        return self.pick(
+            of("p = Softmax(x) y = MatMul(p, w)", (3, 4, count), w=bins),
+            of(
+                "p = Softmax(x) t = Transpose<perm = [0, 3, 2, 1]>(p) y = Conv(t, w, b)",
+                (1, 5, 4, count),
+                w=bins.reshape(1, -1, 1, 1),
+                b=(1,),
+            ),
+        )
+
+    def nf599(self):
+        size = self.number(8, 16)
+        after = self.pick("s = Add(p, b)", "t = Add(p, b) s = Sub(x, t)")
+        more = self.pick(
+            "y = Identity(n)", "q = MatMul(n, w) u = Add(s, q) y = LayerNormalization(u, b)"
+        )
+        body = f"[here] p = MatMul(x, w) {after} n = LayerNormalization(s, b, b) {more}"
+        loud = self.random.normal(0, 1e5, (size, size)).astype("f")
+        return of(body, (1, 5, size), w=loud, b=(size,))
 
     def nf506(self):
         return self.of(

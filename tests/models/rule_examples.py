@@ -7,11 +7,13 @@ import numpy as np
 import onnx
 
 from graphs import identity_conv, joint_projection, last_state, of, shuffled, unfold
-from regions import cosine_attention, detector_heads, embedding, guarded_by_input
+from regions import cosine_attention, detector_heads, embedding, guarded_by_input, shared_keys
 
 IMAGE, ROWS = (1, 16, 8, 8), (1, 16, 16)
 PICKY = str(Path(__file__).with_name("picky.toml"))
 POSITIVE = (0.5, 2.0)
+BINS = np.arange(16, dtype=np.float32).reshape(1, 16, 1, 1)
+LOUD = np.random.default_rng(0).normal(0, 2e4, (16, 16)).astype(np.float32)
 
 
 @dataclass
@@ -384,6 +386,43 @@ EXAMPLES = {
         of("m = Mul(x, k) y = Softmax(m)", k=1e4),
         in_bundle=True,
         precision="int8",
+    ),
+    "NF598": Example(
+        of("p = Softmax<axis = 1>(x) y = Conv(p, w)", w=BINS),
+        of("p = Softmax<axis = 3>(x) y = Conv(p, w)", w=BINS),
+        target="bm1684x",
+        in_bundle=True,
+        precision="int8",
+    ),
+    "NF599": Example(
+        of("p = MatMul(x, w) s = Add(p, x) y = LayerNormalization(s, g)", ROWS, w=LOUD, g=(16,)),
+        of("p = MatMul(x, w) s = Tanh(p) y = LayerNormalization(s, g)", ROWS, w=LOUD, g=(16,)),
+    ),
+    "NF588": Example(
+        of("y = LayerNormalization(x, g, b)", (1, 16, 64), g=(64,), b=(64,)),
+        of("n, mean = LayerNormalization(x, g) y = Add(n, mean)", ROWS, g=(16,)),
+        target="rv1106",
+        in_bundle=True,
+    ),
+    "NF608": Example(
+        of("r = Sqrt(x) y = Reciprocal(r)"),
+        of("y = Reciprocal(x)"),
+        POSITIVE,
+        "rv1106",
+        spared_within=(-2.0, 2.0),
+        in_bundle=True,
+    ),
+    "NF613": Example(
+        shared_keys(),
+        of("a = Slice(x, s, e, k) y = Concat<axis = 3>(a, a)", s=[0], e=[4], k=[3]),
+        target="rv1106",
+        in_bundle=True,
+    ),
+    "NF612": Example(
+        of("y = Pad(x, p)", (1, 28, 8, 8), p=[0, 0, 0, 0, 0, 4, 0, 0]),
+        of("y = Pad(x, p)", p=AROUND),
+        target="rv1106",
+        in_bundle=True,
     ),
     "NF554": Example(
         of(f"y = {CORNERS}(x, , , s)", (1, 16, 148, 148), s=[1, 16, 296, 296]),

@@ -29,7 +29,8 @@ class ChannelOrder:
 
 
 def channel_order(node: ir.Node) -> ChannelOrder | None:
-    read = {"Gather": _gather, "Transpose": _shuffle, "Concat": _split_and_join}.get(node.op_type)
+    readers = {"Gather": _gather, "Transpose": _shuffle, "Concat": _split_and_join}
+    read = (readers | {"Expand": _repeat}).get(node.op_type)
     shape = static_shape(node.outputs[0])
     return read(node, shape) if read and shape and math.prod(shape) else None
 
@@ -45,6 +46,16 @@ def _gather(node: ir.Node, shape: tuple[int, ...]) -> ChannelOrder | None:
     if sizes is None or indices is None or attribute(node, "axis", 0) % len(sizes) != 1:
         return None
     return ChannelOrder(source, indices.ravel() % sizes[1], shape)
+
+
+def _repeat(node: ir.Node, shape: tuple[int, ...]) -> ChannelOrder | None:
+    """Each channel several times, along a new axis behind the channels."""
+    source = source_of(given(node.inputs)[0], "Reshape", "Unsqueeze")
+    if len(shape) != 5 or static_shape(node.inputs[0]) != (*shape[:2], 1, *shape[3:]):
+        return None
+    if shape[2] == 1 or static_shape(source) != (*shape[:2], *shape[3:]):
+        return None
+    return ChannelOrder(source, np.arange(shape[1]).repeat(shape[2]), shape)
 
 
 def _shuffle(node: ir.Node, shape: tuple[int, ...]) -> ChannelOrder | None:

@@ -11,12 +11,12 @@ from npufit.graph.lineage import origins
 from npufit.graph.queries import is_constant, is_foreign, operator_of, reads
 from npufit.graph.work import gathers_in_order
 from npufit.precisions import PRECISIONS
-from npufit.profiles.constants import lost_constant
+from npufit.profiles.constants import lost_constant, off_the_grid, wide_fill
 from npufit.profiles.fusions import is_fused
 from npufit.profiles.measure import Quantity
 from npufit.profiles.measures import MEASURES, layout_of
 from npufit.profiles.patterns import PATTERNS
-from npufit.profiles.schema import ANY, BOUNDARY, Limit, Profile
+from npufit.profiles.schema import ANY, BOUNDARY, Arithmetic, Limit, Profile
 from npufit.results import Finding, Verdict
 
 EDGE_WIDTH, MOVES_AT_OUTPUT = MEASURES["edge_width"].code, PATTERNS["moves_at_output"].code
@@ -61,9 +61,19 @@ class Assessor:
         in_fp16 = PRECISIONS[self.precision].has_fp16_range
         return lost_constant(node, self._profile.operators) if in_fp16 else None
 
+    def lost_in_int8(self, node: ir.Node) -> Finding | None:
+        chip = self._profile.int8 or Arithmetic()
+        return wide_fill(node) or (off_the_grid(node) if chip.symmetric_weights else None)
+
     def _basis(self, evidence: str) -> str:
         said = "measured on a board" if evidence == "board" else self._profile.caveat or evidence
         return f"{said}, {self._conditions}"
+
+    def never_loads(self, node: ir.Node) -> bool:
+        """Whether each form of its operator is a CPU layer, on a board that takes none."""
+        profile = self._profile
+        on_cpu = profile.operators.get(operator_of(node)) == "cpu"
+        return on_cpu and profile.board.refuses_every_cpu_layer
 
     def on_request(self, node: ir.Node) -> bool:
         return operator_of(node) in self._profile.npu_on_request

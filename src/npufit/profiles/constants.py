@@ -7,7 +7,8 @@ import onnx_ir as ir
 
 from npufit.analysis.fills import FP16_LARGEST, KNOWN_FILL, WIDE_IN_INT8, fills_of, masks_in_int8
 from npufit.analysis.floors import Floored, division, floored, is_variance
-from npufit.codes import HUGE_FILL, LOST_FLOOR, WIDE_FILL
+from npufit.analysis.weight_grid import offset_to_the_grid
+from npufit.codes import HUGE_FILL, LOST_FLOOR, OFF_THE_GRID, WIDE_FILL
 from npufit.graph.lineage import origins
 from npufit.graph.queries import given, operator_of
 from npufit.results import Finding
@@ -47,6 +48,14 @@ def wide_fill(node: ir.Node) -> Finding | None:
     fill = fills_of(node, WIDE_IN_INT8)[0]
     message = f"its constant {fill:.3g} sets the range of the scores, so int8 rounds them away"
     return Finding(WIDE_FILL, "risk", origins(node), message, None, operator_of(node))
+
+
+def off_the_grid(node: ir.Node) -> Finding | None:
+    """For a chip whose weights have no zero point."""
+    if node.domain or offset_to_the_grid(node) is None:
+        return None
+    message = "its weights are evenly spaced, and int8's steps miss them"
+    return Finding(OFF_THE_GRID, "risk", origins(node), message, None, operator_of(node))
 
 
 def _guarded_operand(node: ir.Node) -> Floored | None:

@@ -201,6 +201,11 @@ def _overhangs(node: ir.Node) -> bool:
     return bool((reach > pads + _shape(node)[2:]).any())
 
 
+def _padded_channels(node: ir.Node) -> int | None:
+    before, after = _shape(node), static_shape(node.outputs[0]) or ()
+    return before[1] if len(before) == len(after) == 4 and before[1] != after[1] else None
+
+
 def _largest(name: str) -> Read:
     return lambda node: int(max(attribute(node, name, [1])))
 
@@ -282,6 +287,7 @@ MEASURES = {
         "NF177", "linear_before_reset", _setting("linear_before_reset", 0)
     ),
     "rounding": Measure("NF178", "nearest_mode", _rounding),
+    "padded_channels": Measure("NF195", "the number of channels that it pads", _padded_channels),
     "across": Measure("NF175", "the longest of its other axes", _across),
 }
 _OF_VENDORS = {

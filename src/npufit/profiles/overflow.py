@@ -1,5 +1,6 @@
 """Tensors past fp16's largest number. A simulator that computes in fp32 does not show them."""
 
+import numpy as np
 import onnx_ir as ir
 
 from npufit.analysis.fills import FP16_LARGEST
@@ -11,11 +12,15 @@ from npufit.results import Finding
 
 # Attention masks add numbers below this on purpose, and any large one does as well.
 _MASKING = -1e8
+# Most trained weights are under 1. The first few tell their size.
+_LOUD_WEIGHT, _WEIGHTS_SEEN = 16, 1024
 _AMPLIFIERS = ("Cosh", "Exp", "Pow", "ReduceL2", "ReduceProd", "ReduceSumSquare", "Sinh")
 
 
 def amplifies(node: ir.Node) -> bool:
     """Whether ordinary inputs can take it out of range."""
+    if node.op_type in ("Gemm", "MatMul") and (weights := constant(node.inputs[1])) is not None:
+        return bool(np.abs(weights.flat[:_WEIGHTS_SEEN]).max(initial=0) > _LOUD_WEIGHT)
     return node.op_type in _AMPLIFIERS or (node.op_type == "Mul" and len(set(node.inputs)) == 1)
 
 

@@ -85,7 +85,7 @@ def test_it_is_equal_on_random_models(save, rule, request):
         assert_same(path, apply_unchecked(rule, path, feeds), feeds, tolerance(rule))
 
 
-@pytest.mark.parametrize("code", [rule.code for rule in all_rules() if not rule.exact])
+@pytest.mark.parametrize("code", [rule.code for rule in BY_FIX if not rule.exact])
 def test_an_approximation_needs_permission(fix_example, code):
     (rule,) = [r for r in all_rules() if r.code == code]
     _, result = fix_example(rule, approximate=False)

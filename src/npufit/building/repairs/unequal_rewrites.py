@@ -10,7 +10,7 @@ def propose(search: Search, trial: Trial) -> Proposals:
     plan, fitted = trial.plan, trial.fitted
     if trial.files:
         return
-    if any(not rewrite.exact for rewrite in fitted.rewrites):
+    if plan.approximate and any(not rewrite.exact for rewrite in fitted.rewrites):
         notice = "the approximations added up to too much, so none is used"
         yield "without approximations", replace(plan, approximate=False).noted(notice)
     elif fitted.optional and not plan.declined:

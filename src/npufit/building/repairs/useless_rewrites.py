@@ -21,7 +21,8 @@ def _suspects(search: Search, trial: Trial) -> list[Rewrite]:
     rewrites = [r for r in fitted.rewrites if r.cures != "wrong" and r.code != WRITTEN_OUT]
     findings = [finding for finding in trial.findings if finding.source != "profile"]
     if trial.built and not trial.agrees and search.builder.quantizer(trial):
-        return fitted.optional  # each moves a layer from floats into int8
+        # Each of these moves a layer from floats into int8.
+        return [rewrite for rewrite in fitted.optional if rewrite.cures != "risk"]
     if any(not finding.nodes and finding.verdict in ("refused", "wrong") for finding in findings):
         return fitted.optional or rewrites
     nodes = {name for finding in findings for name in finding.nodes}

@@ -29,6 +29,8 @@ from npufit.transforms.rewrites.alternatives import force, keep_apart, like
 from npufit.transforms.rewrites.driver import Driver, Permissions
 from npufit.transforms.rewrites.fast_forms.applying import FastForm, apply_fast_forms
 from npufit.transforms.rewrites.rules import all_rules
+from npufit.transforms.rewrites.rules.curves import power_as_pieces
+from npufit.transforms.rewrites.without_floats import needs_pieces, write_out_norms
 from npufit.transforms.stripping.tail import tail_nodes
 
 _MORE_FOR_RANGES = 64
@@ -64,7 +66,8 @@ class Fitted:
     @property
     def optional(self) -> list[Rewrite]:
         """The rewrites without which the model still builds."""
-        return [rewrite for rewrite in self.rewrites if rewrite.cures in ("cpu", "risk")]
+        pieces = power_as_pieces.code  # without it, the nodes go into CPU parts
+        return [r for r in self.rewrites if r.cures in ("cpu", "risk") or r.code == pieces]
 
     def held_to(self, reference: Reference) -> Reference:
         return reference if all(r.exact for r in self.rewrites) else reference.approximated()
@@ -146,16 +149,20 @@ def fit(
     conversion = start_conversion(source.simplified.clone(), target)
     model, fp16 = conversion.model, target.settings.traits.has_fp16_range
     samples = list(reference.samples)
-    masks = allowed.calibrated and any(map(masks_in_int8, model.graph))
-    needs_peaks = masks or (fp16 and any(map(amplifies, model.graph)))
+    rewrites = write_out_norms(model, target.assessor, allowed)
+    for_int8 = _needs_int8_ranges(model, target, allowed)
+    needs_peaks = for_int8 or (fp16 and any(map(amplifies, model.graph)))
     if needs_peaks and len(reference.calibration) > len(samples):
         samples += reference.calibration.spread(_MORE_FOR_RANGES)  # one loud sample is enough
-    ranges = observe_ranges(model, samples) if fp16 or masks or allowed.approximate else {}
+    ranges = observe_ranges(model, samples) if fp16 or for_int8 or allowed.approximate else {}
     if target.settings.raw_outputs:  # the compiler never sees the tail, and drops its own Reshape
         unseen = allowed.taken_back | {*origins(*tail_nodes(model))}
         allowed = replace(allowed, taken_back=unseen, disabled=allowed.disabled | {MOVES_AT_OUTPUT})
     driver = Driver(model, target.assessor, allowed, ranges, fp16, conversion.findings)
-    rewrites = driver.rewrite()
+    rewrites += driver.rewrite()
+    if for_int8 and rewrites and _needs_int8_ranges(model, target, allowed):
+        ranges.update(observe_ranges(model, samples))  # of the tensors that rules have made
+        rewrites += driver.rewrite()
     if fp16 and rewrites and any(map(amplifies, model.graph)):
         ranges.update(observe_ranges(model, samples))  # rules make squares too
     declined = [rewrite for node, rewrite in driver.too_slow.items() if node.graph is not None]
@@ -180,6 +187,12 @@ def fit(
     flags = domain_of_spans(driver.assumed, f"this mask is computed in floats; {WIDER_SAMPLE}")
     domain = intersection(source.indices.domain(), flags)
     return Fitted(model, findings, rewrites, declined, notices, requested, domain)
+
+
+def _needs_int8_ranges(model: ir.Model, target: Target, allowed: Permissions) -> bool:
+    return allowed.calibrated and any(
+        masks_in_int8(node) or needs_pieces(node, target.assessor) for node in model.graph
+    )
 
 
 def in_form(model: ir.Model, form: Form, target: Target) -> tuple[ir.Model, list[Rewrite]]:

@@ -10,6 +10,7 @@ from npufit.analysis.flags import flags_of
 from npufit.analysis.indices import Span, index_at, index_of
 from npufit.analysis.integer_bounds import type_span
 from npufit.analysis.masks import final_uses
+from npufit.analysis.whole_numbers import nodes_of_whole_numbers
 from npufit.analysis.wide_integers import IntegerLimits, settle
 from npufit.bounds import Bounds
 from npufit.graph.lineage import origins
@@ -25,6 +26,7 @@ from npufit.transforms.placement.constraints import CPU, NPU, ONNXRUNTIME
 WIDER_SAMPLE = "for other values, build again with such a sample among --inputs"
 # Faults that only some values show, so that the samples can miss them.
 _BY_VALUE = (NEGATIVE_INDEX, TRUNCATION)
+_WHOLE = "its result becomes an index or holds a class number, which int8 would round"
 _UNCHECKED = "the model computes its index, and only onnxruntime refuses one outside the table"
 
 
@@ -57,6 +59,9 @@ def exact_integers(job: Job, target: Target, model: ir.Model, domain: Domain) ->
     for node in nodes if limits else ():
         found = [finding for finding in target.assessor.findings(node) if finding.code in _BY_VALUE]
         moved |= {name_of(node): finding.message for finding in found}
+    if job.traits.needs_calibration and not (job.has_engine or is_quantized(model.graph)):
+        whole = {*nodes_of_whole_numbers(model.graph)}
+        moved |= {name_of(node): _WHOLE for node in nodes if node in whole}
     if target.backend.engine != "onnxruntime":
         unchecked = {*origins(*job.source.indices.unchecked(spans_of(domain)))}
         indexing = (node for node in nodes if index_of(node) and unchecked & {*origins(node)})

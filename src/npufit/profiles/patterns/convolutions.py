@@ -1,5 +1,7 @@
 """Faults where a compiler merges a Conv or a pool with its neighbours."""
 
+import math
+
 import numpy as np
 import onnx_ir as ir
 
@@ -110,3 +112,23 @@ def _pad_before_max_pool(node: ir.Node) -> Match | None:
 def _unbuilt_kernel(node: ir.Node) -> Match | None:
     unbuilt = has_unbuilt_kernel(node)
     return Match("its kernel is a large identity from EyeLike") if unbuilt else None
+
+
+@pattern("NF196", "a channel shuffle goes through the batch, on a map of an odd size")
+def _shuffle_into_batch(node: ir.Node) -> Match | None:
+    if node.op_type != "Transpose" or tuple(attribute(node, "perm", ()))[:2] != (1, 0):
+        return None
+    order = channel_order(node)
+    shape = static_shape(order.source) if order else None
+    if shape is None or shape[0] != 1 or not (area := math.prod(shape[2:])) % 16:
+        return None
+    return Match(f"it shuffles channels through the batch, and {area:,} is no multiple of 16")
+
+
+@pattern("NF197", "an attention's keys are repeated for several heads")
+def _repeated_heads(node: ir.Node) -> Match | None:
+    order = channel_order(node) if node.op_type == "Expand" else None
+    # Heads that come straight from a product are repeated in its weights.
+    if order is None or made_by(order.source, "Reshape", "Transpose"):
+        return None
+    return Match("it repeats each of the heads")

@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from npufit.analysis.indices import counted_from_start, index_of
 from npufit.analysis.integer_bounds import IntegerBounds, is_integer
+from npufit.analysis.rotary import swapped_halves
 from npufit.graph.axes import axes_of
 from npufit.graph.defaults import omitted_attributes
 from npufit.graph.queries import (
@@ -15,6 +16,7 @@ from npufit.graph.queries import (
     input_at,
     is_constant,
     made_by,
+    read_by,
     reads,
     sole_consumer,
     static_shape,
@@ -214,3 +216,15 @@ def _shifted_triangle(node: ir.Node) -> Match | None:
 def _unusual_running_sum(node: ir.Node) -> Match | None:
     named = [name for name in ("reverse", "exclusive") if attribute(node, name)]
     return Match(f"it is {' and '.join(named)}") if node.op_type == "CumSum" and named else None
+
+
+@pattern("NF189", "a rotary embedding swaps the halves of keys that several heads share")
+def _rotation_of_shared_keys(node: ir.Node) -> Match | None:
+    if swapped_halves(node) is None:
+        return None
+    value = node.outputs[0]
+    while after := read_by(value, "Add", "Concat", "Mul", "Unsqueeze"):
+        value = after.outputs[0]
+    # The Conv is npufit's form of that Expand.
+    repeats = read_by(value, "Conv", "Expand")
+    return Match("it swaps the halves of keys that are then repeated") if repeats else None

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 import onnx_ir as ir
 
+from npufit.analysis.fills import masks_in_int8
+from npufit.analysis.whole_numbers import nodes_of_whole_numbers
 from npufit.graph.edit import Editor
 from npufit.graph.queries import (
     attribute,
@@ -89,7 +91,8 @@ def _is_float_data(value: ir.Value) -> bool:
 def integer_nodes(graph: ir.Graph) -> list[ir.Node]:
     """A product takes integers and gives floats, so a transformer stays float between them."""
     nodes, integers = [], set[ir.Value]()
-    for node in graph:
+    exact = {*nodes_of_whole_numbers(graph), *filter(masks_in_int8, graph)}
+    for node in (node for node in graph if node not in exact):
         data = float_inputs(node)
         follows = operator_of(node) in _BETWEEN_CONVOLUTIONS and data and integers.issuperset(data)
         if follows or has_weights(node):

@@ -14,6 +14,7 @@ from npufit.codes import (
     AT_AN_EDGE,
     HUGE_FILL,
     LOST_FLOOR,
+    OFF_THE_GRID,
     OVERFLOW,
     REGISTRY,
     WIDE_FILL,
@@ -29,7 +30,6 @@ from npufit.graph.queries import operator_of, opset_of
 from npufit.graph.views import is_input_cast, is_output_cast
 from npufit.listings import Explanation
 from npufit.profiles.assess import EDGE_CODES, EDGE_SHAPES, Assessor
-from npufit.profiles.constants import wide_fill
 from npufit.profiles.measures import register_vendors_codes
 from npufit.profiles.overflow import overflow
 from npufit.results import Cost, Finding, Rewrite, weight
@@ -46,7 +46,7 @@ from npufit.transforms.rewrites.rules import all_rules
 # A finding about a node's readers does not show in a draft, so a rule can seem to fix it forever.
 _MOST_ROUNDS = 32
 # These give wrong answers beyond the samples, so a fix is worth a CPU layer, and any time.
-OUT_OF_RANGE = frozenset({AT_AN_EDGE, HUGE_FILL, LOST_FLOOR, WIDE_FILL})
+OUT_OF_RANGE = frozenset({AT_AN_EDGE, HUGE_FILL, LOST_FLOOR, OFF_THE_GRID, WIDE_FILL})
 # A command, and what it does.
 _Fix = tuple[str, str]
 # Three rules that are no functions: the driver, the importer and the runtime carry them out.
@@ -200,7 +200,7 @@ class Driver:
     ) -> dict[ir.Node, _Fix]:
         for weighed in self._improvements(node, findings):
             proposal, rule = weighed.proposal, weighed.proposal.rule
-            if not (rewritten and self._permits(rule)):
+            if not (rewritten and self._permits(weighed)):
                 option = "" if rule.exact else " --approximate"
                 fix = command + option, f"{rule.description} (rule {rule.code})"
                 return dict.fromkeys([node, *proposal.removed_nodes], fix)
@@ -219,8 +219,10 @@ class Driver:
         self._out_of_range.clear()  # the edge samples will tell what is left
         return made
 
-    def _permits(self, rule: Rule) -> bool:
-        return rule.exact or self._allowed.approximate
+    def _permits(self, weighed: _Weighed) -> bool:
+        rule, is_needed = weighed.proposal.rule, weighed.record.cures == "refused"
+        unasked = rule.finer_than_int8 and self._allowed.calibrated and is_needed
+        return rule.exact or self._allowed.approximate or unasked
 
     def _findings(self, node: ir.Node) -> list[Finding]:
         if obstacle := self._obstacles.get((node.op_type, origins(node))):
@@ -228,7 +230,7 @@ class Driver:
         if node in self.requested:
             return []
         risk = overflow(node, self._ranges) if self._fp16 else None
-        risk = wide_fill(node) if self._allowed.calibrated else risk
+        risk = self._assessor.lost_in_int8(node) if self._allowed.calibrated else risk
         found = self._assessor.findings(node)
         if self._allowed.edges:
             found = [finding for finding in found if not _runtime_fixes(node, finding)]
@@ -243,7 +245,7 @@ class Driver:
             self.requested.add(node)
             return request
         for weighed in self._improvements(node, self._findings(node)):
-            if not self._permits(weighed.proposal.rule):
+            if not self._permits(weighed):
                 continue
             error = apply_if_equal(weighed.proposal, self._model.opset_imports)
             if error is not None:
@@ -348,7 +350,7 @@ class Driver:
                 continue
             for improvement in self._improvements(node, own, follow_ups=False):
                 removed = improvement.proposal.removed_nodes
-                if self._permits(improvement.proposal.rule) and drafted.issuperset(removed):
+                if self._permits(improvement) and drafted.issuperset(removed):
                     drafted -= set(removed)
                     left = left - Counter(improvement.before) + Counter(improvement.after)
                     cost = _changed(

@@ -134,6 +134,12 @@ def _quantized(
             ends = ranges[_TYPES[False] not in (entry["quant_type"], own["quant_type"])].get(name)
             if ends and "scale" not in own:  # the HTP demands one scale of a 16-bit Sigmoid or Tanh
                 own["rmin"], own["rmax"] = (np.array(end, np.float32) for end in ends)
+    # It would give scales to the constants of a Where on integers, and the model would not load.
+    config.nodes_to_exclude += [
+        node.name
+        for node in graph.node
+        if node.op_type == "Where" and node.output[0] not in overrides
+    ]
     quantize("joined.onnx", "quantized.onnx", config)
     return "quantized.onnx"
 

@@ -5,6 +5,7 @@ import onnx_ir as ir
 
 from npufit.analysis.indices import Span
 from npufit.analysis.integer_bounds import IntegerBounds
+from npufit.analysis.rotary import swapped_halves
 from npufit.graph.axes import axes_of
 from npufit.graph.declined import Declined, need, need_constant, need_shape
 from npufit.graph.queries import constant, given, is_constant, made_by, read_by
@@ -96,3 +97,11 @@ def ones(new: Attempt) -> ir.Value:
     (axis,) = axes_of(new.node) or (0,)
     need(new.output_shape[axis] == 1, "its axis holds several values")
     return new.op("Clip", new.floats(new.x), 1.0, 1.0)
+
+
+@rule("NF613", "Concat", "swaps the halves with a matrix product")
+def swap_as_product(new: Attempt) -> ir.Value:
+    """A rotary embedding joins each row's negated second half to its first. A matrix of 0, 1 and
+    -1 does the same."""
+    source, matrix = need(swapped_halves(new.node), "it swaps no halves")
+    return new.op("MatMul", new.floats(source), new.weights(matrix))

@@ -9,10 +9,10 @@ from npufit.transforms.rewrites.attempt import Attempt
 from npufit.transforms.rewrites.rule import rule
 
 
-@rule("NF501", "Concat Gather Transpose", "picks the channels with a 1x1 Conv")
+@rule("NF501", "Concat Expand Gather Transpose", "picks the channels with a 1x1 Conv")
 def channel_order_as_conv(new: Attempt) -> ir.Value:
-    """A channel shuffle, a channel Gather, or pieces of the channels joined in another order,
-    becomes a Conv whose weights are ones and zeros."""
+    """A channel shuffle, a channel Gather, pieces of the channels joined in another order, or
+    repeated heads: each becomes a Conv whose weights are ones and zeros."""
     order = need(channel_order(new.node), "it does not reorder channels")
     source = new.floats(order.source)
     _, channels, *extent = need_shape(source)

@@ -1,14 +1,16 @@
 """Normalisations in the forms that a chip has."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import onnx_ir as ir
 
 from npufit.graph.declined import need, need_constant, need_shape
 from npufit.graph.queries import attribute, given
+from npufit.tensors.spec import Array
 from npufit.transforms.rewrites.attempt import MOST_NEW_WEIGHTS, Attempt
-from npufit.transforms.rewrites.rule import rule
+from npufit.transforms.rewrites.rule import BEFORE_THE_RANGES, rule
 from npufit.transforms.rewrites.rules.arithmetic import power
 
 # What ONNX's definition of MeanVarianceNormalization adds to the deviation.
@@ -68,7 +70,59 @@ def instance_norm_of_image(new: Attempt) -> ir.Value:
     in a near square have the same mean and variance."""
     node, shape = new.node, need_shape(new.x)
     need(len(shape) != 4, "it is an image already")
+    return new.reshape(new.again(node, _as_image(new, new.x)), shape)
+
+
+@rule(
+    "NF588",
+    "InstanceNormalization LayerNormalization ReduceL2",
+    "writes it out around one root",
+    asked_by=(BEFORE_THE_RANGES,),
+)
+def around_one_root(new: Attempt) -> ir.Value:
+    """Only `build` does it, in int8 for a chip that refuses the node. The means are Convs or
+    pools, and NF608 then takes the root and the division."""
+    node, shape = new.node, need_shape(new.x)
+    need(len(given(node.outputs)) == 1, "it has further outputs")
+    if node.op_type == "ReduceL2":
+        count, keeps = math.prod(shape[axis] for axis in new.axes), attribute(node, "keepdims", 1)
+        mean = new.op("ReduceMean", new.op("Mul", new.x, new.x), new.axes, keepdims=keeps)
+        return new.op("Mul", new.op("Sqrt", mean), math.sqrt(count))
+    scale, *shift = map(need_constant, given(node.inputs[1:]))
+    if node.op_type == "InstanceNormalization":
+        image = _as_image(new, new.x)
+        normal = _normalised(new, image, lambda value: new.op("GlobalAveragePool", value))
+        return new.reshape(_scaled(new, normal, scale, *shift), shape)
+    rows, width = shape[: new.axes[0]], math.prod(shape[new.axes[0] :])
+    need(all(array.size in (1, width) for array in (scale, *shift)), "its scale is broadcast")
+    last = new.reshape(new.x, [*(1, 1, 1, math.prod(rows[:-2]), *rows[-2:])[-3:], width])
+    shares = new.weights(np.full((1, width, 1, 1), 1 / width))
+    image = new.op("Transpose", last, perm=[0, 3, 1, 2])
+    normal = _normalised(new, image, lambda v: new.op("Conv", v, shares, kernel_shape=[1, 1]))
+    result = new.op("Transpose", _scaled(new, normal, scale, *shift), perm=[0, 2, 3, 1])
+    return new.reshape(result, shape)
+
+
+def _normalised(new: Attempt, image: ir.Value, mean: Callable[[ir.Value], ir.Value]) -> ir.Value:
+    centred = new.op("Sub", image, mean(image))
+    variance = mean(new.op("Mul", centred, centred))
+    root = new.op("Sqrt", new.op("Add", variance, attribute(new.node, "epsilon", 1e-5)))
+    return new.op("Div", centred, root)
+
+
+def _scaled(new: Attempt, image: ir.Value, scale: Array, *shift: Array) -> ir.Value:
+    """A depthwise Conv has a scale for each channel in int8, and a Mul has one for all."""
+    channels = need_shape(image)[1]
+    if (scale == 1).all() and not any(array.any() for array in shift):
+        return image
+    gains, *bias = (np.resize(array, channels) for array in (scale, *shift))
+    filters = gains.reshape(-1, 1, 1, 1)
+    return new.op("Conv", image, filters, *bias, group=channels, kernel_shape=[1, 1])
+
+
+def _as_image(new: Attempt, x: ir.Value) -> ir.Value:
+    """Each channel as near to a square as can be."""
+    shape = need_shape(x)
     area = math.prod(shape[2:])
     height = max(side for side in range(1, math.isqrt(area) + 1) if area % side == 0)
-    image = new.reshape(new.x, [*shape[:2], height, area // height])
-    return new.reshape(new.again(node, image), shape)
+    return x if len(shape) == 4 else new.reshape(x, [*shape[:2], height, area // height])

@@ -26,6 +26,13 @@ def _fill(node: ir.Node) -> float:
     return float(need_constant(value).item()) if (value := input_at(node, 2)) else 0.0
 
 
+def _pads_few_channels(new: Attempt) -> bool:
+    shape, pads = need_shape(new.x), need_pads(new.node)
+    if len(shape) != 4 or np.delete(pads, 1, axis=1).any() or not pads.any():
+        return False
+    return 0 < shape[1] * new.output_shape[1] <= MOST_NEW_WEIGHTS
+
+
 def _crop(new: Attempt, x: ir.Value, axis: int, before: int, after: int) -> ir.Value:
     """`x` without what negative pads take from this axis."""
     return new.slice(x, axis, max(-before, 0), need_shape(x)[axis] + min(after, 0))
@@ -49,6 +56,7 @@ def pad_as_concat(new: Attempt) -> ir.Value:
     """Along each axis, constant blocks go before and after the tensor."""
     x, fill = new.x, _fill(new.node)
     need(math.prod(new.output_shape), "nothing is left")
+    need(not _pads_few_channels(new), "a Conv needs no aligned channels")
     for axis, pair in enumerate(need_pads(new.node).T.tolist()):
         x = _crop(new, x, axis, *pair)
         shape = need_shape(x)
@@ -83,3 +91,13 @@ def wrap_as_concat(new: Attempt) -> ir.Value:
         last = [new.slice(x, axis, 0, after)] if after > 0 else []
         x = new.op("Concat", *first, x, *last, axis=axis) if first or last else x
     return x
+
+
+@rule("NF612", "Pad", "adds the channels with a 1x1 Conv")
+def pad_channels_with_conv(new: Attempt) -> ir.Value:
+    """Its weights are ones and zeros, and its bias is the fill of the new channels."""
+    shape, pads = need_shape(new.x), need_pads(new.node)
+    need(_pads_few_channels(new), "it pads other axes, or has too many channels")
+    picks = np.eye(new.output_shape[1], shape[1], -pads[0, 1])
+    bias = new.weights(np.where(picks.any(axis=1), 0, _fill(new.node)))
+    return new.op("Conv", new.x, new.weights(picks[..., None, None]), bias, kernel_shape=[1, 1])
