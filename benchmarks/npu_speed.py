@@ -3,7 +3,8 @@
     python benchmarks/npu_speed.py CHIP PRECISION MODEL[:SIZES]...
 
 SIZES, such as 1,3,480,480, pins the first input. Each model is built on one seeded sample, as the
-values do not change a time. No bundle is written, and int8 is the vendor's plain one.
+values do not change a time. No bundle is written, and int8 is the vendor's plain one. The gain
+is against the vendor's compiler alone; where that refuses the file, against npufit's first build.
 """
 
 import statistics
@@ -35,26 +36,31 @@ def searched(path, sizes, chip, precision, scratch):
     with job.budget.running():
         job.run_original()
         search = Search(Builder(job, Path(scratch)), repairs)
-        return search, search.run()
+        best = search.run()
+        return search, best, compared_estimate(search, best)
 
 
 def main(chip, precision, *models):
     gains = []
-    print("| Model | First build, ms | After the search | Gain | Of the peak | Errors | Forms |")
+    print(
+        "| Model | Vendor alone, ms | First build | Final | Gain | Of the peak | Errors | Forms |"
+    )
     for model in models:
         path, _, sizes = model.partition(":")
         with tempfile.TemporaryDirectory() as scratch:
-            search, best = searched(path, sizes, chip, precision, scratch)
-        estimate, name = compared_estimate(search, best), Path(path).stem
+            search, best, estimate = searched(path, sizes, chip, precision, scratch)
+        name = Path(path).stem
         if not best.works or not estimate or not estimate.first_build_seconds:
             print(f"| {name} | no pair of builds: {search.trials[0]}; in the end {best} |")
             continue
         before, after = estimate.first_build_seconds * 1e3, estimate.seconds * 1e3
-        gains.append(before / after)
+        alone = (estimate.vendor_alone_seconds or 0) * 1e3
+        gains.append((alone or before) / after)
+        times = (f"{time:.3g}" if time else "" for time in (alone, before, after))
         peak = f"{estimate.peak_share:.0%}" if estimate.peak_share else ""
         errors = f"{search.trials[0].error:.2g}, {best.error:.2g}"
         forms = ", ".join(f"{form.code} {form.variant}" for form in best.plan.fast_forms)
-        cells = name, f"{before:.3g}", f"{after:.3g}", f"{gains[-1]:.2f}", peak, errors, forms
+        cells = name, *times, f"{gains[-1]:.2f}", peak, errors, forms
         print(f"| {' | '.join(cells)} |", flush=True)
     if gains:
         print(f"geometric mean of {len(gains)}: {statistics.geometric_mean(gains):.2f}")

@@ -11,7 +11,7 @@ from npufit.building.compiler import judge
 from npufit.building.search.builder import Builder
 from npufit.building.speed import form_search
 
-from graphs import assert_same, make, normal_inputs, patch_embedding, small_net
+from graphs import assert_same, focus, make, normal_inputs, patch_embedding, small_net
 
 
 @pytest.fixture
@@ -75,6 +75,14 @@ def test_tune_tries_more_forms(save, tmp_path, compiles, monkeypatch):
 
 
 @pytest.mark.rknn
+def test_a_rewritten_file_is_compiled_as_given_for_its_estimate(save, tmp_path):
+    """As given, its Slices run on the CPU."""
+    result = npufit.build(save(focus((1, 3, 256, 256))), "rk3588", tmp_path / "b")
+    assert codes(result) == ["NF542"]
+    assert result.estimate.vendor_alone_seconds > 10 * result.estimate.first_build_seconds
+
+
+@pytest.mark.rknn
 def test_a_file_that_the_compiler_refuses_has_no_estimate_alone(save, tmp_path):
     model = make("(float[1,8,8,8] x) => (float[1,8,8,8] y)", "y = Conv(x, w)", 21, w=(8, 8, 1, 1))
     estimate = npufit.build(save(model), "rk3588", tmp_path / "b").estimate
@@ -114,7 +122,7 @@ def test_in_int8_it_comes_before_the_repairs_and_loses_nothing(save, tmp_path, p
     plain = npufit.build(
         path, "rk3588", tmp_path / "plain", disable_rules=["NF720"], repair=False, **options
     )
-    assert fast.int8.tried[0].error == pytest.approx(plain.int8.tried[0].error, rel=0.05)
+    assert fast.int8.tried[0].error <= plain.int8.tried[0].error
 
 
 @pytest.mark.qualcomm

@@ -201,6 +201,19 @@ def any_width():
     )
 
 
+def focus(shape=(1, 3, 8, 8), offsets=((0, 0), (1, 0), (0, 1), (1, 1)), steps=(2, 2)):
+    """YOLO's Focus as PyTorch exports it: the rows, then the columns, and a Conv of them all."""
+    slices = " ".join(
+        f"r{n} = Slice(x, k{row}, end, rows, down) c{n} = Slice(r{n}, k{column}, end, k3, across)"
+        for n, (row, column) in enumerate(offsets)
+    )
+    parts = ", ".join(f"c{n}" for n in range(len(offsets)))
+    numbers = {f"k{number}": [number] for number in range(4)}
+    numbers |= {"end": [9999], "rows": [2], "down": [steps[0]], "across": [steps[1]]}
+    body = f"{slices} j = Concat<axis = 1>({parts}) y = Conv<pads = [1, 1, 1, 1]>(j, w)"
+    return of(body, shape, w=(16, shape[1] * len(offsets), 3, 3), **numbers)
+
+
 def patch_embedding(size=128, filters=64):
     """A Conv that NPUs run slowly, and one that they run well."""
     return of(

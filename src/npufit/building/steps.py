@@ -49,7 +49,7 @@ def _require_buildable(application: Application, bundle: Path) -> None:
 
 def _search(application: Application, stage: Path) -> tuple[list[Piece], Search]:
     """Each job's best build, up to the first that does not work, and the last of the searches."""
-    pieces = []
+    pieces: list[Piece] = []
     for number, (name, job) in enumerate(zip(application.names(), application.jobs, strict=True)):
         if name:
             progress.announce(f"building for {name}")
@@ -57,7 +57,8 @@ def _search(application: Application, stage: Path) -> tuple[list[Piece], Search]
         builder = StreamBuilder(around, scratch) if around else Builder(job, scratch)
         search = Search(builder, all_repairs())
         best = search.run()
-        int8, estimate = int8_summary(search, best), compared_estimate(search, best)
+        int8 = int8_summary(search, best)
+        estimate = None if pieces else compared_estimate(search, best)  # only the first is shown
         pieces.append(replace(piece_of(job, best, scratch), int8=int8, estimate=estimate))
         if search.interrupted or not best.works:
             break

@@ -12,7 +12,7 @@ from npufit.profiles.load import load_profile
 from npufit.transforms.rewrites.fast_forms import FAMILIES
 from npufit.transforms.rewrites.fast_forms.applying import FastForm, apply_fast_forms
 
-from graphs import assert_same, dims, of, operators, patch_embedding, small_net
+from graphs import assert_same, dims, focus, of, operators, patch_embedding, small_net
 
 COST = load_profile("rk3588", "int8").cost
 
@@ -62,7 +62,7 @@ def test_each_way_to_gather_is_equal(save, seed):
         assert operators(in_form("NF720", path, variant)) == ["Conv", "Conv"]
 
 
-@pytest.mark.parametrize("variant", [(4, 4, 2, 2), (2, 4, 4, 2), (1, 2, 4, 4)])
+@pytest.mark.parametrize("variant", [(4, 4, 2, 2), (2, 4, 4, 2), (2, 2, 4, 4)])
 def test_a_large_patch_is_gathered_in_two_steps(save, variant):
     body = "y = Conv<strides = [32, 32], pads = [5, 0, 9, 31]>(x, w)"
     path = save(of(body, (1, 2, 70, 64), w=(4, 2, 32, 32)))
@@ -95,6 +95,23 @@ def test_each_way_to_merge_groups_is_equal(save, seed):
 def test_where_a_family_has_no_form(save, code, body, channels):
     with pytest.raises(Declined):
         variants(code, save(of(body, w=(16, channels, 3, 3))))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_focus_becomes_one_conv(fix, seed):
+    random = np.random.default_rng(seed)
+    steps = random.integers(2, 4, 2).tolist()
+    offsets = random.permutation([*np.ndindex(*steps)])[: random.integers(2, 10)].tolist()
+    shape = 1, random.integers(1, 5), *(random.integers(2, 6, 2) * steps)
+    path, result = fix(focus(shape, offsets, steps))
+    assert operators(result.output) == ["Conv", "Conv"]
+    assert_same(path, result.output)
+
+
+def test_slices_that_start_past_their_step_are_no_focus(fix):
+    path, result = fix(focus((1, 3, 9, 9), [(1, 1), (2, 2)]))
+    assert "Concat" in operators(result.output)
+    assert_same(path, result.output)
 
 
 @pytest.mark.parametrize("target", ["rk3588", "x5", "bm1684x"])

@@ -39,11 +39,15 @@ def outline(model: ir.Model) -> str:
     return repr((opset_of(model), nodes))
 
 
+def plainly(target: Target) -> Target:
+    """Without the user's options and the edges, which are for the fitted model and its tensors."""
+    settings = replace(target.settings, vendor_options={}, camera=None, raw_outputs=False)
+    return replace(target, settings=settings, devices={})
+
+
 def read_clock(model: ir.Model, target: Target) -> Reading | None:
     """None: it was not built. That is not kept, as the time may just have run out."""
-    # The user's options and the edges are for the whole model, and may name its tensors.
-    settings = replace(target.settings, vendor_options={}, camera=None, raw_outputs=False)
-    target = replace(target, settings=settings, devices={})
+    settings = (target := plainly(target)).settings
     key = cache.key_of([], [], outline(model), settings, target.installed, target.profile.cost)
     with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
         (kept := Path(scratch, "kept")).mkdir()

@@ -49,7 +49,9 @@ def only_copies(node: ir.Node) -> bool:
         return False
     rows = weights.reshape(len(weights), -1)
     square = rows.shape[0] == rows.shape[1] and attribute(node, "group", 1) == 1
-    return square and np.count_nonzero(rows) == len(rows) and bool((rows.diagonal() == 1).all())
+    if not square or weights[0, 0].size == 1 or np.count_nonzero(rows) != len(rows):
+        return False
+    return all(bool((rows.max(axis) == 1).all()) for axis in (0, 1))
 
 
 def set_constant(editor: Editor, node: ir.Node, place: int, values: Array) -> None:

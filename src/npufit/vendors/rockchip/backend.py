@@ -23,8 +23,13 @@ from npufit.vendors.rockchip.toolkit import JOB_SCRIPT, Toolkit
 
 # Of one core, from the compiler's cycles for a wide Conv.
 _PRODUCTS_PER_CYCLE = {
-    ("rk3588", "int8"): 1024,
-    ("rk3588", "fp16"): 512,
+    "rk3588": {"int8": 1024, "fp16": 512},
+    "rk3576": {"int8": 1024, "fp16": 512},
+    "rv1126b": {"int8": 1024, "fp16": 512},
+    "rk3568": {"int8": 512, "fp16": 128},
+    "rk3566": {"int8": 512, "fp16": 128},
+    "rk3562": {"int8": 512, "fp16": 256},
+    "rv1106": {"int8": 512},
 }
 _REPRODUCER = """
 def build_and_run(model, feeds):
@@ -53,7 +58,7 @@ class RknnBackend(Backend):
         return higher_precision(chip)
 
     def products_per_cycle(self, settings: Settings) -> int | None:
-        return _PRODUCTS_PER_CYCLE.get((settings.chip, settings.precision))
+        return _PRODUCTS_PER_CYCLE.get(settings.chip, {}).get(settings.precision)
 
     def stand_in(self, settings: Settings) -> str | None:
         return stand_in(settings)

@@ -51,8 +51,10 @@ def _steps(conv: Convolution, cost: CostModel, most: int) -> Iterator[tuple[Vari
         if conv.channels < conv.channels * prod(window) <= _MOST_CHANNELS:
             gather, rest = _parted(conv, window)
             seconds = gather.seconds(cost)
-            yield window, seconds + rest.seconds(cost)
-            if most > 1 and max(rest.strides) > _WIDEST_WINDOW:
+            # With a longer stride the compiler makes two layers, and in int8 it rounds twice.
+            if max(rest.strides) <= _WIDEST_WINDOW:
+                yield window, seconds + rest.seconds(cost)
+            elif most > 1:
                 for more, later in _steps(rest, cost, most - 1):
                     yield (*window, *more), seconds + later
 

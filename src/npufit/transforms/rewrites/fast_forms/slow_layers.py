@@ -25,7 +25,7 @@ SLOW_LAYER = codes.register(
 # A form must promise to save this many seconds, so a small model is never searched.
 _LEAST_SAVING = 2e-4
 # `check` names a layer whose time would fall to this share, and save this share of the model's.
-_REPORTED_RATIO, _REPORTED_SHARE = 0.5, 0.05
+_REPORTED_RATIO, _REPORTED_SHARE = 0.5, 0.02
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,20 @@
 """Moving values with the operators that an NPU has."""
 
 import math
+from contextlib import suppress
 
 import numpy as np
 import onnx_ir as ir
 
-from npufit.graph.declined import need, need_constant, need_pads, need_shape
-from npufit.graph.queries import attribute, given, input_at, slice_ranges
+from npufit.graph.declined import Declined, need, need_constant, need_pads, need_shape
+from npufit.graph.queries import attribute, given, input_at, made_by, slice_ranges, source_of
 from npufit.graph.sliding_window import geometry
 from npufit.tensors.spec import Array
 from npufit.transforms.rewrites.attempt import MOST_NEW_WEIGHTS, Attempt
 from npufit.transforms.rewrites.numbers import summing_matrix
 from npufit.transforms.rewrites.rule import rule
 
+_WIDEST_BLOCK, _MOST_IN_A_BLOCK = 4, 256
 _MOST_PIECES = 64
 
 
@@ -40,8 +42,11 @@ def triangle_as_mask(new: Attempt) -> ir.Value:
 
 
 @rule("NF542", "Slice", "takes the steps with a strided Conv")
-def steps_as_stride(new: Attempt) -> ir.Value:
-    """A Slice without steps, then a depthwise 1x1 Conv of ones with the steps as its strides."""
+def steps_as_stride(new: Attempt) -> ir.Value | dict[ir.Value, ir.Value]:
+    """A Slice without steps, then a depthwise 1x1 Conv of ones with the steps as its strides.
+    Where such Slices are joined into channels, as in YOLO's Focus, one Conv does all of it."""
+    with suppress(Declined):
+        return _joined_steps(new)
     x, ranges = new.x, slice_ranges(new.node) or []
     steps = [taken.step if len(taken) > 1 else 1 for taken in ranges]
     need(len(steps) in (3, 4) and steps[:2] == [1, 1] and min(steps) > 0, "not along the image")
@@ -51,6 +56,39 @@ def steps_as_stride(new: Attempt) -> ir.Value:
     channels, window = len(ranges[1]), [1] * len(steps[2:])
     ones = new.weights(np.ones((channels, 1, *window)))
     return new.op("Conv", x, ones, group=channels, kernel_shape=window, strides=steps[2:])
+
+
+def _joined_steps(new: Attempt) -> dict[ir.Value, ir.Value]:
+    last = new.node
+    while (readers := last.outputs[0].consumers()) and last.op_type == "Slice":
+        last = readers[0]
+    need(last.op_type == "Concat" and last.graph is new.node.graph, "no Concat joins it")
+    x, joined = new.floats(source_of(new.x, "Slice")), last.outputs[0]
+    shape, extent = need_shape(x), need_shape(joined)[2:]
+    need(len(shape) == 4 and attribute(last, "axis") % 4 == 1, "it joins no channels of an image")
+    parts = [_taken_from(x, value) for value in given(last.inputs)]
+    steps = [taken.step for taken in parts[0][2:]]
+    need(min(steps) > 0 and 1 < max(steps) <= _WIDEST_BLOCK, "it takes no small blocks")
+    need(shape[1] * steps[0] * steps[1] <= _MOST_IN_A_BLOCK, "it has too many channels")
+    need(extent == (shape[2] // steps[0], shape[3] // steps[1]), "it crops the image")
+    filters = np.zeros((len(parts), shape[1], shape[1], *steps))
+    for own, (*whole, rows, columns) in zip(filters, parts, strict=True):
+        alike = whole == [*map(range, shape[:2])] and [rows.step, columns.step] == steps
+        need(alike and rows.start < rows.step and columns.start < columns.step, "they differ")
+        own[:, :, rows.start, columns.start] = np.eye(shape[1])
+    weights = new.weights(filters.reshape(-1, shape[1], *steps))
+    return {joined: new.op("Conv", x, weights, kernel_shape=steps, strides=steps)}
+
+
+def _taken_from(source: ir.Value, value: ir.Value) -> list[range]:
+    """The indices along each axis that a chain of Slices takes."""
+    if value is source:
+        return [*map(range, need_shape(source))]
+    node = need(made_by(value, "Slice"), "it is cut from another tensor")
+    own = need(slice_ranges(node), "its bounds are not constant")
+    need(all(taken and taken.step > 0 for taken in own), "it steps backwards")
+    before = _taken_from(source, given(node.inputs)[0])
+    return [old[now.start : now.stop : now.step] for old, now in zip(before, own, strict=True)]
 
 
 @rule("NF543", "CenterCropPad Gather Pad Slice", "picks the values with a matrix product")
