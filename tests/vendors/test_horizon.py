@@ -4,8 +4,11 @@ import numpy as np
 import pytest
 
 import npufit
+from npufit.graph.io import load_model, save_model
+from npufit.vendors.horizon.bpu import Bpu
+from npufit.vendors.horizon.prepare import slice_in_place_of_gather
 
-from graphs import make, normal_inputs, of, run, small_net
+from graphs import assert_same, make, normal_inputs, of, operators, run, small_net
 
 pytestmark = [pytest.mark.horizon, pytest.mark.filterwarnings("ignore:this ran")]
 
@@ -99,3 +102,38 @@ def test_the_shipped_binary_is_compiled_at_o3(save, tmp_path):
     result = npufit.build(save(model), "x5", tmp_path / "b", inputs=inputs)
     assert result.verified
     assert 'optimize_level: "O3"' in (result.bundle / "hb_mapper.yaml").read_text()
+
+
+def test_the_search_goes_on_from_a_binary_that_does_not_run(save, tmp_path, monkeypatch):
+    """No small model is known to make hbdk-sim abort, so the code from O3 is damaged for it."""
+    opened = Bpu.__init__
+
+    def damage(self, mapper, contents):
+        opened(self, mapper, contents)
+        if any("--O3" in options for options in self._options.values()):
+            (mapper.folder / "model.hbm").write_bytes(bytes(4096))
+
+    monkeypatch.setattr(Bpu, "__init__", damage)
+    model = of("y = Conv<pads = [1,1,1,1]>(x, w)", (1, 32, 32, 32), w=(32, 32, 3, 3))
+    inputs = {"x": np.random.default_rng(1).standard_normal((4, 1, 32, 32, 32))}
+    result = npufit.build(save(model), "x5", tmp_path / "b", inputs=inputs)
+    assert (result.verified, result.comparisons[-1].ran) == (True, "binary")
+    assert 'optimize_level: "O1"' in (result.bundle / "hb_mapper.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("rows", "left"),
+    [
+        (-1, ["Slice", "Reshape"]),
+        ([2, 3, 4], ["Slice", "Reshape"]),
+        ([[0, 1, 2, 3], [4, 5, 6, 7]], ["Reshape"]),
+        ([2, 4], ["Gather"]),
+        ([-1, 0], ["Gather"]),
+    ],
+)
+def test_a_gather_of_a_run_of_rows_is_sliced(save, tmp_path, rows, left):
+    path = save(of("y = Gather<axis = 2>(x, rows)", (1, 4, 8, 2), rows=np.array(rows)))
+    slice_in_place_of_gather(model := load_model(path).model)
+    save_model(model, changed := tmp_path / "changed.onnx")
+    assert operators(changed) == left
+    assert_same(path, changed)

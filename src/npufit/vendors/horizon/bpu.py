@@ -9,12 +9,14 @@ import numpy as np
 
 from npufit.backends.worker import WorkerError
 from npufit.tensors.spec import Array
-from npufit.vendors.horizon.contents import Contents, Node
+from npufit.vendors.horizon.contents import BPU, Contents, Node
 from npufit.vendors.horizon.mapper import Mapper
 
 _HBM = "model.hbm"
 # hbdk-sim makes the name of a file from that of each tensor.
 _MOST_LETTERS = 200
+# One sample of a large model takes minutes, and the known aborts come at once.
+_TRIAL_SECONDS = 5
 
 
 def names_fit(node: Node) -> bool:
@@ -34,10 +36,30 @@ class Bpu:
             for file in reports.glob("*.json")
         }
 
+    def try_subgraphs(self, inputs: Sequence[Array]) -> None:
+        """Raises for code that hbdk-sim aborts on, though the quantized model runs.
+
+        `inputs` are those of the file. An NV12 frame is taken from them, and the rest is zeros.
+        """
+        contents = self._contents
+        given = zip(contents.inputs, inputs, strict=True)
+        frames = {name: array for name, array in given if contents.formats[name] == "nv12"}
+        for node in (node for node in contents.nodes if node.operator == BPU and names_fit(node)):
+            tensors = {name: contents.tensors[name] for name in node.inputs}
+            zeros = {name: np.zeros(own.shape, own.dtype) for name, own in tensors.items()}
+            self._simulate(node, [(zeros | frames)[name] for name in node.inputs], _TRIAL_SECONDS)
+
     def run(self, node: Node, inputs: Sequence[Array]) -> list[Array]:
+        folder = self._simulate(node, inputs, None)
+        outputs = [_read(folder, place) for place in range(len(node.outputs))]
+        planar = "--output-layout NCHW" in self._options[node.name]
+        return [array.transpose(0, 3, 1, 2) if planar else array for array in outputs]
+
+    def _simulate(self, node: Node, inputs: Sequence[Array], seconds: int | None) -> Path:
+        """Returns the folder of its outputs."""
         if node.name not in self._options:
             raise WorkerError("the file has no BPU code of that name", LookupError.__name__)
-        folder, options = self._mapper.folder / "bpu", self._options[node.name]
+        folder = self._mapper.folder / "bpu"
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         files, sizes = [], []
@@ -50,10 +72,8 @@ class Bpu:
         words = ["--hbm", _HBM, "--model-name", node.name, "--input-binary", ",".join(files)]
         if any(sizes):
             words += ["--yuv-size", ",".join(sizes)]
-        self._mapper.program("hbdk-sim", *words, "--output", folder.name)
-        outputs = [_read(folder, place) for place in range(len(node.outputs))]
-        planar = "--output-layout NCHW" in options
-        return [array.transpose(0, 3, 1, 2) if planar else array for array in outputs]
+        self._mapper.program("hbdk-sim", *words, "--output", folder.name, seconds=seconds)
+        return folder
 
 
 def _read(folder: Path, place: int) -> Array:

@@ -28,10 +28,12 @@ from npufit.runtime.typed import from_json
 from npufit.tensors.archive import read_npz, write_npz
 from npufit.tensors.raw import Quantization, shrink
 from npufit.vendors.horizon import config
+from npufit.vendors.horizon.bpu import Bpu
 from npufit.vendors.horizon.contents import Contents, read_contents
 from npufit.vendors.horizon.layouts import read_layouts
 from npufit.vendors.horizon.log import LogReader
 from npufit.vendors.horizon.mapper import Mapper
+from npufit.vendors.horizon.match import in_part_order
 from npufit.vendors.horizon.precision import node_settings
 from npufit.vendors.horizon.prepare import (
     add_an_axis,
@@ -151,8 +153,10 @@ class _HorizonCompiler(Compiler[Mapper]):
     def start_simulator(self, worker: Mapper) -> None:
         if self.settings.raw_outputs:
             self._remove_dequantize(worker)
+        contents = _contents(worker, self.results / self.file)
+        Bpu(worker, in_part_order(contents, self.part)).try_subgraphs(self.feeds[0])
         if not self.is_trial:
-            layouts = read_layouts(worker, _contents(worker, self.results / self.file), self.part)
+            layouts = read_layouts(worker, contents, self.part)
             (self.results / _LAYOUTS).write_text(json.dumps(layouts, default=vars))
         worker.open(self.results / _QUANTIZED)
 

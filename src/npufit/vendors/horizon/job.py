@@ -7,8 +7,11 @@ from __future__ import annotations
 
 import json
 import os
+import resource
+import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -48,9 +51,15 @@ class HorizonJob:
         finally:
             os.chdir(folder)
 
-    def program(self, words: list[str]) -> None:
-        done = subprocess.run(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-        if done.returncode:
+    def program(self, words: list[str], seconds: int | None) -> None:
+        limit = partial(resource.setrlimit, resource.RLIMIT_CPU, (seconds or 0, seconds or 0))
+        done = subprocess.run(
+            words,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            preexec_fn=limit if seconds else None,
+        )
+        if done.returncode and not (seconds and done.returncode == -signal.SIGKILL):
             lines = done.stdout.decode(errors="replace").splitlines()
             said = [line for line in lines if "set log level" not in line][:3]
             raise RuntimeError(f"{words[0]} ends with status {done.returncode} ({' '.join(said)})")

@@ -23,9 +23,9 @@ class Mapper(Worker):
     def command(self, *words: str) -> None:
         self.call("command", words=words)
 
-    def program(self, *words: str) -> None:
-        """One of the toolchain's programs, in a process of its own."""
-        self.call("program", words=words)
+    def program(self, *words: str, seconds: int | None = None) -> None:
+        """One of the toolchain's programs. After `seconds` of work it ends, with no error."""
+        self.call("program", words=words, seconds=seconds)
 
     def unpack(self, binary: Path) -> None:
         self.call("unpack", binary=str(binary.absolute()))

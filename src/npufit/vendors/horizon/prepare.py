@@ -20,16 +20,21 @@ _FLOAT = ir.DataType.FLOAT
 
 
 def slice_in_place_of_gather(model: ir.Model) -> None:
-    """A Gather of one row, as of a class token, can give BPU code that its simulator aborts on."""
+    """A Gather can give BPU code that its simulator aborts on. Rows in a run need none."""
     editor = Editor(model)
     for node in [node for node in model.graph if node.op_type == "Gather"]:
         (data, indices), result = given(node.inputs), static_shape(node.outputs[0])
         index, shape, axis = constant(indices), static_shape(data), attribute(node, "axis", 0)
-        if index is not None and not index.ndim and shape and result and data.dtype == _FLOAT:
-            draft, start = editor.draft(node), int(index) % shape[axis]
-            row = draft.op("Slice", data, [start], [start + 1], [axis % len(shape)])
+        if index is None or not (index.size and shape and result) or data.dtype != _FLOAT:
+            continue
+        rows = index.ravel() % shape[axis]
+        if (np.diff(rows) == 1).all():
+            draft, start = editor.draft(node), int(rows[0])
+            if len(rows) < shape[axis]:
+                data = draft.op("Slice", data, [start], [start + len(rows)], [axis % len(shape)])
+            reshaped = draft.op("Reshape", data, result)
             draft.nodes[0].name = node.name  # a plan names it
-            draft.commit([draft.op("Reshape", row, result)])
+            draft.commit([reshaped])
 
 
 def give_hard_sigmoids_one_slope(model: ir.Model) -> None:
