@@ -112,4 +112,4 @@ def test_the_table_of_targets_has_each_one(page):
     toolchains = {sdk.name for sdk in npufit.sdk_list().sdks} | {"atc"}
     shipped = {path.name for path in ROOT.glob("src/npufit/vendors/*/profiles/*/") if path.is_dir()}
     shipped |= {path.name for path in ROOT.glob("src/npufit/profiles/data/*/")}
-    assert {*re.findall(r"`(\w+)`", cells)} - toolchains == shipped
+    assert {*re.findall(r"`([\w-]+)`", cells)} - toolchains == shipped

@@ -91,7 +91,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "name": {"metavar": "SDK", "help": "rknn, horizon, qualcomm or sophgo"},
     "--target": {
         "required": True,
-        "help": "a name from `npufit targets`, or a profile file; check also takes all",
+        "help": "a name from `npufit targets`, a board, or a profile file; check also takes all",
     },
     "--inputs": {"metavar": "PATH", "help": f"{INPUTS} (default: seeded random values)"},
     "--shape": {

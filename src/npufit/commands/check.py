@@ -8,6 +8,7 @@ from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 
+import onnx
 import onnx_ir as ir
 
 from npufit import codes
@@ -151,12 +152,26 @@ def _predict_findings(job: Job, target: Target) -> list[Finding]:
         driver = Driver(model.clone(), target.assessor, in_build, ranges, fp16, conversion.findings)
         predicted = _with_later_fixes(predicted, driver)
     predicted = with_replaced(source, target, predicted)
-    if newest and own > newest and source.original:
-        message = f"the model has opset {own}; {target.profile.name} takes {newest} at most"
+    reads = target.opset or target.profile.reads_opset or newest
+    if reads and own > reads and source.original and not _passes_for(source, target, reads):
+        message = f"the model has opset {own}; {target.profile.name} takes {reads} at most"
         stuck = set(conversion.findings).intersection(predicted)
         newer = Finding(codes.NEWER_OPSET, "refused", (), message)
         findings.append(newer if stuck else newer.with_fix("fix", f"converts it to opset {newest}"))
     return findings + predicted
+
+
+def _passes_for(source: Source, target: Target, opset: int) -> bool:
+    """Whether the compiler ignores the model's opset, and `opset` has each node as it is."""
+    if target.opset or not target.profile.ignores_opset:
+        return False
+    for node in source.as_given.graph.all_nodes():
+        if not onnx.defs.has(node.op_type, opset, node.domain):
+            return False
+        schema = onnx.defs.get_schema(node.op_type, opset, node.domain)
+        if len(node.inputs) > schema.max_input or node.attributes.keys() - schema.attributes.keys():
+            return False
+    return True
 
 
 def _with_later_fixes(predicted: Sequence[Finding], driver: Driver) -> list[Finding]:

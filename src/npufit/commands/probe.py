@@ -18,7 +18,7 @@ from npufit.probing.case import Data, Family, alone, case, weights
 from npufit.probing.families import all_families
 from npufit.probing.survey import ALSO_AT, Entry, survey, survey_boundary
 from npufit.probing.trials import NoVerdict, Trials
-from npufit.profiles.load import inherited, read_toml
+from npufit.profiles.load import inherited, is_file, read_toml
 from npufit.profiles.schema import BOUNDARY, FORMAT_VERSION, Limit
 from npufit.profiles.write import profile_text
 from npufit.remote.boards.board import Board, connected
@@ -84,7 +84,7 @@ def _families(operators: Sequence[str] | None) -> list[Family]:
 
 def _header(target: StrPath, chosen: Target, output: Path) -> dict[str, Any]:
     header: dict[str, Any] = {"format": FORMAT_VERSION, "inherits": chosen.profile.name}
-    if os.fspath(target).lower().endswith(".toml"):
+    if is_file(target):
         header = read_toml(Path(target))
         header.pop("operators", None)
         header.pop("limits", None)

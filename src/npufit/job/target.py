@@ -1,5 +1,6 @@
 """A target as the options ask for it: its profile, its backend and the settings of a build."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -15,7 +16,7 @@ from npufit.graph.views import with_plain_edges
 from npufit.options import TargetOptions
 from npufit.precisions import W8A16
 from npufit.profiles.assess import Assessor
-from npufit.profiles.load import load_profile
+from npufit.profiles.load import is_file, load_profile, shipped_name
 from npufit.profiles.schema import Profile
 from npufit.runtime.loaded import require_threads
 from npufit.runtime.manifest import Settings
@@ -140,6 +141,8 @@ def choose_target(target: StrPath, options: TargetOptions) -> Target:
     wide, precision = precision == W8A16, profile.precision
     caveat = f"each result for {profile.backend} targets is {profile.caveat}"
     notices = [caveat] if profile.caveat else []
+    if not is_file(target) and (alias := shipped_name(os.fspath(target))[1]):
+        notices.insert(0, alias.notice)
     if profile.toolkit and (toolkit or installed) not in (None, profile.toolkit):
         notices.append(
             f"the profile is for {backend.toolchain} {profile.toolkit}, not {toolkit or installed}"

@@ -53,8 +53,12 @@ def survey(family: Family, trials: Trials, boundary: Entry, hints: Sequence[Limi
     spelling = _needs_defaults(family, trials)
     trials = replace(trials, explicit=bool(spelling))
     shown = {name: trials.run(case).runs for name, case in family.patterns.items()} | spelling
+    # Where the plain form fails in the same way, a pattern that it lacks is not the cause.
+    plain = trials.run(family.first[0])
     faults: dict[str, Runs] = {
-        name: runs for name, runs in shown.items() if runs in ("refused", "wrong")
+        name: runs
+        for name, runs in shown.items()
+        if runs in ("refused", "wrong") and (runs != plain.runs or PATTERNS[name].match(plain.node))
     }
 
     def own(cases: Sequence[Case]) -> list[Trial]:

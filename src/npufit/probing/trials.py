@@ -18,7 +18,6 @@ from npufit.graph.defaults import omitted_attributes
 from npufit.graph.io import to_proto
 from npufit.graph.lineage import origins
 from npufit.graph.opsets.convert import WORKING_OPSET, convert
-from npufit.graph.queries import name_of
 from npufit.probing.case import PROBED, Case, make_model
 from npufit.profiles.schema import Runs
 from npufit.runtime.manifest import Settings
@@ -93,18 +92,20 @@ class Trials:
             got = self.on_board(Path(folder), built, sample) if self.on_board else built.outputs[0]
         if got is None:
             return "refused"
-        far = _FAR_IN_INT8 if self.settings.traits.is_coarse else _FAR
-        if _differs(model, content, sample, got, far):
+        if differs(content, sample, got, self.settings):
             return "wrong"
         return "cpu" if "cpu" in verdicts else "npu"
 
 
-def _differs(model: ir.Model, content: bytes, sample: Sample, got: Sample, far: float) -> bool:
+def differs(content: bytes, sample: Sample, got: Sample, settings: Settings) -> bool:
+    """Whether `got` has another function's answer for the first output of the model `content`."""
+    far = _FAR_IN_INT8 if settings.traits.is_coarse else _FAR
     try:
-        answers = open_session(content, optimise=False, threads=1).run(None, sample)
+        session = open_session(content, optimise=False, threads=1)
+        answers = session.run(None, sample)
     except Exception:  # onnxruntime has no kernel to compare with
         return False
-    wanted, result = answers[0].astype(np.float64), got[name_of(model.graph.outputs[0])]
+    wanted, result = answers[0].astype(np.float64), got[session.get_outputs()[0].name]
     if result.shape != wanted.shape:
         return True
     near = np.abs(result - wanted) <= far * np.abs(wanted).max()

@@ -1,5 +1,6 @@
 """Finding profiles, and merging each with the ones that it inherits from."""
 
+import difflib
 import os
 import re
 import sys
@@ -13,6 +14,7 @@ from npufit.backends.protocol import backend_names
 from npufit.errors import NpufitError, choices
 from npufit.files import StrPath, read_text
 from npufit.precisions import PRECISIONS, W8A16
+from npufit.profiles import boards
 from npufit.profiles.schema import FORMAT_VERSION, Limit, Profile
 from npufit.runtime.plugins import vendors
 
@@ -39,6 +41,38 @@ def shipped_folders() -> dict[str, Path]:
 
 def shipped_names() -> list[str]:
     return list(shipped_folders())
+
+
+def aliases() -> dict[str, boards.Alias]:
+    """By their plain spellings."""
+    found: dict[str, boards.Alias] = {}
+    for path in (vendor.profiles / boards.FILE for vendor in vendors().values()):
+        if path.exists():
+            tables = {key: table for key, table in read_toml(path).items() if key != "format"}
+            found |= boards.aliases_in(tables)
+    return found
+
+
+def shipped_name(given: str) -> tuple[str, boards.Alias | None]:
+    """The target that this spelling stands for; and the board or chip, if it names one."""
+    spelling, names = boards.plain_spelling(given), shipped_names()
+    for name in (given.lower(), *names):
+        if name in names and boards.plain_spelling(name) == spelling:
+            return name, None
+    if alias := (known := aliases()).get(spelling):
+        return alias.target, alias
+    # The guess is never taken: boards with nearly the same name can have different chips.
+    nearest = difflib.get_close_matches(spelling, [*names, *known], n=1)
+    if nearest and nearest[0] not in names:
+        hint = f"Did you mean {known[nearest[0]].name!r}? If not, give your board's chip. "
+        hint += choices(given, names, most=len(names), guess=False)
+    else:
+        hint = choices(given.lower(), names, most=len(names))
+    raise NpufitError(f"there is no target {given!r}. {hint}")
+
+
+def is_file(target: StrPath) -> bool:
+    return os.fspath(target).lower().endswith(".toml")
 
 
 def usable_profiles(precision: str | None = None) -> dict[str, Profile]:
@@ -69,13 +103,10 @@ def _precisions_in(folder: Path) -> list[str]:
 
 
 def locate(target: StrPath, precision: str | None, toolkit: str | None, folder: Path) -> Path:
-    """`target` is a shipped name in any letter case, or a path from `folder`."""
-    name = os.fspath(target).lower()
-    if name.endswith(".toml"):
+    """`target` is a shipped name or a board's, in any spelling, or a path from `folder`."""
+    if is_file(target):
         return folder / target
-    if name not in (folders := shipped_folders()):
-        known = choices(name, folders, most=len(folders))
-        raise NpufitError(f"there is no target {os.fspath(target)!r}. {known}")
+    (name, _), folders = shipped_name(os.fspath(target)), shipped_folders()
     if not (precisions := _precisions_in(folders[name])):
         raise NpufitError(f"{folders[name]} has no file named PRECISION-TOOLKIT.toml. Rename one.")
     precision = precision or precisions[0]

@@ -122,6 +122,10 @@ class Profile(_Table):
     precision: PrecisionName
     static_shapes: bool
     opset: int | None = Field(default=None, ge=LOWEST_OPSET, le=WORKING_OPSET)
+    # The newest that the compiler takes as it is given, if that is newer than `opset`.
+    reads_opset: int | None = Field(default=None, ge=LOWEST_OPSET)
+    # Whether it reads a node of any opset as one of `opset`.
+    ignores_opset: bool = False
     # Of `operators`; each limit has its own.
     evidence: Evidence
     # Said with every result, in place of the evidence.

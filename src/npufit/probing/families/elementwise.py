@@ -26,7 +26,9 @@ def families() -> Iterator[Family]:
     domains = {name: within for within, names in _DOMAINS.items() for name in names.split()}
     for name in (*_ANY_VALUES.split(), *domains):
         more = [alone(case(name, Data(_SEQUENCE, within=domains.get(name))))]
-        yield Family(both(case(name, Data(within=domains.get(name)))), more, ("rank",))
+        plain = case(name, Data(within=domains.get(name)))
+        patterns = {"log_of_conv": plain} if name == "Log" else {}
+        yield Family(both(plain), more, ("rank", "place"), patterns=patterns)
     yield Family([replace(made, opset=20) for made in both(case("Gelu", Data()))])
     yield Family(both(case("Clip", Data(), -0.5, 1.0)), [case("Clip", Data(), 0.25)], ("operands",))
     yield from map(_binary, _ARITHMETIC.split())

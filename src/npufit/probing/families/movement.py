@@ -115,7 +115,7 @@ def _gathers() -> Family:
         for indices in (order, [4, 5, 6, 7], np.array(3))
     ]
     ids = Data((1, 32), "int64", (0, 100))
-    more = [*cases[1:], case("Gather", weights(100, 32), ids)]
+    more = [*cases[1:], *both(case("Gather", weights(100, 32), ids))]
     more.append(case("Gather", Data(), np.reshape(order, (4, 4)), axis=2))
     patterns = {
         "grouped_conv_reorder": replace(cases[0], groups=4),

@@ -189,6 +189,12 @@ def _merged_activation(node: ir.Node) -> Match | None:
     return None
 
 
+@pattern("NF199", "a Log directly follows a Conv", "put the usual Relu or Add before the Log")
+def _log_of_conv(node: ir.Node) -> Match | None:
+    follows = node.op_type == "Log" and made_by(node.inputs[0], "Conv")
+    return Match("it directly follows a Conv") if follows else None
+
+
 @pattern(NEGATIVE_INDEX, "an index may be negative")
 def _negative_index(node: ir.Node) -> Match | None:
     index = index_of(node)

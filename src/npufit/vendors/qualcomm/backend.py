@@ -15,8 +15,8 @@ from npufit.vendors.qualcomm.recipe import RECIPE
 # The provider ignores an option that it does not know. Its qnn_execution_provider.cc reads these.
 _SHAPE_THE_BINARY = ("htp_graph_finalization_optimization_mode", "vtcm_mb")
 _OPTIONS = (*_SHAPE_THE_BINARY, PERFORMANCE_MODE)
-# Measured for sm8450: a product of two 16-bit operands falls to the CPU. The other is older.
-_WITHOUT_16_BY_16 = ("35", "36")
+# Measured for sm8450: a product of two 16-bit operands falls to the CPU. The others are older.
+_WITHOUT_16_BY_16 = ("35", "36", "93")
 _ERROR = re.compile(r"(?:\[ *ERROR *\]|<E>|:ERROR:) *(.+)")
 _STATUS = re.compile(r"^\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h):\d+ ")
 

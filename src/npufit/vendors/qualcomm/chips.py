@@ -22,6 +22,11 @@ _CHIPS = {
     "sm8650": Chip(57, (_ANDROID,)),
     "sm8750": Chip(69, (_ANDROID,)),
     "sa8255": Chip(52, (_LINUX, _ANDROID)),
+    # Newer than that header. The board reports it (google-ai-edge/LiteRT, number 8345).
+    "qcs6490": Chip(93, (_LINUX, _ANDROID)),
+    "qcs8550": Chip(66, (_LINUX, _ANDROID)),
+    "qcs9100": Chip(77, (_LINUX,)),
+    "x-elite": Chip(60, (_WINDOWS, _LINUX)),
 }
 
 

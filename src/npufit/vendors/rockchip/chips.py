@@ -10,7 +10,7 @@ class Chip:
     cores: int = 1
     # Those for which runtime/ has a library.
     systems: tuple[str, ...] = ("linux-aarch64", "linux-armhf", "android-arm64", "android-arm")
-    # Its library is librknnmrt, and its system has no Python and no onnxruntime.
+    # It has no fp16, its library is librknnmrt, and its system has no Python and no onnxruntime.
     small: bool = False
     # Its library gives an output only in blocks of channels, as NC1HWC2.
     blocked_outputs: bool = False

@@ -4,12 +4,14 @@ import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from npufit.vendors.rockchip.chips import CHIPS, Chip
+
 METHOD = "normal"
 _FILE = "quantization.json"
 
 
 def higher_precision(chip: str) -> str:
-    return "int16" if chip in ("rv1103", "rv1106") else "fp16"
+    return "int16" if CHIPS.get(chip, Chip()).small else "fp16"
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ class SophgoBackend(BinaryBackend):
         return "model.cvimodel" if chip_named(chip).small else "model.bmodel"
 
     def higher_precision(self, chip: str, *, mixing: bool) -> str:
-        return "bf16" if chip_named(chip).small else "fp16"
+        return chip_named(chip).floats
 
     def compile(self, request: Request) -> Compilation:
         """tpu_mlir would make a dynamic network, which an executor of fixed sizes gets wrong."""
@@ -82,7 +82,7 @@ class SophgoBackend(BinaryBackend):
             "chip": settings.chip,
             "options": _deploy_options(settings),
             "floats": floats,
-            "asymmetric": not chosen and not chip_named(settings.chip).small,
+            "asymmetric": not chosen and chip_named(settings.chip).has_zero_points,
         }
 
     def reason(self, error: WorkerError | WorkerDied, log: str) -> str:

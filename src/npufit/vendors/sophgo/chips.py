@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -12,18 +12,22 @@ class Chip:
     systems: tuple[str, ...] = ("linux-aarch64",)
     # It runs a .cvimodel in libcviruntime, and its system has no onnxruntime.
     small: bool = False
+    # What the layers of an int8 build compute in, where int8 is not enough.
+    floats: str = "fp16"
+    has_zero_points: bool = True
 
 
+_SMALL = Chip(small=True, floats="bf16", has_zero_points=False)
 _CHIPS = {
-    "bm1684": Chip(),
+    "bm1684": Chip(floats="fp32", has_zero_points=False),
     "bm1684x": Chip(),
     "bm1688": Chip(cores=2),
     "cv186x": Chip(),
-    "cv180x": Chip(systems=("linux-riscv64-musl",), small=True),
+    "cv180x": replace(_SMALL, systems=("linux-riscv64-musl",)),
     # The SG2000 and SG2002 are of this family. They start either a RISC-V core or an Arm core.
-    "cv181x": Chip(systems=("linux-riscv64-musl", "linux-aarch64", "linux-armhf"), small=True),
-    "cv182x": Chip(systems=("linux-armhf",), small=True),
-    "cv183x": Chip(systems=("linux-aarch64", "linux-armhf"), small=True),
+    "cv181x": replace(_SMALL, systems=("linux-riscv64-musl", "linux-aarch64", "linux-armhf")),
+    "cv182x": replace(_SMALL, systems=("linux-armhf",)),
+    "cv183x": replace(_SMALL, systems=("linux-aarch64", "linux-armhf")),
 }
 
 
