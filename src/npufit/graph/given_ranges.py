@@ -18,7 +18,7 @@ class LayerEdge(NamedTuple):
 
     # Whether some layer has it in int8.
     rounded: bool
-    # Its range in 16 bits, where nothing is cut off.
+    # Its range in 16 bits.
     low: float
     high: float
 

@@ -232,3 +232,23 @@ def test_a_conv_that_only_copies_keeps_its_weights_and_the_range_of_its_input(st
     np.testing.assert_array_equal(graph[0].inputs[1].const_value.numpy(), ones)
     assert given_ranges(graph)["g"] == given_ranges(graph)["x"]
     assert made.layout.holders(made.layout.grids[0]) == [conv, gather]
+
+
+def test_places_that_were_clipped_far_do_not_spoil_the_weights(save):
+    """Dead cells of a detector have huge features, and scores far inside the Sigmoid's flat end."""
+    proto = of(
+        "r = Relu(x) c = Conv(r, w, b) y = Sigmoid(c)",
+        (1, 8, 16, 16),
+        w=-np.linspace(0.5, 2, 32, dtype="f").reshape(4, 8, 1, 1),
+        b=np.full(4, 4, "f"),
+    )
+    model = load_model(path := save(proto)).model
+    simplify(model)
+    samples = [normal_inputs(path, seed) for seed in range(24)]
+    for sample in samples:
+        sample["x"][..., :4] = np.abs(sample["x"][..., :4]) * 300
+    seeds = Seeds([{"y": y} for y in run(model, samples)], {}, None)
+    made = ByEffect(model, PROFILE.int8, PROFILE.cost, (), samples, samples, seeds)
+    first = made.model.graph[0].name  # it takes the input, which is never clipped
+    got = run(made.quantized({first}).imitation, samples)
+    assert np.abs(got - run(model, samples)).max() < 0.1

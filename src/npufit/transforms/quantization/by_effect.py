@@ -58,6 +58,8 @@ _HARMLESS = 5e-4
 _AFTER_REFITTING = 0.3
 # Each range grows until it harms more by this share of the usual harm.
 _FOR_ROOM = 0.3
+# 16 bits have 256 times the steps. They go into a range this much wider, and into finer steps.
+_WIDER_IN_16_BITS = 4
 # The harm of the tensors that cannot be levelled is not known yet, and seldom less than this.
 _OF_THE_REST = 4e-3
 
@@ -232,10 +234,15 @@ class ByEffect:
             give_range(value, *self._ends[name_of(value)].with_margin)
         for grid, choice in self._choices.items():
             rounded, ends = layout.is_rounded(grid, higher), self._ends[name_of(grid.source)]
-            mark_layer_edge(grid.source, LayerEdge(rounded, *ends.with_margin))
-            if rounded:
-                for value, factor in grid.members.items():
-                    give_range(value, factor * choice.low, factor * choice.high)
+            (lowest, highest), reach = (
+                ends.with_margin,
+                _WIDER_IN_16_BITS * (choice.high - choice.low),
+            )
+            wide = max(lowest, -reach), min(highest, reach)
+            mark_layer_edge(grid.source, LayerEdge(rounded, *wide))
+            low, high = (choice.low, choice.high) if rounded else wide
+            for value, factor in grid.members.items():
+                give_range(value, factor * low, factor * high)
         model = self.model.clone()
         imitation = imitation_of(model, self._chip, kept, self._elsewhere)
         layers = (n for n in layout.nodes if has_weights(n) and has_int8_weights(n, layout, higher))

@@ -14,7 +14,7 @@ _CENTRES = ((np.arange(_BINS, dtype=np.uint32) << _DROPPED_BITS) + (1 << _DROPPE
     np.float32
 )
 _STEPS = PRECISIONS["int8"].steps
-_SHARES = np.geomspace(1, 1 / 64, 43)
+_SHARES = np.append(np.geomspace(1, 1 / 64, 43), np.geomspace(1 / 80, 1 / 8192, 21))
 # Other samples may pass the highest peak by this share of its lead over the usual peak.
 _MARGIN = 0.3
 # Up to so many steps from zero, a bin is much narrower than a step.

@@ -25,6 +25,8 @@ from npufit.transforms.quantization.layers import add_to_bias, bias_of
 
 # Of all samples together: the places that a layer is fitted on, and their values.
 _MOST_ROWS, _MOST_VALUES = 12_000, 1 << 23
+# Of a place, over the mean.
+_LEAST_IMPORTANCE, _MOST_IMPORTANCE, _FAR_OFF = 0.2, 20.0, 2.0
 _WIDEST, _BLOCK = 5000, 128
 _DAMPING, _FEWEST_FOR_A_GAIN = 0.01, 8
 
@@ -121,10 +123,19 @@ def _rows(
         weights.append(importance[number][chosen] if importance else np.ones(len(chosen)))
     first, second = (np.concatenate(own).swapaxes(0, 1) for own in (read, given_back))
     shares = np.concatenate(weights)
-    # A few places must not decide alone.
-    shares = np.minimum(shares / (shares.mean() or 1), 20) + 0.2
-    usable = shares.size and np.isfinite(first.sum() + second.sum())
-    return (first, second, (shares / shares.sum()).astype(np.float32)) if usable else None
+    usable = shares.any() and np.isfinite(first.sum() + second.sum())
+    return (first, second, shares / shares.mean()) if usable else None
+
+
+def _shares(importance: Array, residual: Array) -> Array:
+    """A few places must not decide alone. The others count a little, unless they are far off.
+
+    Those were clipped because they do not matter, and no weights could bring them back.
+    """
+    own, misses = np.minimum(importance, _MOST_IMPORTANCE), np.square(residual).sum((0, 2)) + 1e-30
+    usual = _FAR_OFF * np.average(misses, weights=own)
+    shares = own + _LEAST_IMPORTANCE * np.minimum(usual / misses, 1)
+    return np.asarray(shares / shares.sum(), np.float32)
 
 
 def _windows(conv: ir.Node, data: Array) -> Array:
@@ -141,7 +152,7 @@ def _windows(conv: ir.Node, data: Array) -> Array:
 
 
 def _fit(
-    node: ir.Node, read: Array, wanted: Array, shares: Array, chip: Arithmetic, centres: bool
+    node: ir.Node, read: Array, wanted: Array, importance: Array, chip: Arithmetic, centres: bool
 ) -> tuple[Array, Array] | None:
     """Its weights on the grid, and what to add to its bias."""
     grouped = by_groups(node)
@@ -151,6 +162,7 @@ def _fit(
         if own_bias.size != weights.shape[0] * weights.shape[1]:
             return None
         wanted = wanted - own_bias.reshape(len(weights), 1, -1)
+    shares = _shares(importance, wanted - read @ weights.swapaxes(1, 2))
     mean_read, mean_wanted = ((shares @ own)[:, None] * centres for own in (read, wanted))
     roots = np.sqrt(shares)[:, None]
     read, wanted = (read - mean_read) * roots, (wanted - mean_wanted) * roots
