@@ -50,15 +50,16 @@ def is_refusal(finding):
     return finding.verdict == "refused"
 
 
-def built(path, options, scratch, vendor_options):
+def built(path, options, scratch, **for_the_build):
     predicted = npufit.check(path, **options).findings
     unfixed = [f for f in predicted if f.verdict in ("cpu", "refused", "wrong") and not has_fix(f)]
-    result = npufit.build(path, output=scratch / "bundle", vendor_options=vendor_options, **options)
+    result = npufit.build(path, output=scratch / "bundle", **for_the_build, **options)
     estimate = result.estimate
     return {
         "bundle": result.bundle is not None,
         "cpu": result.layers.cpu if result.layers else 0,
         "parts": len(result.parts),
+        "npu_parts": sum(part.device == "npu" for part in result.parts) if result.parts else 1,
         "verified": result.verified,
         "npu_share": result.npu_share,
         "domain": {name: str(bounds) for name, bounds in result.domain.items()},
@@ -83,8 +84,10 @@ def summary(rows):
     made = [row for row in rows if row["bundle"]]
     clean = [row for row in made if not row["cpu"]]
     right = sum(row.get("predicted_clean") == (row in clean) for row in rows)
+    whole = sum(row.get("npu_parts", 1) == 1 for row in made)
     return (
-        f"{len(rows)} models: {len(made)} get a bundle, {len(clean)} have nothing on the CPU, "
+        f"{len(rows)} models: {len(made)} get a bundle, {whole} in one NPU part, "
+        f"{len(clean)} have nothing on the CPU, "
         f"{sum(row['cpu'] for row in made)} CPU layers; `check` predicts {right}"
     )
 
@@ -95,10 +98,12 @@ def main():
     parser.add_argument("--target", default="rk3588")
     parser.add_argument("--precision")
     parser.add_argument("--tolerance", type=float, help="a wide one lifts the accuracy budget")
+    parser.add_argument("--budget", type=float, help="seconds for each model's search")
     parser.add_argument("--vendor-option", action="append", default=[], metavar="K=V")
     parser.add_argument("--peer", choices=["alone", "onnxsim"])
     given, rows = parser.parse_args(), []
     vendor_options = dict(option.split("=", 1) for option in given.vendor_option)
+    for_the_build = {"vendor_options": vendor_options, "budget": given.budget}
     warnings.simplefilter("ignore")
     for path in given.models:
         options = {key: getattr(given, key) for key in ("target", "precision", "tolerance")}
@@ -108,7 +113,7 @@ def main():
                 if given.peer:
                     row = alone(path, options, Path(name), given.peer == "onnxsim")
                 else:
-                    row = built(path, options, Path(name), vendor_options)
+                    row = built(path, options, Path(name), **for_the_build)
             except npufit.NpufitError as error:
                 row = {"bundle": False, "cpu": 0, "error": str(error)}
         rows.append({"model": path.stem, "seconds": round(time.monotonic() - start), **row})
