@@ -73,6 +73,8 @@ def to_qdq(
     from onnxruntime.quantization import CalibrationMethod, QDQQuantizer, QuantType
     from onnxruntime.quantization.calibrate import TensorsData
 
+    from npufit.transforms.quantization.indexed_model import IndexedModel
+
     bounds = {name: tuple(np.array(pair, np.float32)[:, None]) for name, pair in ranges.items()}
     quantizer = QDQQuantizer(
         to_proto(model),
@@ -89,6 +91,7 @@ def to_qdq(
             "TensorQuantOverrides": _weight_scales(nodes),
         },
     )
+    quantizer.model = IndexedModel(quantizer.model.model)
     # It logs to the root logger, which installs a handler for good unless it has one.
     logging.root.addHandler(silent := logging.NullHandler())
     try:
