@@ -26,7 +26,7 @@ def nodes_of_whole_numbers(graph: ir.Graph) -> list[ir.Node]:
         for reader in node.outputs[0].consumers()
         if reader.op_type == "Sub"
     ]
-    found = {*before, *fractions, *_carrying_ranks(graph)}
+    found = {*before, *indices, *fractions, *_carrying_ranks(graph)}
     return [node for node in graph if node in found]
 
 

@@ -36,7 +36,7 @@ def found(model):
 
 
 def test_the_arithmetic_before_an_index_is_found():
-    assert found(warp()) == ["shift", "floor", "fraction"]
+    assert found(warp()) == ["shift", "floor", "cast", "fraction"]
 
 
 def test_the_way_of_a_class_number_to_an_output_is_found():
