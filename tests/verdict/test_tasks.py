@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import npufit
+from npufit.job.job import Job
+from npufit.options import Options
 from npufit.runtime.onnxruntime_executor import OnnxruntimeExecutor
 from npufit.tensors.compare import Answer
 from npufit.verdict.boxes import detection_losses
@@ -14,6 +16,7 @@ from npufit.verdict.judge import Criteria, judge
 from npufit.verdict.meaning import Meaning
 from npufit.verdict.reading import Reader
 from npufit.verdict.sameness import Allowance
+from npufit.verdict.top_class import has_top_class
 
 from graphs import make, normal_inputs, of
 
@@ -199,3 +202,15 @@ def test_labels_give_the_metric_before_and_after(save, cli, tmp_path):
     assert (metric["metric"], metric["before"], metric["after"]) == ("top-1", 0.75, 0.75)
     np.save(tmp_path / "x.npy", np.eye(3, dtype="f")[[0, 1, 2, 2]] + 0.1 * np.array([0, 1, 0], "f"))
     assert "75.0% before  50.0% after" in cli("diff", path, other, *given).out
+
+
+@pytest.mark.parametrize(
+    ("last", "width", "ranked"), [("Tanh", 96, False), ("Tanh", 10, True), ("Identity", 96, True)]
+)
+def test_a_text_encoders_pooled_output_has_no_top_class(save, last, width, ranked):
+    path = save(of(f"m = MatMul(x, w) y = {last}(m)", (1, 8), w=(8, width)))
+    samples = [normal_inputs(path, seed) for seed in range(10)]
+    options = Options().updated(inputs=samples, precision="int8")
+    job = Job(path, "cpu", options)
+    job.run_original()
+    assert has_top_class(job.reference.meanings["y"], "int8") == ranked

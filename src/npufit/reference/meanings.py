@@ -36,6 +36,8 @@ _FEWEST_SAMPLES, _FEW_COLUMNS, _APART, _UNLIKE_SPREADS = 8, 16, 4.0, 2.0
 _FAR_APART = 50.0
 # The correlation of neighbours.
 _SMOOTH = 0.8
+# A wide output of these, such as a text encoder's pooled one, holds features and no class scores.
+_ENDS_OF_FEATURES, _FEWEST_FEATURES = ("LayerNormalization", "Tanh"), 64
 
 
 def meanings_and_decoder(
@@ -155,7 +157,10 @@ def _meaning(value: ir.Value, arrays: Sequence[Array], task: Task | None, name: 
         return Meaning()
     stacked = np.nan_to_num(stacked.astype(np.float32), posinf=0, neginf=0)
     form, axis = _scores_in(stacked, axes, last)
-    task = task or _task_of(stacked, axes, form, axis, named, name)
+    is_features = last in _ENDS_OF_FEATURES and first.size >= _FEWEST_FEATURES
+    asked, task = task, task or _task_of(stacked, axes, form, axis, named, name)
+    if is_features and not (asked or named) and task in (None, "classes"):
+        return Meaning()
     if task is None:
         return _of_one_row(stacked, axes[0]) if len(axes) == 1 else Meaning()
     if task == "keypoints":
