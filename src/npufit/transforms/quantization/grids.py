@@ -1,6 +1,6 @@
 """Where a chip rounds: its layers after the compiler's fusions, and the tensors between them."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -85,7 +85,7 @@ class Layout:
         widened = (
             (self.chip.widens_results if readers else self._is_wide_output(grid))
             and maker
-            and self._sums(self.layers.get(maker, [maker])[0])
+            and self._can_widen(self.layers.get(maker, [maker]))
         )
         nodes = (
             readers if maker is None or maker not in self._on_chip or widened else [maker, *readers]
@@ -94,8 +94,10 @@ class Layout:
         nodes = [*nodes, *(node for node in movers if node and only_copies(node))]
         return [node for node in nodes if node.op_type not in self.chip.never_int8]
 
-    def _sums(self, node: ir.Node) -> bool:
-        return has_weights(node) or node in self.always_int8
+    def _can_widen(self, layer: Sequence[ir.Node]) -> bool:
+        """A compiler takes a layer apart to widen its sum with another tensor."""
+        adds = any(_pairs(node, self.chip.fused) for node in layer)
+        return (has_weights(layer[0]) and not adds) or layer[0] in self.always_int8
 
     def _is_wide_output(self, grid: Grid) -> bool:
         return self.chip.wide_outputs and grid.source.is_graph_output()

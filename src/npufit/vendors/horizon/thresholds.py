@@ -11,8 +11,8 @@ from typing import Any
 import onnx_ir as ir
 
 from npufit.graph.given_ranges import given_ranges, layer_edges
-from npufit.graph.queries import attribute, given, name_of
-from npufit.transforms.quantization.layers import has_weights
+from npufit.graph.queries import attribute, given, made_by, name_of
+from npufit.transforms.quantization.layers import float_inputs, has_weights
 
 _DOMAIN, _CALIBRATION = "horizon", "HzCalibration"
 # As in the nodes that it writes for a tensor with one threshold.
@@ -24,15 +24,23 @@ def with_thresholds(model: ir.Model, settings: Mapping[str, Mapping[str, str]]) 
     model, ranges = model.clone(), given_ranges(model.graph)
     for value, edge in layer_edges(model.graph).items():
         wide, narrow = list[tuple[ir.Node, int]](), list[tuple[ir.Node, int]]()
+        # A Conv with an Add that is not in int16 itself falls apart if its result is.
+        stays_narrow = edge.rounded and _is_narrow_sum(value, settings)
         for use in value.uses():
             own = settings.get(name_of(use.node), {})
             is_product = use.node.op_type == "MatMul" and not has_weights(use.node)
             if own.get("ON") != "CPU":
                 is_wide = not edge.rounded or (own.get("InputType") == "int16" and not is_product)
-                (wide if is_wide else narrow).append(use)
+                (wide if is_wide and not stays_narrow else narrow).append(use)
         ends = ranges[name_of(value)]
         _calibrate(_calibrate(value, wide, "int16", (edge.low, edge.high)), narrow, "int8", ends)
     return model
+
+
+def _is_narrow_sum(value: ir.Value, settings: Mapping[str, Mapping[str, str]]) -> bool:
+    bound = made_by(value, "Clip", "Relu")
+    add = made_by(given(bound.inputs)[0] if bound else value, "Add")
+    return bool(add and len(float_inputs(add)) == 2 and name_of(add) not in settings)
 
 
 def _calibrate(
