@@ -51,7 +51,7 @@ def timed(command):
             try:
                 for member in (process, *process.children(recursive=True)):
                     times[member.pid] = sum(member.cpu_times()[:2])
-                process.wait(0.2)
+                process.wait(1)
             except (psutil.NoSuchProcess, psutil.TimeoutExpired):
                 pass
         output.seek(0)

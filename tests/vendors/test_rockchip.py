@@ -227,3 +227,13 @@ def test_a_large_window_reaches_the_npu_in_tiles(fix):
     assert [rewrite.code for rewrite in result.rewrites] == ["NF552"]
     assert (result.layers.cpu, operators(result.output).count("Conv")) == (0, 6)
     assert_same(path, result.output, tolerance=0)
+
+
+@pytest.mark.rknn
+def test_a_lookup_is_not_charged_for_its_whole_table(save, tmp_path):
+    body = "g = Gather(table, ids) y = MatMul(g, w)"
+    model = make("(int64[1,8] ids) => (float[1,8,32] y)", body, table=(30000, 32), w=(32, 32))
+    samples = [{"ids": np.arange(8)[None] * step} for step in (1, 500, 4000)]
+    options = {"precision": "int8", "inputs": samples}
+    estimate = npufit.build(save(model), "rk3588", tmp_path / "b", **options).estimate
+    assert 0 < estimate.cpu_seconds < 1e-3

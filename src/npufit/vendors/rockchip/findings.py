@@ -60,7 +60,8 @@ class LogReader:
                 "cpu" if layer.device == "CPU" else "npu",
                 layer.cycles,
                 layer.kilobytes << 10,
-                sum(map(math.prod, layer.shapes)),
+                # A lookup reads only what it picks from its table.
+                sum(map(math.prod, layer.shapes[layer.operator.startswith("Gather") :])),
             )
             for layer in self._layers or ()
         ]
