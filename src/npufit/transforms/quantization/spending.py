@@ -11,6 +11,8 @@ from npufit.profiles.cost import CostModel
 
 # A minimum cut takes whole numbers.
 _UNITS = 1e9
+# A choice on the way leaves at most this share of the harm.
+_A_STEP = 0.5
 _LOW, _HIGH = "int8", "higher"
 
 
@@ -77,7 +79,19 @@ class Spender:
         while price > 1e-5 * last.harm > 0 and last.harm > floor:
             price /= 2
             if (kept := self._cheapest(price, last.kept)) != last.kept:
+                yield from self._on_the_way(last, kept)
                 yield (last := self.outcome(kept))
+
+    def _on_the_way(self, start: Spending, goal: frozenset[ir.Node]) -> Iterator[Spending]:
+        """Conversions can make a large step the cheapest. A smaller one keeps more in int8."""
+        cured = (own for own in self.harms if own.nodes and goal.issuperset(own.nodes))
+        kept, left, harm = {*start.kept}, start.harm, start.harm
+        for own in sorted(cured, key=lambda own: -own.amount):
+            left -= own.amount * (not start.kept.issuperset(own.nodes))
+            kept.update(node for holder in own.nodes for node in self._layers[holder])
+            if left < _A_STEP * harm and kept < goal:
+                harm = (step := self.outcome(kept)).harm
+                yield step
 
     def _cheapest(self, price: float, fixed: Collection[ir.Node]) -> frozenset[ir.Node]:
         """The least sum of harm and `price` times the extra time is a minimum cut."""
