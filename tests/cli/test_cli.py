@@ -117,7 +117,7 @@ def test_without_the_toolchain(cli, save, tmp_path):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["--target", "rk3588s"], "Did you mean 'rk3588'"),
+        (["--target", "rk3858"], "Did you mean 'rk3588'"),
         (["--target", "cpu", "--precision", "fp16"], "no precision 'fp16'"),
         (["--target", "cpu", "--shape", "x"], "NAME=1,3,224,224"),
         (["--target", "cpu", "--threads", "0"], "1 or more"),

@@ -63,12 +63,12 @@ class Study:
 
     def outputs(self, model):
         session = plain_session(model, 1)
-        return np.stack([session.run(None, sample)[0] for sample in self.samples[:4]])
+        return np.stack([session.run(None, sample)[0] for sample in self.samples])
 
     def compile(self, model, kept=()):
         self._folder.mkdir()
         asked = [node.name for node in model.graph if node.op_type == "Softmax"]
-        given = model, self.target.settings, self.samples[:4], self._folder, self.samples
+        given = model, self.target.settings, self.samples, self._folder, self.samples
         built = self.target.compile(Request(*given, None, asked, Int8Plan(sensitive=tuple(kept))))
         assert built.part, built.findings
         return built, np.stack([outputs["y"] for outputs in built.outputs])

@@ -29,7 +29,7 @@ def _android(description: str, abi: str) -> System:
     variables = {
         "CMAKE_TOOLCHAIN_FILE": "$env{ANDROID_NDK_HOME}/build/cmake/android.toolchain.cmake",
         "ANDROID_ABI": abi,
-        "ANDROID_PLATFORM": "android-24",  # as Rockchip's demos
+        "ANDROID_PLATFORM": "android-24",
     }
     return System(description, "the NDK's folder in `ANDROID_NDK_HOME`", variables)
 
@@ -39,7 +39,6 @@ SYSTEMS = {
         "64-bit Arm Linux", "Linux", "aarch64", "aarch64-linux-gnu-gcc"
     ),
     "linux-armhf": _with_compiler("32-bit Arm Linux", "Linux", "arm", "arm-linux-gnueabihf-gcc"),
-    # The compiler that rknn-toolkit2 asks for, in rknpu2/examples/RV1106_RV1103.
     "linux-armhf-uclibc": _with_compiler(
         "32-bit Arm Linux with uClibc", "Linux", "arm", "arm-rockchip830-linux-uclibcgnueabihf-gcc"
     ),

@@ -1,7 +1,7 @@
 """The variables that a user has after logging in to the board.
 
 A command over ssh or adb does not get them. The Milk-V Duo sets its library path in /etc/profile
-(duo-buildroot-sdk, device/common/br_overlay). Ascend's set_env.sh is often sourced in ~/.bashrc,
+(duo-buildroot-sdk, device/common/br_overlay). A toolkit's set_env.sh is often sourced in ~/.bashrc,
 which on Debian and Ubuntu ends early unless the shell is interactive.
 """
 

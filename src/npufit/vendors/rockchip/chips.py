@@ -16,6 +16,7 @@ class Chip:
     blocked_outputs: bool = False
 
 
+# Its preset has the compiler that rknn-toolkit2 asks for, in rknpu2/examples/RV1106_RV1103.
 _RV1106 = Chip(systems=("linux-armhf-uclibc",), small=True)
 # "RV1103B and RV1106B do not support NHWC output yet" (rknn_mobilenet_demo's README).
 _RV1106B = replace(_RV1106, blocked_outputs=True)
