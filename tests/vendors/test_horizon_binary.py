@@ -140,5 +140,7 @@ def test_an_output_that_the_compiler_merges_into_the_input_on_x3(save, tmp_path)
     body = "t = Transpose<perm = [0, 3, 1, 2]>(x) y = Conv(t, w)"
     path = save(make(signature, body, w=(8, 8, 1, 1)))
     built = npufit.build(path, "x3", tmp_path / "b", inputs=normal_inputs(path))
-    assert built.bundle is None
-    assert "not usable" in built.findings[0].message
+    (finding,) = built.findings
+    assert (finding.verdict, finding.nodes, built.verified) == ("cpu", ("t",), True)
+    got = npufit.run(built.bundle, feeds := normal_inputs(path)).outputs["t"]
+    np.testing.assert_array_equal(got, feeds["x"].transpose(0, 3, 1, 2))
