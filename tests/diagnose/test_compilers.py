@@ -148,6 +148,8 @@ def test_an_input_is_not_kept_apart(save):
 
 
 SAMPLES = {"x": np.random.default_rng(0).standard_normal((20, 3, 32, 32)).astype("f")}
+# Levelled tensors are no longer the original's, so a dump would have few to compare.
+AS_IT_IS = {"inputs": SAMPLES, "tolerance": 0.2, "repair": False}
 ONE = {"x": SAMPLES["x"][:1]}
 
 
@@ -156,7 +158,7 @@ ONE = {"x": SAMPLES["x"][:1]}
 )
 def test_a_simulators_dump_shows_where_a_model_was_changed(save, tmp_path, target):
     path, changed = save(small_face_net()), small_face_net()
-    bundle = npufit.build(path, target, tmp_path / "bundle", inputs=SAMPLES, tolerance=0.2).bundle
+    bundle = npufit.build(path, target, tmp_path / "bundle", **AS_IT_IS).bundle
     folder = npufit.run(bundle, ONE, dump=tmp_path / "dump").dump
     sound = npufit.diff(path, folder)
     assert sound.first is None
@@ -180,7 +182,7 @@ r.build(do_quantization=False); r.accuracy_analysis(["x.npy"])"""
 @horizon
 def test_horizons_own_dump(save, tmp_path, monkeypatch):
     path = save(small_face_net())
-    bundle = npufit.build(path, "j5", tmp_path / "b", inputs=SAMPLES, tolerance=0.2).bundle
+    bundle = npufit.build(path, "j5", tmp_path / "b", **AS_IT_IS).bundle
     config, sample = bundle / "hb_mapper.yaml", bundle / "sim" / "calibration-0" / "000.bin"
     config.write_text(config.read_text().replace("  march:", "  layer_out_dump: true\n  march:"))
     monkeypatch.setenv("PATH", str(Path(python_of("horizon")).parent), prepend=":")

@@ -11,10 +11,13 @@ import time
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import npufit
+from npufit.files import sha256
 from npufit.remote.boards.packing import runtime_files
+from npufit.runtime.manifest import MANIFEST
 
 from c_projects import ON_BOARD
 from chips import STAND_INS
@@ -184,8 +187,8 @@ def rockchip(board, chip):
 @pytest.mark.rknn
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
 def test_an_old_runtime_that_gets_a_layer_wrong(rockchip, save, tmp_path, cli, precision):
-    def net(seed):
-        second = np.random.default_rng(seed).normal(0, 0.3, (8, 8, 1, 1)).astype(np.float32)
+    def net():
+        second = np.random.default_rng(1).normal(0, 0.3, (8, 8, 1, 1)).astype(np.float32)
         return make(
             "(float[1,3,8,8] x) => (float[1,8,8,8] y)",
             "[one] a = Conv<pads = [1,1,1,1]>(x, w) [max] b = MaxPool<kernel_shape = [3,3], "
@@ -196,13 +199,19 @@ def test_an_old_runtime_that_gets_a_layer_wrong(rockchip, save, tmp_path, cli, p
         )
 
     inputs = {"x": np.random.default_rng(0).standard_normal((8, 1, 3, 8, 8), np.float32)}
-    good, bad = (
-        npufit.build(
-            save(net(n)), "rk3588", tmp_path / f"b{n}", precision=precision, inputs=inputs
-        ).bundle
-        for n in (1, 2)
-    )
-    assert npufit.verify(good, on=ADDRESS).verified
+    options = {"precision": precision, "inputs": inputs}
+    built = npufit.build(save(net()), "rk3588", tmp_path / "good", **options)
+    assert precision == "fp16" or built.int8.method == "by effect"
+    assert npufit.verify(built.bundle, on=ADDRESS).verified
+    good, bad = built.bundle, shutil.copytree(built.bundle, tmp_path / "bad")
+    # The same build, with the rows of one layer's weights in reverse.
+    model = onnx.load(file := bad / "sim" / "model.onnx")
+    (name,) = [node.input[1] for node in model.graph.node if node.name == "two"]
+    (weights,) = [own for own in model.graph.initializer if own.name == name]
+    weights.raw_data = onnx.numpy_helper.to_array(weights)[::-1].tobytes()
+    before = sha256(file)
+    onnx.save(model, file)
+    (bad / MANIFEST).write_text((bad / MANIFEST).read_text().replace(before, sha256(file)))
     rockchip.runs, rockchip.facts = bad, {"version": "1.5.2"}
     outcome = cli("verify", good, "--on", ADDRESS)
     assert (outcome.status, "first  two (Conv)" in outcome.out) == (1, True), outcome.out

@@ -99,7 +99,7 @@ def test_the_job_runs_in_the_python_of_an_older_toolchain(tmp_path):
         f"JOB = runpy.run_path({str(JOB_SCRIPT)!r})['JOB']\n"
     )
     with closing(Worker(ON_BOARD / "bin" / "python3.8", script)) as worker:
-        worker.call("program", words=["touch", "made"])
+        worker.call("program", words=["touch", "made"], seconds=5)
         assert (worker.folder / "made").exists()
         with pytest.raises(WorkerDied, match="SIGKILL"):
-            worker.call("program", words=["sh", "-c", "kill -9 $PPID"])
+            worker.call("program", words=["sh", "-c", "kill -9 $PPID"], seconds=5)

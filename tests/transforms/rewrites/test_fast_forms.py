@@ -122,7 +122,7 @@ def test_check_names_a_slow_patch_embedding(save, cli, target):
     assert (slow.code, slow.nodes, slow.fixed_by) == ("NF198", ("a",), "fix")
     said = cli("check", path, "--target", target, "--report", path.with_suffix(".html"))
     assert "a stride of 16 x 16" in said.out
-    assert said.status == (target != "rk3588")  # the others refuse its opset
+    assert said.status == (target == "x5")  # it refuses the opset
 
 
 @pytest.mark.parametrize(

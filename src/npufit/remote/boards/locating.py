@@ -13,14 +13,17 @@ from npufit.building.bundle.originals import original_of
 from npufit.diagnose.counterparts import Counterpart
 from npufit.diagnose.layerwise import compare_layers
 from npufit.errors import NpufitError
+from npufit.graph.io import load_model
+from npufit.graph.queries import is_foreign, name_of, specs_of
 from npufit.job.job import Job
 from npufit.options import Options
 from npufit.remote.boards.board import Board
 from npufit.results import VerifyResult
-from npufit.runtime.manifest import Manifest
+from npufit.runtime.manifest import SIMULATOR_FOLDER, Manifest
 from npufit.tensors.dump import Dump, Recorded, loose
 from npufit.tensors.raw import Quantization
 from npufit.tensors.spec import Sample
+from npufit.transforms.quantization.channel_groups import LEVELLED
 
 
 def with_first_fault(
@@ -67,8 +70,20 @@ def _as_reals(records: Sequence[Recorded], folder: Path, manifest: Manifest) -> 
         yield replace(record, array=known.to_real(record.array)) if known and fits else record
 
 
+def _levelled_model(folder: Path, manifest: Manifest) -> Path | None:
+    """What the compiler got, where int8 has scaled its tensors away from the original's."""
+    file = folder / manifest.parts[0].beside(f"{SIMULATOR_FOLDER}/model.onnx")
+    if manifest.parts[1:] or manifest.settings.camera or not file.is_file():
+        return None
+    graph = load_model(file).model.graph
+    levelled = any(name_of(node.outputs[0]).startswith(LEVELLED) for node in graph)
+    same_edges = specs_of(graph.inputs) == tuple(manifest.inputs)
+    return file if levelled and same_edges and not any(map(is_foreign, graph)) else None
+
+
 def _located(result: VerifyResult, folder: Path, manifest: Manifest, place: Path) -> VerifyResult:
-    original, name = original_of(folder), manifest.source["file"]
+    original = _levelled_model(folder, manifest) or original_of(folder)
+    name = manifest.source["file"]
     constants = {constant.input: constant.array() for constant in manifest.constants}
     if original is None or any(constant is None for constant in constants.values()):
         return _noted(

@@ -28,6 +28,8 @@ from npufit.transforms.quantization.layers import (
     set_constant,
 )
 
+# The start of a changed tensor's name.
+LEVELLED = "levelled"
 _NORMALISATION = "LayerNormalization"
 # A positive factor for each channel passes through these, but no mix of channels does.
 _ONLY_FACTORS = ("GlobalMaxPool", "LeakyRelu", "MaxPool", "Mul", "PRelu", "Relu")
@@ -79,7 +81,7 @@ class Group:
     def rename(self, editor: Editor) -> None:
         """So that nobody compares its tensors with the original's of the same names."""
         for value in self.axes:
-            value.name = editor.names.fresh("levelled")
+            value.name = editor.names.fresh(LEVELLED)
 
 
 def by_groups(node: ir.Node) -> Array:
