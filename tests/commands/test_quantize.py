@@ -298,3 +298,9 @@ def test_a_sample_with_nan_is_named(save, tmp_path):
     np.save(tmp_path / "spoiled.npy", np.full((1, 3, 8, 8), np.nan))
     with pytest.raises(npufit.NpufitError, match=r"spoiled\.npy: it holds NaN"):
         npufit.quantize(save(small_net()), tmp_path / "spoiled.npy", tmp_path / "int8.onnx")
+
+
+@pytest.mark.parametrize(("count", "methods"), [(7, ["minmax"]), (8, ["minmax", "by effect"])])
+def test_ranges_are_fitted_only_where_other_samples_can_verify_them(quantize, count, methods):
+    _, result = quantize(small_net(), count)
+    assert [trial.method for trial in result.int8.tried] == methods

@@ -83,7 +83,9 @@ def by_effect(search: Search, quantizer: Quantizer, trial: Trial) -> Proposals:
         return
     if not quantizer.affordable and affordable(trial.fitted.model.graph, math.inf):
         search.lacks_time = True
-    if not quantizer.affordable:
+    # It fits the model to its samples, so others must verify it: held out, or a stream's many.
+    others = job.reference.holds_out or len(job.reference.calibration) >= 2 * quantizer.affordable
+    if not quantizer.affordable or not others:
         return
     if not quantizer.by_vendor or trial.target.wide_activations:
         yield "int8 with ranges by their effect", replace(trial.plan, int8=own)
@@ -174,7 +176,8 @@ def _ever_more_precise(quantizer: Quantizer, trial: Trial, own: Int8Plan) -> Ite
         spendings = quantizer.by_effect(own, trial.target).spendings
     else:
         spendings = [*quantizer.spender(own, trial.target).ever_more()]
-    spendings[1:] = [s for s in spendings[1:] if quantizer.share([*s.kept]) <= _MOST_KEPT]
+    first, *more = spendings
+    spendings = [first, *(s for s in more if quantizer.share([*s.kept]) <= _MOST_KEPT)]
     harm, known = math.inf, {node.name for node in quantizer.nodes}
     for spending in spendings:
         if spending.harm < _WORTH_A_TRY * harm or spending is spendings[-1]:
