@@ -122,10 +122,14 @@ class Quantizer:
         return fetch_model(key) or store_model(key, self.quantized(plan, target).model)
 
     def _key(self, plan: Int8Plan, target: Target) -> str:
-        arrays = (sample.values() for sample in self._reference.calibration)
         choices = sorted(plan.kept), sorted(_elsewhere(target)), self.affordable
-        reading = self._reference.meanings, self._reference.decoder
-        return key_of(self._files, arrays, target.profile, choices, reading)
+        return key_of([], [], self._source_key, target.profile, choices)
+
+    @cached_property
+    def _source_key(self) -> str:
+        """It reads the model and all samples, so plans share it."""
+        arrays = (sample.values() for sample in self._reference.calibration)
+        return key_of(self._files, arrays, self._reference.meanings, self._reference.decoder)
 
     def quantized(self, plan: Int8Plan, target: Target) -> Quantized:
         return self._quantized(frozenset(plan.kept), _elsewhere(target))
@@ -231,7 +235,7 @@ class Quantizer:
             return self.by_effect(plan, target).spender
         nodes, choices = dict.fromkeys(self.nodes_of(plan)), self._choices(plan)
         if standard := self.form(plan) == STANDARD:
-            rounded = rounded_tensors(nodes, float_products=True)
+            rounded = rounded_tensors(nodes)
         else:
             rounded = [*dict.fromkeys(value for node in nodes for value in float_inputs(node))]
         harms = []

@@ -12,9 +12,8 @@ from npufit.graph.queries import LAYERS_WITH_WEIGHTS, constant, name_of
 from npufit.profiles.schema import Arithmetic
 from npufit.tensors.spec import Array
 from npufit.transforms.quantization.grids import Layout
-from npufit.transforms.quantization.layers import WEIGHT_STEPS, has_weights, set_constant
+from npufit.transforms.quantization.layers import STEPS, WEIGHT_STEPS, has_weights, set_constant
 
-_STEPS = 255
 # Their constants are rounded as the tensors beside them are.
 _WITH_ROUNDED_CONSTANTS = ("Add", "Concat", "Div", "Gather", "LayerNormalization", "Mul", "Sub")
 
@@ -26,10 +25,10 @@ def is_symmetric(chip: Arithmetic, low: float) -> bool:
 def grid_of(low: Array, high: Array, *, symmetric: bool) -> tuple[Array, Array, Array]:
     """For these ranges: the step, and the lowest and the highest number of steps."""
     low, high = np.minimum(low, 0), np.maximum(high, 0)
-    step = np.maximum(-low, high) / WEIGHT_STEPS if symmetric else (high - low) / _STEPS
+    step = np.maximum(-low, high) / WEIGHT_STEPS if symmetric else (high - low) / STEPS
     step = np.where(step > np.finfo(np.float32).tiny, step, 1).astype(np.float32)
     first = np.full_like(step, -WEIGHT_STEPS) if symmetric else np.rint(low / step)
-    return step, first, first + (2 * WEIGHT_STEPS if symmetric else _STEPS)
+    return step, first, first + (2 * WEIGHT_STEPS if symmetric else STEPS)
 
 
 def rounded_constants(node: ir.Node, layout: Layout) -> Mapping[int, Array]:
@@ -98,7 +97,7 @@ def _round(
     if not uses and not is_output:
         return
     step, _, last = grid_of(*map(np.asarray, ends), symmetric=is_symmetric(chip, ends[0]))
-    grid = step, np.asarray(_STEPS - last, np.uint8)
+    grid = step, np.asarray(STEPS - last, np.uint8)
     draft = editor.draft(maker or editor.model.graph[0])
     rounded = draft.op("DequantizeLinear", draft.op("QuantizeLinear", value, *grid), *grid)
     for node, place in uses:

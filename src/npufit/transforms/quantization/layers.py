@@ -19,9 +19,10 @@ from npufit.graph.queries import (
     read_by,
     set_input,
 )
+from npufit.precisions import PRECISIONS
 from npufit.tensors.spec import Array
 
-WEIGHT_STEPS = 127
+STEPS, WEIGHT_STEPS = PRECISIONS["int8"].steps, 127
 CONVOLUTIONS, PRODUCTS = ("Conv",), ("Gemm", "MatMul")
 # These gain nothing by integers, but spare the Convs around them a way through floats.
 _BETWEEN_CONVOLUTIONS = frozenset(
@@ -108,7 +109,7 @@ def tensors_of(nodes: Iterable[ir.Node]) -> list[ir.Value]:
     return list(dict.fromkeys(filter(_is_float_data, tensors)))
 
 
-def rounded_tensors(nodes: Iterable[ir.Node], *, float_products: bool) -> list[ir.Value]:
+def rounded_tensors(nodes: Iterable[ir.Node]) -> list[ir.Value]:
     """Without those that a Relu or Clip bounds before they are rounded."""
     nodes = list(nodes)
     read = {value for node in nodes for value in float_inputs(node)}
@@ -116,7 +117,7 @@ def rounded_tensors(nodes: Iterable[ir.Node], *, float_products: bool) -> list[i
         value
         for value in tensors_of(nodes)
         if not read_by(value, "Clip", "Relu")
-        if value in read or not (float_products and made_by(value, *PRODUCTS))
+        if value in read or not made_by(value, *PRODUCTS)
     ]
 
 

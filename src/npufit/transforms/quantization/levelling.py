@@ -17,9 +17,8 @@ from npufit.graph.stepwise import compute
 from npufit.tensors.spec import Array
 from npufit.transforms.quantization.channel_groups import Group, by_groups, data_axis
 from npufit.transforms.quantization.effects import Channels
-from npufit.transforms.quantization.layers import WEIGHT_STEPS, float_inputs
+from npufit.transforms.quantization.layers import STEPS, WEIGHT_STEPS, float_inputs
 
-_STEPS = 255
 _STRENGTHS, _SHRINKINGS = (0.25, 0.5, 0.75, 1.0), np.geomspace(1, 1 / 32, 11)[1:]
 # A channel's highest peak counts as at most this many times its usual one.
 _MOST_SURPRISE = 16.0
@@ -107,7 +106,7 @@ class Leveller:
     def _noise(self, own: Channels, sizes: Array) -> float:
         low, high = (own.low / sizes).min(), (own.high / sizes).max()
         span = 2 * max(-low, high) if self._symmetric else high - low
-        return float((span / _STEPS) ** 2 / 12 * (own.weight * sizes**2).sum())
+        return float((span / STEPS) ** 2 / 12 * (own.weight * sizes**2).sum())
 
     def _harm(self, rounded: Sequence[Channels], sizes: Array) -> float:
         """A dense layer pays for it, as its weights for one output then differ more."""

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from npufit.precisions import PRECISIONS
 from npufit.tensors.spec import Array
+from npufit.transforms.quantization.layers import STEPS
 
 # A value's bin is its sign, exponent and first four fraction bits, so no range is needed ahead.
 _DROPPED_BITS = 19
@@ -13,7 +13,6 @@ _BINS = 1 << 32 - _DROPPED_BITS
 _CENTRES = ((np.arange(_BINS, dtype=np.uint32) << _DROPPED_BITS) + (1 << _DROPPED_BITS - 1)).view(
     np.float32
 )
-_STEPS = PRECISIONS["int8"].steps
 _SHARES = np.append(np.geomspace(1, 1 / 64, 43), np.geomspace(1 / 80, 1 / 8192, 21))
 # Other samples may pass the highest peak by this share of its lead over the usual peak.
 _MARGIN = 0.3
@@ -119,16 +118,16 @@ class Histogram:
         """A value near zero is rounded to zero, so it loses no more than itself."""
         order = np.argsort(np.abs(values))
         squares, weights = np.square(values[order]), self._weights[bins[order]]
-        noise = np.square(spans / _STEPS) / 12
+        noise = np.square(spans / STEPS) / 12
         small = np.searchsorted(squares, noise)
         lost, counted = (np.append(0, np.cumsum(a)) for a in (squares * weights, weights))
         white = lost[small] + noise * (counted[-1] - counted[small])
         # Values that lie close together are all rounded the same way, and no sum averages that out.
-        steps = np.geomspace(spans.min(), spans.max(), _STEPS_TRIED)[:, None] / _STEPS
+        steps = np.geomspace(spans.min(), spans.max(), _STEPS_TRIED)[:, None] / STEPS
         errors = (np.rint(values / steps) * steps - values) * (np.abs(values) < _FINE_BINS * steps)
         alike = np.square(self._sums_of(bins) @ errors.T).sum(0)
         return np.asarray(
-            np.maximum(white, _PAST_A_BIAS * np.interp(spans / _STEPS, steps[:, 0], alike))
+            np.maximum(white, _PAST_A_BIAS * np.interp(spans / STEPS, steps[:, 0], alike))
         )
 
     def _sums_of(self, bins: Array) -> Array:

@@ -51,7 +51,7 @@ def sensitivities(
     model: ir.Model,
     ranges: Ranges,
     samples: Sequence[Sample],
-    precision: str = "int8",
+    precision: str,
     reader: Reader | None = None,
 ) -> dict[str, float]:
     """For each tensor in `ranges`, the most harmful first. Weights are not rounded here.
