@@ -1,69 +1,100 @@
-"""What the search for speed gains on an NPU, by the compiler's figures. Untested on hardware.
+"""npufit's time on an NPU against the vendor's compiler alone. Untested on hardware.
 
     python benchmarks/npu_speed.py CHIP PRECISION MODEL[:SIZES]...
 
-SIZES, such as 1,3,480,480, pins the first input. Each model is built on one seeded sample, as the
-values do not change a time. No bundle is written, and int8 is the vendor's plain one. The gain
-is against the vendor's compiler alone; where that refuses the file, against npufit's first build.
+SIZES, such as 1,3,480,480, pins the first input. zoo/real_sizes.py exports the models.
+
+It takes the model that `build` compiles first, with its CPU parts, and the compiler's figures for
+that. Both sides are compiled on one seeded sample, as values do not change a time. Nothing is
+simulated, so no repair runs, and int8 is the vendor's plain one. The fitted model is compared with
+the original in onnxruntime.
 """
 
 import statistics
 import sys
 import tempfile
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
 
 from npufit.analysis.random_samples import seeded_samples
-from npufit.building.repairs import all_repairs, faster_code
+from npufit.backends.protocol import Request
+from npufit.building.compiler.estimating import estimate_of
 from npufit.building.search.builder import Builder
-from npufit.building.search.search import Search
-from npufit.building.speed.gain import compared_estimate
+from npufit.building.search.host_tail import with_tail
+from npufit.building.search.layer_clock import plainly
+from npufit.building.search.plan import Plan
+from npufit.building.speed.gain import unchanged
+from npufit.graph.section import edges_of, extract
 from npufit.job.job import Job
 from npufit.options import Options
 
 
-def searched(path, sizes, chip, precision, scratch):
+def timed(model, target, requested=()):
+    """The estimate, or None. A compiler that names a way past its failure gets that."""
+    own = model
+    if target.devices:
+        own = extract(model, *edges_of(model.graph, target.own_nodes(model)))
+    samples, settings = seeded_samples(own.graph, 1), plainly(target).settings
+    for _ in range(3):
+        with tempfile.TemporaryDirectory() as folder:
+            request = Request(own, settings, samples, Path(folder), samples, requested=requested)
+            built = target.compile(replace(request, times_only=True))
+        if not built.workaround:
+            break
+        settings = replace(settings, vendor_options=dict(built.workaround))
+    if not built.part:
+        print(built.findings[0].message, file=sys.stderr)
+    return estimate_of(model, built, target)
+
+
+def job_for(model, chip, precision):
+    path, _, sizes = model.partition(":")
     first = onnx.load(path, load_external_data=False).graph.input[0].name
     shapes = {first: [*map(int, sizes.split(","))]} if sizes else None
-    options = Options.of({"precision": precision, "shapes": shapes, "repair": False})
+    options = Options.of({"precision": precision, "shapes": shapes})
     job = Job(path, chip, options, bundles=True)
     job.options = options.updated(inputs=seeded_samples(job.source.simplified.graph, 1))
-    if precision == "int8":  # one sample says nothing of accuracy
-        job.options = job.options.updated(tolerance=1000.0)
-    # Horizon's last compile takes minutes, and would have to be made for both sides.
-    repairs = [repair for repair in all_repairs() if repair is not faster_code.REPAIR]
-    with job.budget.running():
-        job.run_original()
-        search = Search(Builder(job, Path(scratch)), repairs)
-        best = search.run()
-        return search, best, compared_estimate(search, best)
+    job.run_original()
+    return job
+
+
+def first_build(job):
+    """Its estimate and its rewrites."""
+    with tempfile.TemporaryDirectory() as scratch:
+        builder = Builder(job, Path(scratch))
+        fitted = builder.fitted(plan := Plan())
+        assert not builder._fit(plan).faults, "the fitted model differs"
+        target = builder.placed(fitted, ())[0]
+        target = with_tail(target, job, plan, fitted.model, fitted.findings)
+        return timed(fitted.model, target, fitted.requested), fitted.rewrites
+
+
+def alone(job):
+    model = unchanged(job)
+    return model and timed(model, replace(job.target, plain_edges=False))
 
 
 def main(chip, precision, *models):
-    gains = []
-    print(
-        "| Model | Vendor alone, ms | First build | Final | Gain | Of the peak | Errors | Forms |"
-    )
+    gains, on_the_npu = [], []
+    print("| Model | Vendor alone, ms | npufit, ms | Gain | Without the CPU's time | Rules |")
     for model in models:
-        path, _, sizes = model.partition(":")
-        with tempfile.TemporaryDirectory() as scratch:
-            search, best, estimate = searched(path, sizes, chip, precision, scratch)
-        name = Path(path).stem
-        if not best.works or not estimate or not estimate.first_build_seconds:
-            print(f"| {name} | no pair of builds: {search.trials[0]}; in the end {best} |")
-            continue
-        before, after = estimate.first_build_seconds * 1e3, estimate.seconds * 1e3
-        alone = (estimate.vendor_alone_seconds or 0) * 1e3
-        gains.append((alone or before) / after)
-        times = (f"{time:.3g}" if time else "" for time in (alone, before, after))
-        peak = f"{estimate.peak_share:.0%}" if estimate.peak_share else ""
-        errors = f"{search.trials[0].error:.2g}, {best.error:.2g}"
-        forms = ", ".join(f"{form.code} {form.variant}" for form in best.plan.fast_forms)
-        cells = name, *times, f"{gains[-1]:.2f}", peak, errors, forms
-        print(f"| {' | '.join(cells)} |", flush=True)
+        job, name = job_for(model, chip, precision), Path(model.partition(":")[0]).stem
+        with job.budget.running():
+            before, (after, rewrites) = alone(job), first_build(job)
+        cells = [f"{own.seconds * 1e3:.3g}" if own else "not built" for own in (before, after)]
+        if before and after:
+            gains.append(before.seconds / after.seconds)
+            on_the_npu.append(before.npu_seconds / after.npu_seconds)
+            cells += [f"{gains[-1]:.2f}", f"{on_the_npu[-1]:.2f}"]
+        codes = Counter(rewrite.code for rewrite in rewrites)
+        rules = ", ".join(f"{code} x {count}" for code, count in sorted(codes.items()))
+        print(f"| {name} | {' | '.join(cells)} | {rules} |", flush=True)
     if gains:
-        print(f"geometric mean of {len(gains)}: {statistics.geometric_mean(gains):.2f}")
+        means = map(statistics.geometric_mean, (gains, on_the_npu))
+        print("geometric means of {}: {:.2f} and {:.2f}".format(len(gains), *means))
 
 
 if __name__ == "__main__":

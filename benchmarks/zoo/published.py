@@ -74,7 +74,7 @@ def compare(folder, *chips):
                     shapes={given.name: sizes},
                     tolerance=1000.0,
                     repair=False,
-                    disable_rules=["NF720", "NF721"],  # Rockchip timed the plain forms
+                    disable_rules=["NF198"],  # Rockchip timed the plain forms
                 ).estimate
             own, published = estimate.seconds * 1000, 1000 / rates[CHIPS.index(chip)]
             print(f"{chip} {name}: {own:.1f} ms, published {published:.1f}, x{own / published:.2f}")

@@ -67,6 +67,8 @@ class CompiledLayer:
     # What it reads and writes.
     bytes: int
     values: int
+    # Of a layer that multiplies, and has no cycles.
+    operations: int = 0
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,7 @@ class Estimate:
     layers: tuple[LayerEstimate, ...]
     # Of the file as given, where the compiler takes it.
     vendor_alone_seconds: float | None = None
-    # Of the fitted model, before the search changed anything.
-    first_build_seconds: float | None = None
+    # In its place if the file's opset is too new: of the file with only that converted.
+    converted_seconds: float | None = None
     # The share of the chip's multipliers that the model keeps busy, where their number is known.
     peak_share: float | None = None

@@ -2,21 +2,32 @@
 
 from dataclasses import replace
 
+import numpy as np
 import onnx
 import pytest
 
 import npufit
 from npufit.backends.compiler import Compiler
 from npufit.building.compiler import judge
+from npufit.building.search import form_search
 from npufit.building.search.builder import Builder
-from npufit.building.speed import form_search
+from npufit.building.search.layer_clock import Clock, Reading
 
-from graphs import assert_same, focus, make, normal_inputs, patch_embedding, small_net
+from graphs import (
+    assert_same,
+    feed_forward,
+    focus,
+    make,
+    normal_inputs,
+    of,
+    patch_embedding,
+    small_net,
+)
 
 
 @pytest.fixture
 def compiles(monkeypatch):
-    """Says of each compile whether it was of a layer alone."""
+    """Says of each compile whether it was only for its time."""
     seen, run = [], Compiler.run
     monkeypatch.setattr(Compiler, "run", lambda self: seen.append(self.is_trial) or run(self))
     return seen
@@ -46,7 +57,7 @@ def test_build_and_fix_take_the_same_fast_form_and_time_it_once(save, tmp_path, 
     other.graph.node[0].name = "embedding"
     fixed = npufit.fix(save(other), "rk3588", tmp_path / "fixed.onnx")
     assert codes(fixed) == ["NF720"]
-    assert not any(compiles)
+    assert compiles == [False]
     assert_same(path, fixed.output)
     built, written = (
         [tuple(weights.dims) for weights in onnx.load(file).graph.initializer]
@@ -71,7 +82,7 @@ def test_tune_tries_more_forms(save, tmp_path, compiles, monkeypatch):
     monkeypatch.setattr(form_search, "TUNED", replace(form_search.TUNED, forms=4))
     result = npufit.build(save(patch_embedding()), "rk3588", tmp_path / "b", tune=300)
     assert codes(result) == ["NF720"]
-    assert sum(compiles) == 1 + 4 > 1 + form_search.USUAL.forms
+    assert sum(compiles) == 2 + 4 > 2 + form_search.USUAL.forms  # also both as given
 
 
 @pytest.mark.rknn
@@ -79,7 +90,7 @@ def test_a_rewritten_file_is_compiled_as_given_for_its_estimate(save, tmp_path):
     """As given, its Slices run on the CPU."""
     result = npufit.build(save(focus((1, 3, 256, 256))), "rk3588", tmp_path / "b")
     assert codes(result) == ["NF542"]
-    assert result.estimate.vendor_alone_seconds > 10 * result.estimate.first_build_seconds
+    assert result.estimate.vendor_alone_seconds > 10 * result.estimate.seconds
 
 
 @pytest.mark.rknn
@@ -87,7 +98,7 @@ def test_a_file_that_the_compiler_refuses_has_no_estimate_alone(save, tmp_path):
     model = make("(float[1,8,8,8] x) => (float[1,8,8,8] y)", "y = Conv(x, w)", 21, w=(8, 8, 1, 1))
     estimate = npufit.build(save(model), "rk3588", tmp_path / "b").estimate
     assert estimate.vendor_alone_seconds is None
-    assert estimate.first_build_seconds == estimate.seconds
+    assert estimate.converted_seconds == estimate.seconds
 
 
 @pytest.mark.rknn
@@ -107,8 +118,68 @@ def test_a_form_that_is_built_wrongly_is_not_kept(save, tmp_path, monkeypatch, p
 
     monkeypatch.setattr(judge, "compile_for", wrong_when_fast)
     result = npufit.fix(save(patch_embedding()), "rk3588", tmp_path / "fixed.onnx")
-    assert [bool(plan.fast_forms) for plan in plans] == [False, True]
+    assert [bool(plan.fast_forms) for plan in plans] == [True, False]
     assert (result.ok, codes(result)) == (True, [])
+
+
+@pytest.mark.rknn
+def test_a_form_that_slows_the_whole_model_is_not_kept(save, tmp_path, monkeypatch, plans):
+    """A clock that is wrong for some nodes alone stands for a compiler that merges others."""
+    read = Clock.read
+
+    def misleading(self, what, *rest, **more):
+        own = read(self, what, *rest, **more)
+        return Reading(0.0, 0, False) if "NF725" in what else own
+
+    monkeypatch.setattr(Clock, "read", misleading)
+    monkeypatch.setattr(form_search, "LEAST_SAVING", 0)
+    path = save(feed_forward(64, 192, 768))
+    result = npufit.build(path, "rk3588", tmp_path / "b")
+    assert [plan.fast_forms for plan in plans] == [True, False]
+    assert (result.ok, codes(result)) == (True, [])
+
+
+def yolo_block(size=96):
+    """Its weights are as small as trained ones."""
+
+    def silu(result, data, weights, pads=0):
+        conv = f"{result}0 = Conv<pads = {[pads] * 4}>({data}, {weights}) "
+        return f"{conv} {result}1 = Sigmoid({result}0) {result} = Mul({result}0, {result}1) "
+
+    body = silu("a", "x", "w") + "b, c = Split<axis = 1, num_outputs = 2>(a) "
+    body += silu("d", "c", "v", 1) + "e = Add(c, d) f = Concat<axis = 1>(b, c, e) "
+    random, shapes = np.random.default_rng(0), {"w": (64, 8, 1, 1), "v": (32, 32, 3, 3)}
+    weights = {
+        name: (random.standard_normal(shape) / np.prod(shape[1:]) ** 0.5).astype(np.float32)
+        for name, shape in (shapes | {"u": (8, 96, 1, 1)}).items()
+    }
+    return of(body + silu("y", "f", "u"), (1, 8, size, size), **weights)
+
+
+@pytest.mark.rknn
+def test_a_yolo_block_loses_its_split_and_its_add(save, tmp_path):
+    result = npufit.build(save(yolo_block()), "rk3588", tmp_path / "b")
+    assert (result.verified, codes(result)) == (True, ["NF724", "NF722"])
+    assert not {"Add", "Split"} & {layer.operator for layer in result.estimate.layers}
+    assert result.estimate.seconds < 0.8 * result.estimate.vendor_alone_seconds
+
+
+@pytest.mark.rknn
+def test_a_wide_sum_is_made_in_blocks(save, tmp_path):
+    result = npufit.build(save(feed_forward(512, 256, 1024)), "rk3588", tmp_path / "b")
+    assert (result.verified, codes(result)) == (True, ["NF725"])
+    assert "Split" not in {layer.operator for layer in result.estimate.layers}
+
+
+@pytest.mark.rknn
+def test_an_attention_is_charged_for_its_products(save, tmp_path):
+    """The compiler counts no cycles for it."""
+    body = "t = Transpose<perm = [0, 1, 3, 2]>(z) s = MatMul(x, t) m = Mul(s, scale) "
+    model = of(body + "p = Softmax(m) y = MatMul(p, u)", *[(1, 2, 256, 32)] * 3, scale=0.2)
+    layers = npufit.build(save(model), "rk3588", tmp_path / "b").estimate.layers
+    (attention,) = [layer for layer in layers if layer.operator == "exSDPAttention"]
+    products, read = 2 * 2 * 256 * 256 * 32, 3 * 2 * 256 * 32 * 2
+    assert attention.seconds == pytest.approx(2 * products / 5e11 + read / 3e9, rel=0.01)
 
 
 @pytest.mark.rknn
@@ -117,8 +188,8 @@ def test_in_int8_it_comes_before_the_repairs_and_loses_nothing(save, tmp_path, p
     options = {"precision": "int8", "inputs": [normal_inputs(path, seed) for seed in range(10)]}
     options |= {"tolerance": 1e-3}  # which plain int8 cannot keep
     fast = npufit.build(path, "rk3588", tmp_path / "fast", **options)
-    assert [bool(plan.fast_forms) for plan in plans[:3]] == [False, True, True]
-    assert plans[0].int8 == plans[1].int8 != plans[2].int8
+    assert all(plan.fast_forms for plan in plans)
+    assert plans[0].int8 != plans[1].int8
     plain = npufit.build(
         path, "rk3588", tmp_path / "plain", disable_rules=["NF720"], repair=False, **options
     )
@@ -130,3 +201,9 @@ def test_without_the_compilers_times_nothing_is_tried(save, tmp_path, compiles):
     result = npufit.build(save(patch_embedding(32)), "sm8650", tmp_path / "b", tune=5)
     assert (result.ok, codes(result), any(compiles)) == (True, [], False)
     assert any("--tune changed nothing" in notice for notice in result.notices)
+
+
+@pytest.mark.parametrize(("disabled", "made"), [([], ["NF724"]), (["NF198"], [])])
+def test_without_times_only_forms_that_do_less_are_made(save, tmp_path, disabled, made):
+    path, options = save(yolo_block()), {"disable_rules": disabled, "compiler": False}
+    assert codes(npufit.fix(path, "rk3588", tmp_path / "fixed.onnx", **options)) == made

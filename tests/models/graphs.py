@@ -214,6 +214,22 @@ def focus(shape=(1, 3, 8, 8), offsets=((0, 0), (1, 0), (0, 1), (1, 1)), steps=(2
     return of(body, shape, w=(16, shape[1] * len(offsets), 3, 3), **numbers)
 
 
+def feed_forward(rows, width, hidden):
+    """Of a transformer, with its Gelu."""
+    return of(
+        "a = MatMul(x, w) c = Add(a, b) d = Div(c, root) e = Erf(d) f = Add(e, one) g = Mul(c, f) "
+        "h = Mul(g, half) k = MatMul(h, v) y = Add(k, bias)",
+        (1, rows, width),
+        w=(width, hidden),
+        b=(hidden,),
+        v=(hidden, width),
+        bias=(width,),
+        root=2**0.5,
+        one=1.0,
+        half=0.5,
+    )
+
+
 def patch_embedding(size=128, filters=64):
     """A Conv that NPUs run slowly, and one that they run well."""
     return of(

@@ -16,6 +16,7 @@ import pytest
 
 import npufit
 from npufit.files import sha256
+from npufit.remote.boards import board as board_module
 from npufit.remote.boards.packing import runtime_files
 from npufit.runtime.manifest import MANIFEST
 
@@ -23,7 +24,7 @@ from c_projects import ON_BOARD
 from chips import STAND_INS
 from decoders import decoder
 from detectors import red_finder
-from graphs import any_width, cell, make, small_net
+from graphs import any_width, cell, make, operators, patch_embedding, small_net
 from tails import sample, vocoder
 
 pytestmark = pytest.mark.board("/usr/sbin/sshd", "ssh")
@@ -216,6 +217,23 @@ def test_an_old_runtime_that_gets_a_layer_wrong(rockchip, save, tmp_path, cli, p
     outcome = cli("verify", good, "--on", ADDRESS)
     assert (outcome.status, "first  two (Conv)" in outcome.out) == (1, True), outcome.out
     assert "runtime (1.5.2) is older than the toolkit" in outcome.out
+
+
+@pytest.mark.rknn
+def test_bench_times_the_plain_form_beside_the_fast(rockchip, save, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))  # where the stand-in finds the builds
+    path, convs, copy = save(patch_embedding()), [], board_module.Board.copy
+
+    def counting(self, folder, manifest):
+        convs.append(operators(folder / "sim" / "model.onnx").count("Conv"))
+        copy(self, folder, manifest)
+
+    monkeypatch.setattr(board_module.Board, "copy", counting)
+    bundle = npufit.build(path, "rk3588", tmp_path / "fast").bundle
+    fast, plain = npufit.bench([bundle, path], on=ADDRESS, seconds=0.01).results
+    assert (fast.name, plain.name) == (str(bundle), f"{path}, plain")
+    assert min(fast.runs, plain.runs) > 0
+    assert convs[0] > convs[1] == 2
 
 
 @pytest.mark.rknn

@@ -130,6 +130,9 @@ class _BinaryCompiler(Compiler[Worker]):
     def build(self, worker: Worker) -> None:
         worker.call("build", folder=str(self.scratch), file=self.file, **self._arguments)
 
+    def read_times(self, worker: Worker) -> Compilation:
+        return self._layers_in(json.loads((worker.folder / REPORT).read_bytes()))
+
     def start_simulator(self, worker: Worker) -> None:
         worker.call("open", file=self.file, chip=self._backend.chip_for_job(self.settings.chip))
         for name in (self.file, REPORT, TENSORS):
@@ -148,12 +151,15 @@ class _BinaryCompiler(Compiler[Worker]):
             message = f"the compiler keeps the outputs in floats ({self.conditions})"
             return refusal(message, "leave out --raw-outputs", NOT_RAW)
         report = json.loads((self.results / REPORT).read_bytes())
-        findings = [self._on_cpu(layer) for layer in report["layers"] if layer["on_cpu"]]
-        layers = Layers(len(report["layers"]) - len(findings), len(findings), report.get("seconds"))
         recordings = [self.recording(answers, "binary")]
         notices = changed_ranges(self.model.graph, report["ranges"], self.conditions)
-        built = Compilation([*dict.fromkeys(findings)], part, (), layers, raw)
+        built = replace(self._layers_in(report), part=part, raw_outputs=raw)
         return replace(built, recordings=recordings, notices=notices)
+
+    def _layers_in(self, report: Mapping[str, Any]) -> Compilation:
+        findings = [self._on_cpu(layer) for layer in report["layers"] if layer["on_cpu"]]
+        layers = Layers(len(report["layers"]) - len(findings), len(findings), report.get("seconds"))
+        return Compilation([*dict.fromkeys(findings)], self.part, (), layers)
 
     def _on_cpu(self, layer: Mapping[str, Any]) -> Finding:
         name, why = layer["name"], f', as "{layer["reason"]}"' if layer.get("reason") else ""

@@ -66,8 +66,8 @@ class Compiler(ABC, Generic[VendorWorker]):
             self.results.mkdir()
             key = cache.key_of([], self.feeds, self.write_sources(), self.conditions, self.settings)
             if self.is_trial or not cache.fetch(key, self.results):
-                if failure := self._build_and_simulate():
-                    return failure
+                if early := self._build_and_simulate():
+                    return early
                 if not self.is_trial:
                     cache.store(key, self.results)
             files = (self.results / f"{number}.npz" for number in range(len(self.feeds)))
@@ -95,6 +95,10 @@ class Compiler(ABC, Generic[VendorWorker]):
     def build(self, worker: VendorWorker) -> None:
         """Compiles the model into `results / file`."""
 
+    def read_times(self, worker: VendorWorker) -> Compilation | None:
+        """The layers and their findings, where they are known without running a sample."""
+        return None
+
     @abstractmethod
     def start_simulator(self, worker: VendorWorker) -> None:
         """After this, `worker.simulate` runs the samples."""
@@ -120,12 +124,14 @@ class Compiler(ABC, Generic[VendorWorker]):
         return Recording([sha256(self.results / self.file), *sources], runs, ran)
 
     def _build_and_simulate(self) -> Compilation | None:
-        """Fills `results`, or returns the failure."""
+        """Fills `results`, or returns the failure, or the times if only those are wanted."""
         progress.step(f"compiling for {self.settings.chip} ({self.conditions})")
         with closing(self.start_worker()) as worker:
             actor: Actor = "compiler"
             try:
                 self.build(worker)
+                if self.request.times_only and (timed := self.read_times(worker)):
+                    return timed
                 actor = "simulator"
                 self.start_simulator(worker)
                 for number, feed in enumerate(self.feeds):

@@ -59,6 +59,8 @@ class Request:
     plan: Int8Plan = field(default_factory=Int8Plan)
     # How long the compiler may search for faster code.
     tune_seconds: float = 0
+    # Whether only its layers and their times are wanted. It may then give no file and no outputs.
+    times_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -159,6 +161,10 @@ class Backend(ABC):
     def final_options(self, model: "ir.Model", settings: Settings) -> dict[str, object]:
         """Vendor options for faster code, which take too long for each compile of a search."""
         return {}
+
+    def gives_times(self, settings: Settings) -> bool:
+        """Whether its compiler tells how long a model takes on the chip."""
+        return False
 
     def products_per_cycle(self, settings: Settings) -> int | None:
         """The most multiply-adds in one of the cycles that its compiler counts, if known."""

@@ -20,6 +20,7 @@ from npufit.backends.worker import WorkerDied, WorkerError
 from npufit.building.bundle.originals import original_of
 from npufit.building.search.engines import UNTOUCHED, EngineBuild, EngineChoice, installed_engines
 from npufit.building.speed.stopwatch import SECONDS_A_TURN, Stopwatch, take_turns
+from npufit.commands.build import build
 from npufit.errors import NpufitError, summary
 from npufit.files import StrPath
 from npufit.importing.source import open_source
@@ -36,8 +37,9 @@ from npufit.runtime.stored_sample import read_sample
 from npufit.tensors.samples import Inputs, read_samples
 from npufit.tensors.spec import Sample
 from npufit.timings import Bench, BenchResult, LayerTime
+from npufit.transforms.rewrites.fast_forms.slow_layers import SLOW_LAYER
 
-_FEWEST_TURNS = 2
+_FEWEST_TURNS, _ANY_ERROR = 2, 1000.0
 _OF_ONE_TOKEN = "the time of a bundle with --max-length is that of one token"
 
 
@@ -66,7 +68,8 @@ def bench(
     """Times bundles, and models in each installed engine, in turns for about `seconds` each.
 
     A bundle's original joins it if that lies beside it or in the working folder.
-    With `on`, the bundles are timed on that board.
+    With `on`, the bundles are timed on that board. A model is then built for the first bundle's
+    target, without the forms for speed.
     """
     options = Options.of(locals())
     require_threads(threads)
@@ -79,11 +82,12 @@ def bench(
     if bundles and shapes and inputs is None:
         raise NpufitError("--shape is for models. To time a bundle on other sizes, give --inputs.")
     if on is not None:
-        if originals or engine:
-            raise NpufitError(
-                "--on times bundles alone. Build each model first, with its --engine."
-            )
-        return _on_board(on, rows, threads, seconds)
+        if engine or not bundles:
+            raise NpufitError("--on needs a bundle. Build each model first, with its --engine.")
+        with tempfile.TemporaryDirectory(prefix="npufit-") as scratch:
+            for number, path in enumerate(originals):
+                rows.append(_in_plain_form(path, rows[0], Path(scratch, str(number))))
+            return _on_board(on, rows, threads, seconds)
     for path in originals:
         if not path.is_file() and not (path / "saved_model.pb").exists():
             raise NpufitError(f"{path} is neither a bundle nor a model. Give one of those.")
@@ -129,6 +133,35 @@ def _of_bundle(folder: Path, inputs: Inputs | None) -> _Row:
     return _Row(str(folder), engines, folder, given or read_sample(folder).inputs, note)
 
 
+def _in_plain_form(model: Path, like: _Row, folder: Path) -> _Row:
+    """Only its time counts, so one sample gives int8 its scales, and its answers may differ."""
+    manifest = read_manifest(like.folder)
+    settings, by_hand = (
+        manifest.settings,
+        f"Build it with --disable-rule {SLOW_LAYER}, and give both",
+    )
+    wrapped = manifest.state or manifest.cache or manifest.noise or manifest.constants
+    if wrapped or settings.compiled_camera or len(manifest.entries) > 1:
+        raise NpufitError(f"bench does not know the options of {like.name}. {by_hand} bundles.")
+    built = build(
+        model,
+        manifest.target,
+        folder,
+        inputs=[like.sample],
+        outputs=[spec.name for spec in manifest.outputs],
+        precision=settings.precision,
+        toolkit=settings.toolkit,
+        vendor_options=settings.vendor_options,
+        raw_outputs=settings.raw_outputs,
+        tolerance=_ANY_ERROR,
+        repair=False,
+        disable_rules=[SLOW_LAYER],
+    )
+    if not built.bundle:
+        raise NpufitError(f"{model} gets no bundle in its plain form. {by_hand} bundles.")
+    return replace(_of_bundle(folder, [like.sample]), name=f"{model}, plain")
+
+
 def _on_board(
     address: str, rows: Sequence[_Row], threads: int | None, seconds: float
 ) -> BenchResult:
@@ -164,9 +197,9 @@ def _of_model(
         if get_backend(name).needs_static_shapes:
             pinned = {key: array.shape for key, array in sample.items()}
             model = open_source(path, target.profile, Options().updated(shapes=pinned)).simplified
-        build = EngineBuild(model, EngineChoice(name, UNTOUCHED).target(target), folder)
-        if (built := build.compile()).part:
-            stack.enter_context(build.as_bundle())
+        own = EngineBuild(model, EngineChoice(name, UNTOUCHED).target(target), folder)
+        if (built := own.compile()).part:
+            stack.enter_context(own.as_bundle())
         note = None if built.part else built.findings[0].message
         yield _Row(source.name, name, folder, sample, note)
 

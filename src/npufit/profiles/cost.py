@@ -30,6 +30,8 @@ class CostModel(BaseModel):
     # and the longest stride that costs it nothing more. 0: none is too long.
     conv_channels: int = Field(default=1, gt=0)
     longest_stride: int = Field(default=0, ge=0)
+    # The most values that a product in floats surely sums in one pass. 0: any number.
+    longest_sum: int = Field(default=0, ge=0)
     # A CPU layer, which the vendor's runtime runs within its own file.
     cpu_layer_seconds: Seconds = 3e-4
     cpu_layer_values_per_second: Rate = 5e7

@@ -15,12 +15,12 @@ _NANOSECOND = 1e-9
 
 
 def of_compiled_layers(layers: Iterable[CompiledLayer], cost: CostModel) -> list[LayerEstimate]:
-    """A layer takes its cycles, or the time to move its bytes if that is longer."""
+    """A layer takes its cycles, or the time for its bytes and uncounted operations if longer."""
     made = []
     for layer in layers:
         counted = layer.cycles / cost.cycles_per_second
         rate = cost.bytes_per_second if layer.cycles else cost.uncounted_bytes_per_second
-        moving = layer.bytes / rate
+        moving = layer.bytes / rate + layer.operations / cost.operations_per_second
         seconds = max(counted, moving)
         if layer.device == "cpu":
             seconds = cost.cpu_layer_seconds + layer.values / cost.cpu_layer_values_per_second

@@ -228,8 +228,8 @@ def _speed(result: BuildResult) -> str:
         said += f", at {estimate.peak_share:.0%} of a core's peak"
     if estimate.vendor_alone_seconds:
         said += f"; {show_time(estimate.vendor_alone_seconds)} with the vendor's compiler alone"
-    elif estimate.first_build_seconds:
-        said += f"; {show_time(estimate.first_build_seconds)} before the search"
+    elif estimate.converted_seconds:
+        said += f"; {show_time(estimate.converted_seconds)} with only its opset converted"
     return f"{said}."
 
 

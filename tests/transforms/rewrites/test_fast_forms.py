@@ -1,38 +1,49 @@
 """The forms themselves, and what `check` says of slow layers. No compiler is asked."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx_ir as ir
 import pytest
 
 import npufit
 from npufit.graph.declined import Declined
+from npufit.graph.edit import Editor
 from npufit.graph.io import load_model
 from npufit.graph.lineage import record_origins
+from npufit.graph.simplifying.simplify import simplify
 from npufit.profiles.load import load_profile
 from npufit.transforms.rewrites.fast_forms import FAMILIES
-from npufit.transforms.rewrites.fast_forms.applying import FastForm, apply_fast_forms
+from npufit.transforms.rewrites.fast_forms.applying import apply_form
 
-from graphs import assert_same, dims, focus, of, operators, patch_embedding, small_net
+from graphs import assert_same, dims, feed_forward, focus, of, operators, patch_embedding, small_net
 
 COST = load_profile("rk3588", "int8").cost
 
 
-def loaded(path):
+def loaded(path, code):
+    """The model, and its first node that the family is for."""
     model = load_model(path).model
-    model.graph[0].name = "conv"
+    simplify(model)
+    node = next(node for node in model.graph if node.op_type in FAMILIES[code].operators)
+    node.name = "layer"
     record_origins(model)
-    return model
+    return model, node
 
 
 def variants(code, path):
-    return [variant for variant, _ in FAMILIES[code].guess(loaded(path).graph[0], COST)]
+    return [*FAMILIES[code].find(loaded(path, code)[1], COST).variants]
 
 
-def in_form(code, path, variant):
-    model, changed = loaded(path), path.with_suffix(".fast.onnx")
-    (rewrite,) = apply_fast_forms(model, [FastForm(code, "conv", variant)], COST)
-    assert (rewrite.code, rewrite.cures, rewrite.nodes) == (code, "slow", ("conv",))
-    assert model.graph[-1].name == "conv"
+def applied(code, path, variant=()):
+    model, node = loaded(path, code)
+    return model, apply_form(Editor(model), node, FAMILIES[code], variant, COST)
+
+
+def in_form(code, path, variant=()):
+    (model, rewrite), changed = applied(code, path, variant), path.with_suffix(".fast.onnx")
+    assert (rewrite.code, rewrite.cures, "layer" in rewrite.nodes) == (code, "slow", True)
+    assert [node.name for node in model.graph].count("layer") == 1
     ir.save(model, changed)
     assert_same(path, changed)
     return changed
@@ -95,6 +106,127 @@ def test_each_way_to_merge_groups_is_equal(save, seed):
 def test_where_a_family_has_no_form(save, code, body, channels):
     with pytest.raises(Declined):
         variants(code, save(of(body, w=(16, channels, 3, 3))))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_queries_keys_and_values_each_get_a_product(save, seed):
+    random = np.random.default_rng(seed)
+    batch, tokens, heads, size = random.integers([1, 2, 2, 2], 5).tolist()
+    body = "a = MatMul(x, w) b = Add(bias, a) c = Reshape(b, heads) "
+    body += [
+        "d = Transpose<perm = [2, 0, 3, 1, 4]>(c) e, f, g = Split<num_outputs = 3>(d) "
+        "q = Squeeze(e, first) k = Squeeze(f, first) v = Squeeze(g, first)",
+        "d = Transpose<perm = [2, 0, 3, 1, 4]>(c) q = Gather(d, zero) k = Gather(d, two) "
+        "v = Gather(d, one)",
+        "d = Transpose<perm = [0, 2, 1, 3]>(c) q, k, v = Split<axis = 3, num_outputs = 3>(d)",
+    ][seed % 3]
+    body += " t = Transpose<perm = [0, 1, 3, 2]>(k) s = MatMul(q, t) y = MatMul(s, v)"
+    shape = [batch, tokens, *([heads, 3 * size] if seed % 3 == 2 else [3, heads, size])]
+    weights = {"w": (6, 3 * heads * size), "bias": (3 * heads * size,), "heads": shape}
+    path = save(of(body, (batch, tokens, 6), first=[0], zero=0, one=1, two=2, **weights))
+    part = ["MatMul", "Add", "Reshape", "Transpose"]
+    assert operators(in_form("NF722", path)) == [*part * 3, "MatMul", "MatMul"]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_each_part_of_a_conv_gets_its_activation(save, seed):
+    sizes = np.random.default_rng(seed).integers(1, 9, 2).tolist()
+    body = "a = Conv<pads = [1, 1, 1, 1]>(x, w, b) s = Sigmoid(a) m = Mul(a, s) p = PRelu(m, k) "
+    body += "c, d = Split<axis = 1>(p, sizes) e = Neg(c) y = Concat<axis = 1>(d, e)"
+    total = sum(sizes)
+    path = save(of(body, w=(total, 16, 3, 3), b=(total,), k=(total, 1, 1), sizes=sizes))
+    part = ["Conv", "Sigmoid", "Mul", "PRelu"]
+    assert operators(in_form("NF722", path)) == [*part * 2, "Neg", "Concat"]
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_constants_fold_into_the_weights(save, seed):
+    random = np.random.default_rng(seed)
+    groups, transposed = int(random.choice([1, 2])), seed % 3 == 0
+    steps = "Mul(k{0}, t{0})", "Add(t{0}, k{0})", "Sub(t{0}, k{0})", "Div(t{0}, k{0})"
+    steps += ("BatchNormalization(t{0}, b, b, b, variance)",)
+    behind = [steps[0], *random.choice(steps, 2)]
+    body = f"g = Mul(x, gain) h = Add(g, shift) t0 = Conv{'Transpose' * transposed}"
+    body += f"<group = {groups}, pads = [1, 0, 1, 1]>(h, w{', b' * (seed % 2)}) "
+    body += " ".join(f"t{at + 1} = {step.format(at)}" for at, step in enumerate(behind))
+    numbers = {f"k{at}": [(1,), (6, 1, 1), (1, 6, 1, 1)][random.integers(3)] for at in range(3)}
+    numbers |= {"gain": random.uniform(0.5, 2), "shift": (4, 1, 1), "variance": [0.7] * 6}
+    filters = (4, 6 // groups) if transposed else (6, 4 // groups)
+    path = save(of(f"{body} y = Relu(t3)", (2, 4, 5, 6), w=(*filters, 3, 3), b=(6,), **numbers))
+    assert operators(in_form("NF723", path)) == ["Add", "Conv" + "Transpose" * transposed, "Relu"]
+
+
+@pytest.mark.parametrize("factor", [1e6, 1e-6])
+def test_weights_stay_in_the_range_of_fp16(save, factor):
+    path = save(of("a = Conv(x, w) y = Mul(a, k)", w=(4, 16, 1, 1), k=factor))
+    assert applied("NF723", path)[1] is None
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_shortcut_goes_into_the_weights(save, seed):
+    random = np.random.default_rng(seed)
+    joined, terms = (", ".join(random.permutation([*names])) for names in ("xzs", "xb"))
+    body = f"b = Sin(x) s = Add({terms}) c = Concat<axis = 1>({joined}) "
+    body += "y = Conv<pads = [1, 1, 1, 1]>(c, w)"
+    path = save(of(body, (1, 4, 5, 5), (1, seed + 1, 5, 5), w=(3, 9 + seed, 3, 3)))
+    assert operators(in_form("NF724", path)) == ["Sin", "Concat", "Conv"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_each_number_of_blocks_is_equal(save, seed):
+    rows, width, twelfth = np.random.default_rng(seed).integers([1, 2, 43], [5, 9, 60]).tolist()
+    path = save(feed_forward(rows, width, 12 * twelfth))
+    assert variants("NF725", path) == [(2,), (3,), (4,)]
+    for count in (2, 3, 4):
+        assert operators(in_form("NF725", path, (count,))).count("Erf") == count
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_tokens_are_merged_by_a_conv(save, seed):
+    random = np.random.default_rng(seed)
+    batch, rows, height, columns, width, channels = six = random.integers(1, 4, 6).tolist()
+    order = dims([0, 1, 3, *random.permutation([2, 4, 5])])
+    body = f"a = Reshape(x, six) b = Transpose<perm = {order}>(a) y = Reshape(b, tokens)"
+    shape = batch, rows * height * columns * width, channels
+    path = save(of(body, shape, six=six, tokens=[batch, -1, height * width * channels]))
+    assert operators(in_form("NF726", path)).count("Conv") == 1
+
+
+HALVES = "a = Conv(x, w) b, c = Split<axis = {}, num_outputs = 2>(a) "
+JOINED = "b = Sin(x) s = Add(x, b) c = Concat<axis = 1>({}, s) a = Conv(c, wide) "
+
+
+@pytest.mark.parametrize(
+    ("code", "body"),
+    [
+        ("NF722", HALVES.format(2) + "y = Add(b, c)"),
+        ("NF722", HALVES.format(1) + "y = Concat<axis = 1>(a, b, c)"),
+        ("NF723", "a = Conv(x, w) y = Mul(a, row)"),
+        ("NF723", "a = Conv(x, w) y = Div(six, a)"),
+        ("NF723", "a = Conv(x, w) b = Mul(a, six) y = Concat<axis = 1>(a, b)"),
+        ("NF723", "a = Mul(x, gains) y = Conv(a, w)"),
+        ("NF723", "a = Relu(x) b = Mul(x, a) c = Div(b, six) y = Conv(c, w)"),
+        ("NF724", JOINED.format("x") + "y = Add(a, s)"),
+        ("NF724", "u = Cos(x) " + JOINED.format("u") + "y = Relu(a)"),
+        ("NF725", "a = MatMul(x, square) b = Softmax(a) y = MatMul(b, square)"),
+        ("NF726", "a = Reshape(x, cut) b = Transpose<perm = [0, 1, 3, 2, 4, 5]>(a) "
+         "y = Reshape(b, windows)"),
+    ],
+)  # fmt: skip
+def test_where_a_form_must_not_be_made(save, code, body):
+    weights = {"w": (16, 16, 1, 1), "wide": (16, 32, 1, 1), "square": (8, 8), "six": 6.0}
+    weights |= {"row": (8,), "gains": (16, 1, 1), "cut": [1, 8, 2, 4, 2, 8], "windows": [-1, 4, 8]}
+    assert applied(code, save(of(body, **weights)), (2,))[1] is None
+
+
+def test_one_wrong_value_among_many_is_found(save):
+    model, node = loaded(save(of("y = Conv(x, w)", (1, 2, 600, 600), w=(2, 2, 1, 1))), "NF720")
+    fault = np.zeros((2, 600, 600), np.float32)
+    fault[1, 321, 123] = 0.1
+    wrong = replace(
+        FAMILIES["NF720"], write=lambda new, _: new.op("Add", new.again(node, new.x), fault)
+    )
+    assert apply_form(Editor(model), node, wrong, (), COST) is None
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -5,7 +5,7 @@ from functools import cache
 
 import onnx_ir as ir
 
-from npufit.building.search.fitting import Form, in_form
+from npufit.building.search.fitting import Form, count_findings, in_form
 from npufit.building.search.plan import Trial
 from npufit.building.search.search import Proposals, Repair, Search
 from npufit.codes import CPU_LAYER
@@ -15,7 +15,6 @@ from npufit.graph.lineage import origins
 from npufit.graph.opsets.convert import WORKING_OPSET, convert
 from npufit.graph.queries import given, is_constant, name_of
 from npufit.graph.shapes import weight_bytes
-from npufit.job.target import Target
 from npufit.results import Finding
 from npufit.transforms.rewrites.alternatives import alternatives, keep_apart
 from npufit.transforms.rewrites.attempt import Attempt
@@ -37,7 +36,7 @@ def propose(search: Search, trial: Trial) -> Proposals:
     covered: set[tuple[str, str]] = set()
     if obstacles:
         return
-    most, predicted = _most_tries(model.graph), cache(lambda: _predicted(model, target))
+    most, predicted = _most_tries(model.graph), cache(lambda: count_findings(model, target))
     for rule, node in _candidates(base.graph, found, search.job.allowed):
         tried = {form for other in search.tried for form in other.forms if form.cures == "cpu"}
         if len(tried) >= most:
@@ -46,7 +45,7 @@ def propose(search: Search, trial: Trial) -> Proposals:
             continue
         changed, rewrites = in_form(model, form := Form(rule.code, name_of(node), "cpu"), target)
         covered |= {(rule.code, name) for rewrite in rewrites for name in rewrite.nodes}
-        if rewrites and (rule.asked_by or _predicted(changed, target) <= predicted()):
+        if rewrites and (rule.asked_by or count_findings(changed, target) <= predicted()):
             yield f"rule {rule.code} for a CPU layer", plan.with_form(form)
 
 
@@ -89,11 +88,6 @@ def _applies(rule: Rule, node: ir.Node, model: ir.Model) -> bool:
         return False
     finally:
         attempt.discard()
-
-
-def _predicted(model: ir.Model, target: Target) -> int:
-    graph = convert(model.clone(), WORKING_OPSET)[0].graph
-    return sum(f.verdict != "unknown" for n in graph for f in target.assessor.findings(n))
 
 
 def _most_tries(graph: ir.Graph) -> int:

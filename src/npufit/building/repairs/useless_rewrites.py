@@ -18,7 +18,8 @@ def propose(search: Search, trial: Trial) -> Proposals:
 def _suspects(search: Search, trial: Trial) -> list[Rewrite]:
     """All optional ones, if the compiler names no node."""
     fitted = trial.fitted
-    rewrites = [r for r in fitted.rewrites if r.cures != "wrong" and r.code != WRITTEN_OUT]
+    rewrites = [r for r in fitted.rewrites if r.cures not in ("wrong", "slow")]
+    rewrites = [rewrite for rewrite in rewrites if rewrite.code != WRITTEN_OUT]
     findings = [finding for finding in trial.findings if finding.source != "profile"]
     if trial.built and not trial.agrees and search.builder.quantizer(trial):
         # Each of these moves a layer from floats into int8.

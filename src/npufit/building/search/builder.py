@@ -14,6 +14,7 @@ from npufit.building.search.edge_bounds import edge_domain
 from npufit.building.search.edge_check import EdgeCheck, EdgeResults
 from npufit.building.search.engines import EngineBuild, engine_build
 from npufit.building.search.fitting import Fitted, fit, verify_fitted
+from npufit.building.search.form_search import FormSearch
 from npufit.building.search.host_tail import with_tail
 from npufit.building.search.integers import calibrated_flags, exact_devices, exact_integers
 from npufit.building.search.plan import Plan, Trial
@@ -56,6 +57,7 @@ class Builder:
     def __init__(self, job: Job, scratch: Path, file_name: str | None = None) -> None:
         self.job, self._file_name = job, file_name
         self._folders = (scratch / f"trial-{number}" for number in count())
+        self.forms = FormSearch(job)
         self._fits: dict[object, _Fit] = {}
         self._engine_builds: dict[str, EngineBuild | None] = {}
         # What the last plan took without fitting and calibration, which the next one can share.
@@ -163,8 +165,8 @@ class Builder:
         return folder
 
     def _fit(self, plan: Plan) -> _Fit:
-        job, forms = self.job, (plan.forms, plan.fast_forms)
-        key = plan.approximate, plan.declined, forms, plan.out_of_range
+        job = self.job
+        key = plan.approximate, plan.declined, plan.forms, plan.fast_forms, plan.out_of_range
         if key not in self._fits:
             spared = {name for rewrite in plan.declined for name in rewrite.nodes}
             spared |= job.constraints.elsewhere if job.constraints else set()
@@ -175,7 +177,9 @@ class Builder:
                 out_of_range=frozenset(plan.out_of_range),
                 calibrated=_calibrates(job, job.source.simplified) and not job.has_engine,
             )
-            fitted = fit(job.source, job.target, allowed, job.reference, *forms)
+            fitted = fit(job.source, job.target, allowed, job.reference, plan.forms)
+            if plan.fast_forms:
+                fitted.rewrites.extend(self.forms.speed_up(fitted, allowed.taken_back))
             if job.constraints is not None:
                 known = intersection(fitted.domain, job.made_inputs)
                 exact = exact_integers(job, job.target, fitted.model, known)

@@ -27,7 +27,6 @@ from npufit.runtime.domain import Domain, intersection
 from npufit.transforms.quantization.qdq import NEWEST_QDQ_OPSET, OLDEST_QDQ_OPSET, fold_batch_norms
 from npufit.transforms.rewrites.alternatives import force, keep_apart, like
 from npufit.transforms.rewrites.driver import Driver, Permissions
-from npufit.transforms.rewrites.fast_forms.applying import FastForm, apply_fast_forms
 from npufit.transforms.rewrites.rules import all_rules
 from npufit.transforms.rewrites.rules.curves import power_as_pieces
 from npufit.transforms.rewrites.without_floats import needs_pieces, write_out_norms
@@ -68,6 +67,10 @@ class Fitted:
         """The rewrites without which the model still builds."""
         pieces = power_as_pieces.code  # without it, the nodes go into CPU parts
         return [r for r in self.rewrites if r.cures in ("cpu", "risk") or r.code == pieces]
+
+    @property
+    def fast_forms(self) -> list[Rewrite]:
+        return [rewrite for rewrite in self.rewrites if rewrite.cures == "slow"]
 
     def held_to(self, reference: Reference) -> Reference:
         return reference if all(r.exact for r in self.rewrites) else reference.approximated()
@@ -143,7 +146,6 @@ def fit(
     allowed: Permissions,
     reference: Reference,
     forms: Sequence[Form] = (),
-    fast_forms: Sequence[FastForm] = (),
 ) -> Fitted:
     progress.step(f"fitting the model to {target.profile.name}")
     conversion = start_conversion(source.simplified.clone(), target)
@@ -174,10 +176,6 @@ def fit(
     for form in forms:
         model, more = in_form(model, form, target)
         rewrites += more
-    if fast_forms:
-        spared = {name_of(node) for node in model.graph if allowed.taken_back & {*origins(node)}}
-        wanted = [form for form in fast_forms if form.node not in spared]
-        rewrites += apply_fast_forms(model, wanted, target.profile.cost)
     asked = {(node.op_type, origins(node)) for node in driver.requested}
     requested = [name_of(node) for node in model.graph if (node.op_type, origins(node)) in asked]
     before, after = opset_of(source.simplified), opset_of(model)
@@ -204,6 +202,12 @@ def in_form(model: ir.Model, form: Form, target: Target) -> tuple[ir.Model, list
     rewrites = force(base, rules[0], like(nodes[0]), cost, form.cures) if nodes else []
     changed, obstacles = convert(base, opset_of(model))
     return (changed, rewrites) if rewrites and not obstacles else (model, [])
+
+
+def count_findings(model: ir.Model, target: Target) -> int:
+    """Those that the profile predicts."""
+    graph = convert(model.clone(), WORKING_OPSET)[0].graph
+    return sum(f.verdict != "unknown" for n in graph for f in target.assessor.findings(n))
 
 
 def verify_fitted(

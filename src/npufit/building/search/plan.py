@@ -17,7 +17,6 @@ from npufit.job.target import Target
 from npufit.results import Comparison, Finding, Rewrite, weight
 from npufit.runtime.domain import Domain
 from npufit.timings import Estimate, Tuning
-from npufit.transforms.rewrites.fast_forms.applying import FastForm
 from npufit.verdict.comparisons import severity, worst_error
 
 
@@ -28,8 +27,8 @@ class Plan:
     declined: tuple[Rewrite, ...] = ()
     # Equal forms for places that the compiler refuses or builds wrongly.
     forms: tuple[Form, ...] = ()
-    # Equal forms that the compiler's figures favour.
-    fast_forms: tuple[FastForm, ...] = ()
+    # Whether slow layers get the equal forms that the compiler's figures favour.
+    fast_forms: bool = True
     # Nodes of the user's file that leave the chip's range, and so get a form that does not.
     out_of_range: tuple[str, ...] = ()
     # Whether the compiler's simulator is given edge samples too.

@@ -25,9 +25,14 @@ _FLOAT32_ROUNDING, _FLOAT16_ROUNDING, _APPROXIMATION = 2e-5, 4e-3, 5e-3
 _RESIDUE = 0.1
 
 
-def apply_if_equal(proposal: Proposal, opsets: dict[str, int]) -> float | None:
-    """Puts it into the graph and returns its error, unless that is too large."""
-    error = _error_if_equal(proposal, opsets)
+def apply_if_equal(
+    proposal: Proposal, opsets: dict[str, int], most_values: int | None = None
+) -> float | None:
+    """Puts it into the graph and returns its error, unless that is too large.
+
+    Of an output with over `most_values`, that many are judged, and the one that differs most.
+    """
+    error = _error_if_equal(proposal, opsets, most_values)
     if error is not None:
         lineage = origins(proposal.attempt.node, *proposal.removed_nodes)
         for new in proposal.attempt.nodes:
@@ -36,7 +41,9 @@ def apply_if_equal(proposal: Proposal, opsets: dict[str, int]) -> float | None:
     return error
 
 
-def _error_if_equal(proposal: Proposal, opsets: dict[str, int]) -> float | None:
+def _error_if_equal(
+    proposal: Proposal, opsets: dict[str, int], most_values: int | None
+) -> float | None:
     """The largest error as a share of the output's range, or None if that is too large."""
     olds, news = list(proposal.results), list(proposal.results.values())
     old = copy_as_model(proposal.old_nodes, proposal.inputs, olds, opsets)
@@ -58,6 +65,8 @@ def _error_if_equal(proposal: Proposal, opsets: dict[str, int]) -> float | None:
         wanted, got = _run(old, samples), _run(new, samples)
     except Exception:  # what onnxruntime cannot run cannot be shown equal
         return None
+    if most_values:
+        _thin_out(wanted, got, most_values)
     halves = any(value.dtype == ir.DataType.FLOAT16 for value in olds)
     rounding = _FLOAT16_ROUNDING if halves else _FLOAT32_ROUNDING
     tolerance = rounding if proposal.rule.exact else _APPROXIMATION
@@ -70,6 +79,15 @@ def _error_if_equal(proposal: Proposal, opsets: dict[str, int]) -> float | None:
     outputs = judge(criteria, got)
     agrees = all(output.agrees for output in outputs)
     return max(output.error or 0.0 for output in outputs) if agrees else None
+
+
+def _thin_out(wanted: list[Sample], got: list[Sample], most: int) -> None:
+    for old, new in zip(wanted, got, strict=True):
+        for name, array in old.items():
+            if array.size > most and array.shape == new[name].shape:
+                places = np.random.default_rng(0).integers(array.size, size=most)
+                places[:2] = np.abs(array - new[name]).argmax(), np.abs(array).argmax()
+                old[name], new[name] = array.take(places), new[name].take(places)
 
 
 def _residues(outputs: Sample, tolerance: float) -> Sample:

@@ -32,6 +32,9 @@ class HorizonBackend(Backend):
     def higher_precision(self, chip: str, *, mixing: bool) -> str:
         return "int16" if has_int16(chip) and not mixing else "fp32 on the CPU"
 
+    def gives_times(self, settings: Settings) -> bool:
+        return True
+
     def final_options(self, model: "ir.Model", settings: Settings) -> dict[str, object]:
         from npufit.vendors.horizon.config import FULL_LEVEL, LEVEL, first_level
 

@@ -150,6 +150,10 @@ class _HorizonCompiler(Compiler[Mapper]):
         ranges = ranges_in(made / f"{config.PREFIX}_calibrated_model.onnx")
         (self.results / _RANGES).write_text(json.dumps(ranges))
 
+    def read_times(self, worker: Mapper) -> Compilation:
+        reader = self._reader(worker.log())
+        return Compilation([*reader.of_build()], self.part, (), reader.counts())
+
     def start_simulator(self, worker: Mapper) -> None:
         if self.settings.raw_outputs:
             self._remove_dequantize(worker)

@@ -100,7 +100,7 @@ def write_config(
     settings = request.settings
     frames = settings.frame_places(part)
     types = ["float32" if i in frames else spec.dtype for i, spec in enumerate(part.inputs)]
-    level = "O0" if request.trial_seconds else first_level(request.model)
+    level = "O0" if request.trial_seconds and not request.times_only else first_level(request.model)
     sections = _sections(settings, level)
     sections["input_parameters"] = {
         "input_name": ";".join(inputs),

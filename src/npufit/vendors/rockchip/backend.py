@@ -57,6 +57,9 @@ class RknnBackend(Backend):
     def higher_precision(self, chip: str, *, mixing: bool) -> str:
         return higher_precision(chip)
 
+    def gives_times(self, settings: Settings) -> bool:
+        return True
+
     def products_per_cycle(self, settings: Settings) -> int | None:
         return _PRODUCTS_PER_CYCLE.get(settings.chip, {}).get(settings.precision)
 

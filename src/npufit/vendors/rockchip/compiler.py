@@ -82,6 +82,11 @@ class RknnCompiler(Compiler[Toolkit]):
                 second.write_scales(self._source, self.results / _SCALES)
         worker.call("export", file=str(self.results / self.file))
 
+    def read_times(self, worker: Toolkit) -> Compilation:
+        reader = LogReader(self.model.graph, worker.log(), self.conditions)
+        built = Compilation([*reader.of_build()], self.part, (), reader.counts())
+        return replace(built, compiled_layers=reader.compiled_layers())
+
     def start_simulator(self, worker: Toolkit) -> None:
         worker.call("start_simulator")
 

@@ -62,6 +62,7 @@ class LogReader:
                 layer.kilobytes << 10,
                 # A lookup reads only what it picks from its table.
                 sum(map(math.prod, layer.shapes[layer.operator.startswith("Gather") :])),
+                layer.uncounted_operations,
             )
             for layer in self._layers or ()
         ]

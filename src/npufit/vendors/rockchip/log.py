@@ -1,5 +1,6 @@
 """Reading what rknn-toolkit2 prints."""
 
+import math
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -32,6 +33,14 @@ class Layer:
     shapes: tuple[tuple[int, ...], ...] = ()
     cycles: int = 0
     kilobytes: int = 0
+
+    @property
+    def uncounted_operations(self) -> int:
+        """An attention has no cycles. Its three inputs are each [heads, size, 1, rows]."""
+        if self.cycles or self.operator != "exSDPAttention" or len(self.shapes) < 3:
+            return 0
+        queries, keys, values = self.shapes[:3]
+        return 2 * (math.prod(keys) + math.prod(values)) * queries[-1]
 
 
 def plain(log: str) -> str:

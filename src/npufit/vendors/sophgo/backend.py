@@ -65,6 +65,9 @@ class SophgoBackend(BinaryBackend):
     def higher_precision(self, chip: str, *, mixing: bool) -> str:
         return chip_named(chip).floats
 
+    def gives_times(self, settings: Settings) -> bool:
+        return not chip_named(settings.chip).small
+
     def compile(self, request: Request) -> Compilation:
         """tpu_mlir would make a dynamic network, which an executor of fixed sizes gets wrong."""
         findings = [

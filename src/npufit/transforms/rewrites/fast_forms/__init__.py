@@ -1,6 +1,21 @@
 """Equal forms of a layer that an NPU may run faster. The compiler's figures choose among them."""
 
+from npufit.transforms.rewrites.fast_forms.blocks import hidden_blocks
+from npufit.transforms.rewrites.fast_forms.constants import folded_constants
 from npufit.transforms.rewrites.fast_forms.gathering import gathered_input
 from npufit.transforms.rewrites.fast_forms.groups import merged_groups
+from npufit.transforms.rewrites.fast_forms.merging import merged_by_conv
+from npufit.transforms.rewrites.fast_forms.parts import layer_for_each_part
+from npufit.transforms.rewrites.fast_forms.shortcuts import shortcut_in_weights
 
-FAMILIES = {family.code: family for family in (gathered_input, merged_groups)}
+# In the order of the search. Each sees what those before it have made.
+_ALL = (
+    folded_constants,
+    shortcut_in_weights,
+    layer_for_each_part,
+    merged_by_conv,
+    hidden_blocks,
+    merged_groups,
+    gathered_input,
+)
+FAMILIES = {family.code: family for family in _ALL}

@@ -15,14 +15,14 @@ from npufit.profiles.cost import CostModel
 from npufit.tensors.spec import Array
 from npufit.transforms.rewrites.attempt import Attempt
 from npufit.transforms.rewrites.fast_forms.convolution import Convolution, Sizes, divisors
-from npufit.transforms.rewrites.fast_forms.family import Variant, family
+from npufit.transforms.rewrites.fast_forms.family import Site, Variant, family
 
 # The weights that gather them grow with the square of this.
 _MOST_CHANNELS, _WIDEST_WINDOW = 512, 7
 _MOST_STEPS = 2
 
 
-def _guess(node: ir.Node, cost: CostModel) -> Iterator[tuple[Variant, float]]:
+def _find(node: ir.Node, cost: CostModel) -> Site:
     """A variant is the window of each step. Square ones take turns with the others, as some chips
     gain only by those."""
     conv = _plain(node)
@@ -30,7 +30,7 @@ def _guess(node: ir.Node, cost: CostModel) -> Iterator[tuple[Variant, float]]:
     rank = len(conv.kernel)
     square = [pair for pair in found if len({*pair[0][:rank]}) == 1]
     others = [pair for pair in found if len({*pair[0][:rank]}) > 1]
-    return filter(None, chain(*zip_longest(square, others)))
+    return Site([node], conv.seconds(cost), dict(filter(None, chain(*zip_longest(square, others)))))
 
 
 def _plain(node: ir.Node) -> Convolution:
@@ -74,7 +74,7 @@ def _parted(conv: Convolution, window: Sizes) -> tuple[Convolution, Convolution]
     return gather, replace(conv, channels=channels, kernel=kernel, strides=strides)
 
 
-@family("NF720", "Conv", "gathers neighbouring pixels into channels first, for speed", _guess)
+@family("NF720", "Conv", "gathers neighbouring pixels into channels first, for speed", _find)
 def gathered_input(new: Attempt, variant: Variant) -> ir.Value:
     """An NPU multiplies many channels at once, so a Conv that reads only 3 wastes most of it. A
     long stride wastes more. A small Conv whose filters each hold a single one copies a window of

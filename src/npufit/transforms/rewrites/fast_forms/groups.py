@@ -10,20 +10,20 @@ from npufit.graph.queries import given
 from npufit.profiles.cost import CostModel
 from npufit.transforms.rewrites.attempt import MOST_NEW_WEIGHTS, Attempt
 from npufit.transforms.rewrites.fast_forms.convolution import Convolution, divisors
-from npufit.transforms.rewrites.fast_forms.family import Variant, family
+from npufit.transforms.rewrites.fast_forms.family import Site, Variant, family
 
 
-def _guess(node: ir.Node, cost: CostModel) -> list[tuple[Variant, float]]:
+def _find(node: ir.Node, cost: CostModel) -> Site:
     """A variant is the number of groups that are left."""
     conv = Convolution.of(node)
     need(1 < conv.groups < conv.channels, "it has one group, or is depthwise")
     dense = conv.channels * conv.filters * int(np.prod(conv.kernel))
     counts = [count for count in divisors(conv.groups)[:-1] if dense <= count * MOST_NEW_WEIGHTS]
     found = [((count,), replace(conv, groups=count).seconds(cost)) for count in counts]
-    return sorted(found, key=lambda pair: pair[1])
+    return Site([node], conv.seconds(cost), dict(sorted(found, key=lambda pair: pair[1])))
 
 
-@family("NF721", "Conv", "merges narrow groups into wider ones, for speed", _guess)
+@family("NF721", "Conv", "merges narrow groups into wider ones, for speed", _find)
 def merged_groups(new: Attempt, variant: Variant) -> ir.Value:
     """A compiler runs each group as a Conv of its own, or all of them as one dense Conv. Groups as
     wide as the chip can be faster than both. Each filter gets zeros for the channels of the groups

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from npufit.codes import CPU_LAYER
 from npufit.graph.axes import axes_of
 from npufit.graph.declined import need, need_constant, need_shape
+from npufit.graph.moves import picked
 from npufit.graph.queries import (
     attribute,
     constant,
@@ -15,17 +16,12 @@ from npufit.graph.queries import (
     is_constant,
     made_by,
     read_by,
-    slice_ranges,
 )
-from npufit.graph.work import VIEWS
-from npufit.tensors.spec import Array
 from npufit.transforms.rewrites.attempt import Attempt
 from npufit.transforms.rewrites.rule import rule
 
 _ELEMENTWISE = ("Add", "Clip", "Div", "Mul", "Pow", "Relu", "Sqrt", "Sub", "Tanh")
 _ALONG_ROWS = ("LpNormalization", "ReduceL2", "ReduceMean", "ReduceSum", "Softmax")
-_MOVES = (*VIEWS, "Gather", "Slice", "Split", "Transpose")
-_MOST_VALUES = 1 << 24
 
 
 @rule("NF585", "Softmax", "takes the attention's heads as a batch", asked_by=(CPU_LAYER,))
@@ -74,7 +70,7 @@ class _Heads:
 
     def _projection(self, value: ir.Value) -> ir.Value:
         """The heads, from a product with just their columns of the weights."""
-        new, (source, places) = self._new, _picked(value)
+        new, (source, places) = self._new, picked(value)
         addition = made_by(source, "Add")
         terms = sorted(given(addition.inputs), key=is_constant) if addition else [source]
         product = need(made_by(terms[0], "MatMul"), "the heads come from no product")
@@ -94,22 +90,3 @@ class _Heads:
             result = new.op("Add", result, bias.ravel()[columns.ravel()])
         heads = new.reshape(result, [batch, tokens, *columns.shape])
         return new.op("Transpose", heads, perm=[0, 2, 3, 1] if turned else [0, 2, 1, 3])
-
-
-def _picked(value: ir.Value) -> tuple[ir.Value, Array]:
-    """The tensor that `value` is moved out of, and the place there of each of its values."""
-    node, shape = made_by(value, *_MOVES), need_shape(value)
-    if node is None:
-        need(math.prod(shape) <= _MOST_VALUES, "the tensor is too large")
-        return value, np.arange(math.prod(shape)).reshape(shape)
-    (source, places), axis = _picked(given(node.inputs)[0]), attribute(node, "axis", 0)
-    if node.op_type == "Transpose":
-        places = places.transpose(attribute(node, "perm"))
-    elif node.op_type == "Gather":
-        places = places.take(need_constant(node.inputs[1]), axis)
-    elif node.op_type == "Slice":
-        places = places[np.ix_(*need(slice_ranges(node), "its bounds are not constant"))]
-    elif node.op_type == "Split":
-        ends = np.cumsum([need_shape(tensor)[axis] for tensor in node.outputs])
-        places = np.split(places, ends[:-1], axis)[node.outputs.index(value)]
-    return source, places.reshape(shape)
