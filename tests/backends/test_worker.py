@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,8 @@ class Job:
     def hang(self, note):
         pathlib.Path(note).write_text(str(os.getpid()))
         time.sleep(600)
+    def nap(self):
+        time.sleep(0.5)
     def wait(self, note):
         while not os.path.exists(note):
             time.sleep(0.01)
@@ -68,6 +71,7 @@ def test_a_hung_job_dies_with_npufit(script, tmp_path):
     note = tmp_path / "pid"
     program = f"""
 import sys
+from contextlib import closing
 from pathlib import Path
 from npufit.backends.worker import Worker
 Worker(Path(sys.executable), Path({str(script)!r})).call("hang", note={str(note)!r})"""
@@ -90,6 +94,19 @@ def test_chores_run_during_a_call_and_do_not_lift_its_limit(script, tmp_path, tw
         with pytest.raises(WorkerDied, match="no answer in 2 s"):
             job.call("hang", note=str(note))
     job.close()
+
+
+def test_a_chore_may_wait_for_a_job_of_its_own(script, tmp_path, two_cores):
+    note, job = tmp_path / "note", Worker(Path(sys.executable), script, timeout=30)
+
+    def chores():
+        with closing(Worker(Path(sys.executable), script)) as other:
+            other.call("nap")
+        yield note.touch()
+
+    with closing(job), while_waiting(chores()):
+        job.call("wait", note=str(note))
+    assert note.exists()
 
 
 def test_a_toolchain_that_starts_early_serves_the_first_job(script, tmp_path, two_cores):

@@ -88,6 +88,13 @@ def while_waiting(idle_tasks: Iterator[object]) -> Iterator[None]:
         _idle_tasks.reset(token)
 
 
+def _did_an_idle_task() -> bool:
+    """A task may wait for a job of its own, such as TensorFlow's, and must then draw no other."""
+    idle_tasks, over = _idle_tasks.get(iter(())), object()
+    with while_waiting(iter(())):
+        return next(idle_tasks, over) is not over
+
+
 def vendor_environment() -> dict[str, str]:
     """The caller's variables, without those that would mix its Python into the vendor's."""
     kept = {key: value for key, value in os.environ.items() if not key.startswith("PYTHON")}
@@ -157,9 +164,8 @@ class _Server:
     def _answers_within(self, seconds: float) -> bool:
         assert self.process.stdout
         end, pipes = time.monotonic() + seconds, [self.process.stdout]
-        idle_tasks, over = _idle_tasks.get(iter(())), object()
         while not select.select(pipes, [], [], min(seconds, _SECONDS_BEFORE_IDLE))[0]:
-            if time.monotonic() >= end or next(idle_tasks, over) is over:
+            if time.monotonic() >= end or not _did_an_idle_task():
                 return bool(select.select(pipes, [], [], max(end - time.monotonic(), 0))[0])
         return True
 
