@@ -3,7 +3,7 @@
     python benchmarks/accuracy/run.py FOLDER [NAME ...] [--target rk3588] [--only npufit,plain]
 
 FOLDER is from make.py. `plain` is the vendor's quantizer on the model as npufit fits it. `best`
-is that with the vendor's most accurate method. `nncf` runs in OpenVINO. A build's processor time
+is that with the vendor's most accurate method, and `once` times the plain build. `nncf` runs in OpenVINO. A build's processor time
 includes its compiler.
 """
 
@@ -20,12 +20,13 @@ import psutil
 
 import npufit
 
-ONLY_THE_VENDOR = ["--no-repair", "--tolerance=1e6"]
+WITH_IMITATION = Path(__file__).with_name("with_imitation.py")
+VENDOR_ALONE = Path(__file__).with_name("vendor_alone.py")
 BEST = {
-    "rk": ["--vendor-option=quantized_algorithm=mmse"],
-    "rv": ["--vendor-option=quantized_algorithm=mmse"],
-    "x5": ["--vendor-option=calibration_type=default"],
-    "bm": ["--vendor-option=asymmetric=true"],
+    "rk": {"quantized_algorithm": "mmse"},
+    "rv": {"quantized_algorithm": "mmse"},
+    "x5": {"calibration_type": "default"},
+    "bm": {"asymmetric": True},
 }
 
 
@@ -33,6 +34,16 @@ def samples_of(file, count=None):
     arrays = dict(np.load(file))
     count = count or len(next(iter(arrays.values())))
     return [{name: array[at : at + 1] for name, array in arrays.items()} for at in range(count)]
+
+
+def answers_of(file, samples):
+    options = onnxruntime.SessionOptions()  # its fusions would round in another way
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(Path(file), options)
+    types = {own.name: own.type[7:-1].replace("float", "float32") for own in session.get_inputs()}
+    feeds = ({name: own[name].astype(types[name]) for name in types} for own in samples)
+    return np.concatenate([session.run(None, feed)[0] for feed in feeds])
 
 
 def accuracy(wanted, got):
@@ -45,8 +56,9 @@ def accuracy(wanted, got):
 
 def timed(command):
     """Its JSON, and the seconds of all its processes. A compiler's server outlives its parent."""
-    with tempfile.TemporaryFile() as output:
-        process, times = psutil.Popen(command, stdout=output), {}
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryDirectory() as cache:
+        cold = os.environ | {"NPUFIT_CACHE": cache}
+        process, times = psutil.Popen(command, stdout=output, env=cold), {}
         while process.poll() is None:
             try:
                 for member in (process, *process.children(recursive=True)):
@@ -58,28 +70,43 @@ def timed(command):
         return json.load(output), round(sum(times.values()))
 
 
-def built(stem, target, options, samples):
-    bundle = Path(f"{stem}-{target}-{'vendor' if options else 'npufit'}")
-    words = [
-        f"{stem}.onnx",
-        f"--target={target}",
-        "--precision=int8",
-        f"--output={bundle}",
-        *options,
-    ]
+def by_vendor(stem, target, way, samples, wanted):
+    """The way `once` simulates one sample, so that its time is that of the build."""
+    fitted, answers = Path(f"{stem}-{target}-fitted.onnx"), Path(f"{stem}-{target}-{way}.npy")
+    if not fitted.exists():
+        given = {"precision": "int8", "inputs": f"{stem}-calibration.npz", "compiler": False}
+        npufit.fix(f"{stem}.onnx", target, fitted, **given)
+    answers.unlink(missing_ok=True)
+    os.environ.setdefault("NPUFIT_TIMEOUT", "7200")  # mmse takes far longer than any other build
+    options = json.dumps(BEST.get(target[:2], {}) if way == "best" else {})
+    count = 1 if way == "once" else len(samples)
+    words = [fitted, target, stem, str(count), answers, options]
+    facts, seconds = timed([sys.executable, VENDOR_ALONE, *words])
+    if way == "once" or not answers.exists():
+        return {"seconds": seconds} | facts
+    return accuracy(wanted, np.load(answers)) | {"seconds": seconds}
+
+
+def by_npufit(stem, target, samples, wanted):
+    bundle = Path(f"{stem}-{target}-npufit")
+    words = [f"{stem}.onnx", f"--target={target}", "--precision=int8", f"--output={bundle}"]
     words += [f"--inputs={stem}-calibration.npz", "--json"]
-    result, seconds = timed([sys.executable, "-m", "npufit", "build", *words])
+    (imitation := Path(f"{bundle}-imitation.onnx")).unlink(missing_ok=True)
+    result, seconds = timed([sys.executable, WITH_IMITATION, imitation, "build", *words])
     Path(f"{bundle}.json").write_text(json.dumps(result))
     facts = {"seconds": seconds, "verified": result["verified"], "layers": result["layers"]}
     facts |= {"tried": (result["int8"] or {}).get("tried"), "parts": len(result["parts"])}
     if not result["bundle"]:
-        return facts, None
+        return facts | {"findings": [finding["message"] for finding in result["findings"]]}
     facts["estimated_ms"] = round(1e3 * (result["estimate"] or {}).get("seconds", 0), 2)
+    if imitation.exists():
+        facts["imitation"] = accuracy(wanted, answers_of(imitation, samples))
     with npufit.load(bundle) as model:
-        return facts, [next(iter(model.run(sample).values())).copy() for sample in samples]
+        got = [next(iter(model.run(sample).values())).copy() for sample in samples]
+    return accuracy(wanted, np.concatenate(got)) | facts
 
 
-def with_nncf(stem, samples):
+def with_nncf(stem, samples, wanted):
     os.environ.setdefault("NNCF_CI", "1")  # its switch for telemetry
     import nncf
     import openvino
@@ -91,7 +118,7 @@ def with_nncf(stem, samples):
     run = core.compile_model(
         nncf.quantize(model, nncf.Dataset(calibration), model_type=kind), "CPU"
     )
-    return {}, [run(sample)[0].copy() for sample in samples]
+    return accuracy(wanted, np.concatenate([run(sample)[0].copy() for sample in samples]))
 
 
 def main():
@@ -99,24 +126,23 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--target", default="rk3588")
-    parser.add_argument("--only", default="npufit,plain,best,nncf")
+    parser.add_argument("--only", default="npufit,once,plain,best,nncf")
     parser.add_argument("--count", type=int, help="of the samples to judge on")
     given = parser.parse_args()
-    ways = {"npufit": [], "plain": ONLY_THE_VENDOR}
-    ways["best"] = [*ONLY_THE_VENDOR, *BEST.get(given.target[:2], ())]
-    for name in given.names or sorted(path.stem for path in given.folder.glob("*.onnx")):
+    for name in given.names or sorted(
+        path.name.removesuffix("-test.npz") for path in given.folder.glob("*-test.npz")
+    ):
         stem = given.folder / name
         samples = samples_of(f"{stem}-test.npz", given.count)
-        session = onnxruntime.InferenceSession(f"{stem}.onnx")
-        wanted = np.concatenate([session.run(None, sample)[0] for sample in samples])
+        wanted = answers_of(f"{stem}.onnx", samples)
         for way in given.only.split(","):
-            facts, got = (
-                built(stem, given.target, ways[way], samples)
-                if way in ways
-                else with_nncf(stem, samples)
-            )
-            scores = accuracy(wanted, np.concatenate(got)) if got else {"dB": None}
-            print(json.dumps({"model": name, "way": way, **scores, **facts}), flush=True)
+            if way == "npufit":
+                facts = by_npufit(stem, given.target, samples, wanted)
+            elif way == "nncf":
+                facts = with_nncf(stem, samples, wanted)
+            else:
+                facts = by_vendor(stem, given.target, way, samples, wanted)
+            print(json.dumps({"model": name, "way": way, **facts}), flush=True)
 
 
 if __name__ == "__main__":

@@ -21,6 +21,8 @@ class LayerEdge(NamedTuple):
     # Its range in 16 bits.
     low: float
     high: float
+    # Whether it is to have no sign, on a chip whose other tensors have one.
+    unsigned: bool
 
 
 def mark_layer_edge(value: ir.Value, edge: LayerEdge) -> None:

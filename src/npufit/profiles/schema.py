@@ -87,19 +87,23 @@ class Arithmetic(_Table):
     # Whether zero is in the middle of a tensor's range; and if so, even where none is negative.
     symmetric: bool = False
     always_signed: bool = False
+    # Whether a Relu's result has no sign all the same, where it passes from a Conv to Convs.
+    unsigned_between_convs: bool = False
     symmetric_weights: bool = True
     # Their weights have a scale for each output channel. Other constants have one scale.
     by_channel: list[Operator] = ["Conv", "ConvTranspose", "Gemm", "MatMul"]
     # Functions that a layer with weights computes before its result is rounded.
     fused: list[str] = ["Clip", "Relu"]
+    # Those of them before which a depthwise Conv's result is rounded all the same.
+    unfused_if_depthwise: list[str] = []
     # Functions of several nodes that are one table, so that nothing inside them is rounded.
     tables: list[str] = []
     # Their results keep the integers of their inputs.
     same_range: list[Operator] = []
     # They compute in the higher precision in any case.
     never_int8: list[Operator] = []
-    # Whether a MatMul of two tensors reads them in int8 in any case.
-    int8_products: bool = False
+    # They read int8 in any case. Each is an operator, or one of `kinds_of` a layer.
+    always_int8: list[str] = []
     # Whether a layer in int8 can give its result in the higher precision.
     widens_results: bool = False
     # Whether a layer with weights gives its sums unrounded, where they are the model's output.

@@ -122,7 +122,7 @@ class Quantizer:
         return fetch_model(key) or store_model(key, self.quantized(plan, target).model)
 
     def _key(self, plan: Int8Plan, target: Target) -> str:
-        choices = sorted(plan.kept), sorted(_elsewhere(target)), self.affordable
+        choices = sorted(plan.kept), sorted(elsewhere_in(target)), self.affordable
         return key_of([], [], self._source_key, target.profile, choices)
 
     @cached_property
@@ -132,10 +132,10 @@ class Quantizer:
         return key_of(self._files, arrays, self._reference.meanings, self._reference.decoder)
 
     def quantized(self, plan: Int8Plan, target: Target) -> Quantized:
-        return self._quantized(frozenset(plan.kept), _elsewhere(target))
+        return self._quantized(frozenset(plan.kept), elsewhere_in(target))
 
     def by_effect(self, plan: Int8Plan, target: Target) -> ByEffect:
-        return self._by_effect(_elsewhere(target), plan.method != BY_EFFECT)
+        return self._by_effect(elsewhere_in(target), plan.method != BY_EFFECT)
 
     @cached_property
     def affordable(self) -> int:
@@ -188,9 +188,10 @@ class Quantizer:
         return correct_biases(model, names, offsets_of(model, samples), by_pairs=False)
 
     def all_in_higher_precision(self, plan: Int8Plan, target: Target) -> Int8Plan:
-        nodes = (
-            self.by_effect(plan, target).layout.nodes if plan.method == BY_EFFECT else self.nodes
-        )
+        nodes = self.nodes
+        if plan.method == BY_EFFECT:
+            layout = self.by_effect(plan, target).layout
+            nodes = [node for node in layout.nodes if node not in layout.always_int8]
         names = (name for name in map(name_of, nodes) if name not in plan.mixing)
         return replace(plan, sensitive=tuple(names))
 
@@ -245,5 +246,5 @@ class Quantizer:
         return Spender({node: [node] for node in nodes}, harms, target.profile.cost, _FLOATS_TAKE)
 
 
-def _elsewhere(target: Target) -> frozenset[str]:
+def elsewhere_in(target: Target) -> frozenset[str]:
     return frozenset(name for name, own in target.devices.items() if own != target.default_device)

@@ -29,7 +29,6 @@ from npufit.transforms.quantization.grids import Grid, Layout
 from npufit.transforms.quantization.imitation import (
     has_int8_weights,
     imitation_of,
-    is_symmetric,
     rounded_constants,
 )
 from npufit.transforms.quantization.layers import has_weights, only_copies, tensors_of
@@ -50,7 +49,9 @@ from npufit.transforms.quantization.spending import Harm, Spender, Spending, sec
 _FOR_ROTATION, _FOR_CHANNELS, _FOR_CONSTANTS = 4, 16, 4
 # Time is spent while 1% of it takes away this many percent of the harm, and up to this share.
 _WORTH_THE_TIME, _MOST_EXTRA_TIME = 1.5, 0.25
-# Of that, second Convs may take this share, as the higher precision needs its part.
+# More time may go into bringing the harm down to this: 15 dB.
+_BEARABLE = 0.032
+# Of the extra time, second Convs may take this share. The higher precision needs the rest.
 _FOR_GATES = 0.6
 # Less harm than this is of no use to anyone: 33 dB.
 _HARMLESS = 5e-4
@@ -177,7 +178,7 @@ class ByEffect:
         choices = {
             grid: histograms[grid.source].best(
                 ends := self._ends[name_of(grid.source)],
-                symmetric=is_symmetric(self._chip, ends.seen[0]),
+                symmetric=self.layout.is_symmetric(grid, ends.seen[0]),
                 clips=not (self._plain or grid.source.is_graph_input()),
             )
             for grid in grids
@@ -194,8 +195,7 @@ class ByEffect:
         for grid, choice in self._choices.items():
             if nodes := layout.holders(grid):
                 at = layout.layers.get(nodes[0], nodes)[0]
-                nodes = nodes if layout.always_int8.isdisjoint(nodes) else []
-                yield Harm(choice.harm, nodes, at, value_count(grid.source))
+                yield Harm(choice.harm, layout.cure(grid), at, value_count(grid.source))
         for node, amounts in self._of_constants.items():
             if has_int8_weights(node, layout, ()):
                 cured = [node] * (not has_int8_weights(node, layout, [node]))
@@ -219,9 +219,9 @@ class ByEffect:
     def spendings(self) -> list[Spending]:
         """Ever more layers in the higher precision, from the last choice that is worth its time."""
         spendings = [*self.spender.ever_more()]
-        cheap = [
-            s for s in spendings if s.extra_time <= max(_MOST_EXTRA_TIME - self.time_for_forms, 0)
-        ]
+        most = max(_MOST_EXTRA_TIME - self.time_for_forms, 0)
+        most = max(most, next((s.extra_time for s in spendings if s.harm <= _BEARABLE), 0))
+        cheap = [spending for spending in spendings if spending.extra_time <= most]
         best = min(
             cheap, key=lambda s: (s.harm + _HARMLESS) * (1 + s.extra_time) ** _WORTH_THE_TIME
         )
@@ -239,7 +239,9 @@ class ByEffect:
                 _WIDER_IN_16_BITS * (choice.high - choice.low),
             )
             wide = max(lowest, -reach), min(highest, reach)
-            mark_layer_edge(grid.source, LayerEdge(rounded, *wide))
+            mark_layer_edge(
+                grid.source, LayerEdge(rounded, *wide, layout.is_unsigned_relu(grid, higher))
+            )
             low, high = (choice.low, choice.high) if rounded else wide
             for value, factor in grid.members.items():
                 give_range(value, factor * low, factor * high)

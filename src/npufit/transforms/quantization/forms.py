@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from npufit.graph.queries import attribute, static_shape
 from npufit.results import Int8Form
-from npufit.transforms.quantization.layers import CONVOLUTIONS, has_weights
+from npufit.transforms.quantization.layers import CONVOLUTIONS, has_weights, is_depthwise
 
 STANDARD: Int8Form = "standard"
 INPUTS: Int8Form = "inputs"
@@ -23,7 +22,7 @@ def forms_of(nodes: Sequence[ir.Node]) -> list[Int8Form]:
     """Those that differ for these integer nodes. Each rounds less than the one before."""
     layers = [*filter(has_weights, nodes)]
     convolutional = any(node.op_type in CONVOLUTIONS for node in layers)
-    mixed = any(map(_is_depthwise, layers)) and not all(map(_is_depthwise, layers))
+    mixed = any(map(is_depthwise, layers)) and not all(map(is_depthwise, layers))
     return [STANDARD, *[INPUTS] * convolutional, *[FLOAT_DEPTHWISE] * mixed, WEIGHTS]
 
 
@@ -46,10 +45,4 @@ def in_form(nodes: Sequence[ir.Node], form: Int8Form) -> list[ir.Node]:
 
 def left_in_floats(nodes: Sequence[ir.Node], form: Int8Form) -> list[ir.Node]:
     """The layers with weights that gain nothing by integers."""
-    return [node for node in nodes if form == FLOAT_DEPTHWISE and _is_depthwise(node)]
-
-
-def _is_depthwise(node: ir.Node) -> bool:
-    """It has no sum over channels, which is what the processor's int8 instructions speed up."""
-    grouped = node.op_type == "Conv" and attribute(node, "group", 1) > 1
-    return grouped and (static_shape(node.inputs[1]) or (0, 0))[1] == 1
+    return [node for node in nodes if form == FLOAT_DEPTHWISE and is_depthwise(node)]

@@ -7,8 +7,10 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.graph.queries import (
+    attribute,
     constant,
     given,
+    input_at,
     is_constant,
     is_one_number,
     operator_of,
@@ -18,12 +20,18 @@ from npufit.graph.queries import (
 from npufit.graph.section import live_nodes
 from npufit.graph.work import ELEMENTWISE, VIEWS
 from npufit.profiles.schema import Arithmetic
-from npufit.transforms.quantization.layers import float_inputs, has_weights, only_copies
+from npufit.transforms.quantization.layers import (
+    float_inputs,
+    has_weights,
+    is_depthwise,
+    only_copies,
+)
 
 # With a constant, a compiler folds these into the weights before them.
 _FOLDED = ("Add", "BatchNormalization", "Div", "Mul", "Sub")
 _BOUNDS = ("Clip", "Relu")
 _MOST_IN_A_TABLE = 10
+_MEAN, _PRODUCT = "global mean", "MatMul of tensors"
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,12 +80,33 @@ class Layout:
             else:
                 self._join(layer := self._layer_from(node), [])
                 grids |= {value: Grid({value: 1.0}) for value in _float_results(layer[-1])}
-        products = (n for n in self.nodes if n.op_type == "MatMul" and len(float_inputs(n)) == 2)
-        self.always_int8 = {*products} if chip.int8_products else set()
+        self.always_int8 = {n for n in self.nodes if kinds_of(n).intersection(chip.always_int8)}
         self.grids = [*dict.fromkeys(grids.values())]
 
     def is_rounded(self, grid: Grid, kept: Collection[ir.Node]) -> bool:
         return any(node not in kept or node in self.always_int8 for node in self.holders(grid))
+
+    def is_symmetric(self, grid: Grid, low: float, kept: Collection[ir.Node] = ()) -> bool:
+        """For a tensor whose range starts at `low`."""
+        signed = self.chip.always_signed and not self.is_unsigned_relu(grid, kept)
+        return self.chip.symmetric and (signed or low < 0)
+
+    def is_unsigned_relu(self, grid: Grid, kept: Collection[ir.Node]) -> bool:
+        """The compiler shifts such a tensor through the biases of the Convs around it."""
+        maker = grid.source.producer()
+        if not (self.chip.unsigned_between_convs and maker in self._on_chip and maker):
+            return False
+        first, *rest = layer = self.layers[maker]
+        floor = constant(input_at(maker, 1)) if maker.op_type == "Clip" else None
+        convs = [first, *grid.readers]
+        return (
+            (maker.op_type == "Relu" or (floor is not None and floor == 0))
+            and rest[:1] == [maker]
+            and all(node.op_type == "MaxPool" for node in rest[1:])
+            and all(n.op_type == "Conv" and has_weights(n) and n in self._on_chip for n in convs)
+            and all(len(v.shape or ()) == 4 and not v.is_graph_output() for v in grid.members)
+            and not any(node in kept for node in (*layer, *convs))
+        )
 
     def holders(self, grid: Grid) -> list[ir.Node]:
         """The nodes that all need the higher precision, for this tensor not to be rounded."""
@@ -94,10 +123,19 @@ class Layout:
         nodes = [*nodes, *(node for node in movers if node and only_copies(node))]
         return [node for node in nodes if node.op_type not in self.chip.never_int8]
 
+    def cure(self, grid: Grid) -> list[ir.Node]:
+        """The holders whose higher precision takes this rounding's harm away. Empty: none does."""
+        nodes = self.holders(grid)
+        # A mean evens most of the noise out, so it may read int8 beside the others.
+        means = [n for n in grid.readers if n in self.always_int8 and _MEAN in kinds_of(n)]
+        if len(means) < len(grid.readers):
+            nodes = [node for node in nodes if node not in means]
+        return nodes if self.always_int8.isdisjoint(nodes) else []
+
     def _can_widen(self, layer: Sequence[ir.Node]) -> bool:
         """A compiler takes a layer apart to widen its sum with another tensor."""
         adds = any(_pairs(node, self.chip.fused) for node in layer)
-        return (has_weights(layer[0]) and not adds) or layer[0] in self.always_int8
+        return (has_weights(layer[0]) and not adds) or bool(kinds_of(layer[0]) & {_MEAN, _PRODUCT})
 
     def _is_wide_output(self, grid: Grid) -> bool:
         return self.chip.wide_outputs and grid.source.is_graph_output()
@@ -121,6 +159,8 @@ class Layout:
 
     def _layer_from(self, first: ir.Node) -> list[ir.Node]:
         data, fused = float_inputs(first), self.chip.fused
+        if is_depthwise(first):
+            fused = [name for name in fused if name not in self.chip.unfused_if_depthwise]
         table = self._function_of(data[0], self.chip.tables) if len(data) == 1 else []
         layer = table if first in table else [first]
         weighted = has_weights(first) or first.op_type == "ConvTranspose"
@@ -145,6 +185,28 @@ class Layout:
             name = " ".join(sorted({node.op_type for node in nodes}))
             found = nodes if name in names and all(map(self._is_free, nodes)) else found
         return found
+
+
+def kinds_of(node: ir.Node) -> set[str]:
+    """The names by which a profile can mean this node."""
+    stretched = {
+        name: node.op_type == "Conv" and max(attribute(node, name, [1])) > 1
+        for name in ("dilations", "strides")
+    }
+    kinds = {
+        _PRODUCT: node.op_type == "MatMul" and len(float_inputs(node)) == 2,
+        _MEAN: _is_global_mean(node),
+        "dilated Conv": stretched["dilations"],
+        "strided depthwise Conv": stretched["strides"] and is_depthwise(node),
+    }
+    return {operator_of(node), *filter(kinds.get, kinds)}
+
+
+def _is_global_mean(node: ir.Node) -> bool:
+    if node.op_type not in ("GlobalAveragePool", "ReduceMean"):
+        return False
+    before, after = (static_shape(value) or () for value in (node.inputs[0], node.outputs[0]))
+    return len(before) == 4 and after in (before[:2], (*before[:2], 1, 1))
 
 
 def functions_of(value: ir.Value) -> Iterator[list[ir.Node]]:

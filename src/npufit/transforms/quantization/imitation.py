@@ -18,10 +18,6 @@ from npufit.transforms.quantization.layers import STEPS, WEIGHT_STEPS, has_weigh
 _WITH_ROUNDED_CONSTANTS = ("Add", "Concat", "Div", "Gather", "LayerNormalization", "Mul", "Sub")
 
 
-def is_symmetric(chip: Arithmetic, low: float) -> bool:
-    return chip.symmetric and (chip.always_signed or low < 0)
-
-
 def grid_of(low: Array, high: Array, *, symmetric: bool) -> tuple[Array, Array, Array]:
     """For these ranges: the step, and the lowest and the highest number of steps."""
     low, high = np.minimum(low, 0), np.maximum(high, 0)
@@ -72,15 +68,20 @@ def imitation_of(
             set_constant(editor, node, place, array)
     exact -= layout.always_int8
     rounding = [
-        (grid, [n for n in layout.holders(grid) if n not in exact]) for grid in layout.grids
+        (
+            grid,
+            [node for node in layout.holders(grid) if node not in exact],
+            layout.is_symmetric(grid, ranges[name_of(grid.source)][0], exact),
+        )
+        for grid in layout.grids
+        if name_of(grid.source) in ranges
     ]
-    for grid, nodes in rounding:
-        ends = ranges.get(name_of(grid.source))
-        if ends and grid.source.producer() in nodes:
-            _round(editor, grid.source, None, ends, chip)
-        elif ends and nodes:
+    for grid, nodes, symmetric in rounding:
+        if grid.source.producer() in nodes:
+            _round(editor, grid.source, None, ranges[name_of(grid.source)], symmetric)
+        elif nodes:
             for value in grid.members:
-                _round(editor, value, nodes, ranges[name_of(value)], chip)
+                _round(editor, value, nodes, ranges[name_of(value)], symmetric)
     return model
 
 
@@ -89,14 +90,14 @@ def _round(
     value: ir.Value,
     readers: Collection[ir.Node] | None,
     ends: tuple[float, float],
-    chip: Arithmetic,
+    symmetric: bool,
 ) -> None:
     """For these readers. None: for all, and as an output."""
     uses = [use for use in value.uses() if readers is None or use.node in readers]
     maker, is_output = value.producer(), readers is None and value.is_graph_output()
     if not uses and not is_output:
         return
-    step, _, last = grid_of(*map(np.asarray, ends), symmetric=is_symmetric(chip, ends[0]))
+    step, _, last = grid_of(*map(np.asarray, ends), symmetric=symmetric)
     grid = step, np.asarray(STEPS - last, np.uint8)
     draft = editor.draft(maker or editor.model.graph[0])
     rounded = draft.op("DequantizeLinear", draft.op("QuantizeLinear", value, *grid), *grid)

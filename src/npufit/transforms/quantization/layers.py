@@ -18,6 +18,7 @@ from npufit.graph.queries import (
     operator_of,
     read_by,
     set_input,
+    static_shape,
 )
 from npufit.precisions import PRECISIONS
 from npufit.tensors.spec import Array
@@ -41,6 +42,11 @@ def has_weights(node: ir.Node) -> bool:
     return (
         data.dtype == ir.DataType.FLOAT and not is_constant(data) and all(map(is_constant, weights))
     )
+
+
+def is_depthwise(node: ir.Node) -> bool:
+    grouped = node.op_type == "Conv" and attribute(node, "group", 1) > 1
+    return grouped and (static_shape(node.inputs[1]) or (0, 0))[1] == 1
 
 
 def only_copies(node: ir.Node) -> bool:

@@ -59,7 +59,9 @@ class Leveller:
         symmetric: bool,
     ) -> None:
         self._model, self.group, self._symmetric, self._channels = model, group, symmetric, channels
-        self._rounded = [channels[value] for value in group.axes if value in rounded]
+        self._gated = {_ends(nodes)[0]: self._before_the_gate(nodes) for nodes in group.curves}
+        self._values = [value for value in group.axes if value in rounded]
+        self._rounded = [self._gated.get(value) or channels[value] for value in self._values]
         self._dense = [
             (
                 np.abs(weights).max(3),
@@ -86,7 +88,10 @@ class Leveller:
 
     def exact(self) -> Levelling:
         """With curves, that takes `with_own_gates`, and the second Convs' results are rounded."""
-        rounded = [*self._rounded, *map(self._before_the_gate, self.group.curves)]
+        rounded = [
+            *self._rounded,
+            *(own for v, own in self._gated.items() if v not in self._values),
+        ]
         tried = (_with_room(own) ** power for own in self._worst(rounded) for power in _STRENGTHS)
         return self._best([Levelling(sizes, self._harm(rounded, sizes)) for sizes in tried])
 

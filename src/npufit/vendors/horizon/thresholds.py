@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from npufit.graph.given_ranges import given_ranges, layer_edges
 from npufit.graph.queries import attribute, given, made_by, name_of
-from npufit.transforms.quantization.layers import float_inputs, has_weights
+from npufit.transforms.quantization.layers import float_inputs
 
 _DOMAIN, _CALIBRATION = "horizon", "HzCalibration"
 # As in the nodes that it writes for a tensor with one threshold.
@@ -22,18 +22,30 @@ _SETTINGS: dict[str, Any] = {"constant": 1, "switch": "ON", "quant_attrs": 69905
 def with_thresholds(model: ir.Model, settings: Mapping[str, Mapping[str, str]]) -> ir.Model:
     """A copy. `settings` are those of its nodes, which say how each one reads its inputs."""
     model, ranges = model.clone(), given_ranges(model.graph)
-    for value, edge in layer_edges(model.graph).items():
+    edges = layer_edges(model.graph)
+    # In int16, a sum is no longer one layer with the Conv before it.
+    inner_terms = [
+        (value, node)
+        for node in model.graph
+        if node.op_type == "Add" and settings.get(name_of(node), {}).get("InputType") == "int16"
+        for value in float_inputs(node)
+        if len(float_inputs(node)) == 2 and value not in edges and name_of(value) in ranges
+    ]
+    for value, edge in edges.items():
         wide, narrow = list[tuple[ir.Node, int]](), list[tuple[ir.Node, int]]()
         # A Conv with an Add that is not in int16 itself falls apart if its result is.
         stays_narrow = edge.rounded and _is_narrow_sum(value, settings)
         for use in value.uses():
             own = settings.get(name_of(use.node), {})
-            is_product = use.node.op_type == "MatMul" and not has_weights(use.node)
             if own.get("ON") != "CPU":
-                is_wide = not edge.rounded or (own.get("InputType") == "int16" and not is_product)
+                is_wide = not edge.rounded or own.get("InputType") == "int16"
                 (wide if is_wide and not stays_narrow else narrow).append(use)
-        ends = ranges[name_of(value)]
-        _calibrate(_calibrate(value, wide, "int16", (edge.low, edge.high)), narrow, "int8", ends)
+        widened = _calibrate(value, wide, "int16", (edge.low, edge.high))
+        _calibrate(widened, narrow, "uint8" if edge.unsigned else "int8", ranges[name_of(value)])
+    for value, add in inner_terms:
+        _calibrate(
+            value, [use for use in value.uses() if use.node is add], "int16", ranges[name_of(value)]
+        )
     return model
 
 
