@@ -3,8 +3,8 @@
     python benchmarks/accuracy/run.py FOLDER [NAME ...] [--target rk3588] [--only npufit,plain]
 
 FOLDER is from make.py. `plain` is the vendor's quantizer on the model as npufit fits it. `best`
-is that with the vendor's most accurate method, and `once` times the plain build. `nncf` runs in OpenVINO. A build's processor time
-includes its compiler.
+is that with the vendor's most accurate method, and `once` times the plain build. `nncf` runs in
+OpenVINO. A build's processor time includes its compiler.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """One int8 build by the vendor's own quantizer, and its simulator's answers as ANSWERS.npy.
 
-python benchmarks/accuracy/vendor_alone.py FITTED.onnx TARGET STEM COUNT ANSWERS.npy [OPTIONS_AS_JSON]
+python benchmarks/accuracy/vendor_alone.py FITTED.onnx TARGET STEM COUNT ANSWERS.npy [JSON]
 """
 
 import json

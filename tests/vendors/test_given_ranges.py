@@ -22,6 +22,7 @@ PICTURE, TOKENS = (1, 16, 8, 8), (1, 8, 32)
 QUALCOMM = pytest.param("sm8650", marks=pytest.mark.qualcomm)
 SOPHGO = pytest.param("bm1684x", marks=pytest.mark.sophgo)
 HORIZON = pytest.param("x5", marks=pytest.mark.horizon)
+ROCKCHIP = pytest.param("rk3588", marks=pytest.mark.rknn)
 OLDER = [
     pytest.param("cv181x", marks=pytest.mark.sophgo),
     pytest.param("x3", marks=pytest.mark.horizon),
@@ -82,6 +83,44 @@ def test_the_imitation_of_convolutions(save, target):
     imitated = study.outputs(quantized.imitation)
     assert decibels(study.wanted, got) == pytest.approx(decibels(study.wanted, imitated), abs=2)
     assert not built.notices
+
+
+@pytest.mark.parametrize("target", [ROCKCHIP, HORIZON])
+def test_the_imitation_of_a_silu_after_a_depthwise_conv(save, target):
+    """Most of the Conv's range is where the SiLU is flat, so a rounding between them shows."""
+    body = "d = Conv<group = 16>(x, k, b) s = Sigmoid(d) a = Mul(d, s) y = Conv(a, w)"
+    k, b = np.full((16, 1, 3, 3), 3, "f"), np.full(16, -22, "f")
+    study = Study(save(of(body, PICTURE, k=k, b=b, **POINTWISE)), target)
+    assert "d" in {grid.source.name for grid in study.by_effect.layout.grids}
+    quantized = study.by_effect.quantized(())
+    imitated, got = study.outputs(quantized.imitation), study.compile(quantized.model)[1]
+    assert decibels(study.wanted, got) == pytest.approx(decibels(study.wanted, imitated), abs=2)
+
+
+@pytest.mark.horizon
+@pytest.mark.parametrize(("end", "unsigned"), [("Conv(r, w)", True), ("Mul(r, x)", False)])
+def test_a_relu_has_no_sign_only_between_convs(save, end, unsigned):
+    study = Study(save(of(f"c = Conv(x, u) r = Relu(c) y = {end}", PICTURE, **POINTWISE)), "x5")
+    layout = study.by_effect.layout
+    assert layout.is_unsigned_relu(layout.grids[1], ()) == unsigned
+    quantized = study.by_effect.quantized(())
+    imitated, got = study.outputs(quantized.imitation), study.compile(quantized.model)[1]
+    assert decibels(study.wanted, got) == pytest.approx(decibels(study.wanted, imitated), abs=2)
+
+
+@pytest.mark.parametrize("target", [HORIZON, pytest.param("rv1106", marks=pytest.mark.rknn)])
+def test_layers_without_int16_are_not_given_it(save, target):
+    body = """c = Conv(x, u) j = Concat<axis = 2>(row, c) m = GlobalAveragePool(j) a = Mul(j, m)
+              d = Conv<group = 16, strides = [2, 2]>(a, k) t = Transpose<perm = [0,1,3,2]>(d)
+              p = MatMul(d, t) y = Conv(p, w)"""
+    proto = of(body, PICTURE, row=(1, 16, 1, 8), k=(16, 1, 3, 3), **POINTWISE)
+    study = Study(save(proto), target)
+    kept = [node.name for node in study.by_effect.spendings[-1].kept]
+    quantized = study.by_effect.quantized(kept)
+    built, got = study.compile(quantized.model, kept)
+    imitated = study.outputs(quantized.imitation)
+    assert (bool(kept), built.layers.cpu) == (True, 0)
+    assert decibels(study.wanted, got) == pytest.approx(decibels(study.wanted, imitated), abs=2)
 
 
 @pytest.mark.parametrize("target", [QUALCOMM, SOPHGO, HORIZON])

@@ -1,4 +1,5 @@
 import numpy as np
+import onnx_ir as ir
 import pytest
 
 import npufit
@@ -13,7 +14,9 @@ from npufit.transforms.quantization.channel_groups import closed_groups
 from npufit.transforms.quantization.imitation import grid_of, imitation_of
 from npufit.transforms.quantization.ranges import Ends, Histogram
 from npufit.transforms.quantization.refitting import on_grid_by_effect
+from npufit.transforms.quantization.rotation import rotate_streams
 from npufit.transforms.quantization.seeds import Seeds
+from npufit.transforms.quantization.spelled_norms import join_layer_norms
 
 from graphs import normal_inputs, of
 
@@ -59,6 +62,13 @@ def stream(end="n = LayerNormalization(s, k, b) y = MatMul(n, v)", seed=0):
     )
 
 
+def read(path):
+    model = load_model(path).model
+    record_origins(model)
+    simplify(model)
+    return model
+
+
 def run(model, samples):
     session = plain_session(model, 1)
     return np.stack([session.run(None, sample)[0] for sample in samples])
@@ -71,9 +81,7 @@ def decibels(wanted, got):
 @pytest.fixture
 def study(save):
     def study(proto, **options):
-        model = load_model(path := save(proto)).model
-        record_origins(model)
-        simplify(model)
+        model = read(path := save(proto))
         samples = [normal_inputs(path, seed) for seed in range(24)]
         seeds = Seeds([{"y": y} for y in run(model, samples)], {}, None)
         made = ByEffect(model, PROFILE.int8, PROFILE.cost, (), samples, samples, seeds, **options)
@@ -130,17 +138,49 @@ def test_no_factor_passes_a_node_that_would_change_it(save, between):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_rotated_stream_is_the_same_function_and_rounds_better(study, seed):
-    made, score = study(stream(seed=seed))
-    assert score(made.exact) > 80
+def test_a_rotated_stream_is_the_same_function_and_rounds_better(study, save, seed):
+    model = read(path := save(stream(seed=seed)))
+    samples = [normal_inputs(path, seed) for seed in range(4)]
+    wanted = run(model, samples)
+    assert rotate_streams(model, samples)
+    assert decibels(wanted, run(model, samples)) > 80
+    made, score = study(ir.to_proto(model))
     assert score(made.quantized(()).imitation) > rounded_plainly(study, stream(seed=seed))[1] + 4
 
 
 @pytest.mark.parametrize("end", ["y = LayerNormalization(s, k, b)", "t = Relu(s) y = MatMul(t, v)"])
-def test_a_stream_that_others_read_is_not_rotated(study, end):
-    made, score = study(stream(end))
-    assert "s" in {node.outputs[0].name for node in made.model.graph}
-    assert score(made.exact) > 80
+def test_a_stream_that_others_read_is_not_rotated(save, end):
+    path = save(stream(end))
+    assert not rotate_streams(read(path), [normal_inputs(path, 0)])
+
+
+def spelled_norm(square="Mul(c, c)", axes=(-1,), mean_of="x", end="g = Mul(n, k) y = Add(g, b)"):
+    body = f"""m = ReduceMean({mean_of}, axes) c = Sub(x, m) q = {square} v = ReduceMean(q, axes)
+               e = Add(v, tiny) r = Sqrt(e) n = Div(c, r) {end}"""
+    constants = {"axes": [*axes], "tiny": 0.1, "two": 2.0, "four": 4.0}
+    return of(f"other = Relu(x) {body}", (1, 8, 8), k=(8,), b=(8,), rows=(8, 1), **constants)
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(
+    ("changes", "joined"),
+    [
+        ({}, True),
+        ({"square": "Pow(c, two)", "axes": [2]}, True),
+        ({"end": "y = Add(b, n)"}, True),
+        ({"end": "g = Mul(n, rows) y = Add(g, c)"}, True),
+        ({"square": "Pow(c, four)"}, False),
+        ({"square": "Mul(x, x)"}, False),
+        ({"axes": [1]}, False),
+        ({"mean_of": "other"}, False),
+    ],
+)
+def test_only_a_whole_layer_norm_is_joined(save, changes, joined, seed):
+    model = read(path := save(spelled_norm(**changes)))
+    wanted = run(model, samples := [normal_inputs(path, seed)])
+    join_layer_norms(model)
+    assert any(node.op_type == "LayerNormalization" for node in model.graph) == joined
+    np.testing.assert_allclose(run(model, samples), wanted, atol=1e-5)
 
 
 def test_the_harms_add_up_to_the_noise_of_the_imitation(study):

@@ -170,12 +170,14 @@ class Builder:
         if key not in self._fits:
             spared = {name for rewrite in plan.declined for name in rewrite.nodes}
             spared |= job.constraints.elsewhere if job.constraints else set()
+            calibrated = _calibrates(job, job.source.simplified) and not job.has_engine
             allowed = replace(
                 job.permissions(),
                 approximate=plan.approximate,
                 taken_back=frozenset({*spared, *job.wide_nodes}),
                 out_of_range=frozenset(plan.out_of_range),
-                calibrated=_calibrates(job, job.source.simplified) and not job.has_engine,
+                calibrated=calibrated,
+                rotations=calibrated and job.options.search.repair,
             )
             fitted = fit(job.source, job.target, allowed, job.reference, plan.forms)
             if plan.fast_forms:

@@ -42,15 +42,14 @@ from npufit.transforms.quantization.levelling import (
 )
 from npufit.transforms.quantization.ranges import Choice
 from npufit.transforms.quantization.refitting import refit
-from npufit.transforms.quantization.rotation import rotate_streams
 from npufit.transforms.quantization.seeds import Seeds
 from npufit.transforms.quantization.spending import Harm, Spender, Spending, seconds_of
 
-_FOR_ROTATION, _FOR_CHANNELS, _FOR_CONSTANTS = 4, 16, 4
+_FOR_CHANNELS, _FOR_CONSTANTS = 16, 4
 # Time is spent while 1% of it takes away this many percent of the harm, and up to this share.
 _WORTH_THE_TIME, _MOST_EXTRA_TIME = 1.5, 0.25
-# More time may go into bringing the harm down to this: 15 dB.
-_BEARABLE = 0.032
+# More time may go into bringing the harm down to this: 14.6 dB.
+_BEARABLE = 0.035
 # Of the extra time, second Convs may take this share. The higher precision needs the rest.
 _FOR_GATES = 0.6
 # Less harm than this is of no use to anyone: 33 dB.
@@ -95,8 +94,6 @@ class ByEffect:
         self._bends: dict[str, tuple[str, Array]] = {}
         self.time_for_forms = 0.0
         if not plain:
-            few = samples[:: -(-len(samples) // _FOR_ROTATION)]
-            rotate_streams(self.model, self._lay_out().nodes, few)
             self.time_for_forms = self._level()
         drop_unused(self.model)
         self.layout = layout = self._lay_out()

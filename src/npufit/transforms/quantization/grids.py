@@ -196,6 +196,7 @@ def kinds_of(node: ir.Node) -> set[str]:
     kinds = {
         _PRODUCT: node.op_type == "MatMul" and len(float_inputs(node)) == 2,
         _MEAN: _is_global_mean(node),
+        "Concat with a constant": node.op_type == "Concat" and any(map(is_constant, node.inputs)),
         "dilated Conv": stretched["dilations"],
         "strided depthwise Conv": stretched["strides"] and is_depthwise(node),
     }

@@ -11,6 +11,8 @@ import onnx_ir as ir
 
 from npufit.graph.edit import Editor
 from npufit.graph.queries import attribute, constant, input_at, name_of
+from npufit.graph.section import live_nodes
+from npufit.graph.simplifying.simplify import drop_unused
 from npufit.tensors.spec import Array, Sample
 from npufit.transforms.quantization.calibration import tensor_values
 from npufit.transforms.quantization.channel_groups import (
@@ -27,9 +29,12 @@ from npufit.transforms.quantization.layers import add_to_bias, set_constant
 _WORTH_TURNING = 0.85
 
 
-def rotate_streams(model: ir.Model, nodes: Sequence[ir.Node], samples: Sequence[Sample]) -> None:
-    editor = Editor(model)
-    for stream in [g for g in closed_groups(nodes) if g.normalisations and g.is_linear]:
+def rotate_streams(model: ir.Model, samples: Sequence[Sample]) -> bool:
+    """Whether it has turned any."""
+    editor, turned = Editor(model), False
+    for stream in [
+        g for g in closed_groups(live_nodes(model.graph)) if g.normalisations and g.is_linear
+    ]:
         after = [group_of(node.outputs[0], data_axis(node)) for node in stream.normalisations]
         if not all(map(_takes_gains, after)):
             continue
@@ -38,6 +43,10 @@ def rotate_streams(model: ir.Model, nodes: Sequence[ir.Node], samples: Sequence[
             stream.change(editor, rotation)
             for group in after:
                 _fold_gains(editor, group, rotation)
+            turned = True
+    if turned:
+        drop_unused(model)
+    return turned
 
 
 def _takes_gains(group: Group) -> bool:
