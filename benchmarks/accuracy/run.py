@@ -39,7 +39,7 @@ def samples_of(file, count=None):
 def answers_of(file, samples):
     options = onnxruntime.SessionOptions()  # its fusions would round in another way
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
     session = onnxruntime.InferenceSession(Path(file), options)
     types = {own.name: own.type[7:-1].replace("float", "float32") for own in session.get_inputs()}
     feeds = ({name: own[name].astype(types[name]) for name in types} for own in samples)
