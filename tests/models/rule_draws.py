@@ -61,6 +61,11 @@ class Draw(RegionDraw):
         )
         return self.of(body, 2, e=self.pick(-0.5, 0.3, -1.0))
 
+    def nf609(self):
+        self.within = self.pick((-2.0, 2.0), (-1e-3, 1e-3), (0.0, 300.0))
+        end = self.pick("y = Sqrt(s)", "f = Add(s, e) y = Sqrt(f)", "f = Max(s, e) y = Sqrt(f)")
+        return self.of(f"a = Mul(x, x) b = Mul(z, z) s = Add(a, b) {end}", 2, e=1e-7)
+
     def nf598(self):
         count = self.pick(8, 16, 17)
         bins = np.arange(count, dtype="f") * self.pick(1, 0.5, 8) + self.pick(0, 1)

@@ -412,6 +412,12 @@ EXAMPLES = {
         spared_within=(-2.0, 2.0),
         in_bundle=True,
     ),
+    "NF609": Example(
+        of("a = Mul(x, x) r = Relu(x) b = Mul(r, r) s = Add(a, b) y = Sqrt(s)"),
+        of("a = Mul(x, x) r = Relu(x) s = Add(a, r) y = Sqrt(s)"),
+        target="rv1106",
+        in_bundle=True,
+    ),
     "NF613": Example(
         shared_keys(),
         of("a = Slice(x, s, e, k) y = Concat<axis = 3>(a, a)", s=[0], e=[4], k=[3]),

@@ -100,7 +100,8 @@ def test_the_imitation_of_a_silu_after_a_depthwise_conv(save, target):
 @pytest.mark.horizon
 @pytest.mark.parametrize(("end", "unsigned"), [("Conv(r, w)", True), ("Mul(r, x)", False)])
 def test_a_relu_has_no_sign_only_between_convs(save, end, unsigned):
-    study = Study(save(of(f"c = Conv(x, u) r = Relu(c) y = {end}", PICTURE, **POINTWISE)), "x5")
+    body = f"c = Conv(x, u) r = Relu(c) e = {end} y = Conv(e, v)"
+    study = Study(save(of(body, PICTURE, **POINTWISE)), "x5")
     layout = study.by_effect.layout
     assert layout.is_unsigned_relu(layout.grids[1], ()) == unsigned
     quantized = study.by_effect.quantized(())

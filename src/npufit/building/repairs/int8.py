@@ -89,8 +89,11 @@ def by_effect(search: Search, quantizer: Quantizer, trial: Trial) -> Proposals:
         return
     if not quantizer.by_vendor or trial.target.wide_activations:
         yield "int8 with ranges by their effect", replace(trial.plan, int8=own)
-    else:
-        yield from _imitated(quantizer, trial, own, job)
+        return
+    yield from _imitated(quantizer, trial, own, job)
+    # A compiler does not take every layer in the higher precision. The ranges alone gain much.
+    if (last := search.trials[-1]).built is None or last.refusals > trial.refusals:
+        yield "that with no more layers in a higher precision", replace(trial.plan, int8=own)
 
 
 def _imitated(quantizer: Quantizer, trial: Trial, own: Int8Plan, job: Job) -> Proposals:
@@ -177,7 +180,9 @@ def _ever_more_precise(quantizer: Quantizer, trial: Trial, own: Int8Plan) -> Ite
     else:
         spendings = [*quantizer.spender(own, trial.target).ever_more()]
     first, *more = spendings
-    spendings = [first, *(s for s in more if quantizer.share([*s.kept]) <= _MOST_KEPT)]
+    # The user of a chip without floats has nothing else to turn to.
+    most = math.inf if trial.target.higher_precision == "int16" else _MOST_KEPT
+    spendings = [first, *(s for s in more if quantizer.share([*s.kept]) <= most)]
     harm, known = math.inf, {node.name for node in quantizer.nodes}
     for spending in spendings:
         if spending.harm < _WORTH_A_TRY * harm or spending is spendings[-1]:

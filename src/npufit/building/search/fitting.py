@@ -31,7 +31,7 @@ from npufit.transforms.rewrites.alternatives import force, keep_apart, like
 from npufit.transforms.rewrites.driver import Driver, Permissions
 from npufit.transforms.rewrites.rules import all_rules
 from npufit.transforms.rewrites.rules.curves import power_as_pieces
-from npufit.transforms.rewrites.without_floats import needs_pieces, write_out_norms
+from npufit.transforms.rewrites.without_floats import needs_pieces, without_squares, write_out_norms
 from npufit.transforms.stripping.tail import tail_nodes
 
 _MORE_FOR_RANGES, _FOR_ROTATION = 64, 4
@@ -159,7 +159,9 @@ def fit(
     if allowed.rotations and opset_of(model) >= WORKING_OPSET:
         join_layer_norms(model)
         notices += [_ROTATED] * rotate_streams(model, samples[:_FOR_ROTATION])
-    rewrites = write_out_norms(model, target.assessor, allowed)
+    has_floats = target.higher_precision != "int16"
+    rewrites = [] if has_floats else without_squares(model, target.profile.cost, allowed)
+    rewrites += write_out_norms(model, target.assessor, allowed)
     for_int8 = _needs_int8_ranges(model, target, allowed)
     needs_peaks = for_int8 or (fp16 and any(map(amplifies, model.graph)))
     if needs_peaks and len(reference.calibration) > len(samples):

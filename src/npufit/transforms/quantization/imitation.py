@@ -53,7 +53,8 @@ def rounded_constants(node: ir.Node, layout: Layout) -> Mapping[int, Array]:
 
 def has_int8_weights(node: ir.Node, layout: Layout, kept: Collection[ir.Node]) -> bool:
     weights_stay = layout.chip.keeps_int8_weights and node.op_type in LAYERS_WITH_WEIGHTS
-    return node.op_type not in layout.chip.never_int8 and (weights_stay or node not in kept)
+    stays = weights_stay or node in layout.always_int8 or node not in kept
+    return stays and node.op_type not in layout.chip.never_int8
 
 
 def imitation_of(

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
+from npufit.analysis.floors import squared
 from npufit.graph.edit import Editor
 from npufit.graph.queries import (
     attribute,
@@ -44,18 +45,10 @@ def _normalised(division: ir.Node) -> tuple[ir.Value, float] | None:
     if not (centring and floor and is_one_number(floor.inputs[1])):
         return None
     (x, mean), centred = given(centring.inputs), centring.outputs[0]
-    square = made_by(_averaged(floor.inputs[0]), "Mul", "Pow")
-    if not square or _averaged(mean) is not x or x.dtype != ir.DataType.FLOAT:
-        return None
-    base, other = square.inputs
-    squares = (
-        other is centred
-        if square.op_type == "Mul"
-        else is_one_number(other) and constant(other) == 2
-    )
-    return (
-        (x, np.asarray(constant(floor.inputs[1])).item()) if base is centred and squares else None
-    )
+    square = _averaged(floor.inputs[0])
+    whole = square and squared(square) is centred and _averaged(mean) is x
+    epsilon = np.asarray(constant(floor.inputs[1])).item()
+    return (x, epsilon) if whole and x.dtype == ir.DataType.FLOAT else None
 
 
 def _averaged(value: ir.Value | None) -> ir.Value | None:

@@ -76,11 +76,8 @@ def force(
             costs = cost.estimate(proposal.removed_nodes, on_cpu), cost.estimate(attempt.nodes)
             need(not on_cpu or costs[1].seconds <= costs[0].seconds, "it would be slower")
             if (error := apply_if_equal(proposal, model.opset_imports)) is not None:
-                made.append(
-                    Rewrite(
-                        chosen.code, nodes, chosen.description, cures, True, None, error, *costs
-                    )
-                )
+                words, exact = chosen.description, chosen.exact
+                made.append(Rewrite(chosen.code, nodes, words, cures, exact, None, error, *costs))
         attempt.discard()
     model.graph.sort()
     return made

@@ -1,4 +1,4 @@
-"""Normalisations for a chip that has no floats, and so refuses them."""
+"""Normalisations and magnitudes for a chip that has no floats."""
 
 import onnx_ir as ir
 
@@ -7,10 +7,12 @@ from npufit.graph.lineage import origins
 from npufit.graph.opsets.convert import WORKING_OPSET
 from npufit.graph.queries import opset_of
 from npufit.profiles.assess import Assessor
+from npufit.profiles.cost import CostModel
 from npufit.results import Rewrite
 from npufit.transforms.rewrites.alternatives import force
 from npufit.transforms.rewrites.driver import Permissions
 from npufit.transforms.rewrites.rules.curves import power_as_pieces
+from npufit.transforms.rewrites.rules.magnitudes import magnitude_by_directions
 from npufit.transforms.rewrites.rules.normalisation import around_one_root
 
 
@@ -32,6 +34,17 @@ def write_out_norms(model: ir.Model, assessor: Assessor, allowed: Permissions) -
     if not (applies and any(map(is_refused, model.graph))):
         return []
     return force(model, around_one_root, is_refused, assessor.cost, "refused")
+
+
+def without_squares(model: ir.Model, cost: CostModel, allowed: Permissions) -> list[Rewrite]:
+    def is_root(node: ir.Node) -> bool:
+        spared = allowed.taken_back.intersection(origins(node))
+        return node.op_type in magnitude_by_directions.operators and not spared
+
+    applies = allowed.calibrated and opset_of(model) == WORKING_OPSET
+    if not applies or magnitude_by_directions.code in allowed.disabled:
+        return []
+    return force(model, magnitude_by_directions, is_root, cost, "risk")
 
 
 def needs_pieces(node: ir.Node, assessor: Assessor) -> bool:

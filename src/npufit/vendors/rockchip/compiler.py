@@ -17,9 +17,9 @@ from npufit.backends.worker import WorkerDied, WorkerError
 from npufit.codes import NOT_RAW
 from npufit.files import sha256
 from npufit.graph.declined import Declined
-from npufit.graph.given_ranges import given_ranges
+from npufit.graph.given_ranges import given_ranges, layer_edges
 from npufit.graph.io import save_model
-from npufit.graph.queries import given, is_constant, name_of, sole_consumer
+from npufit.graph.queries import given, is_constant, name_of, sole_consumer, static_shape
 from npufit.results import Actor
 from npufit.runtime.manifest import SIMULATOR_FOLDER, Settings
 from npufit.tensors.raw import Quantization
@@ -27,7 +27,7 @@ from npufit.tensors.spec import Array
 from npufit.transforms.quantization.calibration import ends_of
 from npufit.vendors.rockchip.findings import LogReader
 from npufit.vendors.rockchip.hybrid import Hybrid
-from npufit.vendors.rockchip.layouts import with_layouts
+from npufit.vendors.rockchip.layouts import PICTURE_CHANNELS, with_layouts
 from npufit.vendors.rockchip.raw import raw_part, scales_in
 from npufit.vendors.rockchip.simulator import SIMULATOR_MODEL
 from npufit.vendors.rockchip.toolkit import DATASET, Toolkit
@@ -155,4 +155,9 @@ def _kept_tensors(graph: ir.Graph, plan: Int8Plan) -> list[str]:
             and sum(not is_constant(operand) for operand in after.inputs) == 1
         ):
             tensors.append(after.outputs[0])
+    edges = layer_edges(graph)
+    for value in (own for own in graph.inputs if own in edges and not edges[own].rounded):
+        shape = static_shape(value) or ()
+        # A picture has 8 bits, and the NPU reads those as they are.
+        tensors += [value] * (len(shape) != 4 or shape[1] not in PICTURE_CHANNELS)
     return sorted({*map(name_of, tensors)})

@@ -3,6 +3,7 @@
 import inspect
 import json
 import re
+from collections import defaultdict
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,6 +19,7 @@ for _module in filter(find_spec, ("onnxruntime", "pkg_resources")):
     import_module(_module)
 
 _ADDED_ENDING = re.compile(r"([-_](rs|tp|int8|mm|conv|sw))+$")
+_MOVES = ("exDataConvert", "Reshape", "Slice", "Split", "Transpose")
 _DEBUG_COPY = re.compile(r"check\d+_\w+\.onnx")
 _save = onnx.save
 Ranges = dict[str, list[float]]
@@ -78,11 +80,15 @@ class RknnJob:
         table = yaml.load(file)
         ours = _give_ranges(table["quantize_parameters"], ranges)
         # Its layers have swallowed some tensors, and renamed others.
-        table["custom_quantize_layers"] = {
+        higher = {
             name: dtype
             for name in table["quantize_parameters"]
             if (dtype := kept.get(ours.get(name) or name) or kept.get(_stem(name)))
         }
+        if ranges:
+            named = {name for name in table["quantize_parameters"] if _stem(name) in ranges}
+            higher = _with_inner_tensors(higher, named, {*ours})
+        table["custom_quantize_layers"] = higher
         yaml.dump(table, file)
         parts = (file.name.replace("quantization.cfg", ending) for ending in ("model", "data"))
         self._rknn = RKNN(verbose=True)
@@ -105,13 +111,40 @@ class RknnJob:
         np.savez(outputs, *self._rknn.inference(arrays, data_format=["nchw"] * len(arrays)))
 
 
+def _toolkits_graph() -> Any:
+    file = next(Path().glob("*.model"))
+    return onnx.load(str(file), format="protobuf", load_external_data=False).graph
+
+
+def _with_inner_tensors(higher: dict[str, str], named: set[str], alike: set[str]) -> dict[str, str]:
+    """The toolkit makes several layers of some nodes, and all of them need the node's precision.
+
+    Our own tensors are known by their names, or by their ends. A copy has the same ends too.
+    """
+    graph, wanted = _toolkits_graph(), dict(higher)
+    ours = named | alike
+    read_in: dict[str, set[Any]] = defaultdict(set)
+    for node in reversed(graph.node):
+        known = named if node.op_type == "Concat" else ours
+        for name in node.output if node.op_type in _MOVES else {*node.output} - known:
+            if len(read_in[name]) == 1 and None not in read_in[name]:
+                wanted.setdefault(name, *read_in[name])
+        for name in node.input:
+            read_in[name].add(next(filter(None, map(wanted.get, node.output)), None))
+    for node in graph.node:  # to move integers in the higher precision would gain nothing
+        if node.op_type in _MOVES and wanted.keys().isdisjoint(node.input):
+            for name in {*node.output} - higher.keys():
+                wanted.pop(name, None)
+    for value in graph.input:  # it stays a float, and the tensor after it stands for it
+        wanted.pop(value.name, None)
+    return wanted
+
+
 def _give_ranges(table: dict[str, Any], ranges: Ranges) -> dict[str, str]:
     """Changes the toolkit's table. Returns our name for each tensor that got a range."""
     if not ranges:
         return {}
-    graph = onnx.load(
-        str(next(Path().glob("*.model"))), format="protobuf", load_external_data=False
-    ).graph
+    graph = _toolkits_graph()
     made = {name for node in graph.node for name in (*node.input[:1], *node.output)}
     made -= {weights.name for weights in graph.initializer}
     names, seen, ours = list(ranges), np.array(list(ranges.values()))[:, :2], {}

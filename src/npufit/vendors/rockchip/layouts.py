@@ -18,7 +18,7 @@ from npufit.vendors.rockchip.log import plain
 from npufit.vendors.rockchip.raw import is_on_grid
 
 # The NPU reads a picture of so many channels as it is, if its rows are padded to one of these.
-_PICTURE_CHANNELS, _ALIGNMENTS, _BLOCK_BYTES = (1, 3, 4), (1, 4, 8, 16, 32, 64), 64
+PICTURE_CHANNELS, _ALIGNMENTS, _BLOCK_BYTES = (1, 3, 4), (1, 4, 8, 16, 32, 64), 64
 _NORMALISED = ("float16", "float32", "int8", "uint8")
 _TABLE_TITLE, _NOTE = "Feature Tensor Information Table", b"{'attrs': {"
 _COLUMNS = r"(?P<dtype>[A-Z]+\d*) +\w+ +\([\d,]*\) +\([\d,]*\) +\|.* 0x(?P<size>\w+) *$"
@@ -95,7 +95,7 @@ def _scales(known: Mapping[str, Any]) -> tuple[float, int] | None:
 def _padded(layout: Layout, size: int) -> Layout | None:
     """The length of an NHWC input's rows follows from its bytes, unless it is very small."""
     batch, height, width, channels = layout.shape
-    if channels not in _PICTURE_CHANNELS:
+    if channels not in PICTURE_CHANNELS:
         return replace(layout, order="NHWC")
     widths = {width + -width % alignment for alignment in _ALIGNMENTS}
     sizes = {padded: layout.size_bytes // width * padded for padded in widths}
