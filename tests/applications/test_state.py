@@ -7,7 +7,12 @@ import pytest
 import npufit
 from npufit.analysis.state import likely_state
 from npufit.graph.io import load_model
+from npufit.importing.source import open_source
+from npufit.options import Options, ReferenceOptions
+from npufit.profiles.load import load_profile
+from npufit.reference.streams import stream_references
 from npufit.runtime.stream import StateStream
+from npufit.verdict.meaning import Meaning
 
 from graphs import cell, make, run
 
@@ -207,3 +212,16 @@ def test_a_state_that_is_named_twice(cli, save, tmp_path, second, says):
     words = ["--target", "cpu", "--state", "h=h_out", "--state", second, "-o", tmp_path / "b"]
     outcome = cli("build", save(cell()), *words)
     assert (outcome.status, says in outcome.err) == (2, True)
+
+
+def test_a_state_is_never_read_as_classes(save):
+    """Its largest value changes places freely, and no user sees that."""
+    model = make(
+        "(float[1,16] x, float[1,16] h) => (float[1,8] y, float[1,16] h_out)",
+        "a = MatMul(h, u) s = Add(a, x) h_out = Softmax(s) y = MatMul(s, v)",
+        u=(16, 16),
+        v=(16, 8),
+    )
+    source = open_source(save(model), load_profile("cpu"), Options())
+    calls, _ = stream_references(source, STATE, ReferenceOptions(inputs={"x": steps(32)}))
+    assert calls.meanings["h_out"] == Meaning()

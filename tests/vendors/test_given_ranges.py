@@ -165,6 +165,15 @@ def test_a_tensor_that_is_read_in_both_precisions(save, target):
     assert built.layers.cpu == 0
 
 
+@pytest.mark.horizon
+def test_the_parts_of_an_int8_sum_are_read_in_16_bits(save):
+    body = """a = Conv(x, u) b = Conv(x, v) s = Add(a, b) p, q = Split<axis = 1, num_outputs = 2>(s)
+              [g] g = Sigmoid(p) [t] t = Tanh(q) [y] y = Mul(g, t)"""
+    study = Study(save(of(body, PICTURE, **POINTWISE)), "x5")
+    _, got = study.compile(study.by_effect.quantized(kept := ("g", "t", "y")).model, kept)
+    assert decibels(study.wanted, got) > 20
+
+
 @pytest.mark.qualcomm
 def test_a_range_that_the_compiler_changes_is_told(save):
     """Its AveragePool keeps the scale of its input."""

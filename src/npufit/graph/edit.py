@@ -156,6 +156,17 @@ class Draft:
         self.add_after_node()
         self._graph.outputs[self._graph.outputs.index(old)] = new
 
+    def pass_through(
+        self, old: ir.Value, new: ir.Value, uses: Iterable[tuple[ir.Node, int]]
+    ) -> None:
+        """Adds the draft after the node. These uses of its result get `new`, as an output does."""
+        for node, place in uses:
+            node.replace_input_with(place, new)
+        if old.is_graph_output():
+            self.replace_output(old, new)
+        else:
+            self.add_after_node()
+
     def _register_constants(self) -> None:
         for value in self._constants:
             if value.uses():

@@ -21,6 +21,7 @@ from npufit.tensors.compare import Answer
 from npufit.tensors.samples import Inputs, read_samples, sample_notices
 from npufit.tensors.selection import Selection
 from npufit.tensors.spec import Sample, optional
+from npufit.verdict.meaning import Meaning
 
 # The floor runs each node of each step several times, and all the steps are held in memory.
 _FEWEST_STEPS, _SEEDED_STEPS, _MOST_STEPS = 32, 128, 1000
@@ -68,7 +69,10 @@ def stream_references(
     chosen = list(few)
     own = answers_of(original, chosen, seeded=is_seeded)
     calls = reference_to(source, chosen, own, notices, task, seeded=is_seeded)
-    calls = replace(calls, calibration=steps, varied=False, tolerance=options.tolerance)
+    # Nobody takes a class from a state, however much it looks like scores.
+    meanings = {**calls.meanings, **dict.fromkeys({*state.values()} - {*whole.meanings}, Meaning())}
+    calls = replace(calls, meanings=meanings, calibration=steps, varied=False)
+    calls = replace(calls, tolerance=options.tolerance)
     return calls, replace(whole, tolerance=options.tolerance, metric=options.metric)
 
 

@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import onnx_ir as ir
 import pytest
 
@@ -17,6 +18,7 @@ from npufit.transforms.quantization.refitting import on_grid_by_effect
 from npufit.transforms.quantization.rotation import rotate_streams
 from npufit.transforms.quantization.seeds import Seeds
 from npufit.transforms.quantization.spelled_norms import join_layer_norms
+from npufit.transforms.quantization.transformers import Eased, ease_outliers
 
 from graphs import normal_inputs, of
 
@@ -148,10 +150,62 @@ def test_a_rotated_stream_is_the_same_function_and_rounds_better(study, save, se
     assert score(made.quantized(()).imitation) > rounded_plainly(study, stream(seed=seed))[1] + 4
 
 
-@pytest.mark.parametrize("end", ["y = LayerNormalization(s, k, b)", "t = Relu(s) y = MatMul(t, v)"])
-def test_a_stream_that_others_read_is_not_rotated(save, end):
-    path = save(stream(end))
-    assert not rotate_streams(read(path), [normal_inputs(path, 0)])
+def eased(save, proto):
+    """It is shown to be the same function, on samples that it has not seen."""
+    model = read(path := save(proto))
+    samples = [normal_inputs(path, seed) for seed in range(8)]
+    wanted, made = run(model, samples[4:]), ease_outliers(model, samples[:4])
+    assert decibels(wanted, run(model, samples[4:])) > 80
+    return model, made
+
+
+def test_a_stream_that_others_read_is_not_rotated(save):
+    assert eased(save, stream("t = Relu(s) y = MatMul(t, v)"))[1] == Eased()
+
+
+def after_norms(seed, channel=1, neuron=1):
+    """As in BERT, the residual sums read the normalisations, and the last one is the output."""
+    random, loud = np.random.default_rng(seed), np.where(np.arange(32) == 5, channel, 1).astype("f")
+    shifts, rows = np.zeros(256, "f"), random.standard_normal((256, 32), "f") / 16
+    first = random.standard_normal((32, 256), "f") / 6
+    shifts[7], first[:, 7] = -1.5 * (neuron - 1), np.resize([1, -1], 32) * neuron / 6
+    return of(
+        """e = MatMul(x, w) l = LayerNormalization(e, k, b) m = MatMul(l, first) h = Add(m, shifts)
+           r = Relu(h) o = MatMul(r, rows) s = Add(o, l) y = LayerNormalization(s, last, b)""",
+        (1, 64, 32),
+        w=random.standard_normal((32, 32), "f") * loud,
+        first=first / loud[:, None],
+        shifts=shifts,
+        rows=rows,
+        b=(32,),
+        k=np.full(32, np.sqrt(np.mean(loud**2)), "f"),
+        last=1 / loud,
+    )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_bridges_let_a_stream_turn_whose_sums_read_its_normalisations(study, save, seed):
+    model, made = eased(save, proto := after_norms(seed, channel=40))
+    assert 0 < made.more_work < 0.15
+    assert sum(node.op_type == "MatMul" for node in model.graph) == 5
+    plain, score = rounded_plainly(study, proto)[1], rounded_plainly(study, ir.to_proto(model))[1]
+    assert score > plain + 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_loud_neuron_gets_a_branch_and_the_higher_precision(study, save, seed):
+    model, _ = eased(save, proto := after_norms(seed, neuron=1000))
+    made, score = study(ir.to_proto(model))
+    nodes = made.layout.nodes
+    branch = nodes[[node.outputs[0].shape[-1] for node in nodes].index(16) :]
+    assert [node.op_type for node in branch[:5]] == ["MatMul", "Add", "Relu", "MatMul", "Add"]
+    got = score(made.quantized({node.name for node in branch}).imitation)
+    assert got > rounded_plainly(study, proto)[1] + 6
+
+
+def test_a_transformer_without_outliers_stays_as_it_is(save):
+    model, made = eased(save, proto := after_norms(0))
+    assert (made, len(model.graph)) == (Eased(), len(proto.graph.node))
 
 
 def spelled_norm(square="Mul(c, c)", axes=(-1,), mean_of="x", end="g = Mul(n, k) y = Add(g, b)"):
@@ -292,3 +346,17 @@ def test_places_that_were_clipped_far_do_not_spoil_the_weights(save):
     first = made.model.graph[0].name  # it takes the input, which is never clipped
     got = run(made.quantized({first}).imitation, samples)
     assert np.abs(got - run(model, samples)).max() < 0.1
+
+
+def test_a_tail_may_give_a_fixed_box(save, tmp_path):
+    """That of a landmark model does: its one detection is the whole picture."""
+    path = save(of("c = Conv(x, w) y = GlobalAveragePool(c)", (1, 3, 8, 8), w=(1, 3, 3, 3)))
+    tail = """<ir_version: 8, opset_import: ["": 17]>
+        tail (float[1,1,1,1] y) => (float[1,1,4] boxes, float[1,1,1] scores)
+        <float[1,1,4] square = {0, 0, 8, 8}, int64[3] one = {1, 1, 1}, float sure = {3}> {
+            boxes = Identity(square)  r = Reshape(y, one)  a = Add(r, sure)  scores = Sigmoid(a)
+        }"""
+    onnx.save(onnx.parser.parse_model(tail), decode := tmp_path / "tail.onnx")
+    samples = [normal_inputs(path, seed) for seed in range(12)]
+    result = npufit.quantize(path, samples, tmp_path / "int8.onnx", decode=decode)
+    assert (result.ok, result.int8.tried[-1].method) == (True, "by effect")

@@ -11,7 +11,7 @@ from npufit.graph.opsets.convert import WORKING_OPSET, convert
 from npufit.graph.simplifying.simplify import simplify
 from npufit.profiles.load import load_profile
 from npufit.transforms.rewrites.driver import Permissions
-from npufit.transforms.rewrites.without_floats import without_squares
+from npufit.transforms.rewrites.without_floats import for_quiet_signals
 
 from graphs import of, run, uniform_inputs
 
@@ -76,7 +76,7 @@ def test_a_magnitude_is_right_for_values_of_any_size(save, body, fires):
     path = save(of(body, (8, 50, 2), **constants))
     simplify(model := load_model(path).model)
     model, cost = convert(model, WORKING_OPSET)[0], load_profile("rv1106", "int8").cost
-    assert len(without_squares(model, cost, Permissions(calibrated=True))) == fires
+    assert len(for_quiet_signals(model, cost, Permissions(calibrated=True))) == fires
     sizes = np.geomspace(1e-6, 1e6, 8, dtype="f").reshape(8, 1, 1)
     sample = {"x": np.random.default_rng(0).standard_normal((8, 50, 2), "f") * sizes}
     (got,) = plain_session(model).run(None, sample)

@@ -47,8 +47,8 @@ class _Fit:
 
     @cached_property
     def quantizer(self) -> Quantizer | None:
-        job, model = self.job, self.fitted.model
-        return Quantizer(model, self.files, job) if _calibrates(job, model) else None
+        calibrates = _calibrates(self.job, self.fitted.model)
+        return Quantizer(self.fitted, self.files, self.job) if calibrates else None
 
 
 class Builder:
@@ -171,13 +171,14 @@ class Builder:
             spared = {name for rewrite in plan.declined for name in rewrite.nodes}
             spared |= job.constraints.elsewhere if job.constraints else set()
             calibrated = _calibrates(job, job.source.simplified) and not job.has_engine
+            in_8_bits = calibrated and not job.target.wide_activations
             allowed = replace(
                 job.permissions(),
                 approximate=plan.approximate,
                 taken_back=frozenset({*spared, *job.wide_nodes}),
                 out_of_range=frozenset(plan.out_of_range),
                 calibrated=calibrated,
-                rotations=calibrated and job.options.search.repair,
+                eases_outliers=in_8_bits and job.options.search.repair,
             )
             fitted = fit(job.source, job.target, allowed, job.reference, plan.forms)
             if plan.fast_forms:

@@ -25,17 +25,19 @@ from npufit.reference.reference import Reference
 from npufit.results import Comparison, Finding, Rewrite, Verdict
 from npufit.runtime.domain import Domain, intersection
 from npufit.transforms.quantization.qdq import NEWEST_QDQ_OPSET, OLDEST_QDQ_OPSET, fold_batch_norms
-from npufit.transforms.quantization.rotation import rotate_streams
-from npufit.transforms.quantization.spelled_norms import join_layer_norms
+from npufit.transforms.quantization.transformers import Eased, ease_outliers
 from npufit.transforms.rewrites.alternatives import force, keep_apart, like
 from npufit.transforms.rewrites.driver import Driver, Permissions
 from npufit.transforms.rewrites.rules import all_rules
 from npufit.transforms.rewrites.rules.curves import power_as_pieces
-from npufit.transforms.rewrites.without_floats import needs_pieces, without_squares, write_out_norms
+from npufit.transforms.rewrites.without_floats import (
+    for_quiet_signals,
+    needs_pieces,
+    write_out_norms,
+)
 from npufit.transforms.stripping.tail import tail_nodes
 
-_MORE_FOR_RANGES, _FOR_ROTATION = 64, 4
-_ROTATED = "the tensors between a transformer's blocks were rotated, so that they round better"
+_MORE_FOR_RANGES = 64
 _IF_IMPORTED = (
     "check that the model is in eval mode and keeps no state, and that any --expected and "
     "expansion are right; else the import is at fault: please report it"
@@ -62,6 +64,8 @@ class Fitted:
     requested: list[str]
     # Where the model, on this target, is equal to the original.
     domain: Domain = field(default_factory=dict)
+    # The share of work that was added so that it rounds better.
+    for_rounding: float = 0.0
     # By name, the nodes whose integers the target may get wrong, each with the reason.
     inexact: Mapping[str, str] = field(default_factory=dict)
 
@@ -154,13 +158,11 @@ def fit(
     conversion = start_conversion(source.simplified.clone(), target)
     model, fp16 = conversion.model, target.settings.traits.has_fp16_range
     samples = list(reference.samples)
-    notices = []
     # This comes first, as a chip's own form of a normalisation lets no rotation pass.
-    if allowed.rotations and opset_of(model) >= WORKING_OPSET:
-        join_layer_norms(model)
-        notices += [_ROTATED] * rotate_streams(model, samples[:_FOR_ROTATION])
+    eases = allowed.eases_outliers and opset_of(model) >= WORKING_OPSET
+    eased = ease_outliers(model, samples) if eases else Eased()
     has_floats = target.higher_precision != "int16"
-    rewrites = [] if has_floats else without_squares(model, target.profile.cost, allowed)
+    rewrites = [] if has_floats else for_quiet_signals(model, target.profile.cost, allowed)
     rewrites += write_out_norms(model, target.assessor, allowed)
     for_int8 = _needs_int8_ranges(model, target, allowed)
     needs_peaks = for_int8 or (fp16 and any(map(amplifies, model.graph)))
@@ -189,12 +191,12 @@ def fit(
     asked = {(node.op_type, origins(node)) for node in driver.requested}
     requested = [name_of(node) for node in model.graph if (node.op_type, origins(node)) in asked]
     before, after = opset_of(source.simplified), opset_of(model)
-    notices += [f"converted from opset {before} to {after}"] * (after != before)
+    notices = [*eased.notices, *[f"converted from opset {before} to {after}"] * (after != before)]
     findings = list(dict.fromkeys([*findings, *obstacles]))
     rewrites = [*replacements(source, allowed, target.profile.cost), *rewrites]
     flags = domain_of_spans(driver.assumed, f"this mask is computed in floats; {WIDER_SAMPLE}")
     domain = intersection(source.indices.domain(), flags)
-    return Fitted(model, findings, rewrites, declined, notices, requested, domain)
+    return Fitted(model, findings, rewrites, declined, notices, requested, domain, eased.more_work)
 
 
 def _needs_int8_ranges(model: ir.Model, target: Target, allowed: Permissions) -> bool:

@@ -11,6 +11,7 @@ from npufit import progress
 from npufit.backends.cache import key_of
 from npufit.backends.protocol import Int8Plan
 from npufit.building.compiler.compiling import MOST_FOR_A_VENDOR
+from npufit.building.search.fitting import Fitted
 from npufit.building.search.stored_model import fetch_model, store_model
 from npufit.errors import NpufitError
 from npufit.graph.lineage import origins
@@ -58,10 +59,10 @@ _MODELS_KEPT = 3
 class Quantizer:
     """A vendor's compiler gets a float model: plain at first, and then with npufit's ranges."""
 
-    def __init__(self, model: ir.Model, files: Sequence[Path], job: Job) -> None:
+    def __init__(self, fitted: Fitted, files: Sequence[Path], job: Job) -> None:
         """`files` hold the model."""
-        self._files = files
-        self._fitted = self._model = model
+        self._files, self._for_rounding = files, fitted.for_rounding
+        self._fitted = self._model = model = fitted.model
         self._reference, backend = job.reference, job.target.backend
         self.by_vendor, self._engine = bool(backend.method), job.target.profile.backend
         # They need a recent opset, and TVM does not read them.
@@ -151,7 +152,7 @@ class Quantizer:
         )
         chip, every = profile.int8 or Arithmetic(), calibration.as_read()
         given = chip, profile.cost, elsewhere, samples, every, self._seeds
-        return ByEffect(self._model, *given, plain=plain)
+        return ByEffect(self._model, *given, plain=plain, spent=self._for_rounding)
 
     def _refit(self, kept: frozenset[str], elsewhere: frozenset[str]) -> Quantized:
         return self._by_effect(elsewhere, False).quantized(kept)

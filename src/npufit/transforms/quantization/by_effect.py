@@ -85,16 +85,18 @@ class ByEffect:
         seeds: Seeds,
         *,
         plain: bool = False,
+        spent: float = 0.0,
     ) -> None:
-        """A `plain` one changes and clips nothing, and shows what a vendor's quantizer loses."""
+        """A `plain` one changes and clips nothing, and shows what a vendor's quantizer loses.
+
+        `spent` is the share of time that has already been added for better rounding.
+        """
         self.model, self._chip, self._elsewhere = model.clone(), chip, elsewhere
         rate = chip.operations_per_second or cost.operations_per_second
         self._cost = cost.model_copy(update={"operations_per_second": rate})
         self._samples, self._seeds, self._plain = samples, seeds, plain
         self._bends: dict[str, tuple[str, Array]] = {}
-        self.time_for_forms = 0.0
-        if not plain:
-            self.time_for_forms = self._level()
+        self.time_for_forms = spent + (0.0 if plain else self._level())
         drop_unused(self.model)
         self.layout = layout = self._lay_out()
         self._ends = ends_of(self.model, [*map(name_of, tensors_of(layout.nodes))], every)

@@ -175,13 +175,19 @@ def group_of(start: ir.Value, axis: int) -> Group:
     return group
 
 
+def is_normalisation(node: ir.Node) -> bool:
+    """A LayerNormalization of floats over the last axis, with fixed gains."""
+    if operator_of(node) != _NORMALISATION or node.outputs[0].dtype != ir.DataType.FLOAT:
+        return False
+    rank = len(shape := node.outputs[0].shape or ())
+    last = attribute(node, "axis", -1) % max(rank, 1) == rank - 1
+    fixed = all(is_constant(v) and v.shape == shape[-1:] for v in given(node.inputs)[1:])
+    return last and fixed and len(given(node.outputs)) == 1
+
+
 def _is_layer(node: ir.Node, axis: int) -> bool:
-    rank = len(node.outputs[0].shape or ())
-    if operator_of(node) == _NORMALISATION:
-        last = attribute(node, "axis", -1) % max(rank, 1) == rank - 1 == axis
-        fixed = all(is_constant(v) and len(v.shape or ()) == 1 for v in given(node.inputs)[1:])
-        return last and fixed and len(given(node.outputs)) == 1
-    return has_weights(node) and axis == data_axis(node) and not only_copies(node)
+    is_layer = is_normalisation(node) or (has_weights(node) and not only_copies(node))
+    return is_layer and axis == data_axis(node)
 
 
 def _curve_after(value: ir.Value) -> list[ir.Node]:

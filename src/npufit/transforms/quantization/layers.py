@@ -85,8 +85,8 @@ def add_to_bias(editor: Editor, node: ir.Node, change: Array) -> None:
     elif node.op_type != "MatMul":
         set_constant(editor, node, 2, change)
     else:
-        draft = editor.draft(node)
-        draft.commit([draft.op("Add", draft.op("MatMul", *node.inputs), change.astype(np.float32))])
+        draft, uses = editor.draft(node), [*(product := node.outputs[0]).uses()]
+        draft.pass_through(product, draft.op("Add", product, change.astype(np.float32)), uses)
 
 
 def float_inputs(node: ir.Node) -> list[ir.Value]:

@@ -2,15 +2,18 @@
 
 A LayerNormalization without gains commutes with a rotation that keeps the mean (Ashkboos et al.,
 2024: SliceGPT and QuaRot). So the rotation hides in the weights, and costs no time.
+Where the residual sum reads the normalisation itself, as in BERT, one more product is the bridge
+from one stream to the next.
 """
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 import onnx_ir as ir
 
 from npufit.graph.edit import Editor
-from npufit.graph.queries import attribute, constant, input_at, name_of
+from npufit.graph.queries import attribute, constant, given, input_at, name_of
 from npufit.graph.section import live_nodes
 from npufit.graph.simplifying.simplify import drop_unused
 from npufit.tensors.spec import Array, Sample
@@ -22,31 +25,72 @@ from npufit.transforms.quantization.channel_groups import (
     closed_groups,
     data_axis,
     group_of,
+    is_normalisation,
 )
-from npufit.transforms.quantization.layers import add_to_bias, set_constant
+from npufit.transforms.quantization.layers import add_to_bias, has_weights, set_constant
 
-# The stream's ranges must shrink to this share.
-_WORTH_TURNING = 0.85
+# The stream's ranges must shrink to this share; and to this one, if that takes more products.
+_WORTH_TURNING, _WORTH_A_BRIDGE = 0.85, 0.6
 
 
 def rotate_streams(model: ir.Model, samples: Sequence[Sample]) -> bool:
     """Whether it has turned any."""
-    editor, turned = Editor(model), False
-    for stream in [
-        g for g in closed_groups(live_nodes(model.graph)) if g.normalisations and g.is_linear
-    ]:
-        after = [group_of(node.outputs[0], data_axis(node)) for node in stream.normalisations]
-        if not all(map(_takes_gains, after)):
-            continue
-        rotation = _rotation(np.size(np.asarray(constant(stream.normalisations[0].inputs[1]))))
-        if _shrinks(model, stream, rotation, samples):
+    rotations, bridged = _worth_turning(model.clone(), samples)
+    editor = Editor(model)
+    for node in [node for node in model.graph if node.name in bridged]:
+        _bridge(editor, node)
+    for stream in _streams(model.graph) if rotations else ():
+        if (rotation := rotations.get(name_of(stream.normalisations[0]))) is not None:
             stream.change(editor, rotation)
-            for group in after:
-                _fold_gains(editor, group, rotation)
-            turned = True
-    if turned:
-        drop_unused(model)
-    return turned
+            for node in stream.normalisations:
+                _fold_gains(editor, _after(node), rotation)
+    drop_unused(model)
+    return bool(rotations)
+
+
+def _worth_turning(copy: ir.Model, samples: Sequence[Sample]) -> tuple[dict[str, Array], set[str]]:
+    """By their names: each normalisation's rotation, and those that need a bridge."""
+    editor, norms = Editor(copy), [*filter(is_normalisation, live_nodes(copy.graph))]
+    bridges = {_bridge(editor, n): name_of(n) for n in norms if not _takes_gains(_after(n))}
+    streams, chosen, bridged = _streams(copy.graph), dict[str, Array](), set[str]()
+    rotations = [_rotation(_width(s.normalisations[0]), seed) for seed, s in enumerate(streams)]
+    shares = _shrinkings(copy, streams, rotations, samples)
+    for stream, rotation, share in zip(streams, rotations, shares, strict=True):
+        after = (node for norm in stream.normalisations for node in _after(norm).takers)
+        needed = {bridges[node] for node in (*stream.makers, *after) if node in bridges}
+        if share < (_WORTH_A_BRIDGE if needed else _WORTH_TURNING):
+            chosen |= dict.fromkeys(map(name_of, stream.normalisations), rotation)
+            bridged |= needed
+    return chosen, bridged
+
+
+def _streams(graph: ir.Graph) -> list[Group]:
+    return [
+        stream
+        for stream in closed_groups(live_nodes(graph))
+        if stream.normalisations and stream.is_linear
+        if all(_takes_gains(_after(node)) for node in stream.normalisations)
+    ]
+
+
+def _after(normalisation: ir.Node) -> Group:
+    return group_of(normalisation.outputs[0], data_axis(normalisation))
+
+
+def _width(normalisation: ir.Node) -> int:
+    return np.size(np.asarray(constant(normalisation.inputs[1])))
+
+
+def _bridge(editor: Editor, normalisation: ir.Node) -> ir.Node:
+    """A product that changes nothing yet, for all that read this node but products."""
+    value, draft = normalisation.outputs[0], editor.draft(normalisation)
+    uses = [
+        use for use in value.uses() if use.node.op_type != "MatMul" or not has_weights(use.node)
+    ]
+    copy = draft.op("MatMul", value, np.eye(_width(normalisation), dtype=np.float32))
+    shifted = draft.op("Add", copy, np.zeros(_width(normalisation), np.float32))
+    draft.pass_through(value, shifted, uses)
+    return draft.nodes[0]
 
 
 def _takes_gains(group: Group) -> bool:
@@ -59,9 +103,12 @@ def _takes_gains(group: Group) -> bool:
     return group.is_closed and alone and moves and products and linear and not scaled
 
 
-def _rotation(width: int) -> Array:
-    """A seeded one that leaves the direction of all ones as it is."""
-    random = np.random.default_rng(0)
+def _rotation(width: int, seed: int) -> Array:
+    """It leaves the direction of all ones as it is.
+
+    Between two equal ones a bridge would be nearly diagonal, which int8 weights hold badly.
+    """
+    random = np.random.default_rng(seed)
     first, second = (
         np.linalg.qr(np.column_stack([np.ones(width), random.standard_normal((width, width - 1))]))[
             0
@@ -72,15 +119,17 @@ def _rotation(width: int) -> Array:
     return np.asarray(first @ second.T, np.float32)
 
 
-def _shrinks(model: ir.Model, stream: Group, rotation: Array, samples: Sequence[Sample]) -> bool:
-    names = [name_of(value) for node in stream.normalisations if (value := node.inputs[0])]
-    shares = [
-        np.ptp(array @ rotation) / np.ptp(array)
-        for tensors in tensor_values(model, names, samples)
-        for array in tensors.values()
-        if array.any()
-    ]
-    return bool(shares) and float(np.mean(shares)) < _WORTH_TURNING
+def _shrinkings(
+    model: ir.Model, streams: Sequence[Group], rotations: Sequence[Array], samples: Sequence[Sample]
+) -> list[float]:
+    """For each stream, the mean share of their ranges that its tensors would keep."""
+    names = [[name_of(given(n.inputs)[0]) for n in stream.normalisations] for stream in streams]
+    shares: list[list[float]] = [[] for _ in streams]
+    for tensors in tensor_values(model, [*chain(*names)], samples) if streams else ():
+        for own, inputs, rotation in zip(shares, names, rotations, strict=True):
+            arrays = (tensors[name] for name in inputs if np.ptp(tensors[name]))
+            own += [np.ptp(array @ rotation) / np.ptp(array) for array in arrays]
+    return [float(np.mean(own or [1])) for own in shares]
 
 
 def _fold_gains(editor: Editor, group: Group, rotation: Array) -> None:

@@ -78,7 +78,7 @@ class Seeds:
     def _run_tail(self, outputs: Sample) -> dict[ir.Value, Array]:
         assert self._tail is not None
         known = {value: outputs[name_of(value)] for value in self._tail.graph.inputs}
-        return compute(self._tail, self._gradients.live, known)
+        return compute(self._tail, [*self._gradients.live, *self._tail.graph.outputs], known)
 
     def _results(self, tensors: Mapping[ir.Value, Array]) -> Sample:
         assert self._tail is not None

@@ -98,8 +98,8 @@ class Permissions:
     out_of_range: frozenset[str] = frozenset()
     # Whether each tensor will get an int8 range from the samples, which then bounds its values.
     calibrated: bool = False
-    # Whether tensors may be rotated so that they round better. They then lose their names.
-    rotations: bool = False
+    # Whether tensors may be rotated and split so that they round better. They lose their names.
+    eases_outliers: bool = False
 
     def in_a_build(self) -> "Permissions":
         return replace(self, edges=AT_EDGES not in self.disabled, checks_indices=True)

@@ -39,7 +39,8 @@ def with_thresholds(model: ir.Model, settings: Mapping[str, Mapping[str, str]]) 
             own = settings.get(name_of(use.node), {})
             if own.get("ON") != "CPU":
                 is_wide = not edge.rounded or own.get("InputType") == "int16"
-                (wide if is_wide and not stays_narrow else narrow).append(use)
+                is_wide = (is_wide and not stays_narrow) or _splits_for_int16(use.node, settings)
+                (wide if is_wide else narrow).append(use)
         widened = _calibrate(value, wide, "int16", (edge.low, edge.high))
         _calibrate(widened, narrow, "uint8" if edge.unsigned else "int8", ranges[name_of(value)])
     for value, add in inner_terms:
@@ -47,6 +48,12 @@ def with_thresholds(model: ir.Model, settings: Mapping[str, Mapping[str, str]]) 
             value, [use for use in value.uses() if use.node is add], "int16", ranges[name_of(value)]
         )
     return model
+
+
+def _splits_for_int16(node: ir.Node, settings: Mapping[str, Mapping[str, str]]) -> bool:
+    """The compiler stops if it has to widen the results of a Split itself."""
+    types = (settings.get(name_of(reader), {}).get("InputType") for reader in node.successors())
+    return node.op_type == "Split" and "int16" in types
 
 
 def _is_narrow_sum(value: ir.Value, settings: Mapping[str, Mapping[str, str]]) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.graph.declined import need, need_constant, need_shape
-from npufit.graph.queries import attribute, given
+from npufit.graph.queries import attribute, given, read_by
 from npufit.graph.sliding_window import geometry
 from npufit.transforms.rewrites.attempt import MOST_NEW_WEIGHTS, Attempt
 from npufit.transforms.rewrites.rule import rule
@@ -17,8 +17,9 @@ _WIDEST_DILATION = 16
 
 
 @rule("NF559", "Conv ConvTranspose", "convolves it as an image of one row")
-def line_as_image(new: Attempt) -> ir.Value:
-    """The signal and the kernel get a height of 1."""
+def line_as_image(new: Attempt) -> dict[ir.Value, ir.Value]:
+    """The signal and the kernel get a height of 1. A Relu after it comes along, so that the
+    compiler makes one layer of both."""
     node, weights = new.node, need_constant(new.node.inputs[1])
     need(weights.ndim == 3 and "output_shape" not in node.attributes, "it is no plain line")
     (stride,), (dilation,), (before, after) = geometry(new.node, weights.shape[2:])
@@ -35,7 +36,9 @@ def line_as_image(new: Attempt) -> ir.Value:
         kernel_shape=[1, weights.shape[2]],
         **own,
     )
-    return new.reshape(result, new.output_shape)
+    if relu := read_by(node.outputs[0], "Relu"):
+        result = new.again(relu, result)
+    return {(relu or node).outputs[0]: new.reshape(result, new.output_shape)}
 
 
 @rule("NF566", "Conv", "convolves it with the depth among the channels")

@@ -81,7 +81,9 @@ def _length(new: Attempt, first: ir.Value, second: ir.Value | float) -> ir.Value
     if isinstance(second, float):
         shadows = conv(first, np.cos(angles), second * np.sin(angles[:, 0]))
     else:
-        shadows = new.op("Add", conv(first, np.cos(angles)), conv(second, np.sin(angles)))
+        # A Concat of single channels can leave the NPU, and a Relu after a sum can be a table.
+        pair = new.op("Add", conv(first, np.eye(2, 1)), conv(second, np.eye(2, 1, -1)))
+        shadows = conv(pair, np.hstack([np.cos(angles), np.sin(angles)]))
     # The sum lies between 1 / tan and 1 / sin of half a step.
     share = 2 * math.sin(half_a_step) / (1 + math.cos(half_a_step))
     return conv(new.op("Relu", shadows), np.full((1, _DIRECTIONS), share))
