@@ -17,6 +17,7 @@ from graphs import small_net
         ("rock_5b+", "rk3588"),
         ("Radxa ROCK 5B Plus", "rk3588"),
         ("RK3588S", "rk3588"),
+        ("Luckfox Pico Mini B", "rv1106"),
         ("rdk-x5", "x5"),
         ("LuckFox Pico", "rv1106"),
         ("milkv-duo", "cv180x"),
@@ -38,8 +39,20 @@ def test_the_result_says_which_chip_it_is(cli, save):
 
 
 def test_a_board_of_nearly_that_name_is_not_taken():
-    with pytest.raises(npufit.NpufitError, match=r"'Orange Pi 5B'.*give your board's chip"):
+    with pytest.raises(
+        npufit.NpufitError, match=r"'Orange Pi 5B' \(RK3588S\).*give your board's chip"
+    ):
         load_profile("Orange Pi 5BB")
+
+
+@pytest.mark.parametrize(
+    ("given", "chips"),
+    [("reCamera", ("SG2002", "RV1126B")), ("Orange Pi AIpro", ("Ascend 310B1", "Ascend 310B4"))],
+)
+def test_a_name_of_boards_with_several_chips_is_refused_with_each(given, chips):
+    with pytest.raises(npufit.NpufitError) as refusal:
+        load_profile(given)
+    assert all(f"({chip})" in str(refusal.value) for chip in chips)
 
 
 def test_each_spelling_stands_for_one_target_of_its_vendor():

@@ -17,6 +17,9 @@ class Alias:
     chip: str
     target: str
 
+    def __str__(self) -> str:
+        return repr(self.name) + f" ({self.chip})" * (self.name != self.chip)
+
     @property
     def notice(self) -> str:
         what = self.chip if self.name == self.chip else f"{self.name} has the {self.chip}, which"
@@ -26,6 +29,15 @@ class Alias:
 def plain_spelling(name: str) -> str:
     """The same for "Orange Pi 5+", "orangepi5-plus" and "ORANGE_PI_5_PLUS"."""
     return re.sub(r"[\s_-]", "", name.lower().replace("+", "plus"))
+
+
+def meant_by(spelling: str, known: Mapping[str, Alias]) -> list[Alias]:
+    """For a name that lacks its end: one board of each target that it may stand for."""
+    longer = sorted((own for own in known if own.startswith(spelling)), key=len)
+    by_target: dict[str, Alias] = {}
+    for alias in (known[own] for own in longer):
+        by_target.setdefault(alias.target, alias)
+    return [*by_target.values()]
 
 
 def aliases_in(table: Mapping[str, Mapping[str, Sequence[str]]]) -> Iterator[tuple[str, Alias]]:

@@ -64,7 +64,8 @@ def shipped_name(given: str) -> tuple[str, boards.Alias | None]:
     # The guess is never taken: boards with nearly the same name can have different chips.
     nearest = difflib.get_close_matches(spelling, [*names, *known], n=1)
     if nearest and nearest[0] not in names:
-        hint = f"Did you mean {known[nearest[0]].name!r}? If not, give your board's chip. "
+        meant = " or ".join(map(str, boards.meant_by(spelling, known) or [known[nearest[0]]]))
+        hint = f"Did you mean {meant}? If not, give your board's chip. "
         hint += choices(given, names, most=len(names), guess=False)
     else:
         hint = choices(given.lower(), names, most=len(names))
