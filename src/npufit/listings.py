@@ -68,3 +68,5 @@ class ExportResult:
     notices: tuple[str, ...]
     # Whether it has the call and the program `predict`.
     predicts: bool = False
+    # For an NPU: the CMake preset of the system that its boards usually run.
+    preset: str | None = None

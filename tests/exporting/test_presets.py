@@ -60,10 +60,21 @@ def test_a_preset_builds_all_that_a_board_needs(
     if target == "rv1106":  # we do not have its compiler
         readme = (project / "README.md").read_text()
         assert ("uclibcgnueabihf-gcc" in readme, "aarch64" in readme) == (True, False)
+        with pytest.raises(AssertionError, match="not found in the PATH"):
+            installed(project, preset, CMAKE_C_COMPILER="absent-gcc")
         variables["CMAKE_C_COMPILER"] = compiler
     folder = installed(project, preset, **variables)
+    assert "-O3" in (folder.parent / "CMakeFiles/net_model.dir/flags.make").read_text()
     shutil.rmtree(tmp_path / "sdk")
     assert on_a_board(folder, system) == [f"lib{library}.so"]
+
+
+def test_export_gives_the_commands_for_the_boards_system(export, atc, cli, tmp_path):
+    project = export("ascend310p")
+    said = " ".join(cli("export", tmp_path / "b", "-o", project).out.split())
+    assert "cmake --preset linux-aarch64 -DACL_ROOT=FOLDER && cmake --build --preset" in said
+    assert "cmake -B" not in said
+    assert "cmake --preset linux-aarch64 -DACL_ROOT=FOLDER\n" in (project / "README.md").read_text()
 
 
 def test_a_library_of_the_boards_system_is_not_copied(export, atc, chip, tmp_path, monkeypatch):
@@ -72,6 +83,13 @@ def test_a_library_of_the_boards_system_is_not_copied(export, atc, chip, tmp_pat
     folder = installed(export("ascend310p"), "linux-aarch64", ACL_ROOT=sdk)
     monkeypatch.setenv("LD_LIBRARY_PATH", str(sdk / "lib"))
     assert on_a_board(folder, "aarch64") == []
+
+
+def test_a_static_program_is_installed(export, tmp_path):
+    project = export("cpu")
+    npufit.export(tmp_path / "b", project, plain_c=True)
+    folder = installed(project, "linux-armhf", CMAKE_EXE_LINKER_FLAGS="-static")
+    assert on_a_board(folder, "armhf") == []
 
 
 def test_a_cross_build_installs_predict_with_the_libraries_for_pictures(save, tmp_path):

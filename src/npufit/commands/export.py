@@ -47,7 +47,8 @@ def export(bundle: StrPath, output: StrPath, *, plain_c: bool | None = None) -> 
     notices = (*project.notices, *needs, *[_UNTESTED] * bool(vendors))
     header_file = folder / "include" / f"{project.name}.h"
     variables = tuple(project.variables)
-    return ExportResult(True, folder, header_file, variables, notices, project.predicts)
+    preset = vendors[0].systems(manifest.settings.chip)[0] if vendors else None
+    return ExportResult(True, folder, header_file, variables, notices, project.predicts, preset)
 
 
 def _require_exportable(folder: Path, manifest: Manifest) -> None:

@@ -21,7 +21,8 @@ def _with_compiler(
     description: str, system: str, processor: str, compiler: str, **more: str
 ) -> System:
     variables = {"CMAKE_SYSTEM_NAME": system, "CMAKE_SYSTEM_PROCESSOR": processor}
-    variables |= {"CMAKE_C_COMPILER": compiler, **more}
+    # Else the install step rewrites the program's library path, and fails for a static program.
+    variables |= {"CMAKE_BUILD_WITH_INSTALL_RPATH": "ON", "CMAKE_C_COMPILER": compiler, **more}
     return System(description, f"`{compiler}` on `PATH`", variables)
 
 

@@ -159,8 +159,16 @@ def int8_lines(report: Int8) -> Iterator[Text]:
 def _next_steps(result: ExportResult) -> Iterator[Text]:
     yield from (Text.assemble(("note: ", "dim"), printable(notice)) for notice in result.notices)
     header, folder = printable(str(result.header)), printable(shlex.quote(str(result.output)))
-    yield Text(f"Wrote a C project; its calls are in {header}. Build it, and run its check:")
+    wrote = f"Wrote a C project; its calls are in {header}."
     options = "".join(f" -D{variable}=FOLDER" for variable in result.variables)
+    if result.preset:  # a PC has no NPU, and many boards have no compiler
+        preset = f"--preset {result.preset}"
+        yield Text(f"{wrote} Build it for the board:")
+        yield Text(f"  cd {folder} && cmake {preset}{options} && cmake --build {preset}")
+        yield Text(f"Copy build-{result.preset}/install to the board, and run ./verify in it.")
+        yield Text("Its README.md has the compiler that this needs, and the other ways to build.")
+        return
+    yield Text(f"{wrote} Build it, and run its check:")
     yield Text(f"  cd {folder} && cmake -B build{options} && cmake --build build && build/verify")
     if result.predicts:
         yield Text("Then try it on a picture:\n  build/predict model PICTURE --draw drawn")

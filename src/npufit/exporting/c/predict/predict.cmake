@@ -20,8 +20,9 @@ if(JPEG_FOUND AND PNG_FOUND AND NOT NPUFIT_READS_PICTURES)
   cmake_pop_check_state()
 endif()
 if(NOT NPUFIT_READS_PICTURES)
-  message(STATUS "The program `predict` is left out, as it needs libjpeg and libpng. Install "
-    "libjpeg-dev and libpng-dev, or add their folder to CMAKE_PREFIX_PATH.")
+  message(STATUS "The program `predict` is left out, as it needs libjpeg and libpng for the system "
+    "that will run it. Add their folder to CMAKE_PREFIX_PATH. On Debian, they are in libjpeg-dev "
+    "and libpng-dev.")
   return()
 endif()
 
