@@ -7,7 +7,7 @@ import npufit
 from npufit.backends.protocol import get_backend
 from npufit.job.target import choose_target
 from npufit.options import TargetOptions
-from npufit.probing.case import Family
+from npufit.probing.case import Data, Family, alone, case, weights
 from npufit.probing.families import all_families
 from npufit.probing.survey import Entry, survey
 from npufit.probing.trials import Trials
@@ -53,6 +53,13 @@ def test_a_small_network_builds_and_verifies(save, tmp_path, target, precision, 
     assert built.layers.cpu == 0
     assert npufit.verify(built.bundle).verified
     assert read_manifest(built.bundle).settings.chip == chip
+
+
+@SOPHGO
+def test_the_bm1684_does_not_clip_a_conv_whose_results_are_all_positive():
+    target = choose_target("bm1684", TargetOptions(precision="int8"))
+    positive = alone(case("Conv", Data(within=(0.5, 3)), abs(weights(16, 16, 1, 1))))
+    assert Trials(target.backend, target.settings, 17).run(positive).runs == "npu"
 
 
 @pytest.mark.parametrize(

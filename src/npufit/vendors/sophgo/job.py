@@ -26,6 +26,7 @@ import_module("transform.OnnxConverter")
 
 _LAYER = re.compile(r'= "tpu\.(\w+)"\((.*) loc\((#loc\d+)\)$', re.MULTILINE)
 _NAME = re.compile(r'^(#loc\d+) = loc\((?:"(.*)"|fused\[(#loc\d+).*)\)$', re.MULTILINE)
+_PLAIN_CONV = re.compile(r'= "top\.Conv"\(.*do_relu = false.* loc\((#loc\d+)\)$', re.MULTILINE)
 _CPU_OPERATOR = re.compile(r'cpu_op_name = "(\w+)"')
 # It adds the operator to the name of each tensor.
 _TENSOR = re.compile(r"((?:in|out)\d+|node\d+_\d+)(?:_[A-Z][A-Za-z0-9]*)?")
@@ -63,6 +64,8 @@ class SophgoJob:
             how = f"--cali_method max --processor {chip} --tune_num 0"
             _tool("run_calibration", f"m.mlir --data_list list.txt {how} -o table")
             _write_ranges(Path("table"), ranges)
+            if chip == "bm1684":
+                _make_signed(Path("table"), _convs_without_relu(Path("m.mlir")))
             options = [*options, "--calibration_table", "table"]
         if kept:
             starts = tuple(f"{tensor}_" for tensor in kept)
@@ -162,6 +165,21 @@ def _write_ranges(table: Path, ranges: dict[str, list[float]]) -> None:
             low, high = ranges[found[1]]
             if low < high:
                 lines[number] = f"{name} {max(-low, high):.9g} {low:.9g} {high:.9g}"
+    table.write_text("\n".join(lines) + "\n")
+
+
+def _convs_without_relu(mlir: Path) -> set[str]:
+    names = _names(mlir)
+    return {names[place] for place in _PLAIN_CONV.findall(mlir.read_text())}
+
+
+def _make_signed(table: Path, names: set[str]) -> None:
+    """A range from zero up gets uint8, but on the BM1684 a Conv without a Relu stops at 127."""
+    lines = table.read_text().splitlines()
+    for number, line in enumerate(lines):
+        name, *ends = line.split() or [""]
+        if name in names and float(ends[1]) >= 0:
+            lines[number] = f"{name} {ends[0]} -{ends[0]} {ends[2]}"
     table.write_text("\n".join(lines) + "\n")
 
 
