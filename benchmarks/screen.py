@@ -21,6 +21,8 @@ from npufit.probing.families import all_families
 from npufit.probing.trials import NoVerdict, Trials, differs
 
 GROUP, FEW, SECONDS = 27, 3, 120
+# The time of tpu_mlir grows faster than the number of branches.
+GROUP_FOR_SOPHGO = 5
 
 
 @dataclass(frozen=True)
@@ -67,11 +69,11 @@ def runs_alone(trials, case):
         return False
 
 
-def failing(target, group):
+def failing(target, group, alone=False):
     """The operators of those members that do not run rightly on the NPU."""
     settings = replace(target.settings, toolkit=target.installed)
     operators = list(dict.fromkeys(member.operator for member in group))
-    if len(operators) <= FEW:  # a probe finds these verdicts in the cache
+    if alone or len(group) == 1:  # a probe finds these verdicts in the cache
         trials = Trials(target.backend, settings, target.profile.opset)
         return {member.operator for member in group if not runs_alone(trials, member.case)}
     model, sample = side_by_side(group)
@@ -86,6 +88,8 @@ def failing(target, group):
             for member in group
             if differs(member.model.SerializeToString(), member.sample, built.outputs[0], settings)
         }
+    if len(operators) == 1 and not named:
+        return failing(target, group, alone=True)
     parts = [{*operators} - named] if named else [operators[start::FEW] for start in range(FEW)]
     groups = ([member for member in group if member.operator in part] for part in parts)
     return named.union(*(failing(target, rest) for rest in groups if rest))
@@ -94,7 +98,6 @@ def failing(target, group):
 def screen(target, plain_only=False):
     """How many cases were tried, and the operators that need a probe of their own."""
     cases = list(members(target, plain_only))
-    # With many branches, tpu_mlir takes longer than it does for each alone.
-    size = FEW if target.profile.backend == "sophgo" else GROUP
+    size = GROUP_FOR_SOPHGO if target.profile.backend == "sophgo" else GROUP
     groups = (cases[start : start + size] for start in range(0, len(cases), size))
     return len(cases), sorted(set().union(*(failing(target, group) for group in groups)))
