@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import npufit
+from npufit.vendors.rockchip.board import RknnExecutor
 
 from graphs import make, normal_inputs, run, small_net
 
@@ -55,6 +56,11 @@ def test_right_on_the_pc_and_wrong_on_an_old_board(board, chip, cli):
     outcome = cli("verify", board()[1])
     assert outcome.status == 1
     assert "runtime (1.5.2) is older than the toolkit" in outcome.out
+
+
+def test_a_chip_without_a_python_runtime_is_sent_to_the_c_export(tmp_path):
+    with pytest.raises(npufit.NpufitError, match="npufit export"):
+        RknnExecutor(tmp_path / "model.rknn", "rv1106", None, None, ())
 
 
 def test_a_board_without_the_runtime_does_not_simulate(save, tmp_path, monkeypatch):

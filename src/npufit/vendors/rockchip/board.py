@@ -63,6 +63,10 @@ class RknnExecutor(BoardExecutor):
             try:
                 from rknnlite.api import RKNNLite
             except ImportError as error:
+                if chip in CHIPS and CHIPS[chip].small:
+                    raise NpufitError(
+                        f"Rockchip has no Python runtime for the {chip}. Use `npufit export`."
+                    ) from error
                 raise NpufitError(
                     "this board lacks Rockchip's runtime. Run: pip install rknn-toolkit-lite2"
                 ) from error
