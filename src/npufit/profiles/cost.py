@@ -47,13 +47,16 @@ class CostModel(BaseModel):
             values = node_values(node)
             if node in cpu_layers:
                 trips += 1
-                seconds += self.cpu_layer_seconds + values / self.cpu_layer_values_per_second
+                seconds += self.of_cpu_layer(values)
             elif is_view(node):
                 continue
             work, size = node_operations(node), values * self.bytes_per_value
             operations, moved = operations + work, moved + size
             seconds += work / self.operations_per_second + size / self.bytes_per_second
         return Cost(operations, moved, trips, seconds)
+
+    def of_cpu_layer(self, values: int) -> float:
+        return self.cpu_layer_seconds + values / self.cpu_layer_values_per_second
 
     # Placement takes whole numbers, as a minimum cut over floats can be wrong.
 

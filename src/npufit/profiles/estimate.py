@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from npufit.graph.lineage import origins
 from npufit.graph.shapes import size_in_bytes
-from npufit.graph.work import is_view
+from npufit.graph.work import is_view, value_count
 from npufit.profiles.cost import CostModel
 from npufit.timings import CompiledLayer, LayerEstimate
 
@@ -23,7 +23,7 @@ def of_compiled_layers(layers: Iterable[CompiledLayer], cost: CostModel) -> list
         moving = layer.bytes / rate + layer.operations / cost.operations_per_second
         seconds = max(counted, moving)
         if layer.device == "cpu":
-            seconds = cost.cpu_layer_seconds + layer.values / cost.cpu_layer_values_per_second
+            seconds = cost.of_cpu_layer(layer.values)
         from_compiler = layer.device == "npu" and counted >= moving and counted > 0
         source = "compiler" if from_compiler else "roofline"
         made.append(LayerEstimate(layer.nodes, layer.operator, layer.device, seconds, source))
@@ -49,6 +49,12 @@ def of_nodes(
         else layer
         for layer in made
     ]
+
+
+def of_added_move(node: ir.Node, operator: str, cost: CostModel) -> LayerEstimate:
+    """A CPU layer of the compiler's own, which reads and writes as much as this node gives."""
+    seconds = cost.of_cpu_layer(2 * value_count(node.outputs[0]))
+    return LayerEstimate(origins(node), operator, "cpu", seconds, "roofline")
 
 
 def of_cpu_part(nodes: Sequence[ir.Node], cost: CostModel) -> list[LayerEstimate]:

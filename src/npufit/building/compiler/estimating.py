@@ -5,10 +5,13 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from npufit.backends.protocol import Compilation
+from npufit.graph.lineage import origins
+from npufit.graph.moves import MOVES
 from npufit.graph.queries import given, name_of
 from npufit.graph.section import live_nodes
 from npufit.job.target import Target
 from npufit.profiles import estimate
+from npufit.results import Finding
 from npufit.timings import Estimate, LayerEstimate
 from npufit.transforms.placement.constraints import NPU
 
@@ -21,11 +24,14 @@ def estimate_of(model: ir.Model, built: Compilation, target: Target) -> Estimate
     if built.compiled_layers:
         layers = estimate.of_compiled_layers(built.compiled_layers, cost)
     else:
-        on_cpu = {
-            name for finding in built.findings if finding.verdict == "cpu" for name in finding.nodes
-        }
+        slow = [finding for finding in built.findings if finding.verdict == "cpu"]
+        on_cpu = {name for finding in slow if not _added_move(finding) for name in finding.nodes}
         seconds = built.layers.estimated_npu_seconds if built.layers else None
         layers = estimate.of_nodes(own, on_cpu, seconds, cost)
+        for finding in slow:
+            beside = [node for node in own if {*origins(node)} & {*finding.nodes}]
+            if beside and (operator := _added_move(finding)):
+                layers.append(estimate.of_added_move(beside[-1], operator, cost))
     inside = {*own}
     layers += estimate.of_cpu_part(
         [node for node in live_nodes(model.graph) if node not in inside], cost
@@ -37,6 +43,12 @@ def estimate_of(model: ir.Model, built: Compilation, target: Target) -> Estimate
         if any((reader in inside) != (node in inside) for reader in value.consumers())
     }
     return _total_of([*layers, *estimate.of_crossings(crossing.values(), cost)])
+
+
+def _added_move(finding: Finding) -> str | None:
+    """The operator, if the compiler has put only a move of its own on the CPU, and not the node."""
+    operator = finding.symptom.added_layer if finding.symptom else None
+    return operator if operator in MOVES else None
 
 
 def _total_of(layers: Iterable[LayerEstimate]) -> Estimate:

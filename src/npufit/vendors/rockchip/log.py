@@ -36,11 +36,12 @@ class Layer:
 
     @property
     def uncounted_operations(self) -> int:
-        """An attention has no cycles. Its three inputs are each [heads, size, 1, rows]."""
+        """An attention has no cycles. The table lists its queries, its keys and last its result,
+        each as [heads, size, 1, rows]."""
         if self.cycles or self.operator != "exSDPAttention" or len(self.shapes) < 3:
             return 0
-        queries, keys, values = self.shapes[:3]
-        return 2 * (math.prod(keys) + math.prod(values)) * queries[-1]
+        queries, keys, *_, result = self.shapes
+        return 2 * (math.prod(queries) + math.prod(result)) * keys[-1]
 
 
 def plain(log: str) -> str:
