@@ -12,16 +12,20 @@ from npufit.building.compiler import judge
 from npufit.building.search import form_search
 from npufit.building.search.builder import Builder
 from npufit.building.search.layer_clock import Clock, Reading
+from npufit.job.job import Job
+from npufit.options import Options
 
 from graphs import (
     assert_same,
     feed_forward,
     focus,
     make,
+    masked_attention,
     normal_inputs,
     of,
     patch_embedding,
     small_net,
+    tokens_around_a_conv,
 )
 
 
@@ -172,13 +176,40 @@ def test_a_wide_sum_is_made_in_blocks(save, tmp_path):
 
 
 @pytest.mark.rknn
-def test_an_attention_is_charged_for_its_products(save, tmp_path):
+def test_a_stage_keeps_its_tokens_as_an_image(save, tmp_path):
+    result = npufit.build(save(tokens_around_a_conv(1, 32, 32, 32)), "rk3588", tmp_path / "b")
+    assert (result.verified, codes(result)) == (True, ["NF502", "NF729"])
+    assert "Reshape" not in {layer.operator for layer in result.estimate.layers}
+
+
+@pytest.mark.rknn
+def test_a_mask_moves_off_the_scores(save, tmp_path):
+    result = npufit.build(save(masked_attention(12, 128, 128, 32)), "rk3588", tmp_path / "b")
+    assert (result.verified, codes(result)) == (True, ["NF728"])
+    assert result.estimate.seconds < 0.9 * result.estimate.vendor_alone_seconds
+
+
+@pytest.mark.horizon
+def test_a_reshape_that_the_compiler_adds_is_not_charged_for_the_weights(save):
+    """It is named after the Gemm, which on the CPU would take 5 ms."""
+    edges = "(float[1,512,1,1] x) => (float[1,500] y)"
+    path = save(make(edges, "f = Flatten(x) y = Gemm(f, w)", 11, w=(512, 500)))
+    job = Job(path, "x5", Options.of({}))
+    reading = Clock(job.target).read("as given", lambda: job.source.as_given)
+    assert reading.cpu_layers == 1
+    assert 3e-4 < reading.seconds < 1e-3
+
+
+@pytest.mark.rknn
+@pytest.mark.parametrize("keys", [256, 64])
+def test_an_attention_is_charged_for_its_products(save, tmp_path, keys):
     """The compiler counts no cycles for it."""
     body = "t = Transpose<perm = [0, 1, 3, 2]>(z) s = MatMul(x, t) m = Mul(s, scale) "
-    model = of(body + "p = Softmax(m) y = MatMul(p, u)", *[(1, 2, 256, 32)] * 3, scale=0.2)
+    shapes = [(1, 2, rows, 32) for rows in (256, keys, keys)]
+    model = of(body + "p = Softmax(m) y = MatMul(p, u)", *shapes, scale=0.2)
     layers = npufit.build(save(model), "rk3588", tmp_path / "b").estimate.layers
     (attention,) = [layer for layer in layers if layer.operator == "exSDPAttention"]
-    products, read = 2 * 2 * 256 * 256 * 32, 3 * 2 * 256 * 32 * 2
+    products, read = 2 * 2 * 256 * keys * 32, 2 * (256 + 2 * keys) * 32 * 2
     assert attention.seconds == pytest.approx(2 * products / 5e11 + read / 3e9, rel=0.01)
 
 

@@ -239,3 +239,30 @@ def patch_embedding(size=128, filters=64):
         b=(filters,),
         v=(16, filters, 1, 1),
     )
+
+
+def masked_attention(heads=2, rows=5, keys=7, size=4, steps="both"):
+    """Its mask `u` has a number for each key, and multiplies the scores, the weights or both."""
+    body = "k = Transpose<perm = [0, 1, 3, 2]>(z) s = MatMul(x, k) f = Mul(u, fill) "
+    body += "m = Add(s, f) " if steps == "weights" else "t = Mul(u, s) m = Add(f, t) "
+    body += "p = Softmax(m) v = Tanh(z) "
+    body += "y = MatMul(p, v)" if steps == "scores" else "q = Mul(p, u) y = MatMul(q, v)"
+    shapes = (1, heads, rows, size), (1, heads, keys, size), (1, 1, 1, keys)
+    return of(body, *shapes, fill=0.5)
+
+
+def tokens_around_a_conv(batch, height, width, channels, norm="n = LayerNormalization(t, g, b)"):
+    """A feed-forward part with a depthwise Conv in it, which needs the tokens as an image."""
+    wide, swap, random = 4 * channels, "Transpose<perm = [0, 2, 1]>", np.random.default_rng(0)
+    body = f"""c = Conv(x, stem) f = Reshape(c, flat) e = {swap}(f) t = Add(e, places) {norm}
+        h = MatMul(n, up) i = {swap}(h) j = Reshape(i, image)
+        k = Conv<group = {wide}, pads = [1, 1, 1, 1]>(j, filters) l = Reshape(k, wide)
+        m = {swap}(l) r = Relu(m) d = MatMul(r, down) a = Add(t, d)
+        o = {swap}(a) y = Reshape(o, narrow)"""
+    sizes = {"stem": (channels, channels, 1, 1), "up": (channels, wide), "down": (wide, channels)}
+    sizes |= {"filters": (wide, 1, 3, 3), "places": (batch, height * width, channels)}
+    weights = {name: random.normal(0, 0.2, own).astype(np.float32) for name, own in sizes.items()}
+    shapes = {"flat": [batch, channels, -1], "wide": [batch, wide, -1]}
+    shapes |= {"image": [batch, wide, height, width], "narrow": [batch, channels, height, width]}
+    numbers = {"g": (channels,), "b": (channels,), "last": [2]}
+    return of(body, (batch, channels, height, width), **weights, **shapes, **numbers)

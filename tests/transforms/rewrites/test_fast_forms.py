@@ -10,13 +10,24 @@ import npufit
 from npufit.graph.declined import Declined
 from npufit.graph.edit import Editor
 from npufit.graph.io import load_model
-from npufit.graph.lineage import record_origins
+from npufit.graph.lineage import origins, record_origins
 from npufit.graph.simplifying.simplify import simplify
 from npufit.profiles.load import load_profile
 from npufit.transforms.rewrites.fast_forms import FAMILIES
 from npufit.transforms.rewrites.fast_forms.applying import apply_form
 
-from graphs import assert_same, dims, feed_forward, focus, of, operators, patch_embedding, small_net
+from graphs import (
+    assert_same,
+    dims,
+    feed_forward,
+    focus,
+    masked_attention,
+    of,
+    operators,
+    patch_embedding,
+    small_net,
+    tokens_around_a_conv,
+)
 
 COST = load_profile("rk3588", "int8").cost
 
@@ -156,6 +167,17 @@ def test_constants_fold_into_the_weights(save, seed):
     assert operators(in_form("NF723", path)) == ["Add", "Conv" + "Transpose" * transposed, "Relu"]
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_a_shift_behind_an_activation_goes_into_the_bias(save, seed):
+    random = np.random.default_rng(seed)
+    groups, kernel = random.integers(1, 3, 2).tolist()
+    body = "r = Relu(x) g = Mul(r, gain) " if seed % 2 else "g = Relu(x) "
+    body += f"h = Add(g, shift) c = Conv<group = {groups}>(h, w, b) y = Mul(c, gain)"
+    numbers = {"gain": random.uniform(0.5, 2), "shift": [(1,), (4, 1, 1)][seed // 4], "b": (6,)}
+    path = save(of(body, (2, 4, 5, 6), w=(6, 4 // groups, kernel, kernel), **numbers))
+    assert operators(in_form("NF723", path)) == ["Relu", "Conv"]
+
+
 @pytest.mark.parametrize("factor", [1e6, 1e-6])
 def test_weights_stay_in_the_range_of_fp16(save, factor):
     path = save(of("a = Conv(x, w) y = Mul(a, k)", w=(4, 16, 1, 1), k=factor))
@@ -192,6 +214,51 @@ def test_tokens_are_merged_by_a_conv(save, seed):
     assert operators(in_form("NF726", path)).count("Conv") == 1
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_gate_takes_the_shortcut(save, seed):
+    random = np.random.default_rng(seed)
+    factors, terms = (", ".join(random.permutation([*names])) for names in ("xg", "xm"))
+    gate = random.choice(["Sigmoid", "HardSigmoid"])
+    body = f"p = GlobalAveragePool(x) g = {gate}(p) m = Mul({factors}) y = Add({terms})"
+    path = save(of(body, random.integers(2, 6, 4).tolist()))
+    assert operators(in_form("NF727", path)) == ["GlobalAveragePool", gate, "Add", "Mul"]
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_a_mask_moves_to_the_keys_and_the_values(save, seed):
+    sizes = np.random.default_rng(seed).integers([1, 2, 2, 2], 7).tolist()
+    path = save(masked_attention(*sizes, ["both", "scores", "weights"][seed % 3]))
+    (softmax,) = (n for n in load_model(in_form("NF728", path)).model.graph if n.name == "layer")
+    before = {node.op_type for node in softmax.inputs[0].producer().predecessors()}
+    assert "MatMul" in before
+    assert [node.op_type for node in softmax.successors()] == ["MatMul"]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_tokens_stay_an_image_around_a_conv(save, seed):
+    sizes = np.random.default_rng(seed).integers([1, 2, 2, 2], [3, 6, 6, 6]).tolist()
+    norms = "n = LayerNormalization(t, g, b)", "mean = ReduceMean(t, last) n = Sub(t, mean)"
+    path = save(tokens_around_a_conv(*sizes, norms[seed % 2]))
+    assert operators(in_form("NF729", path)).count("Reshape") == 0
+
+
+def test_tokens_stay_an_image_across_an_attention_and_keep_their_lineage(save):
+    body = """t = Reshape(x, tokens) q = MatMul(t, w) h = Reshape(q, heads) s = Softmax(h)
+        j = Reshape(s, tokens) p = MatMul(j, w) a = Add(t, p) i = Reshape(a, image) y = Add(i, x)"""
+    shapes = {"tokens": [1, 6, 4], "heads": [1, 6, 2, 2], "image": [1, 2, 3, 4]}
+    path = save(of(body, (1, 2, 3, 4), w=(4, 4), **shapes))
+    kept = ["MatMul", "Reshape", "Softmax", "Reshape", "MatMul", "Add", "Add"]
+    assert operators(in_form("NF729", path)) == kept
+    layers = [node for node in applied("NF729", path)[0].graph if node.op_type != "Reshape"]
+    assert [origins(node) for node in layers] == [(node.name,) for node in layers]
+
+
+def test_a_chip_without_blocks_of_channels_keeps_its_tokens(save):
+    node = loaded(save(tokens_around_a_conv(1, 4, 4, 4)), "NF729")[1]
+    with pytest.raises(Declined):
+        FAMILIES["NF729"].find(node, load_profile("bm1684x", "int8").cost)
+
+
 HALVES = "a = Conv(x, w) b, c = Split<axis = {}, num_outputs = 2>(a) "
 JOINED = "b = Sin(x) s = Add(x, b) c = Concat<axis = 1>({}, s) a = Conv(c, wide) "
 
@@ -206,11 +273,17 @@ JOINED = "b = Sin(x) s = Add(x, b) c = Concat<axis = 1>({}, s) a = Conv(c, wide)
         ("NF723", "a = Conv(x, w) b = Mul(a, six) y = Concat<axis = 1>(a, b)"),
         ("NF723", "a = Mul(x, gains) y = Conv(a, w)"),
         ("NF723", "a = Relu(x) b = Mul(x, a) c = Div(b, six) y = Conv(c, w)"),
+        ("NF723", "a = Add(x, six) y = Conv(a, w)"),
+        ("NF723", "a = Relu(x) b = Add(a, six) y = Conv<pads = [1, 0, 0, 0]>(b, w)"),
         ("NF724", JOINED.format("x") + "y = Add(a, s)"),
         ("NF724", "u = Cos(x) " + JOINED.format("u") + "y = Relu(a)"),
         ("NF725", "a = MatMul(x, square) b = Softmax(a) y = MatMul(b, square)"),
         ("NF726", "a = Reshape(x, cut) b = Transpose<perm = [0, 1, 3, 2, 4, 5]>(a) "
          "y = Reshape(b, windows)"),
+        ("NF727", "g = Sigmoid(x) m = Mul(x, g) y = Add(x, m)"),
+        ("NF727", "g = GlobalAveragePool(x) m = Mul(x, g) y = Add(x, m)"),
+        ("NF728", "s = MatMul(x, x) p = Softmax(s) q = Mul(p, x) y = MatMul(q, x)"),
+        ("NF729", "a = Reshape(x, windows) y = MatMul(a, square)"),
     ],
 )  # fmt: skip
 def test_where_a_form_must_not_be_made(save, code, body):

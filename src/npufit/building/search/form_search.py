@@ -54,6 +54,7 @@ USUAL, TUNED = Effort(0.8, 0.01, 3, 0.03), Effort(0.95, 0.002, 16, 0.01)
 # Of a given budget, the rest is for the whole model and for the repairs.
 _SHARE_OF_THE_BUDGET, _USUAL_SECONDS = 0.25, 150.0
 _MOST_NEIGHBOURS, _LIGHT = 20, {*ELEMENTWISE, *VIEWS}
+_MOST_AXES = 4
 _MERGING = {*_LIGHT, "Conv", "ConvTranspose", "MatMul"}
 
 
@@ -102,7 +103,7 @@ class FormSearch:
         kinds = defaultdict[object, dict[ir.Node, Site]](dict)
         for node, site in sites(model.graph, family, self._cost, self._effort.ratio):
             if spared.isdisjoint(origins(*site.nodes)):
-                operators = tuple(own.op_type for own in site.nodes)
+                operators = () if site.excerpt else tuple(own.op_type for own in site.nodes)
                 kind = operators if family.drops_layers else outline(_alone(model, site.nodes))
                 kinds[kind][node] = site
         return sorted(kinds.values(), key=lambda alike: -sum(s.saving for s in alike.values()))
@@ -130,7 +131,7 @@ class FormSearch:
         self, fitted: Fitted, family: Family, node: ir.Node, site: Site
     ) -> tuple[Variant, tuple[float, float]] | None:
         """With the compiler's seconds, before and after."""
-        nodes = _with_neighbours(site.nodes)
+        nodes = [*filter(_has_fixed_shapes, site.excerpt or _with_neighbours(site.nodes))]
         plain = _alone(fitted.model, nodes)
         place = [own.name for own in plain.graph].index(node.name)
         asks = any(own.name in fitted.requested for own in nodes)
@@ -164,15 +165,24 @@ def _with_neighbours(nodes: Sequence[ir.Node]) -> list[ir.Node]:
     """Those that a compiler may merge with them: back to the last layer, and on to the next."""
     before, after = [*nodes], [*nodes]
     for node in before:
-        if node.op_type in _LIGHT or node in nodes:
-            makers = [own for own in node.predecessors() if own.op_type in _MERGING]
+        if node.op_type in _LIGHT or node in nodes or _moves_many_axes(node):
+            makers = [own for own in node.predecessors() if _merges(own)]
             before += [own for own in makers if own not in before][: _room(before, nodes)]
     for node in after:
         has_weights = node.op_type in LAYERS_WITH_WEIGHTS and any(map(is_constant, node.inputs))
         if node in nodes or not has_weights:
             readers = [own for own in node.successors() if own.graph is node.graph]
             after += [own for own in readers if own not in after][: _room(after, nodes)]
-    return [node for node in dict.fromkeys([*before, *after]) if _has_fixed_shapes(node)]
+    return [*dict.fromkeys([*before, *after])]
+
+
+def _merges(node: ir.Node) -> bool:
+    return node.op_type in _MERGING or _moves_many_axes(node)
+
+
+def _moves_many_axes(node: ir.Node) -> bool:
+    """A compiler may take such a tensor within a model, and refuse it as an input."""
+    return node.op_type == "Transpose" and len(static_shape(node.outputs[0]) or ()) > _MOST_AXES
 
 
 def _room(found: Sequence[ir.Node], nodes: Sequence[ir.Node]) -> int:

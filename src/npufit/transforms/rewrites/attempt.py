@@ -35,6 +35,8 @@ class Attempt(Draft):
         self.covered: dict[ir.Value, tuple[float, float]] = {}
         # Inputs at which the original jumps between near values, so it is compared on 0 and 1.
         self.flags: set[ir.Value] = set()
+        # New nodes that stand for one old node each. The others stand for all that are replaced.
+        self.stands_for: dict[ir.Node, ir.Node] = {}
 
     @property
     def x(self) -> ir.Value:

@@ -36,7 +36,8 @@ def apply_if_equal(
     if error is not None:
         lineage = origins(proposal.attempt.node, *proposal.removed_nodes)
         for new in proposal.attempt.nodes:
-            set_origins(new, lineage)
+            old = proposal.attempt.stands_for.get(new)
+            set_origins(new, origins(old) if old else lineage)
         proposal.attempt.replace(proposal.results)
     return error
 

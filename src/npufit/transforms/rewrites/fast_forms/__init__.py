@@ -2,8 +2,11 @@
 
 from npufit.transforms.rewrites.fast_forms.blocks import hidden_blocks
 from npufit.transforms.rewrites.fast_forms.constants import folded_constants
+from npufit.transforms.rewrites.fast_forms.gates import one_in_the_gate
 from npufit.transforms.rewrites.fast_forms.gathering import gathered_input
 from npufit.transforms.rewrites.fast_forms.groups import merged_groups
+from npufit.transforms.rewrites.fast_forms.key_masks import mask_on_keys
+from npufit.transforms.rewrites.fast_forms.layout import tokens_as_image
 from npufit.transforms.rewrites.fast_forms.merging import merged_by_conv
 from npufit.transforms.rewrites.fast_forms.parts import layer_for_each_part
 from npufit.transforms.rewrites.fast_forms.shortcuts import shortcut_in_weights
@@ -12,7 +15,10 @@ from npufit.transforms.rewrites.fast_forms.shortcuts import shortcut_in_weights
 _ALL = (
     folded_constants,
     shortcut_in_weights,
+    one_in_the_gate,
+    mask_on_keys,
     layer_for_each_part,
+    tokens_as_image,
     merged_by_conv,
     hidden_blocks,
     merged_groups,

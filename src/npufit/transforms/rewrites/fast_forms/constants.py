@@ -16,12 +16,14 @@ from npufit.graph.queries import (
     operator_of,
     sole_consumer,
 )
+from npufit.graph.sliding_window import geometry
 from npufit.profiles.cost import CostModel
 from npufit.tensors.spec import Array
 from npufit.transforms.rewrites.attempt import Attempt
 from npufit.transforms.rewrites.fast_forms.family import Site, Variant, family, moving_seconds
 
 _NORM = "BatchNormalization"
+_ACTIVATIONS = ("Gelu", "HardSwish", "LeakyRelu", "Relu")
 # A filter's largest weight must stay within these, where fp16 has all its digits.
 _LEAST, _MOST = 1e-3, 1e4
 
@@ -85,7 +87,18 @@ def _before(conv: ir.Node) -> _Affine:
     # Those behind another Conv are for that one. The shift is divided by the factor.
     is_free = not (made_by(value, "Conv", "ConvTranspose") and sole_consumer(value))
     in_range = np.all(np.abs(found.shift) < _MOST * np.abs(found.gain))
-    return found if is_free and in_range and np.any(found.gain != 1) else _Affine()
+    gains = np.any(found.gain != 1) or _takes_the_shift(conv, found)
+    return found if is_free and in_range and gains else _Affine()
+
+
+def _takes_the_shift(conv: ir.Node, before: _Affine) -> bool:
+    """Padding is not shifted. And values must lie near 0 without the shift, as they do behind an
+    activation, since each weight's rounding is multiplied by them."""
+    if conv.op_type != "Conv" or not before.nodes:
+        return False
+    step = _affine(before.data.producer())
+    is_activated = made_by(before.data, *_ACTIVATIONS) or (step and _ends_an_activation(step))
+    return bool(is_activated) and not any(geometry(conv, need_shape(conv.inputs[1])[2:])[2])
 
 
 def _ends_an_activation(step: _Affine) -> bool:
@@ -107,7 +120,8 @@ def _around(conv: ir.Node) -> tuple[_Affine, _Affine]:
 def _find(node: ir.Node, cost: CostModel) -> Site:
     before, behind = _around(node)
     seconds = moving_seconds([*before.nodes, *behind.nodes], cost)
-    left = moving_seconds(before.nodes[:1], cost) if np.any(before.shift) else 0.0
+    stays = np.any(before.shift) and not _takes_the_shift(node, before)
+    left = moving_seconds(before.nodes[:1], cost) if stays else 0.0
     return Site([*before.nodes, node, *behind.nodes], seconds, {(): left})
 
 
@@ -121,8 +135,8 @@ def _find(node: ir.Node, cost: CostModel) -> Site:
 )
 def folded_constants(new: Attempt, variant: Variant) -> dict[ir.Value, ir.Value]:
     """Factors, shifts and a BatchNormalization behind the Conv go into its weights and its bias. So
-    does a factor before it that is the same for all channels. Each was a pass over the tensor, and
-    a rounding."""
+    does a factor before it that is the same for all channels, and a shift between an activation and
+    a Conv that pads nothing. Each was a pass over the tensor, and a rounding."""
     conv, x = new.node, new.x
     before, behind = _around(conv)
     weights, *bias = map(need_constant, given(conv.inputs[1:]))
@@ -138,7 +152,11 @@ def folded_constants(new: Attempt, variant: Variant) -> dict[ir.Value, ir.Value]
     need(holds, "its weights would leave the range of fp16")
     if before.nodes:
         x = before.data
-        if np.any(before.shift):
+        if _takes_the_shift(conv, before):
+            moved = np.broadcast_to(before.shift, need_shape(x)[1]).reshape(groups, -1, 1)
+            taps = weights.reshape(groups, filters // groups, weights.shape[1], -1).sum(axis=3)
+            bias.append((taps @ moved).ravel())
+        elif np.any(before.shift):
             shape = -1, *[1] * (weights.ndim - 2)
             shift = new.weights(np.reshape(before.shift / before.gain, shape))
             # With the constant second, a compiler merges the Add into an activation's last step,

@@ -25,6 +25,8 @@ class Site:
     seconds: float
     # The seconds of each form, in the order in which to try them.
     variants: Mapping[Variant, float]
+    # If it spans many layers: those that are timed, for all such sites of the model.
+    excerpt: Sequence[ir.Node] = ()
 
     @property
     def saving(self) -> float:
