@@ -6,13 +6,32 @@ from collections.abc import Mapping
 import numpy as np
 import onnx_ir as ir
 
-from npufit.graph.queries import attribute, constant, made_by, read_by, static_shape
+from npufit.graph.queries import attribute, constant, is_constant, made_by, read_by, static_shape
+
+_BROADCASTING = ("Add", "Div", "Mul", "Sub")
 
 
 def is_fused(node: ir.Node, operators: Mapping[str, str]) -> bool:
     """Whether it costs no layer of its own, as a part of a spelled-out NPU operator does."""
     spelled_out = _is_in_gelu(node, operators) or _is_in_rms_norm(node, operators)
-    return _joins_heads(node) or _keeps_channels(node) or spelled_out
+    moves_nothing = _joins_heads(node) or _keeps_channels(node) or _broadcasts(node, operators)
+    return moves_nothing or spelled_out
+
+
+def _broadcasts(node: ir.Node, operators: Mapping[str, str]) -> bool:
+    """An Expand of one value for each row to the rows beside it, as in PyTorch's normalize."""
+    if node.op_type != "Expand" or operators.get("Expand") != "npu":
+        return False
+    result, shape = node.outputs[0], static_shape(node.outputs[0]) or ()
+    if len(shape) != 3 or static_shape(node.inputs[0]) != (*shape[:2], 1):
+        return False
+
+    def has_rows(reader: ir.Node) -> bool:
+        others = [v for v in reader.inputs if not is_constant(v) and not made_by(v, "Expand")]
+        return reader.op_type in _BROADCASTING and shape in map(static_shape, others)
+
+    readers = [reader for reader in result.consumers() if reader.graph is node.graph]
+    return bool(readers) and not result.is_graph_output() and all(map(has_rows, readers))
 
 
 def _is_in_rms_norm(node: ir.Node, operators: Mapping[str, str]) -> bool:

@@ -124,3 +124,21 @@ def test_a_gather_that_only_reshapes_is_not_refused(save, compiler, step, verdic
     model = of("a = Relu(x) g = GatherND(a, i) y = Sigmoid(g)", (1, 32), i=places)
     result = npufit.check(save(model), "rk3588", compiler=compiler)
     assert [finding.verdict for finding in result.findings] == verdicts
+
+
+def expanded_norm(use):
+    body = f"a = Tanh(x) n = ReduceL2(a, last) e = Expand(n, s) y = {use}"
+    return of(body, (1, 24, 32), last=[2], s=[1, 24, 32])
+
+
+@pytest.mark.parametrize("compiler", [False, pytest.param(True, marks=pytest.mark.rknn)])
+@pytest.mark.parametrize("target", ["rk3588", "rk3568"])
+def test_an_expand_before_a_division_is_not_refused(save, compiler, target):
+    result = npufit.check(save(expanded_norm("Div(a, e)")), target, compiler=compiler)
+    assert "Expand" not in [finding.operator for finding in result.findings]
+
+
+@pytest.mark.parametrize("use", ["Sigmoid(e)", "Div(n, e)"])
+def test_an_expand_that_broadcasting_cannot_replace_keeps_its_limits(save, use):
+    findings = npufit.check(save(expanded_norm(use)), "rk3588").findings
+    assert "Expand" in [finding.operator for finding in findings]
