@@ -9,7 +9,10 @@ from regions import (
     detector_heads,
     embedding,
     guarded_by_input,
+    patches_and_back,
     positions,
+    relative_shift,
+    scores_by_distance,
     shared_keys,
 )
 from rule_examples import ROOT_OF_SQUARES
@@ -169,3 +172,45 @@ class RegionDraw(Dice):
     def nf578(self):
         shift = self.pick("Add(x, k)", "Add(k, x)", "Sub(x, k)", "Sub(k, x)")
         return self.of(f"y = {shift}", k=(self.shape[-1],))
+
+    def nf614(self):
+        self.within = (-(top := self.pick(2.0, 30.0)), top)
+        rates = -self.random.uniform(0, 16, self.shape[-1]).astype("f")
+        return self.of("s = Softplus(x) m = Mul(s, k) y = Exp(m)", k=rates)
+
+    def nf615(self):
+        rows, columns, depth = self.numbers(2, 9, 3)
+        return self.pick(
+            relative_shift(rows, depth),
+            patches_and_back(depth, rows, columns, self.number(2, 3), fold=False),
+            of("y = Reshape(x, s)", (depth, rows * columns, 1), s=[1, depth * rows, columns]),
+            of("y = Reshape(x, s)", (1, depth * rows, columns), s=[depth, rows * columns, 1]),
+        )
+
+    def nf616(self):
+        shape, axis = self.numbers(2, 4, 6), self.number(0, 5)
+        body = self.pick(
+            f"y = {self.pick('Add', 'Mul', 'Sub')}(x, k)",
+            f"y = {self.pick('ReduceMax', 'ReduceMean')}<keepdims = {self.pick(0, 1)}>(x, a)",
+            f"y = Concat<axis = {axis}>(x, z)",
+            f"y = Gather<axis = {axis}>(x, {self.pick('one', 'list')})",
+            f"y = Softmax<axis = {axis}>(x)",
+            "y = Slice(x, start, end, a, step)",
+            f"p, y = Split<axis = {axis}, num_outputs = 2>(x)",
+        )
+        broadcast = (*shape[:axis], 1, *shape[axis + 1 :])[self.number(0, 1) :]
+        bounds = {"start": [self.number(0, 1)], "end": [9], "step": [self.number(1, 2)]}
+        return of(body, shape, shape, k=broadcast, a=[axis], one=-1, list=[1, 0], **bounds)
+
+    def nf617(self):
+        lead = self.pick((), (3,), (1, 2), (2, 3))
+        return scores_by_distance(lead, *self.numbers(2, 35, 3), product=self.pick(True, False))
+
+    def nf618(self):
+        shape = [*self.numbers(1, 3, self.number(1, 3)), self.pick(1024, 2048, 2500)]
+        rest = [0] * (len(shape) - 1)
+        pads = [*rest, self.pick(0, 1, 700), *rest, self.pick(1, 5, 1023)]
+        return of(f'y = Pad<mode = "{self.pick("edge", "reflect")}">(x, p)', shape, p=pads)
+
+    def nf619(self):
+        return self.recurrent("LSTM", inputs=self.pick("x, w, r, b", "x, w, r, b, , z, z"))

@@ -7,7 +7,16 @@ import numpy as np
 import onnx
 
 from graphs import identity_conv, joint_projection, last_state, of, shuffled, unfold
-from regions import cosine_attention, detector_heads, embedding, guarded_by_input, shared_keys
+from regions import (
+    cosine_attention,
+    decay,
+    detector_heads,
+    embedding,
+    guarded_by_input,
+    relative_shift,
+    scores_by_distance,
+    shared_keys,
+)
 
 IMAGE, ROWS = (1, 16, 8, 8), (1, 16, 16)
 PICKY = str(Path(__file__).with_name("picky.toml"))
@@ -67,6 +76,7 @@ def on_j5(fires, spared, **weights):
 
 
 AROUND = [0, 0, 1, 1, 0, 0, 1, 1]
+SOUND, ENDS = (1, 4, 9000), [0, 0, 6, 0, 0, 2]
 CAUSAL = np.triu(np.full((8, 8), -np.inf), 1)
 GRID = np.random.default_rng(0).uniform(-1, 1, (2, 4, 8, 2)).astype(np.float32)
 CORNERS = 'Resize<mode = "linear", coordinate_transformation_mode = "align_corners">'
@@ -431,7 +441,7 @@ EXAMPLES = {
         in_bundle=True,
     ),
     "NF554": Example(
-        of(f"y = {CORNERS}(x, , , s)", (1, 16, 148, 148), s=[1, 16, 296, 296]),
+        of(f"y = {CORNERS}(x, , , s)", (1, 16, 8, 800), s=[1, 16, 16, 1600]),
         of(f"y = {CORNERS}(x, , , s)", s=[1, 16, 15, 15]),
     ),
     "NF555": Example(detector_heads(), detector_heads(perm="[0, 3, 2, 1]"), in_bundle=True),
@@ -471,6 +481,24 @@ EXAMPLES = {
         of("y = Tanh(x)", (1, 0, 8, 8)),
         target="sm8650",
     ),
+    "NF614": Example(decay(), decay(rates=np.linspace(-1, 0.1, 8, dtype="f"))),
+    "NF615": Example(relative_shift(), of("y = Reshape(x, s)", s=[1, 8, 16, 8]), in_bundle=True),
+    "NF616": Example(
+        of(
+            "r = Reshape(x, six) m = Mul(r, k) s = Softmax(m) y = Reshape(s, four)",
+            six=[1, 16, 2, 4, 2, 4],
+            k=(2, 4),
+            four=list(IMAGE),
+        ),
+        of("y = ReduceMax(x, a)", a=[3]),
+        target="sm8650",
+    ),
+    "NF617": Example(scores_by_distance(), scores_by_distance(scrambled=True)),
+    "NF618": Example(
+        of('a = Pad<mode = "reflect">(x, p) y = Conv(a, w)', SOUND, p=ENDS, w=(4, 4, 9)),
+        of("y = Pad(x, p)", SOUND, p=ENDS),
+    ),
+    "NF619": Example(recurrent("LSTM", 4), recurrent("LSTM", 4, steps=257), target="sm8650"),
     "NF600": both("y = Exp(x)", (-20.0, 20.0)),
     "NF601": Example(of("y = Erf(x)"), of("y = Erf(x)", (1, 0, 8, 8))),
     "NF602": both("y = Cos(x)", (-100.0, 100.0)),

@@ -18,7 +18,11 @@ _KEEP_ALL = (*VIEWS, "Concat", "Expand", "Split", "Tile", "Transpose")
 _FROM_FIRST = (*MOVES, "Cast", "GatherElements", "ReduceMax", "ReduceMin", "Split")
 _OF_ONE = (*_FROM_FIRST, "Abs", "Ceil", "CumSum", "Floor", "Neg", "ReduceSum", "Relu", "Round")
 _OF_ALL = ("Add", "Clip", "Concat", "Div", "Max", "Min", "Mod", "Mul", "Range", "Sub", "Where")
-_FIXED: dict[str, Span] = {"Sigmoid": (0, 1), "Softmax": (0, 1), "Sign": (-1, 1), "Tanh": (-1, 1)}
+_FIXED: dict[str, Span] = {
+    **dict.fromkeys(("Exp", "Softplus"), (0, math.inf)),
+    **dict.fromkeys(("Sigmoid", "Softmax"), (0, 1)),
+    **dict.fromkeys(("Sign", "Tanh"), (-1, 1)),
+}
 _MOST_DEPTH = 64
 
 

@@ -3,19 +3,14 @@ from pathlib import Path
 import pytest
 
 import npufit
-from npufit.analysis.ranges import observe_ranges
 from npufit.graph.declined import Declined
-from npufit.graph.edit import Editor
-from npufit.graph.io import load_model, save_model
-from npufit.graph.simplifying.simplify import simplify
-from npufit.transforms.rewrites.assumptions import Assumptions
-from npufit.transforms.rewrites.attempt import Attempt
 from npufit.transforms.rewrites.rules import all_rules
 
 from graphs import assert_same, uniform_inputs
 from old_onnxruntime import expect_its_wrong_average
 from rule_draws import Draw
 from rule_examples import EXAMPLES
+from unchecked import RULES, apply_unchecked
 
 ROOT = Path(__file__).parents[3]
 BY_FIX = [rule for rule in all_rules() if not EXAMPLES[rule.code].in_bundle]
@@ -24,20 +19,6 @@ each_rule = pytest.mark.parametrize("rule", all_rules(), ids=lambda rule: rule.c
 
 def tolerance(rule):
     return 2e-5 if rule.exact else 5e-3
-
-
-def apply_unchecked(rule, path, feeds):
-    """The rule alone, so that the driver's own check cannot hide a fault in it."""
-    model = load_model(path).model
-    simplify(model)
-    nodes = [node for node in model.graph if node.op_type in rule.operators]
-    node = next((node for node in nodes if node.name == "here"), nodes[0])
-    in_a_build = Assumptions(checks_indices=True)
-    attempt = Attempt(Editor(model), node, observe_ranges(model, [feeds]), "fp16", in_a_build)
-    written = rule.write(attempt)
-    attempt.replace(written if isinstance(written, dict) else {node.outputs[0]: written})
-    model.graph.sort()
-    return save_model(model, path.with_suffix(".rewritten.onnx"))[-1]
 
 
 @pytest.fixture
@@ -87,8 +68,7 @@ def test_it_is_equal_on_random_models(save, rule, request):
 
 @pytest.mark.parametrize("code", [rule.code for rule in BY_FIX if not rule.exact])
 def test_an_approximation_needs_permission(fix_example, code):
-    (rule,) = [r for r in all_rules() if r.code == code]
-    _, result = fix_example(rule, approximate=False)
+    _, result = fix_example(RULES[code], approximate=False)
     assert result.rewrites == ()
     assert "--approximate" in result.findings[0].fix
 

@@ -22,6 +22,7 @@ from npufit.transforms.rewrites.driver import Permissions
 from npufit.transforms.rewrites.rule import Rule
 from npufit.transforms.rewrites.rules import all_rules
 from npufit.transforms.rewrites.rules.defaults import explicit_defaults
+from npufit.transforms.rewrites.rules.permutations import reshape_in_steps
 
 # Each try is a whole build, so a large model gets few.
 _TRIES, _FEW_TRIES, _MANY_NODES, _MANY_BYTES = 6, 1, 1500, 50 << 20
@@ -43,7 +44,10 @@ def propose(search: Search, trial: Trial) -> Proposals:
             return
         if (rule.code, origins(node)[0]) in covered or not _applies(rule, node, base):
             continue
-        changed, rewrites = in_form(model, form := Form(rule.code, name_of(node), "cpu"), target)
+        # Its sizes decide where a Reshape runs, so the nodes around it tell nothing of others.
+        places = map(name_of, _at(base.graph, found, "Reshape")) if rule is reshape_in_steps else ()
+        form = Form(rule.code, name_of(node), "cpu", tuple(places))
+        changed, rewrites = in_form(model, form, target)
         covered |= {(rule.code, name) for rewrite in rewrites for name in rewrite.nodes}
         if rewrites and (rule.asked_by or count_findings(changed, target) <= predicted()):
             yield f"rule {rule.code} for a CPU layer", plan.with_form(form)
@@ -68,13 +72,14 @@ def _candidates(
     yield from (p for p in alternatives(unpredicted, allowed.disabled) if p[0] not in no_help)
 
 
-def _at(graph: ir.Graph, found: Sequence[Finding]) -> list[ir.Node]:
+def _at(graph: ir.Graph, found: Sequence[Finding], *operators: str) -> list[ir.Node]:
     """Only floats, as a form does not know which integers the chip holds."""
     names = {name for finding in found for name in finding.nodes}
     return [
         node
         for node in graph
         if names.intersection(origins(node))
+        and (not operators or node.op_type in operators)
         and all(v.dtype == ir.DataType.FLOAT or is_constant(v) for v in given(node.inputs))
     ]
 

@@ -51,6 +51,8 @@ class Form:
     rule: str
     node: str
     cures: Verdict = "wrong"
+    # If there are any, it is for these nodes alone.
+    places: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -211,7 +213,10 @@ def in_form(model: ir.Model, form: Form, target: Target) -> tuple[ir.Model, list
     nodes = [] if obstacles else [node for node in base.graph if node.name == form.node]
     cost = target.profile.cost
     rules = [rule for rule in (*all_rules(), keep_apart) if rule.code == form.rule]
-    rewrites = force(base, rules[0], like(nodes[0]), cost, form.cures) if nodes else []
+    if not nodes:
+        return model, []
+    where = (lambda node: node.name in form.places) if form.places else like(nodes[0])
+    rewrites = force(base, rules[0], where, cost, form.cures)
     changed, obstacles = convert(base, opset_of(model))
     return (changed, rewrites) if rewrites and not obstacles else (model, [])
 

@@ -85,6 +85,8 @@ class _Pass:
                 _drop_empty_pieces(editor, node)
             if operator_of(node) == "Resize":
                 _respell_tensorflows_nearest(node)
+            if operator_of(node) == "Einsum":  # with spaces, a compiler does not know the equation
+                set_attribute(node, "equation", attribute(node, "equation", "").replace(" ", ""))
             infer(node, editor.model.opset_imports)
             if self._visit:
                 self._visit(node)

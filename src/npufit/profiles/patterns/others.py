@@ -26,7 +26,8 @@ from npufit.profiles.patterns.pattern import Match, pattern
 
 NEGATIVE_INDEX, TRUNCATION = "NF185", "NF186"
 SOFTMAX_OF_ONE, WINDOW_PAST_THE_IMAGE, TALL_BATCH = "NF171", "NF172", "NF174"
-MERGED_ACTIVATION = "NF181"
+MERGED_ACTIVATION, COPIES_ON_LONG_ROW = "NF181", "NF183"
+LONGEST_ROW = 8192
 OMITTED, _TALLEST = "omitted_attributes", 1024
 
 
@@ -84,6 +85,15 @@ def _last_state_only(node: ir.Node) -> Match | None:
 def _negative_pads(node: ir.Node) -> Match | None:
     pads = constant(input_at(node, 1))
     return Match("it has negative pads") if pads is not None and (pads < 0).any() else None
+
+
+@pattern(COPIES_ON_LONG_ROW, "a Pad copies values on to a long row")
+def _copies_on_long_row(node: ir.Node) -> Match | None:
+    if node.op_type != "Pad" or attribute(node, "mode") not in ("edge", "reflect"):
+        return None
+    length = (1, *(static_shape(node.outputs[0]) or ()))[-1]
+    seen = f"it pads with copies, and its rows are {length:,} long, over {LONGEST_ROW:,}"
+    return Match(seen) if length > LONGEST_ROW else None
 
 
 def _ends_in_reshape(node: ir.Node) -> bool:
@@ -176,6 +186,8 @@ def _even_power(node: ir.Node) -> Match | None:
 
 @pattern(MERGED_ACTIVATION, "a Sigmoid or a Tanh is merged into a product")
 def _merged_activation(node: ir.Node) -> Match | None:
+    if node.op_type == "LSTM":
+        return Match("the Tanh of its cell is merged into the sum before it, with less precision")
     if node.op_type not in ("Sigmoid", "Tanh"):
         return None
     pending = given(node.inputs)

@@ -33,6 +33,8 @@ class Attempt(Draft):
         self.integers = integers or Assumptions()
         # The inputs on whose values an approximation depends, and the range that it covers.
         self.covered: dict[ir.Value, tuple[float, float]] = {}
+        # Float inputs whose proved bounds the rule needs, so it is compared within them.
+        self.bounded: set[ir.Value] = set()
         # Inputs at which the original jumps between near values, so it is compared on 0 and 1.
         self.flags: set[ir.Value] = set()
         # New nodes that stand for one old node each. The others stand for all that are replaced.

@@ -55,7 +55,7 @@ def _error_if_equal(
         for sample in samples:
             seeded = sample[name_of(value)]
             sample[name_of(value)] = random.uniform(low, high, seeded.shape).astype(seeded.dtype)
-    for value in filter(is_integer, proposal.inputs):
+    for value in {*filter(is_integer, proposal.inputs), *proposal.attempt.bounded}:
         least, most = proposal.attempt.integers.bounds.of(value)
         for sample in samples:
             seeded = sample[name_of(value)]

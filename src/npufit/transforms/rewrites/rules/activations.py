@@ -11,6 +11,8 @@ from npufit.transforms.rewrites.attempt import Attempt
 from npufit.transforms.rewrites.rule import rule
 
 _SELU_ALPHA, _SELU_GAMMA = 1.6732631921768188, 1.0507010221481323
+# From here on, softplus(x) is x in float32.
+_STRAIGHT_SOFTPLUS = 15.0
 _ABOVE = {"Greater": True, "GreaterOrEqual": True, "Less": False, "LessOrEqual": False}
 
 
@@ -40,9 +42,10 @@ def by_definition(new: Attempt) -> ir.Value:
     return new.op("Div", x, new.op("Add", new.op("Abs", x), 1.0))
 
 
-@rule("NF522", " ".join(_ABOVE), "turns the choice into LeakyRelu or Max")
+@rule("NF522", " ".join(_ABOVE), "turns the choice into LeakyRelu, Max or Softplus")
 def choice_as_activation(new: Attempt) -> dict[ir.Value, ir.Value]:
-    """Where(x > 0, a x, b x) is a LeakyRelu, and Where(a > b, a, b) is a Max."""
+    """Where(x > 0, a x, b x) is a LeakyRelu, and Where(a > b, a, b) is a Max. PyTorch's
+    Where(x > 20, x, softplus(x)) is that Softplus."""
     where = need(read_by(new.node.outputs[0], "Where"), "no Where follows")
     sides, branches = given(new.node.inputs), given(where.inputs[1:])
     if not _ABOVE[new.node.op_type]:
@@ -50,6 +53,10 @@ def choice_as_activation(new: Attempt) -> dict[ir.Value, ir.Value]:
     shape = need_shape(where.outputs[0])
     if is_constant(where.inputs[2]):
         need(not any(map(may_be_nan, sides)), "the Where would also replace a NaN")
+    if (soft := made_by(branches[1], "Softplus")) and soft.inputs[0] is sides[0] is branches[0]:
+        need(need_constant(sides[1]).min() >= _STRAIGHT_SOFTPLUS, "the Softplus still bends there")
+        need(need_shape(branches[1]) == shape, "the threshold broadcasts")
+        return {where.outputs[0]: branches[1]}
     if sides == branches:
         return {where.outputs[0]: new.op("Max", *map(new.floats, sides))}
     if sides == branches[::-1]:
@@ -64,6 +71,16 @@ def choice_as_activation(new: Attempt) -> dict[ir.Value, ir.Value]:
         return {where.outputs[0]: new.op("Mul", new.op("Clip", x, None, 0.0), below)}
     result = new.op("LeakyRelu", x, alpha=below / above)
     return {where.outputs[0]: result if above == 1 else new.op("Mul", result, above)}
+
+
+@rule("NF614", "Exp", "multiplies a Sigmoid by an Elu")
+def decay_from_elu(new: Attempt) -> ir.Value:
+    """Where the graph proves that x is not positive, as for the decay in a state-space block,
+    exp(x) = sigmoid(x) (elu(x) + 2). Unlike elu(x) + 1, this keeps the digits of a small result."""
+    x = new.x
+    need(new.integers.bounds.of(x)[1] <= 0, "its operand may be positive")
+    new.bounded.add(x)
+    return new.op("Mul", new.op("Sigmoid", x), new.op("Add", new.op("Elu", x, alpha=1.0), 2.0))
 
 
 @rule("NF523", "Shrink", "takes the difference of two Relus")

@@ -12,11 +12,16 @@ from npufit.transforms.rewrites.rule import rule
 _OPERATORS = (*COMPARISONS, *LOGIC, "Cast", "GatherND")
 
 
-@rule("NF581", " ".join((*_OPERATORS, *ARITHMETIC)), "computes the mask or the positions in floats")
+@rule(
+    "NF581",
+    " ".join((*_OPERATORS, *ARITHMETIC, "ArgMax")),
+    "computes the mask or the positions in floats",
+)
 def integers_as_floats(new: Attempt) -> dict[ir.Value, ir.Value]:
     """Logic, comparisons and sums of flags and small integers become Mul, Sub and Clip, up to the
-    Cast, Where or Gather that uses them. Where that needs bounds on a mask, only `build` does it,
-    and the bundle's domain holds them."""
+    Cast, Where or Gather that uses them. That includes a mask from a probability and a threshold,
+    and the ArgMax that finds a text's last token. Where it needs bounds on a mask, only `build`
+    does it, and the bundle's domain holds them."""
     node, numbers = new.node, Numbers(new)
     first, result = given(node.inputs)[0], node.outputs[0]
     if result.dtype != ir.DataType.FLOAT:
@@ -33,6 +38,7 @@ def lookup_as_convs(new: Attempt) -> ir.Value:
     """For an embedding of up to 2,048 rows, as fp16 holds each such index. The first Conv compares
     an index with each row's number, and the second holds the table."""
     need(not is_constant(new.node.inputs[1]), "its indices are constant")
+    need(is_constant(new.node.inputs[0]), "its table is not constant")
     return Numbers(new).use(new.node)
 
 

@@ -137,13 +137,15 @@ def along_axis(new: Attempt, x: ir.Value, axis: int, matrix: Array) -> ir.Value:
 @rule("NF544", "SpaceToDepth", "gathers the blocks with a strided Conv")
 def blocks_as_conv(new: Attempt) -> ir.Value:
     """Each output channel is a Conv filter with a single one."""
-    block, channels = attribute(new.node, "blocksize"), need_shape(new.x)[1]
+    return blocks_to_channels(new, new.x, attribute(new.node, "blocksize"))
+
+
+def blocks_to_channels(new: Attempt, x: ir.Value, block: int) -> ir.Value:
+    channels = need_shape(x)[1]
     count = channels * block * block
     need(count * count <= MOST_NEW_WEIGHTS, "the filters would be too large")
     filters = np.eye(count).reshape(count, block, block, channels).transpose(0, 3, 1, 2).copy()
-    return new.op(
-        "Conv", new.x, new.weights(filters), kernel_shape=[block] * 2, strides=[block] * 2
-    )
+    return new.op("Conv", x, new.weights(filters), kernel_shape=[block] * 2, strides=[block] * 2)
 
 
 @rule("NF545", "Transpose", "moves the channels one by one")

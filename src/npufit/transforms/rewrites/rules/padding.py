@@ -1,4 +1,4 @@
-"""A constant Pad in forms that a compiler cannot merge wrongly into the node after it."""
+"""A Pad in forms that a compiler takes, and cannot merge wrongly into the node after it."""
 
 import math
 
@@ -7,7 +7,10 @@ import onnx_ir as ir
 
 from npufit.graph.declined import need, need_constant, need_pads, need_shape
 from npufit.graph.queries import attribute, input_at, read_by
+from npufit.profiles.patterns.others import COPIES_ON_LONG_ROW
+from npufit.tensors.spec import Array
 from npufit.transforms.rewrites.attempt import MOST_NEW_WEIGHTS, Attempt
+from npufit.transforms.rewrites.long_rows import FOLDED_WIDTH, folded
 from npufit.transforms.rewrites.rule import rule
 
 
@@ -91,6 +94,34 @@ def wrap_as_concat(new: Attempt) -> ir.Value:
         last = [new.slice(x, axis, 0, after)] if after > 0 else []
         x = new.op("Concat", *first, x, *last, axis=axis) if first or last else x
     return x
+
+
+@rule("NF618", "Pad", "joins copies of the ends on with Concat", asked_by=(COPIES_ON_LONG_ROW,))
+def ends_as_concat(new: Attempt) -> ir.Value:
+    """For a long row of sound, as in EnCodec. A chip cannot cut a short piece from a long row, so
+    the row is folded into an image, whose first and last rows hold the ends."""
+    x, pads, mode = new.x, need_pads(new.node), attribute(new.node, "mode")
+    *others, length = need_shape(x)
+    need(mode in ("edge", "reflect") and not pads[:, :-1].any(), "it is no such Pad of rows")
+    before, after = pads[:, -1].tolist()
+    fits = 0 <= min(before, after) <= max(before, after) < FOLDED_WIDTH <= length
+    need(fits, "the row is short, or the padding is not")
+    places = np.pad(np.arange(FOLDED_WIDTH), (before, after), mode)
+
+    def end(columns: Array, *, last: bool) -> list[ir.Value]:
+        if not len(columns):
+            return []
+        image = folded(new, x, from_end=last)
+        row = need_shape(image)[2] - 1 if last else 0
+        copies = new.op("Gather", new.slice(image, 2, row, row + 1), columns, axis=3)
+        return [new.reshape(copies, [*others, len(columns)])]
+
+    pieces = [
+        *end(places[:before], last=False),
+        x,
+        *end(places[before + FOLDED_WIDTH :], last=True),
+    ]
+    return new.op("Concat", *pieces, axis=len(others)) if pieces[1:] else x
 
 
 @rule("NF612", "Pad", "adds the channels with a 1x1 Conv")

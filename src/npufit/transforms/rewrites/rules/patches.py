@@ -38,7 +38,9 @@ def _patches(node: ir.Node) -> tuple[ir.Value, Strided]:
             if start and node.outputs[0] in (views := dict(followed(start))):
                 value, view = [*views.items()][-1]
                 windows = len({factor.axis for factor in view.factors}) < len(view.factors)
-                need(windows and view.has_windows, "it takes no windows")
+                # Windows that tile the image count where PyTorch's Gathers take them.
+                skips = view.has_windows or start.op_type == "Gather"
+                need(windows and skips, "it takes no windows")
                 return value, view
         before = start.inputs[0] if start and start.inputs else None
         start = before.producer() if before else None

@@ -5,11 +5,12 @@ import onnx_ir as ir
 
 from npufit.graph.declined import need, need_constant, need_shape
 from npufit.graph.queries import attribute, input_at
+from npufit.profiles.patterns.others import MERGED_ACTIVATION
 from npufit.tensors.spec import Array
 from npufit.transforms.rewrites.attempt import Attempt
 from npufit.transforms.rewrites.rule import rule
 
-_MOST_STEPS, _CELL = 64, 2
+_MOST_STEPS, _MOST_STEPS_APART, _CELL = 64, 256, 2
 _DEFAULT_ACTIVATIONS = {
     "GRU": ["Sigmoid", "Tanh"],
     "LSTM": ["Sigmoid", "Tanh", "Tanh"],
@@ -20,15 +21,26 @@ _DEFAULT_ACTIVATIONS = {
 @rule("NF575", "GRU LSTM RNN", "unrolls its steps")
 def unroll(new: Attempt) -> dict[ir.Value, ir.Value]:
     """Up to 64 steps become 1x1 Convs and activations, with the state as the channels."""
+    return _unrolled(new, _Direction, _MOST_STEPS)
+
+
+@rule("NF619", "LSTM", "unrolls it, with each Tanh apart", asked_by=(MERGED_ACTIVATION,))
+def unroll_apart(new: Attempt) -> dict[ir.Value, ir.Value]:
+    """A compiler merges the Tanh of the cell into the sum before it, which is ten times less
+    precise. Up to 256 steps are written out, with a LeakyRelu of slope 1 before that Tanh."""
+    return _unrolled(new, _LstmApart, _MOST_STEPS_APART)
+
+
+def _unrolled(new: Attempt, kind: "type[_Direction]", most_steps: int) -> dict[ir.Value, ir.Value]:
     node = new.node
     steps, batch, size = need_shape(new.x)
     unusual = input_at(node, 4) or attribute(node, "layout") or "clip" in node.attributes
-    need(steps <= _MOST_STEPS and not unusual, "it is long, or has lengths, a layout or a clip")
+    need(steps <= most_steps and not unusual, "it is long, or has lengths, a layout or a clip")
     need(not input_at(node, 7) and not attribute(node, "input_forget"), "its gates are coupled")
     direction = attribute(node, "direction", "forward")
     ways = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
     images = new.reshape(new.x, [steps * batch, size, 1, 1])
-    directions = [_Direction(new, way) for way in range(len(ways))]
+    directions = [kind(new, way) for way in range(len(ways))]
     runs = [cell.run(images, batch, back) for cell, back in zip(directions, ways, strict=True)]
     states = [new.reshape(run[step], [1, batch, -1]) for step in range(steps) for run in runs]
     results = {}
@@ -52,13 +64,17 @@ class _Direction:
         names = attribute(node, "activations", usual * 2)
         self._activations = list(names[way * len(usual) :][: len(usual)])
         need({*self._activations} <= {"Relu", "Sigmoid", "Tanh"}, "it has another activation")
-        gates = len(self._state) // self._state.shape[1]
+        products = self._count_products()
         self._from_state = [
             self._filters(*pair)
             for pair in zip(
-                np.split(self._state, gates), np.split(self._biases[1], gates), strict=True
+                np.split(self._state, products), np.split(self._biases[1], products), strict=True
             )
         ]
+
+    def _count_products(self) -> int:
+        """Of the state, in one step. Each gate has its own, as a Split needs aligned channels."""
+        return int(len(self._state) // self._state.shape[1])
 
     def _filters(self, weights: Array, bias: Array) -> list[ir.Value]:
         new = self._new
@@ -72,8 +88,8 @@ class _Direction:
         states = {}
         for step in sorted(range(need_shape(images)[0] // batch), reverse=backwards):
             now = new.slice(fed, 0, step * batch, (step + 1) * batch)
-            starts = range(0, len(self._input), hidden)
-            gates = [new.slice(now, 1, start, start + hidden) for start in starts]
+            size = len(self._input) // len(self._from_state)
+            gates = [new.slice(now, 1, at, at + size) for at in range(0, len(self._input), size)]
             state = states[step] = self._step(gates, state)
         return states
 
@@ -103,3 +119,19 @@ class _Direction:
             recalled = new.op("Conv", new.op("Mul", reset, state), *self._from_state[2])
         fresh = new.op(self._activations[1], new.op("Add", fed[2], recalled))
         return new.op("Add", fresh, new.op("Mul", keep, new.op("Sub", state, fresh)))
+
+
+class _LstmApart(_Direction):
+    """One product serves all gates. The Split keeps their activations from being merged into it."""
+
+    def _count_products(self) -> int:
+        return 1
+
+    def _step(self, fed: list[ir.Value], state: ir.Value) -> ir.Value:
+        new, (of_gate, of_input, of_cell) = self._new, self._activations
+        total = new.op("Add", fed[0], new.op("Conv", state, *self._from_state[0]))
+        *gates, fresh = new.op_outputs("Split", 4, total, axis=1, num_outputs=4)
+        enter, leave, keep = (new.op(of_gate, gate) for gate in gates)
+        added = new.op("Mul", enter, new.op(of_input, fresh))
+        self.cell = new.op("Add", new.op("Mul", keep, self.cell), added)
+        return new.op("Mul", leave, new.op(of_cell, new.op("LeakyRelu", self.cell, alpha=1.0)))

@@ -2,23 +2,31 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 
 import onnx_ir as ir
 
-from npufit.graph.declined import need, need_shape
-from npufit.graph.queries import attribute
+from npufit.graph.declined import Declined, need, need_shape
+from npufit.graph.queries import attribute, source_of
+from npufit.graph.work import VIEWS
+from npufit.profiles.patterns.others import LONGEST_ROW
 from npufit.transforms.rewrites.attempt import Attempt
+from npufit.transforms.rewrites.long_rows import folded
 from npufit.transforms.rewrites.rule import rule
 
 # The widest pooling window that every probed chip takes.
 _WINDOW = 7
-_LONGEST_ROW = 4096
+_LONGEST_BLOCK = 4096
 
 
 def largest(new: Attempt, x: ir.Value, axes: Sequence[int]) -> ir.Value:
     """The maximum along `axes`, which stay with size 1."""
     shape = list(need_shape(x))
-    for axis in axes:
+    with suppress(Declined):
+        return _in_windows(new, x, axes)
+    if len(shape) in (3, 4) and 1 in axes and shape[1] > 1 and len(axes) < len(shape) - 1:
+        return _across_channels(new, x, axes)
+    for axis in sorted(axes, reverse=True):
         in_place = len(shape) == 4 and axis >= 2
         if shape[axis] > 1 and not in_place:
             before, after = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
@@ -27,10 +35,43 @@ def largest(new: Attempt, x: ir.Value, axes: Sequence[int]) -> ir.Value:
             )
         along = axis if in_place else 2 if math.prod(shape[axis + 1 :]) > 1 else 3
         while shape[axis] > 1 and (length := need_shape(x)[along]) > 1:
-            x = _pool(new, x, along, length)
+            if along == 3 and length > LONGEST_ROW and need_shape(x)[2] == 1:
+                x = largest(new, folded(new, x, -math.inf), (2, 3))
+            else:
+                x = _pool(new, x, along, length)
         shape[axis] = 1
         x = new.reshape(x, shape)
     return x
+
+
+def _in_windows(new: Attempt, x: ir.Value, axes: Sequence[int]) -> ir.Value:
+    """Where a Reshape has cut an image into windows, one MaxPool takes the image itself."""
+    shape = need_shape(x)
+    kept = [axis for axis in range(len(shape)) if axis not in axes]
+    need(len(kept) == 4 and all(axis - 1 in kept for axis in axes), "it has no windows")
+    window = [shape[axis + 1] if axis + 1 in axes else 1 for axis in kept]
+    plain = window[0] == 1 and 1 in (window[1], window[3]) and 1 < max(window) <= _WINDOW
+    need(plain, "a pool has no such window")
+    sizes = [shape[axis] * side for axis, side in zip(kept, window, strict=True)]
+    x = new.reshape(source_of(x, *VIEWS), sizes)
+    if window[1] == 1:
+        x = new.op("MaxPool", x, kernel_shape=window[2:], strides=window[2:])
+    else:
+        x = new.op("Transpose", x, perm=[0, 3, 1, 2])
+        x = new.op("MaxPool", x, kernel_shape=window[1:3], strides=window[1:3])
+        x = new.op("Transpose", x, perm=[0, 2, 3, 1])
+    return new.reshape(x, [1 if axis in axes else size for axis, size in enumerate(shape)])
+
+
+def _across_channels(new: Attempt, x: ir.Value, axes: Sequence[int]) -> ir.Value:
+    """A pool keeps the channels, so an axis that stays takes their place."""
+    shape = need_shape(x)
+    order = [0, *sorted(range(1, len(shape)), key=axes.__contains__)]
+    turned = new.op("Transpose", x, perm=order)
+    result = largest(new, turned, [order.index(axis) for axis in axes])
+    if len(shape) == 3:
+        return new.reshape(result, [1 if n in axes else size for n, size in enumerate(shape)])
+    return new.op("Transpose", result, perm=[*map(order.index, range(len(shape)))])
 
 
 def _pool(new: Attempt, x: ir.Value, axis: int, length: int) -> ir.Value:
@@ -91,7 +132,7 @@ def in_steps(new: Attempt, operator: str, x: ir.Value, axes: Sequence[int]) -> i
     shape = list(need_shape(x))
     for axis in [other for other in reversed(axes) if shape[other] > 1]:
         length = shape[axis]
-        block = max(size for size in range(1, _LONGEST_ROW + 1) if length % size == 0)
+        block = max(size for size in range(1, _LONGEST_BLOCK + 1) if length % size == 0)
         before, after = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
         shape[axis] = 1
         if block in (1, length):

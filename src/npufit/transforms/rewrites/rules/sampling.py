@@ -18,6 +18,8 @@ from npufit.transforms.rewrites.rules.movement import along_axis
 
 # A chip swaps the channels and the height of an image up to this area.
 _LARGEST_PLANE, _MOST_TAPS = 8192, 4
+# Past this length, a product with all pixels of a row takes longer than moving them many times.
+_LONGEST_PRODUCT = 768
 _MOST_WEIGHED = 1 << 23
 
 
@@ -46,16 +48,23 @@ def resize_as_products(new: Attempt) -> ir.Value:
     """Resize is linear and works axis by axis, so its answer to an identity matrix is the matrix
     that does the same. This holds for align_corners, fractional scales and cubic mode alike."""
     x = new.x
-    need(not _is_large(new), "the Transposes around the products would not fit the chip")
-    for axis, matrix in _interpolations(new):
-        x = along_axis(new, x, axis, matrix)
+    if not _is_large(new):
+        for axis, matrix in _interpolations(new):
+            x = along_axis(new, x, axis, matrix)
+        return x
+    need(max(need_shape(x)[2:]) <= _LONGEST_PRODUCT, "Gathers take less time")
+    matrices = dict(_interpolations(new))
+    # A chip makes the width the channels at any size. Three such turns bring the image back.
+    for axis in (3, 2, 1):
+        x = new.op("Transpose", x, perm=[0, 3, 1, 2])
+        x = along_axis(new, x, 1, matrices[axis]) if axis in matrices else x
     return x
 
 
 @rule("NF554", "Resize", "interpolates each axis with Gathers")
 def resize_as_gathers(new: Attempt) -> ir.Value:
-    """For a large image. Each output pixel mixes a few neighbours, so each of those is one Gather
-    and one Mul."""
+    """For a large image, where NF550 does not fit or has over 768 pixels to weigh. Each output
+    pixel mixes a few neighbours, so each of those is one Gather and one Mul."""
     x = new.x
     need(_is_large(new), "matrix products take fewer layers")
     for axis, matrix in _interpolations(new):
@@ -121,24 +130,41 @@ def grid_sample_by_distance(new: Attempt) -> ir.Value:
     need(padding != "reflection" and not is_constant(grid), "it reflects, or its grid is constant")
     batch, channels, height, width = need_shape(new.x)
     points = math.prod(new.output_shape[2:])
-    need(batch * height * width * points <= _MOST_WEIGHED, "the image is too large")
+    across = min(channels, width)
+    fits = max(batch * points, height, across) * height * across <= _MOST_WEIGHED
+    need(fits, "the image is too large")
     pairs = new.op("Transpose", new.reshape(grid, [batch, points, 1, 2]), perm=[0, 3, 2, 1])
     nearness = []
-    for axis, (size, pixels) in enumerate(
-        zip((width, height), np.indices((height, width))[::-1], strict=True)
-    ):
+    for axis, size in enumerate((width, height)):
         half = (size - 1) / 2 if attribute(node, "align_corners") else size / 2
         place = new.slice(pairs, 1, axis, axis + 1)
         if padding == "border" and half:
             place = new.op("Clip", place, -(size - 1) / 2 / half, (size - 1) / 2 / half)
-        # One channel for each pixel holds the distance to it.
-        scales = new.weights(np.full((height * width, 1, 1, 1), half))
-        offsets = new.weights((size - 1) / 2 - pixels.ravel())
+        # One channel for each column or row holds the distance to it.
+        scales = new.weights(np.full((size, 1, 1, 1), half))
+        offsets = new.weights((size - 1) / 2 - np.arange(size))
         distance = new.op("Abs", new.op("Conv", place, scales, offsets, kernel_shape=[1, 1]))
         nearness.append(new.op("Relu", new.op("Add", new.negated(distance), 1.0)))
-    weights = new.reshape(new.op("Mul", *nearness), [batch, height * width, points])
-    rows = new.reshape(new.x, [batch, channels, height * width])
-    return new.reshape(new.op("MatMul", rows, weights), new.output_shape)
+    weigh = _row_by_row if channels < width else _all_pixels
+    return new.reshape(weigh(new, *nearness), new.output_shape)
+
+
+def _all_pixels(new: Attempt, to_columns: ir.Value, to_rows: ir.Value) -> ir.Value:
+    batch, channels, height, width = need_shape(new.x)
+    by_column = along_axis(new, to_columns, 1, np.tile(np.eye(width), height))
+    by_row = along_axis(new, to_rows, 1, np.eye(height).repeat(width, axis=1))
+    weights = new.reshape(new.op("Mul", by_column, by_row), [batch, height * width, -1])
+    return new.op("MatMul", new.reshape(new.x, [batch, channels, height * width]), weights)
+
+
+def _row_by_row(new: Attempt, to_columns: ir.Value, to_rows: ir.Value) -> ir.Value:
+    """Each row is sampled first, which leaves fewer values where the channels are few."""
+    batch, channels, height, width = need_shape(new.x)
+    rows = new.reshape(new.x, [batch, channels * height, width])
+    sampled = new.op("MatMul", rows, new.reshape(to_columns, [batch, width, -1]))
+    weights = along_axis(new, to_rows, 1, np.tile(np.eye(height), channels))
+    terms = new.op("Mul", new.reshape(sampled, need_shape(weights)), weights)
+    return along_axis(new, terms, 1, np.eye(channels).repeat(height, axis=0))
 
 
 def _response(
