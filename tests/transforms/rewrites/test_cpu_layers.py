@@ -54,7 +54,7 @@ def test_a_predicted_mask_is_equal_at_its_threshold_and_when_empty(assert_equal,
 @each_seed
 def test_the_last_token_is_the_first_of_the_largest(assert_equal, seed):
     dice = Dice(seed)
-    model = last_token(dice.number(2, 30), dice.number(1, 3), words := dice.pick(5, 40, 5000))
+    model = last_token(dice.number(2, 30), dice.number(1, 3), words := dice.pick(5, 40, 2000))
     assert_equal("NF581", model, uniform_inputs(model, 0, words, seed))
 
 
@@ -76,8 +76,9 @@ def test_a_softplus_needs_no_choice(assert_equal):
         ("NF581", masked_by_prediction(threshold=0.0)),
         ("NF581", masked_by_prediction(end="Where(nan, zero, o)")),
         ("NF581", last_token(states="Log(e)")),
+        ("NF581", last_token(words=5000)),
     ],
-    ids=["a low threshold", "no gap at the threshold", "NaN is looked for", "a row may be NaN"],
+    ids=["low threshold", "no gap at the threshold", "NaN counts", "NaN in a row", "large ids"],
 )
 def test_it_declines(save, code, model):
     with pytest.raises(Declined):

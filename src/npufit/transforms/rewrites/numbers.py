@@ -198,6 +198,9 @@ class Numbers:
                 line = self._line(column, size)
                 lines.append(new.op("Mul", line, float(stride)) if stride > 1 else line)
         need(lines, "it has one row")
+        casts = [given(cast.inputs)[0] for cast in new.nodes if cast.op_type == "Cast"]
+        from_inputs = all(source_of(value, *MOVES).is_graph_input() for value in casts)
+        need(from_inputs, "the CPU finds the index, and picks the row with less work")
         chosen = self._one_hot(new.chain("Add", lines), rows)
         weights = new.reshape(new.op("Transpose", chosen, perm=[0, 3, 2, 1]), [1, count, rows])
         picked = new.op("MatMul", weights, new.reshape(source_of(table, *VIEWS), [1, rows, -1]))
@@ -252,6 +255,8 @@ class Numbers:
         if operator == "ArgMax":
             with suppress(Declined):
                 return self._place_of_largest(node)
+            # The new nodes would share that node's name, and follow it to the CPU.
+            need(new.node not in upstream([value]), "the ArgMax and the nodes before it must stay")
             return new.op("Cast", value, to=ir.DataType.FLOAT)
         if operator == "Cast":
             if value.dtype != ir.DataType.BOOL:
