@@ -65,6 +65,11 @@ def test_a_large_resize_is_equal_as_products(assert_equal, seed):
     assert_equal("NF550", of(f"y = {CORNERS}(x, , , s)", shape, s=sizes))
 
 
+@pytest.mark.parametrize(("batch", "channels"), [(1, 257), (2, 262)])
+def test_a_fold_of_many_channels_is_equal(assert_equal, batch, channels):
+    assert_equal("NF546", of(FOLD, (batch, channels * 9, 6), s=[5, 8], k=[3, 3]))
+
+
 def test_a_softplus_needs_no_choice(assert_equal):
     assert_equal("NF522", decay(-0.01), uniform_inputs(decay(), -40, 40))
 
@@ -99,7 +104,7 @@ ON_ROCKCHIP = {
     "grid": ("NF557", of("y = GridSample(x, z)", (2, 8, 20, 20), (2, 16, 4, 2))),
 }
 ON_QUALCOMM = {
-    "fold": ("NF546", of(FOLD, (1, 16, 64), s=[16, 16], k=[2, 2])),
+    "fold": ("NF546", of(FOLD, (1, 257 * 9, 9), s=[7, 7], k=[3, 3])),
     "pool": ("NF558", of(POOL)),
 }
 

@@ -162,15 +162,19 @@ def transpose_by_channels(new: Attempt) -> ir.Value:
 
 @rule("NF546", "Col2Im", "adds the patches up with a ConvTranspose")
 def fold_as_transposed_conv(new: Attempt) -> ir.Value:
-    """PyTorch's fold. Each filter puts one channel at one place of the block."""
+    """PyTorch's fold. Each filter puts one channel at one place of the block. Many channels are
+    taken in groups, as members of the batch."""
     block = need_constant(new.node.inputs[2]).tolist()
     batch, channels, *extent = new.output_shape
     rank, taps = len(block), math.prod(block)
-    need(rank <= 2 and (channels * taps) ** 2 <= MOST_NEW_WEIGHTS, "the filters are too large")
+    most = math.isqrt(MOST_NEW_WEIGHTS) // taps
+    need(rank <= 2 and most, "the filters are too large")
+    group = max(size for size in range(1, most + 1) if channels % size == 0)
+    batch, channels = batch * channels // group, group
     strides, dilations, pads = geometry(new.node, block)
     room = np.add(extent, pads[:rank]) + pads[rank:] - np.multiply(dilations, block) + dilations - 1
     places, left_over = np.divmod(room, strides)
-    return new.op(
+    image = new.op(
         "ConvTranspose",
         new.reshape(new.x, [batch, channels * taps, *(places + 1).tolist()]),
         new.weights(np.eye(channels * taps).reshape(-1, channels, *block)),
@@ -180,6 +184,7 @@ def fold_as_transposed_conv(new: Attempt) -> ir.Value:
         dilations=dilations,
         pads=pads,
     )
+    return new.reshape(image, new.output_shape)
 
 
 @rule("NF547", "ReverseSequence", "reverses each sequence with a matrix product")
