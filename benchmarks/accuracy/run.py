@@ -4,7 +4,7 @@
 
 FOLDER is from make.py. `plain` is the vendor's quantizer on the model as npufit fits it. `best`
 is that with the vendor's most accurate method, and `once` times the plain build. `nncf` runs in
-OpenVINO. A build's processor time includes its compiler.
+OpenVINO. A build's processor time includes its compiler. Other options go to `npufit build`.
 """
 
 import argparse
@@ -87,10 +87,10 @@ def by_vendor(stem, target, way, samples, wanted):
     return accuracy(wanted, np.load(answers)) | {"seconds": seconds}
 
 
-def by_npufit(stem, target, samples, wanted):
+def by_npufit(stem, target, samples, wanted, options):
     bundle = Path(f"{stem}-{target}-npufit")
     words = [f"{stem}.onnx", f"--target={target}", "--precision=int8", f"--output={bundle}"]
-    words += [f"--inputs={stem}-calibration.npz", "--json"]
+    words += [f"--inputs={stem}-calibration.npz", "--json", *options]
     (imitation := Path(f"{bundle}-imitation.onnx")).unlink(missing_ok=True)
     result, seconds = timed([sys.executable, WITH_IMITATION, imitation, "build", *words])
     Path(f"{bundle}.json").write_text(json.dumps(result))
@@ -128,7 +128,7 @@ def main():
     parser.add_argument("--target", default="rk3588")
     parser.add_argument("--only", default="npufit,once,plain,best,nncf")
     parser.add_argument("--count", type=int, help="of the samples to judge on")
-    given = parser.parse_args()
+    given, options = parser.parse_known_args()
     for name in given.names or sorted(
         path.name.removesuffix("-test.npz") for path in given.folder.glob("*-test.npz")
     ):
@@ -137,7 +137,7 @@ def main():
         wanted = answers_of(f"{stem}.onnx", samples)
         for way in given.only.split(","):
             if way == "npufit":
-                facts = by_npufit(stem, given.target, samples, wanted)
+                facts = by_npufit(stem, given.target, samples, wanted, options)
             elif way == "nncf":
                 facts = with_nncf(stem, samples, wanted)
             else:

@@ -19,6 +19,7 @@ from npufit.graph.lineage import origins
 from npufit.graph.work import count_operations
 from npufit.reference.rounding.in_fp16 import is_delicate
 from npufit.transforms.placement.constraints import MOST_MOVED
+from npufit.verdict.comparisons import is_only_imprecise
 
 # A fault that a domain keeps out, and that ordinary data does not meet, is fixed if that is cheap.
 _SLOWER_BY_SHARE, _SLOWER_BY_SECONDS = 0.1, 2e-4
@@ -28,6 +29,8 @@ def propose(search: Search, trial: Trial) -> Proposals:
     job, made = search.job, trial.judgement
     if job.budget.left <= 0 or not trial.edge_check or (made and not trial.built):
         return
+    if job.traits.is_integer and trial.built and is_only_imprecise(trial.built):
+        return  # the repairs for int8 see to that, and each new fit would repeat their work
     if made and not trial.agrees:
         worst = job.reference.worst_sample(made.compilation.outputs, job.precision)
         nodes = trial.edge_check.out_of_range(job.reference.samples[worst])
