@@ -64,7 +64,10 @@ def mesh(build, file, crops, new_crops, tail):
             pixels = np.asarray(Image.open(crop), np.float32) / 255
             wanted, got = (
                 max(outputs, key=np.size).reshape(-1, 3)[:, :2]
-                for outputs in (original(pixels), model.run(pixels[None]).values())
+                for outputs in (
+                    original(pixels),
+                    model.run({model.inputs[0].name: pixels[None]}).values(),
+                )
             )
             eyes = np.linalg.norm(wanted[EYES[0]].mean(0) - wanted[EYES[1]].mean(0))
             moves.append(np.linalg.norm(got - wanted, axis=1).mean() / eyes)
@@ -114,6 +117,8 @@ def speech(build, file, sample, other):
 
 def main(kind, target, *paths):
     def build(file, **options):
+        if target == "x5":  # O3 takes minutes, and changes no answer
+            options["vendor_options"] = {"optimize_level": "O1"}
         result = npufit.build(file, target, Path(folder, "bundle"), precision="int8", **options)
         facts = json.loads(to_json(result))
         keys = ("verified", "layers", "npu_share", "parts", "int8", "notices")

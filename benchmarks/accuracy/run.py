@@ -4,7 +4,7 @@
 
 FOLDER is from make.py. `plain` is the vendor's quantizer on the model as npufit fits it. `best`
 is that with the vendor's most accurate method, and `once` times the plain build. `nncf` runs in
-OpenVINO. A build's processor time includes its compiler. Other options go to `npufit build`.
+OpenVINO. A build's processor time includes its compiler.
 """
 
 import argparse
@@ -70,7 +70,7 @@ def timed(command):
         return json.load(output), round(sum(times.values()))
 
 
-def by_vendor(stem, target, way, samples, wanted):
+def by_vendor(stem, target, way, samples, wanted, options):
     """The way `once` simulates one sample, so that its time is that of the build."""
     fitted, answers = Path(f"{stem}-{target}-fitted.onnx"), Path(f"{stem}-{target}-{way}.npy")
     if not fitted.exists():
@@ -78,7 +78,7 @@ def by_vendor(stem, target, way, samples, wanted):
         npufit.fix(f"{stem}.onnx", target, fitted, **given)
     answers.unlink(missing_ok=True)
     os.environ.setdefault("NPUFIT_TIMEOUT", "7200")  # mmse takes far longer than any other build
-    options = json.dumps(BEST.get(target[:2], {}) if way == "best" else {})
+    options = json.dumps((BEST.get(target[:2], {}) if way == "best" else {}) | options)
     count = 1 if way == "once" else len(samples)
     words = [fitted, target, stem, str(count), answers, options]
     facts, seconds = timed([sys.executable, VENDOR_ALONE, *words])
@@ -90,7 +90,8 @@ def by_vendor(stem, target, way, samples, wanted):
 def by_npufit(stem, target, samples, wanted, options):
     bundle = Path(f"{stem}-{target}-npufit")
     words = [f"{stem}.onnx", f"--target={target}", "--precision=int8", f"--output={bundle}"]
-    words += [f"--inputs={stem}-calibration.npz", "--json", *options]
+    words += [f"--inputs={stem}-calibration.npz", "--json"]
+    words += [f"--vendor-option={key}={value}" for key, value in options.items()]
     (imitation := Path(f"{bundle}-imitation.onnx")).unlink(missing_ok=True)
     result, seconds = timed([sys.executable, WITH_IMITATION, imitation, "build", *words])
     Path(f"{bundle}.json").write_text(json.dumps(result))
@@ -128,7 +129,9 @@ def main():
     parser.add_argument("--target", default="rk3588")
     parser.add_argument("--only", default="npufit,once,plain,best,nncf")
     parser.add_argument("--count", type=int, help="of the samples to judge on")
-    given, options = parser.parse_known_args()
+    parser.add_argument("--vendor-option", action="append", default=[], metavar="KEY=VALUE")
+    given = parser.parse_args()
+    options = dict(pair.split("=", 1) for pair in given.vendor_option)
     for name in given.names or sorted(
         path.name.removesuffix("-test.npz") for path in given.folder.glob("*-test.npz")
     ):
@@ -141,7 +144,7 @@ def main():
             elif way == "nncf":
                 facts = with_nncf(stem, samples, wanted)
             else:
-                facts = by_vendor(stem, given.target, way, samples, wanted)
+                facts = by_vendor(stem, given.target, way, samples, wanted, options)
             print(json.dumps({"model": name, "way": way, **facts}), flush=True)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from run import samples_of
 
 from npufit.backends.protocol import Request
+from npufit.building.compiler.estimating import estimate_of
 from npufit.graph.io import load_model
 from npufit.job.target import choose_target
 from npufit.options import TargetOptions
@@ -20,7 +21,7 @@ from npufit.options import TargetOptions
 fitted, name, stem, count, answers, *options = sys.argv[1:]
 model = load_model(Path(fitted)).model
 target = choose_target(name, TargetOptions(precision="int8"))
-options = json.loads(*options or ["{}"]) | target.backend.final_options(model, target.settings)
+options = target.backend.final_options(model, target.settings) | json.loads(*options or ["{}"])
 settings = replace(target.settings, vendor_options=options)
 samples, calibration = (
     samples_of(f"{stem}-test.npz", int(count)),
@@ -30,4 +31,10 @@ with tempfile.TemporaryDirectory() as folder:
     built = target.compile(Request(model, settings, samples, Path(folder), calibration))
 if built.outputs:
     np.save(answers, np.concatenate([own[model.graph.outputs[0].name] for own in built.outputs]))
-print(json.dumps({"findings": [finding.message for finding in built.findings]}))
+estimate = estimate_of(model, built, target)
+findings = [finding.message for finding in built.findings]
+print(
+    json.dumps(
+        {"estimated_ms": estimate and round(1e3 * estimate.seconds, 2), "findings": findings}
+    )
+)

@@ -165,7 +165,7 @@ def fit(
     eased = ease_outliers(model, samples) if eases else Eased()
     has_floats = target.higher_precision != "int16"
     rewrites = [] if has_floats else for_quiet_signals(model, target.profile.cost, allowed)
-    rewrites += write_out_norms(model, target.assessor, allowed)
+    rewrites += write_out_norms(model, target.assessor, allowed, conversion.opset)
     for_int8 = _needs_int8_ranges(model, target, allowed)
     needs_peaks = for_int8 or (fp16 and any(map(amplifies, model.graph)))
     if needs_peaks and len(reference.calibration) > len(samples):

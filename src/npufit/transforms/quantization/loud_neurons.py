@@ -23,7 +23,7 @@ from npufit.transforms.quantization.layers import set_constant
 
 # A chip computes this many channels at once.
 _APART, _NARROWEST = 16, 256
-# Without them, the range of the block's result must shrink to this share.
+# Without them, the range of the neurons or of the block's result must shrink to this share.
 _WORTH_A_BRANCH = 0.5
 
 
@@ -53,7 +53,11 @@ def split_loud_neurons(model: ir.Model, samples: Sequence[Sample]) -> bool:
         sizes = np.abs(values).max(0) * np.abs(block.rows).max(1)
         loud = np.sort(np.argsort(sizes)[-_APART:])
         whole = values @ block.rows
-        if np.ptp(whole - values[:, loud] @ block.rows[loud]) < _WORTH_A_BRANCH * np.ptp(whole):
+        pairs = (
+            (whole - values[:, loud] @ block.rows[loud], whole),
+            (np.delete(values, loud, 1), values),
+        )
+        if any(np.ptp(rest) < _WORTH_A_BRANCH * np.ptp(own) for rest, own in pairs):
             _branch(editor, block, loud)
             split = True
     drop_unused(model)

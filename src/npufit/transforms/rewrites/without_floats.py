@@ -7,7 +7,7 @@ import onnx_ir as ir
 from npufit.codes import OPERATOR_CODES
 from npufit.graph.lineage import origins
 from npufit.graph.opsets.convert import WORKING_OPSET
-from npufit.graph.queries import attribute, opset_of
+from npufit.graph.queries import attribute, opset_of, schema_at
 from npufit.profiles.assess import Assessor
 from npufit.profiles.cost import CostModel
 from npufit.results import Rewrite
@@ -22,14 +22,18 @@ from npufit.transforms.rewrites.rules.normalisation import around_one_root
 _SHORTEST_HOP = 16
 
 
-def write_out_norms(model: ir.Model, assessor: Assessor, allowed: Permissions) -> list[Rewrite]:
-    """Before the ranges are taken, as the pieces of a root need the variance's."""
+def write_out_norms(
+    model: ir.Model, assessor: Assessor, allowed: Permissions, opset: int
+) -> list[Rewrite]:
+    """Before the ranges are taken, as the pieces of a root need the variance's.
+
+    An `opset` without LayerNormalization would get a division, with a tensor hidden inside it.
+    """
 
     def is_refused(node: ir.Node) -> bool:
         spared = allowed.taken_back.intersection(origins(node))
-        return (
-            node.op_type in around_one_root.operators and assessor.never_loads(node) and not spared
-        )
+        lacks = assessor.never_loads(node) or schema_at(node.op_type, opset) is None
+        return node.op_type in around_one_root.operators and lacks and not spared
 
     disabled = allowed.disabled & {
         OPERATOR_CODES["cpu"],

@@ -81,7 +81,7 @@ def instance_norm_of_image(new: Attempt) -> ir.Value:
 )
 def around_one_root(new: Attempt) -> ir.Value:
     """Only `build` does it, in int8 for a chip that refuses the node. The means are Convs or
-    pools, and NF608 then takes the root and the division."""
+    pools. If the chip has no root, NF608 then takes that."""
     node, shape = new.node, need_shape(new.x)
     need(len(given(node.outputs)) == 1, "it has further outputs")
     if node.op_type == "ReduceL2":
@@ -106,8 +106,8 @@ def around_one_root(new: Attempt) -> ir.Value:
 def _normalised(new: Attempt, image: ir.Value, mean: Callable[[ir.Value], ir.Value]) -> ir.Value:
     centred = new.op("Sub", image, mean(image))
     variance = mean(new.op("Mul", centred, centred))
-    root = new.op("Sqrt", new.op("Add", variance, attribute(new.node, "epsilon", 1e-5)))
-    return new.op("Div", centred, root)
+    floored = new.op("Add", variance, attribute(new.node, "epsilon", 1e-5))
+    return new.op("Mul", centred, new.op("Pow", floored, -0.5))
 
 
 def _scaled(new: Attempt, image: ir.Value, scale: Array, *shift: Array) -> ir.Value:
