@@ -205,6 +205,17 @@ def test_w8a16(save, tmp_path, target):
     assert decibels(run(path, inputs[0])["y"], got) > 35
 
 
+@pytest.mark.qualcomm
+def test_16_bits_take_longer_by_the_estimate(save, tmp_path):
+    path = save(of("c = Conv(x, u) r = Relu(c) y = Conv(r, w)", PICTURE, **POINTWISE))
+    options = {"inputs": [normal_inputs(path, seed) for seed in range(4)], "repair": False}
+    narrow, wide = (
+        npufit.build(path, "sm8650", tmp_path / own, precision=own, **options).estimate.seconds
+        for own in ("int8", "w8a16")
+    )
+    assert wide > 1.5 * narrow
+
+
 @pytest.mark.parametrize("target", ["bm1684x", "x3", "rk3588", "cpu"])
 def test_a_chip_without_w8a16(save, target):
     with pytest.raises(npufit.NpufitError, match=r"no w8a16 .* Give --precision int8"):

@@ -1,11 +1,12 @@
 """The time of one run on the chip: from the compiler's own figures, or else from a roofline."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import onnx_ir as ir
 
 from npufit.graph.lineage import origins
+from npufit.graph.queries import name_of
 from npufit.graph.shapes import size_in_bytes
 from npufit.graph.work import is_view, value_count
 from npufit.profiles.cost import CostModel
@@ -31,13 +32,20 @@ def of_compiled_layers(layers: Iterable[CompiledLayer], cost: CostModel) -> list
 
 
 def of_nodes(
-    nodes: Sequence[ir.Node], on_cpu: Collection[str], npu_seconds: float | None, cost: CostModel
+    nodes: Sequence[ir.Node],
+    on_cpu: Collection[str],
+    npu_seconds: float | None,
+    cost: CostModel,
+    slower: Mapping[str, float],
 ) -> list[LayerEstimate]:
-    """`npu_seconds` is the compiler's figure for all of the NPU's layers. They share it."""
+    """`npu_seconds` is the compiler's figure for all of the NPU's layers. They share it.
+
+    `slower` has a factor for each node that is kept in a higher precision.
+    """
     made = []
     for node in nodes:
         slow = [node] * any(name in on_cpu for name in origins(node))
-        if seconds := cost.estimate([node], slow).seconds:
+        if seconds := cost.estimate([node], slow).seconds * slower.get(name_of(node), 1):
             device = "cpu" if slow else "npu"
             made.append(LayerEstimate(origins(node), node.op_type, device, seconds, "roofline"))
     own = sum(layer.seconds for layer in made if layer.device == "npu")

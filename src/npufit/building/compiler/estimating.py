@@ -1,6 +1,6 @@
 """The estimated time of a compiled model."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import onnx_ir as ir
 
@@ -11,13 +11,16 @@ from npufit.graph.queries import given, name_of
 from npufit.graph.section import live_nodes
 from npufit.job.target import Target
 from npufit.profiles import estimate
+from npufit.profiles.schema import Arithmetic
 from npufit.results import Finding
 from npufit.timings import Estimate, LayerEstimate
 from npufit.transforms.placement.constraints import NPU
 
 
-def estimate_of(model: ir.Model, built: Compilation, target: Target) -> Estimate | None:
-    """None: nothing was compiled for an NPU."""
+def estimate_of(
+    model: ir.Model, built: Compilation, target: Target, kept: Collection[str] = ()
+) -> Estimate | None:
+    """None: nothing was compiled for an NPU. The `kept` nodes have a higher precision than int8."""
     if target.default_device != NPU or built.part is None:
         return None
     cost, own = target.profile.cost, target.own_nodes(model)
@@ -27,7 +30,8 @@ def estimate_of(model: ir.Model, built: Compilation, target: Target) -> Estimate
         slow = [finding for finding in built.findings if finding.verdict == "cpu"]
         on_cpu = {name for finding in slow if not _added_move(finding) for name in finding.nodes}
         seconds = built.layers.estimated_npu_seconds if built.layers else None
-        layers = estimate.of_nodes(own, on_cpu, seconds, cost)
+        slower = dict.fromkeys(kept, (target.profile.int8 or Arithmetic()).higher_time)
+        layers = estimate.of_nodes(own, on_cpu, seconds, cost, slower)
         for finding in slow:
             beside = [node for node in own if {*origins(node)} & {*finding.nodes}]
             if beside and (operator := _added_move(finding)):

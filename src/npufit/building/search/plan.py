@@ -126,8 +126,8 @@ class Trial:
 
     @cached_property
     def estimate(self) -> Estimate | None:
-        made = self.judgement
-        return estimate_of(made.model, made.compilation, self.target) if made else None
+        made, kept = self.judgement, self.plan.int8.kept
+        return estimate_of(made.model, made.compilation, self.target, kept) if made else None
 
     @property
     def cost(self) -> float:
