@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -27,14 +28,21 @@ from npufit.verdict.comparisons import is_another_function, severity
 _BLAMED = 3
 # With no more than this share of the budget lost, better ranges are not worth their time.
 _GOOD_ENOUGH = 0.25
-# A build is made only for a plan that should leave less than this share of the harm.
-_WORTH_A_TRY = 0.6
+# The next plan should leave less than this share of the harm; after a near miss, up to the second.
+_WORTH_A_TRY, _AFTER_A_NEAR_MISS = 0.6, 0.85
 # With more of its operations in a higher precision, it is no int8 model.
 _MOST_KEPT = 0.5
+# A build that keeps its budget is not given up for one that takes this many times as long.
+_SLOWEST_FOR_LESS_ERROR = 1.5
 # Nodes are not kept for less gain than this.
 _WORTH_KEEPING = 0.95
 _FIRST_FAST_WITH_WEIGHTS = (1, 25)
 _WAYS_OUT = "calibrate on more real samples, or {}"
+
+
+class _Step(NamedTuple):
+    harm: float
+    plan: Int8Plan
 
 
 def propose(search: Search, trial: Trial) -> Proposals:
@@ -98,21 +106,21 @@ def by_effect(search: Search, quantizer: Quantizer, trial: Trial) -> Proposals:
 
 def _imitated(quantizer: Quantizer, trial: Trial, own: Int8Plan, job: Job) -> Proposals:
     """The first plan that keeps the budget in the imitation; or else the best of them."""
-    wide, best = job.reference.widened(), None
-    for plan in _ever_more_precise(quantizer, trial, own):
+    wide, tried = job.reference.widened(), list[tuple[float, Int8Plan]]()
+    steps = _ever_more_precise(quantizer, trial, own)
+    while steps:
+        plan = steps[0].plan
         with running(quantizer.quantized(plan, trial.target).imitation, [*wide.meanings]) as runner:
             results = [runner.run(sample) for sample in wide.samples]
         made = replace(wide, asks_sameness=False).compare(
             results, "onnxruntime", "int8", "built", "stand-in"
         )
-        best = min(best or (math.inf, plan), (severity(made), plan), key=lambda pair: pair[0])
+        tried.append((severity(made), plan))
         if made.agrees or trial.agrees or job.budget.left < job.budget.spent:
             break
-    if best:
-        yield (
-            "int8 with forms, ranges and weights by their effect",
-            replace(trial.plan, int8=best[1]),
-        )
+        steps = _worth_a_try(steps, severity(made))
+    best = min(tried, key=lambda pair: pair[0])[1]
+    yield "int8 with forms, ranges and weights by their effect", replace(trial.plan, int8=best)
 
 
 def _with_sensitive(
@@ -120,10 +128,20 @@ def _with_sensitive(
 ) -> Proposals:
     alike = [p for p in tried if (quantizer.form(p), p.method) == (quantizer.form(own), own.method)]
     most = max((len(plan.sensitive) for plan in alike), default=0)
-    for plan in _ever_more_precise(quantizer, trial, own):
-        if len(plan.sensitive) > most:
-            words = f"int8 with a higher precision at {len(plan.sensitive)} of the nodes"
-            yield words, replace(trial.plan, int8=plan)
+    steps = _ever_more_precise(quantizer, trial, own)
+    if done := sum(len(step.plan.sensitive) <= most for step in steps):
+        steps = _worth_a_try(steps[done - 1 :], trial.severity)
+    while steps:
+        words = f"int8 with a higher precision at {len(steps[0].plan.sensitive)} of the nodes"
+        yield words, replace(trial.plan, int8=steps[0].plan)
+        steps = _worth_a_try(steps, math.inf)
+
+
+def _worth_a_try(steps: list[_Step], missed_by: float) -> list[_Step]:
+    """Those that remain if the first one passes the budget by this factor. The last one does."""
+    share = max(_AFTER_A_NEAR_MISS / max(missed_by, 1) ** 2, _WORTH_A_TRY)
+    first, *later = steps
+    return [step for step in later[:-1] if step.harm < share * first.harm] + later[-1:]
 
 
 def _in_forms(trial: Trial, forms: Sequence[Int8Form]) -> Proposals:
@@ -143,11 +161,9 @@ def _may_fuse(job: Job) -> bool:
 def keeps(old: Trial, new: Trial) -> bool:
     if new.built is None or new.refusals > old.refusals:
         return False
-    if (
-        old.agrees
-        and new.plan.int8.method != old.plan.int8.method
-        and new.cpu_layers > old.cpu_layers
-    ):
+    is_finer = old.agrees and new.plan.int8.method != old.plan.int8.method
+    slow = new.has_compiler_times and new.cost > _SLOWEST_FOR_LESS_ERROR * old.cost
+    if is_finer and (slow or new.cpu_layers > old.cpu_layers):
         return False
     if (
         old.agrees
@@ -173,22 +189,19 @@ def _mixing(quantizer: Quantizer, trial: Trial) -> list[ir.Node]:
     return [node for node in quantizer.mixing if node.name not in trial.target.tail]
 
 
-def _ever_more_precise(quantizer: Quantizer, trial: Trial, own: Int8Plan) -> Iterator[Int8Plan]:
-    """Each has far less harm than the one before, but the last."""
+def _ever_more_precise(quantizer: Quantizer, trial: Trial, own: Int8Plan) -> list[_Step]:
     if quantizer.by_vendor and own.method == BY_EFFECT:
-        spendings = quantizer.by_effect(own, trial.target).spendings
+        first, *more = quantizer.by_effect(own, trial.target).spendings
     else:
-        spendings = [*quantizer.spender(own, trial.target).ever_more()]
-    first, *more = spendings
+        first, *more = quantizer.spender(own, trial.target).ever_more()
     # The user of a chip without floats has nothing else to turn to.
     most = math.inf if trial.target.higher_precision == "int16" else _MOST_KEPT
-    spendings = [first, *(s for s in more if quantizer.share([*s.kept]) <= most)]
-    harm, known = math.inf, {node.name for node in quantizer.nodes}
-    for spending in spendings:
-        if spending.harm < _WORTH_A_TRY * harm or spending is spendings[-1]:
-            harm, names = spending.harm, {*map(name_of, spending.kept)} - {*own.mixing}
-            names = names if own.method == BY_EFFECT else names & known
-            yield replace(own, sensitive=tuple(sorted(names)))
+    steps, known = [], {node.name for node in quantizer.nodes}
+    for spending in (first, *(s for s in more if quantizer.share([*s.kept]) <= most)):
+        names = {*map(name_of, spending.kept)} - {*own.mixing}
+        names = names if own.method == BY_EFFECT else names & known
+        steps.append(_Step(spending.harm, replace(own, sensitive=tuple(sorted(names)))))
+    return steps
 
 
 def conclude(search: Search, trial: Trial) -> Trial:

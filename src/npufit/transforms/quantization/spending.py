@@ -12,7 +12,7 @@ from npufit.profiles.cost import CostModel
 # A minimum cut takes whole numbers.
 _UNITS = 1e9
 # A choice on the way leaves at most this share of the harm.
-_A_STEP = 0.5
+_A_STEP = 0.85
 _LOW, _HIGH = "int8", "higher"
 
 
