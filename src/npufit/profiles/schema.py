@@ -114,6 +114,8 @@ class Arithmetic(_Table):
     operations_per_second: float | None = Field(default=None, ge=1)
     # How many times as long a layer takes there.
     higher_time: float = Field(default=2.0, ge=1)
+    # How many times the predicted noise its simulator may show.
+    noise_margin: float = Field(default=1.0, ge=1)
 
 
 class Profile(_Table):

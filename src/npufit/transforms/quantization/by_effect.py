@@ -219,7 +219,8 @@ class ByEffect:
         """Ever more layers in the higher precision, from the last choice that is worth its time."""
         spendings = [*self.spender.ever_more()]
         most = max(_MOST_EXTRA_TIME - self.time_for_forms, 0)
-        most = max(most, next((s.extra_time for s in spendings if s.harm <= _BEARABLE), 0))
+        bearable = _BEARABLE / self._chip.noise_margin
+        most = max(most, next((s.extra_time for s in spendings if s.harm <= bearable), 0))
         cheap = [spending for spending in spendings if spending.extra_time <= most]
         best = min(
             cheap, key=lambda s: (s.harm + _HARMLESS) * (1 + s.extra_time) ** _WORTH_THE_TIME
