@@ -116,7 +116,7 @@ def test_layers_without_int16_are_not_given_it(save, target):
               p = MatMul(d, t) y = Conv(p, w)"""
     proto = of(body, PICTURE, row=(1, 16, 1, 8), k=(16, 1, 3, 3), **POINTWISE)
     study = Study(save(proto), target)
-    kept = [node.name for node in study.by_effect.spendings[-1].kept]
+    kept = [node.name for node in [*study.by_effect.spender.ever_more()][-1].kept]
     quantized = study.by_effect.quantized(kept)
     built, got = study.compile(quantized.model, kept)
     imitated = study.outputs(quantized.imitation)

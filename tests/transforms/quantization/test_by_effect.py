@@ -301,7 +301,9 @@ def test_rockchip_keeps_the_ranges_and_computes_as_the_imitation(study, save, tm
     plain, own = result.int8.tried[:2]
     assert (result.int8.method, result.verified) == ("by effect", True)
     assert own.error < plain.error / 2
-    imitated = score(made.quantized({node.name for node in made.spendings[0].kept}).imitation)
+    every = [own for own in made.spender.ever_more() if own.kept.isdisjoint(made.layout.nodes[-1:])]
+    kept = made.worth_their_time(every)[0].kept
+    imitated = score(made.quantized({node.name for node in kept}).imitation)
     assert decibels(run(load_model(path).model, unseen), got) == pytest.approx(imitated, abs=2)
     assert "int8: error against time" in result.report.read_text(encoding="utf-8")
 

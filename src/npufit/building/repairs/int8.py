@@ -23,6 +23,7 @@ from npufit.results import Finding, Int8Form
 from npufit.runtime.onnxruntime_executor import VERSION
 from npufit.transforms.quantization.effects import affordable
 from npufit.transforms.quantization.forms import STANDARD, WEIGHTS
+from npufit.transforms.quantization.spending import Spending
 from npufit.verdict.comparisons import is_another_function, severity
 
 _BLAMED = 3
@@ -190,14 +191,14 @@ def _mixing(quantizer: Quantizer, trial: Trial) -> list[ir.Node]:
 
 
 def _ever_more_precise(quantizer: Quantizer, trial: Trial, own: Int8Plan) -> list[_Step]:
-    if quantizer.by_vendor and own.method == BY_EFFECT:
-        first, *more = quantizer.by_effect(own, trial.target).spendings
-    else:
-        first, *more = quantizer.spender(own, trial.target).ever_more()
     # The user of a chip without floats has nothing else to turn to.
     most = math.inf if trial.target.higher_precision == "int16" else _MOST_KEPT
+    every = quantizer.spender(own, trial.target).ever_more()
+    spendings: Sequence[Spending] = [s for s in every if quantizer.share([*s.kept]) <= most]
+    if quantizer.by_vendor and own.method == BY_EFFECT:
+        spendings = quantizer.by_effect(own, trial.target).worth_their_time(spendings)
     steps, known = [], {node.name for node in quantizer.nodes}
-    for spending in (first, *(s for s in more if quantizer.share([*s.kept]) <= most)):
+    for spending in spendings:
         names = {*map(name_of, spending.kept)} - {*own.mixing}
         names = names if own.method == BY_EFFECT else names & known
         steps.append(_Step(spending.harm, replace(own, sensitive=tuple(sorted(names)))))

@@ -214,10 +214,8 @@ class ByEffect:
     def spender(self) -> Spender:
         return Spender(self.layout.layers, self._harms(), self._cost, self._chip.higher_time)
 
-    @cached_property
-    def spendings(self) -> list[Spending]:
-        """Ever more layers in the higher precision, from the last choice that is worth its time."""
-        spendings = [*self.spender.ever_more()]
+    def worth_their_time(self, spendings: Sequence[Spending]) -> Sequence[Spending]:
+        """Of the spender's choices, those from the last one that is worth its time."""
         most = max(_MOST_EXTRA_TIME - self.time_for_forms, 0)
         bearable = _BEARABLE / self._chip.noise_margin
         most = max(most, next((s.extra_time for s in spendings if s.harm <= bearable), 0))
