@@ -177,7 +177,8 @@ def test_a_wide_sum_is_made_in_blocks(save, tmp_path):
 
 @pytest.mark.rknn
 def test_a_stage_keeps_its_tokens_as_an_image(save, tmp_path):
-    result = npufit.build(save(tokens_around_a_conv(1, 32, 32, 32)), "rk3588", tmp_path / "b")
+    """The profile expects its wide Transposes on the CPU, and the compiler drops them."""
+    result = npufit.build(save(tokens_around_a_conv(1, 56, 56, 48)), "rk3588", tmp_path / "b")
     assert (result.verified, codes(result)) == (True, ["NF502", "NF729"])
     assert "Reshape" not in {layer.operator for layer in result.estimate.layers}
 

@@ -221,10 +221,11 @@ def in_form(model: ir.Model, form: Form, target: Target) -> tuple[ir.Model, list
     return (changed, rewrites) if rewrites and not obstacles else (model, [])
 
 
-def count_findings(model: ir.Model, target: Target) -> int:
+def count_findings(model: ir.Model, target: Target, but: Verdict = "unknown") -> int:
     """Those that the profile predicts."""
     graph = convert(model.clone(), WORKING_OPSET)[0].graph
-    return sum(f.verdict != "unknown" for n in graph for f in target.assessor.findings(n))
+    verdicts = (finding.verdict for node in graph for finding in target.assessor.findings(node))
+    return sum(verdict not in ("unknown", but) for verdict in verdicts)
 
 
 def verify_fitted(

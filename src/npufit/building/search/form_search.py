@@ -146,8 +146,9 @@ class FormSearch:
         def in_form(variant: Variant) -> ir.Model | None:
             model, target = in_time(), self._job.target
             if model and apply_form(Editor(model), model.graph[place], family, variant, self._cost):
-                fits = count_findings(model, target) <= count_findings(plain, target)
-                return model if fits else None
+                # The compile shows its CPU layers, and the profile knows few merged neighbours.
+                old, new = (count_findings(own, target, but="cpu") for own in (plain, model))
+                return model if new <= old else None
             return None
 
         if (before := read(what, in_time)) is None:
