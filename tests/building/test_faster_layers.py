@@ -14,6 +14,7 @@ from npufit.building.search.builder import Builder
 from npufit.building.search.layer_clock import Clock, Reading
 from npufit.job.job import Job
 from npufit.options import Options
+from npufit.reference.edge_answers import Edges
 
 from graphs import (
     assert_same,
@@ -239,3 +240,17 @@ def test_without_the_compilers_times_nothing_is_tried(save, tmp_path, compiles):
 def test_without_times_only_forms_that_do_less_are_made(save, tmp_path, disabled, made):
     path, options = save(yolo_block()), {"disable_rules": disabled, "compiler": False}
     assert codes(npufit.fix(path, "rk3588", tmp_path / "fixed.onnx", **options)) == made
+
+
+def test_a_form_does_not_change_which_edges_are_judged(save, tmp_path, monkeypatch):
+    """Else a model could lose its verdict for what it also does without the form."""
+    judged, fault = [], Edges.fault
+    monkeypatch.setattr(
+        Edges, "fault", lambda *given: judged.append(given[1].words) or fault(*given)
+    )
+    path = save(yolo_block(16))
+    monkeypatch.setattr(form_search, "LEAST_SAVING", 0)
+    npufit.fix(path, "rk3588", tmp_path / "plain.onnx", compiler=False, disable_rules=["NF198"])
+    plain, judged[:] = [*judged], []
+    assert codes(npufit.fix(path, "rk3588", tmp_path / "fast.onnx", compiler=False)) == ["NF724"]
+    assert judged == plain

@@ -181,7 +181,9 @@ class EdgeCheck:
         exact = all(rewrite.exact for rewrite in self._rewrites)
         in_range = run and not (run.overflows or run.strained)
         # Without a rewrite to doubt, values in range need no answer of the original.
-        is_plain = in_range and (not self._rewrites or (exact and edge.kind == "loud"))
+        # A form for speed is the same arithmetic for all values, so it raises no doubt.
+        doubted = any(rewrite.cures != "slow" for rewrite in self._rewrites)
+        is_plain = in_range and (not doubted or (exact and edge.kind == "loud"))
         is_plain = is_plain and edge.input in self._edges.floats
         precision = "fp16" if self._imitation or not exact else "fp32"
         reason = run and not is_plain and self._edges.fault(edge, run.outputs, precision)
