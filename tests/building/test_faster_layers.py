@@ -144,6 +144,21 @@ def test_a_form_that_slows_the_whole_model_is_not_kept(save, tmp_path, monkeypat
     assert (result.ok, codes(result)) == (True, [])
 
 
+@pytest.mark.rknn
+def test_a_site_is_timed_alone_if_its_neighbours_do_not_build(save, tmp_path, monkeypatch):
+    """Which cuts a compiler fails on changes with each rule, so this one is made to."""
+    compiled = Clock._compiled
+
+    def only_convs(self, model, *rest):
+        is_alone = {node.op_type for node in model.graph} == {"Conv"}
+        return compiled(self, model, *rest) if is_alone else None
+
+    monkeypatch.setattr(Clock, "_compiled", only_convs)
+    body = "a = Conv<strides = [16, 16]>(x, w) y = Relu(a)"
+    path = save(of(body, (1, 3, 128, 128), w=(96, 3, 16, 16)))
+    assert codes(npufit.fix(path, "rk3588", tmp_path / "fixed.onnx")) == ["NF720"]
+
+
 def yolo_block(size=96):
     """Its weights are as small as trained ones."""
 

@@ -131,7 +131,18 @@ class FormSearch:
         self, fitted: Fitted, family: Family, node: ir.Node, site: Site
     ) -> tuple[Variant, tuple[float, float]] | None:
         """With the compiler's seconds, before and after."""
-        nodes = [*filter(_has_fixed_shapes, site.excerpt or _with_neighbours(site.nodes))]
+        # A compiler may fail on a cut through the neighbours, and take the site by itself.
+        cuts = [site.excerpt] if site.excerpt else [_with_neighbours(site.nodes), site.nodes]
+        for around in cuts:
+            nodes = [*filter(_has_fixed_shapes, around)]
+            if timed := self._timed(fitted, family, node, site, nodes):
+                return None if timed[0] is None else (timed[0], timed[1])
+        return None
+
+    def _timed(
+        self, fitted: Fitted, family: Family, node: ir.Node, site: Site, nodes: Sequence[ir.Node]
+    ) -> tuple[Variant | None, tuple[float, float]] | None:
+        """None: the nodes were not built as they are. No variant: none is faster."""
         plain = _alone(fitted.model, nodes)
         place = [own.name for own in plain.graph].index(node.name)
         asks = any(own.name in fitted.requested for own in nodes)
@@ -159,7 +170,7 @@ class FormSearch:
             fits = own and not own.complains and own.cpu_layers <= before.cpu_layers
             if own and fits and own.seconds < (1 - self._effort.gain) * fastest:
                 best, fastest = variant, own.seconds
-        return None if best is None else (best, (before.seconds, fastest))
+        return best, (before.seconds, fastest)
 
 
 def _with_neighbours(nodes: Sequence[ir.Node]) -> list[ir.Node]:
