@@ -197,6 +197,14 @@ def test_the_sensitive_layers_alone_are_kept(save, tmp_path, target):
     assert (kept.reason, 0.02 < kept.operations < 0.15) == ("sensitive", True)
 
 
+@pytest.mark.parametrize(("count", "doubts"), [(3, True), (10, False)])
+def test_the_last_line_claims_no_accuracy_from_a_few_samples(cli, save, tmp_path, count, doubts):
+    path = save(of("y = Conv(x, w)", IMAGE, w=(8, 3, 3, 3)))
+    np.save(tmp_path / "x.npy", [sample["x"] for sample in samples(path, count)])
+    outcome = cli("quantize", path, "--inputs", tmp_path / "x.npy", "-o", tmp_path / "int8.onnx")
+    assert ("too few to say that of other data" in outcome.out) == doubts
+
+
 def test_a_budget_that_cannot_be_met_names_the_layers(cli, save, tmp_path):
     path, output = save(with_a_loud_pair()), tmp_path / "int8.onnx"
     np.savez(tmp_path / "x.npz", **normal_inputs(path))

@@ -4,14 +4,14 @@ from npufit.tensors.selection import Selection
 from npufit.tensors.spec import Sample
 
 # In int8, one sample in five is kept out of calibration.
-_HELD_OUT_OF, _MOST_HELD_OUT, _FEWEST_TO_PART, _FEW_HELD_OUT = 5, 32, 8, 10
+_HELD_OUT_OF, _MOST_HELD_OUT, FEWEST_TO_PART, _FEW_HELD_OUT = 5, 32, 8, 10
 
 
 def held_out(given: Selection) -> tuple[list[Sample], Selection, list[str]]:
     """The samples to verify on, those to calibrate on, and what to say of that."""
-    if len(given) < _FEWEST_TO_PART:
+    if len(given) < FEWEST_TO_PART:
         notice = (
-            f"with under {_FEWEST_TO_PART} samples, too few to keep some out, int8 is verified on "
+            f"with under {FEWEST_TO_PART} samples, too few to keep some out, int8 is verified on "
             "those that it was calibrated on, so it may look more accurate than it is; give "
             "about 100"
         )

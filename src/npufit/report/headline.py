@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from npufit.codes import CRASH, PLACE_NOT_MET
 from npufit.kinds import Engine
+from npufit.reference.held_out import FEWEST_TO_PART
 from npufit.report.cells import show_time
 from npufit.results import (
     AllTargetsResult,
@@ -68,6 +69,9 @@ def headline(result: Outcome) -> str:
     if isinstance(result, QuantizeResult):
         if result.output:
             within = _within(result.comparisons) or " within the budget"
+            samples = max((own.samples + own.screened for own in result.comparisons), default=0)
+            if result.int8 and 0 < samples == result.int8.calibration_samples < FEWEST_TO_PART:
+                within += f" on {count(samples, 'sample')}, too few to say that of other data"
             return f"Wrote {result.output} in int8. Its accuracy is{within}."
         if any(comparison.subject == "built" for comparison in result.comparisons):
             return (
