@@ -39,6 +39,11 @@ def in_int8():
     return after("int8 on the CPU", "`quantize` takes ResNet-50")[:4]
 
 
+def on_an_npu():
+    gain, on_the_npu, count = after("Speed on an NPU", "| Geometric mean |")[:3]
+    return [count, gain, on_the_npu]
+
+
 def when_tuned():
     rows = ("with PRelu |", "| MobileNetV2 |", "| EfficientNet-B0 |")
     over_the_faster_engine = [min(after("Speed on a CPU", row)[:2]) for row in rows]
@@ -69,7 +74,16 @@ def of_diff():
     ("page", "title"), [("README.md", "Figures"), ("README.zh.md", "实测数据")]
 )
 def test_each_number(page, title):
-    figures = (list, in_the_zoo, of_random_operators, in_int8, when_tuned, of_the_verdict, of_diff)
+    figures = (
+        list,
+        in_the_zoo,
+        of_random_operators,
+        in_int8,
+        on_an_npu,
+        when_tuned,
+        of_the_verdict,
+        of_diff,
+    )
     bullets = section(page, title).split("\n- ")[1:]
     assert [numbers(bullet) for bullet in bullets] == [figure() for figure in figures]
 
