@@ -21,6 +21,7 @@ from npufit.job.job import Job
 from npufit.job.target import ENGINES
 from npufit.results import Finding, Int8Form
 from npufit.runtime.onnxruntime_executor import VERSION
+from npufit.transforms.quantization.by_effect import WORTH_THE_TIME
 from npufit.transforms.quantization.effects import affordable
 from npufit.transforms.quantization.forms import STANDARD, WEIGHTS
 from npufit.transforms.quantization.spending import Spending
@@ -33,8 +34,8 @@ _GOOD_ENOUGH = 0.25
 _WORTH_A_TRY, _AFTER_A_NEAR_MISS = 0.6, 0.85
 # With more of its operations in a higher precision, it is no int8 model.
 _MOST_KEPT = 0.5
-# A build that keeps its budget is not given up for one that takes this many times as long.
-_SLOWEST_FOR_LESS_ERROR = 1.5
+# Any gain in accuracy is worth a build that takes this many times as long.
+_SURELY_AFFORDABLE = 1.5
 # Nodes are not kept for less gain than this.
 _WORTH_KEEPING = 0.95
 _FIRST_FAST_WITH_WEIGHTS = (1, 25)
@@ -163,8 +164,7 @@ def keeps(old: Trial, new: Trial) -> bool:
     if new.built is None or new.refusals > old.refusals:
         return False
     is_finer = old.agrees and new.plan.int8.method != old.plan.int8.method
-    slow = new.has_compiler_times and new.cost > _SLOWEST_FOR_LESS_ERROR * old.cost
-    if is_finer and (slow or new.cpu_layers > old.cpu_layers):
+    if is_finer and (_is_too_dear(old, new) or new.cpu_layers > old.cpu_layers):
         return False
     if (
         old.agrees
@@ -183,6 +183,13 @@ def keeps(old: Trial, new: Trial) -> bool:
     return new.severity < share * old.severity or (
         new.severity <= old.severity and new.error < share * old.error
     )
+
+
+def _is_too_dear(old: Trial, new: Trial) -> bool:
+    """The compiler's times can be far over those by which the precisions were chosen."""
+    if not new.has_compiler_times or new.cost <= _SURELY_AFFORDABLE * old.cost:
+        return False
+    return bool(new.error**2 * new.cost**WORTH_THE_TIME > old.error**2 * old.cost**WORTH_THE_TIME)
 
 
 def _mixing(quantizer: Quantizer, trial: Trial) -> list[ir.Node]:

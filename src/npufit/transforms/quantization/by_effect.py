@@ -47,7 +47,7 @@ from npufit.transforms.quantization.spending import Harm, Spender, Spending, sec
 
 _FOR_CHANNELS, _FOR_CONSTANTS = 16, 4
 # Time is spent while 1% of it takes away this many percent of the harm, and up to this share.
-_WORTH_THE_TIME, _MOST_EXTRA_TIME = 1.5, 0.25
+WORTH_THE_TIME, _MOST_EXTRA_TIME = 1.5, 0.25
 # More time may go into bringing the harm down to this: 14.6 dB.
 _BEARABLE = 0.035
 # Of the extra time, second Convs may take this share. The higher precision needs the rest.
@@ -133,7 +133,7 @@ class ByEffect:
         harm, spent = sum(levelling.harm for levelling in free.values()), 0.0
         chosen = {own: levelling.sizes for own, levelling in free.items()}
         for own in sorted(exact, key=lambda own: -gains[own] / times[own]):
-            worth_it = gains[own] > _WORTH_THE_TIME * times[own] * (harm + _OF_THE_REST)
+            worth_it = gains[own] > WORTH_THE_TIME * times[own] * (harm + _OF_THE_REST)
             if worth_it and spent + times[own] <= _FOR_GATES * _MOST_EXTRA_TIME:
                 harm, spent, chosen[own] = harm - gains[own], spent + times[own], exact[own].sizes
                 with_own_gates(editor, own.group)
@@ -220,9 +220,7 @@ class ByEffect:
         bearable = _BEARABLE / self._chip.noise_margin
         most = max(most, next((s.extra_time for s in spendings if s.harm <= bearable), 0))
         cheap = [spending for spending in spendings if spending.extra_time <= most]
-        best = min(
-            cheap, key=lambda s: (s.harm + _HARMLESS) * (1 + s.extra_time) ** _WORTH_THE_TIME
-        )
+        best = min(cheap, key=lambda s: (s.harm + _HARMLESS) * (1 + s.extra_time) ** WORTH_THE_TIME)
         return spendings[spendings.index(best) :]
 
     def quantized(self, kept: Collection[str]) -> Quantized:
