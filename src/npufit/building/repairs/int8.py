@@ -200,7 +200,7 @@ def _mixing(quantizer: Quantizer, trial: Trial) -> list[ir.Node]:
 def _ever_more_precise(quantizer: Quantizer, trial: Trial, own: Int8Plan) -> list[_Step]:
     # The user of a chip without floats has nothing else to turn to.
     most = math.inf if trial.target.higher_precision == "int16" else _MOST_KEPT
-    every = quantizer.spender(own, trial.target).ever_more()
+    every = quantizer.spender(own, trial.target).spendings
     spendings: Sequence[Spending] = [s for s in every if quantizer.share([*s.kept]) <= most]
     if quantizer.by_vendor and own.method == BY_EFFECT:
         spendings = quantizer.by_effect(own, trial.target).worth_their_time(spendings)

@@ -5,21 +5,22 @@ massive activations). Apart, they can have the higher precision at little cost.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 
-from npufit.graph.cut import upstream
+from npufit.graph.declined import Declined
 from npufit.graph.edit import Editor
-from npufit.graph.queries import constant, given, is_constant, name_of, read_by
+from npufit.graph.queries import constant, name_of, read_by
 from npufit.graph.section import live_nodes
 from npufit.graph.simplifying.simplify import drop_unused
-from npufit.graph.work import ELEMENTWISE
 from npufit.tensors.spec import Array, Sample
 from npufit.transforms.quantization.calibration import tensor_values
 from npufit.transforms.quantization.channel_groups import closed_groups
 from npufit.transforms.quantization.layers import set_constant
+from npufit.transforms.rewrites.fast_forms.columns import Columns
 
 # A chip computes this many channels at once.
 _APART, _NARROWEST = 16, 256
@@ -29,13 +30,8 @@ _WORTH_A_BRANCH = 0.5
 
 @dataclass(frozen=True)
 class _Block:
-    # The first product, and the nodes after it that work on each value alone.
-    hidden: list[ir.Node]
+    hidden: Columns
     last: ir.Node
-
-    @property
-    def neurons(self) -> ir.Value:
-        return given(self.last.inputs)[0]
 
     @property
     def rows(self) -> Array:
@@ -45,7 +41,7 @@ class _Block:
 def split_loud_neurons(model: ir.Model, samples: Sequence[Sample]) -> bool:
     """Whether it has split any."""
     blocks = _blocks(model.graph)
-    names = [name_of(block.neurons) for block in blocks]
+    names = [name_of(block.hidden.result) for block in blocks]
     runs = [*tensor_values(model, names, samples)] if blocks else []
     editor, split = Editor(model), False
     for block, name in zip(blocks, names, strict=True):
@@ -71,13 +67,10 @@ def _blocks(graph: ir.Graph) -> list[_Block]:
         if products != [["MatMul"], ["MatMul"]]:
             continue
         (first,), (last,) = group.makers, group.takers
-        block = _Block(upstream(given(last.inputs)[:1], stop={given(first.inputs)[0]}), last)
-        plain = all(
-            node.op_type in ELEMENTWISE and (is_constant(value) or value.producer() in block.hidden)
-            for node in block.hidden[1:]
-            for value in given(node.inputs)
-        )
-        blocks += [block] * (plain and block.hidden[0] is first and len(block.rows) >= _NARROWEST)
+        with suppress(Declined):
+            block = _Block(Columns.of(first), last)
+            if block.hidden.result is last.inputs[0] and len(block.rows) >= _NARROWEST:
+                blocks.append(block)
     return blocks
 
 
@@ -89,15 +82,8 @@ def _branch(editor: Editor, block: _Block, loud: Array) -> None:
     draft, rows, uses = editor.draft(end), block.rows, [*end.outputs[0].uses()]
     quiet = np.ones(len(rows), np.float32)
     quiet[loud] = 0
-    copies: dict[ir.Value | None, ir.Value] = {}
-    for node in block.hidden:
-        operands = [copies.get(value, value) for value in node.inputs]
-        for place, array in enumerate(map(constant, node.inputs)):
-            if array is not None and array.shape[-1:] == quiet.shape:
-                operands[place] = draft.constant(np.ascontiguousarray(array[..., loud]))
-        copies[node.outputs[0]] = draft.op(node.op_type, *operands, **node.attributes)
-    first = block.hidden[0]
+    neurons, first = block.hidden.only(draft, loud), block.hidden.nodes[0]
     set_constant(editor, first, 1, np.asarray(constant(first.inputs[1])) * quiet)
     set_constant(editor, block.last, 1, rows * quiet[:, None])
-    product = draft.op("MatMul", copies[block.neurons], rows[loud])
+    product = draft.op("MatMul", neurons, rows[loud])
     draft.pass_through(end.outputs[0], draft.op("Add", end.outputs[0], product), uses)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import onnx_ir as ir
 
@@ -71,6 +72,11 @@ class Spender:
                 harm += own.amount
                 extra += own.values * self._converting * (not kept.isdisjoint(own.nodes))
         return Spending(kept, harm, extra)
+
+    @cached_property
+    def spendings(self) -> list[Spending]:
+        """Each takes a minimum cut, and a search asks for them after every try."""
+        return [*self.ever_more()]
 
     def ever_more(self, start: Collection[ir.Node] = ()) -> Iterator[Spending]:
         """From `start`, the best choice at an ever lower price of time."""

@@ -21,7 +21,7 @@ from npufit.graph.given_ranges import given_ranges, layer_edges
 from npufit.graph.io import save_model
 from npufit.graph.queries import given, is_constant, name_of, sole_consumer, static_shape
 from npufit.results import Actor
-from npufit.runtime.manifest import SIMULATOR_FOLDER, Settings
+from npufit.runtime.manifest import SIMULATOR_FOLDER, Part, Settings
 from npufit.tensors.raw import Quantization
 from npufit.tensors.spec import Array
 from npufit.transforms.quantization.calibration import ends_of
@@ -83,8 +83,11 @@ class RknnCompiler(Compiler[Toolkit]):
         worker.call("export", file=str(self.results / self.file))
 
     def read_times(self, worker: Toolkit) -> Compilation:
-        reader = LogReader(self.model.graph, worker.log(), self.conditions)
-        built = Compilation([*reader.of_build()], self.part, (), reader.counts())
+        return self._from_log(self.part, worker.log(), {})
+
+    def _from_log(self, part: Part, log: str, scales: dict[str, Quantization]) -> Compilation:
+        reader = LogReader(self.model.graph, log, self.conditions)
+        built = Compilation([*reader.of_build()], part, (), reader.counts(), scales)
         return replace(built, compiled_layers=reader.compiled_layers())
 
     def start_simulator(self, worker: Toolkit) -> None:
@@ -117,10 +120,8 @@ class RknnCompiler(Compiler[Toolkit]):
                 return refusal(f"{declined} ({self.conditions})", fix, NOT_RAW)
         if not self.is_trial:
             part = with_layouts(part, binary, log, self.settings.frame_places(part), answers)
-        reader = LogReader(self.model.graph, log, self.conditions)
-        built = Compilation([*reader.of_build()], part, (), reader.counts(), scales)
         recording = self.recording(answers, "simulator", self._hashes)
-        return replace(built, recordings=[recording], compiled_layers=reader.compiled_layers())
+        return replace(self._from_log(part, log, scales), recordings=[recording])
 
 
 def _without(rule: str | None, settings: Settings) -> dict[str, object]:

@@ -7,10 +7,10 @@ import numpy as np
 import onnx_ir as ir
 
 from npufit.graph.declined import need, need_constant, need_shape
+from npufit.graph.edit import Draft
 from npufit.graph.queries import attribute, constant, given, is_constant, is_float, operator_of
 from npufit.graph.work import ELEMENTWISE
 from npufit.tensors.spec import Array
-from npufit.transforms.rewrites.attempt import Attempt
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Columns:
     def result(self) -> ir.Value:
         return self.nodes[-1].outputs[0]
 
-    def only(self, new: Attempt, columns: Array) -> ir.Value:
+    def only(self, new: Draft, columns: Array) -> ir.Value:
         layer, *rest = self.nodes
         data, *weights = given(layer.inputs)
         own = (need_constant(w).take(columns, 0 if layer.op_type == "Conv" else 1) for w in weights)
